@@ -1,0 +1,3 @@
+from gpuwheel.cli import main
+
+main()

@@ -1,0 +1,145 @@
+"""Sets a cell up for work: its copy of the project, its environment, and launchers in place of compilers."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from gpuwheel.build import shim, variables
+from gpuwheel.build.kit import Kit
+from gpuwheel.build.run import Run
+from gpuwheel.build.workspace import Workspace
+from gpuwheel.compiler import nvcc, paths
+from gpuwheel.compiler.archs import ArchPolicy
+from gpuwheel.compiler.session import Compilers, Session
+from gpuwheel.core.cell import Cell
+from gpuwheel.core.files import digest_of
+from gpuwheel.settings.model import CellSettings
+from gpuwheel.settings.template import cell_values
+from gpuwheel.toolchain.venv import Venv
+
+# Where the user's value is added to gpuwheel's, and does not replace it.
+_ADDED_TO = {
+    "CMAKE_ARGS": " ",
+    "NVCC_APPEND_FLAGS": " ",
+    "PATH": ":",
+    "CPLUS_INCLUDE_PATH": ":",
+    "LIBRARY_PATH": ":",
+}
+
+
+@dataclass(frozen=True)
+class Bench:
+    run: Run
+    cell: Cell
+    settings: CellSettings
+    kit: Kit
+    workspace: Workspace
+    project: Path
+    venv: Venv
+    session: Session
+    values: Mapping[str, str]  # for templates
+    env: Mapping[str, str]
+
+
+@contextmanager
+def open_bench(
+    run: Run, cell: Cell, settings: CellSettings, kit: Kit, workspace: Workspace, source: Path
+) -> Iterator[Bench]:
+    """`source` is the top of the tree in which the work is done."""
+    workspace.temporary.mkdir(parents=True, exist_ok=True)
+    project = source / run.snapshot.subdirectory
+    torch = kit.torch
+    venv = Venv.create(
+        kit.store.uv, workspace.venv, kit.python, torch.site if torch else None, torch.stubs if torch else ()
+    )
+    shim.write_shim(workspace.shim, kit.compiler, kit.cuda)
+
+    values = _template_values(run, cell, kit, project)
+    env = _environment(run, cell, settings, kit, workspace) | variables.switches(cell, project)
+    chosen = variables.passed(settings) | {name: text.render(values) for name, text in settings.environment.items()}
+    for name, value in chosen.items():
+        env[name] = env[name] + _ADDED_TO[name] + value if name in env and name in _ADDED_TO else value
+
+    session = Session(cell.id, _compilers(run, cell, settings, kit, workspace, source, venv), run.emit)
+    with run.coordinator.serving(session, workspace.shim / "bin"):
+        yield Bench(run, cell, settings, kit, workspace, project, venv, session, values, env)
+
+
+def _template_values(run: Run, cell: Cell, kit: Kit, project: Path) -> dict[str, str]:
+    values = cell_values(cell) | {"project": str(project)}
+    if version := run.version or run.project.version:
+        values["version"] = str(version).partition("+")[0]
+    if run.snapshot.commit:
+        values["commit"] = run.snapshot.commit[:7]
+    if kit.torch and cell.torch and cell.torch.nightly:
+        values["torch"] = kit.torch.version.public
+    return values
+
+
+def _joined(folders: Sequence[object]) -> str:
+    return os.pathsep.join(map(str, folders))
+
+
+def _environment(run: Run, cell: Cell, settings: CellSettings, kit: Kit, workspace: Workspace) -> dict[str, str]:
+    env = variables.inherited(settings)
+    home, path = workspace.shim, env.get("PATH", os.defpath)
+    is_own_cuda = settings.toolchain == "system" and kit.cuda
+    rest = [path] if is_own_cuda else shim.path_without_cuda(path, workspace.root / "path")
+    env |= {
+        "PATH": _joined([home / "bin", workspace.venv / "bin", *rest]),
+        "VIRTUAL_ENV": str(workspace.venv),
+        "TMPDIR": str(workspace.temporary),
+        "CC": str(home / "bin" / "gcc"),
+        "CXX": str(home / "bin" / "g++"),
+        "NVCC_APPEND_FLAGS": nvcc.GUARD,
+        "SOURCE_DATE_EPOCH": str(run.epoch),
+        "GIT_CEILING_DIRECTORIES": str(workspace.root),
+        "PYTHONNOUSERSITE": "1",
+        # The coordinator decides what runs, so a driver may as well offer it a little more than fits.
+        **dict.fromkeys(("MAX_JOBS", "CMAKE_BUILD_PARALLEL_LEVEL"), str(run.resources.jobs + 1)),
+    }
+    if kit.cuda:
+        env |= dict.fromkeys(("CUDA_HOME", "CUDA_PATH", "CUDAToolkit_ROOT", "CUDA_BIN_PATH"), str(home))
+        env |= {"CUDACXX": str(home / "bin" / "nvcc"), "CUDAHOSTCXX": env["CXX"]}
+        env["LIBRARY_PATH"] = _joined([home / "lib64", home / "lib64" / "stubs"])
+    if kit.torch:
+        env["CPLUS_INCLUDE_PATH"] = str(kit.torch.include)
+    if run.version:
+        env["SETUPTOOLS_SCM_PRETEND_VERSION"] = str(run.version)
+    return env
+
+
+def _compilers(
+    run: Run, cell: Cell, settings: CellSettings, kit: Kit, workspace: Workspace, source: Path, venv: Venv
+) -> Compilers:
+    programs = {"gcc": kit.compiler.cc, "g++": kit.compiler.cxx}
+    labels = {
+        workspace.root: paths.WORK,
+        source: paths.SOURCE,
+        venv.site: paths.SITE,
+        kit.python.include: paths.PYTHON,
+    }
+    if kit.compiler.root:
+        labels[kit.compiler.root] = paths.GCC
+    if kit.cuda:
+        programs["nvcc"] = kit.cuda.nvcc
+    if kit.cuda and kit.cuda.root != Path("/usr"):
+        # gcc reports a system header by the shorter of its two paths, so both need the same label.
+        labels |= {kit.cuda.root: paths.CUDA, workspace.shim: paths.CUDA}
+        labels[workspace.shim / "include"] = f"{paths.CUDA}/{os.path.relpath(kit.cuda.include, kit.cuda.root)}"
+    if kit.torch:
+        labels |= {kit.torch.site: paths.SITE, kit.torch.include: paths.NVIDIA}
+    return Compilers(
+        programs=programs,
+        gcc_identity=digest_of(kit.compiler.pins),
+        nvcc_identity=digest_of(kit.cuda and kit.cuda.compiler_pins),
+        paths=paths.PathMap(labels),
+        archs=ArchPolicy(cell.targets, settings.force_archs),
+        project=run.project.name,
+        temporary=workspace.temporary,
+        cxx11_abi=cell.cxx11_abi,
+        foreign_cuda=shim.machine_cuda(os.environ) if settings.toolchain == "provisioned" else None,
+        cuda_home=workspace.shim,
+    )

@@ -1,0 +1,171 @@
+"""Builds one cell, from its tools to its wheel in the output folder."""
+
+import importlib.metadata
+import shutil
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from pathlib import Path
+
+from gpuwheel.build import backend
+from gpuwheel.build.bench import Bench, open_bench
+from gpuwheel.build.diagnose import diagnose, remedy
+from gpuwheel.build.finish import finish
+from gpuwheel.build.kit import gather
+from gpuwheel.build.run import Run
+from gpuwheel.build.workspace import Workspace
+from gpuwheel.checks import check
+from gpuwheel.checks.rule import Finding, Promises, Subject
+from gpuwheel.compiler.session import Tally
+from gpuwheel.core.cell import Cell
+from gpuwheel.core.errors import CommandError, GpuwheelError
+from gpuwheel.core.events import Notice, StageStarted
+from gpuwheel.core.files import replacing
+from gpuwheel.ledger.records import BuildRecord, write_record
+from gpuwheel.settings.model import CellSettings
+from gpuwheel.sources.tree import copy_tree, remove_tree
+from gpuwheel.wheels import archive
+from gpuwheel.wheels.contents import read_binaries
+
+
+@dataclass(frozen=True)
+class Built:
+    cell: Cell
+    log: Path
+    seconds: float
+    wheel: Path
+    sha256: str
+    record: Path
+    tally: Tally
+
+
+@dataclass(frozen=True)
+class Failed:
+    cell: Cell
+    log: Path
+    seconds: float
+    error: str
+    fix: str
+
+
+Outcome = Built | Failed
+
+
+@dataclass
+class Wheelhouse:
+    """The output folder, which takes each name from one cell only."""
+
+    folder: Path
+    _makers: dict[str, Cell] = field(default_factory=dict)
+
+    def deliver(self, cell: Cell, wheel: Path) -> Path:
+        if (other := self._makers.setdefault(wheel.name, cell)) != cell:
+            raise GpuwheelError(
+                f"{other.id} has already made a wheel named {wheel.name}",
+                "If one wheel serves every Python, set `abi3 = true`.",
+            )
+        with replacing(self.folder / wheel.name) as temporary:
+            shutil.copyfile(wheel, temporary)
+        return self.folder / wheel.name
+
+
+class CellBuild:
+    def __init__(self, run: Run, cell: Cell, out: Wheelhouse, locked: Mapping[str, Sequence[str]]) -> None:
+        self._run, self._cell, self._out, self._locked = run, cell, out, locked
+        self._log = out.folder / "logs" / f"{cell.id}.log"
+        self._workspace = Workspace(run.folder / cell.id)
+        self._started = time.monotonic()
+
+    def outcome(self) -> Outcome:
+        """Whatever goes wrong in this cell is its outcome, and leaves the other cells alone."""
+        settings = self._run.settings.for_cell(self._cell)
+        try:
+            self._log.parent.mkdir(parents=True, exist_ok=True)
+            self._log.write_bytes(b"")
+            while True:
+                try:
+                    return self._attempt(settings)
+                except CommandError as error:
+                    mended = remedy(error.output, settings, has_torch=bool(self._cell.torch))
+                    if not (mended and self._cell.cuda):
+                        raise
+                    settings, text = mended
+                    self._run.emit(Notice(text, self._cell.id))
+                finally:
+                    remove_tree(self._workspace.root)
+        except (GpuwheelError, OSError) as error:
+            return self._failed(error)
+
+    def _stage(self, name: str) -> None:
+        self._run.emit(StageStarted(self._cell.id, name))
+
+    def _attempt(self, settings: CellSettings) -> Built:
+        run, workspace, log = self._run, self._workspace, self._log
+        kit = gather(run, self._cell, settings, self._locked)
+        self._stage("preparing")
+        copy_tree(run.snapshot.root, workspace.source)
+        with open_bench(run, self._cell, settings, kit, workspace, workspace.source) as bench:
+            backend.install_requirements(bench)
+            backend.run_hooks(bench, "before-build", settings.before_build, log)
+            self._stage("compiling")
+            raw = backend.build_wheel(bench, log)
+            self._stage("finishing")
+            wheel = finish(bench, raw, log)
+            backend.run_hooks(bench, "after-build", settings.after_build, log, wheel=str(wheel))
+            return self._deliver(bench, wheel, self._judge(bench, wheel))
+
+    def _judge(self, bench: Bench, wheel: Path) -> list[Finding]:
+        cell, tally = self._cell, bench.session.tally
+        archive.unpack(wheel, folder := self._workspace.root / "finished")
+        promises = Promises(
+            cell.targets,
+            targets_were_asked_for=bench.settings.archs is not None,
+            abi3=bool(cell.also_pythons),
+            stable_abi=self._run.settings.stable_abi,
+        )
+        findings = check(Subject(archive.WheelName.parse(wheel.name), read_binaries(folder), promises))
+        if errors := [finding for finding in findings if finding.severity == "error"]:
+            message = "\n".join(f"{finding.message} [{finding.rule}]" for finding in errors)
+            raise GpuwheelError(message, "\n".join(dict.fromkeys(finding.fix for finding in errors)))
+        if cell.targets and not (tally.ran or tally.reused or tally.unsplit):
+            raise GpuwheelError(
+                "no compiler ran: the wheel's GPU code was downloaded, or was already in the source",
+                "Remove old build products from the source, or set the project's switch that forces a build.",
+            )
+        for finding in findings:
+            self._run.emit(Notice(f"{finding.message} [{finding.rule}]", cell.id, warning=True))
+        return findings
+
+    def _deliver(self, bench: Bench, wheel: Path, findings: Sequence[Finding]) -> Built:
+        record = BuildRecord(
+            wheel=wheel.name,
+            sha256=archive.sha256_of(wheel),
+            cell=self._cell.to_json(),
+            commit=self._run.snapshot.commit,
+            tools={**bench.kit.pins, "build": bench.venv.pins()},
+            findings=findings,
+            gpuwheel=importlib.metadata.version("gpuwheel"),
+            time=datetime.now(UTC).isoformat(timespec="seconds"),
+        )
+        path = self._out.deliver(self._cell, wheel)
+        record_path = write_record(self._out.folder, record)
+        return Built(self._cell, self._log, self._elapsed(), path, record.sha256, record_path, bench.session.tally)
+
+    def _failed(self, error: GpuwheelError | OSError) -> Failed:
+        if isinstance(error, CommandError):
+            diagnosis = diagnose(error.output)
+            excerpt = diagnosis.excerpt.replace(f"{self._workspace.source}/", "")
+            message, fix = "\n".join(filter(None, (error.message, excerpt))), diagnosis.fix
+        elif isinstance(error, GpuwheelError):
+            message, fix = error.message, error.fix
+        else:
+            message, fix = str(error), diagnose(str(error)).fix
+        unlogged = error.output if isinstance(error, CommandError) and not error.logged else ""
+        with suppress(OSError), self._log.open("a", encoding="utf-8", errors="replace") as log:
+            log.write(f"{unlogged}\nerror: {message}\n{fix}\n")
+        return Failed(self._cell, self._log, self._elapsed(), message, fix)
+
+    def _elapsed(self) -> float:
+        return time.monotonic() - self._started

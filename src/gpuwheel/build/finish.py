@@ -1,0 +1,138 @@
+"""Turns the backend's wheel into one that can be shipped: stripped, repaired, labelled and with true requirements."""
+
+import os
+import sys
+import sysconfig
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.version import Version
+
+from gpuwheel.build import requirements, rpath
+from gpuwheel.build.bench import Bench
+from gpuwheel.core.host import Command, run_checked
+from gpuwheel.core.libraries import cuda_libraries
+from gpuwheel.matrix.labels import render_build_number, render_label
+from gpuwheel.sources.tree import remove_tree
+from gpuwheel.wheels import archive, metadata
+from gpuwheel.wheels.archive import WheelName
+from gpuwheel.wheels.contents import Binary, read_binaries
+from gpuwheel.wheels.elf import code_digest
+
+
+def finish(bench: Bench, raw: Path, log: Path) -> Path:
+    folder = bench.workspace.root / "wheel"
+    name = WheelName.parse(raw.name)
+    archive.unpack(raw, folder)
+    binaries = read_binaries(folder)
+    if any(binary.elf for binary in binaries):
+        _strip(bench, folder, binaries, log)  # first: stripping what patchelf has touched can misalign it
+        _set_rpaths(bench, folder, binaries, log)
+        name = _repair(bench, folder, name, binaries, log)
+
+    version = bench.run.version or name.version
+    values = {**bench.values, "version": version.public}
+    name = replace(
+        name,
+        version=labelled(version, render_label(bench.cell, bench.run.settings, values)),
+        build=render_build_number(bench.cell, bench.run.settings, values) or name.build,
+    )
+    metadata.stamp(folder, name, _requirements(bench, folder, binaries, values))
+    archive.pack(folder, wheel := bench.workspace.root / str(name), epoch=bench.run.epoch)
+    remove_tree(folder)
+    return wheel
+
+
+def labelled(version: Version, label: str) -> Version:
+    """Add `label`, keeping a local part that the project already has."""
+    if not label or f".{label}." in f".{version.local}.":
+        return version
+    return Version(f"{version}{'.' if version.local else '+'}{label}")
+
+
+def _tool(bench: Bench, what: str, argv: Sequence[str | Path], log: Path, **variables: str) -> None:
+    """Run one of gpuwheel's own tools. Its dependencies' programs lie beside it, which need not be on PATH."""
+    folders = [
+        sysconfig.get_path("scripts"),
+        sysconfig.get_path("scripts", "posix_user"),
+        os.environ.get("PATH", ""),
+    ]
+    env = {name: value for name, value in os.environ.items() if not name.startswith("AUDITWHEEL_")}
+    env |= {"PATH": os.pathsep.join(folders), "TMPDIR": str(bench.workspace.temporary), **variables}
+    run_checked(bench.run.host, Command(argv, bench.workspace.root, env, log=log), what)
+
+
+def _strip(bench: Bench, folder: Path, binaries: Sequence[Binary], log: Path) -> None:
+    """Only what this build linked: a vendor's library may be signed, or already patched."""
+    paths = [folder / binary.path for binary in binaries if binary.elf]
+    if ours := [path for path in paths if code_digest(path) in bench.session.tally.linked]:
+        _tool(
+            bench,
+            "stripping",
+            [bench.kit.compiler.binutils.get("strip", "strip"), "--strip-unneeded", *ours],
+            log,
+        )
+
+
+def _torch_libraries(bench: Bench) -> set[str]:
+    """They include its libgomp, which an extension must share with it."""
+    torch = bench.kit.torch
+    return {path.name for path in torch.site.glob("torch/lib/*.so*")} if torch else set()
+
+
+def _set_rpaths(bench: Bench, folder: Path, binaries: Sequence[Binary], log: Path) -> None:
+    cuda_major = bench.cell.cuda.major if bench.cell.cuda else None
+    for binary in binaries:
+        entries, path = (
+            rpath.wanted_rpath(binary, binaries, _torch_libraries(bench), cuda_major),
+            folder / binary.path,
+        )
+        if binary.elf and entries != binary.elf.rpath and not rpath.overwrite_rpath(path, entries):
+            change = ["--force-rpath", "--set-rpath", ":".join(entries)] if entries else ["--remove-rpath"]
+            _tool(bench, "setting the RPATH", ["patchelf", *change, path], log)
+
+
+def _repair(bench: Bench, folder: Path, name: WheelName, binaries: Sequence[Binary], log: Path) -> WheelName:
+    """Let auditwheel bundle what no requirement provides, and vouch for the platform tag."""
+    root, compiler = bench.workspace.root, bench.kit.compiler
+    archive.pack(folder, unrepaired := root / str(name), compress=False)
+    kept_out = [f"{stem}.so*" for library in cuda_libraries().values() for stem in library.files]
+    kept_out += ["libtorch*", "libc10*", *sorted(_torch_libraries(bench))]
+    # The build's own RPATH entries are gone by now, but they say where its libraries are.
+    searched = [e for b in binaries if b.elf for e in b.elf.rpath if e.strip("/") and not rpath.is_relative(e)]
+    searched += [*filter(None, bench.env.get("LD_LIBRARY_PATH", "").split(":"))]
+    searched += [str(compiler.root / "lib")] if compiler.root else []
+    argv: list[str | Path] = [
+        sys.executable,
+        "-P",
+        "-m",
+        "auditwheel",
+        "repair",
+        "-z0",
+        "-w",
+        root / "repaired",
+    ]
+    argv += ["--plat", compiler.manylinux, "--only-plat"] if compiler.manylinux else []
+    argv += [f"--exclude={glob}" for glob in kept_out]
+    _tool(bench, "repairing the wheel", [*argv, unrepaired], log, AUDITWHEEL_LD_LIBRARY_PATH=":".join(searched))
+    (repaired,) = (root / "repaired").iterdir()
+    remove_tree(folder)
+    archive.unpack(repaired, folder)
+    unrepaired.unlink()
+    remove_tree(root / "repaired")
+    return WheelName.parse(repaired.name)
+
+
+def _requirements(bench: Bench, folder: Path, binaries: Sequence[Binary], values: dict[str, str]) -> list[Requirement]:
+    torch, cuda = bench.kit.torch, bench.kit.cuda
+    pin = requirements.torch_requirement(bench.cell, torch.version, binaries) if torch else None
+    derived = [pin] if pin else []
+    if cuda:
+        derived += requirements.nvidia_requirements(cuda, binaries, torch.packages if torch else ())
+    configured = [Requirement(template.render(values)) for template in bench.settings.requires]
+    merged = requirements.merge(metadata.read_requirements(folder), derived, configured)
+    if torch and pin and pin.specifier:
+        requirements.check_torch_allowed(merged, torch.version)
+    return merged

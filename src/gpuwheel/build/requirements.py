@@ -1,0 +1,80 @@
+"""A wheel's requirements, from what its binaries really need."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from gpuwheel.core import compat
+from gpuwheel.core.cell import Cell
+from gpuwheel.core.errors import GpuwheelError
+from gpuwheel.core.libraries import CudaLibrary, cuda_library_of
+from gpuwheel.toolchain.tools import Cuda
+from gpuwheel.wheels.contents import Binary
+
+
+def torch_requirement(cell: Cell, version: Version, binaries: Sequence[Binary]) -> Requirement | None:
+    """torch's C++ symbols change with each minor release, and a patch may add some; its C ones stay."""
+    if not any(binary.uses_torch for binary in binaries):
+        return None
+    if compat.is_for_vendor_torch(cell):
+        return Requirement("torch")
+    if not any(binary.torch_cxx_imports for binary in binaries):
+        return Requirement(f"torch>={version.public}")
+    if version.is_devrelease:
+        return Requirement(f"torch=={version.public}")
+    return Requirement(f"torch>={version.public},<{version.major}.{version.minor + 1}")
+
+
+def nvidia_requirements(cuda: Cuda, binaries: Sequence[Binary], from_torch: Iterable[str]) -> list[Requirement]:
+    """The NVIDIA packages that the binaries need, except those that torch brings and pins itself."""
+    bundled = {binary.path.name for binary in binaries}
+    needed = {name for binary in binaries for name in binary.needed} - bundled
+    requirements = {}
+    for soname in sorted(needed):
+        if (library := cuda_library_of(soname)) and library.pypi:
+            package = library.package(cuda.version.major)
+            requirements[package] = Requirement(package + _bounds(cuda, library, soname))
+    return [requirements[package] for package in sorted(requirements.keys() - set(from_torch))]
+
+
+def _bounds(cuda: Cuda, library: CudaLibrary, soname: str) -> str:
+    """From the minor version that was linked to the next major: CUDA 13's names carry no suffix to bound them."""
+    linked = re.search(r"\.so\.(\d+)\.(\d+)\.", (cuda.lib / soname).resolve().name)
+    if library.toolkit_version or not linked:
+        linked = re.search(
+            rf"(?m)^{re.escape(library.package(cuda.version.major))}==(\d+)\.(\d+)", "\n".join(cuda.pins)
+        )
+    if linked:
+        return f">={linked[1]}.{linked[2]},<{int(linked[1]) + 1}"
+    return f">={cuda.version.series},<{cuda.version.major + 1}" if library.toolkit_version else ""
+
+
+def merge(
+    own: Sequence[Requirement], derived: Sequence[Requirement], configured: Sequence[Requirement]
+) -> list[Requirement]:
+    """The project's requirements, narrowed by the derived ones. A configured one replaces any of its name."""
+    merged = [Requirement(str(requirement)) for requirement in own]
+    for requirement in derived:
+        same = [other for other in merged if _name(other) == _name(requirement) and not other.marker and not other.url]
+        for other in same:
+            other.specifier &= requirement.specifier
+        merged += [] if same else [requirement]
+    replaced = set(map(_name, configured))
+    return [*(r for r in merged if _name(r) not in replaced or "extra" in str(r.marker)), *configured]
+
+
+def check_torch_allowed(requirements: Sequence[Requirement], version: Version) -> None:
+    for requirement in requirements:
+        is_torch = _name(requirement) == "torch" and not requirement.marker
+        if is_torch and not requirement.specifier.contains(version, prereleases=True):
+            raise GpuwheelError(
+                f"the wheel would require {requirement}, which rules out the torch {version} that it is built for",
+                "Leave this torch out, or replace the project's requirement with `requires`.",
+            )
+
+
+def _name(requirement: Requirement) -> str:
+    return canonicalize_name(requirement.name)

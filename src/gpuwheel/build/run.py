@@ -1,0 +1,129 @@
+"""What all the cells of one `build` or `exec` share."""
+
+import os
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from packaging.version import InvalidVersion, Version
+
+from gpuwheel.build import variables
+from gpuwheel.build.workspace import run_folder, work_folder
+from gpuwheel.compiler.admission import Admission
+from gpuwheel.compiler.coordinator import Coordinator, coordinating
+from gpuwheel.compiler.steps import StepRunner
+from gpuwheel.compiler.store import Store
+from gpuwheel.core.cell import Cell, Platform
+from gpuwheel.core.errors import UsageError
+from gpuwheel.core.events import Emit, Notice
+from gpuwheel.core.host import Command, Host, run_checked
+from gpuwheel.settings.model import Settings
+from gpuwheel.sources.fetch import Snapshot, fetch, take_snapshot
+from gpuwheel.sources.location import Location
+from gpuwheel.sources.project import Project, read_project
+from gpuwheel.sources.tree import copy_tree
+from gpuwheel.toolchain.conda import SUBDIRS
+from gpuwheel.toolchain.store import ToolStore
+from gpuwheel.wheels.archive import ZIP_EPOCH
+
+_MEMORY_PER_CELL = 3 << 30
+
+
+@dataclass(frozen=True)
+class Source:
+    location: Location
+    subdirectory: str
+    patches: Sequence[Path]
+    without: Collection[Path] = ()  # folders in it that are not part of it
+
+
+@dataclass(frozen=True)
+class Resources:
+    tools: Path
+    cache: Path
+    jobs: int
+    memory: int
+    reuse: bool = True
+
+    @property
+    def cells_at_once(self) -> int:
+        """Enough to fill the cores when each cell's driver compiles one file at a time."""
+        return max(1, min(self.jobs, self.memory // _MEMORY_PER_CELL))
+
+
+@dataclass(frozen=True)
+class Run:
+    settings: Settings
+    resources: Resources
+    host: Host
+    emit: Emit
+    folder: Path
+    snapshot: Snapshot
+    project: Project
+    version: Version | None  # from `version-command`
+    epoch: int
+    coordinator: Coordinator
+
+
+def buildable(cells: Sequence[Cell], emit: Emit) -> list[Cell]:
+    """The cells for this machine. The others are for other machines of the same matrix."""
+    here = Platform.current()
+    ours = [cell for cell in cells if cell.platform is here]
+    if not ours:
+        raise UsageError(f"there is nothing to build: no cell is for this machine ({here or 'unsupported'})")
+    if here not in SUBDIRS:
+        raise UsageError(f"gpuwheel plans cells for {here}, but cannot build them")
+    if len(ours) < len(cells):
+        emit(Notice(f"leaving out the cells for other platforms: {len(cells) - len(ours)} of {len(cells)}"))
+    return ours
+
+
+@contextmanager
+def open_run(source: Source, settings: Settings, resources: Resources, host: Host, emit: Emit) -> Iterator[Run]:
+    with run_folder(work_folder(resources.cache)) as folder:
+        try:
+            root = fetch(source.location, folder / "fetched", ToolStore(resources.tools, host).uv)
+            without = {*source.without, resources.tools, resources.cache, folder.parent} - {root}
+            snapshot = take_snapshot(
+                host,
+                root,
+                folder / "source",
+                subdirectory=source.subdirectory,
+                patches=source.patches,
+                without=without,
+            )
+            project = read_project(snapshot.folder)
+            if names := variables.dropped_switches(settings, snapshot.folder):
+                text = f"the build will not see {', '.join(names)}; use `environment-pass` or --env if it should"
+                emit(Notice(text, warning=True))
+            version = _run_version_command(settings, snapshot, folder / "version", host)
+            (folder / "steps").mkdir()
+            admission = Admission(resources.jobs, resources.memory)
+            runner = StepRunner(
+                host, admission, Store(resources.cache / "steps"), folder / "steps", reuse=resources.reuse
+            )
+            with coordinating(runner) as coordinator:
+                yield Run(settings, resources, host, emit, folder, snapshot, project, version, _epoch(), coordinator)
+        finally:
+            host.cancel()  # before the folder goes
+
+
+def _epoch() -> int:
+    text = os.environ.get("SOURCE_DATE_EPOCH") or str(ZIP_EPOCH)
+    if not text.isdigit():
+        raise UsageError(f"SOURCE_DATE_EPOCH is {text!r}, not a number of seconds")
+    return int(text)
+
+
+def _run_version_command(settings: Settings, snapshot: Snapshot, scratch: Path, host: Host) -> Version | None:
+    if settings.version_command is None:
+        return None
+    copy_tree(snapshot.root, scratch)
+    command = Command(["sh", "-c", settings.version_command], scratch / snapshot.subdirectory)
+    printed = run_checked(host, command, f"`version-command`{settings.where('version_command')}")
+    try:
+        return Version(printed.strip().rpartition("\n")[2])
+    except InvalidVersion:
+        message = f"`version-command` printed {printed.strip()!r}, not a version{settings.where('version_command')}"
+        raise UsageError(message) from None

@@ -1,0 +1,49 @@
+"""Runs the user's own command inside a cell's toolchain."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock
+
+from gpuwheel.build import backend
+from gpuwheel.build.bench import open_bench
+from gpuwheel.build.kit import gather
+from gpuwheel.build.run import Run
+from gpuwheel.build.workspace import Workspace
+from gpuwheel.core.cell import Cell
+from gpuwheel.core.events import StageStarted
+from gpuwheel.core.files import digest_of
+from gpuwheel.core.host import Command
+from gpuwheel.settings.template import Template
+from gpuwheel.sources.tree import refresh_copy
+
+
+@dataclass(frozen=True)
+class Ran:
+    cell: Cell
+    status: int
+    folder: Path
+
+
+def run_in_cell(run: Run, cell: Cell, argv: Sequence[str], origin: str, in_place: Path | None, *, quiet: bool) -> Ran:
+    """The workspace outlives the run, at one path for each project and cell, since CMake remembers its compilers'.
+
+    With `quiet`, the command's output all goes to stderr.
+    """
+    workspace = Workspace(run.folder.parent / f"exec-{digest_of(origin)[:8]}-{cell.id}")
+    workspace.root.mkdir(exist_ok=True)
+    settings = run.settings.for_cell(cell)
+    kit = gather(run, cell, settings, {})
+    with FileLock(workspace.root / "lock"):
+        if not in_place:
+            refresh_copy(run.snapshot.root, workspace.source, workspace.root / "copied")
+        with open_bench(run, cell, settings, kit, workspace, in_place or workspace.source) as bench:
+            backend.install_requirements(bench)
+            run.emit(StageStarted(cell.id, f"running in {bench.project}"))
+            words = [Template(word).render(bench.values) for word in argv]
+            script = 'exec "$@" >&2' if quiet else 'exec "$@"'
+            result = run.host.run(
+                Command(["sh", "-c", script, "gpuwheel", *words], bench.project, bench.env, attached=True)
+            )
+    return Ran(cell, result.status, bench.project)

@@ -1,0 +1,62 @@
+"""The environment variables that a build sees."""
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from gpuwheel.core.arch import Targets
+from gpuwheel.core.cell import Cell
+from gpuwheel.core.compat import read_data
+from gpuwheel.settings.model import CellSettings
+
+
+def _matches(name: str, globs: Iterable[str]) -> bool:
+    return any(fnmatchcase(name, glob) for glob in globs)
+
+
+def inherited(settings: CellSettings, environ: Mapping[str, str] = os.environ) -> dict[str, str]:
+    data = read_data("switches")
+    globs = [*data["allowed"], *(data["allowed-on-system"] if settings.toolchain == "system" else ())]
+    return {name: value for name, value in environ.items() if _matches(name, globs)}
+
+
+def passed(settings: CellSettings, environ: Mapping[str, str] = os.environ) -> dict[str, str]:
+    return {name: value for name, value in environ.items() if _matches(name, settings.environment_pass)}
+
+
+def dropped_switches(settings: CellSettings, folder: Path, environ: Mapping[str, str] = os.environ) -> list[str]:
+    """The variables that the build will not see, although they look like switches or its setup.py reads them."""
+    seen = {*inherited(settings, environ), *passed(settings, environ), *settings.environment}
+    if settings.toolchain == "system":
+        seen |= {"CC", "CXX", "CUDA_HOME", "CUDA_PATH"}  # they choose the tools
+    read = re.findall(r"""(?:getenv|environ(?:\.get)?)\s*[(\[]\s*["'](\w+)""", _setup_script(folder))
+    return sorted(
+        name for name in environ.keys() - seen if _matches(name, [*read_data("switches")["suspicious"], *read])
+    )
+
+
+def switches(cell: Cell, folder: Path) -> dict[str, str]:
+    """What the usual build scripts need to hear, to compile for this cell on a machine without a GPU."""
+    data = read_data("switches")
+    spellings = _spellings(cell.targets)
+    forced = dict.fromkeys(re.findall(r"\b[A-Z][A-Z0-9_]*_FORCE_BUILD\b", _setup_script(folder)), "TRUE")
+    table = data["always"] | data.get(cell.accelerator.kind, {})
+    return forced | {name: value.format_map(spellings) for name, value in table.items()}
+
+
+def _setup_script(folder: Path) -> str:
+    script = folder / "setup.py"
+    return script.read_text(encoding="utf-8", errors="replace") if script.is_file() else ""
+
+
+def _spellings(targets: Targets) -> dict[str, str]:
+    plain = targets.without_family_suffix()  # torch refuses `f`; the launcher puts it back
+    cmake = {(True, True): "", (True, False): "-real", (False, True): "-virtual"}
+    return {
+        "torch_archs": ";".join(arch.dotted + "+PTX" * (arch in plain.ptx) for arch in plain.every),
+        "cmake_archs": ";".join(f"{a}{cmake[a in targets.archs, a in targets.ptx]}" for a in targets.every),
+        # FlashAttention knows one number for each generation.
+        "arch_numbers": ";".join(dict.fromkeys(str(arch.number // 10 * 10) for arch in targets.every)),
+    }

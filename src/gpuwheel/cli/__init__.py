@@ -1,0 +1,54 @@
+"""The command line: arguments in, calls, output. Nothing else in gpuwheel prints."""
+
+import errno
+import importlib
+import os
+import signal
+import sys
+from typing import NoReturn
+
+import click
+
+from gpuwheel.cli import output
+from gpuwheel.core.errors import Cancelled, GpuwheelError
+
+_COMMANDS = ("plan", "build", "exec")
+_INTERRUPTED = 130
+
+
+class _Commands(click.Group):
+    """Imports only the command that runs, so that the quick ones start quickly."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return importlib.import_module(f"gpuwheel.cli.{cmd_name}").command if cmd_name in _COMMANDS else None
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="gpuwheel")
+def gpuwheel() -> None:
+    """Build CUDA wheels for a whole Python, torch and CUDA matrix."""
+
+
+def main() -> NoReturn:
+    for ending in (signal.SIGTERM, signal.SIGHUP):  # how CI and a closed terminal stop a run
+        if signal.getsignal(ending) is not signal.SIG_IGN:
+            signal.signal(ending, signal.default_int_handler)
+    try:
+        sys.exit(gpuwheel.main(prog_name="gpuwheel", standalone_mode=False))
+    except click.ClickException as error:
+        error.show()
+        sys.exit(error.exit_code)
+    except (click.Abort, Cancelled, KeyboardInterrupt):
+        output.say("interrupted")
+        sys.exit(_INTERRUPTED)
+    except GpuwheelError as error:
+        output.show_error(error)
+        sys.exit(error.exit_status)
+    except OSError as error:
+        fix = "Free some space, or point --cache-dir and GPUWHEEL_TOOLS_DIR at a larger disk."
+        place = f": {os.fsdecode(error.filename)}" if isinstance(error.filename, str | bytes) else ""
+        output.show_error(GpuwheelError(f"{error.strerror or error}{place}", fix * (error.errno == errno.ENOSPC)))
+        sys.exit(1)

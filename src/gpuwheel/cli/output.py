@@ -1,0 +1,76 @@
+"""Plain output: messages on stderr, results on stdout."""
+
+import json
+import re
+import textwrap
+from collections.abc import Mapping, Sequence
+
+import click
+
+from gpuwheel.core.errors import CommandError, GpuwheelError, SettingsError
+
+_COLOURS = re.compile(r"\x1b\[[0-9;]*[mK]")
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+_CI_COMMAND = re.compile(r"(?m)(?<=:)(?=:)(?<![^\s]:)|(?<=##)(?=\[)")
+_OUTPUT_LINES = 15
+
+
+def as_text(text: str) -> str:
+    """Keep text from a project or a compiler from steering the terminal or the CI runner."""
+    text = _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], _COLOURS.sub("", text).replace("\r\n", "\n"))
+    return _CI_COMMAND.sub(" ", text)
+
+
+def say(text: str) -> None:
+    click.echo(as_text(text), err=True)
+
+
+def _labelled(label: str, colour: str, message: str, details: str = "") -> None:
+    text = "\n".join(filter(None, (message, textwrap.indent(details, "  "))))
+    click.echo(f"{click.style(f'{label}:', fg=colour, bold=True)} {as_text(text)}", err=True)
+
+
+def warn(message: str, details: str = "") -> None:
+    _labelled("warning", "yellow", message, details)
+
+
+def fail(message: str, details: str = "") -> None:
+    _labelled("error", "red", message, details)
+
+
+def show_error(error: GpuwheelError) -> None:
+    for problem in error.problems if isinstance(error, SettingsError) else (error,):
+        printed = problem.output.strip().splitlines()[-_OUTPUT_LINES:] if isinstance(problem, CommandError) else []
+        fail(problem.message, "\n".join(printed) or problem.fix)
+
+
+def show_table(rows: Sequence[Sequence[str]], *, err: bool = False) -> None:
+    """Print `rows` under the first as a heading, leaving out the columns that are empty."""
+    widths = [max(map(len, column)) if any(column[1:]) else 0 for column in zip(*rows, strict=True)]
+    heading, *lines = (
+        "  ".join(text.ljust(width) for text, width in zip(row, widths, strict=True) if width).rstrip() for row in rows
+    )
+    click.echo(click.style(heading, bold=True) + "\n" + as_text("\n".join(lines)), err=err)
+
+
+def show_json(value: Mapping[str, object]) -> None:
+    click.echo(json.dumps(value, indent=2))
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def size(number: float) -> str:
+    for unit in ("B", "KiB", "MiB"):
+        if number < 1000:
+            return f"{number:.3g} {unit}"
+        number /= 1024
+    return f"{number:.1f} GiB"
+
+
+def duration(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds), 60)
+    return (
+        f"{minutes // 60}h {minutes % 60:02}m" if minutes >= 60 else f"{minutes}m {rest:02}s" if minutes else f"{rest}s"
+    )

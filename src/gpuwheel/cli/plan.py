@@ -1,0 +1,50 @@
+"""gpuwheel plan"""
+
+from collections import defaultdict
+from typing import Any
+
+import click
+
+from gpuwheel.cli import output
+from gpuwheel.cli.request import open_request, require_cells, shared_options
+from gpuwheel.core.cell import Cell
+from gpuwheel.matrix.plan import Plan
+
+
+@click.command("plan")
+@click.argument("source", required=False)
+@shared_options
+def command(source: str | None, **options: Any) -> None:
+    """List the cells, and each skipped combination with its reason.
+
+    SOURCE is a folder (default: .), an sdist, git+URL@REV, or a requirement such as torchsort==0.1.10.
+    """
+    with open_request(source, options) as request:
+        plan = request.plan
+    if options["as_json"]:
+        output.show_json(
+            {
+                "cells": [cell.to_json() for cell in plan.cells],
+                "skipped": [skip.cell.axes_json() | {"reason": skip.reason} for skip in plan.skipped],
+                "warnings": plan.warnings,
+            }
+        )
+    elif plan.cells:
+        _show(plan)
+    require_cells(plan)
+
+
+def _show(plan: Plan) -> None:
+    output.show_table([("cell", "toolkit", "torch build", "architectures", "also serves"), *map(_row, plan.cells)])
+    by_reason = defaultdict(list)
+    for skip in plan.skipped:
+        by_reason[skip.reason].append(skip.cell.id)
+    for reason, ids in by_reason.items():
+        click.echo(output.as_text("\n  ".join([f"\nskipped: {reason}", *ids])))
+    click.echo(f"\n{output.count(len(plan.cells), 'cell')}, {len(plan.skipped)} skipped")
+
+
+def _row(cell: Cell) -> tuple[str, ...]:
+    also = [*(f"Python {python}" for python in cell.also_pythons), *(f"torch {t}" for t in cell.also_torches)]
+    targets = str(cell.targets).replace(";", " ")
+    return cell.id, str(cell.toolkit or ""), str(cell.torch_build or ""), targets, ", ".join(also)

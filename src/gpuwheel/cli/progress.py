@@ -1,0 +1,102 @@
+"""Shows a run as it goes: live rows on a terminal, plain lines elsewhere, and folded logs in CI."""
+
+import os
+import sys
+import threading
+import time
+import uuid
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import click
+
+from gpuwheel.cli import output
+from gpuwheel.core.cell import Cell
+from gpuwheel.core.events import Event, Notice, StageStarted, StepFinished
+
+
+class Lines:
+    """One line for each stage."""
+
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+
+    def __call__(self, event: Event) -> None:
+        with self._lock:
+            if isinstance(event, Notice):
+                text = f"{event.cell}: {event.text}" if event.cell else event.text
+                (output.warn if event.warning else output.say)(text)
+            else:
+                self._advance(event)
+
+    def _advance(self, event: StageStarted | StepFinished) -> None:
+        if isinstance(event, StageStarted):
+            output.say(f"{event.cell}: {event.stage}")
+
+    def end_cell(self, cell: Cell, result: str, log: Path) -> None:
+        with self._lock:
+            if log.is_file():
+                _fold(f"{cell.id}: log", log)
+            output.say(f"{cell.id}: {result}")
+
+
+class _Live(Lines):
+    """One row for each cell that is being built."""
+
+    def __init__(self, total: int) -> None:
+        from rich.console import Console  # slow to import
+        from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+
+        super().__init__()
+        texts = (TextColumn(f"{{task.fields[{name}]}}", markup=False) for name in ("cell", "stage", "steps"))
+        columns = (SpinnerColumn(), TimeElapsedColumn(), *texts)
+        self.rows = Progress(*columns, console=Console(stderr=True), transient=True, refresh_per_second=4)
+        self._tasks = {"": self.rows.add_task("", cell=f"0 of {total} cells done", stage="", steps="")}
+        self._steps: Counter[tuple[str, bool]] = Counter()
+        self._done, self._total = 0, total
+
+    def _advance(self, event: StageStarted | StepFinished) -> None:
+        if event.cell not in self._tasks:
+            self._tasks[event.cell] = self.rows.add_task("", cell=event.cell, stage="", steps="")
+        if isinstance(event, StageStarted):
+            self.rows.update(self._tasks[event.cell], stage=event.stage)
+        else:
+            self._steps[event.cell, event.reused] += 1
+            counts = f"{self._steps[event.cell, False]} run, {self._steps[event.cell, True]} reused"
+            last = output.as_text(f"{Path(event.source).name}: {event.step}")
+            self.rows.update(self._tasks[event.cell], steps=f"{counts}  {last}")
+
+    def end_cell(self, cell: Cell, result: str, log: Path) -> None:
+        with self._lock:
+            if cell.id in self._tasks:
+                self.rows.remove_task(self._tasks.pop(cell.id))
+            self._done += 1
+            self.rows.update(self._tasks[""], cell=f"{self._done} of {self._total} cells done")
+            output.say(f"{cell.id}: {result}")
+
+
+@contextmanager
+def showing_progress(cells: Sequence[Cell]) -> Iterator[Lines]:
+    if not sys.stderr.isatty() or os.environ.get("CI") or os.environ.get("TERM") == "dumb":
+        yield Lines()
+        return
+    live = _Live(len(cells))
+    with live.rows:
+        yield live
+
+
+def _fold(title: str, log: Path) -> None:
+    """Print `log` as a closed section, where the CI service has such a thing."""
+    if os.environ.get("GITHUB_ACTIONS"):
+        start, end = f"::group::{title}", "::endgroup::"
+    elif os.environ.get("TF_BUILD"):
+        start, end = f"##[group]{title}", "##[endgroup]"
+    elif os.environ.get("GITLAB_CI"):
+        section = f"{int(time.time())}:{uuid.uuid4().hex}"
+        start = f"\x1b[0Ksection_start:{section}[collapsed=true]\r\x1b[0K{title}"
+        end = f"\x1b[0Ksection_end:{section}\r\x1b[0K"
+    else:
+        return
+    click.echo(f"{start}\n{output.as_text(log.read_text(errors='replace'))}\n{end}", err=True, color=True)

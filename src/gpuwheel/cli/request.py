@@ -1,0 +1,153 @@
+"""The arguments that `plan`, `build` and `exec` share, and the plan that they ask for."""
+
+import os
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+import platformdirs
+
+from gpuwheel.cli import output
+from gpuwheel.core.errors import UsageError
+from gpuwheel.matrix.plan import Plan, make_plan
+from gpuwheel.settings.loader import find_settings_file, load_settings
+from gpuwheel.settings.model import Settings
+from gpuwheel.sources.location import Folder, Git, Location, parse_location
+from gpuwheel.sources.project import Project, project_folder, read_project
+
+if TYPE_CHECKING:
+    from gpuwheel.core.host import Host
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+# Each flag, the setting that it replaces, and an example.
+_AXIS_FLAGS = {
+    "python": ("python", "3.12,3.14t"),
+    "torch": ("torch", "2.10,2.11"),
+    "cuda": ("cuda", "12.8,13.0"),
+    "rocm": ("rocm", "7.1"),
+    "arch": ("archs", "8.0,9.0a,12.0+PTX"),
+}
+
+
+def shared_options(function: _Function) -> _Function:
+    folder = click.Path(file_okay=False, resolve_path=True, path_type=Path)
+    options = [
+        click.option("--config", type=click.Path(path_type=Path), metavar="FILE", help="The settings file."),
+        click.option("--profile", metavar="NAME", help="Lay [profiles.NAME] over the settings."),
+        *(
+            click.option(f"--{flag}", multiple=True, metavar="LIST", help=f"Replaces `{key}`, as in {example}.")
+            for flag, (key, example) in _AXIS_FLAGS.items()
+        ),
+        click.option("--env", multiple=True, metavar="KEY=VALUE", help="A variable for the build."),
+        click.option("--only", multiple=True, metavar="GLOB", help="Take only the cells with such an id."),
+        click.option("--strict", is_flag=True, help="Fail if an axis value yields no cell."),
+        click.option("--cache-dir", type=folder, envvar="GPUWHEEL_CACHE_DIR", help="Where compile results are kept."),
+        click.option("--no-cache", is_flag=True, help="Reuse no compile step."),
+        click.option("--jobs", "-j", type=click.IntRange(min=1), help="Compile steps at a time [default: cores]."),
+        click.option("--memory", metavar="SIZE", help="Memory for compile steps, such as 7G [default: what is free]."),
+        click.option("--json", "as_json", is_flag=True, help="Print one JSON object; progress goes to stderr."),
+    ]
+    for option in reversed(options):
+        function = option(function)
+    return function
+
+
+def tools_dir() -> Path:
+    chosen = os.environ.get("GPUWHEEL_TOOLS_DIR")
+    return (Path(chosen).expanduser() if chosen else platformdirs.user_cache_path("gpuwheel") / "tools").resolve()
+
+
+def cache_dir(chosen: Path | None) -> Path:
+    return (chosen or platformdirs.user_cache_path("gpuwheel") / "cache").resolve()
+
+
+@dataclass(frozen=True)
+class Request:
+    settings: Settings
+    project: Project
+    plan: Plan
+    location: Location  # a Folder, once the source has been fetched
+    subdirectory: str
+    patches: tuple[Path, ...]
+    origin: str  # names the source, the same from run to run
+    users_folder: Path | None  # the source, where it is a folder of the user
+
+
+@contextmanager
+def open_request(source: str | None, options: dict[str, Any]) -> Iterator[Request]:
+    """Read SOURCE and its settings, and plan. A source that was fetched lasts as long as the context."""
+    given = parse_location(source or ".", Path.cwd())
+    if isinstance(given, Folder):
+        yield _request(given, given.path, source, options)
+        return
+    from gpuwheel.hosts.local import LocalHost  # these imports would double the time of a local `plan`
+    from gpuwheel.sources.fetch import fetch
+    from gpuwheel.sources.uv import Uv
+
+    with tempfile.TemporaryDirectory(prefix="gpuwheel-source-") as scratch, cancelling(LocalHost()) as host:
+        root = fetch(given, Path(scratch).resolve(), Uv(host, tools_dir() / "uv"))
+        yield _request(given, root, source, options)
+
+
+@contextmanager
+def cancelling(host: "Host") -> Iterator["Host"]:
+    try:
+        yield host
+    finally:
+        host.cancel()
+
+
+def _request(given: Location, root: Path, source: str | None, options: dict[str, Any]) -> Request:
+    subdirectory = given.subdirectory if isinstance(given, Git) else ""
+    file = options["config"] or find_settings_file(project_folder(root, subdirectory))
+    settings = load_settings(file, options["profile"], _flags(options))
+    base = file.resolve().parent if file else root
+    location: Location = Folder(root)
+    origin = str(root) if isinstance(given, Folder) else str(source)
+    if settings.source and not (source and options["config"]):
+        location = parse_location(settings.source, base)
+        subdirectory = location.subdirectory if isinstance(location, Git) else ""
+        origin = f"{origin} {settings.source}"
+    subdirectory = str(Path(subdirectory, settings.subdirectory))
+    # A remote `source` is not read, so that the plan needs no network and is the same for every command.
+    folder = location.path if isinstance(location, Folder) else None
+    project = read_project(project_folder(folder, subdirectory)) if folder else Project()
+
+    globs = [glob.strip() for text in options["only"] for glob in text.split(",")]
+    plan = make_plan(settings, project, globs, strict=options["strict"])
+    for warning in plan.warnings:
+        output.warn(warning)
+    patches = tuple(base / patch for patch in settings.patches)
+    return Request(
+        settings,
+        project,
+        plan,
+        location,
+        subdirectory,
+        patches,
+        origin,
+        folder if isinstance(given, Folder) else None,
+    )
+
+
+def _flags(options: dict[str, Any]) -> list[tuple[str, str, object]]:
+    flags: list[tuple[str, str, object]] = [
+        (f"--{flag}", key, list(options[flag])) for flag, (key, _) in _AXIS_FLAGS.items() if options[flag]
+    ]
+    for assignment in options["env"]:
+        name, equals, value = assignment.partition("=")
+        if not equals:
+            raise UsageError(f"--env takes KEY=VALUE, not {assignment!r}")
+        flags.append(("--env", "environment", {name: value}))
+    return flags
+
+
+def require_cells(plan: Plan) -> None:
+    if not plan.cells:
+        reasons = dict.fromkeys(skip.reason for skip in plan.skipped)
+        raise UsageError("there is nothing to build: every combination is skipped", "\n".join(reasons))

@@ -1,0 +1,90 @@
+"""The one server of a run, to which every launcher hands its call."""
+
+import json
+import shlex
+import socketserver
+import sys
+import tempfile
+import threading
+import traceback
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict
+from pathlib import Path
+
+from gpuwheel.compiler.call import Call, Reply
+from gpuwheel.compiler.dispatch import Dispatch
+from gpuwheel.compiler.session import Session
+from gpuwheel.compiler.steps import StepRunner
+from gpuwheel.core.errors import Cancelled, GpuwheelError
+from gpuwheel.core.files import write_script
+
+_NAMES = {"gcc": ("gcc", "cc"), "g++": ("g++", "c++"), "nvcc": ("nvcc",)}
+_LONGEST_SOCKET_FOLDER = 70  # a socket's whole path is limited to about 100 bytes
+
+
+class Coordinator(socketserver.ThreadingUnixStreamServer):
+    daemon_threads = True
+    request_queue_size = 1024
+
+    def __init__(self, address: Path, runner: StepRunner) -> None:
+        super().__init__(str(address), _Handler)
+        self.runner = runner
+        self._sessions: dict[str, Session] = {}
+
+    @contextmanager
+    def serving(self, session: Session, bin_folder: Path) -> Iterator[None]:
+        """Put launchers for the session's compilers into `bin_folder`, and answer them."""
+        token = uuid.uuid4().hex
+        launcher = [
+            sys.executable,
+            "-IS",
+            str(Path(__file__).with_name("launcher.py")),
+            str(self.server_address),
+        ]
+        for tool in session.compilers.programs:
+            for name in _NAMES[tool]:
+                write_script(bin_folder / name, f'exec {shlex.join([*launcher, token, tool])} "$@"')
+        self._sessions[token] = session
+        try:
+            yield
+        finally:
+            del self._sessions[token]
+
+    def answer(self, message: bytes) -> Reply:
+        request = json.loads(message)
+        call = Call(request["tool"], request["arguments"], Path(request["cwd"]), request["env"])
+        try:
+            if (session := self._sessions.get(request["session"])) is None:
+                raise Cancelled
+            return Dispatch(call, session, self.runner).reply()
+        except Cancelled:
+            return Reply(130, stderr=f"{call.tool}: interrupted\n")
+        except (GpuwheelError, OSError) as error:
+            return Reply(1, stderr=f"{call.tool}: error: {error}\n")
+        except Exception:
+            return Reply(1, stderr=f"{call.tool}: error: a fault in gpuwheel\n{traceback.format_exc()}")
+
+
+class _Handler(socketserver.StreamRequestHandler):
+    server: Coordinator
+
+    def handle(self) -> None:
+        with suppress(ConnectionError, json.JSONDecodeError):  # the build has ended this launcher
+            self.wfile.write(json.dumps(asdict(self.server.answer(self.rfile.readline()))).encode())
+
+
+@contextmanager
+def coordinating(runner: StepRunner) -> Iterator[Coordinator]:
+    """The socket lies in a folder that only this user can enter."""
+    parent = None if len(tempfile.gettempdir()) < _LONGEST_SOCKET_FOLDER else "/tmp"
+    with (
+        tempfile.TemporaryDirectory(prefix="gpuwheel-", dir=parent) as folder,
+        Coordinator(Path(folder, "socket"), runner) as coordinator,
+    ):
+        threading.Thread(target=coordinator.serve_forever, args=(0.1,), daemon=True).start()
+        try:
+            yield coordinator
+        finally:
+            coordinator.shutdown()

@@ -1,0 +1,24 @@
+"""The file in which a compiler tells make or ninja which headers an object depends on."""
+
+import os
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Depfile:
+    path: str
+    target: str  # already escaped
+    phony: bool  # an empty rule for each header, so that make survives its removal
+
+    @staticmethod
+    def escape(name: str) -> str:
+        return re.sub(r"[ #]", r"\\\g<0>", name).replace("$", "$$")
+
+    def write(self, cwd: Path, files: Iterable[str]) -> None:
+        """`files` come from line markers, where `#line` can name one that does not exist."""
+        names = [self.escape(name) for name in dict.fromkeys(files) if (cwd / name).is_file()]
+        rules = [f"{self.target}: " + " \\\n ".join(names), *(f"{name}:" for name in names[1:] if self.phony)]
+        (cwd / self.path).write_bytes(os.fsencode("\n".join(rules) + "\n"))

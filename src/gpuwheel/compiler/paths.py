@@ -1,0 +1,53 @@
+"""Replaces the paths of one machine and one run with labels that are the same everywhere."""
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+SOURCE = "/gpuwheel/src"
+WORK = "/gpuwheel/work"
+SITE = "/gpuwheel/site"
+PYTHON = "/gpuwheel/python"
+GCC = "/gpuwheel/gcc"
+CUDA = "/gpuwheel/cuda"
+NVIDIA = "/gpuwheel/nvidia"
+STAND_INS = "/gpuwheel/stand-ins"
+
+# The parts of a folder's name that build systems make from a random number or the Python version.
+_VOLATILE = re.compile(
+    rf"(?<={WORK}/tmp/)[^/]+(?=/|$)|(?<=/\.mesonpy-)\w+|(?<=/TryCompile-)\w+|(?<=/cmTC_)\w+"
+    r"|(?<=/meson-private/tmp)\w+|(?<![a-z])(?:cpython-|cp|python)3\.?[0-9]+t?"
+)
+
+
+class PathMap:
+    def __init__(self, labels: Mapping[Path, str]) -> None:
+        self._labels = {str(folder): label for folder, label in labels.items()}
+        self._folders = {label: folder for folder, label in reversed(self._labels.items())}
+        self._any_folder = _any_of(self._labels)
+        self._any_label = _any_of(self._folders)
+
+    def label_text(self, text: str) -> str:
+        """`text` with a label for each known folder in it."""
+        return self._any_folder.sub(lambda match: self._labels[match[0]], text)
+
+    def label(self, path: str, cwd: Path) -> str:
+        return _VOLATILE.sub("_", self.label_text(os.path.normpath(cwd / path)))
+
+    def restore(self, text: str) -> str:
+        """Turn the labels in a compiler's messages back into paths."""
+        return self._any_label.sub(lambda match: self._folders[match[0]], text)
+
+    def prefix_maps(self, mentioned: Iterable[str] = ()) -> list[str]:
+        """The flags that make gcc use labels for `__FILE__`, below known folders and `mentioned` paths."""
+        maps = dict(self._labels)
+        for folder in (Path(path) for path in mentioned if path.startswith("/")):
+            if (label := self.label(str(folder), folder)) != self.label_text(os.path.normpath(folder)):
+                maps[str(folder)] = label
+        # gcc takes the last one that matches.
+        return [f"-ffile-prefix-map={folder}={maps[folder]}" for folder in sorted(maps, key=len)]
+
+
+def _any_of(folders: Iterable[str]) -> re.Pattern[str]:
+    return re.compile("(?:{})(?![\\w.-])".format("|".join(map(re.escape, sorted(folders, key=len, reverse=True)))))

@@ -1,0 +1,69 @@
+"""What the coordinator knows about one cell's build."""
+
+import re
+import threading
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from gpuwheel.compiler.archs import ArchPolicy
+from gpuwheel.compiler.paths import PathMap
+from gpuwheel.core.events import Emit, Notice, StepFinished
+
+
+@dataclass(frozen=True)
+class Compilers:
+    """A cell's real compilers, and what is enforced on every call of them."""
+
+    programs: Mapping[str, Path]  # by the tool's name: gcc, g++ and, for CUDA, nvcc
+    gcc_identity: str
+    nvcc_identity: str
+    paths: PathMap
+    archs: ArchPolicy
+    project: str
+    temporary: Path
+    cxx11_abi: bool | None = None
+    foreign_cuda: re.Pattern[str] | None = None  # the machine's CUDA, which is redirected to `cuda_home`
+    cuda_home: Path | None = None
+
+
+@dataclass
+class Tally:
+    ran: int = 0
+    reused: int = 0
+    unsplit: int = 0  # compiles that went to the real compiler as they were
+    linked: set[str] = field(default_factory=set)  # the code digest of each file that was linked
+
+
+class Session:
+    def __init__(self, cell: str, compilers: Compilers, emit: Emit) -> None:
+        self.cell, self.compilers = cell, compilers
+        self.tally = Tally()
+        self._emit = emit
+        self._lock = threading.Lock()
+        self._said: set[str] = set()
+        self._claims: dict[str, list[str]] = {}
+
+    def say_once(self, text: str, *, warning: bool = False) -> None:
+        with self._lock:
+            if text and text not in self._said:
+                self._said.add(text)
+                self._emit(Notice(text, self.cell, warning))
+
+    def count_step(self, source: str, step: str, *, reused: bool) -> None:
+        with self._lock:
+            self.tally.ran += not reused
+            self.tally.reused += reused
+        self._emit(StepFinished(self.cell, source, step, reused))
+
+    def count_unsplit(self) -> None:
+        with self._lock:
+            self.tally.unsplit += 1
+
+    def claim(self, name: str, claimant: str) -> int:
+        """How many others asked for `name` before `claimant` did."""
+        with self._lock:
+            claimants = self._claims.setdefault(name, [])
+            if claimant not in claimants:
+                claimants.append(claimant)
+            return claimants.index(claimant)

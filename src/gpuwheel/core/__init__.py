@@ -1,0 +1,1 @@
+"""The values that every stage passes around, and the version facts behind them."""

@@ -1,0 +1,96 @@
+"""GPU architectures, and the sets of them that a build compiles for."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Self
+
+_NVIDIA = re.compile(r"(?:sm[_-]?|compute_)?([1-9][0-9]?)\.?([0-9])([af]?)")
+_AMD = re.compile(r"gfx([0-9]{1,2}[0-9a-f]{2}|[0-9]+(-[0-9]+)?-generic)(:(xnack|sramecc)[+-])*")
+
+
+@dataclass(frozen=True, order=True)
+class Arch:
+    """An NVIDIA compute capability with its suffix (90, 90a, 100f), or an AMD target (gfx942)."""
+
+    gfx: str = ""
+    number: int = 0
+    suffix: str = ""
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        spelling = text.strip().lower()
+        if _AMD.fullmatch(spelling):
+            return cls(gfx=spelling)
+        if match := _NVIDIA.fullmatch(spelling):
+            return cls(number=int(match[1] + match[2]), suffix=match[3])
+        raise ValueError(f"{text!r} is not a GPU architecture such as 9.0, sm_90a, 12.0+PTX or gfx942")
+
+    @property
+    def dotted(self) -> str:
+        return self.gfx or f"{self.number // 10}.{self.number % 10}{self.suffix}"
+
+    @property
+    def long_name(self) -> str:
+        return self.gfx or f"sm_{self}"
+
+    def runs_on(self, gpu: "Arch") -> bool:
+        """Whether machine code for this architecture runs on `gpu`."""
+        if self.gfx or self.suffix == "a":
+            return (self.gfx, self.number) == (gpu.gfx, gpu.number)
+        return self.number // 10 == gpu.number // 10 and self.number <= gpu.number
+
+    def jits_on(self, gpu: "Arch") -> bool:
+        """Whether the driver can compile PTX of this architecture for `gpu`."""
+        return self.runs_on(gpu) if self.suffix else self.number <= gpu.number
+
+    def __str__(self) -> str:
+        return self.gfx or f"{self.number}{self.suffix}"
+
+
+@dataclass(frozen=True)
+class Targets:
+    """The architectures that get machine code, and those that get PTX."""
+
+    archs: tuple[Arch, ...] = ()
+    ptx: tuple[Arch, ...] = ()
+
+    @classmethod
+    def of(cls, archs: Iterable[Arch], ptx: Iterable[Arch] = ()) -> Self:
+        return cls(tuple(sorted(set(archs))), tuple(sorted(set(ptx))))
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        """Read a list in the spelling of torch, nvcc or CMake. A bare number means machine code only."""
+        archs, ptx = [], []
+        for word in re.findall(r"[^;,\s]+", text.lower()):
+            arch = Arch.parse(re.sub(r"(\+ptx|-real|-virtual)$", "", word))
+            ptx_only = word.startswith("compute_") or word.endswith("-virtual")
+            if not ptx_only:
+                archs.append(arch)
+            if ptx_only or word.endswith("+ptx"):
+                if arch.gfx:
+                    raise ValueError(f"{word!r} is not possible: AMD GPUs have no PTX")
+                ptx.append(arch)
+        return cls.of(archs, ptx)
+
+    @property
+    def every(self) -> tuple[Arch, ...]:
+        return tuple(sorted({*self.archs, *self.ptx}))
+
+    def for_vendor(self, *, amd: bool) -> "Targets":
+        return Targets(tuple(a for a in self.archs if bool(a.gfx) == amd), () if amd else self.ptx)
+
+    def without_family_suffix(self) -> "Targets":
+        def plain(arch: Arch) -> Arch:
+            return Arch(number=arch.number) if arch.suffix == "f" else arch
+
+        return Targets.of(map(plain, self.archs), map(plain, self.ptx))
+
+    def __bool__(self) -> bool:
+        return bool(self.archs or self.ptx)
+
+    def __str__(self) -> str:
+        return ";".join(
+            f"compute_{a}" if a not in self.archs else a.dotted + ("+PTX" if a in self.ptx else "") for a in self.every
+        )

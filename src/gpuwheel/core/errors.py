@@ -1,0 +1,41 @@
+"""Every error that gpuwheel reports, each with its exit status."""
+
+from collections.abc import Sequence
+
+
+class GpuwheelError(Exception):
+    """A failure with a known cause (`message`) and, where there is one, a remedy (`fix`)."""
+
+    exit_status = 1
+
+    def __init__(self, message: str, fix: str = "") -> None:
+        super().__init__(message)
+        self.message = message
+        self.fix = fix
+
+
+class UsageError(GpuwheelError):
+    """Bad settings, arguments or input, or nothing to do."""
+
+    exit_status = 2
+
+
+class SettingsError(UsageError):
+    """Everything that is wrong with the settings, at once."""
+
+    def __init__(self, problems: Sequence[UsageError]) -> None:
+        self.problems = tuple({problem.message: problem for problem in problems}.values())
+        super().__init__("\n".join(problem.message for problem in self.problems))
+
+
+class CommandError(GpuwheelError):
+    """A program that gpuwheel ran has failed."""
+
+    def __init__(self, message: str, output: str, *, logged: bool = False) -> None:
+        super().__init__(message)
+        self.output = output
+        self.logged = logged
+
+
+class Cancelled(BaseException):
+    """The run is stopping. Like KeyboardInterrupt, it passes through handlers of ordinary failures."""

@@ -1,0 +1,47 @@
+"""The Host protocol, through which every subprocess goes, and the values that cross it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from gpuwheel.core.errors import CommandError
+
+
+@dataclass(frozen=True)
+class Command:
+    argv: Sequence[str | Path]
+    cwd: Path | None = None
+    env: Mapping[str, str] | None = None  # None: the host's own variables
+    stdin: bytes = b""
+    log: Path | None = None  # append both output streams to this file, and return them as stdout
+    attached: bool = False  # use the terminal, and capture nothing
+
+
+@dataclass(frozen=True)
+class Result:
+    status: int  # negative: the signal that ended it
+    stdout: bytes = b""
+    stderr: bytes = b""
+    cpu_seconds: float = 0.0
+    peak_memory: int = 0
+
+    @property
+    def output(self) -> str:
+        return (self.stdout + self.stderr).decode(errors="replace")
+
+
+class Host(Protocol):
+    def run(self, command: Command) -> Result:
+        """Run `command` to its end. Safe to call from many threads; raises Cancelled after `cancel`."""
+
+    def cancel(self) -> None:
+        """End all running commands and their descendants, and start no more."""
+
+
+def run_checked(host: Host, command: Command, what: str) -> str:
+    """Return the standard output of `command`, or raise an error saying that `what` failed."""
+    result = host.run(command)
+    if result.status:
+        raise CommandError(f"{what} failed", result.output, logged=command.log is not None)
+    return result.stdout.decode(errors="replace")

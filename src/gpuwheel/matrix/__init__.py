@@ -1,0 +1,1 @@
+"""From settings to cells. Pure: no compiler, no network, no files."""

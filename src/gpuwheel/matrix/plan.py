@@ -1,0 +1,134 @@
+"""The plan: every cell to build, and the reason for each combination that is not built."""
+
+import itertools
+import math
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+
+from gpuwheel.core import compat
+from gpuwheel.core.cell import CPU, Accelerator, Cell, Platform
+from gpuwheel.core.errors import SettingsError, UsageError
+from gpuwheel.core.versions import Python, Release, Torch
+from gpuwheel.matrix.labels import check_labels
+from gpuwheel.matrix.reduce import collapse_pythons, collapse_torches, cover
+from gpuwheel.matrix.resolve import Skipped, choose_targets, choose_tools
+from gpuwheel.settings.model import Settings
+from gpuwheel.sources.project import Project
+
+MAX_COMBINATIONS = 50_000
+
+
+@dataclass(frozen=True)
+class Plan:
+    cells: tuple[Cell, ...]
+    skipped: tuple[Skipped, ...]
+    warnings: tuple[str, ...]
+
+
+def make_plan(settings: Settings, project: Project, only: Sequence[str] = (), *, strict: bool = False) -> Plan:
+    """Expand `settings`. `only` holds globs of cell ids, and picks from the finished matrix."""
+    cells: list[Cell] = []
+    skipped: list[Skipped] = []
+    guesses: dict[str, None] = {}
+    for combination in _combinations(settings, project):
+        outcome = choose_tools(combination, settings.for_cell(combination), guesses)
+        cell = outcome.cell if isinstance(outcome, Skipped) else outcome
+        outcome = _ruled_out(cell, settings, project) or outcome
+        if isinstance(outcome, Skipped):
+            skipped.append(outcome)
+        else:
+            cells.append(outcome)
+    gaps = _gaps(cells, skipped)
+
+    problems: list[UsageError] = [UsageError(gap, "--strict makes this an error.") for gap in gaps if strict]
+    cells = [replace(cell, targets=choose_targets(cell, settings, problems)) for cell in cells]
+    if abi3 := abi3_of(settings, project):
+        cells = collapse_pythons(cells, None if abi3 is True else abi3, skipped)
+    if settings.stable_abi:
+        cells = collapse_torches(cells, skipped)
+    if settings.reduce == "cover":
+        cells = cover(cells, skipped)
+    if settings.expect_cells not in (None, len(cells)):
+        message = f"the matrix has {len(cells)} cells, not {settings.expect_cells}{settings.where('expect_cells')}"
+        problems.append(UsageError(message, "If that is what you meant, change the number."))
+    cells = _pick(cells, only, skipped)
+    if problems := problems + check_labels(cells, settings):
+        raise SettingsError(problems)
+    return Plan(tuple(cells), tuple(skipped), (*guesses, *gaps))
+
+
+def abi3_of(settings: Settings, project: Project) -> bool | Python:
+    return project.abi3 if settings.abi3 is None else settings.abi3
+
+
+def _combinations(settings: Settings, project: Project) -> Iterator[Cell]:
+    if project.needs_torch and not settings.torch:
+        raise UsageError(
+            "the project builds against torch, and the settings do not say which",
+            'Pass --torch 2.11, or set torch = ["2.10", "2.11"].',
+        )
+    platforms = settings.platforms or (Platform.current() or Platform.LINUX_X86_64,)
+    pythons = settings.python or (Python(sys.version_info.minor),)
+    abis = settings.cxx11_abi or (None,)
+    stacks = [(torch, *rest) for torch in settings.torch or (None,) for rest in _accelerators(torch, settings)]
+    if not stacks:
+        raise UsageError(
+            "there is nothing to build: the settings name no `cuda`, `rocm` or `torch`",
+            "Pass --cuda 13.0, or for a torch extension --torch 2.11.",
+        )
+    if (count := math.prod(map(len, (platforms, stacks, abis, pythons)))) > MAX_COMBINATIONS:
+        raise UsageError(f"the axes make {count:,} combinations; the limit is {MAX_COMBINATIONS:,}")
+    for platform, (torch, accelerator, toolkit), abi, python in itertools.product(platforms, stacks, abis, pythons):
+        yield Cell(python, torch, accelerator, abi, platform, toolkit)
+
+
+def _accelerators(torch: Torch | None, settings: Settings) -> list[tuple[Accelerator, Release | None]]:
+    """Each label, with the toolkit that it was written as."""
+    cudas = settings.cuda or ()
+    if settings.cuda is None and not settings.rocm and torch and (facts := compat.torch_facts(torch)):
+        cudas = (facts.pypi_cuda,)
+    return [
+        *((Accelerator("cuda", cuda.series), cuda) for cuda in cudas),
+        *((Accelerator("rocm", rocm.series), rocm) for rocm in settings.rocm),
+        *([(CPU, None)] if settings.cpu else []),
+    ]
+
+
+def _ruled_out(cell: Cell, settings: Settings, project: Project) -> Skipped | None:
+    if any(selector.matches(cell) for selector in settings.exclude):
+        return Skipped(cell, "it matches `exclude`", chosen=True)
+    if settings.only and not any(selector.matches(cell) for selector in settings.only):
+        return Skipped(cell, "it does not match `only`", chosen=True)
+    if project.requires_python and not any(
+        f"3.{cell.python.minor}.{patch}" in project.requires_python for patch in (0, 99)
+    ):
+        return Skipped(cell, f"the project requires Python {project.requires_python}")
+    return None
+
+
+def _gaps(cells: Sequence[Cell], skipped: Sequence[Skipped]) -> list[str]:
+    """The axis values that yield no cell, unless the settings themselves rule out all of their cells."""
+    present = {value for cell in cells for value in cell.axis_values}
+    missing: dict[tuple[str, object], str] = {}
+    for skip in skipped:
+        if not skip.chosen:
+            missing |= {value: skip.reason for value in skip.cell.axis_values if value not in present}
+    return [
+        f"{value.title if isinstance(value, Accelerator) else f'{axis} {value}'} yields no cell: {reason}"
+        for (axis, value), reason in missing.items()
+        if cells and value is not None
+    ]
+
+
+def _pick(cells: list[Cell], globs: Sequence[str], skipped: list[Skipped]) -> list[Cell]:
+    picked = [cell for cell in cells if not globs or any(fnmatchcase(cell.id, g.lower()) for g in globs)]
+    if cells and not picked:
+        raise UsageError(
+            f"--only {','.join(globs)} matches no cell",
+            f"It takes globs of whole ids, such as {cells[0].id}.",
+        )
+    kept = set(picked)
+    skipped += [Skipped(cell, "it does not match --only", chosen=True) for cell in cells if cell not in kept]
+    return picked

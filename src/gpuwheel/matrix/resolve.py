@@ -1,0 +1,130 @@
+"""Settles one combination: its toolkit, its build of torch and its GPU targets, or why it cannot exist."""
+
+from dataclasses import dataclass, replace
+
+from gpuwheel.core import compat
+from gpuwheel.core.arch import Arch, Targets
+from gpuwheel.core.cell import Accelerator, Cell, Platform
+from gpuwheel.core.compat import TorchFacts
+from gpuwheel.core.errors import UsageError
+from gpuwheel.core.versions import Release
+from gpuwheel.settings.model import CellSettings, Settings
+
+
+@dataclass(frozen=True)
+class Skipped:
+    cell: Cell
+    reason: str
+    chosen: bool = False  # by the settings, as opposed to impossible
+
+
+class _Impossible(Exception):
+    pass
+
+
+def choose_tools(cell: Cell, settings: CellSettings, guesses: dict[str, None]) -> Cell | Skipped:
+    """Fill in the toolkit and torch's build. What rests on a guess is added to `guesses`."""
+    notes: list[str] = []
+    try:
+        toolkit = _toolkit(cell, settings, notes)
+        facts = compat.torch_facts(cell.torch) if cell.torch else None
+        torch_build = _torch_build(cell, facts, settings, notes) if facts else None
+    except _Impossible as reason:
+        return Skipped(cell, str(reason))
+    guesses.update(dict.fromkeys(notes))
+    return replace(cell, toolkit=toolkit, torch_build=torch_build)
+
+
+def _toolkit(cell: Cell, settings: CellSettings, notes: list[str]) -> Release | None:
+    if cell.cxx11_abi is False and cell.platform is Platform.WIN_AMD64:
+        raise _Impossible("the old C++ ABI exists only on Linux")
+    if cell.rocm and cell.platform is not Platform.LINUX_X86_64:
+        raise _Impossible(f"ROCm wheels are built for {Platform.LINUX_X86_64} only")
+    if not cell.cuda:
+        return cell.toolkit
+    toolkit = settings.toolkit or cell.toolkit or cell.cuda
+    if (facts := compat.cuda_facts(toolkit)) is None:
+        raise _Impossible(f"CUDA {toolkit} is too old; the oldest is {compat.cuda_series()[0]}")
+    if not facts.known:
+        notes.append(f"CUDA {toolkit} is newer than gpuwheel's data; trying it like {compat.cuda_series()[-1]}")
+    return toolkit
+
+
+def _torch_build(cell: Cell, facts: TorchFacts, settings: CellSettings, notes: list[str]) -> Accelerator:
+    torch = f"torch {cell.torch}"
+    if facts.certainty == "guess" and not (cell.torch and cell.torch.nightly):
+        notes.append(f"{torch} is newer than gpuwheel's data; trying it like {compat.torch_releases()[-1].series}")
+    pythons = facts.pythons[cell.platform]
+    if cell.python not in pythons and not (facts.certainty == "guess" and cell.python > max(pythons)):
+        raise _Impossible(f"{torch} has no build for Python {cell.python}")
+
+    kind, wanted = cell.accelerator.kind, cell.accelerator.version
+    if wanted is None:
+        return cell.accelerator
+    if kind == "cuda" and isinstance(settings.torch_cuda, Release):
+        return Accelerator(kind, settings.torch_cuda)
+    built = [b.version for b in facts.builds[cell.platform] if b.kind == kind and b.version]
+    if exact := [version for version in built if version.within(wanted)]:
+        return Accelerator(kind, exact[-1])
+    same_major = [version for version in built if version.major == wanted.major]
+    if same_major and kind == "cuda" and settings.torch_cuda == "nearest":
+        return Accelerator(kind, min(same_major, key=lambda v: (abs(v.parts[1] - wanted.parts[1]), v)))
+
+    is_newer = all(wanted > version for version in built) and (built or cell.platform is Platform.LINUX_X86_64)
+    if (facts.certainty != "full" and is_newer) or (facts.certainty == "guess" and same_major):
+        notes.append(f"gpuwheel's data has no build of {torch} for {cell.accelerator.title}; trying it")
+        return cell.accelerator
+    where = "" if cell.platform is Platform.LINUX_X86_64 else f" on {cell.platform}"
+    others = f" (only for {', '.join(map(str, built))})" if built else ""
+    raise _Impossible(f"PyTorch never built {torch} for {cell.accelerator.title}{where}{others}")
+
+
+def choose_targets(cell: Cell, matrix: Settings, problems: list[UsageError]) -> Targets:
+    """The cell's GPU targets. What its toolkit cannot compile is added to `problems`."""
+    settings = matrix.for_cell(cell)
+    if cell.accelerator.kind == "cpu":
+        return Targets()
+    facts = compat.cuda_facts(cell.toolkit) if cell.cuda and cell.toolkit else None
+    if settings.archs is None:
+        targets = facts.default_targets if facts else compat.default_rocm_targets()
+    elif not (targets := settings.archs.for_vendor(amd=cell.rocm is not None)):
+        problems.append(
+            UsageError(
+                f"no architecture is for {cell.accelerator.title}{settings.where('archs')}",
+                f"Add one such as {'gfx942' if cell.rocm else '9.0'}.",
+            )
+        )
+    if not (facts and cell.toolkit and cell.cuda):
+        return targets
+    for name, version in (("the label", cell.cuda), ("torch", cell.torch_build and cell.torch_build.version)):
+        if version and version.major != cell.toolkit.major:
+            place = settings.where("toolkit" if version is cell.cuda else "torch_cuda")
+            problems.append(
+                UsageError(
+                    f"toolkit {cell.toolkit} cannot build a cell in which {name} has CUDA {version}{place}",
+                    "The major versions must agree. Keep the setting to those cells with [[overrides]].",
+                )
+            )
+    for arch in targets.every:
+        if facts.known and arch not in facts.archs:
+            message = f"CUDA {cell.toolkit.series} cannot compile for {arch.long_name}{settings.where('archs')}"
+            problems.append(UsageError(message, _advice(arch, cell.toolkit, targets)))
+    return targets
+
+
+def _advice(arch: Arch, toolkit: Release, targets: Targets) -> str:
+    able = compat.toolkits_for(arch)
+    if not able:
+        return f"No toolkit that gpuwheel knows has {arch.long_name}."
+    if toolkit < able[0]:
+        need, select = f"{able[0]} or newer", f"<{able[0]}"
+    else:
+        need, select = f"{able[-1]} or older", f">{able[-1]}"
+    facts = compat.cuda_facts(toolkit)
+    assert facts is not None
+    rest = Targets.of(facts.archs.intersection(targets.archs), facts.archs.intersection(targets.ptx))
+    words = ", ".join(f'"{word}"' for word in str(rest or facts.default_targets).split(";"))
+    return (
+        f"{arch.long_name} needs CUDA {need}. Keep it to those cells:\n"
+        f'  [[overrides]]\n  select = {{ cuda = "{select}" }}\n  archs = [{words}]'
+    )

@@ -1,0 +1,1 @@
+"""The settings: one typed model, and the loader that fills it."""

@@ -1,0 +1,243 @@
+"""The kinds of value that a setting can hold: how each is read, and how it is described."""
+
+import difflib
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from packaging.requirements import InvalidRequirement, Requirement
+
+from gpuwheel.core import compat
+from gpuwheel.core.arch import Targets
+from gpuwheel.core.libraries import cuda_libraries
+from gpuwheel.core.versions import Python, Range, Release, Torch, parse_cuda
+from gpuwheel.settings.selector import AXES, Selector, parse_test
+from gpuwheel.settings.template import Template
+
+
+@dataclass(frozen=True)
+class Kind:
+    """`read` takes what TOML gave, with every float as the text that was typed, and raises ValueError."""
+
+    name: str
+    read: Callable[[Any], Any]
+    schema: dict[str, Any]
+
+
+def normal_key(key: str) -> str:
+    return key.strip().lower().replace("_", "-")
+
+
+def unknown(what: str, word: str, choices: Iterable[str]) -> str:
+    close = difflib.get_close_matches(normal_key(word), list(choices), n=1)
+    return f"unknown {what} {word!r}" + (f"; did you mean {close[0]!r}?" if close else "")
+
+
+def _describe(value: object) -> str:
+    if isinstance(value, bool):
+        return str(value).lower()
+    return "a table" if isinstance(value, dict) else "a list" if isinstance(value, list) else repr(value)
+
+
+def as_list(value: object) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def as_table(value: object) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        raise ValueError(f"expected a table, not {_describe(value)}")
+    return value
+
+
+def _text(value: object) -> str:
+    if isinstance(value, bool) or not isinstance(value, str | int):
+        raise ValueError(f"expected text, not {_describe(value)}")
+    if "\0" in str(value):
+        raise ValueError("text cannot hold a NUL character")
+    return str(value)
+
+
+def _boolean(value: object) -> bool:
+    if str(value).strip().lower() not in ("true", "false"):
+        raise ValueError(f"expected true or false, not {_describe(value)}")
+    return str(value).strip().lower() == "true"
+
+
+def _count(value: object) -> int:
+    if not re.fullmatch(r"[0-9]+", str(value)):
+        raise ValueError(f"expected a whole number, not {_describe(value)}")
+    return int(str(value))
+
+
+def _scalar_schema(*types: str) -> dict[str, Any]:
+    return {"type": list(types) if len(types) > 1 else types[0]}
+
+
+def _list_schema(item: dict[str, Any]) -> dict[str, Any]:
+    return {"anyOf": [item, {"type": "array", "items": item}]}
+
+
+def text_as(name: str, parse: Callable[[str], object]) -> Kind:
+    return Kind(name, lambda value: parse(_text(value)), _scalar_schema("string", "number"))
+
+
+def choice(*words: str) -> Kind:
+    def read(value: object) -> str:
+        if (word := normal_key(_text(value))) not in words:
+            raise ValueError(f"expected {' or '.join(map(repr, words))}, not {_describe(value)}")
+        return word
+
+    return Kind(" or ".join(f'`"{word}"`' for word in words), read, {"enum": list(words)})
+
+
+def list_of(name: str, item: Kind) -> Kind:
+    """A list, for which a single item may stand."""
+    return Kind(name, lambda value: tuple(map(item.read, as_list(value))), _list_schema(item.schema))
+
+
+def axis(name: str, parse: Callable[[str], Sequence[object]]) -> Kind:
+    """The values of a matrix axis, without repeats. One text may hold several, and a range stands for many."""
+
+    def read(value: object) -> tuple[object, ...]:
+        words = [word for item in as_list(value) for word in _split(_text(item))]
+        return tuple(dict.fromkeys(parsed for word in words for parsed in parse(word)))
+
+    return Kind(name, read, _list_schema(_scalar_schema("string", "number")))
+
+
+def _split(text: str) -> list[str]:
+    """Split at commas and spaces, except between the bounds of a range."""
+    bound = r"(?:[<>]=?|[!~]=)\s*[^,;\s]+"
+    return re.findall(rf"{bound}(?:\s*,\s*{bound})*|[^,;\s]+", re.sub(r"\s*==\s*", "==", text))
+
+
+def _in_range(text: str, known: Iterable[Release]) -> list[Release]:
+    bounds = Range.parse(text)
+    if not (found := [release for release in known if release in bounds]):
+        raise ValueError(f"no known version is in the range {text!r}")
+    return found
+
+
+def _pythons(text: str) -> list[Python]:
+    known = compat.known_pythons()
+    if Range.is_one(text):
+        return [Python(release.parts[1]) for release in _in_range(text, (p.release for p in known))]
+    if (python := Python.parse(text)) < known[0]:
+        raise ValueError(f"Python {python} is too old: the oldest is {known[0]}")
+    return [python]
+
+
+def _torches(text: str) -> list[Torch]:
+    text = re.sub(r"^torch(?=[<>!~])", "", text.lower())
+    releases = compat.torch_releases()
+    if text == "latest":
+        return [Torch(False, releases[-1].series)]
+    if Range.is_one(text) and not text.startswith("=="):
+        newest = {release.series: release for release in releases}
+        chosen = {release.series: release for release in _in_range(text, releases)}
+        return [Torch(False, series if r == newest[series] else r) for series, r in chosen.items()]
+    if compat.torch_facts(torch := Torch.parse(text)) is None:
+        raise ValueError(f"gpuwheel has no torch {torch}: it knows {releases[0].series} to {releases[-1].series}")
+    return [torch]
+
+
+def _toolkit(text: str) -> Release:
+    if compat.cuda_facts(release := parse_cuda(text)) is None:
+        raise ValueError(f"gpuwheel has no CUDA {release}: it knows {', '.join(map(str, compat.cuda_series()))}")
+    return release
+
+
+def _cudas(text: str) -> list[Release]:
+    return _in_range(text, compat.cuda_series()) if Range.is_one(text) else [_toolkit(text)]
+
+
+def _torch_cuda(text: str) -> str | Release:
+    if (word := normal_key(text)) in ("exact", "nearest"):
+        return word
+    try:
+        return parse_cuda(text).series
+    except ValueError:
+        raise ValueError(f"expected 'exact', 'nearest' or a CUDA version, not {text!r}") from None
+
+
+def _abi3(value: object) -> bool | Python:
+    return _boolean(value) if str(value).lower() in ("true", "false") else Python.parse(_text(value))
+
+
+def _library(text: str) -> list[str]:
+    if (name := normal_key(text).removeprefix("lib").replace("cublaslt", "cublas")) not in cuda_libraries():
+        raise ValueError(unknown("CUDA library", text, cuda_libraries()))
+    return [name]
+
+
+def _requirement(text: str) -> Template:
+    template = Template.parse(text)
+    try:
+        Requirement(template.render(dict.fromkeys(template.fields, "1")))
+    except InvalidRequirement:
+        raise ValueError(f"{text!r} is not a requirement such as 'numpy>=2'") from None
+    return template
+
+
+def _selector(value: object) -> Selector:
+    axes = {}
+    for key, patterns in as_table(value).items():
+        if (name := normal_key(key).replace("platforms", "platform")) not in AXES:
+            raise ValueError(unknown("axis", key, AXES))
+        axes[name] = [parse_test(name, p if isinstance(p, bool) else _text(p)) for p in as_list(patterns)]
+    return Selector(axes)
+
+
+def _loose_template(value: object) -> Template:
+    return Template.parse(str(value).lower() if isinstance(value, bool) else _text(value))
+
+
+def _variables(value: object) -> dict[str, Template]:
+    for name in as_table(value):
+        if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+            raise ValueError(f"{name!r} is not a variable's name")
+    return {name: _loose_template(text) for name, text in as_table(value).items()}
+
+
+def _config_settings(value: object, prefix: str = "") -> dict[str, tuple[Template, ...]]:
+    flat: dict[str, tuple[Template, ...]] = {}
+    for key, item in as_table(value).items():
+        if isinstance(item, dict):  # TOML reads an unquoted cmake.args as nested tables
+            flat |= _config_settings(item, f"{prefix}{key}.")
+        else:
+            flat[prefix + key] = tuple(map(_loose_template, as_list(item)))
+    return flat
+
+
+_LOOSE = _scalar_schema("string", "number", "boolean")
+
+BOOLEAN = Kind("boolean", _boolean, _scalar_schema("boolean"))
+COUNT = Kind("whole number", _count, {"type": "integer", "minimum": 0})
+TEXT = text_as("text", str)
+TEMPLATE = text_as("template", Template.parse)
+COMMANDS = list_of("shell commands (templates)", TEMPLATE)
+REQUIREMENTS = list_of("requirements (templates)", text_as("requirement", _requirement))
+PYTHONS = axis("versions", _pythons)
+TORCHES = axis("versions", _torches)
+CUDAS = axis("versions", _cudas)
+TOOLKIT = text_as("version", _toolkit)
+TORCH_CUDA = text_as('`"exact"`, `"nearest"` or a version', _torch_cuda)
+LIBRARIES = axis("names", _library)
+ABI3 = Kind("boolean or version", _abi3, _LOOSE)
+TARGETS = Kind(
+    "architectures",
+    lambda value: Targets.parse(" ".join(map(_text, as_list(value)))),
+    _list_schema(_scalar_schema("string", "number")),
+)
+SELECTOR = Kind(
+    "selector",
+    _selector,
+    {
+        "type": "object",
+        "properties": dict.fromkeys(AXES, _list_schema(_LOOSE)),
+        "additionalProperties": False,
+    },
+)
+VARIABLES = Kind("table of templates", _variables, {"type": "object", "additionalProperties": _LOOSE})
+CONFIG_SETTINGS = Kind("table of templates", _config_settings, {"type": "object"})

@@ -1,0 +1,160 @@
+"""Reads a settings file, a profile and flags into Settings, reporting every problem at once."""
+
+import codecs
+import tomllib
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from gpuwheel.core.errors import SettingsError, UsageError
+from gpuwheel.core.files import shown_path
+from gpuwheel.settings import kinds
+from gpuwheel.settings.model import CellSettings, Layer, Override, Settings, keys_of
+from gpuwheel.settings.places import Place
+from gpuwheel.settings.selector import Selector
+
+MAX_FILE_SIZE = 1 << 20
+
+_SHAPES_MATRIX = {
+    *("python", "torch", "cuda", "rocm", "cpu", "cxx11_abi", "platforms"),
+    *("abi3", "stable_abi", "exclude", "only", "reduce"),
+}
+
+
+def find_settings_file(folder: Path) -> Path | None:
+    own, pyproject = folder / "gpuwheel.toml", folder / "pyproject.toml"
+    has_table = pyproject.is_file() and _settings_table(pyproject)[1].table
+    if own.is_file() and has_table:
+        raise UsageError(
+            f"both {shown_path(own)} and {shown_path(pyproject)} hold settings",
+            "Keep one, or choose with --config.",
+        )
+    return own if own.is_file() else pyproject if has_table else None
+
+
+def load_settings(
+    file: Path | None, profile: str | None = None, flags: Sequence[tuple[str, str, object]] = ()
+) -> Settings:
+    """Lay `profile`, and then `flags` (each a flag, its key and its value), over the settings in `file`."""
+    table, place = _settings_table(file) if file else ({}, Place("no settings file"))
+    reader = _Reader()
+    rest, profiles = reader.take(table, "profiles", place)
+    base, overrides = reader.matrix_table(rest, place)
+    layers = [base]
+
+    known = reader.profiles(*profiles) if profiles else {}
+    if profile in known:
+        layers.append(known[profile][0])
+        overrides += known[profile][1]
+    elif profile is not None:
+        have = f"The settings have: {', '.join(known)}." if known else f"Add a [profiles.{profile}] table."
+        reader.problems.append(UsageError(kinds.unknown("profile", profile, known), have))
+
+    for flag, key, value in flags:
+        layers.append(layer := reader.layer({key: value}, Place(flag), Settings))
+        if key in keys_of(CellSettings):  # a flag also wins over the overrides
+            overrides.append(Override(Selector({}), layer))
+    if reader.problems:
+        raise SettingsError(reader.problems)
+
+    settings = Settings(overrides=tuple(overrides))
+    for layer in layers:
+        if _SHAPES_MATRIX & layer.values.keys():
+            settings = replace(settings, expect_cells=None)
+        settings = settings.under(layer)
+    return settings
+
+
+def _settings_table(file: Path) -> tuple[Mapping[str, Any], Place]:
+    name = shown_path(file)
+    try:
+        with file.open("rb") as stream:
+            data = stream.read(MAX_FILE_SIZE + 1)
+        if len(data) > MAX_FILE_SIZE:
+            raise UsageError(f"{name} is larger than the limit of 1 MiB")
+        is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        text = data.decode("utf-16" if is_utf16 else "utf-8-sig").replace("\r\n", "\n")
+        document = tomllib.loads(text, parse_float=str)  # so that 3.10 never becomes 3.1
+    except OSError as error:
+        raise UsageError(f"cannot read {name}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise UsageError(f"{name} is not UTF-8 text", "Save it as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise UsageError(f"{name} is not valid TOML: {error}") from None
+    tool = document.get("tool")
+    if isinstance(tool, dict) and isinstance(tool.get("gpuwheel"), dict):
+        return tool["gpuwheel"], Place(name, text, ("tool", "gpuwheel"))
+    return {} if file.name == "pyproject.toml" else document, Place(name, text)
+
+
+class _Reader:
+    def __init__(self) -> None:
+        self.problems: list[UsageError] = []
+
+    def _report(self, message: object, place: Place, fix: str = "") -> None:
+        self.problems.append(UsageError(f"{message} ({place})", fix))
+
+    def _table(self, value: object, place: Place) -> Mapping[str, Any]:
+        try:
+            return kinds.as_table(value)
+        except ValueError as error:
+            self._report(error, place)
+            return {}
+
+    def take(
+        self, table: Mapping[str, Any], name: str, place: Place
+    ) -> tuple[dict[str, Any], tuple[object, Place] | None]:
+        """Split the key `name`, however it is spelt, from the rest of `table`."""
+        typed = next((key for key in table if kinds.normal_key(key) == name), None)
+        rest = {key: value for key, value in table.items() if key != typed}
+        return rest, None if typed is None else (table[typed], place / typed)
+
+    def profiles(self, value: object, place: Place) -> dict[str, tuple[Layer, list[Override]]]:
+        return {
+            name: self.matrix_table(self._table(table, place / name), place / name)
+            for name, table in self._table(value, place).items()
+        }
+
+    def matrix_table(self, table: Mapping[str, Any], place: Place) -> tuple[Layer, list[Override]]:
+        rest, found = self.take(table, "overrides", place)
+        layer = self.layer(rest, place, Settings)
+        if found is None:
+            return layer, []
+        value, place = found
+        if not isinstance(value, list):
+            return layer, [self._override(value, place)]
+        return layer, [self._override(item, place / index) for index, item in enumerate(value)]
+
+    def _override(self, value: object, place: Place) -> Override:
+        rest, found = self.take(self._table(value, place), "select", place)
+        selector = Selector({})
+        if found is None:
+            self._report("an override needs `select`", place, 'For example: select = { cuda = ">=13" }')
+        else:
+            try:
+                selector = kinds.SELECTOR.read(found[0])
+            except ValueError as error:
+                self._report(error, found[1])
+        return Override(selector, self.layer(rest, place, CellSettings))
+
+    def layer(self, table: Mapping[str, Any], place: Place, model: type[CellSettings]) -> Layer:
+        values: dict[str, Any] = {}
+        places: dict[str, Place] = {}
+        for typed, value in table.items():
+            name, here = kinds.normal_key(typed), place / typed
+            if (key := keys_of(model).get(name)) is None:
+                if name in keys_of(Settings):
+                    fix = "It shapes the whole matrix: move it above the first [[overrides]], or into a profile."
+                    self._report(f"`{name}` cannot be set for some cells only", here, fix)
+                else:
+                    self._report(kinds.unknown("setting", typed, [*keys_of(model), "overrides", "profiles"]), here)
+            elif key.attribute in places:
+                self._report(f"`{name}` is set twice", here)
+            else:
+                places[key.attribute] = here
+                try:
+                    values[key.attribute] = key.kind.read(value)
+                except ValueError as error:
+                    self._report(error, here)
+        return Layer(values, places)

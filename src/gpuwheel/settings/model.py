@@ -1,0 +1,223 @@
+"""The settings model. Validation, the JSON Schema and the reference page all come from it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, Literal, Self
+
+from gpuwheel.core.arch import Targets
+from gpuwheel.core.cell import Cell, Platform
+from gpuwheel.core.versions import Python, Release, Torch, parse_rocm
+from gpuwheel.settings import kinds
+from gpuwheel.settings.kinds import Kind
+from gpuwheel.settings.places import Place
+from gpuwheel.settings.selector import Selector
+from gpuwheel.settings.template import Template
+
+
+@dataclass(frozen=True)
+class Key:
+    name: str
+    kind: Kind
+    doc: str
+
+    @property
+    def attribute(self) -> str:
+        return self.name.replace("-", "_")
+
+
+def _key(kind: Kind, default: Any, doc: str) -> Any:
+    return field(default_factory=lambda: default, metadata={"kind": kind, "doc": doc})
+
+
+@dataclass(frozen=True)
+class Layer:
+    """The settings that one table, or the command line, gives."""
+
+    values: Mapping[str, Any] = field(default_factory=dict)
+    places: Mapping[str, Place] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Override:
+    select: Selector
+    layer: Layer
+
+
+@dataclass(frozen=True)
+class CellSettings:
+    """The settings that may differ from cell to cell."""
+
+    archs: Targets | None = _key(
+        kinds.TARGETS,
+        None,
+        "GPU architectures: `9.0`, `90`, `sm_90a`, `12.0+PTX`, `compute_90` (PTX only), `gfx942`. Each cell "
+        "takes those of its vendor. Default: the toolkit's common GPUs from 7.5 on, with PTX for the newest.",
+    )
+    force_archs: bool = _key(
+        kinds.BOOLEAN, False, "Compile every file for exactly `archs`, whatever targets the project gives it."
+    )
+    toolchain: Literal["provisioned", "system"] = _key(
+        kinds.choice("provisioned", "system"),
+        "provisioned",
+        "Fetch the compilers (default), or use the nvcc, C++ compiler and Python that are installed.",
+    )
+    toolkit: Release | None = _key(
+        kinds.TOOLKIT, None, "The CUDA release that compiles, where it is not the one in the label."
+    )
+    gcc: int | None = _key(
+        kinds.COUNT, None, "The major version of the fetched gcc. Default: one that nvcc and torch accept."
+    )
+    cuda_libraries: tuple[str, ...] = _key(
+        kinds.LIBRARIES, (), "NVIDIA libraries to build against, such as `cublas`, `cudnn` and `nccl`."
+    )
+    torch_cuda: Literal["exact", "nearest"] | Release = _key(
+        kinds.TORCH_CUDA,
+        "exact",
+        "Which CUDA build of torch a cell takes. `exact` (default) skips a combination that PyTorch never "
+        "built; `nearest` takes the nearest build of the same major version; a version takes that build.",
+    )
+    torch_index: Template | None = _key(
+        kinds.TEMPLATE,
+        None,
+        "The index to fetch torch from, such as `https://example.org/whl/{torch_build}`. Default: PyPI "
+        "where it has that build, else PyTorch's index.",
+    )
+    torch_environment: Literal["slim", "full"] = _key(
+        kinds.choice("slim", "full"),
+        "slim",
+        "`slim` (default) leaves out torch's NVIDIA libraries. Use `full` if the build itself runs GPU code.",
+    )
+    build_requires: tuple[Template, ...] = _key(
+        kinds.REQUIREMENTS, (), "Added to `build-system.requires`; replaces an entry of the same name."
+    )
+    requires: tuple[Template, ...] = _key(
+        kinds.REQUIREMENTS,
+        (),
+        "Added to the wheel's requirements; replaces one of the same name, the project's or a derived one.",
+    )
+    config_settings: Mapping[str, tuple[Template, ...]] = _key(
+        kinds.CONFIG_SETTINGS, {}, "Passed to the build backend. A value may be a list."
+    )
+    environment: Mapping[str, Template] = _key(
+        kinds.VARIABLES, {}, "Variables for the build. They win over those that gpuwheel sets."
+    )
+    environment_pass: tuple[str, ...] = _key(
+        kinds.axis("names or globs", lambda name: [name]),
+        (),
+        "Variables of your shell that the build may see.",
+    )
+    before_build: tuple[Template, ...] = _key(
+        kinds.COMMANDS, (), "Run in the cell's copy of the project, with its toolchain, before the build."
+    )
+    after_build: tuple[Template, ...] = _key(
+        kinds.COMMANDS, (), "Run likewise on the finished `{wheel}`, before it is checked."
+    )
+    local_version: Template | None = _key(
+        kinds.TEMPLATE,
+        None,
+        'The label after the `+` in the version; `""` for none. Default: `{accelerator}torch{torch}`, '
+        "without the torch part for a project that has no torch or uses its stable ABI, and with "
+        "`cxx11abi{cxx11_abi}` where `cxx11-abi` is set.",
+    )
+    build_number: Template | None = _key(kinds.TEMPLATE, None, "The wheel's build tag. It starts with a digit.")
+
+    places: Mapping[str, Place] = field(default_factory=dict, compare=False, repr=False)
+
+    def under(self, layer: Layer) -> Self:
+        """These settings with `layer` laid over them. Tables merge by key; anything else is replaced."""
+        values: dict[str, Any] = {
+            name: {**getattr(self, name), **value} if isinstance(value, dict) else value
+            for name, value in layer.values.items()
+        }
+        return replace(self, **values, places={**self.places, **layer.places})
+
+    def where(self, attribute: str) -> str:
+        """The end of an error message that blames one setting."""
+        return f" ({self.places[attribute]})" if attribute in self.places else ""
+
+
+@dataclass(frozen=True)
+class Settings(CellSettings):
+    """All settings: those of the whole matrix, and each cell's before its overrides."""
+
+    source: str | None = _key(
+        kinds.TEXT, None, "The project to build, in any form of `SOURCE`, where the settings are not its own."
+    )
+    subdirectory: str = _key(kinds.TEXT, "", "The project's folder inside the source.")
+    patches: tuple[str, ...] = _key(
+        kinds.list_of("paths", kinds.TEXT),
+        (),
+        "Patch files, applied in order at the top of a copy of the source.",
+    )
+    version_command: str | None = _key(
+        kinds.TEXT,
+        None,
+        "A shell command that prints the wheels' version. It runs once, in a copy of the source.",
+    )
+    python: tuple[Python, ...] = _key(
+        kinds.PYTHONS, (), "`3.12`, `3.14t` or `>=3.11`. Default: the Python that runs gpuwheel."
+    )
+    torch: tuple[Torch, ...] = _key(
+        kinds.TORCHES,
+        (),
+        "`2.11` (its newest patch), `2.5.1`, `>=2.9`, `latest`, `nightly` or `2.17.0.dev20261201`. "
+        "Leave it out for a project without torch.",
+    )
+    cuda: tuple[Release, ...] | None = _key(
+        kinds.CUDAS,
+        None,
+        "`12.8`, or `12.8.1` for that very toolkit. With `torch`, and neither `cuda` nor `rocm`, each torch "
+        "gets the CUDA of its build on PyPI. `[]` means none.",
+    )
+    rocm: tuple[Release, ...] = _key(kinds.axis("versions", lambda text: [parse_rocm(text)]), (), "`7.1`.")
+    cpu: bool = _key(kinds.BOOLEAN, False, "Also a `+cpu` wheel, built with no toolkit.")
+    cxx11_abi: tuple[bool, ...] = _key(
+        kinds.list_of("booleans", kinds.BOOLEAN),
+        (),
+        "The C++ ABI to enforce. Default: torch's. A cell whose ABI is not its torch's is meant for a "
+        "vendor's torch, and gets no torch pin.",
+    )
+    platforms: tuple[Platform, ...] = _key(
+        kinds.axis("names", lambda text: [Platform.parse(text)]),
+        (),
+        "`linux_x86_64`, `linux_aarch64`, `win_amd64`. Default: this machine's.",
+    )
+    abi3: bool | Python | None = _key(
+        kinds.ABI3,
+        None,
+        "The wheel works on later Pythons, so only the oldest is built; a version says from which Python on. "
+        "Default: read from the settings of scikit-build-core, meson-python or `bdist_wheel`.",
+    )
+    stable_abi: bool = _key(
+        kinds.BOOLEAN, False, "The wheel uses only torch's stable ABI, so only the oldest torch is built."
+    )
+    exclude: tuple[Selector, ...] = _key(
+        kinds.list_of("selectors", kinds.SELECTOR), (), "Skip the cells that match any of these."
+    )
+    only: tuple[Selector, ...] = _key(
+        kinds.list_of("selectors", kinds.SELECTOR), (), "Skip the cells that match none of these."
+    )
+    reduce: Literal["none", "cover"] = _key(
+        kinds.choice("none", "cover"),
+        "none",
+        "`cover` keeps the fewest cells in which every axis value still appears.",
+    )
+    expect_cells: int | None = _key(
+        kinds.COUNT,
+        None,
+        "Fail unless the matrix has this many cells. A profile or a flag that changes the matrix lifts it.",
+    )
+
+    overrides: tuple[Override, ...] = ()
+
+    def for_cell(self, cell: Cell) -> CellSettings:
+        settings = self
+        for override in self.overrides:
+            if override.select.matches(cell):
+                settings = settings.under(override.layer)
+        return settings
+
+
+def keys_of(model: type[CellSettings]) -> dict[str, Key]:
+    keys = (Key(f.name.replace("_", "-"), **f.metadata) for f in fields(model) if f.metadata)
+    return {key.name: key for key in keys}

@@ -1,0 +1,101 @@
+"""Templates: text in which `{python}` and the like stand for a cell's values."""
+
+import re
+import shlex
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Self
+
+from gpuwheel.core import compat
+from gpuwheel.core.cell import Cell
+from gpuwheel.core.errors import UsageError
+
+FIELDS = {
+    "cell": "the cell's id",
+    "python": "`3.12`, `3.14t`",
+    "python_tag": "`cp312`, `cp314t`",
+    "torch": "as in the cell's id: `2.11`, `2.5.1`; for a nightly, the version that was fetched",
+    "cuda": "`12.8`",
+    "rocm": "`7.1`",
+    "toolkit": "the toolkit that compiles: `12.8`, `12.8.1`",
+    "accelerator": "`cu128`, `rocm7.1`, `cpu`",
+    "torch_build": "the same, for the cell's torch",
+    "cxx11_abi": "`TRUE` or `FALSE`",
+    "platform": "`linux_x86_64`",
+    "archs": "`8.0;9.0a;12.0+PTX`",
+    "version": "the project's version, without the label",
+    "commit": "the first seven digits of the source's git commit",
+    "project": "the folder with the cell's copy of the project",
+    "wheel": "the finished wheel (in `after-build` only)",
+}
+
+# ${name} belongs to the shell, and braces around anything but a lower-case name are plain text.
+_FIELD = re.compile(r"\{(\{[a-z][a-z0-9_-]*\})\}|(?<!\$)\{([a-z][a-z0-9_-]*)\}")
+
+_WHY_UNKNOWN = {
+    "version": "The project works out its version while it builds. Set `version-command` to know it before.",
+    "commit": "The source is not in a git repository.",
+}
+
+
+@dataclass(frozen=True)
+class Template:
+    text: str
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        for _, name in _FIELD.findall(text):
+            if name and name.replace("-", "_") not in FIELDS:
+                raise ValueError(
+                    f"{{{name}}} is not one of the fields {', '.join(FIELDS)}; write {{{{{name}}}}} to keep it as text"
+                )
+        return cls(text)
+
+    @property
+    def fields(self) -> set[str]:
+        return {name.replace("-", "_") for _, name in _FIELD.findall(self.text) if name}
+
+    def render(self, values: Mapping[str, str]) -> str:
+        return self._fill(values, lambda value, _before: value)
+
+    def render_shell(self, values: Mapping[str, str]) -> str:
+        """Render a shell command, in which each value is literal text whatever quotes it stands in."""
+        return self._fill(values, _quote)
+
+    def _fill(self, values: Mapping[str, str], quote: Callable[[str, str], str]) -> str:
+        def fill(match: re.Match[str]) -> str:
+            if match[1]:
+                return match[1]
+            name = match[2].replace("-", "_")
+            if name not in FIELDS:  # only in a text that was not parsed, such as a command's argument
+                return match[0]
+            if name not in values:
+                raise UsageError(f"{{{name}}} has no value in {self.text!r}", _WHY_UNKNOWN.get(name, ""))
+            return quote(values[name], self.text[: match.start()])
+
+        return _FIELD.sub(fill, self.text)
+
+
+def _quote(value: str, before: str) -> str:
+    unclosed = re.sub(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*"|(['"]).*""", r"\1", before, flags=re.DOTALL)
+    mark = unclosed[-1:] if unclosed.endswith(("'", '"')) else ""
+    return f"{mark}{shlex.quote(value)}{mark}"
+
+
+def cell_values(cell: Cell) -> dict[str, str]:
+    """The fields that a cell alone decides. An axis that it lacks is empty."""
+    values = {
+        "cell": cell.id,
+        "python": cell.python,
+        "python_tag": cell.python.tag,
+        "torch": cell.torch,
+        "cuda": cell.cuda,
+        "rocm": cell.rocm,
+        "toolkit": cell.toolkit,
+        "accelerator": cell.accelerator,
+        "torch_build": cell.torch_build,
+        "cxx11_abi": str(compat.cxx11_abi(cell)).upper(),
+        "platform": cell.platform,
+        "archs": cell.targets,
+    }
+    return {name: str(value or "") for name, value in values.items()}

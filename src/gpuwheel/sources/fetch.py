@@ -1,0 +1,107 @@
+"""Turns a Location into a folder, and that folder into the snapshot from which all cells are built."""
+
+import tarfile
+import zipfile
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import parse_qs, unquote, urlsplit
+
+from packaging.requirements import Requirement
+
+from gpuwheel.core.errors import CommandError, UsageError
+from gpuwheel.core.host import Host
+from gpuwheel.sources import git
+from gpuwheel.sources.http import download
+from gpuwheel.sources.location import Folder, Git, Location, Sdist, SdistUrl
+from gpuwheel.sources.project import project_folder
+from gpuwheel.sources.tree import copy_tree
+from gpuwheel.sources.uv import Package, Uv
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """A private, patched copy of the source. Edits to the original no longer reach the run."""
+
+    root: Path
+    subdirectory: Path
+    commit: str | None
+
+    @property
+    def folder(self) -> Path:
+        return self.root / self.subdirectory
+
+
+def fetch(location: Location, scratch: Path, uv: Uv) -> Path:
+    """The top folder of the source at `location`: the user's own for a Folder, else one below `scratch`."""
+    scratch.mkdir(parents=True, exist_ok=True)
+    match location:
+        case Folder(path):
+            return path
+        case Git():
+            git.clone(uv.host, location, scratch / "checkout")
+            return scratch / "checkout"
+        case Sdist(path):
+            return _unpack(path, scratch / "sdist")
+        case SdistUrl(url):
+            sha256 = parse_qs(urlsplit(url).fragment).get("sha256", [""])[0]
+        case Requirement():
+            package = _find_sdist(location, uv)
+            url, sha256 = package.url, package.sha256
+    archive = scratch / Path(unquote(urlsplit(url).path)).name
+    download(url, archive, sha256)
+    return _unpack(archive, scratch / "sdist")
+
+
+def take_snapshot(
+    host: Host,
+    root: Path,
+    target: Path,
+    *,
+    subdirectory: str,
+    patches: Sequence[Path],
+    without: Collection[Path],
+) -> Snapshot:
+    copy_tree(root, target, without=without, leftovers=False)
+    git.detach(host, root, target)
+    for patch in patches:
+        git.apply_patch(host, target, patch)
+    folder = project_folder(target, subdirectory)
+    is_sdist = (root / "PKG-INFO").is_file() and not (root / ".git").exists()
+    return Snapshot(target, folder.relative_to(target.resolve()), None if is_sdist else git.commit_of(host, root))
+
+
+def _find_sdist(requirement: Requirement, uv: Uv) -> Package:
+    # Declaring the metadata keeps uv from running a setup.py that needs torch and nvcc. The Python
+    # that runs gpuwheel is not the one that the project is built for, so it must not limit the choice.
+    config = ["[[dependency-metadata]]", f'name = "{requirement.name}"', "requires-dist = []"]
+    wanted = f"{requirement.name}{requirement.specifier}"
+    try:
+        return uv.resolve([wanted], ["--no-deps", "--no-binary=:all:", "--python-version=3.13"], config=config)[0]
+    except CommandError as error:
+        if "No solution found" not in error.output:
+            raise
+        raise UsageError(
+            f"there is no folder {requirement}, and the package index has no sdist of it",
+            "Check the name and version, or build from the repository: git+URL@REVISION",
+        ) from None
+
+
+def _unpack(archive: Path, target: Path) -> Path:
+    try:
+        if zipfile.is_zipfile(archive):
+            with zipfile.ZipFile(archive) as zipped:
+                for member in zipped.infolist():
+                    path = Path(zipped.extract(member, target))
+                    if member.external_attr >> 16 & 0o100:
+                        path.chmod(0o755)
+        elif hasattr(tarfile, "data_filter"):
+            with tarfile.open(archive) as tarred:
+                tarred.extractall(target, filter="data")
+        else:
+            raise UsageError("this Python cannot unpack an sdist safely", "Run gpuwheel with 3.11.4 or newer.")
+        entries = list(target.iterdir())
+    except (tarfile.TarError, zipfile.BadZipFile, EOFError, FileNotFoundError) as error:
+        reason = str(error).splitlines()[0].rstrip(":")
+        raise UsageError(f"{archive.name} is not a usable sdist: {reason}") from None
+    return entries[0] if len(entries) == 1 and entries[0].is_dir() else target

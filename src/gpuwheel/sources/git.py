@@ -1,0 +1,85 @@
+"""What gpuwheel asks of git."""
+
+import os
+import shutil
+from pathlib import Path
+
+from gpuwheel.core.errors import CommandError, UsageError
+from gpuwheel.core.host import Command, Host, run_checked
+from gpuwheel.sources.location import Git
+
+
+def _git(host: Host, folder: Path, what: str, *arguments: str | Path) -> str:
+    inherited = {k: v for k, v in os.environ.items() if k not in ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")}
+    env = inherited | {"GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0"}
+    return run_checked(host, Command(["git", *arguments], folder, env), what).strip()
+
+
+def _refusal(error: CommandError, fix: str = "") -> UsageError:
+    reasons = [line.partition(": ")[2] for line in error.output.splitlines() if line.startswith(("fatal", "error"))]
+    return UsageError(f"{error.message}: {'; '.join(reasons[:2]) or error.output.strip()}", fix)
+
+
+def clone(host: Host, source: Git, target: Path) -> None:
+    """Check out `source` with its submodules, and the history that setuptools-scm needs."""
+    try:
+        _git(
+            host,
+            target.parent,
+            "cloning",
+            "clone",
+            "--filter=blob:none",
+            "--no-checkout",
+            "--",
+            source.url,
+            target,
+        )
+        revision = source.revision or "HEAD"
+        try:
+            _git(host, target, "checking out", "checkout", "--force", revision, "--")
+        except CommandError:  # a pull request's ref, or a commit on no branch
+            _git(host, target, f"fetching {revision}", "fetch", "origin", revision)
+            _git(host, target, f"checking out {revision}", "checkout", "--force", "FETCH_HEAD", "--")
+        local = ["-c", "protocol.file.allow=always"] if source.url.startswith("file:") else []
+        _git(host, target, "fetching the submodules", *local, "submodule", "update", "--init", "--recursive")
+    except CommandError as error:
+        raise _refusal(error) from None
+
+
+def commit_of(host: Host, folder: Path) -> str | None:
+    if not shutil.which("git"):
+        return None
+    try:
+        return _git(host, folder, "reading the commit", "rev-parse", "HEAD")
+    except CommandError:
+        return None
+
+
+def detach(host: Host, original: Path, copy: Path) -> None:
+    """Give the copy of a worktree or submodule a repository of its own, in place of the link to the user's."""
+    if not (copy / ".git").is_file():
+        return
+    (copy / ".git").unlink()
+    if commit := commit_of(host, original):
+        what = "copying the repository"
+        _git(host, copy, what, "clone", "--shared", "--bare", "--", original, ".git")
+        _git(host, copy, what, "config", "core.bare", "false")
+        _git(host, copy, what, "reset", "--quiet", commit)
+
+
+def apply_patch(host: Host, folder: Path, patch: Path) -> None:
+    if not patch.is_file():
+        raise UsageError(f"the patch {patch} does not exist", "Its path is relative to the settings file.")
+    try:
+        # Without a repository of its own, git would skip the files as outside an enclosing one.
+        _git(
+            host,
+            folder,
+            f"applying {patch.name}",
+            f"--git-dir={os.devnull}",
+            "apply",
+            "--whitespace=nowarn",
+            patch,
+        )
+    except CommandError as error:
+        raise _refusal(error, "Make the patch with `git diff` at the top of this version of the source.") from None

@@ -1,0 +1,81 @@
+"""Downloads: whole files, and parts of a remote zip file."""
+
+import hashlib
+import io
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
+
+import httpx
+
+from gpuwheel.core.errors import GpuwheelError
+
+_BLOCK = 1 << 20
+
+
+@contextmanager
+def _client(url: str) -> Iterator[httpx.Client]:
+    name = urlsplit(url).path.rpartition("/")[2]  # the whole address may hold a password
+    try:
+        with httpx.Client(follow_redirects=True, timeout=120, headers={"Accept-Encoding": "identity"}) as client:
+            yield client
+    except httpx.HTTPStatusError as error:
+        raise GpuwheelError(f"cannot download {name}: HTTP {error.response.status_code}") from None
+    except httpx.HTTPError as error:
+        raise GpuwheelError(f"cannot download {name}: {error}", "Check the network and any proxy.") from None
+
+
+def download(url: str, target: Path, sha256: str = "") -> None:
+    if url.startswith("file:"):
+        shutil.copyfile(url2pathname(urlsplit(url).path), target)
+    else:
+        with _client(url) as client, client.stream("GET", url) as response, target.open("wb") as file:
+            for chunk in response.raise_for_status().iter_raw():
+                file.write(chunk)
+    with target.open("rb") as written:
+        if sha256 and (actual := hashlib.file_digest(written, "sha256").hexdigest()) != sha256:
+            raise GpuwheelError(f"{target.name} has the sha256 {actual}, but {sha256} was expected")
+
+
+class _RemoteFile(io.RawIOBase):
+    def __init__(self, client: httpx.Client, url: str) -> None:
+        self._client, self._url, self._position = client, url, 0
+        self._size = int(self._get(0, 1).headers["content-range"].rpartition("/")[2])
+
+    def _get(self, start: int, length: int) -> httpx.Response:
+        with self._client.stream("GET", self._url, headers={"Range": f"bytes={start}-{start + length - 1}"}) as reply:
+            if reply.raise_for_status().status_code != httpx.codes.PARTIAL_CONTENT:
+                raise GpuwheelError("the server does not send parts of a file")
+            reply.read()
+            return reply
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self._size)[whence]
+        return self._position
+
+    def readinto(self, buffer: memoryview) -> int:  # type: ignore[override]
+        length = min(len(buffer), self._size - self._position)
+        data = self._get(self._position, length).content if length > 0 else b""
+        buffer[: len(data)] = data
+        self._position += len(data)
+        return len(data)
+
+
+@contextmanager
+def open_remote(url: str) -> Iterator[io.BufferedReader]:
+    """Open `url` as a seekable file, of which only the parts that are read get downloaded."""
+    if url.startswith("file:"):
+        with Path(url2pathname(urlsplit(url).path)).open("rb") as file:
+            yield file
+    else:
+        with _client(url) as client:
+            yield io.BufferedReader(_RemoteFile(client, url), _BLOCK)

@@ -1,0 +1,71 @@
+"""The forms of SOURCE."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import parse_qs
+
+from packaging.requirements import InvalidRequirement, Requirement
+
+from gpuwheel.core.errors import UsageError
+
+_FORMS = "SOURCE is a folder, an sdist, git+URL@REV, or a requirement such as torchsort==0.1.10."
+
+
+@dataclass(frozen=True)
+class Folder:
+    path: Path
+
+
+@dataclass(frozen=True)
+class Sdist:
+    path: Path
+
+
+@dataclass(frozen=True)
+class SdistUrl:
+    url: str
+
+
+@dataclass(frozen=True)
+class Git:
+    url: str
+    revision: str = ""
+    subdirectory: str = ""
+
+
+Location = Folder | Sdist | SdistUrl | Git | Requirement
+
+
+def parse_location(text: str, base: Path) -> Location:
+    """Read a SOURCE whose paths are relative to `base`."""
+    if text.startswith("git+"):
+        return _git(text.removeprefix("git+"))
+    if text.startswith(("https://", "http://")):
+        if not re.search(r"\.(tar\.\w+|tgz|zip)($|[?#])", text):
+            raise UsageError(f"{text} is not the address of an sdist", f"For a repository, write git+{text}")
+        return SdistUrl(text)
+    path = base / Path(text).expanduser()
+    if path.is_dir():
+        return Folder(path.resolve())
+    if path.is_file():
+        if path.suffix in (".whl", ".toml"):
+            fix = "Give a settings file with --config." if path.suffix == ".toml" else _FORMS
+            raise UsageError(f"{text} is not a project", fix)
+        return Sdist(path.resolve())
+    try:
+        requirement = Requirement(text)
+    except InvalidRequirement:
+        requirement = None
+    if requirement is None or text.endswith((".gz", ".zip", ".tgz", ".toml", ".whl")):
+        raise UsageError(f"{text} does not exist", _FORMS)
+    return parse_location(requirement.url, base) if requirement.url else requirement
+
+
+def _git(text: str) -> Git:
+    address, _, fragment = text.partition("#")
+    # The first "@" after the host starts the revision, which may itself hold slashes.
+    match = re.fullmatch(r"(\w+://[^/]*/[^@]+)(?:@([^-].*))?", address)
+    if not match:
+        raise UsageError(f"git+{text} is not a git address", "Write git+https://HOST/PATH@REVISION.")
+    return Git(match[1], match[2] or "", parse_qs(fragment).get("subdirectory", [""])[0])

@@ -1,0 +1,81 @@
+"""Copies of a project's folder, so that no build touches the user's own."""
+
+import os
+import shutil
+import stat
+from collections.abc import Collection
+from contextlib import suppress
+from pathlib import Path
+
+_CACHE_NAMES = {"__pycache__", ".tox", ".nox", ".eggs"}
+_CACHE_MARKS = {"pyvenv.cfg", "conda-meta", "CACHEDIR.TAG", "CMakeCache.txt", "meson-private"}
+
+
+def copy_tree(source: Path, target: Path, *, without: Collection[Path] = (), leftovers: bool = True) -> None:
+    """Copy `source` into `target` as writable files from which no link leads back out.
+
+    With `leftovers` false, environments, caches and build folders stay behind: a build system would
+    take their objects as up to date, or pack another Python's modules into the wheel.
+    """
+
+    def copy(path: Path, copied: Path, ancestors: tuple[Path, ...]) -> None:
+        real = path.resolve() if path.is_symlink() or path.is_dir() else path
+        if path in without or (not leftovers and ancestors and _is_leftover(path)):
+            return
+        if path.is_symlink() and (real.is_relative_to(source) or not real.exists()):
+            copied.unlink(missing_ok=True)
+            if real.is_relative_to(source):
+                copied.symlink_to(os.path.relpath(target / real.relative_to(source), copied.parent))
+        elif path.is_dir():
+            if not any(ancestor.is_relative_to(real) for ancestor in ancestors):
+                copied.mkdir(parents=True, exist_ok=True)
+                for child in path.iterdir():
+                    copy(child, copied / child.name, (*ancestors, real))
+        elif path.is_file():
+            _copy_file(real, copied)
+
+    copy(source, target, ())
+
+
+def refresh_copy(source: Path, target: Path, manifest: Path) -> None:
+    """Bring an earlier copy up to date, keeping what was made in it. `manifest` remembers what was copied."""
+    files = [os.fsencode(path.relative_to(source)) for path in source.rglob("*") if not path.is_dir()]
+    earlier = manifest.read_bytes().split(b"\0") if manifest.is_file() else []
+    for name in set(earlier) - {b"", *files}:
+        (target / os.fsdecode(name)).unlink(missing_ok=True)
+    copy_tree(source, target)
+    manifest.write_bytes(b"\0".join(files))
+
+
+def _copy_file(path: Path, copied: Path) -> None:
+    copied.unlink(missing_ok=True)
+    if ".git" in path.parts and "objects" in path.parts[-3:]:  # large, and git never rewrites one
+        with suppress(OSError):
+            copied.hardlink_to(path)
+            return
+    shutil.copy2(path, copied)
+    copied.chmod(copied.stat().st_mode | stat.S_IWUSR)
+
+
+def _is_leftover(path: Path) -> bool:
+    if not path.is_dir():
+        return False
+    if path.name in _CACHE_NAMES:
+        return True
+    names = {child.name for child in path.iterdir()}
+    if names & {"CMakeLists.txt", "meson.build"}:  # sources, even after a build in place
+        return False
+    by_setuptools = path.name == "build" and any(name.startswith(("temp.", "lib.", "bdist.")) for name in names)
+    return by_setuptools or bool(names & _CACHE_MARKS)
+
+
+def remove_tree(folder: Path) -> None:
+    """Remove `folder` if it is there, read-only parts included."""
+    shutil.rmtree(folder, ignore_errors=True)
+    if folder.exists():
+        for parent, children, _ in os.walk(folder):
+            for child in (Path(parent, name) for name in children):
+                if not child.is_symlink():
+                    with suppress(OSError):
+                        child.chmod(0o700)
+        shutil.rmtree(folder, ignore_errors=True)

@@ -1,0 +1,84 @@
+"""uv: the one way in which gpuwheel asks Python package indexes for anything."""
+
+import os
+import sys
+import tempfile
+import tomllib
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from uv import find_uv_bin
+
+from gpuwheel.core.host import Command, Host, run_checked
+
+# These would send uv to another environment or another torch than the one that it is given.
+_DROPPED = ("UV_SYSTEM_PYTHON", "UV_TORCH_BACKEND", "VIRTUAL_ENV", "PYTHONPATH")
+
+
+@dataclass(frozen=True)
+class Package:
+    """A resolved package and the best file for it."""
+
+    name: str
+    version: str
+    url: str
+    sha256: str
+
+    @property
+    def pin(self) -> str:
+        return f"{self.name}=={self.version}"
+
+
+@dataclass(frozen=True)
+class Uv:
+    host: Host
+    cache: Path
+
+    def run(
+        self,
+        arguments: Sequence[str | Path],
+        what: str,
+        *,
+        files: Mapping[str, Iterable[str]] | None = None,
+        env: Mapping[str, str] | None = None,
+    ) -> str:
+        """Run uv in a new folder that holds only `files` (their lines, by name), away from any project."""
+        variables = {k: v for k, v in (env or os.environ).items() if k not in _DROPPED}
+        variables |= {"UV_CACHE_DIR": str(self.cache), "UV_PYTHON_DOWNLOADS": "never", "NO_COLOR": "1"}
+        variables["UV_PYTHON"] = sys.executable  # where no interpreter is named, none need be on PATH
+        with tempfile.TemporaryDirectory(prefix="gpuwheel-uv-") as folder:
+            for name, lines in (files or {}).items():
+                Path(folder, name).write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
+            return run_checked(self.host, Command([find_uv_bin(), *arguments], Path(folder), variables), what)
+
+    def resolve(
+        self, requirements: Sequence[str], options: Sequence[str | Path], *, config: Sequence[str] = ()
+    ) -> list[Package]:
+        text = self.run(
+            ["pip", "compile", "--quiet", "--format=pylock.toml", *options, "requirements.in"],
+            f"resolving {', '.join(requirements)}",
+            files={"requirements.in": requirements, "uv.toml": config},
+        )
+        return [_package(entry) for entry in tomllib.loads(text).get("packages", [])]
+
+    def install_into(self, folder: Path, pins: Sequence[str], options: Sequence[str | Path]) -> None:
+        """Unpack exactly `pins` into a plain folder."""
+        arguments = [
+            "pip",
+            "install",
+            "--quiet",
+            "--no-deps",
+            f"--target={folder}",
+            *options,
+            "-r",
+            "pins.txt",
+        ]
+        self.run(arguments, f"fetching {', '.join(pins)}", files={"pins.txt": pins})
+
+
+def _package(entry: Mapping[str, Any]) -> Package:
+    file = entry["wheels"][0] if "wheels" in entry else entry.get("sdist", {})
+    url = file.get("url") or Path(file.get("path", "")).absolute().as_uri()
+    return Package(entry["name"], entry.get("version", ""), url, file.get("hashes", {}).get("sha256", ""))

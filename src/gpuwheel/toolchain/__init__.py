@@ -1,0 +1,1 @@
+"""A cell's compilers, Python and torch: fetched once, or found on the machine."""

@@ -1,0 +1,38 @@
+"""Installs conda-forge packages."""
+
+import json
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from gpuwheel.core.cell import Platform
+from gpuwheel.core.errors import CommandError, GpuwheelError
+from gpuwheel.core.host import Command
+from gpuwheel.toolchain.store import ToolStore
+
+SUBDIRS = {Platform.LINUX_X86_64: "linux-64", Platform.LINUX_AARCH64: "linux-aarch64"}
+
+
+class Unavailable(GpuwheelError):
+    """conda-forge has no such packages."""
+
+
+def install(store: ToolStore, prefix: Path, specs: Sequence[str], *, dependencies: bool = True) -> list[str]:
+    """Install `specs` into `prefix`, and return an exact pin for each package."""
+    return _ask(store, "install", specs, prefix=str(prefix), dependencies=dependencies)
+
+
+def dependencies_of(store: ToolStore, spec: str) -> list[str]:
+    return _ask(store, "dependencies", [spec])
+
+
+def _ask(store: ToolStore, action: str, specs: Sequence[str], **arguments: object) -> list[str]:
+    request = {"action": action, "specs": list(specs), "cache": str(store.root / "conda"), **arguments}
+    worker = Path(__file__).with_name("conda_worker.py")
+    result = store.host.run(Command([sys.executable, "-P", worker], stdin=json.dumps(request).encode()))
+    if result.status:
+        raise CommandError(f"fetching {specs[0]} from conda-forge failed", result.output)
+    reply = json.loads(result.stdout)
+    if "unavailable" in reply:
+        raise Unavailable(f"conda-forge cannot supply {', '.join(specs)}", reply["unavailable"])
+    return [str(item) for item in reply["result"]]

@@ -1,0 +1,94 @@
+"""A CUDA toolkit from conda-forge, or from PyPI for the 13.x releases that conda-forge lacks."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from gpuwheel.core.cell import Platform
+from gpuwheel.core.errors import CommandError, GpuwheelError
+from gpuwheel.core.libraries import cuda_libraries
+from gpuwheel.core.versions import Release
+from gpuwheel.toolchain import conda
+from gpuwheel.toolchain.store import ToolStore
+from gpuwheel.toolchain.tools import Cuda
+
+_ALWAYS = ("cudart", "driver")
+_COMPILER_PACKAGE = re.compile(r"nvcc|nvvm|crt|cudart|cuda-runtime")
+
+
+def provision_cuda(store: ToolStore, platform: Platform, version: Release, libraries: Sequence[str]) -> Cuda:
+    names = sorted({*_ALWAYS, *libraries})
+    locked = store.locked.get("cuda")
+
+    def install(folder: Path) -> list[str]:
+        if locked and "==" in locked[0]:
+            return _from_pypi(store, platform, folder, version, locked)
+        try:
+            return conda.install(store, folder, locked or _conda_specs(store, platform, version, names))
+        except conda.Unavailable as error:
+            if locked:
+                raise
+            if version.major < 13:  # before 13, PyPI's packages have no nvcc
+                raise _no_toolkit(version, libraries, error.fix) from None
+        try:
+            return _from_pypi(store, platform, folder, version, _pypi_requirements(version, names))
+        except CommandError as error:
+            raise _no_toolkit(version, libraries, error.output) from None
+
+    toolkit = store.provide(f"CUDA {version}", locked or [platform, names], install)
+    from_pypi = toolkit.folder / "nvidia" / f"cu{version.major}"
+    root = from_pypi if from_pypi.is_dir() else toolkit.folder
+    target = root if from_pypi.is_dir() else next(root.glob("targets/*"))
+    return Cuda(
+        version=version,
+        root=root,
+        include=target / "include",
+        lib=target / "lib",
+        pins=toolkit.pins,
+        compiler_pins=[pin for pin in toolkit.pins if _COMPILER_PACKAGE.search(pin)],
+    )
+
+
+def _no_toolkit(version: Release, libraries: Sequence[str], details: str) -> GpuwheelError:
+    wanted = f"CUDA {version}" + (f" with {', '.join(libraries)}" if libraries else "")
+    fix = 'Let `toolkit` name another release of the same major version, or set toolchain = "system".'
+    return GpuwheelError(f"there are no packages of {wanted}", "\n".join([fix, *details.strip().splitlines()[:6]]))
+
+
+def _conda_specs(store: ToolStore, platform: Platform, version: Release, libraries: Sequence[str]) -> list[str]:
+    nvcc = "cuda-nvcc-impl"  # cuda-nvcc itself would bring a second gcc
+    if version != version.series:  # only the metapackage knows which nvcc an update has
+        parts = (spec.split() for spec in conda.dependencies_of(store, f"cuda-compiler={version}"))
+        nvcc += "".join(f" {part[1]}" for part in parts if part[0] == "cuda-nvcc")
+    packages = (cuda_libraries()[name].conda.format(subdir=conda.SUBDIRS[platform]) for name in libraries)
+    return [f"cuda-version={version.series}", nvcc, "cuda-cccl", "cuda-cudart-static", *packages]
+
+
+def _pypi_requirements(version: Release, libraries: Sequence[str]) -> list[str]:
+    """Every part is named through the metapackage: nvcc's own requirements admit parts of later releases."""
+    wanted = [cuda_libraries()[name] for name in libraries if name != "driver"]
+    extras = ["nvcc", "crt", "nvvm", "cccl", *(library.name for library in wanted if not library.separate)]
+    separate = [library.package(version.major) for library in wanted if library.separate]
+    return [f"cuda-toolkit[{','.join(extras)}]=={version}.*", *separate]
+
+
+def _from_pypi(
+    store: ToolStore, platform: Platform, folder: Path, version: Release, requirements: Sequence[str]
+) -> list[str]:
+    machine = [f"--python-platform={platform.machine}-manylinux_2_28", "--only-binary=:all:"]
+    pins = [package.pin for package in store.uv.resolve(requirements, machine)]
+    store.uv.install_into(folder, pins, machine)
+    root = folder / "nvidia" / f"cu{version.major}"
+    driver = cuda_libraries()["driver"].conda.format(subdir=conda.SUBDIRS[platform])
+    conda.install(store, folder / "driver", [f"{driver}={version.major}"], dependencies=False)
+    (root / "lib" / "stubs").mkdir(exist_ok=True)
+    (root / "lib" / "stubs" / "libcuda.so").symlink_to(next((folder / "driver").rglob("stubs/libcuda.so")))
+    (root / "lib64").symlink_to("lib")
+    for part in ("include", "lib"):  # the libraries that have a folder of their own
+        for path in list(folder.glob(f"nvidia/*/{part}/*")):
+            if not (root / part / path.name).exists():
+                (root / part / path.name).symlink_to(path)
+    for library in sorted((root / "lib").glob("*.so.*")):  # wheels cannot hold the links that -l needs
+        if not (link := library.with_name(library.name.partition(".so.")[0] + ".so")).exists():
+            link.symlink_to(library.name)
+    return pins

@@ -1,0 +1,76 @@
+"""A gcc whose output loads wherever manylinux_2_28 promises.
+
+The 2.28 sysroot settles glibc. For libstdc++, binaries link to the shared library of gcc 7 (GLIBCXX
+3.4.24, the policy's limit) and take only what that lacks from the new static one, as Red Hat's
+gcc-toolset does. Linking all of it statically would put a second C++ runtime beside torch's.
+"""
+
+import re
+import shlex
+from pathlib import Path
+
+from gpuwheel.core.cell import Platform
+from gpuwheel.core.files import write_script
+from gpuwheel.core.host import Command, run_checked
+from gpuwheel.toolchain import conda
+from gpuwheel.toolchain.store import ToolStore
+from gpuwheel.toolchain.tools import BINUTILS, HostCompiler
+
+# From gcc 13, <iostream> refers to this function and leaves starting the streams to the shared
+# library. The old one does not start them, and the static one's function would bring private streams.
+_STREAM_STARTER = """
+#include <ios>
+namespace std { __attribute__((visibility("hidden"))) void ios_base_library_init() {} }
+static std::ios_base::Init streams __attribute__((init_priority(101)));
+"""
+
+
+def provision_gcc(store: ToolStore, platform: Platform, major: int) -> HostCompiler:
+    subdir = conda.SUBDIRS[platform]
+    specs = store.locked.get("gcc") or [f"gxx_impl_{subdir}={major}", f"sysroot_{subdir}=2.28"]
+    program = f"bin/{platform.machine}-conda-linux-gnu-{{}}".format
+
+    def install(folder: Path) -> list[str]:
+        pins = conda.install(store, folder, specs)
+        conda.install(store, folder / "old", ["libstdcxx-ng=7.5.0"], dependencies=False)
+        flags = _prepare_linking(store, folder, folder / program("g++"), folder / program("ar"))
+        for name in ("gcc", "g++"):
+            write_script(folder / "driver" / name, f'exec {shlex.join([str(folder / program(name)), *flags])} "$@"')
+        return pins
+
+    gcc = store.provide(f"gcc {major}", specs, install)
+    return HostCompiler(
+        cc=gcc.folder / "driver" / "gcc",
+        cxx=gcc.folder / "driver" / "g++",
+        binutils={name: gcc.folder / program(name) for name in BINUTILS},
+        pins=gcc.pins,
+        root=gcc.folder,
+        manylinux=f"manylinux_2_28_{platform.machine}",
+    )
+
+
+def _prepare_linking(store: ToolStore, folder: Path, cxx: Path, ar: Path) -> list[str]:
+    """Write the hybrid libstdc++, and return the flags that make gcc use it."""
+    hybrid = folder / "hybrid"
+    hybrid.mkdir()
+
+    def run(*argv: str | Path, stdin: str = "") -> str:
+        command = Command(argv, hybrid, {"PATH": str(folder / "bin")}, stdin.encode())
+        return run_checked(store.host, command, "setting up gcc").strip()
+
+    run(cxx, "-O2", "-fPIC", "-xc++", "-c", "-", "-o", "streams.o", stdin=_STREAM_STARTER)
+    run(ar, "rcsD", "libstreams.a", "streams.o")
+    old = next((folder / "old").rglob("libstdc++.so.6"))
+    libraries = (old, hybrid / "libstreams.a", run(cxx, "-print-file-name=libstdc++.a"), old)
+    (hybrid / "libstdc++.so").write_text("INPUT({})\n".format(" ".join(f'"{path}"' for path in libraries)))
+
+    # conda's specs put its own prefix into the RPATH of everything. The file is a hard link into the
+    # package cache, so it is replaced and not edited.
+    specs = Path(run(cxx, "-print-file-name=specs"))
+    if specs.is_absolute():
+        text = re.sub(r"%\{!static:-rpath [^}]*\}", "", specs.read_text())
+        specs.unlink()
+        specs.write_text(text)
+    # In a specs file, these reach only real links; as -Wl flags they would turn `gcc -v` into one.
+    (hybrid / "link.specs").write_text("*link:\n+ --exclude-libs libstdc++.a -z noexecstack\n\n")
+    return [f"-specs={hybrid / 'link.specs'}", f"-L{hybrid}"]

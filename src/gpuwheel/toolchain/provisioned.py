@@ -1,0 +1,31 @@
+"""The toolchain that gpuwheel fetches."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from gpuwheel.core.cell import Platform
+from gpuwheel.core.versions import Python, Release
+from gpuwheel.toolchain import conda
+from gpuwheel.toolchain.cuda import provision_cuda
+from gpuwheel.toolchain.gcc import provision_gcc
+from gpuwheel.toolchain.store import ToolStore
+from gpuwheel.toolchain.tools import Cuda, HostCompiler, Interpreter
+
+
+@dataclass(frozen=True)
+class Provisioned:
+    store: ToolStore
+    platform: Platform
+
+    def host_compiler(self, gcc: int) -> HostCompiler:
+        return provision_gcc(self.store, self.platform, gcc)
+
+    def cuda(self, version: Release, libraries: Sequence[str]) -> Cuda:
+        return provision_cuda(self.store, self.platform, version, libraries)
+
+    def python(self, version: Python) -> Interpreter:
+        build = f"*_{version.tag}" if version.minor >= 13 else "*_cpython"
+        specs = self.store.locked.get("python") or [f"python {version.release}.* {build}"]
+        python = self.store.provide(f"Python {version}", specs, lambda folder: conda.install(self.store, folder, specs))
+        include = next(python.folder.glob("include/python3*"))
+        return Interpreter(version, python.folder / "bin" / f"python{version.release}", include, python.pins)

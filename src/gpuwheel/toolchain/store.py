@@ -1,0 +1,64 @@
+"""The folder of downloaded tools, shared by cells and by concurrent runs."""
+
+import json
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from filelock import FileLock
+
+from gpuwheel.core.files import digest_of, replacing
+from gpuwheel.core.host import Host
+from gpuwheel.sources.tree import remove_tree
+from gpuwheel.sources.uv import Uv
+
+# Part of every tool's name. Raise it when a recipe changes what it puts into a tool's folder.
+_RECIPES = 1
+
+
+@dataclass(frozen=True)
+class Installed:
+    folder: Path
+    pins: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class ToolStore:
+    root: Path
+    host: Host
+    announce: Callable[[str], None] = lambda _title: None  # told what is about to be fetched
+    locked: Mapping[str, Sequence[str]] = field(default_factory=dict)  # pins to replay, by tool
+
+    @property
+    def uv(self) -> Uv:
+        return Uv(self.host, self.root / "uv")
+
+    def provide(self, title: str, request: object, install: Callable[[Path], Sequence[str]]) -> Installed:
+        """Return the tool for `request`, first letting `install` fill its folder and list its packages."""
+        folder = self.root / f"{title.lower().replace(' ', '-')}-{digest_of(_RECIPES, request)[:10]}"
+        if installed := _finished(folder):
+            return installed
+        self.announce(title)
+        self.root.mkdir(parents=True, exist_ok=True)
+        with FileLock(self.root / f".{folder.name}.lock"):
+            if installed := _finished(folder):
+                return installed
+            remove_tree(folder)
+            folder.mkdir()
+            try:
+                pins = sorted(install(folder))
+            except Exception:
+                remove_tree(folder)
+                raise
+            with replacing(folder / "gpuwheel.json") as mark:
+                mark.write_text(json.dumps({"folder": str(folder), "pins": pins}), encoding="utf-8")
+        return Installed(folder, tuple(pins))
+
+
+def _finished(folder: Path) -> Installed | None:
+    with suppress(OSError, ValueError, KeyError):
+        mark = json.loads((folder / "gpuwheel.json").read_text(encoding="utf-8"))
+        if mark["folder"] == str(folder):  # conda packages record their prefix, so a moved tool is made again
+            return Installed(folder, tuple(mark["pins"]))
+    return None

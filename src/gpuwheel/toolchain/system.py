@@ -1,0 +1,78 @@
+"""The toolchain that is installed on the machine."""
+
+import os
+import re
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from gpuwheel.core.errors import CommandError, GpuwheelError
+from gpuwheel.core.host import Command, run_checked
+from gpuwheel.core.versions import Python, Release
+from gpuwheel.toolchain.provisioned import Provisioned
+from gpuwheel.toolchain.tools import BINUTILS, Cuda, HostCompiler, Interpreter
+
+_OR_PROVISION = 'or remove toolchain = "system" to let gpuwheel fetch one.'
+
+
+@dataclass(frozen=True)
+class System:
+    fallback: Provisioned  # for a Python that the machine lacks
+
+    def host_compiler(self, gcc: int) -> HostCompiler:
+        cc, cxx = _program("CC", "gcc"), _program("CXX", "g++")
+        binutils = {name: Path(path) for name in BINUTILS if (path := shutil.which(name))}
+        programs = filter(None, (cc, cxx, binutils.get("as")))
+        return HostCompiler(cc, cxx, binutils, [self._ask(path, "--version").splitlines()[0] for path in programs])
+
+    def cuda(self, version: Release, libraries: Sequence[str]) -> Cuda:
+        homes = filter(None, map(os.environ.get, ("CUDA_HOME", "CUDA_PATH")))
+        candidates = [f"{home}/bin/nvcc" for home in homes]
+        candidates += ["nvcc", f"/usr/local/cuda-{version.series}/bin/nvcc", "/usr/local/cuda/bin/nvcc"]
+        others = []
+        for nvcc in filter(None, map(shutil.which, candidates)):
+            release = re.search(r"V(\d+\.\d+\.\d+)", self._ask(nvcc, "--version"))
+            if release and Release.parse(release[1]).series == version.series:
+                return self._layout(nvcc, version, f"nvcc {release[1]}")
+            others.append(f"{nvcc} is {release[1] if release else 'not an nvcc'}")
+        raise GpuwheelError(
+            f"CUDA {version.series} is not installed" + "".join(f"; {other}" for other in others[:1]),
+            f"Point CUDA_HOME at it, let `toolkit` name the installed version, {_OR_PROVISION}",
+        )
+
+    def _layout(self, nvcc: str, version: Release, pin: str) -> Cuda:
+        """nvcc itself knows where it lives, even when what is on PATH is a script."""
+        listing = self.fallback.store.host.run(Command([nvcc, "--dryrun", "-c", "probe.cu"])).output
+        here = re.search(r"(?m)^#\$ _HERE_=(.*)$", listing)
+        root = (Path(here[1]) if here else Path(nvcc).resolve().parent).resolve().parent
+        places = (root, *root.glob("targets/*"), Path("/usr"))
+        header = next((path for place in places for path in place.glob("include/cuda_runtime.h")), None)
+        runtimes = (path for place in places for path in place.glob("lib*/**/libcudart.so"))
+        if header is None or (runtime := next(runtimes, None)) is None:
+            raise GpuwheelError(
+                f"the CUDA at {root} lacks the runtime's headers or library", f"Mend it, {_OR_PROVISION}"
+            )
+        return Cuda(version, root, header.parent, runtime.parent, [pin], [pin])
+
+    def python(self, version: Python) -> Interpreter:
+        request = str(version) if version.free_threaded or version.minor < 13 else f"{version}+gil"
+        script = "import platform, sysconfig; print(platform.python_version(), sysconfig.get_path('include'))"
+        try:
+            found = self.fallback.store.uv.run(["python", "find", "--system", request], "finding Python").strip()
+        except CommandError:
+            return self.fallback.python(version)
+        release, _, include = self._ask(found, "-I", "-c", script).strip().partition(" ")
+        if not Path(include, "Python.h").is_file():
+            return self.fallback.python(version)
+        return Interpreter(version, Path(found), Path(include), [f"python {release}"])
+
+    def _ask(self, *argv: str | Path) -> str:
+        return run_checked(self.fallback.store.host, Command(argv), f"running {argv[0]}")
+
+
+def _program(variable: str, default: str) -> Path:
+    name = os.environ.get(variable) or default
+    if (path := shutil.which(name)) is None:
+        raise GpuwheelError(f"the compiler {name} is not installed", f"Let {variable} name one, {_OR_PROVISION}")
+    return Path(path).absolute()

@@ -1,0 +1,146 @@
+"""Fetches exactly the torch that a cell builds against."""
+
+import re
+import tempfile
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from datetime import date
+from pathlib import Path
+
+from packaging.version import Version
+
+from gpuwheel.core import compat
+from gpuwheel.core.cell import Accelerator, Cell, Platform
+from gpuwheel.core.errors import CommandError, GpuwheelError
+from gpuwheel.core.host import Command, run_checked
+from gpuwheel.core.versions import Torch
+from gpuwheel.sources.tree import remove_tree
+from gpuwheel.sources.uv import Package, Uv
+from gpuwheel.toolchain import slim
+from gpuwheel.toolchain.store import ToolStore
+from gpuwheel.toolchain.tools import HostCompiler, Interpreter
+from gpuwheel.toolchain.venv import Venv
+
+
+@dataclass(frozen=True)
+class TorchInstall:
+    folder: Path
+    pins: Sequence[str]  # torch and all that it requires, left out or not
+
+    @property
+    def site(self) -> Path:
+        return self.folder / "site"
+
+    @property
+    def include(self) -> Path:
+        """The headers of NVIDIA's libraries, which torch's own headers include."""
+        return self.folder / "include"
+
+    @property
+    def stubs(self) -> list[Path]:
+        return sorted(self.folder.glob("stubs/*.so*"))
+
+    @property
+    def packages(self) -> dict[str, str]:
+        return dict(pin.split("==") for pin in self.pins)
+
+    @property
+    def version(self) -> Version:
+        return Version(self.packages["torch"])
+
+
+@dataclass(frozen=True)
+class TorchSupplier:
+    store: ToolStore
+    python: Interpreter
+    compiler: HostCompiler
+    warn: Callable[[str], None]
+
+    def provide(self, cell: Cell, index: str | None, *, full: bool) -> TorchInstall:
+        torch, build = cell.torch, cell.torch_build
+        facts = compat.torch_facts(torch) if torch else None
+        assert torch is not None and build is not None and facts is not None  # noqa: PT018
+        wanted = self.store.locked.get("torch") or [_requirement(torch)]
+        on_pypi = cell.platform is Platform.LINUX_X86_64 and build == Accelerator("cuda", facts.pypi_cuda)
+
+        def install(folder: Path) -> list[str]:
+            url = index or (None if on_pypi and not torch.nightly else _pytorch_index(self.store.uv, torch, build))
+            options: list[str | Path] = [
+                "--python",
+                self.python.executable,
+                *([f"--index={url}"] if url else []),
+            ]
+            packages = self.store.uv.resolve(wanted, options)
+            self._install(folder, packages, options, build, full=full)
+            return [package.pin for package in packages]
+
+        newest = date.today() if torch.nightly and not torch.date else facts.release  # when to look again
+        request = [wanted, build, index, cell.platform, full, newest]
+        installed = self.store.provide(f"torch {torch} {build} {cell.python.tag}", request, install)
+        return TorchInstall(installed.folder, installed.pins)
+
+    def _install(
+        self,
+        folder: Path,
+        packages: list[Package],
+        options: list[str | Path],
+        build: Accelerator,
+        *,
+        full: bool,
+    ) -> None:
+        torch = TorchInstall(folder, ())
+        rest = [package for package in packages if slim.is_left_out(package.name)]
+        self.store.uv.install_into(torch.site, [p.pin for p in packages if p not in rest], options)
+        _check_build(torch.site, build)
+        torch.include.mkdir()
+        if rest and not full:
+            try:
+                slim.fetch_headers([package for package in rest if slim.is_library(package.name)], torch.include)
+                slim.write_stubs(self.store.host, self.compiler, torch.site / "torch" / "lib", folder / "stubs")
+                return self._probe(torch)
+            except GpuwheelError as error:
+                detail = error.output.strip().rpartition("\n")[2] if isinstance(error, CommandError) else ""
+                self.warn(f"fetching all of torch's libraries, because {error.message}" + (detail and f": {detail}"))
+                remove_tree(folder / "stubs")
+        if rest:
+            self.store.uv.install_into(torch.site, [package.pin for package in rest], options)
+            slim.copy_headers(torch.site, torch.include)
+        return self._probe(torch)
+
+    def _probe(self, torch: TorchInstall) -> None:
+        with tempfile.TemporaryDirectory(prefix="gpuwheel-probe-") as folder:
+            venv = Venv.create(self.store.uv, Path(folder), self.python, torch.site, torch.stubs)
+            command = Command([venv.python, "-c", "import torch"], Path(folder), env={})
+            run_checked(self.store.host, command, "importing torch")
+
+
+def _requirement(torch: Torch) -> str:
+    if not torch.nightly:
+        return f"torch=={torch.release}" + (".*" if torch.release == torch.release.series else "")
+    if torch.date:
+        return f"torch=={torch}"
+    return f"torch>={compat.torch_releases()[-1]}.dev0"
+
+
+def _pytorch_index(uv: Uv, torch: Torch, build: Accelerator) -> str:
+    """uv knows where PyTorch's index is, but neither its nightly part nor builds newer than itself."""
+    listing = uv.run(
+        ["pip", "compile", "--quiet", "--no-deps", "--torch-backend=cpu", "--emit-index-annotation", "in"],
+        f"reaching PyTorch's index, which has the {build} build of torch (or set `torch-index`),",
+        files={"in": ["torch"]},
+    )
+    if not (match := re.search(r"# from (\S+)/cpu\b", listing)):
+        raise GpuwheelError("uv does not say where PyTorch's index is", "Set `torch-index`.")
+    return f"{match[1]}{'/nightly' * torch.nightly}/{build}"
+
+
+def _check_build(site: Path, build: Accelerator) -> None:
+    text = (site / "torch" / "version.py").read_text(encoding="utf-8")
+    found = dict(re.findall(r"(?m)^(cuda|hip)\b.*= ['\"](\d+\.\d+)", text))
+    expected = {} if build.version is None else {"hip" if build.kind == "rocm" else "cuda": str(build.version.series)}
+    if found != expected:
+        actual = ", ".join(f"{name} {version}" for name, version in found.items()) or "the CPU"
+        raise GpuwheelError(
+            f"the torch that was fetched is built for {actual}, not for {build.title}",
+            "Set `cuda` to that version, or `torch-index` to an index that has the right build.",
+        )

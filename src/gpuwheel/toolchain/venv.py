@@ -1,0 +1,92 @@
+"""The virtual environment that one cell is built in."""
+
+import importlib.metadata
+import shutil
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from gpuwheel.sources.uv import Uv
+from gpuwheel.toolchain.tools import Interpreter
+
+# setuptools takes these from the flags that each Python was built with. One fixed set lets Pythons
+# share objects, and leaves out conda's linker (which cannot use the sysroot), its RPATH, -flto and -g.
+CONFIG_VARS = {
+    "CC": "gcc",
+    "CXX": "g++",
+    "AR": "ar",
+    "CFLAGS": "-fno-strict-overflow -DNDEBUG -O3 -Wall",
+    "OPT": "",
+    "CPPFLAGS": "",
+    "LDFLAGS": "",
+    "LDSHARED": "gcc -shared",
+    "LDCXXSHARED": "g++ -shared",
+}
+
+
+@dataclass(frozen=True)
+class Venv:
+    uv: Uv
+    folder: Path
+
+    @classmethod
+    def create(
+        cls,
+        uv: Uv,
+        folder: Path,
+        python: Interpreter,
+        torch_site: Path | None = None,
+        stubs: Sequence[Path] = (),
+    ) -> Self:
+        """Make an environment that borrows the packages in `torch_site`, which is shared and so never changed."""
+        uv.run(
+            ["venv", "--quiet", "--allow-existing", "--python", python.executable, folder],
+            "making an environment",
+        )
+        venv = cls(uv, folder)
+        shutil.copyfile(Path(__file__).with_name("startup.py"), venv.site / "_gpuwheel_startup.py")
+        lines = [f"import _gpuwheel_startup as s; s.start({CONFIG_VARS!a}, {list(map(str, stubs))!a})"]
+        if torch_site:
+            lines.append(f"import sys; sys.path.append({str(torch_site)!a})")
+            (venv.site / "torch").unlink(missing_ok=True)
+            (venv.site / "torch").symlink_to(torch_site / "torch")  # CMake looks for it in site-packages
+        (venv.site / "gpuwheel.pth").write_text("".join(f"{line}\n" for line in lines), encoding="ascii")
+        return venv
+
+    @property
+    def python(self) -> Path:
+        return self.folder / "bin" / "python"
+
+    @property
+    def site(self) -> Path:
+        return next(self.folder.glob("lib/python3*/site-packages"))
+
+    def install(self, requirements: Sequence[str], constraints: Sequence[str], env: Mapping[str, str]) -> None:
+        """Install `requirements`. Where the environment has a torch, none of them can bring another."""
+        if requirements:
+            self.uv.run(
+                [
+                    "pip",
+                    "install",
+                    "--quiet",
+                    "--python",
+                    self.python,
+                    "-r",
+                    "in",
+                    "-c",
+                    "limits",
+                    "--excludes",
+                    "out",
+                ],
+                f"installing the build requirements {', '.join(requirements)}",
+                files={
+                    "in": requirements,
+                    "limits": constraints,
+                    "out": ["torch"] * (self.site / "torch").is_symlink(),
+                },
+                env=env,
+            )
+
+    def pins(self) -> list[str]:
+        return sorted(f"{d.name}=={d.version}" for d in importlib.metadata.distributions(path=[str(self.site)]))

@@ -1,0 +1,1 @@
+"""Reading and writing wheels, and the binaries in them."""

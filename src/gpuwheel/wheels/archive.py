@@ -1,0 +1,91 @@
+"""A wheel's name, and its zip file."""
+
+import base64
+import csv
+import hashlib
+import shutil
+import stat
+import time
+import zipfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from packaging.utils import InvalidWheelFilename, parse_wheel_filename
+from packaging.version import Version
+
+from gpuwheel.core.errors import GpuwheelError
+
+ZIP_EPOCH = 315532800  # 1980-01-01, the first date that a zip file can hold
+
+
+@dataclass(frozen=True)
+class WheelName:
+    distribution: str
+    version: Version
+    build: str
+    python: str
+    abi: str
+    platform: str
+
+    @classmethod
+    def parse(cls, file_name: str) -> Self:
+        try:
+            name, version, build, _ = parse_wheel_filename(file_name)
+        except InvalidWheelFilename as error:
+            raise GpuwheelError(str(error)) from None
+        python, abi, platform = file_name.removesuffix(".whl").split("-")[-3:]
+        return cls(name.replace("-", "_"), version, "".join(map(str, build)), python, abi, platform)
+
+    @property
+    def stem(self) -> str:
+        """How the .dist-info and .data folders start."""
+        return f"{self.distribution}-{self.version}"
+
+    def __str__(self) -> str:
+        return "-".join(filter(None, (self.stem, self.build, self.python, self.abi, self.platform))) + ".whl"
+
+
+def sha256_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def dist_info(folder: Path) -> Path:
+    found = list(folder.glob("*.dist-info"))
+    if len(found) != 1:
+        raise GpuwheelError(f"the wheel has {len(found)} .dist-info folders, not one")
+    return found[0]
+
+
+def unpack(wheel: Path, folder: Path) -> None:
+    try:
+        with zipfile.ZipFile(wheel) as archive:
+            for member in archive.infolist():
+                if not member.is_dir():
+                    is_executable = member.external_attr >> 16 & stat.S_IXUSR
+                    Path(archive.extract(member, folder)).chmod(0o755 if is_executable else 0o644)
+    except zipfile.BadZipFile as error:
+        raise GpuwheelError(f"{wheel.name} is damaged: {error}") from None
+
+
+def pack(folder: Path, wheel: Path, *, epoch: int = ZIP_EPOCH, compress: bool = True) -> None:
+    """Write `folder` with a new RECORD. The bytes depend on names, contents and the executable bit alone."""
+    info = dist_info(folder)
+    record = info / "RECORD"
+    files = [path for path in folder.rglob("*") if path.is_file() and path != record]
+    files.sort(key=lambda path: (path.is_relative_to(info), path.parts))
+    with record.open("w", encoding="utf-8", newline="") as stream:
+        rows = csv.writer(stream, lineterminator="\n")
+        for path in files:
+            digest = base64.urlsafe_b64encode(bytes.fromhex(sha256_of(path))).decode().rstrip("=")
+            rows.writerow((path.relative_to(folder).as_posix(), f"sha256={digest}", path.stat().st_size))
+        rows.writerow((record.relative_to(folder).as_posix(), "", ""))
+    with zipfile.ZipFile(wheel, "w") as archive:
+        for path in (*files, record):
+            member = zipfile.ZipInfo(path.relative_to(folder).as_posix(), time.gmtime(max(epoch, ZIP_EPOCH))[:6])
+            member.external_attr = (stat.S_IFREG | (0o755 if path.stat().st_mode & stat.S_IXUSR else 0o644)) << 16
+            member.compress_type = zipfile.ZIP_DEFLATED if compress else zipfile.ZIP_STORED
+            member.file_size = path.stat().st_size  # so that zipfile knows when it needs ZIP64
+            with path.open("rb") as source, archive.open(member, "w") as target:
+                shutil.copyfileobj(source, target, 1 << 20)
