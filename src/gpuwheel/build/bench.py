@@ -13,6 +13,7 @@ from gpuwheel.build.workspace import Workspace
 from gpuwheel.compiler import nvcc, paths
 from gpuwheel.compiler.archs import ArchPolicy
 from gpuwheel.compiler.session import Compilers, Session
+from gpuwheel.compiler.without_python import STAND_INS
 from gpuwheel.core.cell import Cell
 from gpuwheel.core.files import digest_of
 from gpuwheel.settings.model import CellSettings
@@ -121,6 +122,7 @@ def _compilers(
         venv.site: paths.SITE,
         kit.python.include: paths.PYTHON,
     }
+    labels[STAND_INS] = paths.STAND_INS
     if kit.compiler.root:
         labels[kit.compiler.root] = paths.GCC
     if kit.cuda:
@@ -135,6 +137,10 @@ def _compilers(
         programs=programs,
         gcc_identity=digest_of(kit.compiler.pins),
         nvcc_identity=digest_of(kit.cuda and kit.cuda.compiler_pins),
+        python_identity=digest_of(kit.python.version.tag, kit.python.pins),
+        torch_identity=digest_of(kit.torch and (kit.torch.version, cell.torch_build)),
+        is_provisioned=settings.toolchain == "provisioned",
+        reuse=settings.reuse,
         paths=paths.PathMap(labels),
         archs=ArchPolicy(cell.targets, settings.force_archs),
         project=run.project.name,

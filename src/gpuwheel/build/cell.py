@@ -22,12 +22,14 @@ from gpuwheel.compiler.session import Tally
 from gpuwheel.core.cell import Cell
 from gpuwheel.core.errors import CommandError, GpuwheelError
 from gpuwheel.core.events import Notice, StageStarted
-from gpuwheel.core.files import replacing
+from gpuwheel.core.files import replacing, require_space
 from gpuwheel.ledger.records import BuildRecord, write_record
 from gpuwheel.settings.model import CellSettings
-from gpuwheel.sources.tree import copy_tree, remove_tree
+from gpuwheel.sources.tree import copy_tree, remove_tree, tree_size
 from gpuwheel.wheels import archive
 from gpuwheel.wheels.contents import read_binaries
+
+_ROOM_TO_BUILD = 500_000_000
 
 
 @dataclass(frozen=True)
@@ -105,6 +107,7 @@ class CellBuild:
         run, workspace, log = self._run, self._workspace, self._log
         kit = gather(run, self._cell, settings, self._locked)
         self._stage("preparing")
+        require_space(workspace.root, tree_size(run.snapshot.root) + _ROOM_TO_BUILD, "the build")
         copy_tree(run.snapshot.root, workspace.source)
         with open_bench(run, self._cell, settings, kit, workspace, workspace.source) as bench:
             backend.install_requirements(bench)
@@ -118,6 +121,8 @@ class CellBuild:
 
     def _judge(self, bench: Bench, wheel: Path) -> list[Finding]:
         cell, tally = self._cell, bench.session.tally
+        if tally.wrong:  # in a call whose failure the project's build script let pass
+            raise GpuwheelError("\n".join(tally.wrong))
         archive.unpack(wheel, folder := self._workspace.root / "finished")
         promises = Promises(
             cell.targets,

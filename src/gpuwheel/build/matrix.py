@@ -2,7 +2,7 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 
@@ -13,7 +13,7 @@ from gpuwheel.core.cell import Cell
 Locks = Mapping[str, Mapping[str, Sequence[str]]]  # for each cell id, the pins of its tools
 
 
-def build_cells(run: Run, cells: Sequence[Cell], out: Path, locks: Locks) -> Iterator[Outcome]:
+def build_cells(run: Run, cells: Sequence[Cell], out: Path, locks: Locks) -> Generator[Outcome, None, None]:
     """Yield each cell's outcome as it is reached."""
     wheelhouse = Wheelhouse(out)
 

@@ -4,6 +4,7 @@ import os
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from packaging.version import InvalidVersion, Version
@@ -12,8 +13,9 @@ from gpuwheel.build import variables
 from gpuwheel.build.workspace import run_folder, work_folder
 from gpuwheel.compiler.admission import Admission
 from gpuwheel.compiler.coordinator import Coordinator, coordinating
-from gpuwheel.compiler.steps import StepRunner
-from gpuwheel.compiler.store import Store
+from gpuwheel.compiler.shared_store import Shelf
+from gpuwheel.compiler.steps import Mode, StepRunner
+from gpuwheel.compiler.store import Store, steps_folder
 from gpuwheel.core.cell import Cell, Platform
 from gpuwheel.core.errors import UsageError
 from gpuwheel.core.events import Emit, Notice
@@ -28,6 +30,7 @@ from gpuwheel.toolchain.store import ToolStore
 from gpuwheel.wheels.archive import ZIP_EPOCH
 
 _MEMORY_PER_CELL = 3 << 30
+_MEMORY_PER_DRIVER = 400 << 20  # a setup.py that has imported torch
 
 
 @dataclass(frozen=True)
@@ -44,12 +47,19 @@ class Resources:
     cache: Path
     jobs: int
     memory: int
-    reuse: bool = True
+    cache_size: int
+    mode: Mode = "reuse"
+    shared: Shelf | None = None
+    write_shared: bool = False
 
     @property
     def cells_at_once(self) -> int:
         """Enough to fill the cores when each cell's driver compiles one file at a time."""
         return max(1, min(self.jobs, self.memory // _MEMORY_PER_CELL))
+
+    @property
+    def memory_for_steps(self) -> int:
+        return max(self.memory - self.cells_at_once * _MEMORY_PER_DRIVER, self.memory // 2)
 
 
 @dataclass(frozen=True)
@@ -98,15 +108,32 @@ def open_run(source: Source, settings: Settings, resources: Resources, host: Hos
                 text = f"the build will not see {', '.join(names)}; use `environment-pass` or --env if it should"
                 emit(Notice(text, warning=True))
             version = _run_version_command(settings, snapshot, folder / "version", host)
-            (folder / "steps").mkdir()
-            admission = Admission(resources.jobs, resources.memory)
-            runner = StepRunner(
-                host, admission, Store(resources.cache / "steps"), folder / "steps", reuse=resources.reuse
-            )
-            with coordinating(runner) as coordinator:
+            with _coordinating(resources, host, emit, folder / "steps") as coordinator:
                 yield Run(settings, resources, host, emit, folder, snapshot, project, version, _epoch(), coordinator)
         finally:
             host.cancel()  # before the folder goes
+
+
+@contextmanager
+def _coordinating(resources: Resources, host: Host, emit: Emit, scratch: Path) -> Iterator[Coordinator]:
+    @cache
+    def warn_once(text: str) -> None:
+        emit(Notice(text, warning=True))
+
+    scratch.mkdir()
+    store = Store(
+        steps_folder(resources.cache),
+        resources.cache_size,
+        warn_once,
+        resources.shared,
+        write_shared=resources.write_shared,
+    )
+    admission = Admission(resources.jobs, resources.memory_for_steps)
+    try:
+        with coordinating(StepRunner(host, admission, store, scratch, resources.mode)) as coordinator:
+            yield coordinator
+    finally:
+        store.keep_within_limit()
 
 
 def _epoch() -> int:

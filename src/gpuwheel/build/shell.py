@@ -11,6 +11,7 @@ from gpuwheel.build.bench import open_bench
 from gpuwheel.build.kit import gather
 from gpuwheel.build.run import Run
 from gpuwheel.build.workspace import Workspace
+from gpuwheel.compiler.session import Tally
 from gpuwheel.core.cell import Cell
 from gpuwheel.core.events import StageStarted
 from gpuwheel.core.files import digest_of
@@ -24,6 +25,7 @@ class Ran:
     cell: Cell
     status: int
     folder: Path
+    tally: Tally
 
 
 def run_in_cell(run: Run, cell: Cell, argv: Sequence[str], origin: str, in_place: Path | None, *, quiet: bool) -> Ran:
@@ -46,4 +48,4 @@ def run_in_cell(run: Run, cell: Cell, argv: Sequence[str], origin: str, in_place
             result = run.host.run(
                 Command(["sh", "-c", script, "gpuwheel", *words], bench.project, bench.env, attached=True)
             )
-    return Ran(cell, result.status, bench.project)
+    return Ran(cell, result.status, bench.project, bench.session.tally)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from gpuwheel.sources.tree import remove_tree
+from gpuwheel.sources.tree import remove_tree, tree_size
 
 
 @dataclass(frozen=True)
@@ -42,14 +42,24 @@ def work_folder(cache: Path) -> Path:
     return Path(tempfile.gettempdir()).resolve() / f"gpuwheel-work-{Path.home().name}"
 
 
+def remove_idle_workspaces(work: Path, pattern: str) -> int:
+    """Remove those whose lock nobody holds, as after a run that was killed. Returns the bytes freed."""
+    freed = 0
+    if work.is_dir():
+        with FileLock(work / "lock"):
+            for old in (path for path in work.glob(pattern) if path.name.startswith(("run-", "exec-"))):
+                with suppress(Timeout, OSError), FileLock(old / "lock", timeout=0):
+                    freed += tree_size(old)
+                    remove_tree(old)
+    return freed
+
+
 @contextmanager
 def run_folder(work: Path) -> Iterator[Path]:
-    """A folder for this run alone. Those of runs that were killed go first: nobody holds their lock."""
+    """A folder for this run alone."""
     work.mkdir(parents=True, exist_ok=True, mode=0o700)
+    remove_idle_workspaces(work, "run-*")
     with FileLock(work / "lock"):
-        for old in work.glob("run-*"):
-            with suppress(Timeout, OSError), FileLock(old / "lock", timeout=0):
-                remove_tree(old)
         folder = Path(tempfile.mkdtemp(prefix="run-", dir=work))
         held = FileLock(folder / "lock")
         held.acquire()

@@ -12,7 +12,7 @@ import click
 from gpuwheel.cli import output
 from gpuwheel.core.errors import Cancelled, GpuwheelError
 
-_COMMANDS = ("plan", "build", "exec")
+_COMMANDS = ("plan", "build", "exec", "cache")
 _INTERRUPTED = 130
 
 

@@ -1,6 +1,7 @@
 """gpuwheel build"""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +11,14 @@ from gpuwheel.build.cell import Built, Failed, Outcome
 from gpuwheel.build.matrix import build_cells
 from gpuwheel.build.run import buildable
 from gpuwheel.cli import output
-from gpuwheel.cli.progress import Lines, showing_progress
+from gpuwheel.cli.progress import Lines, showing_progress, shown_source, steps_json
 from gpuwheel.cli.request import open_request, require_cells, shared_options
-from gpuwheel.cli.running import start_run
+from gpuwheel.cli.running import compile_options, start_run
+from gpuwheel.core.cell import Cell
+from gpuwheel.core.errors import OutOfTime
+from gpuwheel.core.events import StepFinished
 from gpuwheel.core.files import shown_path
+from gpuwheel.ledger.records import newest_records
 
 
 @click.command("build")
@@ -26,30 +31,60 @@ from gpuwheel.core.files import shown_path
     show_default=True,
     help="The folder for the wheels, their records and the logs.",
 )
+@click.option(
+    "--locked",
+    multiple=True,
+    type=click.Path(path_type=Path),
+    metavar="RECORD",
+    help="Build the cell of this ledger record with the very same tools. A folder stands for its records.",
+)
 @shared_options
-def command(source: str | None, out: Path, **options: Any) -> int:
+@compile_options
+def command(source: str | None, out: Path, locked: Sequence[Path], **options: Any) -> int:
     """Provision, compile, repair, stamp and check each cell.
 
     SOURCE is a folder (default: .), an sdist, git+URL@REV, or a requirement such as torchsort==0.1.10.
     """
-    outcomes: list[Outcome] = []
-    with open_request(source, options) as request:
+    outcomes: dict[Cell, Outcome] = {}
+    records = newest_records(locked)
+    with open_request(source, options, [record.cell for record in records.values()]) as request:
         require_cells(request.plan)
         cells = buildable(request.plan.cells, Lines())
-        with showing_progress(cells) as progress, start_run(request, options, progress, {out}) as run:
-            for outcome in build_cells(run, cells, out, {}):
-                progress.end_cell(outcome.cell, "built" if isinstance(outcome, Built) else "failed", outcome.log)
-                outcomes.append(outcome)
-    outcomes.sort(key=lambda outcome: cells.index(outcome.cell))
-    built = [outcome for outcome in outcomes if isinstance(outcome, Built)]
-    failed = [outcome for outcome in outcomes if isinstance(outcome, Failed)]
+        locks = {cell: record.tools for cell, record in records.items()}
+        try:
+            with (
+                showing_progress(cells, explain=options["explain"]) as progress,
+                start_run(request, options, progress, {out}) as run,
+                closing(build_cells(run, cells, out, locks)) as building,
+            ):
+                for outcome in building:
+                    progress.end_cell(outcome.cell, "built" if isinstance(outcome, Built) else "failed", outcome.log)
+                    outcomes[outcome.cell] = outcome
+        except OutOfTime:
+            _report(cells, outcomes, progress, as_json=options["as_json"])
+            raise
+    _report(cells, outcomes, progress, as_json=options["as_json"])
+    for built in (outcome for outcome in outcomes.values() if isinstance(outcome, Built)):
+        if (record := records.get(built.cell.id)) and record.sha256 != built.sha256:
+            output.warn(f"{built.wheel.name} differs from the wheel in its record: the source or settings have changed")
+    return 0 if all(isinstance(outcome, Built) for outcome in outcomes.values()) else 1
+
+
+def _report(cells: Sequence[Cell], outcomes: Mapping[Cell, Outcome], progress: Lines, *, as_json: bool) -> None:
+    built = [outcome for cell in cells if isinstance(outcome := outcomes.get(cell), Built)]
+    failed = [outcome for cell in cells if isinstance(outcome := outcomes.get(cell), Failed)]
     _show_failures(failed)
     output.say("")
-    heading = ("cell", "wheel", "size", "time", "steps reused")
-    output.show_table([heading, *map(_row, outcomes)], err=options["as_json"])
-    if options["as_json"]:
-        output.show_json({"wheels": list(map(_built_json, built)), "failed": list(map(_failed_json, failed))})
-    return 1 if failed else 0
+    rows = [_row(outcomes[cell]) if cell in outcomes else (cell.id, "unfinished", "", "", "") for cell in cells]
+    output.show_table([("cell", "wheel", "size", "time", "steps reused"), *rows], err=as_json)
+    if as_json:
+        output.show_json(
+            {
+                "wheels": [_built_json(outcome, progress.steps[outcome.cell.id]) for outcome in built],
+                "failed": list(map(_failed_json, failed)),
+                "unfinished": [cell.id for cell in cells if cell not in outcomes],
+            }
+        )
 
 
 def _show_failures(failed: Sequence[Failed]) -> None:
@@ -68,7 +103,7 @@ def _row(outcome: Outcome) -> tuple[str, ...]:
     return outcome.cell.id, outcome.wheel.name, output.size(outcome.wheel.stat().st_size), time, steps
 
 
-def _built_json(built: Built) -> dict[str, object]:
+def _built_json(built: Built, steps: Sequence[StepFinished]) -> dict[str, object]:
     return {
         "cell": built.cell.id,
         "path": str(built.wheel),
@@ -76,7 +111,11 @@ def _built_json(built: Built) -> dict[str, object]:
         "record": str(built.record),
         "log": str(built.log),
         "seconds": round(built.seconds, 1),
-        "steps": {"ran": built.tally.ran, "reused": built.tally.reused, "unsplit": built.tally.unsplit},
+        "steps": steps_json(built.tally),
+        "explanation": [
+            {"source": shown_source(step.source), "step": step.step, "reused": step.reused, "reason": step.reason}
+            for step in steps
+        ],
     }
 
 

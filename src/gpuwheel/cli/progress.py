@@ -5,7 +5,7 @@ import sys
 import threading
 import time
 import uuid
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,6 +13,8 @@ from pathlib import Path
 import click
 
 from gpuwheel.cli import output
+from gpuwheel.compiler import paths
+from gpuwheel.compiler.session import Tally
 from gpuwheel.core.cell import Cell
 from gpuwheel.core.events import Event, Notice, StageStarted, StepFinished
 
@@ -20,16 +22,27 @@ from gpuwheel.core.events import Event, Notice, StageStarted, StepFinished
 class Lines:
     """One line for each stage."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, explain: bool = False) -> None:
         self._lock = threading.RLock()
+        self._explain = explain
+        self.steps: dict[str, list[StepFinished]] = defaultdict(list)  # by cell, with --explain
 
     def __call__(self, event: Event) -> None:
         with self._lock:
             if isinstance(event, Notice):
                 text = f"{event.cell}: {event.text}" if event.cell else event.text
                 (output.warn if event.warning else output.say)(text)
-            else:
-                self._advance(event)
+                return
+            if isinstance(event, StepFinished) and self._explain:
+                self.steps[event.cell].append(event)
+            self._advance(event)
+
+    def show_explanation(self, cell: Cell) -> None:
+        by_source = defaultdict(list)
+        for step in self.steps[cell.id]:
+            by_source[step.source].append(f"    {step.step:18} {'reused' if step.reused else 'ran':7} {step.reason}")
+        for source, lines in sorted(by_source.items()):
+            output.say("\n".join([f"{cell.id}: {shown_source(source)}", *lines]))
 
     def _advance(self, event: StageStarted | StepFinished) -> None:
         if isinstance(event, StageStarted):
@@ -39,17 +52,18 @@ class Lines:
         with self._lock:
             if log.is_file():
                 _fold(f"{cell.id}: log", log)
+            self.show_explanation(cell)
             output.say(f"{cell.id}: {result}")
 
 
 class _Live(Lines):
     """One row for each cell that is being built."""
 
-    def __init__(self, total: int) -> None:
+    def __init__(self, total: int, *, explain: bool) -> None:
         from rich.console import Console  # slow to import
         from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
-        super().__init__()
+        super().__init__(explain=explain)
         texts = (TextColumn(f"{{task.fields[{name}]}}", markup=False) for name in ("cell", "stage", "steps"))
         columns = (SpinnerColumn(), TimeElapsedColumn(), *texts)
         self.rows = Progress(*columns, console=Console(stderr=True), transient=True, refresh_per_second=4)
@@ -74,17 +88,26 @@ class _Live(Lines):
                 self.rows.remove_task(self._tasks.pop(cell.id))
             self._done += 1
             self.rows.update(self._tasks[""], cell=f"{self._done} of {self._total} cells done")
+            self.show_explanation(cell)
             output.say(f"{cell.id}: {result}")
 
 
 @contextmanager
-def showing_progress(cells: Sequence[Cell]) -> Iterator[Lines]:
+def showing_progress(cells: Sequence[Cell], *, explain: bool) -> Iterator[Lines]:
     if not sys.stderr.isatty() or os.environ.get("CI") or os.environ.get("TERM") == "dumb":
-        yield Lines()
+        yield Lines(explain=explain)
         return
-    live = _Live(len(cells))
+    live = _Live(len(cells), explain=explain)
     with live.rows:
         yield live
+
+
+def shown_source(label: str) -> str:
+    return label.removeprefix(f"{paths.SOURCE}/").removeprefix("/gpuwheel/")
+
+
+def steps_json(tally: Tally) -> dict[str, int]:
+    return {"ran": tally.ran, "reused": tally.reused, "unsplit": tally.unsplit}
 
 
 def _fold(title: str, log: Path) -> None:

@@ -1,19 +1,20 @@
 """The arguments that `plan`, `build` and `exec` share, and the plan that they ask for."""
 
-import os
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
-import platformdirs
 
 from gpuwheel.cli import output
+from gpuwheel.cli.folders import cache_dir_option, tools_dir
 from gpuwheel.core.errors import UsageError
 from gpuwheel.matrix.plan import Plan, make_plan
+from gpuwheel.settings.kinds import as_list
 from gpuwheel.settings.loader import find_settings_file, load_settings
 from gpuwheel.settings.model import Settings
 from gpuwheel.sources.location import Folder, Git, Location, parse_location
@@ -35,7 +36,6 @@ _AXIS_FLAGS = {
 
 
 def shared_options(function: _Function) -> _Function:
-    folder = click.Path(file_okay=False, resolve_path=True, path_type=Path)
     options = [
         click.option("--config", type=click.Path(path_type=Path), metavar="FILE", help="The settings file."),
         click.option("--profile", metavar="NAME", help="Lay [profiles.NAME] over the settings."),
@@ -46,7 +46,7 @@ def shared_options(function: _Function) -> _Function:
         click.option("--env", multiple=True, metavar="KEY=VALUE", help="A variable for the build."),
         click.option("--only", multiple=True, metavar="GLOB", help="Take only the cells with such an id."),
         click.option("--strict", is_flag=True, help="Fail if an axis value yields no cell."),
-        click.option("--cache-dir", type=folder, envvar="GPUWHEEL_CACHE_DIR", help="Where compile results are kept."),
+        cache_dir_option,
         click.option("--no-cache", is_flag=True, help="Reuse no compile step."),
         click.option("--jobs", "-j", type=click.IntRange(min=1), help="Compile steps at a time [default: cores]."),
         click.option("--memory", metavar="SIZE", help="Memory for compile steps, such as 7G [default: what is free]."),
@@ -55,15 +55,6 @@ def shared_options(function: _Function) -> _Function:
     for option in reversed(options):
         function = option(function)
     return function
-
-
-def tools_dir() -> Path:
-    chosen = os.environ.get("GPUWHEEL_TOOLS_DIR")
-    return (Path(chosen).expanduser() if chosen else platformdirs.user_cache_path("gpuwheel") / "tools").resolve()
-
-
-def cache_dir(chosen: Path | None) -> Path:
-    return (chosen or platformdirs.user_cache_path("gpuwheel") / "cache").resolve()
 
 
 @dataclass(frozen=True)
@@ -79,8 +70,14 @@ class Request:
 
 
 @contextmanager
-def open_request(source: str | None, options: dict[str, Any]) -> Iterator[Request]:
-    """Read SOURCE and its settings, and plan. A source that was fetched lasts as long as the context."""
+def open_request(
+    source: str | None, options: dict[str, Any], recorded: Sequence[Mapping[str, Any]] = ()
+) -> Iterator[Request]:
+    """Read SOURCE and its settings, and plan. A source that was fetched lasts as long as the context.
+
+    `recorded` are cells from the ledger, which then take the place of the matrix.
+    """
+    options = _replaying(options, recorded) if recorded else options
     given = parse_location(source or ".", Path.cwd())
     if isinstance(given, Folder):
         yield _request(given, given.path, source, options)
@@ -118,8 +115,7 @@ def _request(given: Location, root: Path, source: str | None, options: dict[str,
     folder = location.path if isinstance(location, Folder) else None
     project = read_project(project_folder(folder, subdirectory)) if folder else Project()
 
-    globs = [glob.strip() for text in options["only"] for glob in text.split(",")]
-    plan = make_plan(settings, project, globs, strict=options["strict"])
+    plan = make_plan(settings, project, _globs(options), strict=options["strict"])
     for warning in plan.warnings:
         output.warn(warning)
     patches = tuple(base / patch for patch in settings.patches)
@@ -133,6 +129,31 @@ def _request(given: Location, root: Path, source: str | None, options: dict[str,
         origin,
         folder if isinstance(given, Folder) else None,
     )
+
+
+def _replaying(options: dict[str, Any], cells: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    """The flags that plan `cells` again, whatever the settings' axes say by now. Flags that were given stay."""
+
+    def values(*keys: str) -> list[str]:
+        return [str(value) for cell in cells for key in keys for value in as_list(cell.get(key)) if value]
+
+    cudas = [
+        cell["toolkit"] if str(cell["toolkit"]).startswith(cell["cuda"]) else cell["cuda"]
+        for cell in cells
+        if cell.get("cuda")
+    ]
+    recorded = {"python": values("python", "also_pythons"), "torch": values("torch", "also_torches"), "cuda": cudas}
+    targets = {(*cell.get("archs", ()), *(f"compute_{arch}" for arch in cell.get("ptx", ()))) for cell in cells} - {()}
+    if len(targets) == 1:
+        recorded["arch"] = list(*targets)
+    ids = [cell["id"] for cell in cells if any(fnmatchcase(cell["id"], glob) for glob in _globs(options) or ["*"])]
+    if not ids:
+        raise UsageError("--only matches none of the cells that --locked has records of")
+    return options | {flag: options[flag] or value for flag, value in recorded.items()} | {"only": ids}
+
+
+def _globs(options: dict[str, Any]) -> list[str]:
+    return [glob.strip() for text in options["only"] for glob in text.split(",")]
 
 
 def _flags(options: dict[str, Any]) -> list[tuple[str, str, object]]:

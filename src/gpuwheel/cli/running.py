@@ -1,35 +1,90 @@
-"""From the shared flags to an open Run."""
+"""The flags of the commands that compile, and the Run that they open."""
 
 import re
-from collections.abc import Collection
-from contextlib import AbstractContextManager
+import threading
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
+
+import click
 
 from gpuwheel.build.run import Resources, Run, Source, open_run
-from gpuwheel.cli.request import Request, cache_dir, tools_dir
+from gpuwheel.cli.folders import cache_dir, cache_size_option, parse_size, tools_dir
+from gpuwheel.cli.request import Request
 from gpuwheel.compiler.machine import usable_cores, usable_memory
-from gpuwheel.core.errors import UsageError
+from gpuwheel.compiler.shared_store import open_shelf
+from gpuwheel.core.errors import Cancelled, OutOfTime, UsageError
 from gpuwheel.core.events import Emit
 from gpuwheel.hosts.local import LocalHost
 
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
-def parse_size(text: str, flag: str) -> int:
-    if not (match := re.fullmatch(r"(\d+(?:\.\d+)?)\s*([kmgt])(?:i?b)?", text.strip().lower())):
-        raise UsageError(f"{flag} takes a size such as 7G or 512M, not {text!r}")
-    return int(float(match[1]) * 1024 ** ("kmgt".index(match[2]) + 1))
+_OPTIONS = (
+    click.option("--explain", is_flag=True, help="Say for each file what was reused, or which input differed."),
+    click.option("--verify-cache", is_flag=True, help="Compile reused steps again, and fail on any difference."),
+    click.option("--time-limit", metavar="TIME", help="Stop with status 75 after a time such as 5h45m."),
+    cache_size_option,
+    click.option(
+        "--shared-cache",
+        metavar="PLACE",
+        envvar="GPUWHEEL_SHARED_CACHE",
+        help="A folder or s3:// prefix to reuse from.",
+    ),
+    click.option(
+        "--shared-cache-write", is_flag=True, envvar="GPUWHEEL_SHARED_CACHE_WRITE", help="Also add new results to it."
+    ),
+)
 
 
-def start_run(
-    request: Request, options: dict[str, Any], emit: Emit, without: Collection[Path] = ()
-) -> AbstractContextManager[Run]:
+def compile_options(function: _Function) -> _Function:
+    for option in reversed(_OPTIONS):
+        function = option(function)
+    return function
+
+
+def parse_duration(text: str) -> float:
+    number = r"(\d+(?:\.\d+)?)"
+    match = re.fullmatch(rf"(?:{number}h)?(?:{number}m(?:in)?)?(?:{number}s?)?", text.lower().replace(" ", ""))
+    if not match or not any(match.groups()) or (match[1] and text.strip()[-1].isdigit()):
+        raise UsageError(f"--time-limit takes a time such as 5h45m, 90m or 30s, not {text!r}")
+    return sum(float(amount or 0) * unit for amount, unit in zip(match.groups(), (3600, 60, 1), strict=True))
+
+
+def _resources(options: dict[str, Any]) -> Resources:
+    if options["no_cache"] and options["verify_cache"]:
+        raise UsageError("--no-cache leaves nothing for --verify-cache to verify")
+    place, write_shared = options["shared_cache"], options["shared_cache_write"]
+    if write_shared and not place:
+        raise UsageError("--shared-cache-write needs --shared-cache")
     memory = usable_memory()
-    resources = Resources(
+    return Resources(
         tools=tools_dir(),
         cache=cache_dir(options["cache_dir"]),
         jobs=options["jobs"] or usable_cores(),
         memory=min(memory, parse_size(options["memory"], "--memory")) if options["memory"] else memory,
-        reuse=not options["no_cache"],
+        cache_size=parse_size(options["cache_size"], "--cache-size"),
+        mode="fresh" if options["no_cache"] else "verify" if options["verify_cache"] else "reuse",
+        shared=open_shelf(place, writable=write_shared) if place else None,
+        write_shared=write_shared,
     )
+
+
+@contextmanager
+def start_run(request: Request, options: dict[str, Any], emit: Emit, without: Collection[Path] = ()) -> Iterator[Run]:
+    resources, host = _resources(options), LocalHost()
     source = Source(request.location, request.subdirectory, request.patches, without)
-    return open_run(source, request.settings, resources, LocalHost(), emit)
+    timer = threading.Timer(parse_duration(options["time_limit"]), host.cancel) if options["time_limit"] else None
+    try:
+        if timer:
+            timer.start()
+        with open_run(source, request.settings, resources, host, emit) as run:
+            yield run
+    except Cancelled:  # Ctrl-C comes as KeyboardInterrupt, so this was the timer
+        raise OutOfTime(
+            f"stopped at the time limit of {options['time_limit']}",
+            "Every finished step is in the cache. Run the same command again to go on.",
+        ) from None
+    finally:
+        if timer:
+            timer.cancel()

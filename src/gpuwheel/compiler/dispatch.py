@@ -9,11 +9,14 @@ from pathlib import Path
 from gpuwheel.compiler import gcc, nvcc
 from gpuwheel.compiler.call import Argument, Call, NotUnderstood, Reply, words_of
 from gpuwheel.compiler.depfile import Depfile
+from gpuwheel.compiler.history import Work
 from gpuwheel.compiler.linking import stable_link_words
-from gpuwheel.compiler.recipe import Recipe, cuda_recipe, host_recipe
+from gpuwheel.compiler.recipe import OBJECT, Recipe, cuda_recipe, host_recipe
+from gpuwheel.compiler.reuse import WrongReuse
 from gpuwheel.compiler.session import Session
-from gpuwheel.compiler.steps import StepFailed, StepRunner, Work
+from gpuwheel.compiler.steps import StepFailed, StepRunner
 from gpuwheel.compiler.unit import Unit
+from gpuwheel.compiler.without_python import compile_unit
 from gpuwheel.core.files import replacing
 from gpuwheel.core.host import Command
 from gpuwheel.wheels.elf import code_digest, is_loadable
@@ -51,8 +54,8 @@ class Dispatch:
         flags = {argument.flag for argument in arguments}
         if "" not in flags or flags & _ONLY_PRINTS or _word("", "-") in arguments:
             return Reply(exec=[self._program, *words_of(arguments)], env=self._call.env)
-        if flags & _MAKES_NO_LIBRARY or flags & _SHOWS_ITS_WORK:
-            return self._unsplit(arguments)
+        if special := flags & (_MAKES_NO_LIBRARY | _SHOWS_ITS_WORK):
+            return self._unsplit(arguments, f"not understood: {min(special)}")
         if flags & _COMPILES and (len(self._sources(arguments)) < 2 or "-o" in flags):
             return self._compile(arguments)
         return self._compile_each(arguments, link=not flags & _COMPILES)
@@ -93,22 +96,25 @@ class Dispatch:
     def _compile(self, arguments: Sequence[Argument]) -> Reply:
         try:
             recipe, depfile = self._cuda_recipe(arguments) if self._is_nvcc else self._host_recipe(arguments)
+            if not (output := self._call.cwd / recipe.output).parent.is_dir():
+                raise NotUnderstood("its output's folder is missing")
             unit = Unit(recipe, self._call, self._session, self._runner)
-            texts = unit.preprocess_all()
-            result = unit.compile(texts)
-        except NotUnderstood:
-            return self._unsplit(arguments)
+            texts = unit.preprocess()
+            compiled = compile_unit(unit, texts)
+        except NotUnderstood as doubt:
+            return self._unsplit(arguments, f"not understood: {doubt}")
         except StepFailed:
             # The real compiler words the error better, and may not fail at all: -Werror is stricter
             # on preprocessed text.
-            return self._unsplit(arguments)
-        if not (output := self._call.cwd / recipe.output).parent.is_dir():
-            return self._unsplit(arguments)
+            return self._unsplit(arguments, "one of its steps failed")
+        except WrongReuse as error:
+            self._session.tally.wrong.append(error.message)
+            raise
         with replacing(output) as temporary:
-            temporary.write_bytes(result.read())
+            temporary.write_bytes(compiled.files[OBJECT].read())
         if depfile:
             depfile.write(self._call.cwd, (path for text in texts.values() for path in text.files))
-        return Reply(stderr="".join(dict.fromkeys(unit.messages)))
+        return Reply(stderr=compiled.messages)
 
     def _host_recipe(self, arguments: Sequence[Argument]) -> tuple[Recipe, Depfile | None]:
         understood = gcc.as_compile(arguments, self._call.tool)
@@ -166,14 +172,14 @@ class Dispatch:
         stable = [_word("-Xlinker", word) for word in stable_link_words(given)]
         return self._unsplit([*arguments, *stable])
 
-    def _unsplit(self, arguments: Sequence[Argument]) -> Reply:
+    def _unsplit(self, arguments: Sequence[Argument], reason: str = "it takes several files at once") -> Reply:
         """Give the call to the real compiler, once the machine has room for it."""
-        call, sources = self._call, self._sources(arguments)
+        call, sources, label = self._call, self._sources(arguments), self._compilers.paths.label
         output = next((argument.value for argument in arguments if argument.flag == "-o"), "a.out")
-        work = Work(call.tool if sources else "link", self._compilers.paths.label(output, call.cwd))
+        work = Work(self._compilers.project, label(output, call.cwd), call.tool if sources else "link")
         result = self._runner.run_command(work, Command([self._program, *words_of(arguments)], call.cwd, call.env))
         if sources:
-            self._session.count_unsplit()
+            self._session.count_unsplit(label(sources[0].value, call.cwd), reason)
         if not result.status and (call.cwd / output).is_file() and is_loadable(call.cwd / output):
             self._session.tally.linked.add(code_digest(call.cwd / output))
         status = result.status if result.status >= 0 else 128 - result.status

@@ -28,6 +28,10 @@ class PathMap:
         self._any_folder = _any_of(self._labels)
         self._any_label = _any_of(self._folders)
 
+    @property
+    def folders(self) -> list[str]:
+        return list(self._labels)
+
     def label_text(self, text: str) -> str:
         """`text` with a label for each known folder in it."""
         return self._any_folder.sub(lambda match: self._labels[match[0]], text)

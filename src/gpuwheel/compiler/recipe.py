@@ -34,10 +34,6 @@ class Task:
     inputs: Mapping[str, str]
     outputs: Mapping[str, str]
 
-    @property
-    def name(self) -> str:
-        return f"{self.tool} {self.arch}".strip()
-
 
 @dataclass(frozen=True)
 class Recipe:

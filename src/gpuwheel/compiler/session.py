@@ -5,6 +5,7 @@ import threading
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
 
 from gpuwheel.compiler.archs import ArchPolicy
 from gpuwheel.compiler.paths import PathMap
@@ -18,6 +19,10 @@ class Compilers:
     programs: Mapping[str, Path]  # by the tool's name: gcc, g++ and, for CUDA, nvcc
     gcc_identity: str
     nvcc_identity: str
+    python_identity: str
+    torch_identity: str
+    is_provisioned: bool
+    reuse: Literal["exact", "python", "torch"]
     paths: PathMap
     archs: ArchPolicy
     project: str
@@ -32,6 +37,7 @@ class Tally:
     ran: int = 0
     reused: int = 0
     unsplit: int = 0  # compiles that went to the real compiler as they were
+    wrong: list[str] = field(default_factory=list)  # what --verify-cache found
     linked: set[str] = field(default_factory=set)  # the code digest of each file that was linked
 
 
@@ -50,15 +56,16 @@ class Session:
                 self._said.add(text)
                 self._emit(Notice(text, self.cell, warning))
 
-    def count_step(self, source: str, step: str, *, reused: bool) -> None:
+    def count_step(self, source: str, step: str, reason: str, *, reused: bool) -> None:
         with self._lock:
             self.tally.ran += not reused
             self.tally.reused += reused
-        self._emit(StepFinished(self.cell, source, step, reused))
+        self._emit(StepFinished(self.cell, source, step, reused, reason))
 
-    def count_unsplit(self) -> None:
+    def count_unsplit(self, source: str, reason: str) -> None:
         with self._lock:
             self.tally.unsplit += 1
+        self._emit(StepFinished(self.cell, source, "whole compile", False, reason))
 
     def claim(self, name: str, claimant: str) -> int:
         """How many others asked for `name` before `claimant` did."""

@@ -1,71 +1,72 @@
-"""Makes one object by its recipe: preprocesses, then runs each step as soon as its inputs exist."""
+"""Makes one object by its recipe, running each step as soon as its inputs exist."""
 
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import TypeVar
 
-from gpuwheel.compiler import gcc
+from gpuwheel.compiler import explain
 from gpuwheel.compiler.blob import Blob
-from gpuwheel.compiler.call import Call
-from gpuwheel.compiler.gcc import GccCompile
-from gpuwheel.compiler.recipe import MODULE_ID, OBJECT, Recipe, Task
+from gpuwheel.compiler.call import Argument, Call
+from gpuwheel.compiler.history import Work
+from gpuwheel.compiler.names import show_arch_list
+from gpuwheel.compiler.own_text import is_own
+from gpuwheel.compiler.preprocess import Preprocessor
+from gpuwheel.compiler.recipe import MODULE_ID, Recipe, Task
+from gpuwheel.compiler.reuse import PTX, STUB, Finder, Sibling
 from gpuwheel.compiler.session import Session
-from gpuwheel.compiler.steps import Step, StepFailed, StepRunner, Work
-from gpuwheel.compiler.text import Text, normalise
+from gpuwheel.compiler.steps import Step, StepRunner, key_of
+from gpuwheel.compiler.text import Text
 from gpuwheel.core.files import digest_of
-from gpuwheel.core.host import Command
 
 _T = TypeVar("_T")
 _U = TypeVar("_U")
 
-# Part of every key. Raise it when the same key would now give another result.
-_KEY_VERSION = 1
+Texts = Mapping[str, Text]
+
 # Definitions that torch and Python add by version. They do not tell one object from another.
 _NOT_THE_PROJECTS = re.compile(r"_*(CUDA|NVCC|GLIBCXX|PYBIND11|Py|TORCH_API|TORCH_TARGET)")
+
+
+@dataclass(frozen=True)
+class Compiled:
+    files: Mapping[str, Blob]  # by their names in the recipe
+    messages: str
 
 
 class Unit:
     def __init__(self, recipe: Recipe, call: Call, session: Session, runner: StepRunner) -> None:
         self.recipe, self.call, self.session, self.runner = recipe, call, session, runner
-        self.paths = session.compilers.paths
-        self.label = cache(lambda path: self.paths.label(path, call.cwd))
-        self.source = self.label(recipe.source)
-        self.messages: list[str] = []
+        self._compilers = session.compilers
+        self._label = cache(lambda path: self._compilers.paths.label(path, call.cwd))
+        self.source = self._label(recipe.source)
+        self._finder = Finder(runner, by_fingerprint=self._compilers.reuse == "torch")
+        self._ciccs = [task for task in recipe.tasks if task.tool == "cicc"]
 
-    def preprocess_all(self) -> dict[str, Text]:
-        passes = self.recipe.passes
-        return dict(zip(passes, _side_by_side(self._preprocess, passes.values()), strict=True))
+    def preprocess(self, first_folder: Path | None = None) -> Texts:
+        preprocessor = Preprocessor(self.recipe.compiler, self.call, self._compilers, self.runner, self._label)
+        first = [Argument("-I", str(first_folder), (f"-I{first_folder}",))] if first_folder else []
+        # Names can be put back into PTX, but not into the binary form that link-time optimisation uses.
+        for_cicc = {name for task in self._ciccs if set(task.outputs) == {PTX, STUB} for name in task.inputs.values()}
 
-    def _preprocess(self, text: GccCompile) -> Text:
-        folders = [argument.value for argument in text.preprocessor if argument.flag in gcc.INCLUDE_FOLDERS]
-        maps = self.paths.prefix_maps([*folders, os.path.dirname(text.source)])  # noqa: PTH120
-        argv = [
-            self.recipe.compiler,
-            *text.preprocess_flags(),
-            *maps,
-            "-fno-working-directory",
-            "-E",
-            text.source,
-        ]
-        result = self.runner.run_command(Work("preprocess", self.source), Command(argv, self.call.cwd, self.call.env))
-        if result.status:
-            raise StepFailed(result)
-        self.messages.append(os.fsdecode(result.stderr))
-        return normalise(result.stdout, self.label)
+        def text(name: str) -> Text:
+            given = self.recipe.passes[name]
+            return preprocessor.text(
+                replace(given, preprocessor=(*first, *given.preprocessor)), for_cicc=name in for_cicc
+            )
 
-    def compile(self, texts: Mapping[str, Text]) -> Blob:
-        files: dict[str, Future[Blob]] = {
-            name: Future() for task in self.recipe.tasks for name in task.outputs.values()
-        }
-        for name, blob in {
-            MODULE_ID: self._module_id(),
-            **{n: text.blob for n, text in texts.items()},
-        }.items():
-            files[name] = Future()
+        return dict(zip(self.recipe.passes, _side_by_side(text, self.recipe.passes), strict=True))
+
+    def compile(self, texts: Texts) -> Compiled:
+        """Raises the first StepFailed. The steps that have not started by then never do."""
+        given = {MODULE_ID: self._module_id(), **{name: text.blob for name, text in texts.items()}}
+        made = [name for task in self.recipe.tasks for name in task.outputs.values()]
+        files: dict[str, Future[Blob]] = {name: Future() for name in (*given, *made)}
+        for name, blob in given.items():
             files[name].set_result(blob)
         failures: list[BaseException] = []
 
@@ -76,34 +77,74 @@ class Unit:
         def run(task: Task) -> str:
             try:
                 step = self._step(task, {own: files[name].result() for own, name in task.inputs.items()})
-                entry, reused = self.runner.run(step, give_up_after_a_failure)
+                text = next((texts[name] for name in task.inputs.values() if name in texts), None)
+                sibling = self._sibling(task, step, text, files) if text else None
+                outputs, messages = self._result(replace(step, check=give_up_after_a_failure), text, sibling)
             except BaseException as error:
                 failures.append(error)
                 for name in task.outputs.values():
                     files[name].set_exception(error)
                 raise
-            self.session.count_step(self.source, task.name, reused=reused)
-            for own, name in task.outputs.items():
-                files[name].set_result(entry.files[own])
-            return entry.messages
+            for own, blob in outputs.items():
+                files[task.outputs[own]].set_result(blob)
+            return messages
 
-        self.messages += map(self.paths.restore, _side_by_side(run, self.recipe.tasks))
-        return files[OBJECT].result()
+        messages = [*(text.messages for text in texts.values()), *_side_by_side(run, self.recipe.tasks)]
+        results = {name: future.result() for name, future in files.items() if future.done()}
+        return Compiled(results, self._compilers.paths.restore("".join(dict.fromkeys(messages))))
+
+    def _result(self, step: Step, text: Text | None, sibling: Sibling | None) -> tuple[Mapping[str, Blob], str]:
+        last = self.runner.history.last(step.work)
+        found = self._finder.find(step, sibling)
+        if text and not found.reused_by:
+            explain.note_files(self.runner, text, self.call.cwd)
+        reason = found.reused_by or explain.why_it_ran(self.runner, step, last)
+        self.session.count_step(self.source, step.work.name, reason, reused=bool(found.reused_by))
+        outputs = found.entry.files
+        if text and text.hidden_names:
+            outputs = {name: Blob.of(show_arch_list(blob.read(), text.hidden_names)) for name, blob in outputs.items()}
+        return outputs, found.entry.messages
 
     def _step(self, task: Task, inputs: Mapping[str, Blob]) -> Step:
-        compilers = self.session.compilers
-        tools = (compilers.gcc_identity, compilers.nvcc_identity if MODULE_ID in self._all_inputs() else "")
-        argv = [self.paths.label_text(word) for word in task.argv]
-        key = digest_of(_KEY_VERSION, tools, argv, {name: blob.digest for name, blob in inputs.items()})
-        extra = []
-        if task.tool == "host":  # LTO would otherwise name its sections at random
-            extra = [*self.paths.prefix_maps(), f"-frandom-seed={key}"]
-        env = {"PATH": self.call.env.get("PATH", os.defpath), **self.recipe.env}
-        work = Work(task.tool, self.source, task.arch)
-        return Step(key, work, (*task.argv, *extra), env, inputs, tuple(task.outputs))
+        compilers = self._compilers
+        argv = [compilers.paths.label_text(word) for word in task.argv]
+        tools = compilers.gcc_identity + (compilers.nvcc_identity if self._ciccs else "")
+        digests = {name: blob.digest for name, blob in inputs.items()}
+        key = key_of(tools, argv, digests)
+        # LTO would otherwise name its sections at random.
+        extra = [*compilers.paths.prefix_maps(), f"-frandom-seed={key}"] if task.tool == "host" else []
+        return Step(
+            key=key,
+            work=Work(compilers.project, self.source, task.tool, task.arch),
+            argv=(*task.argv, *extra),
+            env={"PATH": self.call.env.get("PATH", os.defpath), **self.recipe.env},
+            inputs=inputs,
+            outputs=tuple(task.outputs),
+            described={"compiler": tools, "flags": " ".join(argv), **digests},
+        )
 
-    def _all_inputs(self) -> set[str]:
-        return {name for task in self.recipe.tasks for name in task.inputs}
+    def _sibling(self, task: Task, step: Step, text: Text, files: Mapping[str, Future[Blob]]) -> Sibling | None:
+        """For a file that holds its bindings: the architecture whose stubs the host code takes always runs cicc."""
+        is_candidate = task in self._ciccs and set(task.outputs) == {PTX, STUB} and text.reads_python
+        if self._compilers.reuse == "exact" or not is_candidate or not text.own:
+            return None
+        stub = self.recipe.tasks[-1].inputs[STUB]
+        witness = next(other for other in self._ciccs if stub in other.outputs.values())
+        if task is witness or text.own.names_c_api_outside_module_line or PTX not in witness.outputs:
+            return None
+        # A definition in an own file can change torch's headers and leave no trace in own text.
+        sources = {
+            label: self.runner.files.digest(f"{self.call.cwd / p}") for p, label in text.files.items() if is_own(label)
+        }
+        given = self.recipe.passes[task.inputs["unit.cpp1.ii"]]
+        flags = [self._compilers.paths.label_text(word) for word in given.preprocess_flags()]
+        own_key = key_of(
+            "own text",
+            text.own.digest_without_module_line,
+            (sources, [flag for flag in flags if not flag.startswith("-I")], self._compilers.torch_identity),
+            {name: value for name, value in step.described.items() if not name.endswith(".ii")},
+        )
+        return Sibling(own_key, lambda: files[witness.outputs[PTX]].result().digest)
 
     def _module_id(self) -> Blob:
         """What nvcc names a file's anonymous namespaces after.
@@ -113,12 +154,8 @@ class Unit:
         """
         flags = next(iter(self.recipe.passes.values())).preprocessor
         defines = [a.value for a in flags if a.flag == "-D" and not _NOT_THE_PROJECTS.match(a.value)]
-        parts = (
-            self.source,
-            self.label(self.recipe.output),
-            [self.paths.label_text(define) for define in defines],
-        )
-        name = digest_of(self.session.compilers.project, *parts)
+        places = (self.source, self._label(self.recipe.output))
+        name = digest_of(self._compilers.project, places, list(map(self._compilers.paths.label_text, defines)))
         digest = digest_of(name, self.session.claim(name, digest_of(self.call.cwd, self.call.arguments)))
         stem = re.sub(r"[^A-Za-z0-9]", "_", Path(self.source).name)
         return Blob.of(f"_{digest[:8]}_{len(stem)}_{stem}_{digest[8:16]}".encode())

@@ -37,5 +37,11 @@ class CommandError(GpuwheelError):
         self.logged = logged
 
 
+class OutOfTime(GpuwheelError):
+    """The run stopped at its time limit, and another can go on from there."""
+
+    exit_status = 75
+
+
 class Cancelled(BaseException):
     """The run is stopping. Like KeyboardInterrupt, it passes through handlers of ordinary failures."""

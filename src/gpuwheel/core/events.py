@@ -27,6 +27,7 @@ class StepFinished:
     source: str
     step: str
     reused: bool
+    reason: str  # the evidence for reusing it, or why it had to run
 
 
 Event = Notice | StageStarted | StepFinished

@@ -3,9 +3,12 @@
 import hashlib
 import json
 import os
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+from gpuwheel.core.errors import GpuwheelError
 
 
 @contextmanager
@@ -18,6 +21,15 @@ def replacing(path: Path) -> Iterator[Path]:
         temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def require_space(folder: Path, size: int, purpose: str) -> None:
+    existing = next(path for path in (folder, *folder.parents) if path.exists())
+    if (free := shutil.disk_usage(existing).free) < size:
+        raise GpuwheelError(
+            f"{purpose} needs about {size / 1e9:.1f} GB in {folder}, where {free / 1e9:.1f} GB are free",
+            "Free some space (`gpuwheel cache prune`), or point --cache-dir and GPUWHEEL_TOOLS_DIR at a larger disk.",
+        )
 
 
 def write_script(path: Path, line: str) -> None:

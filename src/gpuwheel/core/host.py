@@ -1,6 +1,6 @@
 """The Host protocol, through which every subprocess goes, and the values that cross it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -16,6 +16,7 @@ class Command:
     stdin: bytes = b""
     log: Path | None = None  # append both output streams to this file, and return them as stdout
     attached: bool = False  # use the terminal, and capture nothing
+    watch: Callable[[int], bool] | None = None  # told its memory use as it runs; False has it killed
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,16 @@
 """This machine as a Host."""
 
+import mmap
 import os
 import shlex
+import signal
 import subprocess
 import tempfile
 import threading
 import time
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 from typing import IO
 
 import psutil
@@ -15,6 +19,7 @@ from gpuwheel.core.errors import Cancelled, GpuwheelError
 from gpuwheel.core.host import Command, Result
 
 _GRACE_SECONDS = 2
+_WATCH_SECONDS = 0.1
 
 
 class LocalHost:
@@ -64,6 +69,8 @@ class LocalHost:
                 ) from None
             self._running.add(process.pid)
         # If Ctrl-C ends this wait, the process stays listed for `cancel`.
+        with _watched(process.pid, command.watch):
+            os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)  # the id stays ours until the watch is over
         _, status, usage = os.wait4(process.pid, 0)
         process.returncode = os.waitstatus_to_exitcode(status)
         with self._lock:
@@ -91,6 +98,40 @@ class LocalHost:
                         process.terminate()
             asked |= alive
             time.sleep(0.02)
+
+
+@contextmanager
+def _watched(pid: int, watch: Callable[[int], bool] | None) -> Iterator[None]:
+    if watch is None:
+        yield
+        return
+    ended = threading.Event()
+
+    def poll() -> None:
+        while not ended.wait(_WATCH_SECONDS):
+            if not watch(_memory_of(pid)):
+                with suppress(ProcessLookupError):
+                    os.killpg(pid, signal.SIGKILL)
+
+    watcher = threading.Thread(target=poll, daemon=True)
+    watcher.start()
+    try:
+        yield
+    finally:
+        ended.set()
+        watcher.join()
+
+
+def _memory_of(pid: int) -> int:
+    """The resident memory of a process and its descendants. psutil would read every process to find them."""
+    try:
+        pages = int(Path(f"/proc/{pid}/statm").read_text().split()[1])
+    except OSError:
+        return 0
+    children = []
+    with suppress(OSError):
+        children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+    return pages * mmap.PAGESIZE + sum(_memory_of(int(child)) for child in children)
 
 
 def _family(leaders: set[int], known: set[psutil.Process]) -> set[psutil.Process]:

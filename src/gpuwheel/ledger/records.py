@@ -55,3 +55,14 @@ def read_record(path: Path) -> BuildRecord:
         raise UsageError(f"cannot read {path}: {error.strerror}") from None
     except (ValueError, KeyError, TypeError, AttributeError):
         raise UsageError(f"{path} is not a build record") from None
+
+
+def newest_records(paths: Sequence[Path]) -> dict[str, BuildRecord]:
+    """The last record of each cell, from record files, ledgers and wheelhouses."""
+    records: list[BuildRecord] = []
+    for path in paths:
+        files = [*path.glob("build-*.json"), *path.glob(f"{FOLDER}/build-*.json")] if path.is_dir() else [path]
+        if not files:
+            raise UsageError(f"{path} holds no build records")
+        records += map(read_record, sorted(files))
+    return {record.cell["id"]: record for record in sorted(records, key=lambda record: record.time)}

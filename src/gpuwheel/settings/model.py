@@ -64,6 +64,12 @@ class CellSettings:
     toolkit: Release | None = _key(
         kinds.TOOLKIT, None, "The CUDA release that compiles, where it is not the one in the label."
     )
+    reuse: Literal["exact", "python", "torch"] = _key(
+        kinds.choice("exact", "python", "torch"),
+        "python",
+        "How far compile steps are shared. `exact`: only steps with identical input. `python` (default): also across "
+        "Pythons. `torch`: also the optimiser's work across torch versions. See [Compiling once](reuse.md).",
+    )
     gcc: int | None = _key(
         kinds.COUNT, None, "The major version of the fetched gcc. Default: one that nvcc and torch accept."
     )

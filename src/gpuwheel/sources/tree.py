@@ -69,6 +69,12 @@ def _is_leftover(path: Path) -> bool:
     return by_setuptools or bool(names & _CACHE_MARKS)
 
 
+def tree_size(folder: Path) -> int:
+    """The bytes in `folder`, with a file that has several names there counted once."""
+    statuses = (Path(parent, name).lstat() for parent, _, names in os.walk(folder) for name in names)
+    return sum({status.st_ino: status.st_size for status in statuses}.values())
+
+
 def remove_tree(folder: Path) -> None:
     """Remove `folder` if it is there, read-only parts included."""
     shutil.rmtree(folder, ignore_errors=True)

@@ -9,7 +9,7 @@ from gpuwheel.core.errors import CommandError, GpuwheelError
 from gpuwheel.core.libraries import cuda_libraries
 from gpuwheel.core.versions import Release
 from gpuwheel.toolchain import conda
-from gpuwheel.toolchain.store import ToolStore
+from gpuwheel.toolchain.store import GB, ToolStore
 from gpuwheel.toolchain.tools import Cuda
 
 _ALWAYS = ("cudart", "driver")
@@ -35,7 +35,7 @@ def provision_cuda(store: ToolStore, platform: Platform, version: Release, libra
         except CommandError as error:
             raise _no_toolkit(version, libraries, error.output) from None
 
-    toolkit = store.provide(f"CUDA {version}", locked or [platform, names], install)
+    toolkit = store.provide(f"CUDA {version}", locked or [platform, names], install, (1 + len(libraries)) * GB)
     from_pypi = toolkit.folder / "nvidia" / f"cu{version.major}"
     root = from_pypi if from_pypi.is_dir() else toolkit.folder
     target = root if from_pypi.is_dir() else next(root.glob("targets/*"))

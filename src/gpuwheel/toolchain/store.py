@@ -8,13 +8,15 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from gpuwheel.core.files import digest_of, replacing
+from gpuwheel.core.files import digest_of, replacing, require_space
 from gpuwheel.core.host import Host
-from gpuwheel.sources.tree import remove_tree
+from gpuwheel.sources.tree import remove_tree, tree_size
 from gpuwheel.sources.uv import Uv
 
 # Part of every tool's name. Raise it when a recipe changes what it puts into a tool's folder.
 _RECIPES = 1
+
+GB = 10**9
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,9 @@ class ToolStore:
     def uv(self) -> Uv:
         return Uv(self.host, self.root / "uv")
 
-    def provide(self, title: str, request: object, install: Callable[[Path], Sequence[str]]) -> Installed:
+    def provide(
+        self, title: str, request: object, install: Callable[[Path], Sequence[str]], size: int = GB
+    ) -> Installed:
         """Return the tool for `request`, first letting `install` fill its folder and list its packages."""
         folder = self.root / f"{title.lower().replace(' ', '-')}-{digest_of(_RECIPES, request)[:10]}"
         if installed := _finished(folder):
@@ -45,6 +49,7 @@ class ToolStore:
             if installed := _finished(folder):
                 return installed
             remove_tree(folder)
+            require_space(folder, size, title)
             folder.mkdir()
             try:
                 pins = sorted(install(folder))
@@ -54,6 +59,19 @@ class ToolStore:
             with replacing(folder / "gpuwheel.json") as mark:
                 mark.write_text(json.dumps({"folder": str(folder), "pins": pins}), encoding="utf-8")
         return Installed(folder, tuple(pins))
+
+
+def remove_tools(root: Path) -> int:
+    """Remove what gpuwheel has put into `root`, and nothing else. Returns the bytes freed."""
+    before = tree_size(root)
+    for lock in root.glob(".*.lock"):
+        with FileLock(lock):
+            (folder := root / lock.stem[1:]).joinpath("gpuwheel.json").unlink(missing_ok=True)
+            remove_tree(folder)
+    for downloads in ("uv", "conda"):
+        if (root / downloads / "CACHEDIR.TAG").exists() or (root / downloads / "repodata").exists():
+            remove_tree(root / downloads)
+    return before - tree_size(root)
 
 
 def _finished(folder: Path) -> Installed | None:

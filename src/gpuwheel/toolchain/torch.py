@@ -17,7 +17,7 @@ from gpuwheel.core.versions import Torch
 from gpuwheel.sources.tree import remove_tree
 from gpuwheel.sources.uv import Package, Uv
 from gpuwheel.toolchain import slim
-from gpuwheel.toolchain.store import ToolStore
+from gpuwheel.toolchain.store import GB, ToolStore
 from gpuwheel.toolchain.tools import HostCompiler, Interpreter
 from gpuwheel.toolchain.venv import Venv
 
@@ -76,7 +76,9 @@ class TorchSupplier:
 
         newest = date.today() if torch.nightly and not torch.date else facts.release  # when to look again
         request = [wanted, build, index, cell.platform, full, newest]
-        installed = self.store.provide(f"torch {torch} {build} {cell.python.tag}", request, install)
+        installed = self.store.provide(
+            f"torch {torch} {build} {cell.python.tag}", request, install, (7 if full else 2) * GB
+        )
         return TorchInstall(installed.folder, installed.pins)
 
     def _install(

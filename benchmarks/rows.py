@@ -1,0 +1,109 @@
+"""The work of each row of the benchmark. Each function gets an empty folder, and returns its figures."""
+
+import json
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import peers
+from measure import measure
+from packaging.requirements import Requirement
+
+from gpuwheel.sources.fetch import fetch
+
+HERE = Path(__file__).parent
+PYTHONS = ("3.10", "3.11", "3.12", "3.13", "3.14")
+FOUR_ARCHS = "8.0;8.6;9.0;12.0"
+SPLINE, SPLINE_ENV = "torch-spline-conv==1.2.2", {"FORCE_ONLY_CUDA": "1"}
+TORCHSORT = "torchsort==0.1.10"
+
+Figures = dict[str, object]
+
+
+def sdist(requirement: str, work: Path) -> Path:
+    return fetch(Requirement(requirement), work / "fetched", peers.STORE.uv)
+
+
+def gpuwheel(source: Path, work: Path, pythons: str, torch: str, *flags: str) -> Figures:
+    """One `gpuwheel build`, with the cache in `work`. Whatever it would download is fetched before."""
+    for python in pythons.split(","):
+        peers.fetch_tools(python, torch)
+    argv = [sys.executable, "-m", "gpuwheel", "build", source, f"--python={pythons}", f"--torch={torch}", *flags]
+    argv += [f"--cache-dir={work / 'cache'}", f"--out={work / 'out'}", "--explain", "--json"]
+    with (work / "reply.json").open("w") as reply, (work / "gpuwheel.log").open("a") as log:
+        figures = measure(lambda: subprocess.run(argv, stdout=reply, stderr=log, check=True))
+    steps = [step for wheel in json.loads((work / "reply.json").read_text())["wheels"] for step in wheel["explanation"]]
+    ran = [step["step"] for step in steps if not step["reused"]]
+    return {**figures, "steps": len(steps), "ran": len(ran), "cicc_ran": sum(s.startswith("cicc") for s in ran)}
+
+
+def peer(name: str, source: Path, work: Path, pythons: tuple[str, ...], env: dict[str, str]) -> Figures:
+    for python in pythons:
+        peers.fetch_tools(python, "2.11")
+    version = {} if name == "plain" else {"version": peers.fetch_cache(name)[1]}
+
+    def build() -> None:
+        with peers.running_cache(name, work) as (words, variables):
+            for python in pythons:
+                peers.build_cell(source, work, python, "2.11", env | variables, words)
+
+    return {**measure(build), **version}
+
+
+def matrix_with_peer(name: str, work: Path) -> Figures:
+    return peer(name, sdist(SPLINE, work), work, PYTHONS, SPLINE_ENV | {"TORCH_CUDA_ARCH_LIST": "9.0"})
+
+
+def matrix_with_gpuwheel(work: Path) -> Figures:
+    return gpuwheel(sdist(SPLINE, work), work, ",".join(PYTHONS), "2.11", "--arch=9.0", "--env=FORCE_ONLY_CUDA=1")
+
+
+def one_more_python(work: Path) -> Figures:
+    build = partial(gpuwheel, sdist(SPLINE, work), work)
+    return {python: build(python, "2.11", "--arch=9.0", "--env=FORCE_ONLY_CUDA=1") for python in ("3.12", "3.13")}
+
+
+def four_archs_plain(work: Path) -> Figures:
+    return peer("plain", sdist(TORCHSORT, work), work, ("3.12",), {"TORCH_CUDA_ARCH_LIST": FOUR_ARCHS})
+
+
+def four_archs_gpuwheel(work: Path) -> Figures:
+    build = partial(gpuwheel, sdist(TORCHSORT, work), work)
+    return {python: build(python, "2.11", f"--arch={FOUR_ARCHS}") for python in ("3.12", "3.13")}
+
+
+def one_more_torch(work: Path) -> Figures:
+    """flash-attn's own sources and flags, with a setup.py that names one kernel file."""
+    source = sdist("flash-attn==2.8.3", work)
+    shutil.copytree(HERE / "one_flash_kernel", source, dirs_exist_ok=True)
+    return {torch: gpuwheel(source, work, "3.12", torch) for torch in ("2.9", "2.10")}
+
+
+def memory_limit(work: Path) -> Figures:
+    flags = (f"--arch={FOUR_ARCHS}", "--jobs=8", "--memory=7G")
+    return gpuwheel(sdist(TORCHSORT, work), work, "3.12", "2.11", *flags)
+
+
+def launcher_cost(work: Path) -> Figures:
+    """The time of a call that is answered from the store: the launcher's start, the keys and the object's copy."""
+    argv = [sys.executable, "-m", "gpuwheel", "exec", HERE / "calls", "--python=3.12", "--cuda=13.0", "--arch=9.0"]
+    argv += [f"--cache-dir={work / 'cache'}", "--", "python", "time_calls.py"]
+    printed = subprocess.run(argv, check=True, stdout=subprocess.PIPE, env=os.environ).stdout
+    return {tool: round(1000 * statistics.median(seconds)) for tool, seconds in json.loads(printed).items()}
+
+
+ROWS: dict[str, Callable[[Path], Figures]] = {
+    "one-more-python": one_more_python,
+    "matrix-gpuwheel": matrix_with_gpuwheel,
+    **{f"matrix-{name}": partial(matrix_with_peer, name) for name in ("ccache", "sccache", "plain")},
+    "four-archs-plain": four_archs_plain,
+    "four-archs-gpuwheel": four_archs_gpuwheel,
+    "one-more-torch": one_more_torch,
+    "memory-limit": memory_limit,
+    "launcher-cost": launcher_cost,
+}

@@ -1,0 +1,58 @@
+"""Compiles a file that includes Python's headers by accident, as most do through torch/extension.h, without them.
+
+Its text is then the same for every Python. The choice rests on the file alone, never on what is in the
+store, so cached and uncached builds agree.
+"""
+
+from pathlib import Path
+
+from gpuwheel.compiler.reuse import WrongReuse
+from gpuwheel.compiler.steps import StepFailed, key_of
+from gpuwheel.compiler.store import Entry
+from gpuwheel.compiler.unit import Compiled, Texts, Unit
+
+STAND_INS = Path(__file__).with_name("stand_ins")
+
+
+def compile_unit(unit: Unit, texts: Texts) -> Compiled:
+    """`texts` were made with the cell's real headers."""
+    lean = _without_python(unit, texts)
+    if lean is None:
+        return unit.compile(texts)
+    runner = unit.runner
+    tasks = [unit.session.compilers.paths.label_text(" ".join(task.argv)) for task in unit.recipe.tasks]
+    hopeless = key_of(
+        "needs Python", unit.session.compilers.gcc_identity, tasks, [t.blob.digest for t in lean.values()]
+    )
+    if runner.recall(hopeless):
+        return unit.compile(texts)
+    try:
+        compiled = unit.compile(lean)
+    except StepFailed as failure:
+        compiled = unit.compile(texts)
+        if failure.is_in_the_code:
+            runner.store.put(hopeless, Entry())
+        return compiled
+    if runner.mode == "verify" and _machine_code(unit.compile(texts)) != _machine_code(compiled):
+        raise WrongReuse(unit.source, "its machine code differs when Python's headers are left out")
+    return compiled
+
+
+def _without_python(unit: Unit, texts: Texts) -> Texts | None:
+    """The texts with stand-ins for Python's headers, if nothing in the file's own text changes by that."""
+    # In C, a function that only Python.h declares would still compile, with the wrong type.
+    is_cxx = all(text.language == "c++" for text in unit.recipe.passes.values())
+    if unit.session.compilers.reuse == "exact" or not is_cxx or not any(t.reads_python for t in texts.values()):
+        return None
+    if any(text.own and text.own.names_python for text in texts.values()):
+        return None
+    try:
+        lean = unit.preprocess(STAND_INS)
+    except StepFailed:
+        return None
+    is_same = all(not lean[name].reads_python and lean[name].own == text.own for name, text in texts.items())
+    return lean if is_same else None
+
+
+def _machine_code(compiled: Compiled) -> dict[str, str]:
+    return {name: blob.digest for name, blob in compiled.files.items() if name.endswith(".cubin")}

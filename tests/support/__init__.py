@@ -1,0 +1,1 @@
+"""What the tests share: running gpuwheel, writing projects and wheels, and serving files on loopback."""
