@@ -54,7 +54,15 @@ def show_table(rows: Sequence[Sequence[str]], *, err: bool = False) -> None:
 
 
 def show_json(value: Mapping[str, object]) -> None:
-    click.echo(json.dumps(value, indent=2))
+    """Print each item of a list on a line of its own. `indent` would take json's far slower Python encoder."""
+
+    def encode(member: object) -> str:
+        if isinstance(member, list | tuple) and member:
+            return "[\n    " + ",\n    ".join(map(json.dumps, member)) + "\n  ]"
+        return json.dumps(member)
+
+    members = ",\n".join(f"  {json.dumps(key)}: {encode(member)}" for key, member in value.items())
+    click.echo(f"{{\n{members}\n}}", color=True)  # JSON has no colours for click to search for
 
 
 def count(number: int, noun: str) -> str:

@@ -1,6 +1,5 @@
 """The arguments that `plan`, `build` and `exec` share, and the plan that they ask for."""
 
-import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -82,7 +81,9 @@ def open_request(
     if isinstance(given, Folder):
         yield _request(given, given.path, source, options)
         return
-    from gpuwheel.hosts.local import LocalHost  # these imports would double the time of a local `plan`
+    import tempfile  # these imports would double the time of a local `plan`
+
+    from gpuwheel.hosts.local import LocalHost
     from gpuwheel.sources.fetch import fetch
     from gpuwheel.sources.uv import Uv
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 _NVIDIA = re.compile(r"(?:sm[_-]?|compute_)?([1-9][0-9]?)\.?([0-9])([af]?)")
@@ -74,7 +75,7 @@ class Targets:
                 ptx.append(arch)
         return cls.of(archs, ptx)
 
-    @property
+    @cached_property
     def every(self) -> tuple[Arch, ...]:
         return tuple(sorted({*self.archs, *self.ptx}))
 
@@ -91,6 +92,10 @@ class Targets:
         return bool(self.archs or self.ptx)
 
     def __str__(self) -> str:
+        return self._text
+
+    @cached_property
+    def _text(self) -> str:
         return ";".join(
             f"compute_{a}" if a not in self.archs else a.dotted + ("+PTX" if a in self.ptx else "") for a in self.every
         )

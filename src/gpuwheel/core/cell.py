@@ -4,6 +4,7 @@ import platform
 import sys
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import cached_property
 from typing import Literal, Self
 
 from gpuwheel.core.arch import Targets
@@ -88,7 +89,7 @@ class Cell:
             ("platform", self.platform),
         )
 
-    @property
+    @cached_property
     def id(self) -> str:
         torch = f"torch{self.torch}" if self.torch else ""
         abi = "" if self.cxx11_abi is None else f"cxx11abi{self.cxx11_abi}".lower()

@@ -4,6 +4,7 @@ import operator
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 
@@ -31,8 +32,12 @@ class Release:
         """Whether this is `prefix` or a more exact form of it: 12.8.1 is within 12.8 and 12."""
         return self.parts[: len(prefix.parts)] == prefix.parts
 
-    def __str__(self) -> str:
+    @cached_property
+    def _text(self) -> str:  # a plan prints each of a few versions thousands of times
         return ".".join(map(str, self.parts))
+
+    def __str__(self) -> str:
+        return self._text
 
 
 def parse_cuda(text: str) -> Release:

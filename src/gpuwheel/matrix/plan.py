@@ -4,7 +4,7 @@ import itertools
 import math
 import sys
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from gpuwheel.core import compat
@@ -13,7 +13,7 @@ from gpuwheel.core.errors import SettingsError, UsageError
 from gpuwheel.core.versions import Python, Release, Torch
 from gpuwheel.matrix.labels import check_labels
 from gpuwheel.matrix.reduce import collapse_pythons, collapse_torches, cover
-from gpuwheel.matrix.resolve import Skipped, choose_targets, choose_tools
+from gpuwheel.matrix.resolve import Skipped, choose_tools, with_targets
 from gpuwheel.settings.model import Settings
 from gpuwheel.sources.project import Project
 
@@ -32,10 +32,13 @@ def make_plan(settings: Settings, project: Project, only: Sequence[str] = (), *,
     cells: list[Cell] = []
     skipped: list[Skipped] = []
     guesses: dict[str, None] = {}
+    unsupported = {python for python in _pythons(settings) if not _supports(project, python)}
     for combination in _combinations(settings, project):
         outcome = choose_tools(combination, settings.for_cell(combination), guesses)
         cell = outcome.cell if isinstance(outcome, Skipped) else outcome
-        outcome = _ruled_out(cell, settings, project) or outcome
+        if cell.python in unsupported:
+            outcome = Skipped(cell, f"the project requires Python {project.requires_python}")
+        outcome = _ruled_out(cell, settings) or outcome
         if isinstance(outcome, Skipped):
             skipped.append(outcome)
         else:
@@ -43,7 +46,7 @@ def make_plan(settings: Settings, project: Project, only: Sequence[str] = (), *,
     gaps = _gaps(cells, skipped)
 
     problems: list[UsageError] = [UsageError(gap, "--strict makes this an error.") for gap in gaps if strict]
-    cells = [replace(cell, targets=choose_targets(cell, settings, problems)) for cell in cells]
+    cells = with_targets(cells, settings, problems)
     if abi3 := abi3_of(settings, project):
         cells = collapse_pythons(cells, None if abi3 is True else abi3, skipped)
     if settings.stable_abi:
@@ -63,6 +66,15 @@ def abi3_of(settings: Settings, project: Project) -> bool | Python:
     return project.abi3 if settings.abi3 is None else settings.abi3
 
 
+def _pythons(settings: Settings) -> tuple[Python, ...]:
+    return settings.python or (Python(sys.version_info.minor),)
+
+
+def _supports(project: Project, python: Python) -> bool:
+    allowed = project.requires_python
+    return allowed is None or any(f"{python.release}.{patch}" in allowed for patch in range(30))
+
+
 def _combinations(settings: Settings, project: Project) -> Iterator[Cell]:
     if project.needs_torch and not settings.torch:
         raise UsageError(
@@ -70,7 +82,7 @@ def _combinations(settings: Settings, project: Project) -> Iterator[Cell]:
             'Pass --torch 2.11, or set torch = ["2.10", "2.11"].',
         )
     platforms = settings.platforms or (Platform.current() or Platform.LINUX_X86_64,)
-    pythons = settings.python or (Python(sys.version_info.minor),)
+    pythons = _pythons(settings)
     abis = settings.cxx11_abi or (None,)
     stacks = [(torch, *rest) for torch in settings.torch or (None,) for rest in _accelerators(torch, settings)]
     if not stacks:
@@ -96,15 +108,11 @@ def _accelerators(torch: Torch | None, settings: Settings) -> list[tuple[Acceler
     ]
 
 
-def _ruled_out(cell: Cell, settings: Settings, project: Project) -> Skipped | None:
+def _ruled_out(cell: Cell, settings: Settings) -> Skipped | None:
     if any(selector.matches(cell) for selector in settings.exclude):
         return Skipped(cell, "it matches `exclude`", chosen=True)
     if settings.only and not any(selector.matches(cell) for selector in settings.only):
         return Skipped(cell, "it does not match `only`", chosen=True)
-    if project.requires_python and not any(
-        f"3.{cell.python.minor}.{patch}" in project.requires_python for patch in (0, 99)
-    ):
-        return Skipped(cell, f"the project requires Python {project.requires_python}")
     return None
 
 
@@ -123,7 +131,9 @@ def _gaps(cells: Sequence[Cell], skipped: Sequence[Skipped]) -> list[str]:
 
 
 def _pick(cells: list[Cell], globs: Sequence[str], skipped: list[Skipped]) -> list[Cell]:
-    picked = [cell for cell in cells if not globs or any(fnmatchcase(cell.id, g.lower()) for g in globs)]
+    if not globs:
+        return cells
+    picked = [cell for cell in cells if any(fnmatchcase(cell.id, g.lower()) for g in globs)]
     if cells and not picked:
         raise UsageError(
             f"--only {','.join(globs)} matches no cell",

@@ -1,5 +1,6 @@
 """Settles one combination: its toolkit, its build of torch and its GPU targets, or why it cannot exist."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from gpuwheel.core import compat
@@ -79,9 +80,19 @@ def _torch_build(cell: Cell, facts: TorchFacts, settings: CellSettings, notes: l
     raise _Impossible(f"PyTorch never built {torch} for {cell.accelerator.title}{where}{others}")
 
 
-def choose_targets(cell: Cell, matrix: Settings, problems: list[UsageError]) -> Targets:
-    """The cell's GPU targets. What its toolkit cannot compile is added to `problems`."""
-    settings = matrix.for_cell(cell)
+def with_targets(cells: Sequence[Cell], matrix: Settings, problems: list[UsageError]) -> list[Cell]:
+    """Give each cell its GPU targets. What its toolkit cannot compile is added to `problems`."""
+    chosen: dict[object, Targets] = {}
+    result = []
+    for cell in cells:
+        settings = matrix.for_cell(cell)  # one object for all cells with the same overrides
+        if (key := (id(settings), cell.accelerator, cell.toolkit, cell.torch_build)) not in chosen:
+            chosen[key] = _targets(cell, settings, problems)
+        result.append(replace(cell, targets=chosen[key]))
+    return result
+
+
+def _targets(cell: Cell, settings: CellSettings, problems: list[UsageError]) -> Targets:
     if cell.accelerator.kind == "cpu":
         return Targets()
     facts = compat.cuda_facts(cell.toolkit) if cell.cuda and cell.toolkit else None

@@ -1,12 +1,9 @@
 """The kinds of value that a setting can hold: how each is read, and how it is described."""
 
-import difflib
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
-
-from packaging.requirements import InvalidRequirement, Requirement
 
 from gpuwheel.core import compat
 from gpuwheel.core.arch import Targets
@@ -30,6 +27,8 @@ def normal_key(key: str) -> str:
 
 
 def unknown(what: str, word: str, choices: Iterable[str]) -> str:
+    import difflib  # only errors need it
+
     close = difflib.get_close_matches(normal_key(word), list(choices), n=1)
     return f"unknown {what} {word!r}" + (f"; did you mean {close[0]!r}?" if close else "")
 
@@ -172,6 +171,8 @@ def _library(text: str) -> list[str]:
 
 
 def _requirement(text: str) -> Template:
+    from packaging.requirements import InvalidRequirement, Requirement  # slow to import
+
     template = Template.parse(text)
     try:
         Requirement(template.render(dict.fromkeys(template.fields, "1")))

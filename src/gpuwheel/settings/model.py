@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
 from typing import Any, Literal, Self
 
 from gpuwheel.core.arch import Targets
@@ -217,11 +218,18 @@ class Settings(CellSettings):
     overrides: tuple[Override, ...] = ()
 
     def for_cell(self, cell: Cell) -> CellSettings:
-        settings = self
-        for override in self.overrides:
-            if override.select.matches(cell):
-                settings = settings.under(override.layer)
-        return settings
+        matching = tuple(index for index, override in enumerate(self.overrides) if override.select.matches(cell))
+        if matching not in self._merged:
+            settings = self
+            for index in matching:
+                settings = settings.under(self.overrides[index].layer)
+            self._merged[matching] = settings
+        return self._merged[matching]
+
+    @cached_property
+    def _merged(self) -> dict[tuple[int, ...], CellSettings]:
+        """By the overrides that apply: merging is slow, and thousands of cells share a few outcomes."""
+        return {}
 
 
 def keys_of(model: type[CellSettings]) -> dict[str, Key]:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from functools import cache
 
 from gpuwheel.core import compat
 from gpuwheel.core.cell import Cell, Platform
@@ -18,7 +19,13 @@ class Selector:
     axes: Mapping[str, Sequence[Test]]
 
     def matches(self, cell: Cell) -> bool:
-        return all(any(test(cell) for test in tests) for tests in self.axes.values())
+        for tests in self.axes.values():  # all(any(...)) takes twice as long, for every combination
+            for test in tests:
+                if test(cell):
+                    break
+            else:
+                return False
+        return True
 
 
 @dataclass(frozen=True)
@@ -35,8 +42,8 @@ def parse_test(axis_name: str, pattern: str | bool) -> Test:
     if text in ("true", "false"):
         return lambda cell: bool(axis.value(cell)) == (text == "true")
     if Range.is_one(text) and (version_of := axis.version):
-        bounds = Range.parse(text)
-        return lambda cell: (version := version_of(cell)) is not None and version in bounds
+        allows = cache(Range.parse(text).__contains__)
+        return lambda cell: (version := version_of(cell)) is not None and allows(version)
     if any(sign in text for sign in "*?["):
         return lambda cell: (value := axis.value(cell)) is not None and fnmatchcase(str(value), text)
     return axis.exact(text)

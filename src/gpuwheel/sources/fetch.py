@@ -82,7 +82,7 @@ def _find_sdist(requirement: Requirement, uv: Uv) -> Package:
         if "No solution found" not in error.output:
             raise
         raise UsageError(
-            f"there is no folder {requirement}, and the package index has no sdist of it",
+            f"there is no folder {wanted}, and the package index has no sdist of it",
             "Check the name and version, or build from the repository: git+URL@REVISION",
         ) from None
 

@@ -3,11 +3,13 @@
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING, Union
 from urllib.parse import parse_qs
 
-from packaging.requirements import InvalidRequirement, Requirement
-
 from gpuwheel.core.errors import UsageError
+
+if TYPE_CHECKING:
+    from packaging.requirements import Requirement
 
 _FORMS = "SOURCE is a folder, an sdist, git+URL@REV, or a requirement such as torchsort==0.1.10."
 
@@ -34,7 +36,7 @@ class Git:
     subdirectory: str = ""
 
 
-Location = Folder | Sdist | SdistUrl | Git | Requirement
+Location = Union[Folder, Sdist, SdistUrl, Git, "Requirement"]
 
 
 def parse_location(text: str, base: Path) -> Location:
@@ -53,6 +55,12 @@ def parse_location(text: str, base: Path) -> Location:
             fix = "Give a settings file with --config." if path.suffix == ".toml" else _FORMS
             raise UsageError(f"{text} is not a project", fix)
         return Sdist(path.resolve())
+    return _requirement(text, base)
+
+
+def _requirement(text: str, base: Path) -> Location:
+    from packaging.requirements import InvalidRequirement, Requirement  # slow to import
+
     try:
         requirement = Requirement(text)
     except InvalidRequirement:
