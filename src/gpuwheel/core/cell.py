@@ -4,7 +4,6 @@ import platform
 import sys
 from dataclasses import dataclass
 from enum import StrEnum
-from functools import cached_property
 from typing import Literal, Self
 
 from gpuwheel.core.arch import Targets
@@ -89,12 +88,11 @@ class Cell:
             ("platform", self.platform),
         )
 
-    @cached_property
+    @property
     def id(self) -> str:
-        torch = f"torch{self.torch}" if self.torch else ""
-        abi = "" if self.cxx11_abi is None else f"cxx11abi{self.cxx11_abi}".lower()
-        parts = (self.python.tag, torch, str(self.accelerator), abi, self.platform.value)
-        return "-".join(filter(None, parts))
+        torch = f"-torch{self.torch}" if self.torch else ""
+        abi = "" if self.cxx11_abi is None else f"-cxx11abi{self.cxx11_abi}".lower()
+        return f"{self.python.tag}{torch}-{self.accelerator}{abi}-{self.platform}"
 
     def axes_json(self) -> dict[str, object]:
         return {
@@ -104,7 +102,7 @@ class Cell:
             "cuda": _text(self.cuda),
             "rocm": _text(self.rocm),
             "cxx11_abi": self.cxx11_abi,
-            "platform": self.platform.value,
+            "platform": str(self.platform),
         }
 
     def to_json(self) -> dict[str, object]:

@@ -23,7 +23,7 @@ class TorchFacts:
     # "partial": newer builds may be missing from the lists. "guess": the lists are an older torch's.
     certainty: Literal["full", "partial", "guess"]
     pypi_cuda: Release
-    pythons: Mapping[Platform, tuple[Python, ...]]
+    pythons: Mapping[Platform, frozenset[Python]]
     builds: Mapping[Platform, tuple[Accelerator, ...]]
     new_abi_builds: tuple[str, ...] | None  # None: all of them
 
@@ -82,7 +82,7 @@ def _released(release: Release) -> TorchFacts:
     for platform in Platform:
         is_main = platform is Platform.LINUX_X86_64
         lacking = [] if is_main else entry.get("python-x86-only", [])
-        pythons[platform] = tuple(Python.parse(text) for text in entry["python"] if text not in lacking)
+        pythons[platform] = frozenset(Python.parse(text) for text in entry["python"] if text not in lacking)
         builds[platform] = (
             *(Accelerator("cuda", Release.parse(v)) for v in cuda.get(platform, cuda["linux_x86_64"])),
             *(Accelerator("rocm", Release.parse(v)) for v in entry["rocm"] if is_main),

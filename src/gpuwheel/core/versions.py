@@ -79,7 +79,7 @@ class Python:
     def release(self) -> Release:
         return Release((3, self.minor))
 
-    @property
+    @cached_property
     def tag(self) -> str:
         return "cp" + str(self).replace(".", "")
 
@@ -142,7 +142,8 @@ class Range:
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        clauses = [re.fullmatch(r"\s*([<>]=?|[=!~]=)\s*([0-9.]+?)(\.\*)?\s*", c) for c in text.split(",")]
+        words = re.split(r",|(?<=[0-9*])\s*(?=[<>!=~])", text)  # people also leave the comma out
+        clauses = [re.fullmatch(r"\s*([<>]=?|[=!~]=)\s*([0-9.]+?)(\.\*)?\s*", c) for c in words]
         if not all(clauses):
             raise ValueError(f"{text!r} is not a version range such as >=2.9,<2.12")
         return cls(tuple((clause[1], Release.parse(clause[2])) for clause in clauses if clause))

@@ -1,0 +1,40 @@
+import pytest
+
+from gpuwheel.core import compat
+from gpuwheel.core.cell import Accelerator, Cell, Platform
+from gpuwheel.core.versions import Python, Release, Torch
+
+
+def test_every_torch_has_its_pypi_build_and_known_pythons():
+    for release in compat.torch_releases():
+        facts = compat.torch_facts(Torch(False, release))
+        assert Accelerator("cuda", facts.pypi_cuda) in facts.builds[Platform.LINUX_X86_64], release
+        assert {Python(p.minor) for p in facts.pythons[Platform.LINUX_X86_64]} <= set(compat.known_pythons()), release
+
+
+def test_every_toolkit_compiles_its_own_defaults():
+    for series in compat.cuda_series():
+        facts = compat.cuda_facts(series)
+        assert facts.default_targets.ptx, series
+        assert set(facts.default_targets.every) <= facts.archs, series
+
+
+def test_a_series_stands_for_its_newest_patch():
+    assert compat.torch_facts(Torch.parse("2.1")).release == Release((2, 1, 2))
+
+
+@pytest.mark.parametrize(
+    ("torch", "cuda", "platform", "asked", "abi", "vendor"),
+    [
+        ("2.5", (12, 4), "linux_x86_64", None, False, False),
+        ("2.5", (12, 4), "linux_aarch64", None, True, False),
+        ("2.5", (12, 4), "linux_x86_64", True, True, True),
+        ("2.6", (12, 4), "linux_x86_64", None, False, False),
+        ("2.6", (12, 6), "linux_x86_64", None, True, False),
+        ("2.8", (12, 8), "linux_x86_64", True, True, False),
+        ("2.8", (12, 8), "linux_x86_64", False, False, True),
+    ],
+)
+def test_the_abi_follows_torch_and_another_is_for_a_vendor(torch, cuda, platform, asked, abi, vendor):
+    cell = Cell(Python(12), Torch.parse(torch), Accelerator("cuda", Release(cuda)), asked, Platform(platform))
+    assert (compat.cxx11_abi(cell), compat.is_for_vendor_torch(cell)) == (abi, vendor)
