@@ -7,8 +7,9 @@ from typing import Any
 
 from gpuwheel.core import compat
 from gpuwheel.core.arch import Targets
+from gpuwheel.core.cell import Platform
 from gpuwheel.core.libraries import cuda_libraries
-from gpuwheel.core.versions import Python, Range, Release, Torch, parse_cuda
+from gpuwheel.core.versions import Python, Range, Release, Torch, parse_cuda, parse_rocm
 from gpuwheel.settings.selector import AXES, Selector, parse_test
 from gpuwheel.settings.template import Template
 
@@ -95,20 +96,36 @@ def list_of(name: str, item: Kind) -> Kind:
     return Kind(name, lambda value: tuple(map(item.read, as_list(value))), _list_schema(item.schema))
 
 
-def axis(name: str, parse: Callable[[str], Sequence[object]]) -> Kind:
-    """The values of a matrix axis, without repeats. One text may hold several, and a range stands for many."""
+def axis(name: str, parse: Callable[[str], Sequence[object]], title: str = "") -> Kind:
+    """The values of a matrix axis, without repeats. One text may hold several, and a range stands for many.
+
+    `title` is a pattern for a word that may stand before a version, as in `CUDA 12.8` and `torch>=2.9`.
+    """
 
     def read(value: object) -> tuple[object, ...]:
-        words = [word for item in as_list(value) for word in _split(_text(item))]
-        return tuple(dict.fromkeys(parsed for word in words for parsed in parse(word)))
+        texts = list(map(_text, as_list(value)))
+        if title:
+            texts = [re.sub(rf"(?i)\b(?:{title})\s*(?=[<>=!~]|\s[0-9])", "", text) for text in texts]
+        return tuple(dict.fromkeys(parsed for text in texts for word in _split(text) for parsed in parse(word)))
 
     return Kind(name, read, _list_schema(_scalar_schema("string", "number")))
 
 
+def not_empty(kind: Kind) -> Kind:
+    """For an axis with a default, which an unset shell variable in a flag must not bring back unnoticed."""
+
+    def read(value: object) -> object:
+        if not (values := kind.read(value)):
+            raise ValueError("expected at least one value")
+        return values
+
+    return Kind(kind.name, read, kind.schema)
+
+
 def _split(text: str) -> list[str]:
     """Split at commas and spaces, except between the bounds of a range."""
-    bound = r"(?:[<>]=?|[!~]=)\s*[^,;\s]+"
-    return re.findall(rf"{bound}(?:\s*,\s*{bound})*|[^,;\s]+", re.sub(r"\s*==\s*", "==", text))
+    bound = r"(?:[<>]=?|[!~]=)\s*[^,;\s<>]+"
+    return re.findall(rf"{bound}(?:[\s,]*{bound})*|[^,;\s]+", re.sub(r"==\s+", "==", text))
 
 
 def _in_range(text: str, known: Iterable[Release]) -> list[Release]:
@@ -128,7 +145,10 @@ def _pythons(text: str) -> list[Python]:
 
 
 def _torches(text: str) -> list[Torch]:
-    text = re.sub(r"^torch(?=[<>!~])", "", text.lower())
+    text = text.lower()
+    version, _, build = text.partition("+")
+    if build:
+        raise ValueError(f"{text!r} names a build: write {version!r} here, and choose with `cuda`, `rocm` or `cpu`")
     releases = compat.torch_releases()
     if text == "latest":
         return [Torch(False, releases[-1].series)]
@@ -148,6 +168,8 @@ def _toolkit(text: str) -> Release:
 
 
 def _cudas(text: str) -> list[Release]:
+    if re.fullmatch(r"==[0-9]+(\.[0-9]+){1,2}", text):  # one release, which may be a patch or newer than the data
+        text = text.removeprefix("==")
     return _in_range(text, compat.cuda_series()) if Range.is_one(text) else [_toolkit(text)]
 
 
@@ -170,10 +192,16 @@ def _library(text: str) -> list[str]:
     return [name]
 
 
+def _template(text: str) -> Template:
+    if "wheel" in (template := Template.parse(text)).fields:
+        raise ValueError("{wheel} has a value in `after-build` only")
+    return template
+
+
 def _requirement(text: str) -> Template:
     from packaging.requirements import InvalidRequirement, Requirement  # slow to import
 
-    template = Template.parse(text)
+    template = _template(text)
     try:
         Requirement(template.render(dict.fromkeys(template.fields, "1")))
     except InvalidRequirement:
@@ -191,7 +219,7 @@ def _selector(value: object) -> Selector:
 
 
 def _loose_template(value: object) -> Template:
-    return Template.parse(str(value).lower() if isinstance(value, bool) else _text(value))
+    return _template(str(value).lower() if isinstance(value, bool) else _text(value))
 
 
 def _variables(value: object) -> dict[str, Template]:
@@ -214,14 +242,20 @@ def _config_settings(value: object, prefix: str = "") -> dict[str, tuple[Templat
 _LOOSE = _scalar_schema("string", "number", "boolean")
 
 BOOLEAN = Kind("boolean", _boolean, _scalar_schema("boolean"))
+BOOLEANS = Kind(
+    "booleans", lambda value: tuple(dict.fromkeys(map(_boolean, as_list(value)))), _list_schema(BOOLEAN.schema)
+)
 COUNT = Kind("whole number", _count, {"type": "integer", "minimum": 0})
 TEXT = text_as("text", str)
-TEMPLATE = text_as("template", Template.parse)
+TEMPLATE = text_as("template", _template)
 COMMANDS = list_of("shell commands (templates)", TEMPLATE)
+WHEEL_COMMANDS = list_of(COMMANDS.name, text_as("template", Template.parse))
 REQUIREMENTS = list_of("requirements (templates)", text_as("requirement", _requirement))
-PYTHONS = axis("versions", _pythons)
-TORCHES = axis("versions", _torches)
-CUDAS = axis("versions", _cudas)
+PYTHONS = not_empty(axis("versions", _pythons, "c?python"))
+TORCHES = axis("versions", _torches, "(py)?torch")
+CUDAS = axis("versions", _cudas, "cuda")
+ROCMS = axis("versions", lambda text: [parse_rocm(text)], "rocm")
+PLATFORMS = not_empty(axis("names", lambda text: [Platform.parse(text)]))
 TOOLKIT = text_as("version", _toolkit)
 TORCH_CUDA = text_as('`"exact"`, `"nearest"` or a version', _torch_cuda)
 LIBRARIES = axis("names", _library)

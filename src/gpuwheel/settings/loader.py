@@ -1,6 +1,7 @@
 """Reads a settings file, a profile and flags into Settings, reporting every problem at once."""
 
 import codecs
+import re
 import tomllib
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -75,17 +76,44 @@ def _settings_table(file: Path) -> tuple[Mapping[str, Any], Place]:
             raise UsageError(f"{name} is larger than the limit of 1 MiB")
         is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
         text = data.decode("utf-16" if is_utf16 else "utf-8-sig").replace("\r\n", "\n")
-        document = tomllib.loads(text, parse_float=str)  # so that 3.10 never becomes 3.1
     except OSError as error:
         raise UsageError(f"cannot read {name}: {error.strerror}") from None
     except UnicodeDecodeError:
         raise UsageError(f"{name} is not UTF-8 text", "Save it as UTF-8.") from None
-    except tomllib.TOMLDecodeError as error:
-        raise UsageError(f"{name} is not valid TOML: {error}") from None
-    tool = document.get("tool")
-    if isinstance(tool, dict) and isinstance(tool.get("gpuwheel"), dict):
-        return tool["gpuwheel"], Place(name, text, ("tool", "gpuwheel"))
-    return {} if file.name == "pyproject.toml" else document, Place(name, text)
+    try:
+        document = tomllib.loads(text, parse_float=str)  # so that 3.10 never becomes 3.1
+    except (ValueError, RecursionError) as error:  # TOMLDecodeError, or a limit of the parser
+        raise UsageError(f"{name} is not valid TOML: {error}", _what_stands_at(text, str(error))) from None
+    place, tool = Place(name, text), document.get("tool")
+    typed = next((key for key in tool if kinds.normal_key(key) == "gpuwheel"), None) if isinstance(tool, dict) else None
+    if typed is None:
+        return {} if file.name == "pyproject.toml" else document, place
+    if not isinstance(table := document["tool"][typed], dict):
+        raise UsageError(f"expected a table ({place / 'tool' / typed})", "Start the settings with [tool.gpuwheel].")
+    # With [tool.gpuwheel] at the top of a file, a later [[overrides]] lies outside it and would be lost.
+    if stray := [key for key in document if kinds.normal_key(key) in _top_level_keys()]:
+        fix = "Move it below that heading; a table's own heading starts the same way: [[tool.gpuwheel.overrides]]."
+        raise SettingsError([UsageError(f"`{key}` is outside [tool.gpuwheel] ({place / key})", fix) for key in stray])
+    return table, Place(name, text, ("tool", typed))
+
+
+def _what_stands_at(text: str, complaint: str) -> str:
+    """Show the place that the parser names. Pasted text often has a character there that looks right."""
+    if not (match := re.search(r"at line (\d+), column (\d+)", complaint)):
+        return ""
+    line = text.split("\n")[int(match[1]) - 1]
+    character = line[int(match[2]) - 1 :][:1]
+    if character == "\r":
+        return "Its lines end with CR alone. Save it with LF or CRLF."
+    if not character.isascii():
+        import unicodedata
+
+        return f"The character there is U+{ord(character):04X} {unicodedata.name(character, '')}. Retype it in ASCII."
+    return f"The line is: {line[:200]}"
+
+
+def _top_level_keys() -> list[str]:
+    return [*keys_of(Settings), "overrides", "profiles"]
 
 
 class _Reader:
@@ -144,11 +172,13 @@ class _Reader:
         for typed, value in table.items():
             name, here = kinds.normal_key(typed), place / typed
             if (key := keys_of(model).get(name)) is None:
-                if name in keys_of(Settings):
+                if model is CellSettings and name in _top_level_keys():
                     fix = "It shapes the whole matrix: move it above the first [[overrides]], or into a profile."
                     self._report(f"`{name}` cannot be set for some cells only", here, fix)
+                elif name in _top_level_keys():
+                    self._report(f"`{name}` belongs at the top level, once", here)
                 else:
-                    self._report(kinds.unknown("setting", typed, [*keys_of(model), "overrides", "profiles"]), here)
+                    self._report(kinds.unknown("setting", typed, _top_level_keys()), here)
             elif key.attribute in places:
                 self._report(f"`{name}` is set twice", here)
             else:

@@ -7,7 +7,7 @@ from typing import Any, Literal, Self
 
 from gpuwheel.core.arch import Targets
 from gpuwheel.core.cell import Cell, Platform
-from gpuwheel.core.versions import Python, Release, Torch, parse_rocm
+from gpuwheel.core.versions import Python, Release, Torch
 from gpuwheel.settings import kinds
 from gpuwheel.settings.kinds import Kind
 from gpuwheel.settings.places import Place
@@ -52,7 +52,7 @@ class CellSettings:
         kinds.TARGETS,
         None,
         "GPU architectures: `9.0`, `90`, `sm_90a`, `12.0+PTX`, `compute_90` (PTX only), `gfx942`. Each cell "
-        "takes those of its vendor. Default: the toolkit's common GPUs from 7.5 on, with PTX for the newest.",
+        "takes those of its vendor. Default: the toolkit's common GPUs, with PTX for the newest.",
     )
     force_archs: bool = _key(
         kinds.BOOLEAN, False, "Compile every file for exactly `archs`, whatever targets the project gives it."
@@ -117,7 +117,7 @@ class CellSettings:
         kinds.COMMANDS, (), "Run in the cell's copy of the project, with its toolchain, before the build."
     )
     after_build: tuple[Template, ...] = _key(
-        kinds.COMMANDS, (), "Run likewise on the finished `{wheel}`, before it is checked."
+        kinds.WHEEL_COMMANDS, (), "Run likewise on the finished `{wheel}`, before it is checked."
     )
     local_version: Template | None = _key(
         kinds.TEMPLATE,
@@ -176,16 +176,16 @@ class Settings(CellSettings):
         "`12.8`, or `12.8.1` for that very toolkit. With `torch`, and neither `cuda` nor `rocm`, each torch "
         "gets the CUDA of its build on PyPI. `[]` means none.",
     )
-    rocm: tuple[Release, ...] = _key(kinds.axis("versions", lambda text: [parse_rocm(text)]), (), "`7.1`.")
+    rocm: tuple[Release, ...] = _key(kinds.ROCMS, (), "`7.1`.")
     cpu: bool = _key(kinds.BOOLEAN, False, "Also a `+cpu` wheel, built with no toolkit.")
     cxx11_abi: tuple[bool, ...] = _key(
-        kinds.list_of("booleans", kinds.BOOLEAN),
+        kinds.BOOLEANS,
         (),
         "The C++ ABI to enforce. Default: torch's. A cell whose ABI is not its torch's is meant for a "
         "vendor's torch, and gets no torch pin.",
     )
     platforms: tuple[Platform, ...] = _key(
-        kinds.axis("names", lambda text: [Platform.parse(text)]),
+        kinds.PLATFORMS,
         (),
         "`linux_x86_64`, `linux_aarch64`, `win_amd64`. Default: this machine's.",
     )

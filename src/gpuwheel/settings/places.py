@@ -1,11 +1,14 @@
 """Where a setting was written."""
 
+import re
+import tomllib
+from bisect import bisect_left
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
-_MARK = "gpuwheel-is-looking-for-this-line"
+_MAY_START_STATEMENT = re.compile(r"""(?m)^[ \t]*(\[|([\w. \t-]|"(\\.|[^"\\\n])*"|'[^'\n]*')+=)""")
 
 
 @dataclass(frozen=True)
@@ -22,22 +25,23 @@ class Place:
 
     @cached_property
     def line(self) -> int | None:
-        """No TOML parser records lines, but tomlkit keeps the layout: change the value and find the change."""
-        import tomlkit  # slow to import and to run, and only errors need a line
+        """No TOML parser records lines, so find the shortest start of the document that has the key."""
+        starts = [match.start() for match in _MAY_START_STATEMENT.finditer(self.document)]
+        cuts = [*starts, len(self.document)]
 
-        with suppress(LookupError, TypeError, tomlkit.exceptions.TOMLKitError):
-            document = tomlkit.parse(self.document)
-            path: list[str | int] = [*self.table, *self.keys]
-            *parents, key = path
-            parent: Any = document
-            for step in parents:
-                parent = parent[step]
-            while (inner := _first_key(parent[key])) is not None:
-                parent, key = parent[key], inner
-            parent[key] = _MARK
-            before, found, _ = tomlkit.dumps(document).partition(_MARK)
-            return before.count("\n") + 1 if found else None
-        return None
+        def last_whole(index: int) -> int:  # a cut may lie inside a value of many lines
+            return next(i for i in range(index, -1, -1) if _parsed(self.document, cuts[i]) is not None)
+
+        def has_key(index: int) -> bool:
+            value = _parsed(self.document, cuts[last_whole(index)])
+            with suppress(LookupError, TypeError):
+                for key in (*self.table, *self.keys):
+                    value = value[key]
+                return True
+            return False
+
+        end = bisect_left(range(len(cuts)), True, key=has_key)
+        return self.document.count("\n", 0, cuts[last_whole(end - 1)]) + 1 if 0 < end < len(cuts) else None
 
     def __str__(self) -> str:
         if not self.document or not self.keys:
@@ -47,8 +51,8 @@ class Place:
         return f"{self.origin}:{line}, {key}" if line else f"{self.origin}, {key}"
 
 
-def _first_key(value: object) -> str | int | None:
-    """Where to step into a table, which cannot be replaced without moving it."""
-    if isinstance(value, dict):
-        return next(iter(value), None)
-    return 0 if isinstance(value, list) and value and isinstance(value[0], dict) else None
+@lru_cache(maxsize=256)
+def _parsed(document: str, end: int) -> Any:
+    with suppress(tomllib.TOMLDecodeError):
+        return tomllib.loads(document[:end])
+    return None

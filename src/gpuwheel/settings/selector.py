@@ -1,5 +1,6 @@
 """Selectors: a table of axis to value, list, glob or version range, which picks cells."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -33,6 +34,7 @@ class _Axis:
     value: Callable[[Cell], object]  # None where the cell lacks this axis
     exact: Callable[[str], Test]
     version: Callable[[Cell], Release | None] | None = None
+    tag_prefixes: tuple[str, ...] = ()  # as in cp312 and cu128
 
 
 def parse_test(axis_name: str, pattern: str | bool) -> Test:
@@ -45,8 +47,17 @@ def parse_test(axis_name: str, pattern: str | bool) -> Test:
         allows = cache(Range.parse(text).__contains__)
         return lambda cell: (version := version_of(cell)) is not None and allows(version)
     if any(sign in text for sign in "*?["):
-        return lambda cell: (value := axis.value(cell)) is not None and fnmatchcase(str(value), text)
+        return _glob(axis, text)
     return axis.exact(text)
+
+
+def _glob(axis: _Axis, glob: str) -> Test:
+    @cache
+    def matches(value: str) -> bool:
+        spellings = [value, *(prefix + value.replace(".", "") for prefix in axis.tag_prefixes)]
+        return any(fnmatchcase(text, glob) for text in spellings) or f"{value}.*" == glob  # 2.9.* includes 2.9
+
+    return lambda cell: (value := axis.value(cell)) is not None and matches(str(value))
 
 
 def _python(text: str) -> Test:
@@ -68,12 +79,12 @@ def _torch(text: str) -> Test:
     return lambda cell: (release := _torch_release(cell)) is not None and release.within(torch.release)
 
 
-def _toolkit_axis(value: Callable[[Cell], Release | None], parse: Callable[[str], Release]) -> _Axis:
+def _toolkit_axis(value: Callable[[Cell], Release | None], parse: Callable[[str], Release], *tags: str) -> _Axis:
     def exact(text: str) -> Test:
         wanted = Release.parse(text) if text.isdigit() and len(text) < 3 else parse(text).series
         return lambda cell: (version := value(cell)) is not None and version.within(wanted)
 
-    return _Axis(value, exact, value)
+    return _Axis(value, exact, value, tags)
 
 
 def _platform(text: str) -> Test:
@@ -85,18 +96,20 @@ def _yes_or_no(text: str) -> Test:
     raise ValueError(f"expected true or false, not {text!r}")
 
 
-def _text_axis(value: Callable[[Cell], str]) -> _Axis:
-    return _Axis(value, lambda text: lambda cell: value(cell) == text)
+def _accelerator(text: str) -> Test:
+    if not re.fullmatch(r"cuda|rocm|cpu|cu[0-9]{3,}|rocm[0-9]+\.[0-9]+", text):
+        raise ValueError(f"{text!r} is not an accelerator such as cu128, rocm7.1, cuda, rocm or cpu")
+    return lambda cell: text in (cell.accelerator.kind, str(cell.accelerator))
 
 
 AXES = {
-    "python": _Axis(lambda cell: cell.python, _python, lambda cell: cell.python.release),
+    "python": _Axis(lambda cell: cell.python, _python, lambda cell: cell.python.release, ("cp",)),
     "torch": _Axis(lambda cell: cell.torch, _torch, _torch_release),
-    "cuda": _toolkit_axis(lambda cell: cell.cuda, parse_cuda),
+    "cuda": _toolkit_axis(lambda cell: cell.cuda, parse_cuda, "cu"),
     "rocm": _toolkit_axis(lambda cell: cell.rocm, parse_rocm),
     "cpu": _Axis(lambda cell: cell.accelerator.kind == "cpu", _yes_or_no),
-    "accelerator": _text_axis(lambda cell: str(cell.accelerator)),
+    "accelerator": _Axis(lambda cell: cell.accelerator, _accelerator),
     "cxx11-abi": _Axis(compat.cxx11_abi, _yes_or_no),
     "platform": _Axis(lambda cell: cell.platform, _platform),
-    "id": _text_axis(lambda cell: cell.id),
+    "id": _Axis(lambda cell: cell.id, lambda text: lambda cell: cell.id == text),
 }

@@ -32,6 +32,13 @@ FIELDS = {
 # ${name} belongs to the shell, and braces around anything but a lower-case name are plain text.
 _FIELD = re.compile(r"\{(\{[a-z][a-z0-9_-]*\})\}|(?<!\$)\{([a-z][a-z0-9_-]*)\}")
 
+# What the shell takes notice of inside each kind of quotes. Escapes and comments are matched to be passed over.
+_SHELL_SYNTAX = {
+    "'": re.compile("'"),
+    '"': re.compile(r'\\[\s\S]|["`]|\$\('),
+    "": re.compile(r"""\\[\s\S]|(?<![^\s;])#.*|['"`()]"""),
+}
+
 _WHY_UNKNOWN = {
     "version": "The project works out its version while it builds. Set `version-command` to know it before.",
     "commit": "The source is not in a git repository.",
@@ -77,9 +84,24 @@ class Template:
 
 
 def _quote(value: str, before: str) -> str:
-    unclosed = re.sub(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*"|(['"]).*""", r"\1", before, flags=re.DOTALL)
-    mark = unclosed[-1:] if unclosed.endswith(("'", '"')) else ""
-    return f"{mark}{shlex.quote(value)}{mark}"
+    quoted = shlex.quote(value)
+    if value == quoted:
+        return value
+    mark = _open_quote(before)
+    return f"{mark}{quoted}{mark}"
+
+
+def _open_quote(script: str) -> str:
+    """The quotation mark that is open at the end of `script`. Quoting starts afresh inside `$(...)`."""
+    closers = [""]
+    position = 0
+    while match := _SHELL_SYNTAX.get(closers[-1], _SHELL_SYNTAX[""]).search(script, position):
+        token, position = match[0], match.end()
+        if token == closers[-1]:
+            closers.pop()
+        elif token in ("'", '"', "`", "(", "$("):
+            closers.append(")" if token.endswith("(") else token)
+    return closers[-1] if closers[-1] in ("'", '"') else ""
 
 
 def cell_values(cell: Cell) -> dict[str, str]:
