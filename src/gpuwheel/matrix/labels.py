@@ -21,7 +21,7 @@ def render_label(cell: Cell, matrix: Settings, values: Mapping[str, str]) -> str
             f"{text!r} cannot be part of a version{settings.where('local_version')}",
             "A label holds letters, digits and dots only.",
         )
-    return label
+    return re.sub(r"(?<![^.])0+(?=[0-9]+(\.|$))", "", label)  # a part that is all digits is a number
 
 
 def render_build_number(cell: Cell, matrix: Settings, values: Mapping[str, str]) -> str:

@@ -12,7 +12,7 @@ from gpuwheel.core.cell import CPU, Accelerator, Cell, Platform
 from gpuwheel.core.errors import SettingsError, UsageError
 from gpuwheel.core.versions import Python, Release, Torch
 from gpuwheel.matrix.labels import check_labels
-from gpuwheel.matrix.reduce import collapse_pythons, collapse_torches, cover
+from gpuwheel.matrix.reduce import collapse, cover
 from gpuwheel.matrix.resolve import Skipped, choose_tools, with_targets
 from gpuwheel.settings.model import Settings
 from gpuwheel.sources.project import Project
@@ -33,24 +33,24 @@ def make_plan(settings: Settings, project: Project, only: Sequence[str] = (), *,
     skipped: list[Skipped] = []
     guesses: dict[str, None] = {}
     unsupported = {python for python in _pythons(settings) if not _supports(project, python)}
-    for combination in _combinations(settings, project):
-        outcome = choose_tools(combination, settings.for_cell(combination), guesses)
-        cell = outcome.cell if isinstance(outcome, Skipped) else outcome
-        if cell.python in unsupported:
-            outcome = Skipped(cell, f"the project requires Python {project.requires_python}")
-        outcome = _ruled_out(cell, settings) or outcome
-        if isinstance(outcome, Skipped):
-            skipped.append(outcome)
-        else:
-            cells.append(outcome)
+    for row in _combinations(settings, project):
+        for outcome in choose_tools(row, settings, guesses):
+            cell, impossible = (outcome.cell, outcome) if isinstance(outcome, Skipped) else (outcome, None)
+            if unsupported and cell.python in unsupported:
+                impossible = Skipped(cell, f"the project requires Python {project.requires_python}")
+            if skip := _ruled_out(cell, settings) or impossible:
+                skipped.append(skip)
+            else:
+                cells.append(cell)
+    newest = compat.known_pythons()[-1]
+    for python in sorted({cell.python for cell in cells if cell.python.minor > newest.minor}):
+        guesses[f"Python {python} is newer than gpuwheel's data; trying it"] = None
     gaps = _gaps(cells, skipped)
 
     problems: list[UsageError] = [UsageError(gap, "--strict makes this an error.") for gap in gaps if strict]
     cells = with_targets(cells, settings, problems)
-    if abi3 := abi3_of(settings, project):
-        cells = collapse_pythons(cells, None if abi3 is True else abi3, skipped)
-    if settings.stable_abi:
-        cells = collapse_torches(cells, skipped)
+    if (abi3 := abi3_of(settings, project)) or settings.stable_abi:
+        cells = collapse(cells, abi3, settings.stable_abi, skipped)
     if settings.reduce == "cover":
         cells = cover(cells, skipped)
     if settings.expect_cells not in (None, len(cells)):
@@ -75,7 +75,8 @@ def _supports(project: Project, python: Python) -> bool:
     return allowed is None or any(f"{python.release}.{patch}" in allowed for patch in range(30))
 
 
-def _combinations(settings: Settings, project: Project) -> Iterator[Cell]:
+def _combinations(settings: Settings, project: Project) -> Iterator[list[Cell]]:
+    """Every combination, in rows that differ only in Python."""
     if project.needs_torch and not settings.torch:
         raise UsageError(
             "the project builds against torch, and the settings do not say which",
@@ -92,8 +93,8 @@ def _combinations(settings: Settings, project: Project) -> Iterator[Cell]:
         )
     if (count := math.prod(map(len, (platforms, stacks, abis, pythons)))) > MAX_COMBINATIONS:
         raise UsageError(f"the axes make {count:,} combinations; the limit is {MAX_COMBINATIONS:,}")
-    for platform, (torch, accelerator, toolkit), abi, python in itertools.product(platforms, stacks, abis, pythons):
-        yield Cell(python, torch, accelerator, abi, platform, toolkit)
+    for platform, (torch, accelerator, toolkit), abi in itertools.product(platforms, stacks, abis):
+        yield [Cell(python, torch, accelerator, abi, platform, toolkit) for python in pythons]
 
 
 def _accelerators(torch: Torch | None, settings: Settings) -> list[tuple[Accelerator, Release | None]]:
@@ -119,10 +120,9 @@ def _ruled_out(cell: Cell, settings: Settings) -> Skipped | None:
 def _gaps(cells: Sequence[Cell], skipped: Sequence[Skipped]) -> list[str]:
     """The axis values that yield no cell, unless the settings themselves rule out all of their cells."""
     present = {value for cell in cells for value in cell.axis_values}
-    missing: dict[tuple[str, object], str] = {}
-    for skip in skipped:
-        if not skip.chosen:
-            missing |= {value: skip.reason for value in skip.cell.axis_values if value not in present}
+    # Combinations share their values, and hashing each again would take longer than all the rest.
+    last = {id(pair[1]): (pair, skip.reason) for skip in skipped if not skip.chosen for pair in skip.cell.axis_values}
+    missing = {pair: reason for pair, reason in last.values() if pair not in present}
     return [
         f"{value.title if isinstance(value, Accelerator) else f'{axis} {value}'} yields no cell: {reason}"
         for (axis, value), reason in missing.items()

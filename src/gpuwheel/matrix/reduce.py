@@ -1,7 +1,7 @@
 """The ways in which a matrix needs fewer builds than it has combinations."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from gpuwheel.core.cell import Cell
@@ -11,36 +11,42 @@ from gpuwheel.matrix.resolve import Skipped
 _SEARCH_BUDGET = 100_000  # cells looked at, before `cover` settles for the best that it has found
 
 
-def collapse_pythons(cells: Sequence[Cell], first: Python | None, skipped: list[Skipped]) -> list[Cell]:
-    """Keep the oldest Python of each group. Free-threaded Pythons have no stable ABI and stay apart."""
-    groups = _groups(
-        cells,
-        lambda c: c if c.python.free_threaded or (first and c.python < first) else (c.axis_values[1:], c.targets),
-    )
-    kept = []
-    for group in groups:
-        oldest, *others = sorted(group, key=lambda cell: cell.python)
-        kept.append(replace(oldest, also_pythons=tuple(cell.python for cell in others)))
-        skipped += [Skipped(c, f"abi3: the wheel for Python {oldest.python} serves it", chosen=True) for c in others]
-    return kept
-
-
-def collapse_torches(cells: Sequence[Cell], skipped: list[Skipped]) -> list[Cell]:
-    """Keep the oldest torch of each group."""
-    kept = []
-    for group in _groups(cells, lambda c: (c.python, c.accelerator, c.cxx11_abi, c.platform)):
-        oldest, *others = sorted(group, key=lambda cell: cell.torch or 0)
-        kept.append(replace(oldest, also_torches=tuple(cell.torch for cell in others if cell.torch)))
-        reason = f"stable ABI: the wheel for torch {oldest.torch} serves it"
-        skipped += [Skipped(cell, reason, chosen=True) for cell in others]
-    return kept
-
-
-def _groups(cells: Sequence[Cell], key: Callable[[Cell], object]) -> list[list[Cell]]:
+def collapse(cells: Sequence[Cell], abi3: bool | Python, stable_abi: bool, skipped: list[Skipped]) -> list[Cell]:
+    """Keep only the cells that the wheel of an older Python (abi3) or an older torch (stable ABI) does not serve."""
     groups = defaultdict(list)
     for cell in cells:
-        groups[key(cell)].append(cell)
-    return list(groups.values())
+        # Free-threaded Pythons have no stable ABI.
+        any_python = abi3 and not cell.python.free_threaded and (abi3 is True or cell.python >= abi3)
+        python, torch = None if any_python else cell.python, None if stable_abi else cell.torch
+        groups[python, torch, cell.accelerator, cell.cxx11_abi, cell.platform, cell.toolkit, cell.targets].append(cell)
+
+    served: dict[Cell, list[Cell]] = {}
+    for group in groups.values():
+        built: list[Cell] = []
+        for cell in sorted(group, key=lambda cell: (cell.torch, cell.python)):
+            if older := next((other for other in built if other.python <= cell.python), None):
+                served[older].append(cell)
+                skipped.append(Skipped(cell, _why_served(cell, older), chosen=True))
+            else:
+                built.append(cell)
+                served[cell] = []
+    return [
+        replace(
+            cell,
+            also_pythons=tuple(sorted({other.python for other in served[cell]} - {cell.python})),
+            also_torches=tuple(sorted({o.torch for o in served[cell] if o.torch and o.torch != cell.torch})),
+        )
+        for cell in cells
+        if cell in served
+    ]
+
+
+def _why_served(cell: Cell, older: Cell) -> str:
+    if cell.torch == older.torch:
+        return f"abi3: the wheel for Python {older.python} serves it"
+    if cell.python == older.python:
+        return f"stable ABI: the wheel for torch {older.torch} serves it"
+    return f"abi3 and stable ABI: the wheel for Python {older.python} and torch {older.torch} serves it"
 
 
 def cover(cells: Sequence[Cell], skipped: list[Skipped]) -> list[Cell]:

@@ -1,6 +1,6 @@
 """Settles one combination: its toolkit, its build of torch and its GPU targets, or why it cannot exist."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from gpuwheel.core import compat
@@ -19,21 +19,53 @@ class Skipped:
     chosen: bool = False  # by the settings, as opposed to impossible
 
 
+@dataclass(frozen=True)
+class _Tools:
+    """What all Pythons of a combination have in common."""
+
+    toolkit: Release | None = None
+    torch_build: Accelerator | None = None
+    guesses: tuple[str, ...] = ()
+    impossible: str = ""
+
+
 class _Impossible(Exception):
     pass
 
 
-def choose_tools(cell: Cell, settings: CellSettings, guesses: dict[str, None]) -> Cell | Skipped:
-    """Fill in the toolkit and torch's build. What rests on a guess is added to `guesses`."""
+def choose_tools(row: Sequence[Cell], matrix: Settings, guesses: dict[str, None]) -> Iterator[Cell | Skipped]:
+    """Fill in the toolkit and torch's build of cells that differ only in Python, noting what rests on a guess."""
+    facts = compat.torch_facts(row[0].torch) if row[0].torch else None
+    previous = None
+    for cell in row:
+        if (settings := matrix.for_cell(cell)) is not previous:
+            previous, tools = settings, _tools(cell, facts, settings)
+        if tools.impossible:
+            yield Skipped(cell, tools.impossible)
+        elif facts and not _has_python(facts, cell):
+            yield Skipped(cell, f"torch {cell.torch} has no build for Python {cell.python}{_where(cell)}")
+        else:
+            guesses.update(dict.fromkeys(tools.guesses))
+            yield replace(cell, toolkit=tools.toolkit, torch_build=tools.torch_build)
+
+
+def _tools(cell: Cell, facts: TorchFacts | None, settings: CellSettings) -> _Tools:
     notes: list[str] = []
     try:
         toolkit = _toolkit(cell, settings, notes)
-        facts = compat.torch_facts(cell.torch) if cell.torch else None
         torch_build = _torch_build(cell, facts, settings, notes) if facts else None
     except _Impossible as reason:
-        return Skipped(cell, str(reason))
-    guesses.update(dict.fromkeys(notes))
-    return replace(cell, toolkit=toolkit, torch_build=torch_build)
+        return _Tools(impossible=str(reason))
+    return _Tools(toolkit, torch_build, tuple(notes))
+
+
+def _has_python(facts: TorchFacts, cell: Cell) -> bool:
+    pythons = facts.pythons[cell.platform]
+    return cell.python in pythons or (facts.certainty == "guess" and cell.python > max(pythons))
+
+
+def _where(cell: Cell) -> str:
+    return "" if cell.platform is Platform.LINUX_X86_64 else f" on {cell.platform}"
 
 
 def _toolkit(cell: Cell, settings: CellSettings, notes: list[str]) -> Release | None:
@@ -55,9 +87,8 @@ def _torch_build(cell: Cell, facts: TorchFacts, settings: CellSettings, notes: l
     torch = f"torch {cell.torch}"
     if facts.certainty == "guess" and not (cell.torch and cell.torch.nightly):
         notes.append(f"{torch} is newer than gpuwheel's data; trying it like {compat.torch_releases()[-1].series}")
-    pythons = facts.pythons[cell.platform]
-    if cell.python not in pythons and not (facts.certainty == "guess" and cell.python > max(pythons)):
-        raise _Impossible(f"{torch} has no build for Python {cell.python}")
+    elif facts.certainty != "guess" and facts.release not in compat.torch_releases():
+        notes.append(f"{torch} is not in gpuwheel's data; trying it like {facts.release.series}")
 
     kind, wanted = cell.accelerator.kind, cell.accelerator.version
     if wanted is None:
@@ -75,9 +106,8 @@ def _torch_build(cell: Cell, facts: TorchFacts, settings: CellSettings, notes: l
     if (facts.certainty != "full" and is_newer) or (facts.certainty == "guess" and same_major):
         notes.append(f"gpuwheel's data has no build of {torch} for {cell.accelerator.title}; trying it")
         return cell.accelerator
-    where = "" if cell.platform is Platform.LINUX_X86_64 else f" on {cell.platform}"
     others = f" (only for {', '.join(map(str, built))})" if built else ""
-    raise _Impossible(f"PyTorch never built {torch} for {cell.accelerator.title}{where}{others}")
+    raise _Impossible(f"PyTorch never built {torch} for {cell.accelerator.title}{_where(cell)}{others}")
 
 
 def with_targets(cells: Sequence[Cell], matrix: Settings, problems: list[UsageError]) -> list[Cell]:
