@@ -1,7 +1,9 @@
 """Turns a Location into a folder, and that folder into the snapshot from which all cells are built."""
 
+import gzip
 import tarfile
 import zipfile
+import zlib
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +11,7 @@ from urllib.parse import parse_qs, unquote, urlsplit
 
 from packaging.requirements import Requirement
 
-from gpuwheel.core.errors import CommandError, UsageError
+from gpuwheel.core.errors import CommandError, GpuwheelError, UsageError
 from gpuwheel.core.host import Host
 from gpuwheel.sources import git
 from gpuwheel.sources.http import download
@@ -17,6 +19,8 @@ from gpuwheel.sources.location import Folder, Git, Location, Sdist, SdistUrl
 from gpuwheel.sources.project import project_folder
 from gpuwheel.sources.tree import copy_tree
 from gpuwheel.sources.uv import Package, Uv
+
+_DAMAGED = (tarfile.TarError, zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, EOFError, FileNotFoundError)
 
 
 @dataclass(frozen=True)
@@ -44,11 +48,18 @@ def fetch(location: Location, scratch: Path, uv: Uv) -> Path:
         case Sdist(path):
             return _unpack(path, scratch / "sdist")
         case SdistUrl(url):
-            sha256 = parse_qs(urlsplit(url).fragment).get("sha256", [""])[0]
+            try:
+                return _download(url, parse_qs(urlsplit(url).fragment).get("sha256", [""])[0], scratch)
+            except GpuwheelError as error:  # the address is the user's input, like that of a repository
+                raise UsageError(error.message, error.fix) from None
         case Requirement():
             package = _find_sdist(location, uv)
-            url, sha256 = package.url, package.sha256
-    archive = scratch / Path(unquote(urlsplit(url).path)).name
+            return _download(package.url, package.sha256, scratch)
+
+
+def _download(url: str, sha256: str, scratch: Path) -> Path:
+    name = Path(unquote(urlsplit(url).path)).name
+    archive = scratch / (name if Path(name).suffix else "sdist.archive")  # the name may be in the query
     download(url, archive, sha256)
     return _unpack(archive, scratch / "sdist")
 
@@ -73,11 +84,12 @@ def take_snapshot(
 
 def _find_sdist(requirement: Requirement, uv: Uv) -> Package:
     # Declaring the metadata keeps uv from running a setup.py that needs torch and nvcc. The Python
-    # that runs gpuwheel is not the one that the project is built for, so it must not limit the choice.
+    # that runs gpuwheel is not the one that the project is built for, so it must not limit the choice:
+    # uv ignores upper bounds, and 3.99 meets any lower one.
     config = ["[[dependency-metadata]]", f'name = "{requirement.name}"', "requires-dist = []"]
     wanted = f"{requirement.name}{requirement.specifier}"
     try:
-        return uv.resolve([wanted], ["--no-deps", "--no-binary=:all:", "--python-version=3.13"], config=config)[0]
+        return uv.resolve([wanted], ["--no-deps", "--no-binary=:all:", "--python-version=3.99"], config=config)[0]
     except CommandError as error:
         if "No solution found" not in error.output:
             raise
@@ -89,7 +101,7 @@ def _find_sdist(requirement: Requirement, uv: Uv) -> Package:
 
 def _unpack(archive: Path, target: Path) -> Path:
     try:
-        if zipfile.is_zipfile(archive):
+        if zipfile.is_zipfile(archive) and not tarfile.is_tarfile(archive):  # a tar file may end with a zip file
             with zipfile.ZipFile(archive) as zipped:
                 for member in zipped.infolist():
                     path = Path(zipped.extract(member, target))
@@ -98,10 +110,13 @@ def _unpack(archive: Path, target: Path) -> Path:
         elif hasattr(tarfile, "data_filter"):
             with tarfile.open(archive) as tarred:
                 tarred.extractall(target, filter="data")
+                while tarred.fileobj and tarred.fileobj.read(1 << 20):  # the checksum lies past the last member
+                    pass
         else:
             raise UsageError("this Python cannot unpack an sdist safely", "Run gpuwheel with 3.11.4 or newer.")
-        entries = list(target.iterdir())
-    except (tarfile.TarError, zipfile.BadZipFile, EOFError, FileNotFoundError) as error:
-        reason = str(error).splitlines()[0].rstrip(":")
+    except _DAMAGED as error:
+        reason = str(error).partition("\n")[0].rstrip(":")
         raise UsageError(f"{archive.name} is not a usable sdist: {reason}") from None
+    if not (entries := list(target.glob("*"))):
+        raise UsageError(f"{archive.name} is not a usable sdist: it is empty")
     return entries[0] if len(entries) == 1 and entries[0].is_dir() else target

@@ -24,7 +24,7 @@ def _client(url: str) -> Iterator[httpx.Client]:
             yield client
     except httpx.HTTPStatusError as error:
         raise GpuwheelError(f"cannot download {name}: HTTP {error.response.status_code}") from None
-    except httpx.HTTPError as error:
+    except (httpx.HTTPError, httpx.InvalidURL) as error:
         raise GpuwheelError(f"cannot download {name}: {error}", "Check the network and any proxy.") from None
 
 

@@ -1,10 +1,11 @@
 """The forms of SOURCE."""
 
+import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Union
-from urllib.parse import parse_qs
+from urllib.parse import parse_qs, unquote, urlsplit
 
 from gpuwheel.core.errors import UsageError
 
@@ -46,11 +47,18 @@ def parse_location(text: str, base: Path) -> Location:
     if text.startswith(("https://", "http://")):
         if not re.search(r"\.(tar\.\w+|tgz|zip)($|[?#])", text):
             raise UsageError(f"{text} is not the address of an sdist", f"For a repository, write git+{text}")
+        try:
+            urlsplit(text).port  # noqa: B018 (reading it is what checks it)
+        except ValueError as error:
+            raise UsageError(f"{text} is not a valid address: {error}") from None
         return SdistUrl(text)
-    path = base / Path(text).expanduser()
-    if path.is_dir():
+    if file_url := re.match(r"file://(?:localhost)?(/[^#]*)", text):
+        text = unquote(file_url[1])
+    # Unlike pathlib, os.path does not raise for an unknown ~user or a name that is too long.
+    path = base / os.path.expanduser(text)  # noqa: PTH111
+    if os.path.isdir(path):  # noqa: PTH112
         return Folder(path.resolve())
-    if path.is_file():
+    if os.path.isfile(path):  # noqa: PTH113
         if path.suffix in (".whl", ".toml"):
             fix = "Give a settings file with --config." if path.suffix == ".toml" else _FORMS
             raise UsageError(f"{text} is not a project", fix)

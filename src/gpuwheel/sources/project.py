@@ -39,12 +39,14 @@ def read_project(folder: Path) -> Project:
     except tomllib.TOMLDecodeError as error:
         raise UsageError(f"{folder / 'pyproject.toml'} is not valid TOML: {error}") from None
     info = _headers(_text(folder / "PKG-INFO"))
+    requires = _get(pyproject, "build-system", "requires")
+    version = _get(pyproject, "project", "version") or info.get("version")
     return Project(
         name=requirement_name(_get(pyproject, "project", "name") or info.get("name", "")),
-        version=_get(pyproject, "project", "version") or info.get("version"),
+        version=version if isinstance(version, str) else None,
         requires_python=_specifier(_get(pyproject, "project", "requires-python") or info.get("requires-python")),
         abi3=_abi3(pyproject, folder),
-        needs_torch="torch" in map(requirement_name, _get(pyproject, "build-system", "requires") or ()),
+        needs_torch="torch" in map(requirement_name, requires if isinstance(requires, list) else ()),
     )
 
 

@@ -19,11 +19,12 @@ def copy_tree(source: Path, target: Path, *, without: Collection[Path] = (), lef
     """
 
     def copy(path: Path, copied: Path, ancestors: tuple[Path, ...]) -> None:
-        real = path.resolve() if path.is_symlink() or path.is_dir() else path
+        # Path.resolve raises for a loop of links.
+        real = Path(os.path.realpath(path)) if path.is_symlink() or path.is_dir() else path
         if path in without or (not leftovers and ancestors and _is_leftover(path)):
             return
         if path.is_symlink() and (real.is_relative_to(source) or not real.exists()):
-            copied.unlink(missing_ok=True)
+            _clear(copied)
             if real.is_relative_to(source):
                 copied.symlink_to(os.path.relpath(target / real.relative_to(source), copied.parent))
         elif path.is_dir():
@@ -39,16 +40,27 @@ def copy_tree(source: Path, target: Path, *, without: Collection[Path] = (), lef
 
 def refresh_copy(source: Path, target: Path, manifest: Path) -> None:
     """Bring an earlier copy up to date, keeping what was made in it. `manifest` remembers what was copied."""
-    files = [os.fsencode(path.relative_to(source)) for path in source.rglob("*") if not path.is_dir()]
+    files = [os.fsencode(path.relative_to(source)) for path in source.rglob("*") if _is_leaf(path)]
     earlier = manifest.read_bytes().split(b"\0") if manifest.is_file() else []
     for name in set(earlier) - {b"", *files}:
-        (target / os.fsdecode(name)).unlink(missing_ok=True)
+        _clear(target / os.fsdecode(name))
     copy_tree(source, target)
     manifest.write_bytes(b"\0".join(files))
 
 
+def _is_leaf(path: Path) -> bool:
+    return path.is_symlink() or not path.is_dir()
+
+
+def _clear(path: Path) -> None:
+    """Remove what an earlier copy left under this name, which may have been a folder then."""
+    if not _is_leaf(path):
+        remove_tree(path)
+    path.unlink(missing_ok=True)
+
+
 def _copy_file(path: Path, copied: Path) -> None:
-    copied.unlink(missing_ok=True)
+    _clear(copied)
     if ".git" in path.parts and "objects" in path.parts[-3:]:  # large, and git never rewrites one
         with suppress(OSError):
             copied.hardlink_to(path)
