@@ -11,7 +11,7 @@ from gpuwheel.core.errors import CommandError, GpuwheelError, SettingsError
 
 _COLOURS = re.compile(r"\x1b\[[0-9;]*[mK]")
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
-_CI_COMMAND = re.compile(r"(?m)(?<=:)(?=:)(?<![^\s]:)|(?<=##)(?=\[)")
+_CI_COMMAND = re.compile(r"(?m)(?<=:)(?=:)(?<![^\s]:)|(?<=##)(?=\[)|(?<=##vso)(?=\[)")
 _OUTPUT_LINES = 15
 
 
@@ -71,7 +71,7 @@ def count(number: int, noun: str) -> str:
 
 def size(number: float) -> str:
     for unit in ("B", "KiB", "MiB"):
-        if number < 1000:
+        if number < 999.5:  # more would round to 1e+03
             return f"{number:.3g} {unit}"
         number /= 1024
     return f"{number:.1f} GiB"

@@ -120,6 +120,10 @@ def _request(given: Location, root: Path, source: str | None, options: dict[str,
     for warning in plan.warnings:
         output.warn(warning)
     patches = tuple(base / patch for patch in settings.patches)
+    for name, patch in zip(settings.patches, patches, strict=True):
+        if not patch.is_file():
+            message = f"the patch {name} does not exist{settings.where('patches')}"
+            raise UsageError(message, "Its path is relative to the settings file.")
     return Request(
         settings,
         project,
