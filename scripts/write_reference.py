@@ -1,0 +1,93 @@
+"""Writes the reference in docs/settings.md, and docs/gpuwheel.schema.json, from the settings model."""
+
+import json
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from gpuwheel.settings import kinds
+from gpuwheel.settings.model import CellSettings, Key, Settings, keys_of
+from gpuwheel.settings.template import FIELDS
+
+DOCS = Path(__file__).resolve().parents[1] / "docs"
+_START = "<!-- `make docs` writes what follows, from the settings model. -->"
+_END = "<!-- End of what `make docs` writes. -->"
+
+
+def _table(heading: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = [heading, ["---"] * len(heading), *rows]
+    return "\n".join("| " + " | ".join(text.replace("|", r"\|") for text in line) + " |" for line in lines)
+
+
+def _key_table(keys: Iterable[Key]) -> str:
+    return _table(("Key", "Value", "Meaning"), ((f"`{key.name}`", key.kind.name, key.doc) for key in keys))
+
+
+def _reference() -> list[str]:
+    per_cell = keys_of(CellSettings)
+    return [
+        "## Keys of the whole matrix",
+        _key_table(key for key in keys_of(Settings).values() if key.name not in per_cell),
+        "## Keys of a cell",
+        "These may also stand in `[[overrides]]`.",
+        _key_table(per_cell.values()),
+        "## Template fields",
+        _table(("Field", "Value"), ((f"`{{{name}}}`", meaning) for name, meaning in FIELDS.items())),
+    ]
+
+
+def _page(current: str) -> str:
+    before, _, rest = current.partition(_START)
+    _, found, after = rest.partition(_END)
+    if not found:
+        raise SystemExit(f"docs/settings.md needs these two lines:\n{_START}\n{_END}")
+    return before + "\n\n".join([_START, *_reference(), _END]) + after
+
+
+def _object(properties: dict[str, Any], **more: object) -> dict[str, Any]:
+    return {"type": "object", "properties": properties, "additionalProperties": False, **more}
+
+
+def _ref(name: str) -> dict[str, str]:
+    return {"$ref": f"#/$defs/{name}"}
+
+
+def _schema() -> dict[str, Any]:
+    definitions = {
+        # A link to another page leads nowhere from an editor's tooltip.
+        name: {"description": re.sub(r"\[([^]]+)\]\(([^)]+)\)", r"\1 (docs/\2)", key.doc), **key.kind.schema}
+        for name, key in keys_of(Settings).items()
+    }
+    override = {"select": kinds.SELECTOR.schema} | {name: _ref(name) for name in keys_of(CellSettings)}
+    definitions["overrides"] = {
+        "description": "Settings for the cells that `select` matches. Later ones win.",
+        "type": "array",
+        "items": _object(override, required=["select"]),
+    }
+    matrix = {name: _ref(name) for name in definitions}
+    profiles = {
+        "description": "Settings that `--profile NAME` lays over the others.",
+        "type": "object",
+        "additionalProperties": _object(matrix),
+    }
+    return {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        "title": "gpuwheel.toml, or [tool.gpuwheel] in pyproject.toml",
+        **_object(matrix | {"profiles": profiles}),
+        "$defs": definitions,
+    }
+
+
+def generated() -> dict[Path, str]:
+    """What each file should hold."""
+    page = DOCS / "settings.md"
+    return {
+        page: _page(page.read_text(encoding="utf-8")),
+        DOCS / "gpuwheel.schema.json": json.dumps(_schema(), indent=2) + "\n",
+    }
+
+
+if __name__ == "__main__":
+    for path, text in generated().items():
+        path.write_text(text, encoding="utf-8")
