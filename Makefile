@@ -7,7 +7,7 @@ demo: .venv/ready
 	$(BIN)/gpuwheel build examples/rmsnorm
 
 test: .venv/ready
-	$(BIN)/pytest
+	$(BIN)/pytest -n auto
 
 test-slow: .venv/ready
 	$(BIN)/pytest -m slow
@@ -24,5 +24,5 @@ docs: .venv/ready
 .venv/ready: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet uv
-	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable . --group dev
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --editable . --group dev
 	touch $@

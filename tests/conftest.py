@@ -1,8 +1,10 @@
 import os
+import uuid
 
 import pytest
 from hypothesis import settings
 from support.cli import Gpuwheel
+from support.workshop import Workshop
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -19,3 +21,28 @@ os.environ |= {
 @pytest.fixture
 def gpuwheel(tmp_path):
     return Gpuwheel(tmp_path)
+
+
+@pytest.fixture
+def workshop(tmp_path):
+    return Workshop(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def s3_endpoint():
+    from moto.server import ThreadedMotoServer
+
+    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    yield "http://{}:{}".format(*server.get_host_and_port())
+    server.stop()
+
+
+@pytest.fixture
+def bucket(s3_endpoint, monkeypatch):
+    """A new bucket on an S3 server on loopback, to which the AWS variables lead."""
+    import boto3
+
+    monkeypatch.setenv("AWS_ENDPOINT_URL", s3_endpoint)
+    boto3.client("s3").create_bucket(Bucket=(name := uuid.uuid4().hex))
+    return name

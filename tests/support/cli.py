@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -41,5 +42,5 @@ class Gpuwheel:
             stdout, stderr = process.communicate()
         ran = Ran(process.returncode, stdout, stderr)
         assert ran.status == status, ran.stdout + ran.stderr
-        assert "Traceback" not in ran.stderr
+        assert not re.search(r'File ".*/gpuwheel/', ran.stderr), ran.stderr  # a project's own traceback is fine
         return ran

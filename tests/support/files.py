@@ -7,6 +7,7 @@ from gpuwheel.wheels import archive
 
 def write_files(folder, files):
     """`files` maps relative paths to bytes, or to text, which is dedented."""
+    folder.mkdir(parents=True, exist_ok=True)
     for name, contents in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         data = contents if isinstance(contents, bytes) else textwrap.dedent(contents).lstrip("\n").encode()

@@ -2,6 +2,7 @@
 
 import errno
 import importlib
+import itertools
 import os
 import signal
 import sys
@@ -25,6 +26,27 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         return importlib.import_module(f"gpuwheel.cli.{cmd_name}").command if cmd_name in _COMMANDS else None
 
+    def invoke(self, ctx: click.Context) -> object:
+        """With --json, stdout holds one object even if the command stops before it has a result."""
+        as_json = "--json" in itertools.takewhile(lambda word: word != "--", ctx.args)
+        try:
+            try:
+                return super().invoke(ctx)
+            except BrokenPipeError:  # click ends quietly, as after `| head`
+                raise
+            except OSError as error:
+                raise _from_system(error) from None
+        except GpuwheelError as error:
+            if as_json and output.JSON_SHOWN not in ctx.meta:
+                output.show_json({"error": error.message, "fix": error.fix})
+            raise
+
+
+def _from_system(error: OSError) -> GpuwheelError:
+    fix = "Free some space, or point --cache-dir and GPUWHEEL_TOOLS_DIR at a larger disk."
+    place = f": {os.fsdecode(error.filename)}" if isinstance(error.filename, str | bytes) else ""
+    return GpuwheelError(f"{error.strerror or error}{place}", fix * (error.errno == errno.ENOSPC))
+
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="gpuwheel")
@@ -47,8 +69,3 @@ def main() -> NoReturn:
     except GpuwheelError as error:
         output.show_error(error)
         sys.exit(error.exit_status)
-    except OSError as error:
-        fix = "Free some space, or point --cache-dir and GPUWHEEL_TOOLS_DIR at a larger disk."
-        place = f": {os.fsdecode(error.filename)}" if isinstance(error.filename, str | bytes) else ""
-        output.show_error(GpuwheelError(f"{error.strerror or error}{place}", fix * (error.errno == errno.ENOSPC)))
-        sys.exit(1)

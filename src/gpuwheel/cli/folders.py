@@ -5,7 +5,6 @@ import re
 from pathlib import Path
 
 import click
-import platformdirs
 
 from gpuwheel.core.errors import UsageError
 
@@ -20,13 +19,19 @@ cache_size_option = click.option(
 )
 
 
+def _users_cache() -> Path:
+    import platformdirs  # `plan` has no use for it
+
+    return platformdirs.user_cache_path("gpuwheel")
+
+
 def tools_dir() -> Path:
     chosen = os.environ.get("GPUWHEEL_TOOLS_DIR")
-    return Path(chosen or platformdirs.user_cache_path("gpuwheel") / "tools").expanduser().resolve()
+    return Path(chosen or _users_cache() / "tools").expanduser().resolve()
 
 
 def cache_dir(chosen: Path | None) -> Path:
-    return (chosen or platformdirs.user_cache_path("gpuwheel") / "cache").expanduser().resolve()
+    return (chosen or _users_cache() / "cache").expanduser().resolve()
 
 
 def parse_size(text: str, flag: str) -> int:

@@ -13,6 +13,7 @@ _COLOURS = re.compile(r"\x1b\[[0-9;]*[mK]")
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 _CI_COMMAND = re.compile(r"(?m)(?<=:)(?=:)(?<![^\s]:)|(?<=##)(?=\[)|(?<=##vso)(?=\[)")
 _OUTPUT_LINES = 15
+JSON_SHOWN = "gpuwheel.json_shown"
 
 
 def as_text(text: str) -> str:
@@ -63,6 +64,8 @@ def show_json(value: Mapping[str, object]) -> None:
 
     members = ",\n".join(f"  {json.dumps(key)}: {encode(member)}" for key, member in value.items())
     click.echo(f"{{\n{members}\n}}", color=True)  # JSON has no colours for click to search for
+    if context := click.get_current_context(silent=True):
+        context.meta[JSON_SHOWN] = True
 
 
 def count(number: int, noun: str) -> str:

@@ -99,8 +99,7 @@ class Dispatch:
             if not (output := self._call.cwd / recipe.output).parent.is_dir():
                 raise NotUnderstood("its output's folder is missing")
             unit = Unit(recipe, self._call, self._session, self._runner)
-            texts = unit.preprocess()
-            compiled = compile_unit(unit, texts)
+            compiled = compile_unit(unit)
         except NotUnderstood as doubt:
             return self._unsplit(arguments, f"not understood: {doubt}")
         except StepFailed:
@@ -113,7 +112,7 @@ class Dispatch:
         with replacing(output) as temporary:
             temporary.write_bytes(compiled.files[OBJECT].read())
         if depfile:
-            depfile.write(self._call.cwd, (path for text in texts.values() for path in text.files))
+            depfile.write(self._call.cwd, (path for text in unit.texts.values() for path in text.files))
         return Reply(stderr=compiled.messages)
 
     def _host_recipe(self, arguments: Sequence[Argument]) -> tuple[Recipe, Depfile | None]:

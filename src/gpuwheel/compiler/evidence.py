@@ -9,7 +9,7 @@ import hashlib
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,6 +18,7 @@ from gpuwheel.core.files import digest_of
 # Anything that is quoted like a header, anywhere: it may reach #include or __has_include through a macro.
 _HEADER_NAME = re.compile(rb'[<"]([\w+-]*[./][\w./+ -]*)[>"]')
 _BARE_HEADER_NAME = re.compile(rb'(?:include|INCLUDE)\w*\s*\(?\s*[<"]([^<>"\n\0]+)[>"]')
+_COMPUTED_PROBE = re.compile(rb'(?:has_include|HAS_INCLUDE)\w*\s*\(\s*[^<"\s]')
 _BEYOND_CONTENTS = re.compile(rb"#\s*embed\b")
 
 
@@ -25,6 +26,7 @@ _BEYOND_CONTENTS = re.compile(rb"#\s*embed\b")
 class _Scan:
     names: frozenset[bytes]
     is_plain: bool  # its contents are all that the preprocessor takes from it
+    probes_unseen_names: bool  # it gives __has_include a macro, which may put any name together
 
 
 class Files:
@@ -51,7 +53,7 @@ class Files:
         if digest not in self._scans:
             data = Path(path).read_bytes()
             is_plain = b"__TIMESTAMP__" not in data and not (b"embed" in data and _BEYOND_CONTENTS.search(data))
-            self._scans[digest] = _Scan(header_names(data), is_plain)
+            self._scans[digest] = _Scan(header_names(data), is_plain, bool(_COMPUTED_PROBE.search(data)))
         return self._scans[digest]
 
 
@@ -94,13 +96,15 @@ class Evidence:
 
 
 def gather(
-    search: Search, read: Iterable[str], own: Iterable[str], arguments: Sequence[str], files: Files, started: int
+    search: Search, read: Iterable[str], own: Collection[str], arguments: Sequence[str], files: Files, started: int
 ) -> Evidence | None:
     """The evidence for a run that began at `started` and has `read` those files. None if none would be enough."""
     recorded, names = [], set(header_names(os.fsencode(" ".join(arguments))))
     for path in read:
         digest = files.digest(search.full(path), unchanged_since=started)
         if digest is None or not (scan := files.scan(search.full(path), digest)).is_plain:
+            return None
+        if scan.probes_unseen_names and path in own:  # the toolchain's only wrap it, for names that are spelt out
             return None
         number, rest = search.encode(path)
         recorded.append((number, rest, digest))

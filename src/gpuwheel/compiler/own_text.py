@@ -15,6 +15,7 @@ from gpuwheel.compiler import paths
 _NOT_OWN = (paths.PYTHON, paths.GCC, paths.CUDA, paths.NVIDIA, paths.STAND_INS, f"{paths.SITE}/torch")
 _NOT_OWN_PREFIXES = ("<", "/usr/include/", "/usr/lib/gcc/", *(f"{folder}/" for folder in _NOT_OWN))
 _C_API = re.compile(rb"(?<!\w)(?:_?Py[A-Z_]|THP[A-Z]|PY_)")
+_STRING = re.compile(rb'''(?<!')"(?:[^"\\\n]+|\\.)*+"''')  # torch's checks expand to messages that name PyTorch
 _PYBIND = re.compile(rb"pybind11|(?<!\w)py\s*::")
 
 
@@ -53,6 +54,10 @@ def own_text(pieces: Iterable[tuple[bytes, int, bytes]]) -> OwnText:
     return OwnText(
         digest=hashlib.sha256(b"\n".join((*texts, code))).hexdigest(),
         digest_without_module_line=hashlib.sha256(b"\n".join((*rest, rest_code))).hexdigest(),
-        names_python=bool(_C_API.search(code) or _PYBIND.search(code)),
-        names_c_api_outside_module_line=bool(_C_API.search(rest_code)),
+        names_python=_names(code, _C_API) or _names(code, _PYBIND),
+        names_c_api_outside_module_line=_names(rest_code, _C_API),
     )
+
+
+def _names(code: bytes, pattern: re.Pattern[bytes]) -> bool:
+    return bool(pattern.search(code) and pattern.search(_STRING.sub(b"", code)))

@@ -22,7 +22,7 @@ from gpuwheel.core.files import digest_of
 from gpuwheel.core.host import Command, Host, Result
 
 # Part of every key. Raise it when the same key would now give another result.
-_KEY_VERSION = 1
+_KEY_VERSION = 2
 # gcc would record its folder in debug information. This is the same folder under a name that never changes.
 _HERE = "/proc/self/cwd"
 _OUT_OF_MEMORY = re.compile(r"Killed signal terminated program|died due to signal 9|out of memory|std::bad_alloc")

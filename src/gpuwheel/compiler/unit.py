@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import TypeVar
 
@@ -27,6 +27,7 @@ _T = TypeVar("_T")
 _U = TypeVar("_U")
 
 Texts = Mapping[str, Text]
+_DEVICE_TEXT = "unit.cpp1.ii"
 
 # Definitions that torch and Python add by version. They do not tell one object from another.
 _NOT_THE_PROJECTS = re.compile(r"_*(CUDA|NVCC|GLIBCXX|PYBIND11|Py|TORCH_API|TORCH_TARGET)")
@@ -46,6 +47,11 @@ class Unit:
         self.source = self._label(recipe.source)
         self._finder = Finder(runner, by_fingerprint=self._compilers.reuse == "torch")
         self._ciccs = [task for task in recipe.tasks if task.tool == "cicc"]
+
+    @cached_property
+    def texts(self) -> Texts:
+        """With the cell's real headers."""
+        return self.preprocess()
 
     def preprocess(self, first_folder: Path | None = None) -> Texts:
         preprocessor = Preprocessor(self.recipe.compiler, self.call, self._compilers, self.runner, self._label)
@@ -78,7 +84,7 @@ class Unit:
             try:
                 step = self._step(task, {own: files[name].result() for own, name in task.inputs.items()})
                 text = next((texts[name] for name in task.inputs.values() if name in texts), None)
-                sibling = self._sibling(task, step, text, files) if text else None
+                sibling = self._sibling(task, step, texts, files) if task in self._ciccs else None
                 outputs, messages = self._result(replace(step, check=give_up_after_a_failure), text, sibling)
             except BaseException as error:
                 failures.append(error)
@@ -123,20 +129,25 @@ class Unit:
             described={"compiler": tools, "flags": " ".join(argv), **digests},
         )
 
-    def _sibling(self, task: Task, step: Step, text: Text, files: Mapping[str, Future[Blob]]) -> Sibling | None:
-        """For a file that holds its bindings: the architecture whose stubs the host code takes always runs cicc."""
-        is_candidate = task in self._ciccs and set(task.outputs) == {PTX, STUB} and text.reads_python
-        if self._compilers.reuse == "exact" or not is_candidate or not text.own:
+    def _sibling(self, task: Task, step: Step, texts: Texts, files: Mapping[str, Future[Blob]]) -> Sibling | None:
+        """For a file that holds its bindings: of the architectures that see the same own text, one always runs cicc.
+
+        Where it can be, that is the one whose stubs the host code takes.
+        """
+        text = texts[task.inputs[_DEVICE_TEXT]]
+        is_candidate = self._compilers.reuse != "exact" and set(task.outputs) == {PTX, STUB} and text.reads_python
+        if not is_candidate or not text.own or text.own.names_c_api_outside_module_line:
             return None
         stub = self.recipe.tasks[-1].inputs[STUB]
-        witness = next(other for other in self._ciccs if stub in other.outputs.values())
-        if task is witness or text.own.names_c_api_outside_module_line or PTX not in witness.outputs:
+        alike = [other for other in self._ciccs if texts[other.inputs[_DEVICE_TEXT]].own == text.own]
+        witness = max(alike, key=lambda other: stub in other.outputs.values())
+        if task is witness or PTX not in witness.outputs:
             return None
         # A definition in an own file can change torch's headers and leave no trace in own text.
         sources = {
             label: self.runner.files.digest(f"{self.call.cwd / p}") for p, label in text.files.items() if is_own(label)
         }
-        given = self.recipe.passes[task.inputs["unit.cpp1.ii"]]
+        given = self.recipe.passes[task.inputs[_DEVICE_TEXT]]
         flags = [self._compilers.paths.label_text(word) for word in given.preprocess_flags()]
         own_key = key_of(
             "own text",
@@ -156,7 +167,8 @@ class Unit:
         defines = [a.value for a in flags if a.flag == "-D" and not _NOT_THE_PROJECTS.match(a.value)]
         places = (self.source, self._label(self.recipe.output))
         name = digest_of(self._compilers.project, places, list(map(self._compilers.paths.label_text, defines)))
-        digest = digest_of(name, self.session.claim(name, digest_of(self.call.cwd, self.call.arguments)))
+        claimant = digest_of(self.call.cwd, self.call.arguments, [text.blob.digest for text in self.texts.values()])
+        digest = digest_of(name, self.session.claim(name, claimant))
         stem = re.sub(r"[^A-Za-z0-9]", "_", Path(self.source).name)
         return Blob.of(f"_{digest[:8]}_{len(stem)}_{stem}_{digest[8:16]}".encode())
 

@@ -14,8 +14,8 @@ from gpuwheel.compiler.unit import Compiled, Texts, Unit
 STAND_INS = Path(__file__).with_name("stand_ins")
 
 
-def compile_unit(unit: Unit, texts: Texts) -> Compiled:
-    """`texts` were made with the cell's real headers."""
+def compile_unit(unit: Unit) -> Compiled:
+    texts = unit.texts
     lean = _without_python(unit, texts)
     if lean is None:
         return unit.compile(texts)

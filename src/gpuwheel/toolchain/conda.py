@@ -1,6 +1,7 @@
 """Installs conda-forge packages."""
 
 import json
+import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -19,6 +20,7 @@ class Unavailable(GpuwheelError):
 
 def install(store: ToolStore, prefix: Path, specs: Sequence[str], *, dependencies: bool = True) -> list[str]:
     """Install `specs` into `prefix`, and return an exact pin for each package."""
+    specs = [re.sub(r"^([^= ]+)=([^= ]+)=([^= ]+)$", r"\1 ==\2 \3", spec) for spec in specs]  # as rattler reads a pin
     return _ask(store, "install", specs, prefix=str(prefix), dependencies=dependencies)
 
 

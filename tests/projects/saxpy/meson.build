@@ -1,3 +1,3 @@
-project('meson-saxpy', 'cpp', 'cuda')
+project('saxpy', 'cpp', 'cuda')
 python = import('python').find_installation(pure: false)
 python.extension_module('saxpy', 'module.cpp', 'kernel.cu', dependencies: dependency('cuda'), install: true)

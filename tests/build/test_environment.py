@@ -1,0 +1,91 @@
+"""What a build sees, and `exec`, which shows it."""
+
+import json
+import os
+import pty
+import shutil
+from pathlib import Path
+
+import pytest
+from support.projects import TOOLS, member, tiny
+
+from gpuwheel.core.versions import Release
+
+pytestmark = pytest.mark.compiler
+
+PRINT_VARIABLES = ("python", "-c", "import json, os; print(json.dumps(dict(os.environ)))")
+
+
+def test_a_build_sees_the_switches_and_only_the_variables_that_were_let_in(gpuwheel):
+    settings = 'environment = { WHERE = "{python}/{cuda}" }\nenvironment-pass = "LET_*"'
+    tiny(gpuwheel.folder, settings, {"setup.py": "# reads OWN_FORCE_BUILD"})
+    outside = {"LET_IN": "1", "SECRET": "1", "CXXFLAGS": "-O0"}
+    ran = gpuwheel("exec", "--arch=8.0,9.0a+PTX", "--env=GIVEN=a=b", "--", *PRINT_VARIABLES, env=outside)
+    expected = {"FORCE_CUDA": "1", "TORCH_CUDA_ARCH_LIST": "8.0;9.0a+PTX", "CUDAARCHS": "80-real;90a"}
+    expected |= {"MAMBA_FORCE_BUILD": "TRUE", "OWN_FORCE_BUILD": "TRUE", "WHERE": "3.12/13.0", "GIVEN": "a=b"}
+    assert expected.items() <= ran.json.items()
+    assert outside.keys() & ran.json.keys() == {"LET_IN"}
+    assert "CXXFLAGS" in ran.stderr
+    assert "SECRET" not in ran.stderr
+
+
+def test_exec_keeps_what_it_made_and_follows_the_source(gpuwheel):
+    source = tiny(gpuwheel.folder / "source", files={"old.txt": ""})
+    gpuwheel("exec", source, "--", "touch", "made-{python_tag}")
+    (source / "old.txt").rename(source / "new.txt")
+    listed = set(gpuwheel("exec", source, "--", "ls").stdout.split())
+    assert listed - {path.name for path in source.iterdir()} == {"made-cp312"}
+    assert "new.txt" in listed
+
+
+def test_exec_runs_in_every_cell_and_reports_each_status(gpuwheel):
+    tiny(gpuwheel.folder)
+    ran = gpuwheel("exec", "--cuda=12.8,13.0", "--json", "--", "sh", "-c", "nvcc --version | grep 13.0", status=1)
+    assert [run["status"] for run in ran.json["runs"]] == [1, 0]
+
+
+def test_hooks_and_the_version_command_shape_a_cpu_wheel(gpuwheel):
+    settings = """
+        cpu = true
+        version-command = "echo 2.5+nightly"
+        before-build = "sed -i 's/runtime /{version} {accelerator} /' module.cpp"
+    """
+    tiny(gpuwheel.folder, settings)
+    wheel = Path(gpuwheel("build", "--only=*cpu*", "--json").json["wheels"][0]["path"])
+    assert wheel.name == "tiny-2.5+nightly.cpu-cp312-cp312-manylinux_2_28_x86_64.whl"
+    assert b"2.5 cpu " in member(wheel, ".so")
+    assert b"Requires-Dist" not in member(wheel, "METADATA")
+
+
+def test_the_system_toolchain_is_the_installed_one(gpuwheel):
+    tiny(gpuwheel.folder, 'toolchain = "system"')
+    gcc, cuda = TOOLS.host_compiler(13), TOOLS.cuda(Release.parse("12.8"), ())
+    installed = {"CC": str(gcc.cc), "CXX": str(gcc.cxx), "CUDA_HOME": str(cuda.root)}
+    (wheel,) = gpuwheel("build", "--cuda=12.8", "--json", env=installed).json["wheels"]
+    assert json.loads(Path(wheel["record"]).read_text())["tools"]["cuda"][0].startswith("nvcc 12.8.")
+    assert b"Requires-Dist: nvidia-cuda-runtime-cu12<13,>=12.8" in member(wheel["path"], "METADATA")
+    (failed,) = gpuwheel("build", "--cuda=12.1", "--json", env=installed, status=1).json["failed"]
+    assert failed["error"].startswith("CUDA 12.1 is not installed")
+
+
+def test_a_terminal_shows_live_rows(gpuwheel):
+    tiny(gpuwheel.folder)
+    ours, theirs = pty.openpty()
+    shown = b""
+    with gpuwheel.start("build", stderr=theirs, env={"TERM": "xterm", "COLUMNS": "120"}) as process:
+        os.close(theirs)
+        with pytest.raises(OSError, match="Input/output"):  # how a terminal ends  # noqa: PT012
+            while True:
+                shown += os.read(ours, 4096)
+    os.close(ours)
+    assert process.returncode == 0
+    assert b"0 of 1 cells done" in shown
+    assert b"run, 0 reused" in shown
+
+
+def test_a_second_machine_reuses_a_shared_cache(gpuwheel, bucket):
+    source = tiny(gpuwheel.folder / "source")
+    build = ("exec", source, f"--shared-cache=s3://{bucket}/cache", "--json")
+    gpuwheel(*build, "--shared-cache-write", "--", "nvcc", "-c", "kernel.cu")
+    shutil.rmtree(gpuwheel.folder / "cache")
+    assert gpuwheel(*build, "--", "nvcc", "-c", "kernel.cu").json["runs"][0]["steps"]["ran"] == 0

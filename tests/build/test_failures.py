@@ -1,0 +1,56 @@
+"""A cell that fails says why, and leaves no wheel and the other cells alone."""
+
+from pathlib import Path
+
+import pytest
+from support.projects import tiny
+
+pytestmark = pytest.mark.compiler
+
+
+def failure_of(gpuwheel, *flags):
+    ran = gpuwheel("build", "--json", *flags, status=1)
+    assert list(gpuwheel.folder.glob("wheelhouse/*.whl")) == []
+    (failed,) = ran.json["failed"]
+    return failed
+
+
+def test_the_first_real_error_is_shown_and_the_other_cell_is_built(gpuwheel):
+    broken = "#if CUDART_VERSION < 13000\nint one = first_missing;\nint two = second_missing;\n#endif\n__global__ void k() {}"
+    tiny(gpuwheel.folder, files={"kernel.cu": broken})
+    ran = gpuwheel("build", "--cuda=12.8,13.0", "--json", status=1, env={"GITHUB_ACTIONS": "true"})
+    (failed,), (wheel,) = ran.json["failed"], ran.json["wheels"]
+    assert (failed["cell"], wheel["cell"]) == ("cp312-cu128-linux_x86_64", "cp312-cu130-linux_x86_64")
+    assert 'kernel.cu(2): error: identifier "first_missing" is undefined' in failed["error"]
+    assert "second_missing" not in failed["error"]
+    assert "second_missing" in Path(failed["log"]).read_text()
+    assert "The full log is wheelhouse/logs/cp312-cu128-linux_x86_64.log" in ran.stderr
+    assert ran.stderr.count("::group::") == ran.stderr.count("::endgroup::") == 2
+
+
+def test_a_wheel_without_gpu_code_fails(gpuwheel):
+    tiny(gpuwheel.folder)
+    assert "[no-gpu-code]" in failure_of(gpuwheel, "--env=TINY_NO_CUDA=1")["error"]
+
+
+def test_a_wheel_without_an_architecture_fails_unless_it_is_forced(gpuwheel):
+    tiny(gpuwheel.folder, 'environment.TINY_FLAGS = "-arch=sm_80"\nprofiles.forced.force-archs = true')
+    failed = failure_of(gpuwheel)
+    assert "lacks sm_90" in failed["error"]
+    assert "force-archs" in failed["fix"]
+    assert len(gpuwheel("build", "--profile=forced", "--json").json["wheels"]) == 1
+
+
+def test_a_known_cause_comes_with_its_fix(gpuwheel):
+    tiny(gpuwheel.folder, files={"setup.py": "import torch"})
+    assert "--torch" in failure_of(gpuwheel)["fix"]
+
+
+def test_a_failing_hook_keeps_the_wheel_back(gpuwheel):
+    tiny(gpuwheel.folder, 'after-build = "test -f {wheel}; echo error: not good enough; false"')
+    assert failure_of(gpuwheel)["error"] == "`after-build` failed\nerror: not good enough"
+
+
+def test_a_missing_cuda_library_is_fetched_and_the_build_tried_again(gpuwheel):
+    tiny(gpuwheel.folder, files={"kernel.cu": "#include <nvml.h>\n__global__ void k() {}"})
+    assert "trying again with cuda-libraries = ['nvml']" in gpuwheel("build").stderr

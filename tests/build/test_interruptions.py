@@ -1,0 +1,62 @@
+"""However a run ends, no process and no partial wheel is left, and the next run goes on from there."""
+
+import signal
+import time
+
+import psutil
+import pytest
+from support.projects import tiny
+
+pytestmark = pytest.mark.compiler
+
+# The kernel is compiled, and then the build hangs in a process that has left its group, as ninja's do.
+HANGS = """
+environment-pass = "MARK"
+before-build = '''nvcc -Xcompiler=-fPIC -c kernel.cu
+if [ -n "$MARK" ]; then setsid -w sh -c 'echo $$ > "$MARK.new"; mv "$MARK.new" "$MARK"; exec sleep 300'; fi'''
+"""
+
+
+@pytest.fixture
+def hanging(gpuwheel):
+    tiny(gpuwheel.folder / "source", HANGS)
+    mark = gpuwheel.folder / "mark"
+    with gpuwheel.start("build", "source", env={"MARK": str(mark)}) as process:
+        while not mark.exists():
+            assert process.poll() is None, process.communicate()
+            time.sleep(0.05)
+        children = psutil.Process(process.pid).children(recursive=True)
+        assert int(mark.read_text()) in [child.pid for child in children]
+        yield process, children
+        for child in living(children):
+            child.kill()
+
+
+def living(processes):
+    return [process for process in processes if process.is_running() and process.status() != psutil.STATUS_ZOMBIE]
+
+
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM])
+def test_an_interruption_leaves_nothing_behind(gpuwheel, hanging, ending):
+    process, children = hanging
+    process.send_signal(ending)
+    assert process.communicate(timeout=20)[1].endswith("interrupted\n")
+    assert process.returncode == 130
+    assert living(children) == []
+    assert [path.name for path in (gpuwheel.folder / "wheelhouse").iterdir()] == ["logs"]
+    assert list(gpuwheel.folder.glob("cache/work/run-*")) == []
+
+
+def test_after_kill_9_the_finished_steps_are_reused(gpuwheel, hanging):
+    hanging[0].kill()
+    hanging[0].wait()
+    (wheel,) = gpuwheel("build", "source", "--json").json["wheels"]
+    assert wheel["steps"]["ran"] == 1  # module.cpp
+    assert list(gpuwheel.folder.glob("cache/work/run-*")) == []
+
+
+def test_the_time_limit_has_a_status_of_its_own(gpuwheel):
+    tiny(gpuwheel.folder, 'before-build = "sleep 300"')
+    ran = gpuwheel("build", "--time-limit=2s", "--json", status=75)
+    assert ran.json == {"wheels": [], "failed": [], "unfinished": ["cp312-cu130-linux_x86_64"]}
+    assert "Run the same command again" in ran.stderr

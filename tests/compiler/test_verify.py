@@ -1,0 +1,36 @@
+"""What happens when the store is wrong."""
+
+import pytest
+
+from gpuwheel.compiler.blob import Blob
+from gpuwheel.compiler.store import Entry, entries
+
+pytestmark = pytest.mark.compiler
+
+KERNEL = {"k.cu": "#include <Python.h>\n__global__ void k(int* x) { *x = 1; }"}
+NVCC = "nvcc $PYINC -c k.cu -o k.o"
+
+
+def stored(workshop):
+    return [path for _, path in entries(workshop.root / "cache" / "steps")]
+
+
+def test_truncated_entries_are_compiled_again(workshop):
+    first = workshop.run(KERNEL, NVCC)
+    for path in stored(workshop):
+        path.write_bytes(path.read_bytes()[:-1])
+    second = workshop.run(KERNEL, NVCC)
+    assert (second.ran, second.digest()) == (first.ran, first.digest())
+
+
+def test_verifying_finds_a_planted_result_and_mends_the_store(workshop):
+    right = workshop.run(KERNEL, NVCC).digest()
+    assert workshop.run(KERNEL, NVCC, mode="verify").digest() == right
+    for path in stored(workshop):
+        key = path.parent.name + path.name
+        if "unit.o" in Entry.decode(key, path.read_bytes()).files:
+            path.write_bytes(Entry({"unit.o": Blob.of(b"planted")}).encode(key))
+    assert workshop.run(KERNEL, NVCC).digest() != right
+    output = workshop.run(KERNEL, NVCC, mode="verify", status=1).output
+    assert "k.cu: host was reused (same input), but compiles to another .o file" in output
+    assert workshop.run(KERNEL, NVCC).digest() == right

@@ -1,0 +1,8 @@
+cmake_minimum_required(VERSION 3.26)
+project(saxpy LANGUAGES CXX CUDA)
+find_package(Python REQUIRED COMPONENTS Development.Module)
+find_package(CUDAToolkit REQUIRED)
+python_add_library(saxpy MODULE WITH_SOABI module.cpp kernel.cu)
+target_link_libraries(saxpy PRIVATE CUDA::cudart)
+set_target_properties(saxpy PROPERTIES CUDA_RUNTIME_LIBRARY Shared INSTALL_RPATH_USE_LINK_PATH ON)
+install(TARGETS saxpy DESTINATION .)
