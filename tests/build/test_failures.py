@@ -16,7 +16,7 @@ def failure_of(gpuwheel, *flags):
 
 
 def test_the_first_real_error_is_shown_and_the_other_cell_is_built(gpuwheel):
-    broken = "#if CUDART_VERSION < 13000\nint one = first_missing;\nint two = second_missing;\n#endif\n__global__ void k() {}"
+    broken = "#if CUDART_VERSION < 13000\nint a = first_missing;\nint b = second_missing;\n#endif\n__device__ int c;"
     tiny(gpuwheel.folder, files={"kernel.cu": broken})
     ran = gpuwheel("build", "--cuda=12.8,13.0", "--json", status=1, env={"GITHUB_ACTIONS": "true"})
     (failed,), (wheel,) = ran.json["failed"], ran.json["wheels"]

@@ -86,7 +86,7 @@ def test_a_label_joins_the_projects_own(version, label, expected):
 
 
 def test_a_compilers_error_outranks_what_its_callers_say():
-    output = "error: early noise\n\x1b[1ma.cpp:3:1: fatal error: zlib.h: No such file\x1b[0m\n  3 | #include\nRuntimeError: x"
+    output = "error: noise\n\x1b[1ma.cpp:3:1: fatal error: zlib.h: No such file\x1b[0m\n  3 | #include\nError: x"
     diagnosis = diagnose(output)
     assert diagnosis.excerpt == "a.cpp:3:1: fatal error: zlib.h: No such file\n  3 | #include"
     assert "cannot find zlib.h" in diagnosis.fix

@@ -11,6 +11,7 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from gpuwheel.core.files import digest_of
@@ -70,9 +71,16 @@ class Search:
     bases: Sequence[str]  # `folders` and other known ones: every path is recorded below one of them
 
     def encode(self, path: str) -> tuple[int, str]:
-        below = [(len(base), number) for number, base in enumerate(self.bases) if path.startswith(f"{base}/")]
-        length, number = max(below, default=(0, -1))
-        return number, path[length:]
+        for prefix, number in self._longest_first:
+            if path.startswith(prefix):
+                return number, path[len(prefix) - 1 :]
+        return -1, path
+
+    @cached_property
+    def _longest_first(self) -> list[tuple[str, int]]:
+        return sorted(
+            ((f"{base}/", number) for number, base in enumerate(self.bases)), key=lambda b: (-len(b[0]), -b[1])
+        )
 
     def decode(self, number: int, rest: str) -> str:
         return rest if number < 0 else self.bases[number] + rest

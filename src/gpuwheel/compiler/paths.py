@@ -37,7 +37,7 @@ class PathMap:
         return self._any_folder.sub(lambda match: self._labels[match[0]], text)
 
     def label(self, path: str, cwd: Path) -> str:
-        return _VOLATILE.sub("_", self.label_text(os.path.normpath(cwd / path)))
+        return _VOLATILE.sub("_", self.label_text(os.path.normpath(os.path.join(cwd, path))))  # noqa: PTH118
 
     def restore(self, text: str) -> str:
         """Turn the labels in a compiler's messages back into paths."""
