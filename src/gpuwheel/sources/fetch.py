@@ -1,12 +1,13 @@
 """Turns a Location into a folder, and that folder into the snapshot from which all cells are built."""
 
 import gzip
-import tarfile
+import sys
 import zipfile
 import zlib
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 from urllib.parse import parse_qs, unquote, urlsplit
 
 from packaging.requirements import Requirement
@@ -19,6 +20,11 @@ from gpuwheel.sources.location import Folder, Git, Location, Sdist, SdistUrl
 from gpuwheel.sources.project import project_folder
 from gpuwheel.sources.tree import copy_tree
 from gpuwheel.sources.uv import Package, Uv
+
+if TYPE_CHECKING or sys.version_info >= (3, 11, 4):
+    import tarfile
+else:  # Debian 12's Python, which has no filter to keep members inside the folder
+    from backports import tarfile
 
 _DAMAGED = (tarfile.TarError, zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, EOFError, FileNotFoundError)
 
@@ -107,13 +113,11 @@ def _unpack(archive: Path, target: Path) -> Path:
                     path = Path(zipped.extract(member, target))
                     if member.external_attr >> 16 & 0o100:
                         path.chmod(0o755)
-        elif hasattr(tarfile, "data_filter"):
+        else:
             with tarfile.open(archive) as tarred:
                 tarred.extractall(target, filter="data")
                 while tarred.fileobj and tarred.fileobj.read(1 << 20):  # the checksum lies past the last member
                     pass
-        else:
-            raise UsageError("this Python cannot unpack an sdist safely", "Run gpuwheel with 3.11.4 or newer.")
     except _DAMAGED as error:
         reason = str(error).partition("\n")[0].rstrip(":")
         raise UsageError(f"{archive.name} is not a usable sdist: {reason}") from None
