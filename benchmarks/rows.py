@@ -1,11 +1,14 @@
 """The work of each row of the benchmark. Each function gets an empty folder, and returns its figures."""
 
+import itertools
 import json
 import os
 import shutil
 import statistics
 import subprocess
 import sys
+import time
+import zipfile
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -14,6 +17,8 @@ import peers
 from measure import measure
 from packaging.requirements import Requirement
 
+from gpuwheel.core.host import Command
+from gpuwheel.hosts.local import LocalHost
 from gpuwheel.sources.fetch import fetch
 
 HERE = Path(__file__).parent
@@ -21,6 +26,7 @@ PYTHONS = ("3.10", "3.11", "3.12", "3.13", "3.14")
 FOUR_ARCHS = "8.0;8.6;9.0;12.0"
 SPLINE, SPLINE_ENV = "torch-spline-conv==1.2.2", {"FORCE_ONLY_CUDA": "1"}
 TORCHSORT = "torchsort==0.1.10"
+XFORMERS = "xformers==0.0.32.post2"
 
 Figures = dict[str, object]
 
@@ -97,6 +103,37 @@ def launcher_cost(work: Path) -> Figures:
     return {tool: round(1000 * statistics.median(seconds)) for tool, seconds in json.loads(printed).items()}
 
 
+def checking(work: Path) -> Figures:
+    """The best of three runs. The large wheel holds the same libraries ten times."""
+    download = ["download", "--quiet", "--no-deps", "--platform=manylinux_2_28_x86_64", f"--dest={work}", XFORMERS]
+    subprocess.run([sys.executable, "-m", "pip", *download], check=True)
+    (wheel,) = work.glob("*.whl")
+    commands = {
+        "gpuwheel": ["gpuwheel", "check", "--waive=false-record", wheel],
+        "gpuwheel_ten_times": ["gpuwheel", "check", "--waive=false-record", _tenfold(wheel, work / "large")],
+        "auditwheel": ["auditwheel", "show", wheel],
+    }
+    return {name: min((_timed(argv) for _ in range(3)), key=lambda f: f["wall"]) for name, argv in commands.items()}
+
+
+def _timed(argv: list[object]) -> dict[str, float]:
+    start = time.monotonic()
+    result = LocalHost().run(Command([sys.executable, "-m", *map(str, argv)]))
+    if result.status:
+        raise SystemExit(result.output)
+    wall = round(time.monotonic() - start, 2)
+    return {"wall": wall, "cpu": round(result.cpu_seconds, 2), "peak_mb": round(result.peak_memory / 1e6)}
+
+
+def _tenfold(wheel: Path, folder: Path) -> Path:
+    folder.mkdir()
+    with zipfile.ZipFile(wheel) as old, zipfile.ZipFile(shutil.copy(wheel, folder), "a", zipfile.ZIP_DEFLATED) as new:
+        for copy, name in itertools.product(range(9), (name for name in old.namelist() if name.endswith(".so"))):
+            with old.open(name) as source, new.open(f"copy{copy}/{name}", "w") as target:
+                shutil.copyfileobj(source, target, 1 << 20)
+    return folder / wheel.name
+
+
 ROWS: dict[str, Callable[[Path], Figures]] = {
     "one-more-python": one_more_python,
     "matrix-gpuwheel": matrix_with_gpuwheel,
@@ -106,4 +143,5 @@ ROWS: dict[str, Callable[[Path], Figures]] = {
     "one-more-torch": one_more_torch,
     "memory-limit": memory_limit,
     "launcher-cost": launcher_cost,
+    "checking": checking,
 }

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+from gpuwheel.checks.judge import GROUPS
 from gpuwheel.settings import kinds
 from gpuwheel.settings.model import CellSettings, Key, Settings, keys_of
 from gpuwheel.settings.template import FIELDS
@@ -79,10 +80,22 @@ def _schema() -> dict[str, Any]:
     }
 
 
+def _rules() -> str:
+    lines = ["# Rules", "", "<!-- `make docs` writes this page, from the rules themselves. -->", ""]
+    lines.append(
+        "An error means that some user's install will fail. [Checking](checking.md) says how to run and waive them."
+    )
+    for module, rules in GROUPS.items():
+        lines += ["", f"## {module.__doc__}", "", "| Rule | Severity | Finds | Fix |", "| --- | --- | --- | --- |"]
+        lines += [f"| `{rule.name}` | {rule.severity} | {rule.meaning} | {rule.fix} |" for rule in rules]
+    return "\n".join(lines) + "\n"
+
+
 def generated() -> dict[Path, str]:
     """What each file should hold."""
     page = DOCS / "settings.md"
     return {
+        DOCS / "rules.md": _rules(),
         page: _page(page.read_text(encoding="utf-8")),
         DOCS / "gpuwheel.schema.json": json.dumps(_schema(), indent=2) + "\n",
     }

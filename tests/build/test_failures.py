@@ -5,6 +5,8 @@ from pathlib import Path
 import pytest
 from support.projects import tiny
 
+from gpuwheel.ledger.records import read_record
+
 pytestmark = pytest.mark.compiler
 
 
@@ -39,6 +41,14 @@ def test_a_wheel_without_an_architecture_fails_unless_it_is_forced(gpuwheel):
     assert "lacks sm_90" in failed["error"]
     assert "force-archs" in failed["fix"]
     assert len(gpuwheel("build", "--profile=forced", "--json").json["wheels"]) == 1
+
+
+def test_every_rule_is_run_and_a_waived_finding_is_recorded(gpuwheel):
+    tiny(gpuwheel.folder, 'environment.LDFLAGS = "-Wl,-z,execstack"\nprofiles.lax.waive = "executable-stack"')
+    ran = gpuwheel("build", status=1, env={"GITHUB_ACTIONS": "true"})
+    assert "::error title=executable-stack::" in ran.stderr
+    (wheel,) = gpuwheel("build", "--profile=lax", "--json").json["wheels"]
+    assert [finding.rule for finding in read_record(Path(wheel["record"])).waived] == ["executable-stack"]
 
 
 def test_a_known_cause_comes_with_its_fix(gpuwheel):

@@ -14,12 +14,12 @@ from gpuwheel.core.cell import Accelerator, Cell, Platform
 from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.core.versions import Python, Release, Torch
 from gpuwheel.toolchain.tools import Cuda
-from gpuwheel.wheels.contents import Binary
-from gpuwheel.wheels.elf import Elf, Import
+from gpuwheel.wheels.binary import Binary
+from gpuwheel.wheels.linkage import Import, Linkage
 
 
 def binary(path="pkg/_C.so", needed=(), rpath=(), imports=()):
-    return Binary(PurePosixPath(path), Elf(tuple(needed), tuple(rpath), tuple(map(Import, imports))), ())
+    return Binary(PurePosixPath(path), Linkage(tuple(needed), tuple(rpath), tuple(map(Import, imports))), ())
 
 
 @pytest.mark.parametrize(

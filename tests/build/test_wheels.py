@@ -16,7 +16,7 @@ from support.cli import Gpuwheel
 from support.projects import install, member, output_of, tiny
 
 from gpuwheel.wheels import archive
-from gpuwheel.wheels.contents import read_binaries
+from gpuwheel.wheels.binary import read_binaries
 
 pytestmark = [pytest.mark.compiler, pytest.mark.xdist_group("wheels")]
 

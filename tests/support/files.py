@@ -1,6 +1,8 @@
 """Writes small trees and wheels."""
 
+import tempfile
 import textwrap
+from pathlib import Path
 
 from gpuwheel.wheels import archive
 
@@ -24,5 +26,7 @@ def write_wheel(folder, file_name, files=None, requires=()):
     wheel += [f"Tag: {name.python}-{name.abi}-{platform}" for platform in name.platform.split(".")]
     info = {"METADATA": metadata, "WHEEL": wheel}
     info = {f"{name.stem}.dist-info/{file}": "\n".join(lines) + "\n" for file, lines in info.items()}
-    archive.pack(write_files(folder / f".{file_name}", info | (files or {})), folder / file_name)
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory() as unpacked:
+        archive.pack(write_files(Path(unpacked), info | (files or {})), folder / file_name)
     return folder / file_name

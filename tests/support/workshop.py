@@ -18,6 +18,7 @@ from gpuwheel.settings.loader import load_settings
 from gpuwheel.sources.location import Folder
 from gpuwheel.sources.project import Project
 from gpuwheel.wheels.fatbin import find_containers
+from gpuwheel.wheels.view import View
 from support.files import write_files
 
 DEFAULTS = {"python": "3.12", "cuda": "13.0", "archs": "9.0"}
@@ -42,7 +43,8 @@ class Done:
         return hashlib.sha256((self.folder / name).read_bytes()).hexdigest()
 
     def targets(self, name="k.o"):
-        (container,) = find_containers((self.folder / name).read_bytes())
+        with (self.folder / name).open("rb") as file:
+            (container,) = find_containers(View(file), {})
         return str(container.targets)
 
 

@@ -16,8 +16,9 @@ from gpuwheel.build.finish import finish
 from gpuwheel.build.kit import gather
 from gpuwheel.build.run import Run
 from gpuwheel.build.workspace import Workspace
-from gpuwheel.checks import check
-from gpuwheel.checks.rule import Finding, Promises, Subject
+from gpuwheel.checks.judge import Verdict, judge
+from gpuwheel.checks.rule import Finding
+from gpuwheel.checks.subject import Promises, Subject
 from gpuwheel.compiler.session import Tally
 from gpuwheel.core.cell import Cell
 from gpuwheel.core.errors import CommandError, GpuwheelError
@@ -27,7 +28,7 @@ from gpuwheel.ledger.records import BuildRecord, write_record
 from gpuwheel.settings.model import CellSettings
 from gpuwheel.sources.tree import copy_tree, remove_tree, tree_size
 from gpuwheel.wheels import archive
-from gpuwheel.wheels.contents import read_binaries
+from gpuwheel.wheels.wheel import read_wheel
 
 _ROOM_TO_BUILD = 500_000_000
 
@@ -41,6 +42,7 @@ class Built:
     sha256: str
     record: Path
     tally: Tally
+    findings: Sequence[Finding]
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,7 @@ class Failed:
     seconds: float
     error: str
     fix: str
+    findings: Sequence[Finding]
 
 
 Outcome = Built | Failed
@@ -79,6 +82,7 @@ class CellBuild:
         self._log = out.folder / "logs" / f"{cell.id}.log"
         self._workspace = Workspace(run.folder / cell.id)
         self._started = time.monotonic()
+        self._verdict = Verdict((), ())
 
     def outcome(self) -> Outcome:
         """Whatever goes wrong in this cell is its outcome, and leaves the other cells alone."""
@@ -119,44 +123,38 @@ class CellBuild:
             backend.run_hooks(bench, "after-build", settings.after_build, log, wheel=str(wheel))
             return self._deliver(bench, wheel, self._judge(bench, wheel))
 
-    def _judge(self, bench: Bench, wheel: Path) -> list[Finding]:
+    def _judge(self, bench: Bench, wheel: Path) -> Verdict:
         cell, tally = self._cell, bench.session.tally
         if tally.wrong:  # in a call whose failure the project's build script let pass
             raise GpuwheelError("\n".join(tally.wrong))
-        archive.unpack(wheel, folder := self._workspace.root / "finished")
-        promises = Promises(
-            cell.targets,
-            targets_were_asked_for=bench.settings.archs is not None,
-            abi3=bool(cell.also_pythons),
-            stable_abi=self._run.settings.stable_abi,
-        )
-        findings = check(Subject(archive.WheelName.parse(wheel.name), read_binaries(folder), promises))
-        if errors := [finding for finding in findings if finding.severity == "error"]:
-            message = "\n".join(f"{finding.message} [{finding.rule}]" for finding in errors)
-            raise GpuwheelError(message, "\n".join(dict.fromkeys(finding.fix for finding in errors)))
+        promises = Promises(cell, bench.settings.archs is not None, self._run.settings.stable_abi)
+        self._verdict = verdict = judge(Subject(read_wheel(wheel), promises), bench.settings.waive)
+        if verdict.errors:
+            message = "\n".join(f"{finding.message} [{finding.rule}]" for finding in verdict.errors)
+            raise GpuwheelError(message, "\n".join(dict.fromkeys(finding.fix for finding in verdict.errors)))
         if cell.targets and not (tally.ran or tally.reused or tally.unsplit):
             raise GpuwheelError(
                 "no compiler ran: the wheel's GPU code was downloaded, or was already in the source",
                 "Remove old build products from the source, or set the project's switch that forces a build.",
             )
-        for finding in findings:
-            self._run.emit(Notice(f"{finding.message} [{finding.rule}]", cell.id, warning=True))
-        return findings
+        return verdict
 
-    def _deliver(self, bench: Bench, wheel: Path, findings: Sequence[Finding]) -> Built:
+    def _deliver(self, bench: Bench, wheel: Path, verdict: Verdict) -> Built:
         record = BuildRecord(
             wheel=wheel.name,
             sha256=archive.sha256_of(wheel),
             cell=self._cell.to_json(),
             commit=self._run.snapshot.commit,
             tools={**bench.kit.pins, "build": bench.venv.pins()},
-            findings=findings,
+            findings=verdict.findings,
+            waived=verdict.waived,
             gpuwheel=importlib.metadata.version("gpuwheel"),
             time=datetime.now(UTC).isoformat(timespec="seconds"),
         )
         path = self._out.deliver(self._cell, wheel)
         record_path = write_record(self._out.folder, record)
-        return Built(self._cell, self._log, self._elapsed(), path, record.sha256, record_path, bench.session.tally)
+        tally = bench.session.tally
+        return Built(self._cell, self._log, self._elapsed(), path, record.sha256, record_path, tally, verdict.findings)
 
     def _failed(self, error: GpuwheelError | OSError) -> Failed:
         if isinstance(error, CommandError):
@@ -170,7 +168,7 @@ class CellBuild:
         unlogged = error.output if isinstance(error, CommandError) and not error.logged else ""
         with suppress(OSError), self._log.open("a", encoding="utf-8", errors="replace") as log:
             log.write(f"{unlogged}\nerror: {message}\n{fix}\n")
-        return Failed(self._cell, self._log, self._elapsed(), message, fix)
+        return Failed(self._cell, self._log, self._elapsed(), message, fix, self._verdict.findings)
 
     def _elapsed(self) -> float:
         return time.monotonic() - self._started

@@ -18,15 +18,16 @@ from gpuwheel.matrix.labels import render_build_number, render_label
 from gpuwheel.sources.tree import remove_tree
 from gpuwheel.wheels import archive, metadata
 from gpuwheel.wheels.archive import WheelName
-from gpuwheel.wheels.contents import Binary, read_binaries
+from gpuwheel.wheels.binary import Binary, read_binaries
 from gpuwheel.wheels.elf import code_digest
+from gpuwheel.wheels.linkage import is_relative
 
 
 def finish(bench: Bench, raw: Path, log: Path) -> Path:
     folder = bench.workspace.root / "wheel"
     name = WheelName.parse(raw.name)
     archive.unpack(raw, folder)
-    binaries = read_binaries(folder)
+    binaries = list(read_binaries(folder))
     if any(binary.elf for binary in binaries):
         _strip(bench, folder, binaries, log)  # first: stripping what patchelf has touched can misalign it
         _set_rpaths(bench, folder, binaries, log)
@@ -101,7 +102,7 @@ def _repair(bench: Bench, folder: Path, name: WheelName, binaries: Sequence[Bina
     kept_out = [f"{stem}.so*" for library in cuda_libraries().values() for stem in library.files]
     kept_out += ["libtorch*", "libc10*", *sorted(_torch_libraries(bench))]
     # The build's own RPATH entries are gone by now, but they say where its libraries are.
-    searched = [e for b in binaries if b.elf for e in b.elf.rpath if e.strip("/") and not rpath.is_relative(e)]
+    searched = [e for b in binaries if b.elf for e in b.elf.rpath if e.strip("/") and not is_relative(e)]
     searched += [*filter(None, bench.env.get("LD_LIBRARY_PATH", "").split(":"))]
     searched += [str(compiler.root / "lib")] if compiler.root else []
     argv: list[str | Path] = [

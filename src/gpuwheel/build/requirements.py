@@ -12,7 +12,7 @@ from gpuwheel.core.cell import Cell
 from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.core.libraries import CudaLibrary, cuda_library_of
 from gpuwheel.toolchain.tools import Cuda
-from gpuwheel.wheels.contents import Binary
+from gpuwheel.wheels.binary import Binary
 
 
 def torch_requirement(cell: Cell, version: Version, binaries: Sequence[Binary]) -> Requirement | None:

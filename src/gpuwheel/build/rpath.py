@@ -2,17 +2,13 @@
 
 import os
 import posixpath
-import re
 from collections.abc import Collection, Sequence
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from gpuwheel.core.libraries import cuda_library_of
-from gpuwheel.wheels.contents import Binary
+from gpuwheel.wheels.binary import Binary
 from gpuwheel.wheels.elf import rpath_room
-
-
-def is_relative(entry: str) -> bool:
-    return entry.startswith(("$ORIGIN", "${ORIGIN}"))
+from gpuwheel.wheels.linkage import is_relative, searched_folders
 
 
 def wanted_rpath(
@@ -20,11 +16,11 @@ def wanted_rpath(
 ) -> tuple[str, ...]:
     """Its own relative entries, and one for each folder in site-packages that has a library it needs."""
     entries = list(filter(is_relative, binary.elf.rpath if binary.elf else ()))
-    here = _installed(binary.path).parent
+    here = binary.installed.parent
     for name in binary.needed:
         library = cuda_library_of(name)
-        if places := [_installed(other.path).parent for other in binaries if other.path.name == name]:
-            reached = {posixpath.normpath(re.sub(r"^\$\{?ORIGIN\}?", str(here), entry)) for entry in entries}
+        if places := [other.installed.parent for other in binaries if other.path.name == name]:
+            reached = searched_folders(entries, binary.installed)
             folder = None if reached & set(map(str, places)) else str(places[0])
         elif name in torch_libraries:
             folder = "/torch/lib"
@@ -33,11 +29,6 @@ def wanted_rpath(
         if folder:
             entries.append(f"$ORIGIN/{posixpath.relpath(folder, here)}".removesuffix("/."))
     return tuple(dict.fromkeys(entries))
-
-
-def _installed(path: PurePosixPath) -> PurePosixPath:
-    """Where a member of the wheel lands, with site-packages as the root."""
-    return PurePosixPath("/", re.sub(r"^[^/]+\.data/(platlib|purelib)/", "", str(path)))
 
 
 def overwrite_rpath(path: Path, entries: Sequence[str]) -> bool:

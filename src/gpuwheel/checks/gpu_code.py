@@ -1,73 +1,148 @@
-"""Rules about the GPU code in a wheel."""
+"""GPU code and drivers"""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
-from gpuwheel.checks.rule import Subject, rule
+from gpuwheel.checks.rule import grouped, rule, some
+from gpuwheel.checks.subject import Subject
 from gpuwheel.core.arch import Arch, Targets
-from gpuwheel.wheels.fatbin import Container
+from gpuwheel.core.gpus import ZSTD_DRIVER, driver_for, gpu_title, known_gpus
+from gpuwheel.core.libraries import cuda_library_of, is_rocm_library
+from gpuwheel.core.versions import Release
+from gpuwheel.wheels.binary import Binary
+from gpuwheel.wheels.coverage import coverage, driver_floor
+from gpuwheel.wheels.gpu_code import targets_of
 
 
-@rule(
-    "no-gpu-code",
-    "error",
-    fix="The project built without CUDA. Look in its build script for the switch that turns CUDA on, "
-    "and set it in `environment` or `config-settings`.",
-)
-def no_gpu_code(subject: Subject) -> Iterator[str]:
-    """A wheel for a GPU holds no GPU code."""
-    if subject.promises.targets and not _containers(subject):
-        yield "the wheel holds no GPU code"
+def _with_code(subject: Subject) -> list[Binary]:
+    """Without NVIDIA's own libraries: that a bundled one serves a GPU says nothing of the project's kernels."""
+    having = [binary for binary in subject.binaries if binary.containers]
+    return [binary for binary in having if not cuda_library_of(binary.path.name)] or having
 
 
-@rule(
-    "missing-target",
-    "error",
-    fix="The project fixes its own targets. Ask only for those, change them through the project's own "
-    "switch, or set `force-archs = true`.",
-)
-def missing_target(subject: Subject) -> Iterator[str]:
-    """No file in the wheel has an architecture that was asked for."""
-    promises, containers = subject.promises, _containers(subject)
-    built = _union(containers)
-    if containers and promises.targets_were_asked_for and (missing := _missing(promises.targets, built)):
-        yield f"the wheel lacks {_names(missing)}; it has {_names(built) or 'no machine code or PTX'}"
+def _built(subject: Subject) -> Targets:
+    return targets_of(image for binary in _with_code(subject) for image in binary.images)
 
 
-@rule(
-    "partial-target",
-    "warning",
-    fix="This is right for a kernel that is meant for some GPUs only. If not, set `force-archs = true`.",
-)
-def partial_target(subject: Subject) -> Iterator[str]:
-    """Some of the wheel's kernels cannot run on a GPU that it was built for."""
-    promises = subject.promises
-    errors = _missing(promises.targets, _union(_containers(subject))) if promises.targets_were_asked_for else Targets()
-    gpus = [gpu for gpu in promises.targets.archs if gpu not in errors.archs]
-    for binary in subject.binaries:
-        for gpu in gpus:
-            if lacking := sum(not _serves(container.targets, gpu) for container in binary.containers):
-                total = len(binary.containers)
-                yield f"{lacking} of {total} CUDA files in {binary.path} have no code for {gpu.long_name}"
-
-
-def _containers(subject: Subject) -> list[Container]:
-    return [container for binary in subject.binaries for container in binary.containers]
-
-
-def _union(containers: Iterable[Container]) -> Targets:
-    each = [container.targets for container in containers]
-    return Targets.of((a for t in each for a in t.archs), (a for t in each for a in t.ptx))
-
-
-def _missing(wanted: Targets, built: Targets) -> Targets:
-    """A suffix that the project chose does not count against it: sm_90a is code for sm_90."""
-    numbers = {Arch(number=arch.number) for arch in built.archs}
-    return Targets.of(set(wanted.archs) - set(built.archs) - numbers, set(wanted.ptx) - set(built.ptx))
-
-
-def _serves(targets: Targets, gpu: Arch) -> bool:
-    return any(arch.runs_on(gpu) for arch in targets.archs) or any(arch.jits_on(gpu) for arch in targets.ptx)
+def _is_served(subject: Subject, gpu: Arch) -> bool:
+    return any((found := coverage(binary, gpu)) and found.verdict != "none" for binary in _with_code(subject))
 
 
 def _names(targets: Targets) -> str:
     return ", ".join([*(arch.long_name for arch in targets.archs), *(f"PTX {arch}" for arch in targets.ptx)])
+
+
+@rule(
+    "error",
+    fix="The project built without its GPU code. Look in its build script for the switch that turns it on, "
+    "and set it in `environment` or `config-settings`.",
+)
+def no_gpu_code(subject: Subject) -> Iterator[str]:
+    """A wheel for a GPU holds no GPU code."""
+    if any(binary.containers or binary.has_code_elsewhere for binary in subject.binaries):
+        return
+    label, needed = subject.label.accelerator, [name for binary in subject.binaries for name in binary.needed]
+    calls_a_gpu = any(cuda_library_of(name) or is_rocm_library(name) or "cuda" in name for name in needed)
+    if subject.promises.targets or subject.promises.gpus:
+        yield "the wheel holds no GPU code"
+    elif label and label.kind != "cpu" and subject.entries and not calls_a_gpu:
+        yield f"the label says {label}, but the wheel holds no GPU code and needs no GPU library"
+
+
+def _unbuilt(subject: Subject) -> Targets:
+    """What the cell asked for in vain. A suffix that the project chose does not count against it."""
+    promises, built = subject.promises, _built(subject)
+    wanted = promises.targets if promises.targets_were_asked_for else Targets()
+    bare = {Arch(arch.gfx.partition(":")[0], arch.number) for arch in built.archs}
+    return Targets.of(set(wanted.archs) - set(built.archs) - bare, set(wanted.ptx) - set(built.ptx))
+
+
+@rule(
+    "error",
+    fix="Add the architecture to `archs`. If the project fixes its own targets, change them through its own "
+    "switch, or set `force-archs = true`.",
+)
+def missing_target(subject: Subject) -> Iterator[str]:
+    """No file in the wheel has an architecture that was asked for, or code that runs on the GPU of `--gpu`."""
+    if _with_code(subject):
+        has = f"it has {_names(_built(subject)) or 'no machine code or PTX'}"
+        if missing := _unbuilt(subject):
+            yield f"the wheel lacks {_names(missing)}; {has}"
+        for gpu in subject.promises.gpus:
+            if not _is_served(subject, gpu):
+                yield f"nothing in the wheel runs on {gpu_title(gpu)}; {has}"
+
+
+@rule("warning", fix="This is right for a kernel that is meant for some GPUs only. If not, set `force-archs = true`.")
+def partial_target(subject: Subject) -> Iterator[str]:
+    """Some kernels cannot run on a GPU that the wheel is for. Without `--gpu`: one that its other kernels are for."""
+    promises, linked = subject.promises, [binary for binary in _with_code(subject) if binary.linkage]
+    gpus = [gpu for gpu in promises.gpus if _is_served(subject, gpu)]
+    gpus += [arch for arch in promises.targets.archs if arch not in _unbuilt(subject).archs]
+    if not (promises.gpus or promises.targets):
+        linked = [binary for binary in linked if binary in subject.entries]
+        gpus = [arch for binary in linked for arch in binary.targets.archs]
+    for binary in linked:
+        counts = {gpu: coverage(binary, gpu) for gpu in sorted({Arch(gpu.gfx, gpu.number) for gpu in gpus})[:64]}
+        if gaps := [f"{gpu_title(gpu)} in {c.none} of {c.total}" for gpu, c in counts.items() if c and c.none]:
+            yield f"{binary.path} has no code for {some(gaps, 6)} source files"
+
+
+@rule("warning", fix="Add `+PTX` to the newest architecture.")
+def no_ptx(subject: Subject) -> Iterator[str]:
+    """The wheel has no PTX, and no machine code for the newest GPUs."""
+    built = _built(subject)
+    if not (subject.promises.targets or subject.promises.gpus or built.ptx):
+        newest = max((arch.number for arch in built.archs), default=0)
+        later = [gpu for gpu in known_gpus() if gpu.number // 10 > newest // 10]
+        if newest and later:
+            yield f"the wheel has no PTX, so nothing runs on {gpu_title(later[0])} or later GPUs"
+
+
+@rule("warning", fix="If the kernels allow it, build for the family: `10.0f` or `12.0f`, from CUDA 12.9 on.")
+def single_chip_target(subject: Subject) -> Iterator[str]:
+    """Code with the `a` suffix leaves out other chips of the same family."""
+    for arch in _built(subject).archs:
+        family = [gpu for gpu in known_gpus() if gpu.number // 10 == arch.number // 10 and gpu.number > arch.number]
+        if arch.suffix == "a" and (left := [gpu for gpu in family if not _is_served(subject, gpu)]):
+            yield f"{arch.long_name} does not run on {some(map(gpu_title, left))}"
+
+
+@rule("error", fix="Build with an older CUDA, or with machine code for this GPU and without `--compress-mode=size`.")
+def driver_too_old(subject: Subject) -> Iterator[str]:
+    """The driver of `--driver` cannot load the wheel's runtime, its compression, or the PTX that a GPU depends on."""
+    if (driver := subject.promises.driver) is None:
+        return
+    judged = subject.entries or _with_code(subject)
+    faults = {binary.path: fault for binary in judged if (fault := _beyond_driver(subject, binary, driver))}
+    if subject.entries or len(faults) == len(judged):  # libraries that Python code chooses between are alternatives
+        yield from grouped((fault, path) for path, fault in faults.items())
+
+
+def _beyond_driver(subject: Subject, binary: Binary, driver: int) -> str | None:
+    if (floor := driver_floor(binary)) and floor[0] > driver:
+        return f"needs driver {floor[0]}, not {driver}, because {floor[1]}"
+    only_ptx = [arch for arch in binary.targets.ptx if not any(a.runs_on(arch) for a in binary.targets.archs)]
+    for gpu in subject.promises.gpus or only_ptx:
+        if (found := coverage(binary, gpu)) and found.jit_toolkit and driver_for(found.jit_toolkit) > driver:
+            return (
+                f"on {gpu_title(gpu)} the driver must compile PTX of CUDA {found.jit_toolkit}, "
+                f"which takes driver {driver_for(found.jit_toolkit)}, not {driver}"
+            )
+    return None
+
+
+@rule("warning", fix="Say so in the release notes, or build with the label's toolkit and lz4 compression.")
+def raised_driver_floor(subject: Subject) -> Iterator[str]:
+    """The wheel needs a newer driver than users of its CUDA version expect."""
+    label, faults = subject.label.accelerator, []
+    labelled = label.version if label and label.kind == "cuda" and label.version else None
+    for binary in _with_code(subject) if subject.promises.driver is None else ():
+        usual = driver_for(Release((binary.cuda_major,))) if binary.cuda_major else ZSTD_DRIVER
+        if (floor := driver_floor(binary)) and floor[0] > usual:
+            faults.append((f"needs driver {floor[0]}, not {usual}, because {floor[1]}", binary.path))
+        newest = max((image.toolkit for image in binary.images if image.kind == "ptx" and image.toolkit), default=None)
+        if newest and labelled and len(labelled.parts) > 1 and newest > labelled and newest.major == labelled.major:
+            faults.append(
+                (f"its PTX is of CUDA {newest}, which the driver of CUDA {labelled} cannot compile", binary.path)
+            )
+    yield from grouped(faults)

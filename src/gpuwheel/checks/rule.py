@@ -1,31 +1,15 @@
-"""What a rule is, what it looks at and what it says."""
+"""What a rule is, and what it says."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from gpuwheel.core.arch import Targets
-from gpuwheel.wheels.archive import WheelName
-from gpuwheel.wheels.contents import Binary
+from gpuwheel.checks.subject import Subject
 
-Severity = Literal["error", "warning"]
+Severity = Literal["error", "warning"]  # an error: some user's install will fail
+Judge = Callable[[Subject], Iterator[str]]
 
-
-@dataclass(frozen=True)
-class Promises:
-    """What is claimed for a wheel, beyond what it says itself."""
-
-    targets: Targets
-    targets_were_asked_for: bool = True  # as opposed to being the toolkit's default
-    abi3: bool = False
-    stable_abi: bool = False
-
-
-@dataclass(frozen=True)
-class Subject:
-    name: WheelName
-    binaries: Sequence[Binary]
-    promises: Promises
+_SHOWN = 3
 
 
 @dataclass(frozen=True)
@@ -36,20 +20,35 @@ class Finding:
     fix: str
 
 
-Judge = Callable[[Subject], Iterator[str]]
-
-
 @dataclass(frozen=True)
 class Rule:
     name: str
     severity: Severity
+    meaning: str
     fix: str
     judge: Judge
 
     def findings(self, subject: Subject) -> list[Finding]:
-        return [Finding(self.name, self.severity, message, self.fix) for message in self.judge(subject)]
+        return [Finding(self.name, self.severity, text, self.fix) for text in dict.fromkeys(self.judge(subject))]
 
 
-def rule(name: str, severity: Severity, *, fix: str) -> Callable[[Judge], Rule]:
-    """Make a rule of a function that yields one message, with its evidence, for each fault."""
-    return lambda judge: Rule(name, severity, fix, judge)
+def rule(severity: Severity, *, fix: str) -> Callable[[Judge], Rule]:
+    """Make a rule of a function that yields a message, with its evidence, for each fault.
+
+    The function's name is the rule's, which is public. Its docstring is the rule's entry in the manual.
+    """
+    return lambda judge: Rule(judge.__name__.replace("_", "-"), severity, judge.__doc__ or "", fix, judge)
+
+
+def some(items: Iterable[object], shown: int = _SHOWN) -> str:
+    """The first few, and how many more there are."""
+    texts = list(dict.fromkeys(map(str, items)))
+    return ", ".join(texts[:shown]) + (f" and {len(texts) - shown} more" if len(texts) > shown else "")
+
+
+def grouped(pairs: Iterable[tuple[str, object]]) -> Iterator[str]:
+    """One message for each fault, however many files have it. `pairs` are a fault and a file."""
+    files: dict[str, list[object]] = {}
+    for fault, file in pairs:
+        files.setdefault(fault, []).append(file)
+    return (f"{some(names)}: {fault}" for fault, names in files.items())

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import closing
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from gpuwheel.cli import output
 from gpuwheel.cli.progress import Lines, showing_progress, shown_source, steps_json
 from gpuwheel.cli.request import open_request, require_cells, shared_options
 from gpuwheel.cli.running import compile_options, start_run
+from gpuwheel.cli.wheels import annotate, show_findings
 from gpuwheel.core.cell import Cell
 from gpuwheel.core.errors import OutOfTime
 from gpuwheel.core.events import StepFinished
@@ -73,7 +75,11 @@ def command(source: str | None, out: Path, locked: Sequence[Path], **options: An
 def _report(cells: Sequence[Cell], outcomes: Mapping[Cell, Outcome], progress: Lines, *, as_json: bool) -> None:
     built = [outcome for cell in cells if isinstance(outcome := outcomes.get(cell), Built)]
     failed = [outcome for cell in cells if isinstance(outcome := outcomes.get(cell), Failed)]
+    for outcome in built:
+        show_findings(f"{outcome.cell.id}: ", outcome.findings)
     _show_failures(failed)
+    for cell, ended in outcomes.items():
+        annotate(cell.id, ended.findings)
     output.say("")
     rows = [_row(outcomes[cell]) if cell in outcomes else (cell.id, "unfinished", "", "", "") for cell in cells]
     output.show_table([("cell", "wheel", "size", "time", "steps reused"), *rows], err=as_json)
@@ -112,6 +118,7 @@ def _built_json(built: Built, steps: Sequence[StepFinished]) -> dict[str, object
         "log": str(built.log),
         "seconds": round(built.seconds, 1),
         "steps": steps_json(built.tally),
+        "findings": list(map(asdict, built.findings)),
         "explanation": [
             {"source": shown_source(step.source), "step": step.step, "reused": step.reused, "reason": step.reason}
             for step in steps

@@ -117,6 +117,11 @@ def _request(given: Location, root: Path, source: str | None, options: dict[str,
     project = read_project(project_folder(folder, subdirectory)) if folder else Project()
 
     plan = make_plan(settings, project, _globs(options), strict=options["strict"])
+    for layer in (settings, *(settings.under(override.layer) for override in settings.overrides)):
+        if layer.waive:
+            from gpuwheel.checks.judge import require_rules  # slow to import
+
+            require_rules(layer.waive, layer.where("waive"))
     for warning in plan.warnings:
         output.warn(warning)
     patches = tuple(base / patch for patch in settings.patches)

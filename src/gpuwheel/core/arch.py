@@ -3,11 +3,20 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import Self
 
 _NVIDIA = re.compile(r"(?:sm[_-]?|compute_)?([1-9][0-9]?)\.?([0-9])([af]?)")
 _AMD = re.compile(r"gfx([0-9]{1,2}[0-9a-f]{2}|[0-9]+(-[0-9]+)?-generic)(:(xnack|sramecc)[+-])*")
+_AMD_FAMILIES = {
+    "gfx9-generic": "gfx90[02469c]",
+    "gfx9-4-generic": "gfx9[45]?",
+    "gfx10-1-generic": "gfx101?",
+    "gfx10-3-generic": "gfx103?",
+    "gfx11-generic": "gfx11[05]?",
+    "gfx12-generic": "gfx120?",
+}
 
 
 @dataclass(frozen=True, order=True)
@@ -37,13 +46,17 @@ class Arch:
 
     def runs_on(self, gpu: "Arch") -> bool:
         """Whether machine code for this architecture runs on `gpu`."""
-        if self.gfx or self.suffix == "a":
-            return (self.gfx, self.number) == (gpu.gfx, gpu.number)
+        if self.gfx or gpu.gfx:
+            (chip, *features), (other, *has) = self.gfx.split(":"), gpu.gfx.split(":")
+            clash = any(a[:-1] == b[:-1] and a != b for a in features for b in has)
+            return not clash and (chip == other or fnmatchcase(other, _AMD_FAMILIES.get(chip, chip)))
+        if self.suffix == "a":
+            return self.number == gpu.number
         return self.number // 10 == gpu.number // 10 and self.number <= gpu.number
 
     def jits_on(self, gpu: "Arch") -> bool:
         """Whether the driver can compile PTX of this architecture for `gpu`."""
-        return self.runs_on(gpu) if self.suffix else self.number <= gpu.number
+        return self.runs_on(gpu) if self.suffix or gpu.gfx else self.number <= gpu.number
 
     def __str__(self) -> str:
         return self.gfx or f"{self.number}{self.suffix}"

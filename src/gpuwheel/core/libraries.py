@@ -6,7 +6,11 @@ from functools import cache
 
 from gpuwheel.core.compat import read_data
 
-_TORCH_LIBRARY = re.compile(r"lib(torch(_cpu|_cuda\w*|_hip|_python|_global_deps)?|c10(_cuda|_hip)?)")
+_TORCH_LIBRARY = re.compile(r"lib(torch(_cpu|_cuda\w*|_hip|_xpu|_python|_global_deps)?|c10(_cuda|_hip|_xpu)?)")
+_ROCM_RUNTIME = re.compile(r"lib(amdhip64|hsa-runtime64|amd_comgr|hsakmt|rocprofiler-register)")
+_ROCM_LIBRARY = re.compile(
+    r"lib(hip(blas|fft|rand|solver|sparse|rtc|tensor)\w*|roc(blas|fft|rand|solver|sparse|tx64|tracer64|m_smi64)|rccl|MIOpen)"
+)
 
 
 @dataclass(frozen=True)
@@ -21,6 +25,9 @@ class CudaLibrary:
     folder: str = ""
     separate: bool = False
     toolkit_version: bool = False
+    toolkit_soname: bool = False
+    with_torch: bool = True
+    brings: tuple[str, ...] = ()
 
     def package(self, cuda_major: int) -> str:
         return f"{self.pypi}-cu{cuda_major}" if self.separate or cuda_major < 13 else self.pypi
@@ -35,14 +42,33 @@ def cuda_libraries() -> dict[str, CudaLibrary]:
     libraries = {}
     for name, entry in read_data("libraries").items():
         fields = {key.replace("-", "_"): value for key, value in entry.items()}
-        fields.update({key: tuple(entry.get(key, ())) for key in ("files", "headers")})
+        fields.update({key: tuple(entry.get(key, ())) for key in ("files", "headers", "brings")})
         libraries[name] = CudaLibrary(name, **fields)
     return libraries
 
 
 def library_stem(file_name: str) -> str:
-    """libcudart for libcudart.so.13, and for libcudart-1a2b3c4d.so.13 as auditwheel renames it."""
-    return re.sub(r"(-[0-9a-f]{8})?\.so($|\..*)", "", file_name)
+    """libcudart for libcudart.so.13, and for libcudart-1a2b3c4d.so.13 as repair tools rename it.
+
+    A DLL gets the stem that it has on Linux: libcudart for cudart64_12.dll.
+    """
+    if dll := re.fullmatch(r"(?:lib)?(.+?)((?<!hip)64)?(_\d+)*([-.][0-9a-f]{8,})?\.(?i:dll)", file_name):
+        return "libcuda" if dll[1] == "nvcuda" else f"lib{dll[1]}"
+    return re.sub(r"([-.][0-9a-f]{8})?\.so($|\..*)", "", file_name)
+
+
+def cuda_major_of(file_name: str) -> int | None:
+    """The CUDA major version of a library, where its name says it."""
+    library, number = cuda_library_of(file_name), re.search(r"(?:\.so\.|64_)(1\d)", file_name)
+    return int(number[1]) if library and library.toolkit_soname and number else None
+
+
+def is_rocm_runtime(file_name: str) -> bool:
+    return bool(_ROCM_RUNTIME.fullmatch(library_stem(file_name)))
+
+
+def is_rocm_library(file_name: str) -> bool:
+    return is_rocm_runtime(file_name) or bool(_ROCM_LIBRARY.fullmatch(library_stem(file_name)))
 
 
 def cuda_library_of(file_name: str) -> CudaLibrary | None:

@@ -23,6 +23,7 @@ class BuildRecord:
     commit: str | None
     tools: Mapping[str, Sequence[str]]  # for each tool, its packages as exact pins
     findings: Sequence[Finding]
+    waived: Sequence[Finding]
     gpuwheel: str
     time: str
 
@@ -48,6 +49,7 @@ def read_record(path: Path) -> BuildRecord:
             commit=data["commit"],
             tools={tool: [str(pin) for pin in pins] for tool, pins in data["tools"].items()},
             findings=[Finding(**finding) for finding in data["findings"]],
+            waived=[Finding(**finding) for finding in data["waived"]],
             gpuwheel=data["gpuwheel"],
             time=str(data["time"]),
         )

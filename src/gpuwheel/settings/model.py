@@ -127,6 +127,9 @@ class CellSettings:
         "`cxx11abi{cxx11_abi}` where `cxx11-abi` is set.",
     )
     build_number: Template | None = _key(kinds.TEMPLATE, None, "The wheel's build tag. It starts with a digit.")
+    waive: tuple[str, ...] = _key(
+        kinds.axis("names", lambda name: [kinds.normal_key(name)]), (), "[Rules](rules.md) whose findings do not count."
+    )
 
     places: Mapping[str, Place] = field(default_factory=dict, compare=False, repr=False)
 

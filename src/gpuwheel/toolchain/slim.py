@@ -13,7 +13,8 @@ from gpuwheel.core.host import Command, Host, run_checked
 from gpuwheel.sources.http import open_remote
 from gpuwheel.sources.uv import Package
 from gpuwheel.toolchain.tools import HostCompiler
-from gpuwheel.wheels.elf import Import, is_loadable, read_elf
+from gpuwheel.wheels.elf import is_loadable, read_elf
+from gpuwheel.wheels.linkage import Import
 
 _STUBBED_LIBRARY = re.compile(r"lib(?!cuda\.|cudart)(cu|nv|nccl)")
 _UNVERSIONED_SYMBOL = re.compile(r"p?nccl|nvshmem|nvtx|cusparseLt|cuFile|cupti|cudnn")

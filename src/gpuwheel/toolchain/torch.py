@@ -10,15 +10,15 @@ from pathlib import Path
 from packaging.version import Version
 
 from gpuwheel.core import compat
-from gpuwheel.core.cell import Accelerator, Cell, Platform
+from gpuwheel.core.cell import Accelerator, Cell
 from gpuwheel.core.errors import CommandError, GpuwheelError
 from gpuwheel.core.host import Command, run_checked
-from gpuwheel.core.versions import Torch
 from gpuwheel.sources.tree import remove_tree
-from gpuwheel.sources.uv import Package, Uv
+from gpuwheel.sources.uv import Package
 from gpuwheel.toolchain import slim
 from gpuwheel.toolchain.store import GB, ToolStore
 from gpuwheel.toolchain.tools import HostCompiler, Interpreter
+from gpuwheel.toolchain.torch_index import index_options, torch_requirement
 from gpuwheel.toolchain.venv import Venv
 
 
@@ -60,16 +60,11 @@ class TorchSupplier:
         torch, build = cell.torch, cell.torch_build
         facts = compat.torch_facts(torch) if torch else None
         assert torch is not None and build is not None and facts is not None  # noqa: PT018
-        wanted = self.store.locked.get("torch") or [_requirement(torch)]
-        on_pypi = cell.platform is Platform.LINUX_X86_64 and build == Accelerator("cuda", facts.pypi_cuda)
+        wanted = self.store.locked.get("torch") or [torch_requirement(torch)]
 
         def install(folder: Path) -> list[str]:
-            url = index or (None if on_pypi and not torch.nightly else _pytorch_index(self.store.uv, torch, build))
-            options: list[str | Path] = [
-                "--python",
-                self.python.executable,
-                *([f"--index={url}"] if url else []),
-            ]
+            indexes = index_options(self.store.uv, torch, build, cell.platform, index)
+            options: list[str | Path] = ["--python", self.python.executable, *indexes]
             packages = self.store.uv.resolve(wanted, options)
             self._install(folder, packages, options, build, full=full)
             return [package.pin for package in packages]
@@ -114,26 +109,6 @@ class TorchSupplier:
             venv = Venv.create(self.store.uv, Path(folder), self.python, torch.site, torch.stubs)
             command = Command([venv.python, "-c", "import torch"], Path(folder), env={})
             run_checked(self.store.host, command, "importing torch")
-
-
-def _requirement(torch: Torch) -> str:
-    if not torch.nightly:
-        return f"torch=={torch.release}" + (".*" if torch.release == torch.release.series else "")
-    if torch.date:
-        return f"torch=={torch}"
-    return f"torch>={compat.torch_releases()[-1]}.dev0"
-
-
-def _pytorch_index(uv: Uv, torch: Torch, build: Accelerator) -> str:
-    """uv knows where PyTorch's index is, but neither its nightly part nor builds newer than itself."""
-    listing = uv.run(
-        ["pip", "compile", "--quiet", "--no-deps", "--torch-backend=cpu", "--emit-index-annotation", "in"],
-        f"reaching PyTorch's index, which has the {build} build of torch (or set `torch-index`),",
-        files={"in": ["torch"]},
-    )
-    if not (match := re.search(r"# from (\S+)/cpu\b", listing)):
-        raise GpuwheelError("uv does not say where PyTorch's index is", "Set `torch-index`.")
-    return f"{match[1]}{'/nightly' * torch.nightly}/{build}"
 
 
 def _check_build(site: Path, build: Accelerator) -> None:

@@ -3,6 +3,7 @@
 import base64
 import csv
 import hashlib
+import re
 import shutil
 import stat
 import time
@@ -10,11 +11,14 @@ import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
+from urllib.parse import unquote
 
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 from packaging.version import Version
 
-from gpuwheel.core.errors import GpuwheelError
+from gpuwheel.core.cell import Platform
+from gpuwheel.core.errors import GpuwheelError, UsageError
+from gpuwheel.core.versions import Python
 
 ZIP_EPOCH = 315532800  # 1980-01-01, the first date that a zip file can hold
 
@@ -36,6 +40,25 @@ class WheelName:
             raise GpuwheelError(str(error)) from None
         python, abi, platform = file_name.removesuffix(".whl").split("-")[-3:]
         return cls(name.replace("-", "_"), version, "".join(map(str, build)), python, abi, platform)
+
+    @classmethod
+    def of_file(cls, path: Path) -> Self:
+        """Also takes the name as a browser saves it: with %2B, or with " (1)"."""
+        try:
+            return cls.parse(re.sub(r" ?\(\d+\)(?=\.whl$)", "", unquote(path.name)))
+        except (GpuwheelError, ValueError):
+            raise UsageError(f"{path.name} is not named like a wheel: NAME-VERSION-PYTHON-ABI-PLATFORM.whl") from None
+
+    @property
+    def known_platform(self) -> Platform | None:
+        is_windows = self.platform.startswith("win")
+        return next(
+            (p for p in Platform if self.platform.endswith(p.machine) and p.startswith("win") == is_windows), None
+        )
+
+    @property
+    def oldest_python(self) -> Python | None:
+        return min((Python(int(minor)) for minor in re.findall(r"(?:cp|py)3(\d\d?)", self.python)), default=None)
 
     @property
     def stem(self) -> str:

@@ -1,77 +1,80 @@
-"""Finds the GPU code in a file, from the headers of CUDA's fat binary containers.
+"""Finds CUDA code in a file, from the headers of its fat binary containers.
 
 cuobjdump is no substitute: it drops the `f` suffix, misses containers outside the usual sections and
-stops at valid files from other toolkits. Headers are never compressed, so no payload is read.
+stops at valid files from other toolkits. Headers are never compressed, so no payload is unpacked.
 """
 
-import mmap
 import re
 import struct
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
 
-from gpuwheel.core.arch import Arch, Targets
-
-Buffer = bytes | mmap.mmap
-Kind = Literal["ptx", "sass", "lto", "unknown"]
+from gpuwheel.core.arch import Arch
+from gpuwheel.core.gpus import toolkit_of_ptx
+from gpuwheel.core.versions import Release
+from gpuwheel.wheels.gpu_code import Container, Image, Kind
+from gpuwheel.wheels.view import Damaged, View
 
 _MAGIC = struct.pack("<IHH", 0xBA55ED50, 1, 16)  # with the version and the header's size
 _CONTAINER = struct.Struct("<8xQ")
-_ENTRY = struct.Struct("<H2xIQ12xI8xQ16x")  # kind, header size, payload size, architecture, flags
+_ENTRY = struct.Struct("<H2xIQ8xHHI8xQ16x")  # kind, header size, payload size, minor, major, architecture, flags
 _KINDS: dict[int, Kind] = {1: "ptx", 2: "sass", 8: "lto"}
 _SUFFIX_FLAGS = {0x100000: "a", 0x200000: "f"}  # the cubin itself does not record its suffix
+_LZ4, _ZSTD = 0x2000, 0x8000
+_NEW_CUBIN_ABI = 0x41
+
+_arch = lru_cache(1000)(Arch)
 
 
-@dataclass(frozen=True)
-class Image:
-    kind: Kind
-    arch: Arch
-    size: int
-
-
-@dataclass(frozen=True)
-class Container:
-    """The GPU code of one source file."""
-
-    images: tuple[Image, ...]
-
-    @property
-    def targets(self) -> Targets:
-        return Targets.of(*([i.arch for i in self.images if i.kind == kind] for kind in ("sass", "ptx")))
-
-
-def find_containers(data: Buffer) -> Iterator[Container]:
-    """Scan all of `data`: containers also live in .data and in archives. A false hit fails to chain."""
-    position = 0
-    while 0 <= (position := data.find(_MAGIC, position)) <= len(data) - _CONTAINER.size:
+def find_containers(view: View, sections: Mapping[str, range]) -> Iterator[Container]:
+    """Scan the whole file: containers also live in .data and in archives. A false hit there fails to chain."""
+    relocatable, position = sections.get("__nv_relfatbin", range(0)), 0
+    while 0 <= (position := view.find(_MAGIC, position)) <= view.size - _CONTAINER.size:
         start = position + _CONTAINER.size
-        end = start + _CONTAINER.unpack_from(data, position)[0]
-        images = _images(data, start, end) if end <= len(data) else ()
+        end = start + view.unpack(_CONTAINER, position)[0]
+        images = _images(view, start, end) if end <= view.size else None
         if images:
-            yield Container(images)
+            yield Container(images, position in relocatable)
+        elif images is None and (position in relocatable or position in sections.get(".nv_fatbin", ())):
+            raise Damaged(f"the sizes in its CUDA code at offset {position:,} do not add up")
         position = end if images else position + 1
 
 
-def _images(data: Buffer, position: int, end: int) -> tuple[Image, ...]:
-    images = []
+def _images(view: View, position: int, end: int) -> tuple[Image, ...] | None:
+    images: list[Image] = []
     while position + _ENTRY.size <= end:
-        kind, header_size, size, number, flags = _ENTRY.unpack_from(data, position)
-        if header_size < _ENTRY.size:
-            return ()
-        suffix = next((suffix for flag, suffix in _SUFFIX_FLAGS.items() if flags & flag), "")
-        images.append(Image(_KINDS.get(kind, "unknown"), Arch(number=number, suffix=suffix), size))
-        position += header_size + size
-    return tuple(images) if position == end else ()
-
-
-def loose_code(data: Buffer) -> Container | None:
-    """The code in a bare cubin or PTX file, which a project loads through the driver."""
-    if data[:4] == b"\x7fELF":
-        if len(data) < 64 or data[18:20] != struct.pack("<H", 190):
+        code, header_size, size, minor, major, number, flags = view.unpack(_ENTRY, position)
+        if header_size < _ENTRY.size or position + header_size + size > end:
             return None
-        number = data[49] if data[7] == 0x41 else data[48]  # its place in e_flags moved with the OS ABI
-        return Container((Image("sass", Arch(number=number), len(data)),))
-    if match := re.search(rb"(?m)^\.version .*\n\.target (sm_[1-9][0-9]{1,2}[af]?)\b", data[:4096]):
-        return Container((Image("ptx", Arch.parse(match[1].decode()), len(data)),))
+        kind, toolkit = _KINDS.get(code, "unknown"), None
+        if kind == "ptx":
+            toolkit = toolkit_of_ptx(major, minor)
+        elif kind == "sass" and not images and not flags & (_LZ4 | _ZSTD):
+            toolkit = _toolkit_of_cubin(view.head(min(size, 1 << 16), position + header_size))
+        suffix = next((suffix for flag, suffix in _SUFFIX_FLAGS.items() if flags & flag), "")
+        images.append(Image(kind, _arch("", number, suffix), size, toolkit, bool(flags & _ZSTD)))
+        position += header_size + size
+    return tuple(images) if position == end else None
+
+
+def _toolkit_of_cubin(start: bytes) -> Release | None:
+    if len(start) < 64:
+        return None
+    if start[7] != _NEW_CUBIN_ABI:
+        return Release(divmod(start[20], 10)) if start[20] >= 90 else None
+    match = re.search(rb"release (\d\d\.\d\d?)", start)
+    return Release.parse(match[1].decode()) if match else None
+
+
+def loose_code(view: View) -> Container | None:
+    """The code in a bare cubin or PTX file, which a project loads through the driver."""
+    start = view.head(1 << 16)
+    if start[:4] == b"\x7fELF":
+        if len(start) < 64 or start[18:20] != struct.pack("<H", 190):
+            return None
+        number = start[49] if start[7] == _NEW_CUBIN_ABI else start[48]  # its place in e_flags moved
+        return Container((Image("sass", Arch(number=number), view.size, _toolkit_of_cubin(start)),))
+    if match := re.search(rb"(?m)^\.version (\d\d?)\.(\d)\b.*\n\.target (sm_[1-9]\d\d?[af]?)\b", start[:4096]):
+        toolkit = toolkit_of_ptx(int(match[1]), int(match[2]))
+        return Container((Image("ptx", Arch.parse(match[3].decode()), view.size, toolkit),))
     return None

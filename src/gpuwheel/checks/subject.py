@@ -1,0 +1,134 @@
+"""What the rules look at: a wheel, and what is claimed or demanded of it."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+from packaging.markers import UndefinedComparison, UndefinedEnvironmentName
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
+from packaging.version import InvalidVersion
+
+from gpuwheel.core import compat
+from gpuwheel.core.arch import Arch, Targets
+from gpuwheel.core.cell import Accelerator, Cell, Platform
+from gpuwheel.core.versions import Python, Release, Torch
+from gpuwheel.wheels.binary import Binary
+from gpuwheel.wheels.label import Label
+from gpuwheel.wheels.torch_abi import TorchLibraries
+from gpuwheel.wheels.wheel import Wheel
+
+Destination = Literal["pypi", "github"]
+
+
+@dataclass(frozen=True)
+class Promises:
+    """What is claimed for a wheel, beyond what it says itself."""
+
+    cell: Cell | None = None  # the one that it was built for
+    targets_were_asked_for: bool = True  # as opposed to being the toolkit's default
+    stable_abi: bool = False
+    gpus: Sequence[Arch] = ()
+    driver: int | None = None
+    torch: TorchLibraries | None = None
+    destinations: Sequence[Destination] = ()
+
+    @property
+    def targets(self) -> Targets:
+        return self.cell.targets if self.cell else Targets()
+
+
+@dataclass(frozen=True)
+class TorchBuild:
+    """A torch that an installer may put beside the wheel."""
+
+    release: Release
+    cuda_major: int | None  # None where that is not known
+    cxx11_abi: bool
+
+
+@dataclass(frozen=True)
+class Subject:
+    wheel: Wheel
+    promises: Promises = Promises()
+
+    @property
+    def binaries(self) -> list[Binary]:
+        return self.wheel.binaries
+
+    @cached_property
+    def label(self) -> Label:
+        return Label.of(self.wheel.name.version)
+
+    @cached_property
+    def accelerator(self) -> Accelerator | None:
+        """The build of torch that the wheel is meant for, where that need not be PyPI's."""
+        cell = self.promises.cell
+        return (cell.torch_build or cell.accelerator) if cell else self.label.accelerator
+
+    @property
+    def platform(self) -> Platform:
+        return self.wheel.name.known_platform or Platform.LINUX_X86_64
+
+    @cached_property
+    def entries(self) -> list[Binary]:
+        """The binaries that the package loads for certain. Any other may be a plug-in for some machines only."""
+        return [binary for binary in self.binaries if binary.is_module or binary.uses_torch]
+
+    @cached_property
+    def requirements(self) -> list[Requirement]:
+        """Those that apply on its platform, with or without an extra."""
+        extras = ["", *self.wheel.metadata.get_all("Provides-Extra", [])[:100]]
+        return [r for r in self.wheel.requirements if any(self._applies(r, extra) for extra in extras)]
+
+    def _applies(self, requirement: Requirement, extra: str) -> bool:
+        is_windows = self.platform is Platform.WIN_AMD64
+        python = self.wheel.name.oldest_python
+        python = python if python and self.wheel.name.abi.startswith("cp") else max(python or Python(0), Python(12))
+        environment = {
+            "sys_platform": "win32" if is_windows else "linux",
+            "platform_system": "Windows" if is_windows else "Linux",
+            "os_name": "nt" if is_windows else "posix",
+            "platform_machine": "AMD64" if is_windows else self.platform.machine,
+            "python_version": str(python.release),
+            "python_full_version": f"{python.release}.0",
+            "extra": extra,
+        }
+        with suppress(UndefinedComparison, UndefinedEnvironmentName, InvalidVersion):
+            return not requirement.marker or requirement.marker.evaluate(environment)
+        return True
+
+    @cached_property
+    def torch_specifier(self) -> SpecifierSet | None:
+        """None if it does not require torch. An extra's requirement counts only where there is no other."""
+        found = [r for r in self.requirements if canonicalize_name(r.name) == "torch"]
+        found = [r for r in found if self._applies(r, "")] or found[:1]
+        return SpecifierSet(",".join(str(r.specifier) for r in found)) if found else None
+
+    @cached_property
+    def is_for_vendor_torch(self) -> bool:
+        """Whether it is meant for a torch with another C++ ABI than PyTorch's own build of that version."""
+        if self.promises.cell:
+            return compat.is_for_vendor_torch(self.promises.cell)
+        labelled = self.label.torch and self.torch_build(self.label.torch)
+        return bool(labelled and self.label.cxx11_abi not in (None, labelled.cxx11_abi))
+
+    def torch_build(self, release: Release) -> TorchBuild | None:
+        if (facts := compat.torch_facts(Torch(False, release))) is None:
+            return None
+        build = self.accelerator or Accelerator("cuda", facts.pypi_cuda)
+        is_cuda = build.kind == "cuda" and (self.accelerator or self.platform is Platform.LINUX_X86_64)
+        major = build.version.major if is_cuda and build.version else None
+        return TorchBuild(release, major, facts.cxx11_abi(build, self.platform))
+
+    @cached_property
+    def torches(self) -> list[TorchBuild]:
+        """The released ones that its requirement allows."""
+        if self.torch_specifier is None or self.is_for_vendor_torch:
+            return []
+        local = f"+{self.accelerator}" if self.accelerator else ""  # as in torch==2.8.0+cu126
+        allowed = [r for r in compat.torch_releases() if f"{r}{local}" in self.torch_specifier]
+        return [build for release in allowed if (build := self.torch_build(release))]

@@ -1,0 +1,118 @@
+"""torch"""
+
+from collections.abc import Iterator
+
+from gpuwheel.checks.rule import grouped, rule, some
+from gpuwheel.checks.subject import Subject
+from gpuwheel.core import compat
+from gpuwheel.core.libraries import cuda_library_of, is_torch_library
+from gpuwheel.wheels.binary import Binary
+from gpuwheel.wheels.demangle import demangle
+from gpuwheel.wheels.torch_abi import ruling_out
+
+_SYMBOLS_SHOWN = 20
+
+
+def _users(subject: Subject) -> list[Binary]:
+    """None in a wheel that brings its own torch."""
+    has_own = any(is_torch_library(binary.path.name) for binary in subject.binaries)
+    return [] if has_own else [binary for binary in subject.binaries if binary.uses_torch]
+
+
+def _tied(subject: Subject) -> list[Binary]:
+    return [binary for binary in _users(subject) if binary.torch_cxx_imports]
+
+
+def _allowed_series(subject: Subject) -> list[str]:
+    """With the one after the newest, which an open requirement allows."""
+    major, minor = compat.torch_releases()[-1].series.parts
+    future = [f"{major}.{minor + 1}"] if f"{major}.{minor + 1}.0" in (subject.torch_specifier or ()) else []
+    return list(dict.fromkeys([*(str(torch.release.series) for torch in subject.torches), *future]))
+
+
+@rule("error", fix="Require the torch that it was built with, as in `torch>=2.11.0,<2.12`.")
+def missing_torch(subject: Subject) -> Iterator[str]:
+    """A binary uses torch, and the wheel does not require it."""
+    if subject.torch_specifier is None:
+        yield from grouped(("uses torch, which the wheel does not require", b.path) for b in _users(subject))
+
+
+@rule("error", fix="Require the minor version that it was built with, as in `torch>=2.11.0,<2.12`.")
+def loose_torch(subject: Subject) -> Iterator[str]:
+    """A binary imports torch's C++ symbols, which change with each minor version, and the wheel allows several."""
+    if subject.torch_specifier is None or subject.is_for_vendor_torch or len(series := _allowed_series(subject)) < 2:
+        return
+    if tied := _tied(subject):
+        yield (
+            f"the wheel requires torch{subject.torch_specifier}, which allows {series[0]} to {series[-1]}, "
+            f"but {tied[0].path} imports {len(tied[0].torch_cxx_imports)} C++ symbols of one version"
+        )
+
+
+@rule("warning", fix="Require only the oldest version, as in `torch>=2.10`, and set `stable-abi = true`.")
+def tight_torch(subject: Subject) -> Iterator[str]:
+    """The wheel uses only torch's stable C symbols, and still allows one minor version."""
+    is_stable = any(binary.torch_imports for binary in _users(subject)) and not _tied(subject)
+    if is_stable and len(_allowed_series(subject)) == 1 and subject.torches:
+        yield f"the wheel requires torch{subject.torch_specifier}, although it imports none of torch's C++ symbols"
+
+
+@rule("error", fix="Require the torch that it was built with, and put that torch's CUDA and C++ ABI into the label.")
+def wrong_torch(subject: Subject) -> Iterator[str]:
+    """The wheel allows a torch that has the other C++ ABI, or that is known to lack a symbol that it imports."""
+    faults = []
+    for binary in _tied(subject):
+        abi = binary.torch_cxx11_abi
+        if others := [torch.release for torch in subject.torches if abi not in (None, torch.cxx11_abi)]:
+            ours, theirs = ("new", "old") if abi else ("old", "new")
+            faults.append(
+                (f"built for the {ours} C++ ABI, but torch {others[0]} is allowed and has the {theirs}", binary.path)
+            )
+        elif lacking := [(t.release, s) for t in subject.torches if (s := ruling_out(binary, t.release))]:
+            faults.append(
+                (f"imports {demangle(lacking[0][1])}, but torch {lacking[0][0]} is allowed and lacks it", binary.path)
+            )
+    yield from grouped(faults)
+
+
+@rule("error", fix="Use only torch/csrc/stable, or set `stable-abi = false`.")
+def false_stable_abi(subject: Subject) -> Iterator[str]:
+    """A wheel that is built once for several torch versions imports torch's C++ symbols."""
+    for binary in _tied(subject) if subject.promises.stable_abi else ():
+        symbols = binary.torch_cxx_imports
+        yield f"{binary.path} imports {len(symbols)} of torch's C++ symbols, such as {demangle(symbols[0])}"
+
+
+@rule("error", fix="Take the wheel for this torch, or build one with `gpuwheel build --torch`.")
+def unresolved_symbols(subject: Subject) -> Iterator[str]:
+    """The torch of `--torch` lacks a symbol or a library that the wheel needs."""
+    if (torch := subject.promises.torch) is None:
+        return
+    own = [binary.linkage.exports for binary in subject.binaries if binary.linkage]
+    for binary in _users(subject):
+        if absent := [name for name in binary.needed if is_torch_library(name) and name not in torch.exports]:
+            yield f"{binary.path} needs {some(absent)}, which torch {torch.version} lacks"
+            continue
+        missing = [s for s in binary.torch_imports if not any(s in names for names in (*torch.exports.values(), *own))]
+        if missing:
+            count = f"{len(missing)} symbol{'s' * (len(missing) > 1)}"
+            heading = f"{binary.path} imports {count} that torch {torch.version} lacks:"
+            more = [f"and {len(missing) - _SYMBOLS_SHOWN} more"] if len(missing) > _SYMBOLS_SHOWN else []
+            yield "\n".join([heading, *sorted(map(demangle, missing[:_SYMBOLS_SHOWN])), *more])
+
+
+@rule("error", fix="Take the wheel for this torch, or build one with `gpuwheel build --torch`.")
+def other_torch(subject: Subject) -> Iterator[str]:
+    """The wheel's requirement rules out the torch of `--torch`, or that torch brings another CUDA."""
+    if (torch := subject.promises.torch) is None:
+        return
+    if subject.torch_specifier and not subject.torch_specifier.contains(torch.version, prereleases=True):
+        yield f"the wheel requires torch{subject.torch_specifier}, not {torch.version}"
+    brings_own = any(r.name.lower().startswith(("nvidia", "cuda")) for r in subject.requirements)
+    bundled = {binary.path.name for binary in subject.binaries}
+    yield from grouped(
+        (f"needs CUDA {binary.cuda_major}, but torch {torch.version} brings CUDA {torch.cuda_major}", binary.path)
+        for binary in _users(subject)
+        if torch.cuda_major and binary.cuda_major not in (None, torch.cuda_major) and not brings_own
+        if any(cuda_library_of(name) for name in binary.needed if name not in bundled)
+    )

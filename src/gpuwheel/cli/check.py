@@ -1,0 +1,90 @@
+"""gpuwheel check"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from gpuwheel.checks.judge import Verdict, judge, require_rules
+from gpuwheel.checks.subject import Promises, Subject
+from gpuwheel.cli import output
+from gpuwheel.cli.wheels import annotate, find_wheels, finding_json, show_findings
+from gpuwheel.core.errors import UsageError
+from gpuwheel.core.gpus import parse_driver, parse_gpu
+from gpuwheel.settings.loader import find_settings_file, load_settings
+from gpuwheel.wheels.wheel import read_wheel
+
+_T = TypeVar("_T")
+
+
+@click.command("check")
+@click.argument("wheels", nargs=-1, required=True, type=click.Path(path_type=Path))
+@click.option("--gpu", multiple=True, metavar="LIST", help="Demand that it runs on these, as in 9.0,A100,gfx942.")
+@click.option("--driver", metavar="VERSION", help="Demand that this NVIDIA driver loads it, as in 580.")
+@click.option(
+    "--torch",
+    metavar="VERSION",
+    help="Resolve its symbols against this torch: 2.8, 2.8.0+cu126, torch's wheel or its site-packages.",
+)
+@click.option(
+    "--for",
+    "destinations",
+    multiple=True,
+    type=click.Choice(["pypi", "github"], case_sensitive=False),
+    help="Apply the limits of this destination.",
+)
+@click.option("--waive", multiple=True, metavar="LIST", help="Replaces `waive`: rules whose findings do not count.")
+@click.option("--config", type=click.Path(path_type=Path), metavar="FILE", help="The settings file.")
+@click.option("--profile", metavar="NAME", help="Lay [profiles.NAME] over the settings.")
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+def command(wheels: Sequence[Path], torch: str | None, as_json: bool, **options: Any) -> int:
+    """Judge any wheel by the rules, without running any of it. A folder stands for its wheels."""
+    flags = [("--waive", "waive", list(options["waive"]))] if options["waive"] else []
+    settings = load_settings(options["config"] or find_settings_file(Path.cwd()), options["profile"], flags)
+    require_rules(settings.waive, settings.where("waive"))
+    promises = Promises(
+        gpus=[_parsed("--gpu", parse_gpu, text) for given in options["gpu"] for text in given.split(",")],
+        driver=_parsed("--driver", parse_driver, options["driver"]) if options["driver"] is not None else None,
+        destinations=options["destinations"],
+    )
+    verdicts: dict[Path, Verdict] = {}
+    unreadable: dict[Path, UsageError] = {}
+    for path in find_wheels(wheels):
+        try:
+            subject = Subject(read_wheel(path), promises)
+        except UsageError as error:
+            output.show_error(unreadable.setdefault(path, error))
+            continue
+        if torch is not None:
+            from gpuwheel.cli.named_torch import named_torch  # it brings uv and an HTTP client
+
+            subject = replace(subject, promises=replace(promises, torch=named_torch(torch, subject, settings)))
+        verdicts[path] = judge(subject, settings.waive)
+        _show(path, verdicts[path], as_json=as_json)
+    if as_json:
+        output.show_json(
+            {
+                "findings": [finding_json(path, f) for path, verdict in verdicts.items() for f in verdict.findings],
+                "waived": [finding_json(path, f) for path, verdict in verdicts.items() for f in verdict.waived],
+                "unreadable": [{"wheel": path.name, "error": error.message} for path, error in unreadable.items()],
+            }
+        )
+    return UsageError.exit_status if unreadable else int(any(verdict.errors for verdict in verdicts.values()))
+
+
+def _parsed(flag: str, parse: Callable[[str], _T], text: str) -> _T:
+    try:
+        return parse(text)
+    except ValueError as error:
+        raise UsageError(f"{error} ({flag})") from None
+
+
+def _show(path: Path, verdict: Verdict, *, as_json: bool) -> None:
+    errors = len(verdict.errors)
+    counts = [output.count(errors, "error"), output.count(len(verdict.findings) - errors, "warning")]
+    counts += [f"{len(verdict.waived)} waived"] if verdict.waived else []
+    click.echo(output.as_text(f"{path.name}: {', '.join(counts)}"), err=as_json)
+    show_findings("", verdict.findings)
+    annotate(path.name, verdict.findings)

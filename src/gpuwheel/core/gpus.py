@@ -1,0 +1,64 @@
+"""GPUs and drivers, from data/gpus.toml."""
+
+import re
+from functools import cache, lru_cache
+
+from gpuwheel.core.arch import Arch
+from gpuwheel.core.compat import read_data
+from gpuwheel.core.versions import Release
+
+ZSTD_DRIVER = 550  # older ones reject such code as an invalid image
+
+
+@cache
+def known_gpus() -> dict[Arch, list[str]]:
+    return {Arch.parse(arch): names for arch, names in read_data("gpus")["gpus"].items()}
+
+
+def gpu_title(gpu: Arch) -> str:
+    names = known_gpus().get(Arch(gpu.gfx, gpu.number))
+    return f"{gpu.long_name} ({names[0]})" if names else gpu.long_name
+
+
+def parse_gpu(text: str) -> Arch:
+    """Read an architecture, or a name such as H100. A GPU has no suffix."""
+
+    def bare(name: str) -> str:
+        return re.sub(r"nvidia|amd|geforce|tesla|instinct|radeon|\W", "", name.lower())
+
+    for gpu, names in known_gpus().items():
+        if bare(text) in map(bare, names):
+            return gpu
+    try:
+        arch = Arch.parse(text)
+    except ValueError:
+        raise ValueError(f"{text!r} is not a GPU such as 9.0, sm_120, gfx942 or H100") from None
+    return Arch(arch.gfx, arch.number)
+
+
+@cache
+def _drivers() -> dict[Release, int]:
+    return {Release.parse(toolkit): entry["driver"] for toolkit, entry in read_data("gpus")["toolkits"].items()}
+
+
+def driver_for(toolkit: Release) -> int:
+    """The driver branch that came with `toolkit`. For one that is newer than the data, the least that it can be."""
+    drivers, series = _drivers(), Release((*toolkit.parts, 0)[:2])
+    older = max((driver for other, driver in drivers.items() if other <= series), default=0)
+    return older if series in drivers else older + 1
+
+
+def parse_driver(text: str) -> int:
+    """Read 580 or 580.65.06, or the CUDA version that nvidia-smi shows beside it."""
+    if not (match := re.fullmatch(r"r?(\d{2,4})((?:\.\d{1,4})*)", text.strip().lower())):
+        raise ValueError(f"{text!r} is not a driver version such as 580")
+    return int(match[1]) if int(match[1]) >= 100 else driver_for(Release.parse(match[1] + match[2]))
+
+
+@lru_cache(100)
+def toolkit_of_ptx(major: int, minor: int) -> Release:
+    """The first toolkit that knows this PTX version. Since 12.8 the two go up in step."""
+    for toolkit, entry in read_data("gpus")["toolkits"].items():
+        if entry["ptx"] == f"{major}.{minor}":
+            return Release.parse(toolkit)
+    return Release((major + 4, minor + (major == 8)))

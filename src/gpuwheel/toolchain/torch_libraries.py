@@ -1,0 +1,59 @@
+"""Fetches the list of symbols that a released torch exports, without installing it."""
+
+import json
+import zipfile
+from pathlib import Path
+
+import zstandard
+from packaging.version import Version
+
+from gpuwheel.core import compat
+from gpuwheel.core.cell import Accelerator, Platform
+from gpuwheel.core.errors import GpuwheelError
+from gpuwheel.core.versions import Python, Torch
+from gpuwheel.sources.http import open_remote
+from gpuwheel.sources.uv import Package, Uv
+from gpuwheel.toolchain.store import ToolStore
+from gpuwheel.toolchain.torch_index import index_options, torch_requirement
+from gpuwheel.wheels.torch_abi import TorchLibraries, read_torch
+from gpuwheel.wheels.view import Damaged
+
+_FILE = "symbols.json.zst"
+
+
+def find_torch(uv: Uv, torch: Torch, build: Accelerator, platform: Platform, index: str | None = None) -> Package:
+    """Its wheel for the newest Python, on which its C++ symbols do not depend."""
+    facts = compat.torch_facts(torch)
+    python = max(facts.pythons[platform]).release if facts else Python(13).release
+    machine = "x86_64-pc-windows-msvc" if platform is Platform.WIN_AMD64 else f"{platform.machine}-manylinux_2_28"
+    options = ["--no-deps", "--only-binary=:all:", f"--python-version={python}", f"--python-platform={machine}"]
+    return uv.resolve([torch_requirement(torch)], [*options, *index_options(uv, torch, build, platform, index)])[0]
+
+
+def read_remote_torch(package: Package, only: str = "") -> TorchLibraries:
+    try:
+        with open_remote(package.url) as file, zipfile.ZipFile(file) as wheel:
+            if libraries := read_torch(wheel, only):
+                return libraries
+    except (zipfile.BadZipFile, Damaged) as error:
+        raise GpuwheelError(f"cannot read the wheel of {package.pin}: {error}") from None
+    raise GpuwheelError(f"the wheel of {package.pin} holds no torch")
+
+
+def provide_torch_libraries(
+    store: ToolStore, torch: Torch, build: Accelerator, platform: Platform, index: str | None
+) -> TorchLibraries:
+    def install(folder: Path) -> list[str]:
+        found = read_remote_torch(package := find_torch(store.uv, torch, build, platform, index))
+        data = [
+            str(found.version),
+            {name: sorted(symbols) for name, symbols in found.exports.items()},
+            found.cuda_major,
+        ]
+        (folder / _FILE).write_bytes(zstandard.compress(json.dumps(data).encode()))
+        return [package.pin]
+
+    facts = compat.torch_facts(torch)
+    tool = store.provide(f"symbols of torch {torch} {build}", [facts and facts.release, platform, index], install)
+    version, exports, cuda_major = json.loads(zstandard.decompress((tool.folder / _FILE).read_bytes()))
+    return TorchLibraries(Version(version), {name: frozenset(names) for name, names in exports.items()}, cuda_major)
