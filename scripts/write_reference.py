@@ -8,7 +8,10 @@ from typing import Any
 
 from gpuwheel.checks.judge import GROUPS
 from gpuwheel.settings import kinds
-from gpuwheel.settings.model import CellSettings, Key, Settings, keys_of
+from gpuwheel.settings.keys import Key, keys_of
+from gpuwheel.settings.model import CellSettings, Settings
+from gpuwheel.settings.suites import Suite
+from gpuwheel.settings.targets import TargetSettings
 from gpuwheel.settings.template import FIELDS
 
 DOCS = Path(__file__).resolve().parents[1] / "docs"
@@ -33,6 +36,10 @@ def _reference() -> list[str]:
         "## Keys of a cell",
         "These may also stand in `[[overrides]]`.",
         _key_table(per_cell.values()),
+        "## Keys of a suite",
+        _key_table(keys_of(Suite).values()),
+        "## Keys of a publishing target",
+        _key_table(keys_of(TargetSettings).values()),
         "## Template fields",
         _table(("Field", "Value"), ((f"`{{{name}}}`", meaning) for name, meaning in FIELDS.items())),
     ]

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from support.projects import tiny
 
-from gpuwheel.ledger.records import read_record
+from gpuwheel.ledger.builds import read_record
 
 pytestmark = pytest.mark.compiler
 

@@ -1,9 +1,9 @@
 import pytest
 from support.files import write_files
 
-from gpuwheel.cli.running import parse_duration
 from gpuwheel.compiler.store import Entry, Store, steps_folder
 from gpuwheel.core.files import digest_of
+from gpuwheel.core.units import parse_duration
 from gpuwheel.hosts.local import LocalHost
 from gpuwheel.toolchain.store import ToolStore
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from gpuwheel.core.errors import UsageError
-from gpuwheel.ledger.records import newest_records, read_record, write_record
+from gpuwheel.ledger.builds import newest_records, read_record, write_record
 
 FORMAT_1 = Path(__file__).with_name("build-format-1.json")
 

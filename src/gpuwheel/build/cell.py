@@ -24,7 +24,7 @@ from gpuwheel.core.cell import Cell
 from gpuwheel.core.errors import CommandError, GpuwheelError
 from gpuwheel.core.events import Notice, StageStarted
 from gpuwheel.core.files import replacing, require_space
-from gpuwheel.ledger.records import BuildRecord, write_record
+from gpuwheel.ledger.builds import BuildRecord, write_record
 from gpuwheel.settings.model import CellSettings
 from gpuwheel.sources.tree import copy_tree, remove_tree, tree_size
 from gpuwheel.wheels import archive

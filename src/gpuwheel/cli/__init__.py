@@ -13,7 +13,7 @@ import click
 from gpuwheel.cli import output
 from gpuwheel.core.errors import Cancelled, GpuwheelError
 
-_COMMANDS = ("plan", "build", "exec", "inspect", "check", "cache")
+_COMMANDS = ("plan", "build", "exec", "inspect", "check", "test", "publish", "release", "cache")
 _INTERRUPTED = 130
 
 

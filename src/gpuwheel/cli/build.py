@@ -20,7 +20,7 @@ from gpuwheel.core.cell import Cell
 from gpuwheel.core.errors import OutOfTime
 from gpuwheel.core.events import StepFinished
 from gpuwheel.core.files import shown_path
-from gpuwheel.ledger.records import newest_records
+from gpuwheel.ledger.builds import newest_records
 
 
 @click.command("build")

@@ -1,22 +1,21 @@
 """gpuwheel check"""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
 from gpuwheel.checks.judge import Verdict, judge, require_rules
 from gpuwheel.checks.subject import Promises, Subject
 from gpuwheel.cli import output
+from gpuwheel.cli.request import parsed
 from gpuwheel.cli.wheels import annotate, find_wheels, finding_json, show_findings
 from gpuwheel.core.errors import UsageError
 from gpuwheel.core.gpus import parse_driver, parse_gpu
 from gpuwheel.settings.loader import find_settings_file, load_settings
 from gpuwheel.wheels.wheel import read_wheel
-
-_T = TypeVar("_T")
 
 
 @click.command("check")
@@ -45,8 +44,8 @@ def command(wheels: Sequence[Path], torch: str | None, as_json: bool, **options:
     settings = load_settings(options["config"] or find_settings_file(Path.cwd()), options["profile"], flags)
     require_rules(settings.waive, settings.where("waive"))
     promises = Promises(
-        gpus=[_parsed("--gpu", parse_gpu, text) for given in options["gpu"] for text in given.split(",")],
-        driver=_parsed("--driver", parse_driver, options["driver"]) if options["driver"] is not None else None,
+        gpus=[parsed("--gpu", parse_gpu, text) for given in options["gpu"] for text in given.split(",")],
+        driver=parsed("--driver", parse_driver, options["driver"]) if options["driver"] is not None else None,
         destinations=options["destinations"],
     )
     verdicts: dict[Path, Verdict] = {}
@@ -72,13 +71,6 @@ def command(wheels: Sequence[Path], torch: str | None, as_json: bool, **options:
             }
         )
     return UsageError.exit_status if unreadable else int(any(verdict.errors for verdict in verdicts.values()))
-
-
-def _parsed(flag: str, parse: Callable[[str], _T], text: str) -> _T:
-    try:
-        return parse(text)
-    except ValueError as error:
-        raise UsageError(f"{error} ({flag})") from None
 
 
 def _show(path: Path, verdict: Verdict, *, as_json: bool) -> None:

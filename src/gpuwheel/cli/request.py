@@ -22,6 +22,7 @@ from gpuwheel.sources.project import Project, project_folder, read_project
 if TYPE_CHECKING:
     from gpuwheel.core.host import Host
 
+_T = TypeVar("_T")
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 # Each flag, the setting that it replaces, and an example.
@@ -60,7 +61,8 @@ def shared_options(function: _Function) -> _Function:
 class Request:
     settings: Settings
     project: Project
-    plan: Plan
+    plan: Plan  # empty where none was asked for
+    base: Path  # the folder of the settings file
     location: Location  # a Folder, once the source has been fetched
     subdirectory: str
     patches: tuple[Path, ...]
@@ -70,16 +72,21 @@ class Request:
 
 @contextmanager
 def open_request(
-    source: str | None, options: dict[str, Any], recorded: Sequence[Mapping[str, Any]] = ()
+    source: str | None,
+    options: dict[str, Any],
+    recorded: Sequence[Mapping[str, Any]] = (),
+    *,
+    planned: Callable[[Settings], bool] = lambda _settings: True,
 ) -> Iterator[Request]:
     """Read SOURCE and its settings, and plan. A source that was fetched lasts as long as the context.
 
-    `recorded` are cells from the ledger, which then take the place of the matrix.
+    `recorded` are cells from the ledger, which then take the place of the matrix. `planned` says whether
+    these settings need a plan at all. Of the shared flags, `options` needs only `config` and `profile`.
     """
     options = _replaying(options, recorded) if recorded else options
     given = parse_location(source or ".", Path.cwd())
     if isinstance(given, Folder):
-        yield _request(given, given.path, source, options)
+        yield _request(given, given.path, source, options, planned)
         return
     import tempfile  # these imports would double the time of a local `plan`
 
@@ -89,7 +96,7 @@ def open_request(
 
     with tempfile.TemporaryDirectory(prefix="gpuwheel-source-") as scratch, cancelling(LocalHost()) as host:
         root = fetch(given, Path(scratch).resolve(), Uv(host, tools_dir() / "uv"))
-        yield _request(given, root, source, options)
+        yield _request(given, root, source, options, planned)
 
 
 @contextmanager
@@ -100,7 +107,9 @@ def cancelling(host: "Host") -> Iterator["Host"]:
         host.cancel()
 
 
-def _request(given: Location, root: Path, source: str | None, options: dict[str, Any]) -> Request:
+def _request(
+    given: Location, root: Path, source: str | None, options: dict[str, Any], planned: Callable[[Settings], bool]
+) -> Request:
     subdirectory = given.subdirectory if isinstance(given, Git) else ""
     file = options["config"] or find_settings_file(project_folder(root, subdirectory))
     settings = load_settings(file, options["profile"], _flags(options))
@@ -116,7 +125,9 @@ def _request(given: Location, root: Path, source: str | None, options: dict[str,
     folder = location.path if isinstance(location, Folder) else None
     project = read_project(project_folder(folder, subdirectory)) if folder else Project()
 
-    plan = make_plan(settings, project, _globs(options), strict=options["strict"])
+    plan = Plan((), (), ())
+    if planned(settings):
+        plan = make_plan(settings, project, _globs(options), strict=options.get("strict", False))
     for layer in (settings, *(settings.under(override.layer) for override in settings.overrides)):
         if layer.waive:
             from gpuwheel.checks.judge import require_rules  # slow to import
@@ -133,6 +144,7 @@ def _request(given: Location, root: Path, source: str | None, options: dict[str,
         settings,
         project,
         plan,
+        base,
         location,
         subdirectory,
         patches,
@@ -163,19 +175,26 @@ def _replaying(options: dict[str, Any], cells: Sequence[Mapping[str, Any]]) -> d
 
 
 def _globs(options: dict[str, Any]) -> list[str]:
-    return [glob.strip() for text in options["only"] for glob in text.split(",")]
+    return [glob.strip() for text in options.get("only", ()) for glob in text.split(",")]
 
 
 def _flags(options: dict[str, Any]) -> list[tuple[str, str, object]]:
     flags: list[tuple[str, str, object]] = [
-        (f"--{flag}", key, list(options[flag])) for flag, (key, _) in _AXIS_FLAGS.items() if options[flag]
+        (f"--{flag}", key, list(options[flag])) for flag, (key, _) in _AXIS_FLAGS.items() if options.get(flag)
     ]
-    for assignment in options["env"]:
+    for assignment in options.get("env", ()):
         name, equals, value = assignment.partition("=")
         if not equals:
             raise UsageError(f"--env takes KEY=VALUE, not {assignment!r}")
         flags.append(("--env", "environment", {name: value}))
     return flags
+
+
+def parsed(flag: str, parse: Callable[[str], _T], text: str) -> _T:
+    try:
+        return parse(text)
+    except ValueError as error:
+        raise UsageError(f"{error} ({flag})") from None
 
 
 def require_cells(plan: Plan) -> None:

@@ -1,6 +1,5 @@
 """The flags of the commands that compile, and the Run that they open."""
 
-import re
 import threading
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
@@ -11,11 +10,12 @@ import click
 
 from gpuwheel.build.run import Resources, Run, Source, open_run
 from gpuwheel.cli.folders import cache_dir, cache_size_option, parse_size, tools_dir
-from gpuwheel.cli.request import Request
+from gpuwheel.cli.request import Request, parsed
 from gpuwheel.compiler.machine import usable_cores, usable_memory
 from gpuwheel.compiler.shared_store import open_shelf
 from gpuwheel.core.errors import Cancelled, OutOfTime, UsageError
 from gpuwheel.core.events import Emit
+from gpuwheel.core.units import parse_duration
 from gpuwheel.hosts.local import LocalHost
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -43,14 +43,6 @@ def compile_options(function: _Function) -> _Function:
     return function
 
 
-def parse_duration(text: str) -> float:
-    number = r"(\d+(?:\.\d+)?)"
-    match = re.fullmatch(rf"(?:{number}h)?(?:{number}m(?:in)?)?(?:{number}s?)?", text.lower().replace(" ", ""))
-    if not match or not any(match.groups()) or (match[1] and text.strip()[-1].isdigit()):
-        raise UsageError(f"--time-limit takes a time such as 5h45m, 90m or 30s, not {text!r}")
-    return sum(float(amount or 0) * unit for amount, unit in zip(match.groups(), (3600, 60, 1), strict=True))
-
-
 def _resources(options: dict[str, Any]) -> Resources:
     if options["no_cache"] and options["verify_cache"]:
         raise UsageError("--no-cache leaves nothing for --verify-cache to verify")
@@ -74,7 +66,8 @@ def _resources(options: dict[str, Any]) -> Resources:
 def start_run(request: Request, options: dict[str, Any], emit: Emit, without: Collection[Path] = ()) -> Iterator[Run]:
     resources, host = _resources(options), LocalHost()
     source = Source(request.location, request.subdirectory, request.patches, without)
-    timer = threading.Timer(parse_duration(options["time_limit"]), host.cancel) if options["time_limit"] else None
+    limit = options["time_limit"]
+    timer = threading.Timer(parsed("--time-limit", parse_duration, limit), host.cancel) if limit else None
     try:
         if timer:
             timer.start()
@@ -82,7 +75,7 @@ def start_run(request: Request, options: dict[str, Any], emit: Emit, without: Co
             yield run
     except Cancelled:  # Ctrl-C comes as KeyboardInterrupt, so this was the timer
         raise OutOfTime(
-            f"stopped at the time limit of {options['time_limit']}",
+            f"stopped at the time limit of {limit}",
             "Every finished step is in the cache. Run the same command again to go on.",
         ) from None
     finally:

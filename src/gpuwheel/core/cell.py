@@ -2,12 +2,13 @@
 
 import platform
 import sys
+from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
-from gpuwheel.core.arch import Targets
-from gpuwheel.core.versions import Python, Release, Torch
+from gpuwheel.core.arch import Arch, Targets
+from gpuwheel.core.versions import Python, Release, Torch, parse_cuda, parse_rocm
 
 _MACHINES = {"x86_64": "x86_64", "amd64": "x86_64", "aarch64": "aarch64", "arm64": "aarch64"}
 
@@ -42,6 +43,12 @@ class Accelerator:
 
     kind: Literal["cuda", "rocm", "cpu"]
     version: Release | None = None
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        if text.startswith("rocm"):
+            return cls("rocm", parse_rocm(text))
+        return cls("cpu") if text == "cpu" else cls("cuda", parse_cuda(text))
 
     @property
     def title(self) -> str:
@@ -104,6 +111,22 @@ class Cell:
             "cxx11_abi": self.cxx11_abi,
             "platform": str(self.platform),
         }
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> Self:
+        accelerator = f"rocm{data['rocm']}" if data["rocm"] else data["cuda"] or "cpu"
+        return cls(
+            python=Python.parse(data["python"]),
+            torch=data["torch"] and Torch.parse(data["torch"]),
+            accelerator=Accelerator.parse(accelerator),
+            cxx11_abi=data["cxx11_abi"],
+            platform=Platform(data["platform"]),
+            toolkit=data["toolkit"] and Release.parse(data["toolkit"]),
+            torch_build=data["torch_build"] and Accelerator.parse(data["torch_build"]),
+            targets=Targets.of(map(Arch.parse, data["archs"]), map(Arch.parse, data["ptx"])),
+            also_pythons=tuple(map(Python.parse, data["also_pythons"])),
+            also_torches=tuple(map(Torch.parse, data["also_torches"])),
+        )
 
     def to_json(self) -> dict[str, object]:
         return self.axes_json() | {

@@ -21,6 +21,7 @@ class Kind:
     name: str
     read: Callable[[Any], Any]
     schema: dict[str, Any]
+    model: Any = None  # of each table, in a list of tables
 
 
 def normal_key(key: str) -> str:
@@ -56,6 +57,10 @@ def _text(value: object) -> str:
     if "\0" in str(value):
         raise ValueError("text cannot hold a NUL character")
     return str(value)
+
+
+def as_word(value: object) -> str:
+    return str(value).lower() if isinstance(value, bool) else _text(value)
 
 
 def _boolean(value: object) -> bool:
@@ -218,15 +223,14 @@ def _selector(value: object) -> Selector:
     return Selector(axes)
 
 
-def _loose_template(value: object) -> Template:
-    return _template(str(value).lower() if isinstance(value, bool) else _text(value))
+def variables(parse: Callable[[str], Template]) -> Kind:
+    def read(value: object) -> dict[str, Template]:
+        for name in as_table(value):
+            if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+                raise ValueError(f"{name!r} is not a variable's name")
+        return {name: parse(as_word(text)) for name, text in as_table(value).items()}
 
-
-def _variables(value: object) -> dict[str, Template]:
-    for name in as_table(value):
-        if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
-            raise ValueError(f"{name!r} is not a variable's name")
-    return {name: _loose_template(text) for name, text in as_table(value).items()}
+    return Kind("table of templates", read, {"type": "object", "additionalProperties": _LOOSE})
 
 
 def _config_settings(value: object, prefix: str = "") -> dict[str, tuple[Template, ...]]:
@@ -235,7 +239,7 @@ def _config_settings(value: object, prefix: str = "") -> dict[str, tuple[Templat
         if isinstance(item, dict):  # TOML reads an unquoted cmake.args as nested tables
             flat |= _config_settings(item, f"{prefix}{key}.")
         else:
-            flat[prefix + key] = tuple(map(_loose_template, as_list(item)))
+            flat[prefix + key] = tuple(_template(as_word(text)) for text in as_list(item))
     return flat
 
 
@@ -247,6 +251,7 @@ BOOLEANS = Kind(
 )
 COUNT = Kind("whole number", _count, {"type": "integer", "minimum": 0})
 TEXT = text_as("text", str)
+GLOBS = axis("names or globs", lambda name: [name])
 TEMPLATE = text_as("template", _template)
 COMMANDS = list_of("shell commands (templates)", TEMPLATE)
 WHEEL_COMMANDS = list_of(COMMANDS.name, text_as("template", Template.parse))
@@ -274,5 +279,5 @@ SELECTOR = Kind(
         "additionalProperties": False,
     },
 )
-VARIABLES = Kind("table of templates", _variables, {"type": "object", "additionalProperties": _LOOSE})
+VARIABLES = variables(_template)
 CONFIG_SETTINGS = Kind("table of templates", _config_settings, {"type": "object"})

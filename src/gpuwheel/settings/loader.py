@@ -11,7 +11,8 @@ from typing import Any
 from gpuwheel.core.errors import SettingsError, UsageError
 from gpuwheel.core.files import shown_path
 from gpuwheel.settings import kinds
-from gpuwheel.settings.model import CellSettings, Layer, Override, Settings, keys_of
+from gpuwheel.settings.keys import Item, Table, keys_of
+from gpuwheel.settings.model import CellSettings, Layer, Override, Settings
 from gpuwheel.settings.places import Place
 from gpuwheel.settings.selector import Selector
 
@@ -166,13 +167,31 @@ class _Reader:
                 self._report(error, found[1])
         return Override(selector, self.layer(rest, place, CellSettings))
 
-    def layer(self, table: Mapping[str, Any], place: Place, model: type[CellSettings]) -> Layer:
+    def _items(self, value: object, place: Place, model: type[Item]) -> tuple[Item, ...]:
+        items: list[Item] = []
+        for index, table in enumerate(kinds.as_list(value)):
+            here, problems_before = place / index if isinstance(value, list) else place, len(self.problems)
+            layer = self.layer(self._table(table, here), here, model)
+            item = model(**layer.values, places=layer.places)
+            for attribute, message in item.problems() if len(self.problems) == problems_before else ():
+                self._report(message, layer.places.get(attribute, here))
+            if (name := getattr(item, "name", "")) and name in (getattr(other, "name", "") for other in items):
+                self._report(f"the name {name!r} is used twice", layer.places["name"])
+            items.append(item)
+        return tuple(items)
+
+    def layer(self, table: Mapping[str, Any], place: Place, model: type[Table]) -> Layer:
         values: dict[str, Any] = {}
         places: dict[str, Place] = {}
         for typed, value in table.items():
             name, here = kinds.normal_key(typed), place / typed
             if (key := keys_of(model).get(name)) is None:
-                if model is CellSettings and name in _top_level_keys():
+                if issubclass(model, Item):
+                    fix = "A key of the whole matrix goes above the first [[...]] heading." * (
+                        name in _top_level_keys()
+                    )
+                    self._report(kinds.unknown("setting", typed, keys_of(model)), here, fix)
+                elif model is CellSettings and name in _top_level_keys():
                     fix = "It shapes the whole matrix: move it above the first [[overrides]], or into a profile."
                     self._report(f"`{name}` cannot be set for some cells only", here, fix)
                 elif name in _top_level_keys():
@@ -184,7 +203,9 @@ class _Reader:
             else:
                 places[key.attribute] = here
                 try:
-                    values[key.attribute] = key.kind.read(value)
+                    values[key.attribute] = (
+                        self._items(value, here, key.kind.model) if key.kind.model else key.kind.read(value)
+                    )
                 except ValueError as error:
                     self._report(error, here)
         return Layer(values, places)

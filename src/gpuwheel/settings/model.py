@@ -1,7 +1,7 @@
 """The settings model. Validation, the JSON Schema and the reference page all come from it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, Self
 
@@ -9,25 +9,12 @@ from gpuwheel.core.arch import Targets
 from gpuwheel.core.cell import Cell, Platform
 from gpuwheel.core.versions import Python, Release, Torch
 from gpuwheel.settings import kinds
-from gpuwheel.settings.kinds import Kind
+from gpuwheel.settings.keys import Table, items, key
 from gpuwheel.settings.places import Place
 from gpuwheel.settings.selector import Selector
+from gpuwheel.settings.suites import Suite
+from gpuwheel.settings.targets import TargetSettings
 from gpuwheel.settings.template import Template
-
-
-@dataclass(frozen=True)
-class Key:
-    name: str
-    kind: Kind
-    doc: str
-
-    @property
-    def attribute(self) -> str:
-        return self.name.replace("-", "_")
-
-
-def _key(kind: Kind, default: Any, doc: str) -> Any:
-    return field(default_factory=lambda: default, metadata={"kind": kind, "doc": doc})
 
 
 @dataclass(frozen=True)
@@ -45,93 +32,91 @@ class Override:
 
 
 @dataclass(frozen=True)
-class CellSettings:
+class CellSettings(Table):
     """The settings that may differ from cell to cell."""
 
-    archs: Targets | None = _key(
+    archs: Targets | None = key(
         kinds.TARGETS,
         None,
         "GPU architectures: `9.0`, `90`, `sm_90a`, `12.0+PTX`, `compute_90` (PTX only), `gfx942`. Each cell "
         "takes those of its vendor. Default: the toolkit's common GPUs, with PTX for the newest.",
     )
-    force_archs: bool = _key(
+    force_archs: bool = key(
         kinds.BOOLEAN, False, "Compile every file for exactly `archs`, whatever targets the project gives it."
     )
-    toolchain: Literal["provisioned", "system"] = _key(
+    toolchain: Literal["provisioned", "system"] = key(
         kinds.choice("provisioned", "system"),
         "provisioned",
         "Fetch the compilers (default), or use the nvcc, C++ compiler and Python that are installed.",
     )
-    toolkit: Release | None = _key(
+    toolkit: Release | None = key(
         kinds.TOOLKIT, None, "The CUDA release that compiles, where it is not the one in the label."
     )
-    reuse: Literal["exact", "python", "torch"] = _key(
+    reuse: Literal["exact", "python", "torch"] = key(
         kinds.choice("exact", "python", "torch"),
         "python",
         "How far compile steps are shared. `exact`: only steps with identical input. `python` (default): also across "
         "Pythons. `torch`: also the optimiser's work across torch versions. See [Compiling once](reuse.md).",
     )
-    gcc: int | None = _key(
+    gcc: int | None = key(
         kinds.COUNT, None, "The major version of the fetched gcc. Default: one that nvcc and torch accept."
     )
-    cuda_libraries: tuple[str, ...] = _key(
+    cuda_libraries: tuple[str, ...] = key(
         kinds.LIBRARIES, (), "NVIDIA libraries to build against, such as `cublas`, `cudnn` and `nccl`."
     )
-    torch_cuda: Literal["exact", "nearest"] | Release = _key(
+    torch_cuda: Literal["exact", "nearest"] | Release = key(
         kinds.TORCH_CUDA,
         "exact",
         "Which CUDA build of torch a cell takes. `exact` (default) skips a combination that PyTorch never "
         "built; `nearest` takes the nearest build of the same major version; a version takes that build.",
     )
-    torch_index: Template | None = _key(
+    torch_index: Template | None = key(
         kinds.TEMPLATE,
         None,
         "The index to fetch torch from, such as `https://example.org/whl/{torch_build}`. Default: PyPI "
         "where it has that build, else PyTorch's index.",
     )
-    torch_environment: Literal["slim", "full"] = _key(
+    torch_environment: Literal["slim", "full"] = key(
         kinds.choice("slim", "full"),
         "slim",
         "`slim` (default) leaves out torch's NVIDIA libraries. Use `full` if the build itself runs GPU code.",
     )
-    build_requires: tuple[Template, ...] = _key(
+    build_requires: tuple[Template, ...] = key(
         kinds.REQUIREMENTS, (), "Added to `build-system.requires`; replaces an entry of the same name."
     )
-    requires: tuple[Template, ...] = _key(
+    requires: tuple[Template, ...] = key(
         kinds.REQUIREMENTS,
         (),
         "Added to the wheel's requirements; replaces one of the same name, the project's or a derived one.",
     )
-    config_settings: Mapping[str, tuple[Template, ...]] = _key(
+    config_settings: Mapping[str, tuple[Template, ...]] = key(
         kinds.CONFIG_SETTINGS, {}, "Passed to the build backend. A value may be a list."
     )
-    environment: Mapping[str, Template] = _key(
+    environment: Mapping[str, Template] = key(
         kinds.VARIABLES, {}, "Variables for the build. They win over those that gpuwheel sets."
     )
-    environment_pass: tuple[str, ...] = _key(
-        kinds.axis("names or globs", lambda name: [name]),
+    environment_pass: tuple[str, ...] = key(
+        kinds.GLOBS,
         (),
         "Variables of your shell that the build may see.",
     )
-    before_build: tuple[Template, ...] = _key(
+    before_build: tuple[Template, ...] = key(
         kinds.COMMANDS, (), "Run in the cell's copy of the project, with its toolchain, before the build."
     )
-    after_build: tuple[Template, ...] = _key(
+    after_build: tuple[Template, ...] = key(
         kinds.WHEEL_COMMANDS, (), "Run likewise on the finished `{wheel}`, before it is checked."
     )
-    local_version: Template | None = _key(
+    local_version: Template | None = key(
         kinds.TEMPLATE,
         None,
         'The label after the `+` in the version; `""` for none. Default: `{accelerator}torch{torch}`, '
         "without the torch part for a project that has no torch or uses its stable ABI, and with "
         "`cxx11abi{cxx11_abi}` where `cxx11-abi` is set.",
     )
-    build_number: Template | None = _key(kinds.TEMPLATE, None, "The wheel's build tag. It starts with a digit.")
-    waive: tuple[str, ...] = _key(
+    build_number: Template | None = key(kinds.TEMPLATE, None, "The wheel's build tag. It starts with a digit.")
+    waive: tuple[str, ...] = key(
         kinds.axis("names", lambda name: [kinds.normal_key(name)]), (), "[Rules](rules.md) whose findings do not count."
     )
-
-    places: Mapping[str, Place] = field(default_factory=dict, compare=False, repr=False)
 
     def under(self, layer: Layer) -> Self:
         """These settings with `layer` laid over them. Tables merge by key; anything else is replaced."""
@@ -141,81 +126,81 @@ class CellSettings:
         }
         return replace(self, **values, places={**self.places, **layer.places})
 
-    def where(self, attribute: str) -> str:
-        """The end of an error message that blames one setting."""
-        return f" ({self.places[attribute]})" if attribute in self.places else ""
-
 
 @dataclass(frozen=True)
 class Settings(CellSettings):
     """All settings: those of the whole matrix, and each cell's before its overrides."""
 
-    source: str | None = _key(
+    source: str | None = key(
         kinds.TEXT, None, "The project to build, in any form of `SOURCE`, where the settings are not its own."
     )
-    subdirectory: str = _key(kinds.TEXT, "", "The project's folder inside the source.")
-    patches: tuple[str, ...] = _key(
+    subdirectory: str = key(kinds.TEXT, "", "The project's folder inside the source.")
+    patches: tuple[str, ...] = key(
         kinds.list_of("paths", kinds.TEXT),
         (),
         "Patch files, applied in order at the top of a copy of the source.",
     )
-    version_command: str | None = _key(
+    version_command: str | None = key(
         kinds.TEXT,
         None,
         "A shell command that prints the wheels' version. It runs once, in a copy of the source.",
     )
-    python: tuple[Python, ...] = _key(
+    python: tuple[Python, ...] = key(
         kinds.PYTHONS, (), "`3.12`, `3.14t` or `>=3.11`. Default: the Python that runs gpuwheel."
     )
-    torch: tuple[Torch, ...] = _key(
+    torch: tuple[Torch, ...] = key(
         kinds.TORCHES,
         (),
         "`2.11` (its newest patch), `2.5.1`, `>=2.9`, `latest`, `nightly` or `2.17.0.dev20261201`. "
         "Leave it out for a project without torch.",
     )
-    cuda: tuple[Release, ...] | None = _key(
+    cuda: tuple[Release, ...] | None = key(
         kinds.CUDAS,
         None,
         "`12.8`, or `12.8.1` for that very toolkit. With `torch`, and neither `cuda` nor `rocm`, each torch "
         "gets the CUDA of its build on PyPI. `[]` means none.",
     )
-    rocm: tuple[Release, ...] = _key(kinds.ROCMS, (), "`7.1`.")
-    cpu: bool = _key(kinds.BOOLEAN, False, "Also a `+cpu` wheel, built with no toolkit.")
-    cxx11_abi: tuple[bool, ...] = _key(
+    rocm: tuple[Release, ...] = key(kinds.ROCMS, (), "`7.1`.")
+    cpu: bool = key(kinds.BOOLEAN, False, "Also a `+cpu` wheel, built with no toolkit.")
+    cxx11_abi: tuple[bool, ...] = key(
         kinds.BOOLEANS,
         (),
         "The C++ ABI to enforce. Default: torch's. A cell whose ABI is not its torch's is meant for a "
         "vendor's torch, and gets no torch pin.",
     )
-    platforms: tuple[Platform, ...] = _key(
+    platforms: tuple[Platform, ...] = key(
         kinds.PLATFORMS,
         (),
         "`linux_x86_64`, `linux_aarch64`, `win_amd64`. Default: this machine's.",
     )
-    abi3: bool | Python | None = _key(
+    abi3: bool | Python | None = key(
         kinds.ABI3,
         None,
         "The wheel works on later Pythons, so only the oldest is built; a version says from which Python on. "
         "Default: read from the settings of scikit-build-core, meson-python or `bdist_wheel`.",
     )
-    stable_abi: bool = _key(
+    stable_abi: bool = key(
         kinds.BOOLEAN, False, "The wheel uses only torch's stable ABI, so only the oldest torch is built."
     )
-    exclude: tuple[Selector, ...] = _key(
+    exclude: tuple[Selector, ...] = key(
         kinds.list_of("selectors", kinds.SELECTOR), (), "Skip the cells that match any of these."
     )
-    only: tuple[Selector, ...] = _key(
+    only: tuple[Selector, ...] = key(
         kinds.list_of("selectors", kinds.SELECTOR), (), "Skip the cells that match none of these."
     )
-    reduce: Literal["none", "cover"] = _key(
+    reduce: Literal["none", "cover"] = key(
         kinds.choice("none", "cover"),
         "none",
         "`cover` keeps the fewest cells in which every axis value still appears.",
     )
-    expect_cells: int | None = _key(
+    expect_cells: int | None = key(
         kinds.COUNT,
         None,
         "Fail unless the matrix has this many cells. A profile or a flag that changes the matrix lifts it.",
+    )
+    suites: tuple[Suite, ...] = key(items(Suite), (), "What `test` runs. See [Testing](testing.md).")
+    publish: tuple[TargetSettings, ...] = key(
+        items(TargetSettings), (), "Where `publish` sends wheels. See [Publishing](publishing.md)."
     )
 
     overrides: tuple[Override, ...] = ()
@@ -233,8 +218,3 @@ class Settings(CellSettings):
     def _merged(self) -> dict[tuple[int, ...], CellSettings]:
         """By the overrides that apply: merging is slow, and thousands of cells share a few outcomes."""
         return {}
-
-
-def keys_of(model: type[CellSettings]) -> dict[str, Key]:
-    keys = (Key(f.name.replace("_", "-"), **f.metadata) for f in fields(model) if f.metadata)
-    return {key.name: key for key in keys}

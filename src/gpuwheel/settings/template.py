@@ -10,6 +10,8 @@ from gpuwheel.core import compat
 from gpuwheel.core.cell import Cell
 from gpuwheel.core.errors import UsageError
 
+Value = str | tuple[str, ...]  # one word, or several
+
 FIELDS = {
     "cell": "the cell's id",
     "python": "`3.12`, `3.14t`",
@@ -26,7 +28,7 @@ FIELDS = {
     "version": "the project's version, without the label",
     "commit": "the first seven digits of the source's git commit",
     "project": "the folder with the cell's copy of the project",
-    "wheel": "the finished wheel (in `after-build` only)",
+    "wheel": "the finished wheel (in `after-build`, and in a suite's `command`)",
 }
 
 # ${name} belongs to the shell, and braces around anything but a lower-case name are plain text.
@@ -62,23 +64,26 @@ class Template:
     def fields(self) -> set[str]:
         return {name.replace("-", "_") for _, name in _FIELD.findall(self.text) if name}
 
-    def render(self, values: Mapping[str, str]) -> str:
+    def render(self, values: Mapping[str, Value]) -> str:
         return self._fill(values, lambda value, _before: value)
 
-    def render_shell(self, values: Mapping[str, str]) -> str:
+    def render_shell(self, values: Mapping[str, Value]) -> str:
         """Render a shell command, in which each value is literal text whatever quotes it stands in."""
         return self._fill(values, _quote)
 
-    def _fill(self, values: Mapping[str, str], quote: Callable[[str, str], str]) -> str:
+    def _fill(self, values: Mapping[str, Value], quote: Callable[[str, str], str]) -> str:
         def fill(match: re.Match[str]) -> str:
             if match[1]:
                 return match[1]
             name = match[2].replace("-", "_")
-            if name not in FIELDS:  # only in a text that was not parsed, such as a command's argument
+            if (
+                name not in FIELDS and name not in values
+            ):  # only in a text that was not parsed, such as a command's argument
                 return match[0]
             if name not in values:
                 raise UsageError(f"{{{name}}} has no value in {self.text!r}", _WHY_UNKNOWN.get(name, ""))
-            return quote(values[name], self.text[: match.start()])
+            words = [value] if isinstance(value := values[name], str) else value
+            return " ".join(quote(word, self.text[: match.start()]) for word in words)
 
         return _FIELD.sub(fill, self.text)
 

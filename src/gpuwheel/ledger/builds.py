@@ -1,0 +1,57 @@
+"""The record of one build."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from gpuwheel.checks.rule import Finding
+from gpuwheel.core.cell import Cell
+from gpuwheel.core.errors import UsageError
+from gpuwheel.ledger import files
+
+
+@dataclass(frozen=True)
+class BuildRecord:
+    wheel: str
+    sha256: str
+    cell: Mapping[str, Any]
+    commit: str | None
+    tools: Mapping[str, Sequence[str]]  # for each tool, its packages as exact pins
+    findings: Sequence[Finding]
+    waived: Sequence[Finding]
+    gpuwheel: str
+    time: str
+
+
+def write_record(wheelhouse: Path, record: BuildRecord) -> Path:
+    return files.write(wheelhouse, "build", record.cell["id"], asdict(record))
+
+
+def read_record(path: Path) -> BuildRecord:
+    return files.read(path, "build", _parse)
+
+
+def _parse(data: dict[str, Any]) -> BuildRecord:
+    return BuildRecord(
+        wheel=data["wheel"],
+        sha256=data["sha256"],
+        cell=dict(data["cell"], id=Cell.from_json(data["cell"]).id),
+        commit=data["commit"],
+        tools={tool: [str(pin) for pin in pins] for tool, pins in data["tools"].items()},
+        findings=[Finding(**finding) for finding in data["findings"]],
+        waived=[Finding(**finding) for finding in data["waived"]],
+        gpuwheel=data["gpuwheel"],
+        time=str(data["time"]),
+    )
+
+
+def newest_records(paths: Sequence[Path]) -> dict[str, BuildRecord]:
+    """The last record of each cell, from record files, ledgers and wheelhouses."""
+    records: list[BuildRecord] = []
+    for path in paths:
+        found = [*sorted(path.glob("build-*.json")), *files.find(path, "build")] if path.is_dir() else [path]
+        if not found:
+            raise UsageError(f"{path} holds no build records")
+        records += map(read_record, found)
+    return {record.cell["id"]: record for record in sorted(records, key=lambda record: record.time)}

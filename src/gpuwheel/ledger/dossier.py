@@ -1,0 +1,85 @@
+"""A wheel with all that the ledger beside it knows of those very bytes."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from gpuwheel.checks.subject import Subject
+from gpuwheel.core import compat
+from gpuwheel.core.cell import Cell
+from gpuwheel.ledger import files
+from gpuwheel.ledger.builds import BuildRecord, read_record
+from gpuwheel.ledger.foreign import guess_cell
+from gpuwheel.ledger.runs import RunRecord, Status, read_run
+from gpuwheel.settings.model import Settings
+from gpuwheel.settings.suites import Suite
+from gpuwheel.settings.template import cell_values
+from gpuwheel.wheels.archive import sha256_of
+from gpuwheel.wheels.wheel import Wheel, read_wheel
+
+
+@dataclass(frozen=True)
+class Dossier:
+    wheel: Wheel
+    sha256: str
+    cell: Cell  # from its record; for a wheel that another tool built, from its name and binaries
+    build: BuildRecord | None
+    runs: Sequence[RunRecord]  # oldest first
+
+    @property
+    def path(self) -> Path:
+        return self.wheel.path
+
+    def values(self, cell: Cell | None = None) -> dict[str, str]:
+        """The template fields of its cell, or of one that it stands for."""
+        commit = {"commit": self.build.commit[:7]} if self.build and self.build.commit else {}
+        return cell_values(cell or self.cell) | {"version": self.wheel.name.version.public} | commit
+
+    def stands_for(self) -> list[Cell]:
+        """Its cell with each Python and torch that it is meant for, where PyTorch has built that pair."""
+        cell = replace(self.cell, also_pythons=(), also_torches=())
+        pairs = [
+            replace(cell, python=python, torch=torch)
+            for python in (cell.python, *self.cell.also_pythons)
+            for torch in (cell.torch, *self.cell.also_torches)
+        ]
+        return [pair for pair in pairs if pair == cell or _exists(pair)]
+
+    def demands(self, suites: Sequence[Suite]) -> Iterator[tuple[Suite, Cell]]:
+        """Each suite that selects it, with each environment in which that suite has to pass."""
+        return ((suite, cell) for suite in suites for cell in self.stands_for() if suite.select.matches(cell))
+
+    def definition(self, suite: Suite, cell: Cell, base: Path) -> str:
+        """`base` is the folder of the settings."""
+        reference = base / suite.reference.render(self.values(cell)) if suite.reference else None
+        text = reference.read_bytes() if reference and reference.is_file() else b""
+        return suite.definition(text.replace(b"\r\n", b"\n"))
+
+    def outcome(self, suite: str, definition: str, cell: Cell) -> tuple[Status, RunRecord | None]:
+        """The last result on each kind of GPU counts, so a pass on one does not undo a failure on another."""
+        wanted = (suite, definition, str(cell.python), cell.torch and str(cell.torch))
+        runs = [run for run in self.runs if (run.suite, run.definition, run.python, run.torch) == wanted]
+        ended = [run for run in runs if run.status in ("passed", "failed")]
+        # A failure before any GPU was reached is undone by any later result.
+        last = {tuple(run.gpus): run for run in ended if run.gpus or run is ended[-1]}.values()
+        deciding = next((run for run in last if run.status == "failed"), ended[-1] if ended else None)
+        return (deciding.status, deciding) if deciding else ("not-run", runs[-1] if runs else None)
+
+
+def _exists(cell: Cell) -> bool:
+    facts = compat.torch_facts(cell.torch) if cell.torch else None
+    return facts is None or facts.certainty == "guess" or cell.python in facts.pythons[cell.platform]
+
+
+def open_dossiers(paths: Sequence[Path], settings: Settings) -> list[Dossier]:
+    folders = {path.parent for path in paths}
+    builds = [read_record(file) for folder in folders for file in files.find(folder, "build")]
+    runs = sorted((read_run(file) for folder in folders for file in files.find(folder, "test")), key=lambda r: r.time)
+    by_digest = {record.sha256: record for record in sorted(builds, key=lambda record: record.time)}
+    dossiers = []
+    for path in paths:
+        wheel, sha256 = read_wheel(path), sha256_of(path)
+        build = by_digest.get(sha256)
+        cell = Cell.from_json(build.cell) if build else guess_cell(Subject(wheel), settings)
+        dossiers.append(Dossier(wheel, sha256, cell, build, [run for run in runs if run.sha256 == sha256]))
+    return dossiers

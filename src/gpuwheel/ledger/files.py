@@ -1,0 +1,40 @@
+"""Records as files. This is a stored format: docs/ledger.md describes it."""
+
+import hashlib
+import json
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+from gpuwheel.core.errors import UsageError
+from gpuwheel.core.files import replacing
+
+FORMAT = 1
+FOLDER = "ledger"
+
+_Record = TypeVar("_Record")
+
+
+def write(wheelhouse: Path, kind: str, title: str, fields: Mapping[str, object]) -> Path:
+    """Name the file after its contents, so that no record ever replaces another."""
+    text = json.dumps({"format": FORMAT, "kind": kind, **fields}, indent=2) + "\n"
+    path = wheelhouse / FOLDER / f"{kind}-{title}-{hashlib.sha256(text.encode()).hexdigest()[:12]}.json"
+    with replacing(path) as temporary:
+        temporary.write_text(text, encoding="utf-8")
+    return path
+
+
+def read(path: Path, kind: str, parse: Callable[[dict[str, Any]], _Record]) -> _Record:
+    try:
+        data = json.loads(path.read_text(encoding="utf-8"))
+        if data["format"] > FORMAT:
+            raise UsageError(f"{path} was written by a newer gpuwheel", "Upgrade gpuwheel.")
+        return parse(data)
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}") from None
+    except (ValueError, KeyError, TypeError, AttributeError):
+        raise UsageError(f"{path} is not a {kind} record") from None
+
+
+def find(wheelhouse: Path, kind: str) -> list[Path]:
+    return sorted(wheelhouse.glob(f"{FOLDER}/{kind}-*.json"))

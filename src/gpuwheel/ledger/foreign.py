@@ -1,0 +1,63 @@
+"""The cell of a wheel that has no build record, as far as the wheel itself tells."""
+
+import sys
+
+from gpuwheel.checks.subject import Subject
+from gpuwheel.core import compat
+from gpuwheel.core.arch import Targets
+from gpuwheel.core.cell import CPU, Accelerator, Cell, Platform
+from gpuwheel.core.versions import Python, Release, Torch
+from gpuwheel.settings.model import Settings
+from gpuwheel.wheels.gpu_code import targets_of
+
+
+def guess_cell(subject: Subject, settings: Settings) -> Cell:
+    """Of the Pythons and torches in the settings, it stands for those that its tags and requirement allow."""
+    python, *also_pythons = _pythons(subject, settings)
+    torch, *also_torches = _torches(subject, settings) or (None,)
+    images = [image for binary in subject.entries or subject.binaries for image in binary.images]
+    accelerator = _accelerator(subject, torch, targets_of(images))
+    return Cell(
+        python,
+        torch,
+        accelerator,
+        subject.label.cxx11_abi,
+        subject.wheel.name.known_platform or Platform.current() or Platform.LINUX_X86_64,
+        torch_build=accelerator if torch else None,
+        targets=targets_of(images),
+        also_pythons=tuple(also_pythons),
+        also_torches=tuple(filter(None, also_torches)),
+    )
+
+
+def _pythons(subject: Subject, settings: Settings) -> list[Python]:
+    name, ours = subject.wheel.name, Python(sys.version_info.minor)
+    oldest = name.oldest_python or Python(0)
+    if name.abi.startswith("cp") or (name.abi == "none" and name.python.startswith("cp")):
+        return [Python(oldest.minor, free_threaded=name.abi.endswith("t"))]
+    fitting = [p for p in settings.python if p >= oldest and not (p.free_threaded and name.abi == "abi3")]
+    return sorted(fitting) or [max(oldest, ours)]
+
+
+def _torches(subject: Subject, settings: Settings) -> list[Torch]:
+    if subject.label.torch:
+        return [Torch(False, subject.label.torch)]
+    if not any(binary.uses_torch for binary in subject.binaries):
+        return []
+    allowed = [torch.release for torch in subject.torches]
+    fitting = [torch for torch in settings.torch if any(release.within(torch.release) for release in allowed)]
+    return sorted(fitting) or [Torch(False, release.series) for release in allowed[:1]]
+
+
+def _accelerator(subject: Subject, torch: Torch | None, targets: Targets) -> Accelerator:
+    labelled = subject.label.accelerator
+    if labelled and (labelled.kind != "cuda" or (labelled.version and len(labelled.version.parts) > 1)):
+        return labelled
+    major = max((binary.cuda_major or 0 for binary in subject.entries or subject.binaries), default=0)
+    major = labelled.version.major if labelled and labelled.version else major
+    if not major:
+        return Accelerator("rocm") if any(arch.gfx for arch in targets.archs) else CPU
+    facts = compat.torch_facts(torch) if torch else None
+    made_by = [image.toolkit for binary in subject.binaries for image in binary.images if image.toolkit]
+    known = [*([facts.pypi_cuda] if facts else ()), *sorted(made_by, reverse=True)]
+    return Accelerator("cuda", next((cuda for cuda in known if cuda.major == major), Release((major,))))

@@ -1,0 +1,1 @@
+"""Sends wheels that have passed to where users install them from."""

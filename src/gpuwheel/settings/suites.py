@@ -1,0 +1,177 @@
+"""The model of one [[suites]] table."""
+
+import itertools
+import math
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from gpuwheel.core.files import digest_of
+from gpuwheel.core.units import parse_duration
+from gpuwheel.settings import kinds
+from gpuwheel.settings.keys import Item, key
+from gpuwheel.settings.kinds import Kind
+from gpuwheel.settings.selector import Selector
+from gpuwheel.settings.template import FIELDS, Template, Value
+
+IMPORTS = "import"  # the name under which the import of every module is recorded
+MAX_CASES = 1000
+RUNNERS = ("local", "container", "ssh", "modal")
+
+Case = Mapping[str, Value]
+
+
+def _value(given: object) -> Value:
+    return tuple(map(kinds.as_word, given)) if isinstance(given, list) else kinds.as_word(given)
+
+
+def _matrix(table: object) -> dict[str, tuple[Value, ...]]:
+    return {name: tuple(dict.fromkeys(map(_value, kinds.as_list(v)))) for name, v in kinds.as_table(table).items()}
+
+
+def _gpu(given: object) -> bool | str:
+    return {"true": True, "false": False}.get(word := kinds.as_word(given).strip(), word)
+
+
+def _tolerance(text: str) -> float:
+    if not (re.fullmatch(r"[0-9._eE+-]+", text) and 0 <= float(text) < math.inf):
+        raise ValueError(f"expected a number such as 1e-5, not {text!r}")
+    return float(text)
+
+
+def _pattern(text: str) -> re.Pattern[str]:
+    try:
+        pattern = re.compile(text, re.MULTILINE)
+    except re.error as error:
+        raise ValueError(f"{text!r} is not a regular expression: {error}") from None
+    if not pattern.groups:
+        raise ValueError(f"{text!r} has no group, as in 'loss (?P<loss>\\S+)'")
+    return pattern
+
+
+_TEMPLATE = kinds.text_as("template", Template)  # its fields are checked once the matrix is known
+_TOLERANCE = kinds.text_as("number", _tolerance)
+
+
+@dataclass(frozen=True)
+class Suite(Item):
+    name: str = key(kinds.TEXT, "", "Names it in results. Required.")
+    command: Template = key(
+        _TEMPLATE, Template(""), "The shell command of each case. It runs in `{project}`. Required."
+    )
+    requires: tuple[Template, ...] = key(kinds.REQUIREMENTS, (), "Installed beside the wheel.")
+    files: tuple[str, ...] | None = key(
+        kinds.list_of("paths or globs", kinds.TEXT),
+        None,
+        "What `{project}` holds of the project. Default: all but what would hide the installed package.",
+    )
+    environment: Mapping[str, Template] = key(kinds.variables(Template), {}, "Variables for `setup` and the cases.")
+    environment_pass: tuple[str, ...] = key(kinds.GLOBS, (), "Variables of your shell that they may see.")
+    setup: tuple[Template, ...] = key(
+        kinds.list_of("shell commands (templates)", kinds.TEMPLATE),
+        (),
+        "Run once, before the suite's first case. What it leaves in `{project}` is there for every wheel.",
+    )
+    select: Selector = key(kinds.SELECTOR, Selector({}), "The wheels that it tests. Default: all.")
+    timeout: float = key(
+        kinds.text_as("time", parse_duration), 3600, "For `setup` and for each case, as in `5m`. Default: `1h`."
+    )
+    matrix: Mapping[str, tuple[Value, ...]] = key(
+        Kind("table of lists", _matrix, {"type": "object"}),
+        {},
+        "One case for each combination. Each key is a template field. A value is one word, or a list of words.",
+    )
+    max_parallel: int | None = key(kinds.COUNT, None, "Cases at a time. Default: one for each GPU.")
+    baseline: Case | None = key(
+        Kind("table", lambda table: {k: _value(v) for k, v in kinds.as_table(table).items()}, {"type": "object"}),
+        None,
+        "Each case must report, bit for bit, the numbers of the case that has these values and shares its others.",
+    )
+    reference: Template | None = key(
+        kinds.TEMPLATE, None, "A JSON file, beside the settings, with the numbers that each case must report."
+    )
+    rtol: float = key(_TOLERANCE, 0.0, "The relative tolerance against `reference`. Default: 0.")
+    atol: float = key(_TOLERANCE, 0.0, "The absolute one, added to it. Default: 0.")
+    numbers: re.Pattern[str] | None = key(
+        kinds.text_as("regular expression", _pattern),
+        None,
+        "Its groups pick the numbers from a case's output. Default: the case writes JSON to `$GPUWHEEL_NUMBERS`.",
+    )
+    gpu: bool | str = key(
+        Kind("boolean or text", _gpu, {"type": ["boolean", "string"]}),
+        True,
+        '`true` (default): each case gets one GPU. A type such as `"L4"`: one of that type. `"all"`: all of them. '
+        "`false`: none.",
+    )
+    runner: Literal["local", "container", "ssh", "modal"] = key(kinds.choice(*RUNNERS), "local", "Where it runs.")
+    image: Template | None = key(kinds.TEMPLATE, None, "The image, for `container` and `modal`.")
+    host: str | None = key(
+        kinds.TEXT, None, "For `ssh`: a name from your ssh configuration, or `ssh://USER@HOST:PORT`."
+    )
+    runner_options: tuple[str, ...] = key(
+        kinds.list_of("words", kinds.TEXT), (), "More arguments for `ssh`, or for the container engine's `run`."
+    )
+    runs_on: tuple[str, ...] = key(kinds.list_of("labels", kinds.TEXT), (), "The CI runner for its job.")
+
+    @property
+    def cases(self) -> list[Case]:
+        return [dict(zip(self.matrix, values, strict=True)) for values in itertools.product(*self.matrix.values())]
+
+    def definition(self, reference: bytes) -> str:
+        """Changes when what the suite demands does, but not with where or how fast it runs."""
+        commands = [self.command, self.setup, self.requires, self.files, self.environment, self.image, bool(self.gpu)]
+        texts = _texts(commands)
+        judging = [self.baseline, reference.hex(), self.rtol, self.atol, self.numbers and self.numbers.pattern]
+        return digest_of(texts, self.matrix, judging)[:16]
+
+    def problems(self) -> Iterator[tuple[str, str]]:
+        if not re.fullmatch(r"\w[\w.-]*", self.name) or self.name == IMPORTS:
+            yield "name", f"a suite needs a `name` of letters, digits and hyphens, other than {IMPORTS!r}"
+        if not self.command.text.strip():
+            yield "command", "a suite needs a `command`"
+        if self.max_parallel == 0 or self.timeout == 0:
+            yield ("timeout" if self.max_parallel else "max_parallel"), "it cannot be zero"
+        for name in self.files or ():
+            if name.startswith("/") or ".." in name.split("/") or not name.strip("./"):
+                yield "files", f"{name!r} is not a path inside the project"
+        if self.runner == "container" and not self.image:
+            yield "runner", "a container needs an `image`"
+        if self.runner == "ssh" and (not self.host or self.host.startswith("-")):
+            yield "host", "the ssh runner needs a `host`"
+        yield from self._problems_with_cases()
+
+    def _problems_with_cases(self) -> Iterator[tuple[str, str]]:
+        if not 0 < (count := math.prod(map(len, self.matrix.values()))) <= MAX_CASES:
+            yield "matrix", f"the matrix has {count:,} cases; it needs 1 to {MAX_CASES:,}"
+        for name in self.matrix:
+            if name in FIELDS or not re.fullmatch(r"[a-z][a-z0-9_]*", name):
+                yield "matrix", f"{name!r} cannot be a field: it must be a lower-case name that is not a cell's field"
+        for attribute, templates in {"command": [self.command], "environment": self.environment.values()}.items():
+            for name in sorted({field for t in templates for field in t.fields} - {*FIELDS, *self.matrix}):
+                yield attribute, kinds.unknown("field", name, [*FIELDS, *self.matrix])
+        if self.baseline is not None and self.reference:
+            yield "reference", "a suite has either a `baseline` or a `reference`"
+        if self.baseline is not None and not any(len(self.matrix.get(name, ())) > 1 for name in self.baseline):
+            yield "baseline", "no other case would be compared with the baseline"
+        for name, value in (self.baseline or {}).items():
+            if value not in self.matrix.get(name, ()):
+                yield "baseline", f"the matrix has no {name} = {value!r}"
+        for attribute in ("rtol", "atol"):
+            if attribute in self.places and not self.reference:
+                yield attribute, "a tolerance needs a `reference`"
+        if self.numbers and self.baseline is None and not self.reference:
+            yield "numbers", "numbers need a `baseline` or a `reference` to be compared with"
+
+
+def case_name(case: Case) -> str:
+    texts = (f"{name}={value if isinstance(value, str) else ' '.join(value)}" for name, value in case.items())
+    return ",".join(texts) or "default"
+
+
+def _texts(value: object) -> object:
+    if isinstance(value, list | tuple):
+        return list(map(_texts, value))
+    if isinstance(value, Mapping):
+        return {name: _texts(item) for name, item in value.items()}
+    return value.text if isinstance(value, Template) else value

@@ -1,0 +1,1 @@
+"""Installs each wheel in a new environment, and runs the suites."""
