@@ -34,22 +34,34 @@ class FolderShelf:
             temporary.write_bytes(data)
 
 
-class S3Shelf:
+def s3_client(purpose: str, **config: object) -> Any:
     """Credentials, the region and the endpoint come from the usual AWS variables and files."""
+    try:
+        import boto3
+        from botocore.config import Config
+        from botocore.exceptions import BotoCoreError
+    except ImportError:
+        raise UsageError(f"{purpose} on S3 needs boto3", "Install gpuwheel with its `s3` extra.") from None
+    try:
+        return boto3.client("s3", config=Config(connect_timeout=5, **config))
+    except (BotoCoreError, ValueError) as error:
+        raise UsageError(f"the AWS settings are unusable: {error}") from None
 
+
+def split_s3(place: str) -> tuple[str, str]:
+    """The bucket, and a prefix that is empty or ends with a slash."""
+    bucket, _, prefix = place.removeprefix("s3://").partition("/")
+    return bucket, f"{prefix.strip('/')}/".lstrip("/")
+
+
+class S3Shelf:
     def __init__(self, bucket: str, prefix: str) -> None:
-        try:
-            import boto3
-            from botocore.config import Config
-            from botocore.exceptions import BotoCoreError, ClientError
-        except ImportError:
-            raise UsageError("a shared cache on S3 needs boto3", "Install gpuwheel with its `s3` extra.") from None
+        self._client = s3_client(
+            "a shared cache", read_timeout=30, retries={"max_attempts": 2}, max_pool_connections=32
+        )
+        from botocore.exceptions import BotoCoreError, ClientError
+
         self._errors = (BotoCoreError, ClientError)
-        config = Config(connect_timeout=5, read_timeout=30, retries={"max_attempts": 2}, max_pool_connections=32)
-        try:
-            self._client: Any = boto3.client("s3", config=config)
-        except (BotoCoreError, ValueError) as error:
-            raise UsageError(f"the AWS settings are unusable: {error}") from None
         self._bucket, self._prefix = bucket, prefix
 
     def read(self, name: str) -> bytes | None:
@@ -69,8 +81,7 @@ class S3Shelf:
 
 def open_shelf(place: str, *, writable: bool) -> Shelf:
     if place.startswith("s3://"):
-        bucket, _, prefix = place.removeprefix("s3://").partition("/")
-        return S3Shelf(bucket, f"{prefix.strip('/')}/".lstrip("/"))
+        return S3Shelf(*split_s3(place))
     if "://" in place:
         raise UsageError(f"--shared-cache takes a folder or s3://BUCKET/PREFIX, not {place}")
     folder = Path(place).expanduser().absolute()
