@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Literal
 
 import build
 import pyproject_hooks
@@ -33,15 +34,15 @@ def install_requirements(bench: Bench) -> None:
     _install(bench, [*declared, *assumed], with_configured=True)
 
 
-def build_wheel(bench: Bench, log: Path) -> Path:
+def build_distribution(bench: Bench, kind: Literal["wheel", "sdist"], log: Path) -> Path:
     builder = _builder(bench, log)
     config = {
         key: [value.render(bench.values) for value in values] if len(values) != 1 else values[0].render(bench.values)
         for key, values in bench.settings.config_settings.items()
     }
     try:
-        _install(bench, builder.get_requires_for_build("wheel", config), with_configured=False)
-        return Path(builder.build("wheel", bench.workspace.root / "raw", config))
+        _install(bench, builder.get_requires_for_build(kind, config), with_configured=False)
+        return Path(builder.build(kind, bench.workspace.root / "raw", config))
     except build.BuildBackendException as error:
         if isinstance(error.exception, GpuwheelError | OSError):
             raise error.exception from None

@@ -13,6 +13,7 @@ from gpuwheel.build import backend
 from gpuwheel.build.bench import Bench, open_bench
 from gpuwheel.build.diagnose import diagnose, remedy
 from gpuwheel.build.finish import finish
+from gpuwheel.build.for_pypi import build_sdist, write_twin
 from gpuwheel.build.kit import gather
 from gpuwheel.build.run import Run
 from gpuwheel.build.workspace import Workspace
@@ -26,11 +27,21 @@ from gpuwheel.core.events import Notice, StageStarted
 from gpuwheel.core.files import replacing, require_space
 from gpuwheel.ledger.builds import BuildRecord, write_record
 from gpuwheel.settings.model import CellSettings
+from gpuwheel.settings.targets import for_pypi
 from gpuwheel.sources.tree import copy_tree, remove_tree, tree_size
 from gpuwheel.wheels import archive
 from gpuwheel.wheels.wheel import read_wheel
 
 _ROOM_TO_BUILD = 500_000_000
+
+
+@dataclass(frozen=True)
+class Twin:
+    """The same wheel without its label."""
+
+    wheel: Path
+    sha256: str
+    record: Path
 
 
 @dataclass(frozen=True)
@@ -43,6 +54,8 @@ class Built:
     record: Path
     tally: Tally
     findings: Sequence[Finding]
+    twin: Twin | None = None
+    sdist: Path | None = None
 
 
 @dataclass(frozen=True)
@@ -77,8 +90,10 @@ class Wheelhouse:
 
 
 class CellBuild:
-    def __init__(self, run: Run, cell: Cell, out: Wheelhouse, locked: Mapping[str, Sequence[str]]) -> None:
-        self._run, self._cell, self._out, self._locked = run, cell, out, locked
+    def __init__(
+        self, run: Run, cell: Cell, out: Wheelhouse, locked: Mapping[str, Sequence[str]], *, with_sdist: bool
+    ) -> None:
+        self._run, self._cell, self._out, self._locked, self._with_sdist = run, cell, out, locked, with_sdist
         self._log = out.folder / "logs" / f"{cell.id}.log"
         self._workspace = Workspace(run.folder / cell.id)
         self._started = time.monotonic()
@@ -117,11 +132,15 @@ class CellBuild:
             backend.install_requirements(bench)
             backend.run_hooks(bench, "before-build", settings.before_build, log)
             self._stage("compiling")
-            raw = backend.build_wheel(bench, log)
+            raw = backend.build_distribution(bench, "wheel", log)
             self._stage("finishing")
             wheel = finish(bench, raw, log)
             backend.run_hooks(bench, "after-build", settings.after_build, log, wheel=str(wheel))
-            return self._deliver(bench, wheel, self._judge(bench, wheel))
+            verdicts = {wheel: self._judge(bench, wheel)}
+            if for_pypi(self._cell, run.settings.publish) and (twin := write_twin(wheel, run.epoch)):
+                verdicts[twin] = self._judge(bench, twin)
+                self._verdict = verdicts[wheel]
+            return self._deliver(bench, verdicts, build_sdist(bench, wheel, log) if self._with_sdist else None)
 
     def _judge(self, bench: Bench, wheel: Path) -> Verdict:
         cell, tally = self._cell, bench.session.tally
@@ -139,22 +158,28 @@ class CellBuild:
             )
         return verdict
 
-    def _deliver(self, bench: Bench, wheel: Path, verdict: Verdict) -> Built:
-        record = BuildRecord(
-            wheel=wheel.name,
-            sha256=archive.sha256_of(wheel),
-            cell=self._cell.to_json(),
-            commit=self._run.snapshot.commit,
-            tools={**bench.kit.pins, "build": bench.venv.pins()},
-            findings=verdict.findings,
-            waived=verdict.waived,
-            gpuwheel=importlib.metadata.version("gpuwheel"),
-            time=datetime.now(UTC).isoformat(timespec="seconds"),
-        )
-        path = self._out.deliver(self._cell, wheel)
-        record_path = write_record(self._out.folder, record)
-        tally = bench.session.tally
-        return Built(self._cell, self._log, self._elapsed(), path, record.sha256, record_path, tally, verdict.findings)
+    def _deliver(self, bench: Bench, verdicts: Mapping[Path, Verdict], sdist: Path | None) -> Built:
+        """`verdicts` has the wheel, and then any twin. Their records share one time, by which `publish` pairs them."""
+        now, tools = datetime.now(UTC).isoformat(timespec="seconds"), {**bench.kit.pins, "build": bench.venv.pins()}
+        delivered = []
+        for wheel, verdict in verdicts.items():
+            record = BuildRecord(
+                wheel=wheel.name,
+                sha256=archive.sha256_of(wheel),
+                cell=self._cell.to_json(),
+                commit=self._run.snapshot.commit,
+                tools=tools,
+                findings=verdict.findings,
+                waived=verdict.waived,
+                gpuwheel=importlib.metadata.version("gpuwheel"),
+                time=now,
+            )
+            path = self._out.deliver(self._cell, wheel)
+            delivered.append((path, record.sha256, write_record(self._out.folder, record)))
+        twin = Twin(*delivered[1]) if delivered[1:] else None
+        sdist = sdist and self._out.deliver(self._cell, sdist)
+        tally, findings = bench.session.tally, self._verdict.findings
+        return Built(self._cell, self._log, self._elapsed(), *delivered[0], tally, findings, twin, sdist)
 
     def _failed(self, error: GpuwheelError | OSError) -> Failed:
         if isinstance(error, CommandError):

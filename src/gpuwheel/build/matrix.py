@@ -9,6 +9,7 @@ from pathlib import Path
 from gpuwheel.build.cell import CellBuild, Outcome, Wheelhouse
 from gpuwheel.build.run import Run
 from gpuwheel.core.cell import Cell
+from gpuwheel.settings.targets import for_pypi
 
 Locks = Mapping[str, Mapping[str, Sequence[str]]]  # for each cell id, the pins of its tools
 
@@ -16,9 +17,10 @@ Locks = Mapping[str, Mapping[str, Sequence[str]]]  # for each cell id, the pins 
 def build_cells(run: Run, cells: Sequence[Cell], out: Path, locks: Locks) -> Generator[Outcome, None, None]:
     """Yield each cell's outcome as it is reached."""
     wheelhouse = Wheelhouse(out)
+    sdist_maker = next((cell for cell in cells if for_pypi(cell, run.settings.publish, with_sdist=True)), None)
 
     def build(cell: Cell) -> Outcome:
-        return CellBuild(run, cell, wheelhouse, locks.get(cell.id, {})).outcome()
+        return CellBuild(run, cell, wheelhouse, locks.get(cell.id, {}), with_sdist=cell is sdist_maker).outcome()
 
     with ThreadPoolExecutor(run.resources.cells_at_once) as pool:
         try:

@@ -93,16 +93,7 @@ def buildable(cells: Sequence[Cell], emit: Emit) -> list[Cell]:
 def open_run(source: Source, settings: Settings, resources: Resources, host: Host, emit: Emit) -> Iterator[Run]:
     with run_folder(work_folder(resources.cache)) as folder:
         try:
-            root = fetch(source.location, folder / "fetched", ToolStore(resources.tools, host).uv)
-            without = {*source.without, resources.tools, resources.cache, folder.parent} - {root}
-            snapshot = take_snapshot(
-                host,
-                root,
-                folder / "source",
-                subdirectory=source.subdirectory,
-                patches=source.patches,
-                without=without,
-            )
+            snapshot = _snapshot(source, resources.tools, resources.cache, folder, host)
             project = read_project(snapshot.folder)
             if names := variables.dropped_switches(settings, snapshot.folder):
                 text = f"the build will not see {', '.join(names)}; use `environment-pass` or --env if it should"
@@ -112,6 +103,28 @@ def open_run(source: Source, settings: Settings, resources: Resources, host: Hos
                 yield Run(settings, resources, host, emit, folder, snapshot, project, version, _epoch(), coordinator)
         finally:
             host.cancel()  # before the folder goes
+
+
+def _snapshot(source: Source, tools: Path, cache: Path, folder: Path, host: Host) -> Snapshot:
+    root = fetch(source.location, folder / "fetched", ToolStore(tools, host).uv)
+    without = {*source.without, tools, cache, folder.parent} - {root}
+    return take_snapshot(
+        host, root, folder / "source", subdirectory=source.subdirectory, patches=source.patches, without=without
+    )
+
+
+def identify(
+    source: Source, settings: Settings, tools: Path, cache: Path, host: Host
+) -> tuple[str, Version | None, str | None]:
+    """The name, version and commit that a build would have, as far as they can be known without one."""
+    with run_folder(work_folder(cache)) as folder:
+        snapshot = _snapshot(source, tools, cache, folder, host)
+        project = read_project(snapshot.folder)
+        version = _run_version_command(settings, snapshot, folder / "version", host)
+        try:
+            return project.name, version or (Version(project.version) if project.version else None), snapshot.commit
+        except InvalidVersion:
+            raise UsageError(f"the project's version {project.version!r} is not a valid one") from None
 
 
 @contextmanager

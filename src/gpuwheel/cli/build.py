@@ -1,10 +1,10 @@
 """gpuwheel build"""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import click
 
@@ -12,27 +12,42 @@ from gpuwheel.build.cell import Built, Failed, Outcome
 from gpuwheel.build.matrix import build_cells
 from gpuwheel.build.run import buildable
 from gpuwheel.cli import output
+from gpuwheel.cli.missing import check_pypi_cells, index_option, missing_option, narrowed, require_work
 from gpuwheel.cli.progress import Lines, showing_progress, shown_source, steps_json
-from gpuwheel.cli.request import open_request, require_cells, shared_options
+from gpuwheel.cli.request import Request, open_request, shared_options
 from gpuwheel.cli.running import compile_options, start_run
 from gpuwheel.cli.wheels import annotate, show_findings
 from gpuwheel.core.cell import Cell
 from gpuwheel.core.errors import OutOfTime
 from gpuwheel.core.events import StepFinished
 from gpuwheel.core.files import shown_path
-from gpuwheel.ledger.builds import newest_records
+from gpuwheel.ledger.builds import BuildRecord, newest_records
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+_OPTIONS = (
+    click.option(
+        "--out",
+        "-o",
+        type=click.Path(file_okay=False, resolve_path=True, path_type=Path),
+        default="wheelhouse",
+        show_default=True,
+        help="The folder for the wheels, their records and the logs.",
+    ),
+    missing_option,
+)
+
+
+def build_options(function: _Function) -> _Function:
+    """With those of `compile_options`."""
+    function = compile_options(function)
+    for option in reversed(_OPTIONS):
+        function = option(function)
+    return function
 
 
 @click.command("build")
 @click.argument("source", required=False)
-@click.option(
-    "--out",
-    "-o",
-    type=click.Path(file_okay=False, resolve_path=True, path_type=Path),
-    default="wheelhouse",
-    show_default=True,
-    help="The folder for the wheels, their records and the logs.",
-)
 @click.option(
     "--locked",
     multiple=True,
@@ -41,38 +56,55 @@ from gpuwheel.ledger.builds import newest_records
     help="Build the cell of this ledger record with the very same tools. A folder stands for its records.",
 )
 @shared_options
-@compile_options
-def command(source: str | None, out: Path, locked: Sequence[Path], **options: Any) -> int:
+@build_options
+@index_option
+def command(source: str | None, locked: Sequence[Path], **options: Any) -> int:
     """Provision, compile, repair, stamp and check each cell.
 
     SOURCE is a folder (default: .), an sdist, git+URL@REV, or a requirement such as torchsort==0.1.10.
     """
-    outcomes: dict[Cell, Outcome] = {}
     records = newest_records(locked)
     with open_request(source, options, [record.cell for record in records.values()]) as request:
-        require_cells(request.plan)
-        cells = buildable(request.plan.cells, Lines())
-        locks = {cell: record.tools for cell, record in records.items()}
-        try:
-            with (
-                showing_progress(cells, explain=options["explain"]) as progress,
-                start_run(request, options, progress, {out}) as run,
-                closing(build_cells(run, cells, out, locks)) as building,
-            ):
-                for outcome in building:
-                    progress.end_cell(outcome.cell, "built" if isinstance(outcome, Built) else "failed", outcome.log)
-                    outcomes[outcome.cell] = outcome
-        except OutOfTime:
-            _report(cells, outcomes, progress, as_json=options["as_json"])
-            raise
-    _report(cells, outcomes, progress, as_json=options["as_json"])
+        status, result = build_wheels(narrowed(request, options), options, records)
+    if options["as_json"]:
+        output.show_json(result)
+    return status
+
+
+def build_wheels(
+    request: Request, options: dict[str, Any], records: Mapping[str, BuildRecord] | None = None
+) -> tuple[int, dict[str, Any]]:
+    """The exit status and the JSON object. All else is printed. `records` are those of --locked, by cell."""
+    outcomes: dict[Cell, Outcome] = {}
+    out, records = options["out"], records or {}
+    require_work(request.plan)
+    check_pypi_cells(request)
+    cells = buildable(request.plan.cells, Lines())
+    locks = {cell: record.tools for cell, record in records.items()}
+    try:
+        with (
+            showing_progress(cells, explain=options["explain"]) as progress,
+            start_run(request, options, progress, {out}) as run,
+            closing(build_cells(run, cells, out, locks)) as building,
+        ):
+            for outcome in building:
+                progress.end_cell(outcome.cell, "built" if isinstance(outcome, Built) else "failed", outcome.log)
+                outcomes[outcome.cell] = outcome
+    except OutOfTime as error:
+        result = _report(cells, outcomes, progress, as_json=options["as_json"])
+        output.show_error(error)
+        return error.exit_status, result
+    result = _report(cells, outcomes, progress, as_json=options["as_json"])
     for built in (outcome for outcome in outcomes.values() if isinstance(outcome, Built)):
-        if (record := records.get(built.cell.id)) and record.sha256 != built.sha256:
+        record = records.get(built.cell.id)
+        if record and record.sha256 not in (built.sha256, built.twin and built.twin.sha256):
             output.warn(f"{built.wheel.name} differs from the wheel in its record: the source or settings have changed")
-    return 0 if all(isinstance(outcome, Built) for outcome in outcomes.values()) else 1
+    return 0 if all(isinstance(outcome, Built) for outcome in outcomes.values()) else 1, result
 
 
-def _report(cells: Sequence[Cell], outcomes: Mapping[Cell, Outcome], progress: Lines, *, as_json: bool) -> None:
+def _report(
+    cells: Sequence[Cell], outcomes: Mapping[Cell, Outcome], progress: Lines, *, as_json: bool
+) -> dict[str, Any]:
     built = [outcome for cell in cells if isinstance(outcome := outcomes.get(cell), Built)]
     failed = [outcome for cell in cells if isinstance(outcome := outcomes.get(cell), Failed)]
     for outcome in built:
@@ -83,14 +115,14 @@ def _report(cells: Sequence[Cell], outcomes: Mapping[Cell, Outcome], progress: L
     output.say("")
     rows = [_row(outcomes[cell]) if cell in outcomes else (cell.id, "unfinished", "", "", "") for cell in cells]
     output.show_table([("cell", "wheel", "size", "time", "steps reused"), *rows], err=as_json)
-    if as_json:
-        output.show_json(
-            {
-                "wheels": [_built_json(outcome, progress.steps[outcome.cell.id]) for outcome in built],
-                "failed": list(map(_failed_json, failed)),
-                "unfinished": [cell.id for cell in cells if cell not in outcomes],
-            }
-        )
+    for path in filter(None, (path for b in built for path in (b.twin.wheel if b.twin else None, b.sdist))):
+        click.echo(output.as_text(f"for PyPI: {path.name}"), err=as_json)
+    return {
+        "wheels": [entry for outcome in built for entry in _wheels_json(outcome, progress.steps[outcome.cell.id])],
+        "sdist": next((str(outcome.sdist) for outcome in built if outcome.sdist), None),
+        "failed": list(map(_failed_json, failed)),
+        "unfinished": [cell.id for cell in cells if cell not in outcomes],
+    }
 
 
 def _show_failures(failed: Sequence[Failed]) -> None:
@@ -107,6 +139,12 @@ def _row(outcome: Outcome) -> tuple[str, ...]:
     tally = outcome.tally
     steps = f"{tally.reused} of {tally.reused + tally.ran}"
     return outcome.cell.id, outcome.wheel.name, output.size(outcome.wheel.stat().st_size), time, steps
+
+
+def _wheels_json(built: Built, steps: Sequence[StepFinished]) -> Iterator[dict[str, object]]:
+    yield (entry := _built_json(built, steps) | {"twin": False})
+    if twin := built.twin:
+        yield entry | {"path": str(twin.wheel), "sha256": twin.sha256, "record": str(twin.record), "twin": True}
 
 
 def _built_json(built: Built, steps: Sequence[StepFinished]) -> dict[str, object]:

@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from gpuwheel.cli import output
+from gpuwheel.cli.missing import check_pypi_cells, index_option, missing_option, narrowed
 from gpuwheel.cli.request import open_request, require_cells, shared_options
 from gpuwheel.core.cell import Cell
 from gpuwheel.matrix.plan import Plan
@@ -14,13 +15,16 @@ from gpuwheel.matrix.plan import Plan
 @click.command("plan")
 @click.argument("source", required=False)
 @shared_options
+@missing_option
+@index_option
 def command(source: str | None, **options: Any) -> None:
     """List the cells, and each skipped combination with its reason.
 
     SOURCE is a folder (default: .), an sdist, git+URL@REV, or a requirement such as torchsort==0.1.10.
     """
     with open_request(source, options) as request:
-        plan = request.plan
+        check_pypi_cells(request)
+        plan = narrowed(request, options).plan
     if options["as_json"]:
         output.show_json(
             {
@@ -31,7 +35,9 @@ def command(source: str | None, **options: Any) -> None:
         )
     elif plan.cells:
         _show(plan)
-    require_cells(plan)
+    elif request.plan.cells:
+        click.echo("nothing is missing")
+    require_cells(request.plan)  # that nothing is missing is an answer, and not an error
 
 
 def _show(plan: Plan) -> None:

@@ -1,12 +1,113 @@
 """The model of one [[publish]] table."""
 
+import re
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
+from gpuwheel.core.cell import Cell
 from gpuwheel.settings import kinds
 from gpuwheel.settings.keys import Item, key
 from gpuwheel.settings.selector import Selector
+from gpuwheel.settings.template import Template
+
+_KEYS_OF = {
+    "index": {"url", "index_url", "variant", "keep_nightlies", "acl", "repository", "tag", "notes", "token_variable"},
+    "files": {"url", "acl"},
+    "pypi": {"url", "index_url", "sdist", "token_variable"},
+    "github": {"repository", "tag", "draft", "notes", "token_variable"},
+}
+_ACLS = ("private", "public-read", "authenticated-read", "bucket-owner-read", "bucket-owner-full-control")
+REPOSITORY = re.compile(r"[\w-]+/(?!\.+$)[\w.-]+", re.ASCII)
+
+
+def address_problem(text: str, *, web: bool) -> str | None:
+    """What is wrong with a web address, or with a place to store files. The text may be secret, so it is left out."""
+    if re.match(r"[\w+]+://[^/]*@", text):
+        return "an address cannot hold a user or a password; credentials come from variables"
+    if web:
+        is_valid = re.fullmatch(r"https?://[^\s/?#]+[^\s?#]*", text)
+        return None if is_valid else "expected an address that starts with https:// and has no query"
+    if not text.strip() or ("://" in text and not re.match(r"s3://[^/]|file:///", text)):
+        return "expected a folder or s3://BUCKET/PREFIX"
+    return None
 
 
 @dataclass(frozen=True)
 class TargetSettings(Item):
+    to: Literal["index", "files", "pypi", "github"] = key(
+        kinds.choice(*_KEYS_OF), "index", "The kind of target. Required."
+    )
     select: Selector = key(kinds.SELECTOR, Selector({}), "The wheels that it takes. Default: all.")
+    url: Template | None = key(
+        kinds.TEMPLATE,
+        None,
+        "`index`, `files`: a folder or `s3://BUCKET/PREFIX`, with fields for `files` only. "
+        "`pypi`: the upload address of a server other than PyPI.",
+    )
+    index_url: str | None = key(
+        kinds.TEXT,
+        None,
+        "Where installers read it. `index`: for the front page's commands; default: the page's own address. "
+        "`pypi`: required with `url`.",
+    )
+    variant: Template | None = key(
+        kinds.TEMPLATE,
+        None,
+        "`index`: the sub-index of a wheel. Default: `{accelerator}-torch{torch}`, without torch where the label "
+        "has none, and with the C++ ABI where `cxx11-abi` is set.",
+    )
+    keep_nightlies: int | None = key(
+        kinds.COUNT, None, "`index`: how many nightly versions of each variant stay. Default: all."
+    )
+    acl: str | None = key(kinds.choice(*_ACLS), None, "`index`, `files`: the ACL of each object on S3.")
+    repository: str | None = key(kinds.TEXT, None, "`OWNER/NAME` on GitHub. Default: `$GITHUB_REPOSITORY`.")
+    tag: Template | None = key(
+        kinds.TEMPLATE,
+        None,
+        "`github`: the release's tag; default: `v{version}`. `index`: keep the wheels on the release with this tag.",
+    )
+    draft: bool = key(kinds.BOOLEAN, False, "`github`: leave a new release as a draft.")
+    notes: bool = key(kinds.BOOLEAN, True, "Have GitHub generate a new release's notes. Default: `true`.")
+    sdist: bool = key(kinds.BOOLEAN, True, "`pypi`: also build and upload the sdist. Default: `true`.")
+    token_variable: str | None = key(
+        kinds.TEXT,
+        None,
+        "The variable that holds the token. Default: `UV_PUBLISH_TOKEN` for `pypi`; `GH_TOKEN` or `GITHUB_TOKEN`.",
+    )
+
+    def problems(self) -> Iterator[tuple[str, str]]:
+        if "to" not in self.places:
+            yield "to", f"a target needs `to`: one of {', '.join(_KEYS_OF)}"
+            return
+        for attribute in sorted(self.places.keys() - _KEYS_OF[self.to] - {"to", "select"}):
+            yield attribute, f'`{attribute.replace("_", "-")}` has no meaning with to = "{self.to}"'
+        yield from self._problems_with_addresses()
+        if self.keep_nightlies == 0:
+            yield "keep_nightlies", "it cannot be zero"
+        if self.repository is not None and not REPOSITORY.fullmatch(self.repository):
+            yield "repository", "expected OWNER/NAME"
+        if self.token_variable is not None and not re.fullmatch(r"[A-Z_][A-Z0-9_]*", self.token_variable):
+            yield "token_variable", "expected the upper-case name of a variable, not the token itself"
+        for attribute in ("repository", "notes", "token_variable"):
+            if self.to == "index" and attribute in self.places and not self.tag:
+                yield attribute, "an index needs a `tag` to keep its wheels on GitHub"
+
+    def _problems_with_addresses(self) -> Iterator[tuple[str, str]]:
+        if self.to in ("index", "files") and not self.url:
+            yield "to", f'to = "{self.to}" needs a `url`: a folder or s3://BUCKET/PREFIX'
+        if self.url and (problem := address_problem(self.url.text, web=self.to == "pypi")):
+            yield "url", problem
+        if self.url and self.url.fields and self.to != "files":
+            yield "url", 'only to = "files" takes fields in `url`; an index is divided by `variant`'
+        if self.index_url is not None and (problem := address_problem(self.index_url, web=True)):
+            yield "index_url", problem
+        if self.to == "pypi" and bool(self.url) != bool(self.index_url):
+            yield "url", "a server other than PyPI needs both `url`, for uploads, and `index-url`, to see what it has"
+        if self.acl and self.url and not self.url.text.startswith("s3://"):
+            yield "acl", "only objects on S3 have an ACL"
+
+
+def for_pypi(cell: Cell, targets: Sequence[TargetSettings], *, with_sdist: bool = False) -> TargetSettings | None:
+    """The first pypi target that takes the cell."""
+    return next((t for t in targets if t.to == "pypi" and t.select.matches(cell) and (t.sdist or not with_sdist)), None)

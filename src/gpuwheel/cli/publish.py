@@ -1,0 +1,186 @@
+"""gpuwheel publish"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from gpuwheel.cli import output
+from gpuwheel.cli.missing import index_option, missing_option, open_destinations, with_index
+from gpuwheel.cli.request import Request, open_request, shared_options
+from gpuwheel.cli.wheels import find_wheels
+from gpuwheel.core.errors import GpuwheelError, UsageError
+from gpuwheel.core.events import Event, Notice
+from gpuwheel.ledger.dossier import open_dossiers
+from gpuwheel.publish.delivery import Consignment, Delivery, prepare
+from gpuwheel.publish.gates import GATES, Docket, Refusal, refusals
+from gpuwheel.publish.index import IndexTarget
+from gpuwheel.publish.parcel import Parcel
+from gpuwheel.publish.shipment import assign, wrap
+from gpuwheel.settings.kinds import normal_key, unknown
+from gpuwheel.settings.model import Settings
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+_STATES = {"new": "not sent", "published": "published", "present": "already there", "kept": "other bytes kept"}
+
+
+def _gates(_context: click.Context, _parameter: click.Parameter, given: Sequence[str]) -> list[str]:
+    names = [normal_key(name) for text in given for name in text.split(",")]
+    for name in names:
+        if name not in GATES:
+            raise UsageError(f"{unknown('gate', name, GATES)} (--skip-gate)", f"The gates are {', '.join(GATES)}.")
+    return list(dict.fromkeys(names))
+
+
+_OPTIONS = (
+    index_option,
+    click.option("--dry-run", is_flag=True, help="Check everything and change nothing. Needs no credentials."),
+    click.option(
+        "--skip-gate", multiple=True, metavar="LIST", callback=_gates, help=f"Publish in spite of: {', '.join(GATES)}."
+    ),
+)
+
+
+def publish_options(function: _Function) -> _Function:
+    for option in reversed(_OPTIONS):
+        function = option(function)
+    return function
+
+
+@click.command("publish")
+@click.argument("wheels", nargs=-1, type=click.Path(path_type=Path))
+@click.option("--source", metavar="SOURCE", help="The project, with the settings [default: .].")
+@publish_options
+@missing_option
+@click.option("--yank", multiple=True, metavar="WHAT", help="Yank a VERSION, NAME==VERSION or glob of file names.")
+@click.option("--reason", metavar="TEXT", help="What installers say of a yanked wheel.")
+@click.option("--unyank", multiple=True, metavar="WHAT", help="Undo --yank.")
+@shared_options
+def command(wheels: Sequence[Path], source: str | None, **options: Any) -> int:
+    """Check the wheels (default: wheelhouse/) and send them to the targets. A folder stands for its wheels."""
+    is_yank = bool(options["yank"] or options["unyank"])
+    if (is_yank and wheels) or (options["yank"] and options["unyank"]):
+        raise UsageError("publishing wheels, --yank and --unyank each take a run of their own")
+    if options["reason"] is not None and not options["yank"]:
+        raise UsageError("--reason goes with --yank")
+
+    def planned(settings: Settings) -> bool:
+        has_matrix = bool(settings.torch or settings.cuda or settings.rocm or settings.cpu)
+        return has_matrix and not is_yank and "complete" not in options["skip_gate"]
+
+    with open_request(source, options, planned=planned) as request:
+        if is_yank:
+            status, result = 0, _yank(request, options)
+        else:
+            status, result = publish_wheels(request, find_wheels(wheels or [Path("wheelhouse")]), options)
+    if options["as_json"]:
+        output.show_json(result)
+    return status
+
+
+def publish_wheels(request: Request, paths: Sequence[Path], options: dict[str, Any]) -> tuple[int, dict[str, Any]]:
+    """The exit status and the JSON object. All else is printed."""
+    request = with_index(request, options["index"])
+    settings, missing, dry_run = request.settings, options.get("missing", False), options["dry_run"]
+    with open_destinations(request) as destinations:
+        wheels = [wrap(dossier, settings.suites, request.base) for dossier in open_dossiers(paths, settings)]
+        shipments = assign(wheels, destinations)
+        docket = Docket(shipments, settings, request.base, request.plan.cells, missing)
+        if not docket.wheels:
+            raise UsageError("there is nothing to publish: no target takes any of these wheels", "Check each `select`.")
+        for name in options["skip_gate"]:
+            output.warn(f"skipping the gate {name}")
+        deliveries = []
+        if not (refused := refusals(docket, options["skip_gate"])):
+            deliveries = [prepare(s, _notice, missing=missing, dry_run=dry_run) for s in shipments if s.parcels]
+            refused = [refusal for delivery in deliveries for refusal in delivery.refusals]
+        failed = [] if refused or dry_run else _send(deliveries)
+    taken = {wheel.path for wheel in docket.wheels}
+    left = [wheel.name for wheel in wheels if wheel.path not in taken]
+    if refused:
+        _show_refusals(refused)
+    else:
+        _show(deliveries, left, dry_run=dry_run, err=options["as_json"])
+    return int(bool(refused or failed)), {
+        "files": [_item_json(delivery, item) for delivery in deliveries for item in delivery.items],
+        "left": left,
+        "refused": list(map(asdict, refused)),
+        "failed": failed,
+        "dry_run": dry_run,
+    }
+
+
+def _notice(event: Event) -> None:
+    if isinstance(event, Notice):
+        output.warn(event.text)
+
+
+def _send(deliveries: Sequence[Delivery]) -> list[dict[str, str]]:
+    """Stops at a target that fails: the settings may put the one that cannot be undone last."""
+    for delivery in deliveries:
+        try:
+            delivery.send(lambda item: output.say(f"sent {item.place}"))
+        except GpuwheelError as error:
+            output.show_error(error)
+            return [{"target": delivery.target.title, "error": error.message, "fix": error.fix}]
+    return []
+
+
+def _show_refusals(refused: Sequence[Refusal]) -> None:
+    for refusal, following in zip(refused, [*refused[1:], None], strict=True):
+        output.fail(refusal.message, "" if following and following.fix == refusal.fix else refusal.fix)
+    gates = ",".join(dict.fromkeys(refusal.gate for refusal in refused if refusal.gate in GATES))
+    output.say("Nothing was published." + f" To publish in spite of this, pass --skip-gate {gates}." * bool(gates))
+
+
+def _show(deliveries: Sequence[Delivery], left: Sequence[str], *, dry_run: bool, err: bool) -> None:
+    states = _STATES | ({"new": "would be sent"} if dry_run else {})
+    rows = [(d.target.title, i.parcel.name, _tests(i.parcel), states[i.status]) for d in deliveries for i in d.items]
+    rows += [("", name, "", "no target takes it") for name in left]
+    output.show_table([("target", "file", "tests", "result"), *rows], err=err)
+
+
+def _tests(parcel: Parcel) -> str:
+    if not parcel.suites:
+        return "untested" * parcel.is_wheel
+    return f"passed on {', '.join(parcel.tested_on)}" if parcel.tested_on else "passed without a GPU"
+
+
+def _item_json(delivery: Delivery, item: Consignment) -> dict[str, object]:
+    parcel = item.parcel
+    return {
+        "target": delivery.target.title,
+        "file": parcel.name,
+        "cell": parcel.dossier.cell.id if parcel.is_wheel else None,
+        "sha256": parcel.sha256,
+        "place": item.place,
+        "status": item.status,
+        "suites": parcel.suites,
+        "tested_on": parcel.tested_on,
+    }
+
+
+def _yank(request: Request, options: dict[str, Any]) -> dict[str, Any]:
+    request = with_index(request, options["index"])
+    patterns = options["yank"] or options["unyank"]
+    reason = " ".join((options["reason"] or "").split()) if options["yank"] else None
+    with open_destinations(request) as destinations:
+        found = {d.target: d.target.find(patterns) for d in destinations if isinstance(d.target, IndexTarget)}
+        if not found:
+            raise UsageError("only an index can yank, and no target is one", "On PyPI, yank on the project's page.")
+        for pattern in patterns:
+            if not any(matches[pattern] for matches in found.values()):
+                raise UsageError(f"no published wheel matches {pattern}", "Give a version, or a glob of file names.")
+        chosen = {index: {e.path: e for each in matches.values() for e in each} for index, matches in found.items()}
+        for index in () if options["dry_run"] else chosen:
+            index.require_access()
+        for index in () if options["dry_run"] else chosen:
+            index.mark(chosen[index], reason)
+    state = "unyanked" if reason is None else "yanked"
+    files = [{"target": i.title, "file": e.file, "status": state} for i in chosen for e in chosen[i].values()]
+    rows = [(file["target"], file["file"], "would be " * options["dry_run"] + state) for file in files]
+    output.show_table([("target", "file", "result"), *rows], err=options["as_json"])
+    return {"files": files, "dry_run": options["dry_run"]}

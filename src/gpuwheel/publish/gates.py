@@ -1,0 +1,133 @@
+"""What must hold before the first upload. Each gate reports all that it finds."""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from gpuwheel.checks import destinations
+from gpuwheel.checks.judge import GROUPS, judge
+from gpuwheel.checks.rule import Finding, some
+from gpuwheel.checks.subject import Destination as Limits
+from gpuwheel.checks.subject import Promises, Subject
+from gpuwheel.core.cell import Cell
+from gpuwheel.ledger.dossier import Dossier
+from gpuwheel.publish.missing import Edition, has_cell
+from gpuwheel.publish.parcel import Parcel
+from gpuwheel.publish.shipment import Shipment, edition_of
+from gpuwheel.publish.variant import other_cuda
+from gpuwheel.settings.model import Settings
+from gpuwheel.settings.suites import IMPORTS
+
+_LIMITS = {rule.name for rule in GROUPS[destinations]}
+
+
+@dataclass(frozen=True)
+class Refusal:
+    gate: str  # one of GATES, or "target" for what no flag can change
+    message: str
+    fix: str
+
+
+@dataclass(frozen=True)
+class Docket:
+    """All that the gates look at."""
+
+    shipments: Sequence[Shipment]
+    settings: Settings
+    base: Path
+    planned: Sequence[Cell]
+    missing: bool  # a cell that a target has counts as present
+
+    @cached_property
+    def wheels(self) -> list[Parcel]:
+        return list({p.path: p for shipment in self.shipments for p in shipment.parcels if p.is_wheel}.values())
+
+    @cached_property
+    def findings(self) -> list[tuple[Parcel, Finding]]:
+        limits: dict[Path, list[Limits]] = {wheel.path: [] for wheel in self.wheels}
+        for shipment in self.shipments:
+            table = shipment.destination.settings
+            for parcel in shipment.parcels if table.to in ("pypi", "github") or table.tag else ():
+                limits.get(parcel.path, []).append("pypi" if table.to == "pypi" else "github")
+        return [(wheel, error) for wheel in self.wheels for error in self._errors(wheel.dossier, limits[wheel.path])]
+
+    def _errors(self, dossier: Dossier, limits: Sequence[Limits]) -> list[Finding]:
+        settings = self.settings.for_cell(dossier.cell)
+        promises = Promises(destinations=limits)
+        if dossier.build:
+            promises = Promises(dossier.cell, settings.archs is not None, self.settings.stable_abi, destinations=limits)
+        return judge(Subject(dossier.wheel, promises), settings.waive).errors
+
+
+Faults = Iterator[tuple[str, str]]  # each a message and its fix
+
+
+def _findings(docket: Docket, *, of_limits: bool) -> Faults:
+    for wheel, finding in docket.findings:
+        if (finding.rule in _LIMITS) == of_limits:
+            yield f"{wheel.name}: {finding.message} [{finding.rule}]", finding.fix
+
+
+def _tests(docket: Docket) -> Faults:
+    for wheel in docket.wheels:
+        dossier = wheel.dossier
+        for cell in dossier.stands_for():
+            status, run = dossier.outcome(IMPORTS, "", cell)
+            if run and status == "failed":
+                yield f"{wheel.name} failed to import on {_environment(cell)}", run.message
+        for suite, cell in dossier.demands(docket.settings.suites):
+            definition = dossier.definition(suite, cell, docket.base)
+            status, run = dossier.outcome(suite.name, definition, cell)
+            what = f"the suite {suite.name} on {_environment(cell)}"
+            if run and status == "failed":
+                yield f"{wheel.name} failed {what}", run.message or "Mend it, then build and test again."
+            elif status != "passed":
+                earlier = {run.definition for run in dossier.runs if run.suite == suite.name}
+                why = "The suite has changed since it ran." if earlier and definition not in earlier else ""
+                fix = f"{why or (run.message if run else '')}\nRun `gpuwheel test`, and keep ledger/ beside the wheels."
+                yield f"{wheel.name} has not passed {what}", fix.strip()
+
+
+def _environment(cell: Cell) -> str:
+    return f"Python {cell.python}" + (f" with torch {cell.torch}" if cell.torch else "")
+
+
+def _complete(docket: Docket) -> Faults:
+    """Each version by itself, so that a wheel left from the last one fills no gap in this one."""
+    for (project, version), sample in {edition_of(wheel): wheel for wheel in docket.wheels}.items():
+        edition = Edition(project, version, sample.dossier.build.commit if sample.dossier.build else None)
+        for shipment in docket.shipments:
+            destination, table = shipment.destination, shipment.destination.settings
+            parcels = [parcel for parcel in shipment.parcels if edition_of(parcel) == (project, version)]
+            offered = {cell.id for parcel in parcels for cell in parcel.dossier.stands_for()}
+            lacking = [cell for cell in docket.planned if table.select.matches(cell) and cell.id not in offered]
+            if docket.missing:
+                lacking = [cell for cell in lacking if not has_cell(destination, cell, edition, docket.settings)]
+            title = f"{project} {version} for {destination.target.title}"
+            if lacking:
+                fix = "Build them." + " If they are published already, pass --missing." * (not docket.missing)
+                yield f"{title} lacks planned cells: {some((cell.id for cell in lacking), 8)}", fix
+            if table.to == "pypi" and table.sdist and parcels and all(parcel.is_wheel for parcel in parcels):
+                yield f"{title} lacks its sdist", "Put it beside the wheels, as `build` does, or set `sdist = false`."
+
+
+def _pypi_cuda(docket: Docket) -> Faults:
+    for shipment in docket.shipments:
+        for parcel in shipment.parcels if shipment.destination.settings.to == "pypi" else ():
+            if parcel.is_wheel and (reason := other_cuda(parcel.dossier.cell)):
+                yield reason, "Let the target select the CUDA of PyPI's torch, which is the one that users will get."
+
+
+GATES: dict[str, Callable[[Docket], Faults]] = {
+    "rules": lambda docket: _findings(docket, of_limits=False),
+    "limits": lambda docket: _findings(docket, of_limits=True),
+    "tests": _tests,
+    "complete": _complete,
+    "pypi-cuda": _pypi_cuda,
+}
+
+
+def refusals(docket: Docket, skipped: Collection[str]) -> list[Refusal]:
+    found = (Refusal(name, *fault) for name, gate in GATES.items() if name not in skipped for fault in gate(docket))
+    return list(dict.fromkeys(found))

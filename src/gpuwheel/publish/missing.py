@@ -1,0 +1,90 @@
+"""Whether a target has a cell's wheel, judged by file names alone, so that nothing need be built to know."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import lru_cache
+
+from packaging.utils import canonicalize_name, parse_sdist_filename
+from packaging.version import Version
+
+from gpuwheel.core.cell import Cell
+from gpuwheel.core.errors import GpuwheelError
+from gpuwheel.core.versions import Python
+from gpuwheel.matrix.labels import render_build_number, render_label
+from gpuwheel.publish.targets import Destination
+from gpuwheel.settings.model import Settings
+from gpuwheel.settings.template import cell_values
+from gpuwheel.wheels.archive import WheelName
+
+
+@dataclass(frozen=True)
+class Edition:
+    """One version of one project."""
+
+    project: str  # empty where only a build would tell
+    version: Version
+    commit: str | None
+
+
+def lacking_cells(
+    destinations: Sequence[Destination], cells: Sequence[Cell], edition: Edition, settings: Settings
+) -> set[Cell]:
+    lacking = set()
+    for destination in destinations:
+        table = destination.settings
+        selected = [cell for cell in cells if table.select.matches(cell)]
+        absent = [cell for cell in selected if not has_cell(destination, cell, edition, settings)]
+        if selected and not absent and table.to == "pypi" and table.sdist:
+            names = destination.target.names(edition.project, selected[0], {})
+            if not any(is_sdist_of(name, edition.project, edition.version) for name in names):
+                absent = selected[:1]  # its build makes the sdist
+        lacking.update(absent)
+    return lacking
+
+
+def is_sdist_of(file: str, project: str, version: Version) -> bool:
+    with suppress(ValueError):
+        return parse_sdist_filename(file) == (canonicalize_name(project), Version(version.public))
+    return False
+
+
+def has_cell(destination: Destination, cell: Cell, edition: Edition, settings: Settings) -> bool:
+    values = cell_values(cell) | {"version": edition.version.public}
+    values |= {"commit": edition.commit[:7]} if edition.commit else {}
+    label = "" if destination.settings.to == "pypi" else render_label(cell, settings, values)
+    number = render_build_number(cell, settings, values)
+    return any(
+        canonicalize_name(edition.project) in ("", canonicalize_name(name.distribution))
+        and Version(name.version.public) == Version(edition.version.public)
+        and _has_label(name.version, label, edition.version)
+        and number in ("", name.build)
+        and (name.platform == "any" or name.known_platform is cell.platform)
+        and _suits(name, cell.python)
+        for name in filter(None, map(_wheel_name, destination.target.names(edition.project, cell, values)))
+    )
+
+
+@lru_cache(maxsize=1 << 16)  # every cell asks about the same names
+def _wheel_name(file: str) -> WheelName | None:
+    with suppress(GpuwheelError, ValueError):
+        return WheelName.parse(file)
+    return None
+
+
+def _has_label(version: Version, label: str, own: Version) -> bool:
+    """The label follows any local part that the project has itself."""
+    if not label:
+        return version.local in (None, own.local)
+    return f".{version.local}".endswith(f".{label}") and f"{version.local}.".startswith(
+        f"{own.local}." if own.local else ""
+    )
+
+
+def _suits(name: WheelName, python: Python) -> bool:
+    if name.abi.startswith("cp"):
+        return name.abi.removesuffix("m") == python.tag
+    oldest = (name.oldest_python or Python(0)).minor
+    if name.abi == "none":
+        return oldest == python.minor if name.python.startswith("cp") else oldest <= python.minor
+    return oldest <= python.minor and (not python.free_threaded or "abi3t" in name.abi)

@@ -1,0 +1,47 @@
+"""Opens the target that a [[publish]] table describes, importing only what that kind needs."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import unquote
+
+from gpuwheel.publish.files import FilesTarget
+from gpuwheel.publish.index import IndexTarget
+from gpuwheel.publish.parcel import Target
+from gpuwheel.publish.s3 import Bucket
+from gpuwheel.publish.storage import Folder, Storage
+from gpuwheel.settings.model import Settings
+from gpuwheel.settings.targets import TargetSettings
+from gpuwheel.sources.uv import Uv
+
+
+@dataclass(frozen=True)
+class Destination:
+    settings: TargetSettings
+    target: Target
+
+
+def locate(url: str, base: Path) -> str:
+    """One spelling for each folder or prefix. A relative folder starts at `base`."""
+    if url.startswith("s3://"):
+        return url.rstrip("/")
+    return str((base / Path(unquote(url[7:]) if url.startswith("file://") else url).expanduser()).resolve())
+
+
+def open_destination(table: TargetSettings, settings: Settings, base: Path, uv: Uv) -> Destination:
+    def storage(url: str) -> Storage:
+        return Bucket(url, table.acl) if url.startswith("s3://") else Folder(Path(locate(url, base)))
+
+    if table.to == "pypi":
+        from gpuwheel.publish.pypi import PypiTarget
+
+        return Destination(table, PypiTarget(table, uv))
+    if table.to == "files" and table.url:
+        return Destination(table, FilesTarget(table.url, storage))
+    release = None
+    if table.tag or not table.url:
+        from gpuwheel.publish.github import GithubTarget
+
+        release = GithubTarget(table)
+        if not table.url:
+            return Destination(table, release)
+    return Destination(table, IndexTarget(table, storage(table.url.text), release, stable_abi=settings.stable_abi))

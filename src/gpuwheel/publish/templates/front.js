@@ -1,0 +1,133 @@
+"use strict";
+// Whatever comes from a wheel reaches the page as a text node, and the command as a quoted word.
+const data = JSON.parse(document.getElementById("data").textContent);
+const byId = (id) => document.getElementById(id);
+const AXES = {
+  project: "Package", platform: "Platform", python: "Python", torch: "torch", accelerator: "Compute", abi: "C++ ABI",
+};
+const FIRST_SHOWN = 5;
+const chosen = { installer: "pip" };
+
+function make(tag, properties, ...children) {
+  const element = Object.assign(document.createElement(tag), properties);
+  element.append(...children);
+  return element;
+}
+
+const quoted = (word) => (/^[\w%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`);
+const valuesOf = (wheels, axis) =>
+  [...new Set(wheels.flatMap((wheel) => wheel[axis]))].sort((a, b) => a.localeCompare(b, "en", { numeric: true }));
+const isRelease = (wheel) => !wheel.nightly && !/^[^+]*(a|b|rc)\d/.test(wheel.version);
+
+// The wheels come newest first.
+function best(wheels) {
+  const usable = wheels.filter((wheel) => wheel.yanked === null);
+  return usable.find(isRelease) ?? usable[0];
+}
+
+// Keeps the choice just made, and as many of the others as some wheel has along with it.
+function settle(first) {
+  let wheels = data.wheels;
+  for (const axis of new Set([first, ...Object.keys(AXES)].filter((name) => name in AXES))) {
+    if (!wheels.some((wheel) => wheel[axis].includes(chosen[axis]))) {
+      chosen[axis] = (best(wheels) ?? wheels[0])[axis].at(-1);
+    }
+    wheels = wheels.filter((wheel) => wheel[axis].includes(chosen[axis]));
+  }
+  return wheels;
+}
+
+function row(axis, title, values, exists) {
+  const options = values.map((value) => {
+    const input = make("input", { type: "radio", name: axis, value, checked: value === chosen[axis] });
+    const marks = exists(value) ? {} : { className: "elsewhere", title: "Choosing this changes another choice" };
+    return make("label", marks, input, make("span", {}, value));
+  });
+  const group = make("div", { className: "options", role: "radiogroup", ariaLabel: title }, ...options);
+  return make("div", { className: "row" }, make("span", { className: "axis" }, title), group);
+}
+
+function showChoices() {
+  const ofProject = data.wheels.filter((wheel) => wheel.project[0] === chosen.project);
+  const rows = Object.entries(AXES).flatMap(([axis, title]) => {
+    const values = valuesOf(axis === "project" ? data.wheels : ofProject, axis);
+    if (values.length === 1 && (["project", "abi"].includes(axis) || values[0] === "none")) return [];
+    const others = Object.keys(AXES).filter((other) => other !== axis);
+    const near = ofProject.filter((wheel) => others.every((other) => wheel[other].includes(chosen[other])));
+    return [row(axis, title, values, (value) => axis === "project" || near.some((w) => w[axis].includes(value)))];
+  });
+  byId("choices").replaceChildren(...rows, row("installer", "Installer", ["pip", "uv"], () => true));
+}
+
+function showCommand(wheel) {
+  byId("copy").hidden = !wheel;
+  byId("copy").textContent = "Copy";
+  byId("hint").textContent = "";
+  if (!wheel) {
+    byId("command").textContent = "Every wheel for this choice has been yanked.";
+    return;
+  }
+  const base = data.base ? data.base.replace(/\/*$/, "/") : new URL(".", location.href).href;
+  const isUv = chosen.installer === "uv";
+  // With its label, the version cannot be taken for one of the same name on another index.
+  const words = ["pip", "install", `${wheel.project[0]}==${wheel.version}`];
+  if (wheel.torch.length > 1) words.push(`torch==${chosen.torch}.*`);
+  words.push(isUv ? "--index" : "--extra-index-url", `${base}${wheel.variant}/`);
+  const uvFindsTorch = isUv && wheel.backend && !/nightly|dev/.test(chosen.torch) && chosen.abi === "as torch";
+  if (uvFindsTorch) words.push(`--torch-backend=${wheel.backend}`);
+  byId("command").textContent = [...(isUv ? ["uv"] : []), ...words].map(quoted).join(" ");
+  if (wheel.backend && !uvFindsTorch) {
+    byId("hint").textContent = `First install the ${wheel.backend} build of torch ${chosen.torch}.`;
+  }
+}
+
+function card(wheel) {
+  const href = wheel.href ?? `${wheel.variant}/${wheel.project[0]}/${encodeURIComponent(wheel.file)}`;
+  const size = wheel.size < 2 ** 20 ? `${Math.ceil(wheel.size / 1024)} KiB` : `${(wheel.size / 2 ** 20).toFixed(1)} MiB`;
+  const chips = (jit) => data.gpus[wheel.gpus].filter((gpu) => gpu.jit === jit).map((gpu) =>
+    make("li", { className: jit ? "jit" : "", title: gpu.names.join(", ") },
+      make("b", {}, gpu.arch), ` ${gpu.names.slice(0, 2).join(", ")}`));
+  const fact = (title, className, ...content) => [make("dt", {}, title), make("dd", { className }, ...content)];
+  const list = (title, items) => (items.length ? fact(title, "", make("ul", { className: "chips" }, ...items)) : []);
+  const where = wheel.testedOn.length ? `on ${wheel.testedOn.join(", ")}` : "without a GPU";
+  return make("article", { className: "card" },
+    make("div", { className: "heading" },
+      make("a", { className: "file", href }, wheel.file), make("span", { className: "quiet" }, size)),
+    make("dl", {},
+      ...(wheel.yanked === null ? [] : fact("Yanked", "warn", wheel.yanked || "No reason was given")),
+      ...list("Runs on", chips(false)),
+      ...list("Through PTX", chips(true)),
+      ...(wheel.suites.length
+        ? fact("Tests", "good", `Passed ${wheel.suites.join(", ")} ${where}`)
+        : fact("Tests", "warn", "Untested"))));
+}
+
+function show(first, limit = FIRST_SHOWN) {
+  const wheels = settle(first);
+  showChoices();
+  showCommand(best(wheels));
+  byId("count").textContent = `${wheels.length} ${wheels.length === 1 ? "wheel" : "wheels"} for this choice`;
+  byId("wheels").replaceChildren(...wheels.slice(0, limit).map(card));
+  byId("more").hidden = wheels.length <= limit;
+  byId("more").textContent = `Show ${wheels.length - limit} older`;
+}
+
+byId("choices").addEventListener("change", ({ target }) => {
+  chosen[target.name] = target.value;
+  show(target.name);
+  document.querySelector(`input[name=${target.name}]:checked`).focus();
+});
+byId("more").addEventListener("click", () => show(null, Infinity));
+byId("copy").addEventListener("click", async () => {
+  try {
+    await navigator.clipboard.writeText(byId("command").textContent);
+    byId("copy").textContent = "Copied";
+  } catch {  // a page without HTTPS has no clipboard object
+    getSelection().selectAllChildren(byId("command"));
+    byId("copy").textContent = document.execCommand("copy") ? "Copied" : "Press Ctrl+C";
+  }
+});
+if (data.wheels.length) {
+  byId("chooser").hidden = false;
+  show(null);
+}
