@@ -94,7 +94,9 @@ class Catalogue:
         """With `wheels` for its own, or itself if nothing differs. Work up to the revision `finished` is done."""
         revision, after = self.revision + 1, {entry.path: entry for entry in wheels}
         gone = [entry for entry in self.wheels if entry.path not in after]
-        changed = [entry for path, entry in after.items() if self.by_path.get(path) != entry]
+        changed = [
+            entry for path, entry in after.items() if (old := self.by_path.get(path)) is not entry and old != entry
+        ]
         if not (gone or changed or (self.wheels and index_url not in (None, self.index_url))):
             return self
         removed = {path: at for path, at in self.removed.items() if at > finished and path not in after}
@@ -131,7 +133,7 @@ def without_old_nightlies(wheels: Sequence[Entry], keep: int | None) -> Sequence
 
 def newest_first(first_added: Mapping[str, int]) -> list[str]:
     """A label may hold a commit, which has no order. So among equal versions, the later upload is the newer."""
-    return sorted(first_added, key=lambda v: (Version(v.partition("+")[0]), first_added[v], Version(v)), reverse=True)
+    return sorted(first_added, key=lambda v: (Version(v.partition("+")[0]), first_added[v], v), reverse=True)
 
 
 def matching(wheels: Sequence[Entry], pattern: str) -> list[Entry]:

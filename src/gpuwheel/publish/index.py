@@ -10,7 +10,7 @@ import zipfile
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -27,6 +27,8 @@ from gpuwheel.settings.targets import TargetSettings
 
 if TYPE_CHECKING:
     from gpuwheel.publish.github import GithubTarget
+
+_parse = lru_cache(maxsize=1)(Catalogue.parse)  # it is read before the uploads and after them, and seldom differs
 
 
 class IndexTarget:
@@ -58,7 +60,7 @@ class IndexTarget:
         """The catalogue, its file, and the revision up to which the pages and deletions are done."""
         front = self._storage.read("index.html")  # first, so that it cannot be the newer of the two
         stored = self._storage.read(catalogue.NAME)
-        current = Catalogue.parse(stored.data, self.title) if stored else Catalogue()
+        current = _parse(stored.data, self.title) if stored else Catalogue()
         if (finished := pages.revision_of(front.data) if front else 0) is None:
             raise UsageError(
                 f"{self.title} has an index.html that gpuwheel did not write",

@@ -75,7 +75,8 @@ function showCommand(wheel) {
   words.push(isUv ? "--index" : "--extra-index-url", `${base}${wheel.variant}/`);
   const uvFindsTorch = isUv && wheel.backend && !/nightly|dev/.test(chosen.torch) && chosen.abi === "as torch";
   if (uvFindsTorch) words.push(`--torch-backend=${wheel.backend}`);
-  byId("command").textContent = [...(isUv ? ["uv"] : []), ...words].map(quoted).join(" ");
+  const spans = [...(isUv ? ["uv"] : []), ...words].map((word) => make("span", {}, quoted(word)));
+  byId("command").replaceChildren(...spans.flatMap((span) => [" ", span]).slice(1));
   if (wheel.backend && !uvFindsTorch) {
     byId("hint").textContent = `First install the ${wheel.backend} build of torch ${chosen.torch}.`;
   }
