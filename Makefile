@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-slow lint docs
+.PHONY: demo test test-slow lint docs benchmark
 
 demo: .venv/ready
 	$(BIN)/gpuwheel build examples/rmsnorm
@@ -17,6 +17,11 @@ lint: .venv/ready
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict
 	$(BIN)/lint-imports
+
+benchmark: .venv/ready
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --group benchmark
+	$(BIN)/python benchmarks/run.py $(ROWS)
+	$(BIN)/python benchmarks/chart.py
 
 docs: .venv/ready
 	$(BIN)/python scripts/write_reference.py

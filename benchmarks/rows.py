@@ -16,6 +16,7 @@ from pathlib import Path
 import peers
 from measure import measure
 from packaging.requirements import Requirement
+from publishing import index_growth
 
 from gpuwheel.core.host import Command
 from gpuwheel.hosts.local import LocalHost
@@ -87,7 +88,7 @@ def one_more_torch(work: Path) -> Figures:
     """flash-attn's own sources and flags, with a setup.py that names one kernel file."""
     source = sdist("flash-attn==2.8.3", work)
     shutil.copytree(HERE / "one_flash_kernel", source, dirs_exist_ok=True)
-    return {torch: gpuwheel(source, work, "3.12", torch) for torch in ("2.9", "2.10")}
+    return {torch: gpuwheel(source, work, "3.12", torch) for torch in ("2.11", "2.12")}
 
 
 def memory_limit(work: Path) -> Figures:
@@ -144,4 +145,5 @@ ROWS: dict[str, Callable[[Path], Figures]] = {
     "memory-limit": memory_limit,
     "launcher-cost": launcher_cost,
     "checking": checking,
+    "index-growth": index_growth,
 }

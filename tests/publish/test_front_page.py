@@ -14,7 +14,8 @@ QUIET = ["--disable-background-networking", "--disable-component-update", "--dis
 @pytest.fixture
 def page():
     chromium = shutil.which("chromium")
-    assert chromium, "this test needs chromium on PATH"
+    if not chromium:
+        pytest.skip("needs chromium on PATH")
     with sync_playwright() as playwright:
         arguments = [*QUIET, "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
         browser = playwright.chromium.launch(executable_path=chromium, args=arguments)

@@ -159,9 +159,9 @@ class CellBuild:
         return verdict
 
     def _deliver(self, bench: Bench, verdicts: Mapping[Path, Verdict], sdist: Path | None) -> Built:
-        """`verdicts` has the wheel, and then any twin. Their records share one time, by which `publish` pairs them."""
+        """`verdicts` has the wheel, and then any twin."""
         now, tools = datetime.now(UTC).isoformat(timespec="seconds"), {**bench.kit.pins, "build": bench.venv.pins()}
-        delivered = []
+        delivered: list[tuple[Path, str, Path]] = []
         for wheel, verdict in verdicts.items():
             record = BuildRecord(
                 wheel=wheel.name,
@@ -173,6 +173,7 @@ class CellBuild:
                 waived=verdict.waived,
                 gpuwheel=importlib.metadata.version("gpuwheel"),
                 time=now,
+                twin=bool(delivered),
             )
             path = self._out.deliver(self._cell, wheel)
             delivered.append((path, record.sha256, write_record(self._out.folder, record)))

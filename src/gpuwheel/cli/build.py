@@ -1,10 +1,10 @@
 """gpuwheel build"""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
@@ -14,7 +14,7 @@ from gpuwheel.build.run import buildable
 from gpuwheel.cli import output
 from gpuwheel.cli.missing import check_pypi_cells, index_option, missing_option, narrowed, require_work
 from gpuwheel.cli.progress import Lines, showing_progress, shown_source, steps_json
-from gpuwheel.cli.request import Request, open_request, shared_options
+from gpuwheel.cli.request import Request, open_request, shared_options, together
 from gpuwheel.cli.running import compile_options, start_run
 from gpuwheel.cli.wheels import annotate, show_findings
 from gpuwheel.core.cell import Cell
@@ -23,9 +23,7 @@ from gpuwheel.core.events import StepFinished
 from gpuwheel.core.files import shown_path
 from gpuwheel.ledger.builds import BuildRecord, newest_records
 
-_Function = TypeVar("_Function", bound=Callable[..., Any])
-
-_OPTIONS = (
+build_options = together(
     click.option(
         "--out",
         "-o",
@@ -35,15 +33,8 @@ _OPTIONS = (
         help="The folder for the wheels, their records and the logs.",
     ),
     missing_option,
+    compile_options,
 )
-
-
-def build_options(function: _Function) -> _Function:
-    """With those of `compile_options`."""
-    function = compile_options(function)
-    for option in reversed(_OPTIONS):
-        function = option(function)
-    return function
 
 
 @click.command("build")

@@ -1,15 +1,15 @@
 """gpuwheel publish"""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
 from gpuwheel.cli import output
 from gpuwheel.cli.missing import index_option, missing_option, open_destinations, with_index
-from gpuwheel.cli.request import Request, open_request, shared_options
+from gpuwheel.cli.request import Request, open_request, shared_options, together
 from gpuwheel.cli.wheels import find_wheels
 from gpuwheel.core.errors import GpuwheelError, UsageError
 from gpuwheel.core.events import Event, Notice
@@ -22,8 +22,6 @@ from gpuwheel.publish.shipment import assign, wrap
 from gpuwheel.settings.kinds import normal_key, unknown
 from gpuwheel.settings.model import Settings
 
-_Function = TypeVar("_Function", bound=Callable[..., Any])
-
 _STATES = {"new": "not sent", "published": "published", "present": "already there", "kept": "other bytes kept"}
 
 
@@ -35,19 +33,13 @@ def _gates(_context: click.Context, _parameter: click.Parameter, given: Sequence
     return list(dict.fromkeys(names))
 
 
-_OPTIONS = (
+publish_options = together(
     index_option,
     click.option("--dry-run", is_flag=True, help="Check everything and change nothing. Needs no credentials."),
     click.option(
         "--skip-gate", multiple=True, metavar="LIST", callback=_gates, help=f"Publish in spite of: {', '.join(GATES)}."
     ),
 )
-
-
-def publish_options(function: _Function) -> _Function:
-    for option in reversed(_OPTIONS):
-        function = option(function)
-    return function
 
 
 @click.command("publish")

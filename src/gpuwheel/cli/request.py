@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from functools import reduce
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -35,26 +36,27 @@ _AXIS_FLAGS = {
 }
 
 
-def shared_options(function: _Function) -> _Function:
-    options = [
-        click.option("--config", type=click.Path(path_type=Path), metavar="FILE", help="The settings file."),
-        click.option("--profile", metavar="NAME", help="Lay [profiles.NAME] over the settings."),
-        *(
-            click.option(f"--{flag}", multiple=True, metavar="LIST", help=f"Replaces `{key}`, as in {example}.")
-            for flag, (key, example) in _AXIS_FLAGS.items()
-        ),
-        click.option("--env", multiple=True, metavar="KEY=VALUE", help="A variable for the build."),
-        click.option("--only", multiple=True, metavar="GLOB", help="Take only the cells with such an id."),
-        click.option("--strict", is_flag=True, help="Fail if an axis value yields no cell."),
-        cache_dir_option,
-        click.option("--no-cache", is_flag=True, help="Reuse no compile step."),
-        click.option("--jobs", "-j", type=click.IntRange(min=1), help="Compile steps at a time [default: cores]."),
-        click.option("--memory", metavar="SIZE", help="Memory for compile steps, such as 7G [default: what is free]."),
-        click.option("--json", "as_json", is_flag=True, help="Print one JSON object; progress goes to stderr."),
-    ]
-    for option in reversed(options):
-        function = option(function)
-    return function
+def together(*options: Callable[[Any], Any]) -> Callable[[_Function], _Function]:
+    """One decorator for several options, which --help lists in this order."""
+    return lambda function: reduce(lambda decorated, option: option(decorated), reversed(options), function)
+
+
+shared_options = together(
+    click.option("--config", type=click.Path(path_type=Path), metavar="FILE", help="The settings file."),
+    click.option("--profile", metavar="NAME", help="Lay [profiles.NAME] over the settings."),
+    *(
+        click.option(f"--{flag}", multiple=True, metavar="LIST", help=f"Replaces `{key}`, as in {example}.")
+        for flag, (key, example) in _AXIS_FLAGS.items()
+    ),
+    click.option("--env", multiple=True, metavar="KEY=VALUE", help="A variable for the build."),
+    click.option("--only", multiple=True, metavar="GLOB", help="Take only the cells with such an id."),
+    click.option("--strict", is_flag=True, help="Fail if an axis value yields no cell."),
+    cache_dir_option,
+    click.option("--no-cache", is_flag=True, help="Reuse no compile step."),
+    click.option("--jobs", "-j", type=click.IntRange(min=1), help="Compile steps at a time [default: cores]."),
+    click.option("--memory", metavar="SIZE", help="Memory for compile steps, such as 7G [default: what is free]."),
+    click.option("--json", "as_json", is_flag=True, help="Print one JSON object; progress goes to stderr."),
+)
 
 
 @dataclass(frozen=True)
@@ -190,7 +192,7 @@ def _flags(options: dict[str, Any]) -> list[tuple[str, str, object]]:
     return flags
 
 
-def parsed(flag: str, parse: Callable[[str], _T], text: str) -> _T:
+def parsed(flag: str, parse: Callable[[Any], _T], text: object) -> _T:
     try:
         return parse(text)
     except ValueError as error:

@@ -1,16 +1,16 @@
 """The flags of the commands that compile, and the Run that they open."""
 
 import threading
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
 from gpuwheel.build.run import Resources, Run, Source, open_run
 from gpuwheel.cli.folders import cache_dir, cache_size_option, parse_size, tools_dir
-from gpuwheel.cli.request import Request, parsed
+from gpuwheel.cli.request import Request, parsed, together
 from gpuwheel.compiler.machine import usable_cores, usable_memory
 from gpuwheel.compiler.shared_store import open_shelf
 from gpuwheel.core.errors import Cancelled, OutOfTime, UsageError
@@ -18,9 +18,7 @@ from gpuwheel.core.events import Emit
 from gpuwheel.core.units import parse_duration
 from gpuwheel.hosts.local import LocalHost
 
-_Function = TypeVar("_Function", bound=Callable[..., Any])
-
-_OPTIONS = (
+compile_options = together(
     click.option("--explain", is_flag=True, help="Say for each file what was reused, or which input differed."),
     click.option("--verify-cache", is_flag=True, help="Compile reused steps again, and fail on any difference."),
     click.option("--time-limit", metavar="TIME", help="Stop with status 75 after a time such as 5h45m."),
@@ -35,12 +33,6 @@ _OPTIONS = (
         "--shared-cache-write", is_flag=True, envvar="GPUWHEEL_SHARED_CACHE_WRITE", help="Also add new results to it."
     ),
 )
-
-
-def compile_options(function: _Function) -> _Function:
-    for option in reversed(_OPTIONS):
-        function = option(function)
-    return function
 
 
 def _resources(options: dict[str, Any]) -> Resources:

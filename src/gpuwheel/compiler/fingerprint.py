@@ -6,10 +6,11 @@ only if it is recognised as a type or an ordinary function, and nothing that is 
 """
 
 import hashlib
+import itertools
 import re
 import sys
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 _NOISE = re.compile(rb'\n(?:# ?\d+\b.*|#line .*|#if !defined\(__CUDABE__\)|#endif|__asm__\("\.align 2"\);|)(?=\n)')
@@ -18,13 +19,17 @@ _PUNCTUATION = re.compile(_LITERAL + rb"|[{};]|\n#include .*")
 _NAME = re.compile(rb"[A-Za-z_]\w*")
 _DECORATION = re.compile(rb"(?:__attribute__|___device__)\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\)")
 # Names that the front end makes from a counter or a position in the text.
-_GENERATED = re.compile(rb"(" + _LITERAL + rb")|(?<!\w)__(?:[TC]\d+(?!\w)|cuda_local_var_\d+_\d+|\d+_\d+_)")
+_GENERATED = re.compile(
+    rb"(" + _LITERAL + rb")|__(?:(?<!\w__)|(?<=_const___))(?:[TC]\d+(?!\w)|cuda_local_var_\d+_\d+|\d+_\d+_)"
+)
 
 _RECORD = re.compile(rb"(?:struct|union) (\w+)")
 _ENUM = re.compile(rb"enum \w+")
 _FUNCTION_POINTER_TYPE = re.compile(rb"typedef [^()]*\([( ]*\*[*( ]*(?:const\b[*( ]*)*(\w+)")
-_PLAIN_TYPE = re.compile(rb"typedef [^(){]*?(\w+) *(?:[\[(].*)?", re.DOTALL)
-_FUNCTION = re.compile(rb"(\w+)\((?! *[*(])")
+_PLAIN_TYPE = re.compile(rb"typedef [^(){]*?\b(\w++) *(?:[\[(].*)?", re.DOTALL)
+_ALIAS = re.compile(rb"typedef ((?:(?:un)?signed |long |short )*\w++) (\w++);")
+_IS_TYPE = re.compile(rb"typedef |(?:struct|union|enum) \w++ ?[{;]")
+_FUNCTION = re.compile(rb"\b(\w++)\((?! *[*(])")
 _IS_FUNCTION = re.compile(rb"(?:__device_builtin__ +)?___device__\((?:static|extern)")
 # Function names for assert, and vtables. cicc marks them as used, and then drops them if they are not.
 _COMPILERS_CONSTANT = re.compile(rb"static +__device__ +__var_used__ const (?:char (__T\d+)|long (_ZTV\w+))\[")
@@ -66,8 +71,17 @@ def declared_names(declaration: bytes) -> list[bytes]:
     return [named[1]] if named else []
 
 
+def without_chains(found: Iterable[bytes]) -> Iterator[bytes]:
+    """The front end spells a template's argument by whichever typedef first named it, even one in unused code."""
+    meanings: dict[bytes, bytes] = {}
+    for declaration in found:
+        if alias := _ALIAS.fullmatch(declaration):
+            meanings[alias[2]] = meanings.get(alias[1], alias[1])
+        yield b"typedef %s %s;" % (meanings[alias[2]], alias[2]) if alias else declaration
+
+
 def reachable(text: bytes) -> bytes:
-    found = list(declarations(_NOISE.sub(b"", b"\n" + text + b"\n")))
+    found = list(without_chains(declarations(_NOISE.sub(b"", b"\n" + text + b"\n"))))
     by_name, pending = defaultdict(list), []
     for number, declaration in enumerate(found):
         names = declared_names(declaration)
@@ -82,8 +96,11 @@ def reachable(text: bytes) -> bytes:
             kept |= new
             pending += new
     numbers: dict[bytes, int] = {}
-    # In the file's own order, which can decide the order of the PTX.
-    code = b"\n".join(found[number] for number in sorted(kept))
+    # The order of functions and variables can decide the PTX. That of types cannot, unless a pragma packs some.
+    ordered = [found[number] for number in sorted(kept)]
+    if b"#pragma pack" not in text:
+        ordered = [*itertools.filterfalse(_IS_TYPE.match, ordered), *sorted(filter(_IS_TYPE.match, ordered))]
+    code = b"\n".join(ordered)
     return _GENERATED.sub(lambda match: match[1] or b"@%d@" % numbers.setdefault(match[0], len(numbers)), code)
 
 

@@ -13,7 +13,7 @@ class Command:
     argv: Sequence[str | Path]
     cwd: Path | None = None
     env: Mapping[str, str] | None = None  # None: the host's own variables
-    stdin: bytes = b""
+    stdin: bytes | Path = b""
     log: Path | None = None  # append both output streams to this file, and return them as stdout
     attached: bool = False  # use the terminal, and capture nothing
     watch: Callable[[int], bool] | None = None  # told its memory use as it runs; False has it killed
@@ -35,6 +35,9 @@ class Result:
 class Host(Protocol):
     def run(self, command: Command) -> Result:
         """Run `command` to its end. Safe to call from many threads; raises Cancelled after `cancel`."""
+
+    def put(self, folder: Path, target: str) -> None:
+        """Copy what is in the local `folder`, following links, into `target` on the host."""
 
     def cancel(self) -> None:
         """End all running commands and their descendants, and start no more."""

@@ -3,6 +3,7 @@
 import mmap
 import os
 import shlex
+import shutil
 import signal
 import subprocess
 import tempfile
@@ -33,9 +34,13 @@ class LocalHost:
             return self._wait(command, None, None, None)
         # Files, not pipes: nothing blocks on a full pipe, or on a daemon that inherited one.
         with ExitStack() as stack:
+            stdin: IO[bytes]
             stdin, stdout, stderr = (stack.enter_context(tempfile.TemporaryFile()) for _ in range(3))
-            stdin.write(command.stdin)
-            stdin.seek(0)
+            if isinstance(command.stdin, Path):
+                stdin = stack.enter_context(command.stdin.open("rb"))
+            else:
+                stdin.write(command.stdin)
+                stdin.seek(0)
             if command.log:
                 stdout = stack.enter_context(command.log.open("a+b"))
                 stdout.write(os.fsencode(f"$ {shlex.join(map(str, command.argv))}\n"))
@@ -82,6 +87,9 @@ class LocalHost:
             cpu_seconds=usage.ru_utime + usage.ru_stime,
             peak_memory=usage.ru_maxrss * 1024,
         )
+
+    def put(self, folder: Path, target: str) -> None:
+        shutil.copytree(folder, target, dirs_exist_ok=True)
 
     def cancel(self) -> None:
         with self._lock:

@@ -22,6 +22,7 @@ class BuildRecord:
     waived: Sequence[Finding]
     gpuwheel: str
     time: str
+    twin: bool = False  # the copy without a label, for PyPI
 
 
 def write_record(wheelhouse: Path, record: BuildRecord) -> Path:
@@ -43,6 +44,7 @@ def _parse(data: dict[str, Any]) -> BuildRecord:
         waived=[Finding(**finding) for finding in data["waived"]],
         gpuwheel=data["gpuwheel"],
         time=str(data["time"]),
+        twin=bool(data["twin"]),
     )
 
 
@@ -54,4 +56,4 @@ def newest_records(paths: Sequence[Path]) -> dict[str, BuildRecord]:
         if not found:
             raise UsageError(f"{path} holds no build records")
         records += map(read_record, found)
-    return {record.cell["id"]: record for record in sorted(records, key=lambda record: record.time)}
+    return {record.cell["id"]: record for record in sorted(records, key=lambda record: (record.time, not record.twin))}

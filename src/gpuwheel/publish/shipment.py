@@ -2,20 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from gpuwheel.ledger import files
-from gpuwheel.ledger.builds import read_record
 from gpuwheel.ledger.dossier import Dossier
 from gpuwheel.publish.missing import is_sdist_of
 from gpuwheel.publish.parcel import Parcel
 from gpuwheel.publish.targets import Destination
 from gpuwheel.settings.suites import Suite
-from gpuwheel.wheels.archive import WheelName, sha256_of
+from gpuwheel.wheels.archive import sha256_of
 
 
 @dataclass(frozen=True)
@@ -49,7 +46,6 @@ def edition_of(parcel: Parcel) -> tuple[str, Version]:
 
 
 def assign(wheels: Sequence[Parcel], destinations: Sequence[Destination]) -> list[Shipment]:
-    twins = _twins(wheels)
     shipments = []
     for destination in destinations:
         table = destination.settings
@@ -60,29 +56,13 @@ def assign(wheels: Sequence[Parcel], destinations: Sequence[Destination]) -> lis
             taken = [p for p in selected if not _label(p) or (edition_of(p), p.dossier.cell.id) not in bare]
             taken += _sdists(taken) if table.sdist else []
         else:
-            taken = [parcel for parcel in selected if parcel.path not in twins]
+            taken = [parcel for parcel in selected if not (parcel.dossier.build and parcel.dossier.build.twin)]
         shipments.append(Shipment(destination, taken))
     return shipments
 
 
 def _label(parcel: Parcel) -> str | None:
     return parcel.dossier.wheel.name.version.local
-
-
-def _twins(wheels: Sequence[Parcel]) -> set[Path]:
-    """The unlabelled wheels whose build also recorded a labelled one: of the same cell, at the same time."""
-
-    @cache
-    def labelled_builds(folder: Path) -> set[tuple[str, str]]:
-        records = map(read_record, files.find(folder, "build"))
-        return {(record.cell["id"], record.time) for record in records if WheelName.parse(record.wheel).version.local}
-
-    return {
-        parcel.path
-        for parcel in wheels
-        if (build := parcel.dossier.build) and not _label(parcel)
-        if (build.cell["id"], build.time) in labelled_builds(parcel.path.parent)
-    }
 
 
 def _sdists(wheels: Sequence[Parcel]) -> list[Parcel]:

@@ -73,6 +73,12 @@ class Wheel:
                 found.append(Requirement(" ".join(line.split())))
         return found
 
+    @cached_property
+    def top_level(self) -> set[str]:
+        """The names that can be imported from it."""
+        paths = (re.sub(r"^[^/]+\.data/(platlib|purelib)/", "", member.info.filename) for member in self.members)
+        return set(filter(str.isidentifier, {re.split(r"[./]", path)[0] for path in paths}))
+
     @property
     def loads_libraries(self) -> bool:
         """Whether its Python code may load libraries itself, before a module needs them."""

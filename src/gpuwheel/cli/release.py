@@ -1,0 +1,49 @@
+"""gpuwheel release"""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from gpuwheel.cli import output
+from gpuwheel.cli.build import build_options, build_wheels
+from gpuwheel.cli.missing import only_missing, open_destinations, with_index
+from gpuwheel.cli.publish import publish_options, publish_wheels
+from gpuwheel.cli.request import Request, open_request, shared_options
+from gpuwheel.cli.test import run_tests, testing_options
+
+
+@click.command("release")
+@click.argument("source", required=False)
+@shared_options
+@build_options
+@testing_options
+@publish_options
+def command(source: str | None, **options: Any) -> int:
+    """Build, test and publish, and stop at the first of them that fails.
+
+    SOURCE is a folder (default: .), an sdist, git+URL@REV, or a requirement such as torchsort==0.1.10.
+    """
+    reply: dict[str, Any] = dict.fromkeys(("build", "test", "publish"))
+    with open_request(source, options) as request:
+        status = _release(with_index(request, options["index"]), options, reply)
+    if options["as_json"]:
+        output.show_json(reply)
+    return status
+
+
+def _release(request: Request, options: dict[str, Any], reply: dict[str, Any]) -> int:
+    with open_destinations(request) as destinations:  # so that a missing token is found before hours of building
+        for destination in () if options["dry_run"] else destinations:
+            destination.target.require_access()
+    status, reply["build"] = build_wheels(only_missing(request, options) if options["missing"] else request, options)
+    if status:
+        return status
+    # Only what this run has built: the output folder may still hold other versions.
+    paths = [Path(wheel["path"]) for wheel in reply["build"]["wheels"]]
+    status, reply["test"] = run_tests(request, paths, options)
+    if status and "tests" not in options["skip_gate"]:
+        output.say("Nothing was published.")
+        return status
+    status, reply["publish"] = publish_wheels(request, paths, options)
+    return status

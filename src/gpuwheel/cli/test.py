@@ -1,0 +1,160 @@
+"""gpuwheel test"""
+
+import os
+import tempfile
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import asdict, replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import click
+
+from gpuwheel.cli import output
+from gpuwheel.cli.folders import tools_dir
+from gpuwheel.cli.request import Request, cancelling, open_request, parsed, together
+from gpuwheel.cli.wheels import find_wheels
+from gpuwheel.core.cell import Platform
+from gpuwheel.core.errors import SettingsError, UsageError
+from gpuwheel.core.events import Event, StageStarted
+from gpuwheel.core.files import replacing, shown_path
+from gpuwheel.hosts.local import LocalHost
+from gpuwheel.ledger.dossier import Dossier, open_dossiers
+from gpuwheel.settings import kinds
+from gpuwheel.settings.suites import IMPORTS, RUNNERS, Suite
+from gpuwheel.sources.fetch import fetch
+from gpuwheel.sources.project import project_folder
+from gpuwheel.testing import reports
+from gpuwheel.testing.environment import Supply
+from gpuwheel.testing.project import chosen_files
+from gpuwheel.testing.suites import run_trials
+from gpuwheel.testing.trial import ONLY_IMPORTS, Outcome, Testing, Trial
+from gpuwheel.toolchain.store import ToolStore
+
+_LINES_SHOWN = 15
+
+testing_options = together(
+    click.option("--runner", type=click.Choice(RUNNERS, case_sensitive=False), help="Replaces each suite's `runner`."),
+    click.option("--offline", is_flag=True, help="Download nothing. Requirements are linked from python3 if it fits."),
+    click.option("--link-from", metavar="PYTHON", help="Link the requirements that this Python, on the runner, has."),
+    click.option(
+        "--find-links",
+        multiple=True,
+        type=click.Path(exists=True, file_okay=False, path_type=Path),
+        metavar="FOLDER",
+        help="A folder with the wheels of requirements.",
+    ),
+    click.option(
+        "--junit", type=click.Path(dir_okay=False, path_type=Path), help="[default: logs/junit.xml, by the wheels]"
+    ),
+)
+
+
+@click.command("test")
+@click.argument("wheels", nargs=-1, type=click.Path(path_type=Path))
+@click.option("--source", metavar="SOURCE", help="The project, with the settings and the suites' files [default: .].")
+@click.option("--config", type=click.Path(path_type=Path), metavar="FILE", help="The settings file.")
+@click.option("--profile", metavar="NAME", help="Lay [profiles.NAME] over the settings.")
+@click.option("--suite", multiple=True, metavar="LIST", help=f"Run only these suites. `{IMPORTS}` only imports.")
+@click.option("--only", multiple=True, metavar="GLOB", help="Take only the cells with such an id.")
+@click.option("--python", multiple=True, metavar="LIST", help="Test only with these Pythons.")
+@click.option("--torch", multiple=True, metavar="LIST", help="Test only with these torches.")
+@click.option("--update-reference", is_flag=True, help="Rewrite each suite's `reference` with what is reported now.")
+@testing_options
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object; progress goes to stderr.")
+def command(
+    wheels: Sequence[Path], source: str | None, config: Path | None, profile: str | None, **options: Any
+) -> int:
+    """Install each wheel in a new environment, and run the suites. The default is the folder wheelhouse."""
+    paths = find_wheels(wheels or [Path("wheelhouse")])
+    wanted = {"id": options["only"], "python": options["python"], "torch": options["torch"]}
+    lists = {axis: [word for text in given for word in text.split(",")] for axis, given in wanted.items() if given}
+    options["narrowed"] = parsed("--only, --python or --torch", kinds.SELECTOR.read, lists)
+    with open_request(source, {"config": config, "profile": profile}, planned=lambda _: False) as request:
+        status, reply = run_tests(request, paths, options)
+    if options["as_json"]:
+        output.show_json(reply)
+    return status
+
+
+def run_tests(request: Request, paths: Sequence[Path], options: dict[str, Any]) -> tuple[int, dict[str, object]]:
+    trials = _trials(open_dossiers(paths, request.settings), request.settings.suites, options)
+    with tempfile.TemporaryDirectory(prefix="gpuwheel-") as scratch, cancelling(LocalHost()) as host:
+        tools = ToolStore(tools_dir(), host, lambda title: output.say(f"fetching {title}"))
+
+        @cache
+        def project() -> Path:
+            return project_folder(fetch(request.location, Path(scratch, "source"), tools.uv), request.subdirectory)
+
+        for trial in trials:
+            if trial.suite.files is not None:
+                chosen_files(trial.suite, project())
+        supply = Supply(tools, options["offline"], options["find_links"], options["link_from"])
+        update = options.get("update_reference", False)
+        testing = Testing(request.settings, request.base, project, supply, Path(scratch), _show_progress, update)
+        with closing(run_trials(testing, trials)) as running:
+            outcomes = list(map(_shown, running))
+    _report(outcomes, options["junit"] or paths[0].parent / "logs" / "junit.xml", as_json=options["as_json"])
+    is_good = all(outcome.record.status in ("passed", "updated") for outcome in outcomes)
+    return int(not is_good), {"results": [asdict(outcome.record) for outcome in outcomes]}
+
+
+def _trials(dossiers: Sequence[Dossier], configured: Sequence[Suite], options: dict[str, Any]) -> list[Trial]:
+    """A wheel that no suite selects is still imported."""
+    names = [name.strip() for text in options.get("suite", ()) for name in text.split(",")]
+    known = [IMPORTS, *(suite.name for suite in configured)]
+    if unknown := [name for name in names if name not in known]:
+        raise UsageError(kinds.unknown("suite", unknown[0], known), f"There are: {', '.join(known)}.")
+    suites = [replace(s, runner=options["runner"] or s.runner) for s in configured if not names or s.name in names]
+    if problems := [UsageError(f"{text} (--runner)") for suite in suites for _, text in suite.problems()]:
+        raise SettingsError(problems)
+    trials = []
+    for dossier in dossiers:
+        trials += (demanded := [Trial(suite, dossier, cell) for suite, cell in dossier.demands(suites)])
+        if IMPORTS in names or not (names or demanded):
+            trials += [Trial(ONLY_IMPORTS, dossier, cell) for cell in dossier.stands_for()]
+    trials = [trial for trial in trials if "narrowed" not in options or options["narrowed"].matches(trial.cell)]
+    ours = [t for t in trials if t.suite.runner != "local" or t.cell.platform is Platform.current()]
+    if not ours:
+        raise UsageError(
+            "there is nothing to test: " + ("no wheel is for this machine" if trials else "the flags select no wheel")
+        )
+    if len(ours) < len(trials):
+        output.say(f"leaving out the wheels for other platforms: {len(trials) - len(ours)} of {len(trials)} runs")
+    return ours
+
+
+def _show_progress(event: Event) -> None:
+    if isinstance(event, StageStarted):
+        output.say(f"{event.cell}: {event.stage}")
+
+
+def _shown(outcome: Outcome) -> Outcome:
+    record, title = outcome.record, f"{outcome.trial.cell.id}: {outcome.record.suite}"
+    failures = [(case.name, case.message) for case in record.cases if case.status == "failed"]
+    for name, message in failures or [("", record.message)] * (record.status == "failed"):
+        log = outcome.logs.get(name)
+        details = [
+            *reports.tail_of(log).splitlines()[-_LINES_SHOWN:],
+            outcome.fix,
+            f"The full log is {shown_path(log)}" if log else "",
+        ]
+        output.fail(f"{title}{f' [{name}]' if name else ''}: {message}", "\n".join(filter(None, details)))
+    if record.status == "not-run":
+        output.warn(f"{title}: not run: {record.message}", outcome.fix)
+    return outcome
+
+
+def _report(outcomes: Sequence[Outcome], junit: Path, *, as_json: bool) -> None:
+    rows = [
+        (r.wheel, r.suite, reports.environment_name(r), ", ".join(r.gpus), reports.result_text(r)[:80])
+        for r in (outcome.record for outcome in outcomes)
+    ]
+    output.say("")
+    output.show_table([("wheel", "suite", "with", "GPU", "result"), *rows], err=as_json)
+    with replacing(junit) as temporary:
+        temporary.write_bytes(reports.junit(outcomes))
+    if summary := os.environ.get("GITHUB_STEP_SUMMARY"):
+        with Path(summary).open("a", encoding="utf-8") as file:
+            file.write(reports.markdown(outcomes))

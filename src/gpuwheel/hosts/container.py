@@ -1,0 +1,49 @@
+"""A container of docker or podman, as a Host."""
+
+import os
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+from gpuwheel.core.errors import GpuwheelError
+from gpuwheel.core.host import Command, Result, run_checked
+from gpuwheel.hosts.local import LocalHost
+from gpuwheel.hosts.remote import RemoteHost, unpacking
+
+
+def find_engine() -> str:
+    names = [chosen] if (chosen := os.environ.get("GPUWHEEL_CONTAINER_ENGINE")) else ["docker", "podman"]
+    if engine := next(filter(shutil.which, names), None):
+        return engine
+    raise GpuwheelError(f"a container needs {' or '.join(names)}, which is not installed")
+
+
+def gpu_options(engine: str, vendor: str) -> list[str]:
+    if vendor == "rocm":
+        return ["--device=/dev/kfd", "--device=/dev/dri", "--group-add=video"]
+    return ["--device=nvidia.com/gpu=all" if "podman" in Path(engine).name else "--gpus=all"]
+
+
+class ContainerHost(RemoteHost):
+    def __init__(self, engine: str) -> None:
+        super().__init__()
+        self._engine, self._name = engine, f"gpuwheel-{os.urandom(6).hex()}"
+        self._local = LocalHost()
+
+    def start(self, image: str, options: Sequence[str], seconds: int) -> None:
+        """It removes itself after `seconds`, should gpuwheel be killed."""
+        argv = [self._engine, "run", "--detach", "--rm", "--init", f"--name={self._name}", "--entrypoint=sleep"]
+        run_checked(self._local, Command([*argv, *options, "--", image, str(seconds)]), f"starting {image}")
+
+    def _shell(self, script: bytes, log: Path | None) -> Result:
+        return self._local.run(
+            Command([self._engine, "exec", "--interactive", self._name, "sh"], stdin=script, log=log)
+        )
+
+    def _unpack(self, archive: Path, target: str) -> Result:
+        argv = [self._engine, "exec", "--interactive", self._name, "sh", "-c", unpacking(target)]
+        return self._local.run(Command(argv, stdin=archive))
+
+    def cancel(self) -> None:
+        self._local.cancel()
+        LocalHost().run(Command([self._engine, "rm", "--force", self._name]))

@@ -1,0 +1,74 @@
+"""A sandbox on Modal, as a Host."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from gpuwheel.core.errors import Cancelled, GpuwheelError
+from gpuwheel.core.host import Result
+from gpuwheel.hosts.remote import RemoteHost, unpacking
+
+_LONGEST = 24 * 3600
+
+
+class ModalHost(RemoteHost):
+    def __init__(self) -> None:
+        super().__init__()
+        try:
+            import modal
+        except ImportError:
+            raise GpuwheelError("the modal runner needs Modal's package", "Install gpuwheel's `modal` extra.") from None
+        self._modal: Any = modal
+        self._sandbox: Any = None
+        self._cancelled = False
+
+    @contextmanager
+    def _talking(self) -> Iterator[None]:
+        try:
+            yield
+        except self._modal.exception.Error as error:
+            if not self._cancelled:
+                is_auth = isinstance(error, self._modal.exception.AuthError)
+                raise GpuwheelError(f"Modal: {error}", "Set MODAL_TOKEN_ID and MODAL_TOKEN_SECRET." * is_auth) from None
+        if self._cancelled:
+            raise Cancelled
+
+    def start(self, image: str | None, gpu: str | None, seconds: int) -> None:
+        """It ends by itself after `seconds`, should gpuwheel be killed."""
+        modal = self._modal
+        with self._talking():
+            app = modal.App.lookup("gpuwheel", create_if_missing=True)
+            base = modal.Image.from_registry(image).entrypoint([]) if image else modal.Image.debian_slim()
+            self._sandbox = modal.Sandbox.create(app=app, image=base, gpu=gpu, timeout=min(seconds, _LONGEST))
+
+    def _shell(self, script: bytes, log: Path | None) -> Result:
+        """The two streams are separate pipes, of which one could fill while the other is read. So stderr is a file."""
+        errors = f"/tmp/gpuwheel-{os.urandom(8).hex()}"
+        status, stdout = self._exec("sh 2>&1" if log else f"sh 2>{errors}", script)
+        if log:
+            with log.open("ab") as file:
+                file.write(stdout)
+        return Result(status, stdout, self._exec(f"cat {errors}")[1] if status and not log else b"")
+
+    def _exec(self, line: str, stdin: bytes = b"") -> tuple[int, bytes]:
+        with self._talking():
+            process = self._sandbox.exec("sh", "-c", line, text=False)
+            process.stdin.write(stdin)
+            process.stdin.write_eof()
+            process.stdin.drain()
+            stdout = b"".join(process.stdout)
+            status = process.wait()
+        return status, stdout
+
+    def _unpack(self, archive: Path, target: str) -> Result:
+        with self._talking():
+            self._sandbox.filesystem.copy_from_local(archive, copy := "/tmp/gpuwheel-files.tar")
+        return Result(*self._exec(f"({unpacking(target, copy)} && rm {copy}) 2>&1"))
+
+    def cancel(self) -> None:
+        self._cancelled = True
+        if self._sandbox:
+            with suppress(self._modal.exception.Error):
+                self._sandbox.terminate()

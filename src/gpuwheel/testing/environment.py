@@ -1,0 +1,181 @@
+"""A new environment on a runner, with a wheel and only what that declares."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from pathlib import Path, PurePosixPath
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from gpuwheel.core import compat
+from gpuwheel.core.arch import Arch
+from gpuwheel.core.cell import Cell
+from gpuwheel.core.errors import CommandError, GpuwheelError
+from gpuwheel.core.host import Command, run_checked
+from gpuwheel.ledger.dossier import Dossier
+from gpuwheel.settings.model import CellSettings
+from gpuwheel.testing.borrowing import Lender
+from gpuwheel.testing.runner import NotRun, Runner
+from gpuwheel.toolchain.provisioned import Provisioned
+from gpuwheel.toolchain.store import ToolStore
+from gpuwheel.toolchain.torch_index import index_options, torch_requirement
+
+_NOT_THERE = re.compile(
+    r"not found in the (cache|provided package locations)|[Nn]etwork (connectivity )?(is|was) disabled"
+)
+_NO_NETWORK = re.compile(
+    r"dns error|Could not connect|error sending request|failure in name resolution|Failed to fetch"
+)
+
+
+@dataclass(frozen=True)
+class Supply:
+    """Where requirements come from."""
+
+    tools: ToolStore
+    offline: bool = False
+    find_links: Sequence[Path] = ()
+    link_from: str | None = None
+
+
+@dataclass(frozen=True)
+class Gpu:
+    name: str
+    arch: Arch
+    handle: str  # what makes it the only one that a process sees
+
+
+@dataclass
+class Environment:
+    runner: Runner
+    supply: Supply
+    dossier: Dossier
+    cell: Cell
+    settings: CellSettings
+    folder: PurePosixPath
+    chosen: Mapping[str, str]  # the suite's own variables
+    env: dict[str, str] = field(default_factory=dict)
+    gpus: Sequence[Gpu] = ()
+    driver: str | None = None  # None: there is none; empty: its version is unknown
+    lender: Lender | None = None
+    _linked: set[str] = field(default_factory=set)
+
+    @property
+    def python(self) -> PurePosixPath:
+        return self.folder / "venv" / "bin" / "python"
+
+    @property
+    def wheel(self) -> PurePosixPath:
+        return self.folder / str(self.dossier.wheel.name)
+
+    def create(self) -> None:
+        """Make it, still empty, and look at the machine."""
+        runner, venv = self.runner, self.folder / "venv"
+        if runner.machine != self.cell.platform.machine:
+            raise NotRun(f"the runner is {runner.machine}, and the wheel is for {self.cell.platform}")
+        self._choose_lender()
+        if compat.is_for_vendor_torch(self.cell) and not self.lender:
+            raise NotRun("the wheel is for a vendor's torch", "Name a Python that has it with --link-from.")
+        try:
+            self._uv(["venv", "--python", self._interpreter(), str(venv)], "making an environment")
+        except CommandError as error:
+            raise NotRun(f"there is no Python {self.cell.python}: {_last_line(error.output)}") from None
+        # An image's variables are there on purpose.
+        allowed = ["*"] if runner.kind in ("container", "modal") else compat.read_data("switches")["allowed"]
+        found = runner.ask(self.python, "survey", {"allowed": allowed, "scratch": str(self.folder)})
+        self.gpus = [Gpu(gpu["name"], Arch.parse(gpu["arch"]), gpu["handle"]) for gpu in found["gpus"]]
+        self.driver = found["driver"]
+        self.env = {name: value for name, value in found["env"].items() if value}
+        self.env |= {"PATH": f"{venv}/bin:{found['env']['PATH']}", "VIRTUAL_ENV": str(venv), "PYTHONNOUSERSITE": "1"}
+        self.env |= self.chosen
+
+    def _choose_lender(self) -> None:
+        if self.supply.link_from:
+            try:
+                self.lender = Lender.of(self.runner, self.supply.link_from)
+            except GpuwheelError as error:
+                raise NotRun(error.message, error.fix) from None
+            self.lender.require_fit(self.cell)
+        elif self.supply.offline:
+            with suppress(GpuwheelError):
+                (lender := Lender.of(self.runner, "python3")).require_fit(self.cell)
+                self.lender = lender
+
+    def _interpreter(self) -> str:
+        python = self.cell.python
+        request = str(python) if python.free_threaded or python.minor < 13 else f"{python}+gil"
+        if self.lender or self.runner.kind != "local":
+            return self.lender.executable if self.lender else request
+        try:
+            return self.supply.tools.uv.run(["python", "find", "--system", request], "finding Python").strip()
+        except CommandError:
+            return str(Provisioned(self.supply.tools, self.cell.platform).python(python).executable)
+
+    def install_wheel(self) -> None:
+        self.runner.put({self.wheel.name: self.dossier.path}, self.folder)
+        self._install([], self.dossier.wheel.requirements, "installing the wheel")
+
+    def install(self, requirements: Sequence[str]) -> None:
+        if requirements:
+            self._install(requirements, list(map(Requirement, requirements)), "installing the suite's requirements")
+
+    def _install(self, words: Sequence[str], requirements: Sequence[Requirement], what: str) -> None:
+        self._link(requirements)
+        torch = self.cell.torch
+        files = {
+            # The wheel is named each time, so that no requirement replaces it.
+            "wanted.txt": "\n".join([self.wheel.as_uri(), *words]),
+            "limits.txt": torch_requirement(torch) if torch else "",
+            "linked.txt": "\n".join(self._linked),  # uv must never remove these, through their links
+        }
+        self.runner.put(files, self.folder)
+        flags = ["-r", "wanted.txt", "-c", "limits.txt", "--excludes", "linked.txt", *self._sources()]
+        try:
+            self._uv(["pip", "install", "--python", str(self.python), *flags], what)
+        except CommandError as error:
+            text = " ".join(error.output.split())
+            if _NOT_THERE.search(text) or _NO_NETWORK.search(text):
+                fix = "Without a network, pass --offline, with --link-from PYTHON or --find-links FOLDER."
+                raise NotRun(f"its requirements cannot be had: {text[:400]}", fix) from None
+            raise
+
+    def _link(self, requirements: Sequence[Requirement]) -> None:
+        own = canonicalize_name(self.dossier.wheel.name.distribution)
+        if self.lender and (names := self.lender.closure(requirements, own) - self._linked):
+            shared = sorted(self.dossier.wheel.top_level)
+            request = {"venv": str(self.folder / "venv"), "names": sorted(names), "shared": shared}
+            self.runner.ask(self.lender.executable, "link", request, what="linking the requirements")
+            self._linked |= names
+
+    def _sources(self) -> list[str]:
+        cell, runner = self.cell, self.runner
+        folders = [f"{runner.folder}/links{n}" for n in range(len(self.supply.find_links))]
+        local = [str(folder.absolute()) for folder in self.supply.find_links]
+        flags = [f"--find-links={folder}" for folder in (local if runner.kind == "local" else folders)]
+        if self.supply.offline or not (cell.torch and cell.torch_build) or "torch" in self._linked:
+            return flags
+        index = self.settings.torch_index.render(self.dossier.values(cell)) if self.settings.torch_index else None
+        try:
+            return [*flags, *index_options(self.supply.tools.uv, cell.torch, cell.torch_build, cell.platform, index)]
+        except GpuwheelError as error:
+            raise NotRun(error.message, error.fix) from None
+
+    def _uv(self, arguments: Sequence[str], what: str) -> None:
+        """With the runner's own variables, until the survey has sifted them."""
+        flags = ["--quiet", "--color=never", *["--offline"] * self.supply.offline]
+        if self.runner.kind == "local":
+            flags.append(f"--cache-dir={self.supply.tools.uv.cache}")
+        command = Command([self.runner.uv, *flags, *arguments], Path(self.folder), self.env or None)
+        run_checked(self.runner.host, command, what)
+
+
+def passed_variables(globs: Sequence[str]) -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if any(fnmatchcase(name, glob) for glob in globs)}
+
+
+def _last_line(text: str) -> str:
+    return text.strip().rpartition("\n")[2]

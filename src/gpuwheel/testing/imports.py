@@ -1,0 +1,76 @@
+"""Imports all of a wheel's native code in a child process."""
+
+import re
+from pathlib import Path, PurePosixPath
+
+from gpuwheel.checks.subject import Subject
+from gpuwheel.core.errors import CommandError, GpuwheelError
+from gpuwheel.core.libraries import cuda_libraries, cuda_library_of
+from gpuwheel.core.versions import Python
+from gpuwheel.testing.environment import Environment
+from gpuwheel.testing.runner import NotRun
+from gpuwheel.toolchain import conda
+from gpuwheel.wheels.binary import Binary
+
+_STUBS = {"libcuda.so.1": "driver", "libnvidia-ml.so.1": "nvml"}
+
+
+def import_everything(environment: Environment) -> int:
+    """Returns how many files were loaded."""
+    subject = Subject(environment.dossier.wheel)
+    names = list(filter(None, (_name(binary, environment.cell.python) for binary in subject.entries)))
+    first = ["torch"] * any(binary.uses_torch for binary in subject.entries)
+    _supply_stubs(environment)
+    try:
+        request = {"names": [*first, *names]}
+        answer = environment.runner.ask(environment.python, "imports", request, environment.env, "importing")
+    except CommandError as error:
+        last = ["its modules", *re.findall(r"(?m)^importing (.*)", error.output)][-1]
+        raise CommandError(f"importing {last.lstrip('/')} failed", error.output) from None
+    # The loader's cache cannot be taken out of reach, so what was found through it is looked at afterwards.
+    for path in map(PurePosixPath, answer["libraries"]):
+        library = cuda_library_of(path.name)
+        is_installed = {"site-packages", "dist-packages"} & set(path.parts)
+        if library and library.pypi and not is_installed and "missing-library" not in environment.settings.waive:
+            raise GpuwheelError(
+                f"the wheel loaded {path}, which a machine without a CUDA toolkit lacks",
+                'Require its package and add its folder to the RPATH, or set waive = ["missing-library"].',
+            )
+    return len(names)
+
+
+def _name(binary: Binary, python: Python) -> str | None:
+    """Its dotted name; a path for a library that is loaded by hand; None if it is for another Python."""
+    path = binary.installed
+    stem, _, suffix = path.name.partition(".")
+    if suffix.startswith("cpython-") and not re.match(rf"cpython-{python.tag[2:]}m?-", suffix):
+        return None
+    parts = (*path.parts[1:-1], stem)
+    is_importable = binary.elf and {f"PyInit_{stem}", f"PyModExport_{stem}"} & binary.elf.exports
+    if is_importable and all(map(str.isidentifier, parts)):
+        return ".".join(parts)
+    return str(path) if binary.elf and not path.parts[1].endswith(".data") else None
+
+
+def _supply_stubs(environment: Environment) -> None:
+    """Where there is no driver, NVIDIA's stubs of it let a module load. Every call into them fails."""
+    needed = {name for binary in environment.dossier.wheel.binaries for name in binary.needed} & _STUBS.keys()
+    if environment.driver is not None or not needed:
+        return
+    try:
+        stubs = {name: _stub(environment, name) for name in needed}
+    except GpuwheelError as error:
+        raise NotRun(f"there is no driver, and no stub of it: {error.message}") from None
+    environment.runner.put(stubs, folder := environment.folder / "stubs")
+    searched = filter(None, (str(folder), environment.env.get("LD_LIBRARY_PATH")))
+    environment.env["LD_LIBRARY_PATH"] = ":".join(searched)
+
+
+def _stub(environment: Environment, name: str) -> Path:
+    tools, cuda = environment.supply.tools, environment.cell.cuda
+    package = cuda_libraries()[_STUBS[name]].conda.format(subdir=conda.SUBDIRS[environment.cell.platform])
+    specs = [f"{package}={max(cuda.major, 12) if cuda else 13}"]
+    tool = tools.provide(
+        "driver stub", specs, lambda folder: conda.install(tools, folder, specs, dependencies=False), 0
+    )
+    return next(tool.folder.rglob(f"stubs/{name.removesuffix('.1')}"))

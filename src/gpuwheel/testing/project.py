@@ -1,0 +1,32 @@
+"""The copy of the project that a suite's commands see."""
+
+from collections.abc import Collection
+from pathlib import Path
+
+from gpuwheel.core.errors import UsageError
+from gpuwheel.settings.suites import Suite
+from gpuwheel.sources.tree import copy_tree
+
+
+def chosen_files(suite: Suite, project: Path) -> set[Path] | None:
+    if suite.files is None:
+        return None
+    found = {pattern: set(project.glob(pattern.rstrip("/"))) for pattern in suite.files}
+    if missing := [pattern for pattern, paths in found.items() if not paths]:
+        raise UsageError(f"the project has no {missing[0]}{suite.where('files')}")
+    return set().union(*found.values())
+
+
+def stage_project(suite: Suite, project: Path, target: Path, packages: Collection[str], without: set[Path]) -> None:
+    """Python looks in the current folder first, so the sources of the wheel's own `packages` stay behind."""
+    target.mkdir()
+    if (chosen := chosen_files(suite, project)) is None:
+        sources = {path for path in project.iterdir() if path.name.partition(".")[0] in packages}
+        copy_tree(project, target, without={*without, *sources, project / ".git"}, leftovers=False)
+        return
+    for path in chosen:
+        (copied := target / path.relative_to(project)).parent.mkdir(parents=True, exist_ok=True)
+        if path.is_dir():
+            copy_tree(path, copied, leftovers=False)
+        elif not copied.exists():
+            copied.symlink_to(path)

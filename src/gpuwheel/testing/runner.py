@@ -1,0 +1,110 @@
+"""The machine that a suite runs on, whichever way it is reached."""
+
+import json
+import os
+import platform
+import shutil
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from uv import find_uv_bin
+
+from gpuwheel.core.errors import CommandError, GpuwheelError
+from gpuwheel.core.host import Command, Host, run_checked
+from gpuwheel.hosts.container import ContainerHost, find_engine, gpu_options
+from gpuwheel.hosts.local import LocalHost
+from gpuwheel.hosts.modal import ModalHost
+from gpuwheel.hosts.ssh import SshHost
+from gpuwheel.settings.suites import Suite
+
+_AGENT = Path(__file__).with_name("agent.py")
+
+
+class NotRun(GpuwheelError):
+    """The test cannot take place here, which says nothing about the wheel."""
+
+
+@dataclass(frozen=True)
+class Runner:
+    host: Host
+    kind: str
+    machine: str
+    folder: PurePosixPath  # its own for this run
+    uv: str
+
+    def put(self, files: Mapping[str, Path | str], target: PurePosixPath) -> None:
+        """`files` are local files or folders, or texts, by the names that they get."""
+        with tempfile.TemporaryDirectory(prefix="gpuwheel-") as staging:
+            for name, contents in files.items():
+                if isinstance(contents, Path):
+                    Path(staging, name).symlink_to(contents.absolute())
+                else:
+                    Path(staging, name).write_text(contents, encoding="utf-8")
+            self.host.put(Path(staging), str(target))
+
+    def ask(
+        self, python: object, action: str, request: object, env: Mapping[str, str] | None = None, what: str = ""
+    ) -> dict[str, Any]:
+        """Call the function `action` of agent.py."""
+        self.put({(name := f"request-{os.urandom(4).hex()}.json"): json.dumps(request)}, self.folder)
+        command = Command([str(python), "agent.py", action, name], Path(self.folder), env)
+        printed = run_checked(self.host, command, what or f"running {python}")
+        for line in reversed(printed.splitlines()):  # a package may print as Python exits
+            with suppress(ValueError):
+                if isinstance(answer := json.loads(line), dict):
+                    return answer
+        raise CommandError(f"{what or python} ended early", printed)
+
+
+@contextmanager
+def open_runner(suite: Suite, image: str | None, vendor: str, seconds: int, scratch: Path) -> Iterator[Runner]:
+    """`seconds` is the most that it will be needed for. `scratch` is for a local runner's folder."""
+    with ExitStack() as stack:
+        try:
+            host = _start(suite, image, vendor, seconds, stack)
+            runner = _settle(host, suite.runner, scratch)
+        except CommandError as error:
+            raise NotRun(f"{error.message}: {error.output.strip().rpartition(chr(10))[2]}") from None
+        except GpuwheelError as error:
+            raise NotRun(error.message, error.fix) from None
+        try:
+            yield runner
+        finally:
+            host.cancel()
+            if suite.runner == "ssh":
+                SshHost(str(suite.host), suite.runner_options).run(Command(["rm", "-rf", str(runner.folder)]))
+            elif suite.runner == "local":
+                shutil.rmtree(runner.folder, ignore_errors=True)
+
+
+def _start(suite: Suite, image: str | None, vendor: str, seconds: int, stack: ExitStack) -> Host:
+    if suite.runner == "local":
+        return LocalHost()
+    if suite.runner == "ssh":
+        return SshHost(str(suite.host), suite.runner_options)
+    if suite.runner == "container":
+        stack.callback((container := ContainerHost(engine := find_engine())).cancel)
+        gpus: Sequence[str] = gpu_options(engine, vendor) if suite.gpu else ()
+        container.start(str(image), [*gpus, *suite.runner_options], seconds)
+        return container
+    stack.callback((sandbox := ModalHost()).cancel)
+    kind = suite.gpu if isinstance(suite.gpu, str) and suite.gpu != "all" else "any"
+    count = min(suite.max_parallel or 1, len(suite.cases))
+    sandbox.start(image, (f"{kind}:{count}" if count > 1 else kind) if suite.gpu else None, seconds)
+    return sandbox
+
+
+def _settle(host: Host, kind: str, scratch: Path) -> Runner:
+    """Make a folder there, with the agent and this very uv."""
+    script = 'uname -m && mktemp -d "${1:-${TMPDIR:-/tmp}}/gpuwheel-test-XXXXXX"'
+    command = Command(["sh", "-c", script, "sh", *([scratch] if kind == "local" else [])])
+    *_, machine, folder = run_checked(host, command, "reaching the runner").splitlines()
+    takes_ours = kind != "local" and (machine, "Linux") == (platform.machine(), platform.system())
+    uv = find_uv_bin() if kind == "local" else f"{folder}/uv" if takes_ours else "uv"
+    runner = Runner(host, kind, machine, PurePosixPath(folder), uv)
+    runner.put({"agent.py": _AGENT} | ({"uv": Path(find_uv_bin())} if takes_ours else {}), runner.folder)
+    return runner

@@ -1,0 +1,77 @@
+"""A small wheel with a real module, and a driver that reports two GPUs, since CI has none."""
+
+import subprocess
+import tempfile
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import pytest
+from support.binaries import fatbin
+from support.cli import Gpuwheel
+from support.files import write_files, write_wheel
+from support.projects import TOOLS
+
+from gpuwheel.core.versions import Python
+
+MODULE = """
+#define Py_LIMITED_API 0x030c0000
+#include <Python.h>
+__attribute__((used)) static const unsigned char code[] = {%s};
+static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "_C"};
+PyMODINIT_FUNC PyInit__C(void) { %s; return PyModule_Create(&definition); }
+"""
+DRIVER = """
+#include <string.h>
+int cuInit(int flags) { return 0; }
+int cuDeviceGetCount(int* count) { *count = 2; return 0; }
+int cuDeviceGet(int* device, int number) { *device = number; return 0; }
+int cuDeviceGetName(char* name, int size, int device) { strcpy(name, device ? "NVIDIA L40S" : "NVIDIA L4"); return 0; }
+int cuDeviceGetAttribute(int* value, int which, int device) { *value = which == 75 ? 8 : 9; return 0; }
+int nvmlInit_v2(void) { return 0; }
+int nvmlSystemGetDriverVersion(char* text, int size) { strcpy(text, "580.1"); return 0; }
+"""
+
+
+@cache
+def compiled(source, *flags):
+    include = f"-I{TOOLS.python(Python(12)).include}"
+    argv = [TOOLS.host_compiler(13).cc, "-shared", "-fPIC", include, "-xc", "-", "-xnone", *flags]
+    with tempfile.TemporaryDirectory() as folder:
+        subprocess.run([*argv, "-o", f"{folder}/out"], input=source.encode(), check=True)
+        return Path(folder, "out").read_bytes()
+
+
+@dataclass(frozen=True)
+class Lab:
+    gpuwheel: Gpuwheel
+
+    @property
+    def folder(self):
+        return self.gpuwheel.folder
+
+    def wheel(self, *, start="", flags=(), code="sm_80", tags="cp312-cp312", version="1.0+cu130", requires=()):
+        module = compiled(MODULE % (",".join(map(str, fatbin(code, "compute_120", ptx_version=(9, 0)))), start), *flags)
+        files = {"pkg/__init__.py": "", "pkg/_C.abi3.so": module}
+        name = f"pkg-{version}-{tags}-manylinux_2_28_x86_64.whl"
+        return write_wheel(self.folder / "wheelhouse", name, files, requires)
+
+    def library(self, name, source=DRIVER):
+        return write_files(self.folder / "driver", {name: compiled(source, f"-Wl,-soname,{name}")}) / name
+
+    @property
+    def with_gpus(self):
+        self.library("libnvidia-ml.so.1")
+        return {"LD_LIBRARY_PATH": str(self.library("libcuda.so.1").parent), "CUDA_VISIBLE_DEVICES": "3,5"}
+
+    def test(self, settings, *flags, files=None, status=0, env=None):
+        """Run `gpuwheel test`, by default on the plain wheel. Returns what it printed, with its results."""
+        if not (self.folder / "wheelhouse").exists():
+            self.wheel()
+        write_files(self.folder, {"gpuwheel.toml": settings, **(files or {})})
+        return self.gpuwheel("test", "--json", *flags, status=status, env={"CUDA_VISIBLE_DEVICES": "", **(env or {})})
+
+
+@pytest.fixture
+def lab(gpuwheel):
+    return Lab(gpuwheel)

@@ -1,0 +1,98 @@
+"""The environment that a wheel is tested in."""
+
+import pytest
+from support.files import write_wheel
+from support.projects import TOOLS, install
+from support.servers import serving
+
+from gpuwheel.core.versions import Release
+from gpuwheel.ledger.files import find
+from gpuwheel.ledger.runs import read_run
+from gpuwheel.wheels.archive import sha256_of
+
+pytestmark = pytest.mark.compiler
+
+
+def test_without_suites_each_python_of_an_abi3_wheel_imports_it(lab):
+    wheel = lab.wheel(tags="cp312-abi3")
+    ran = lab.test('python = ["3.11", "3.12", "3.13", "3.14t"]')
+    assert [(r["python"], r["status"]) for r in ran.json["results"]] == [("3.12", "passed"), ("3.13", "passed")]
+    assert "native files imported: 1; no kernel ran" in ran.stderr
+    assert {read_run(path).sha256 for path in find(wheel.parent, "test")} == {sha256_of(wheel)}
+
+
+def test_a_crash_is_pinned_on_its_module(lab):
+    lab.wheel(start="abort()")
+    assert lab.test("", status=1).json["results"][0]["message"] == "importing pkg._C failed"
+
+
+def test_the_drivers_stub_lets_a_module_load_without_a_gpu(lab):
+    stub = TOOLS.cuda(Release.parse("13.0"), ()).lib / "stubs" / "libcuda.so"
+    lab.wheel(start="int cuInit(int); cuInit(0)", flags=(str(stub), "-Wl,-z,now"))
+    assert lab.test("").json["results"][0]["status"] == "passed"
+
+
+def test_a_toolkit_on_the_machine_cannot_make_up_for_a_missing_requirement(lab):
+    cublas = lab.library("libcublas.so.13", "int cublasCreate(void) { return 0; }")
+    lab.wheel(start="int cublasCreate(void); cublasCreate()", flags=(str(cublas),))
+    assert "libcublas.so.13: cannot open shared object" in lab.test("", status=1, env=lab.with_gpus).stderr
+    lab.wheel(start="int cublasCreate(void); cublasCreate()", flags=(str(cublas), f"-Wl,-rpath={cublas.parent}"))
+    assert f"the wheel loaded {cublas}, which a machine without" in lab.test("", status=1).stderr
+
+
+SUITE = """
+    [[suites]]
+    name = "s"
+    gpu = false
+    requires = "tool"
+    command = "tool; python -c 'import helper, nvidia.wanted; import nvidia.other' 2>&1 | grep nvidia.other"
+"""
+
+
+@pytest.fixture
+def packages(lab):
+    folder = lab.folder / "links"
+    write_wheel(
+        folder, "helper-2-py3-none-any.whl", {"helper/__init__.py": ""}, ["nvidia-wanted", "absent; extra == 'a'"]
+    )
+    for name in ("wanted", "other"):
+        write_wheel(
+            folder, f"nvidia_{name}-1-py3-none-any.whl", {f"nvidia/{name}/__init__.py": "", "nvidia/__init__.py": ""}
+        )
+    entry_points = {"tool-1.dist-info/entry_points.txt": "[console_scripts]\ntool = tool:main"}
+    write_wheel(folder, "tool-1-py3-none-any.whl", {"tool.py": "def main(): pass"} | entry_points)
+    lab.wheel(requires=["helper>=2"])
+    return folder
+
+
+def test_without_a_network_requirements_come_from_a_folder(lab, packages):
+    assert lab.test(SUITE, "--offline", status=1).json["results"][0]["status"] == "not-run"
+    assert lab.test(SUITE, "--offline", f"--find-links={packages}").json["results"][0]["status"] == "passed"
+
+
+def test_or_only_the_declared_ones_are_linked_from_the_machines_python(lab, packages, tmp_path_factory):
+    python = install(machine := tmp_path_factory.mktemp("machine"), "--no-index", *packages.iterdir())
+    before = set(machine.rglob("*.py"))
+    assert lab.test(SUITE, "--offline", f"--link-from={python}").json["results"][0]["status"] == "passed"
+    assert set(machine.rglob("*.py")) == before
+    lab.wheel(tags="cp313-cp313").with_name("pkg-1.0+cu130-cp312-cp312-manylinux_2_28_x86_64.whl").unlink()
+    assert "is Python 3.12, not 3.13" in lab.test(SUITE, f"--link-from={python}", status=1).stderr
+
+
+def test_a_stable_abi_wheel_meets_each_torch(lab):
+    library = lab.library("libtorch_cpu.so", "void aoti_torch_f(void) {}")
+    for version in ("2.9.1", "2.10.0", "2.11.0"):
+        files = {"torch.py": f"import ctypes; ctypes.CDLL({str(library)!r}); v = {version!r}"}
+        write_wheel(lab.folder / "index" / "torch", f"torch-{version}-py3-none-any.whl", files)
+    lab.wheel(start="void aoti_torch_f(void); aoti_torch_f()", flags=(str(library),), requires=["torch>=2.10"])
+    settings = f"""
+        torch = ["2.9", "2.10", "2.11"]
+        torch-index = "INDEX"
+        [[suites]]
+        name = "s"
+        gpu = false
+        command = "python -c 'import torch; print(torch.v)' >> {lab.folder}/seen"
+    """
+    with serving(lab.folder / "index") as index:
+        lab.test(settings.replace("INDEX", index.url))
+    assert (lab.folder / "seen").read_text().split() == ["2.10.0", "2.11.0"]

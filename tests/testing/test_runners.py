@@ -1,0 +1,203 @@
+"""ssh against a real sshd. Container engines and Modal have strict stand-ins."""
+
+import getpass
+import inspect
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+from types import SimpleNamespace
+
+import psutil
+import pytest
+from support.files import write_files
+from support.projects import TOOLS, output_of
+
+from gpuwheel.cli import gpuwheel as commands
+from gpuwheel.core.versions import Python
+
+pytestmark = pytest.mark.compiler
+
+SUITE = """
+    [[suites]]
+    name = "s"
+    gpu = false
+    environment-pass = "TOKEN"
+    matrix.n = [1, 2]
+    baseline.n = 1
+    command = '''python -c "import pkg._C"; test "$TOKEN" = "it's \\$ecret"; cp data.json $GPUWHEEL_NUMBERS'''
+"""
+FILES, TOKEN = {"data.json": "[1.5]"}, {"TOKEN": "it's $ecret"}
+
+
+def with_python():
+    return f"{TOOLS.python(Python(12)).executable.parent}:/usr/bin:/bin"
+
+
+@pytest.fixture(scope="module")
+def ssh(tmp_path_factory):
+    """The settings that reach an sshd on loopback."""
+    if not (sshd := shutil.which("sshd") or shutil.which("/usr/sbin/sshd")):
+        pytest.skip("needs OpenSSH's server")
+    folder = tmp_path_factory.mktemp("sshd")
+    for name in ("host", "user"):
+        output_of("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", folder / name)
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    config = f"""
+        ListenAddress 127.0.0.1:{port}
+        HostKey {folder}/host
+        AuthorizedKeysFile {folder}/user.pub
+        PidFile none
+        StrictModes no
+        SetEnv PATH={with_python()} TMPDIR={folder} HOME={folder} UV_OFFLINE=1
+    """
+    write_files(folder, {"config": config, "known": f"[127.0.0.1]:{port} {(folder / 'host.pub').read_text()}"})
+    if os.getuid() == 0:
+        Path("/run/sshd").mkdir(exist_ok=True)
+    with subprocess.Popen([sshd, "-D", "-f", folder / "config"]) as server:
+        while not psutil.Process(server.pid).net_connections():
+            assert server.poll() is None
+            time.sleep(0.05)
+        options = ["-F", "none", "-i", f"{folder}/user", f"-oUserKnownHostsFile={folder}/known"]
+        host = f"ssh://{getpass.getuser()}@127.0.0.1:{port}"
+        yield SimpleNamespace(
+            folder=folder, keys=f'runner = "ssh"\nhost = "{host}"\nrunner-options = {json.dumps(options)}'
+        )
+        server.terminate()
+
+
+def test_a_suite_runs_over_ssh_and_leaves_nothing(lab, ssh):
+    (result,) = lab.test(SUITE + ssh.keys, files=FILES, env=TOKEN).json["results"]
+    assert (result["status"], result["runner"]) == ("passed", "ssh")
+    assert list(ssh.folder.glob("gpuwheel-test-*")) == []
+    assert not any("ecret" in log.read_text() for log in lab.folder.glob("wheelhouse/logs/*/*.log"))
+
+
+def test_cancelling_ends_the_remote_process(lab, ssh):
+    lab.wheel()
+    command = f"setsid -w sh -c 'echo $$ > {lab.folder}/pid; exec sleep 300'"
+    write_files(
+        lab.folder, {"gpuwheel.toml": f'[[suites]]\nname = "s"\ngpu = false\ncommand = "{command}"\n{ssh.keys}'}
+    )
+    with lab.gpuwheel.start("test") as process:
+        while not ((mark := lab.folder / "pid").exists() and mark.read_text()):
+            assert process.poll() is None, process.communicate()
+            time.sleep(0.05)
+        remote = psutil.Process(int(mark.read_text()))
+        process.send_signal(signal.SIGINT)
+        process.communicate(timeout=30)
+    assert process.returncode == 130
+    assert not remote.is_running() or remote.status() == psutil.STATUS_ZOMBIE
+
+
+def test_a_machine_that_cannot_be_reached_is_not_run(lab):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        ran = lab.test(f'{SUITE}runner = "ssh"\nhost = "ssh://127.0.0.1:{closed.getsockname()[1]}"', status=1)
+    assert (ran.json["results"][0]["status"], "Connection refused" in ran.stderr) == ("not-run", True)
+
+
+# Takes only the forms that gpuwheel is meant to use, and runs `exec` on this machine with the image's variables.
+ENGINE = """
+    import argparse, json, os, pathlib, sys
+    state = pathlib.Path(sys.argv[0]).parent
+    with (state / "calls").open("a") as calls:
+        print(json.dumps(sys.argv[1:]), file=calls)
+    parser = argparse.ArgumentParser(allow_abbrev=False)
+    verbs = parser.add_subparsers(dest="verb")
+    run, exec_, rm = (verbs.add_parser(verb) for verb in ("run", "exec", "rm"))
+    for verb, flags in {run: "--detach --rm --init", exec_: "--interactive", rm: "--force"}.items():
+        for flag in flags.split():
+            verb.add_argument(flag, action="store_true", required=True)
+    for flag in ("--name", "--entrypoint", "--gpus", "--device", "--shm-size", "image", "seconds"):
+        run.add_argument(flag)
+    exec_.add_argument("name"), exec_.add_argument("command", nargs=argparse.REMAINDER), rm.add_argument("name")
+    given = parser.parse_args()
+    mark = state / f"{given.name}.running"
+    if given.verb == "exec":
+        assert mark.exists()
+        os.execvpe(given.command[0], given.command, json.loads((state / "image.json").read_text()))
+    mark.touch() if given.verb == "run" else mark.unlink()
+"""
+
+
+@pytest.mark.parametrize(("engine", "gpus"), [("docker", "--gpus=all"), ("podman", "--device=nvidia.com/gpu=all")])
+def test_a_container_gets_the_gpus_and_is_removed(lab, tmp_path_factory, engine, gpus):
+    state = tmp_path_factory.mktemp("engine")
+    image = {"PATH": with_python(), "HOME": str(state), "TMPDIR": str(state), "UV_OFFLINE": "1", **lab.with_gpus}
+    write_files(state, {engine: f"    #!{sys.executable} -IS{ENGINE}", "image.json": json.dumps(image)})
+    (state / engine).chmod(0o755)
+    keys = 'runner = "container"\nimage = "tests:{accelerator}"\nrunner-options = "--shm-size=1g"'
+    env = TOKEN | {"GPUWHEEL_CONTAINER_ENGINE": str(state / engine)}
+    (result,) = lab.test(SUITE.replace("gpu = false", keys), files=FILES, env=env).json["results"]
+    assert (result["status"], len(result["gpus"])) == ("passed", 2)
+    calls = (state / "calls").read_text()
+    assert json.loads(calls.splitlines()[0])[-5:-1] == [gpus, "--shm-size=1g", "--", "tests:cu130"]
+    assert "ecret" not in calls
+    assert list(state.glob("*.running")) == []
+
+
+def bound_to(real, fake):
+    """`fake`, which first checks that the real function would take its arguments. It gets them by name."""
+
+    def call(*arguments, **keywords):
+        signature = inspect.signature(real)
+        own = [None] * ("self" in signature.parameters)
+        return fake(**{k: v for k, v in signature.bind(*own, *arguments, **keywords).arguments.items() if k != "self"})
+
+    return call
+
+
+@pytest.fixture
+def sandboxes(lab, monkeypatch, tmp_path_factory):
+    """Each that was created. Its commands run on this machine."""
+    import modal
+    from modal.container_process import ContainerProcess
+    from modal.io_streams import StreamWriter
+    from modal.sandbox.sandbox import SandboxFilesystem
+
+    home, created = str(tmp_path_factory.mktemp("sandbox")), []
+    env = {"PATH": with_python(), "HOME": home, "TMPDIR": home, "UV_OFFLINE": "1", **lab.with_gpus}
+
+    def exec_(args, text):
+        process = subprocess.Popen(args, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=text)
+        stdin = SimpleNamespace(
+            write=bound_to(StreamWriter.write, lambda data: process.stdin.write(data)),  # noqa: PLW0108 (named as the real one)
+            write_eof=bound_to(StreamWriter.write_eof, lambda: None),
+            drain=bound_to(StreamWriter.drain, process.stdin.close),  # nothing is sent before
+        )
+        return SimpleNamespace(stdin=stdin, stdout=process.stdout, wait=bound_to(ContainerProcess.wait, process.wait))
+
+    def create(**keywords):
+        created.append(sandbox := SimpleNamespace(**keywords, ended=False))
+
+        def copy_from_local(local_path, remote_path):
+            shutil.copy(local_path, remote_path)
+
+        copy = bound_to(SandboxFilesystem.copy_from_local, copy_from_local)
+        sandbox.filesystem = SimpleNamespace(copy_from_local=copy)
+        sandbox.exec = bound_to(modal.Sandbox.exec, exec_)
+        sandbox.terminate = bound_to(modal.Sandbox.terminate, lambda: setattr(sandbox, "ended", True))
+        return sandbox
+
+    monkeypatch.setattr(modal.App, "lookup", bound_to(modal.App.lookup, lambda name, create_if_missing: name))
+    monkeypatch.setattr(modal.Sandbox, "create", bound_to(modal.Sandbox.create, create))
+    return created
+
+
+@pytest.mark.parametrize(("token", "status"), [(TOKEN["TOKEN"], 0), ("another", 1)])
+def test_modal_gets_one_sandbox_which_is_always_ended(lab, sandboxes, monkeypatch, token, status):
+    lab.wheel()
+    keys = 'runner = "modal"\ngpu = "L4"\nmax-parallel = 3\nimage = "example.org/tests"'
+    monkeypatch.chdir(write_files(lab.folder, {"gpuwheel.toml": SUITE.replace("gpu = false", keys), **FILES}))
+    monkeypatch.setenv("TOKEN", token)
+    assert commands.main(["test"], standalone_mode=False) == status
+    (sandbox,) = sandboxes
+    assert (sandbox.gpu, sandbox.ended) == ("L4:2", True)
+    assert sandbox.timeout > 2 * 3600
