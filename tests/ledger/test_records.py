@@ -4,14 +4,26 @@ from pathlib import Path
 
 import pytest
 
+from gpuwheel.core.cell import Cell
 from gpuwheel.core.errors import UsageError
 from gpuwheel.ledger.builds import newest_records, read_record, write_record
+from gpuwheel.ledger.runs import read_run, write_run
 
 FORMAT_1 = Path(__file__).with_name("build-format-1.json")
 
 
 def test_a_stored_record_opens_whole(tmp_path):
     assert json.loads(write_record(tmp_path, read_record(FORMAT_1)).read_text()) == json.loads(FORMAT_1.read_text())
+
+
+def test_a_stored_test_record_opens_whole(tmp_path):
+    stored = FORMAT_1.with_name("test-format-1.json")
+    assert json.loads(write_run(tmp_path, read_run(stored)).read_text()) == json.loads(stored.read_text())
+
+
+def test_a_cell_comes_back_from_its_record():
+    stored = read_record(FORMAT_1).cell
+    assert Cell.from_json(stored).to_json() == stored
 
 
 def test_no_record_replaces_another_and_the_newest_wins(tmp_path):
