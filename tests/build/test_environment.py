@@ -7,7 +7,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from support.projects import TOOLS, member, tiny
+from support.projects import TOOLS, install, member, output_of, tiny
 
 from gpuwheel.core.versions import Release
 
@@ -55,6 +55,20 @@ def test_hooks_and_the_version_command_shape_a_cpu_wheel(gpuwheel):
     assert wheel.name == "tiny-2.5+nightly.cpu-cp312-cp312-manylinux_2_28_x86_64.whl"
     assert b"2.5 cpu " in member(wheel, ".so")
     assert b"Requires-Dist" not in member(wheel, "METADATA")
+
+
+def test_a_library_that_a_hook_builds_is_bundled_and_finished_like_the_rest(gpuwheel, tmp_path):
+    settings = """
+        before-build = '''mkdir lib; nvcc -Xcompiler=-fPIC -c kernel.cu
+        g++ -shared kernel.o -lcudart -Wl,-rpath,$CUDA_HOME/lib64 -o lib/libkernel.so'''
+        environment.TINY_NO_CUDA = "1"
+        environment.LDFLAGS = "-Wl,--no-as-needed -L{project}/lib -lkernel -Wl,-rpath,{project}/lib"
+    """
+    source = tiny(tmp_path / "source", settings)
+    first, second = (gpuwheel("build", source, "--json").json["wheels"][0] for _ in range(2))
+    assert first["sha256"] == second["sha256"]
+    script = "import tiny; print(*{l.split()[-1] for l in open('/proc/self/maps') if 'libcudart' in l})"
+    assert output_of(install(tmp_path / "env", first["path"]), "-c", script).startswith(str(tmp_path / "env"))
 
 
 def test_the_system_toolchain_is_the_installed_one(gpuwheel):

@@ -18,8 +18,8 @@ def failure_of(gpuwheel, *flags):
 
 
 def test_the_first_real_error_is_shown_and_the_other_cell_is_built(gpuwheel):
-    broken = "#if CUDART_VERSION < 13000\nint a = first_missing;\nint b = second_missing;\n#endif\n__device__ int c;"
-    tiny(gpuwheel.folder, files={"kernel.cu": broken})
+    broken = "#if CUDART_VERSION < 13000\nint a = first_missing;\nint b = second_missing;\n#endif\n"
+    tiny(gpuwheel.folder, files={"kernel.cu": broken + "__global__ void k() {}"})
     ran = gpuwheel("build", "--cuda=12.8,13.0", "--json", status=1, env={"GITHUB_ACTIONS": "true"})
     (failed,), (wheel,) = ran.json["failed"], ran.json["wheels"]
     assert (failed["cell"], wheel["cell"]) == ("cp312-cu128-linux_x86_64", "cp312-cu130-linux_x86_64")

@@ -58,5 +58,5 @@ def test_after_kill_9_the_finished_steps_are_reused(gpuwheel, hanging):
 def test_the_time_limit_has_a_status_of_its_own(gpuwheel):
     tiny(gpuwheel.folder, 'before-build = "sleep 300"')
     ran = gpuwheel("build", "--time-limit=2s", "--json", status=75)
-    assert ran.json == {"wheels": [], "failed": [], "unfinished": ["cp312-cu130-linux_x86_64"]}
+    assert ran.json == {"wheels": [], "sdist": None, "failed": [], "unfinished": ["cp312-cu130-linux_x86_64"]}
     assert "Run the same command again" in ran.stderr

@@ -32,6 +32,9 @@ def test_release_stops_at_a_failed_suite_and_later_adds_only_what_is_missing(gpu
 
 
 def test_a_missing_token_is_found_before_the_build(gpuwheel):
-    tiny(gpuwheel.folder, '[[publish]]\nto = "pypi"\nurl = "http://127.0.0.1:9/legacy/"')
+    tiny(
+        gpuwheel.folder,
+        '[[publish]]\nto = "pypi"\nurl = "http://127.0.0.1:9/legacy/"\nindex-url = "http://127.0.0.1:9/simple/"',
+    )
     assert "no token" in gpuwheel("release", status=2).stderr
     assert not (gpuwheel.folder / "wheelhouse").exists()

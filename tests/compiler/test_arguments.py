@@ -102,7 +102,8 @@ def test_labels_hide_the_folder_and_the_python():
 
 def test_the_rpath_has_one_length_in_any_folder():
     def length(folder):
-        return len(folder) + len(stable_link_words(["-rpath", folder])[-1])
+        entries = [f"{folder}/{number}" for number in range(5)]
+        return len(":".join(entries)) + len(stable_link_words([f"-rpath={entry}" for entry in entries])[-1])
 
-    assert length("/a") == length("/a/much/longer/folder")
+    assert length("/a") == length("/a" * 60) == length("/a" * 200)
     assert stable_link_words(["-O1"]) == ["--build-id=none"]

@@ -66,7 +66,7 @@ def hog(folder, megabytes, seconds=0.0):
 
 
 def test_a_peak_is_remembered_by_the_next_run_and_lent_to_other_architectures(tmp_path):
-    runner_in(tmp_path, GB).run_command(Work("p", "k.cu", "cicc", "compute_80"), hog(tmp_path, 300))
+    runner_in(tmp_path, GB).run_command(Work("p", "k.cu", "cicc", "compute_80"), hog(tmp_path, 300, 0.5))
     history = History(Store(tmp_path, GB, print))
     assert 300 * MB < history.estimate(Work("p", "k.cu", "cicc", "compute_90"), 0).memory < 400 * MB
 

@@ -138,6 +138,25 @@ def test_an_object_holds_no_trace_of_folder_time_or_process(workshop, cuda, flag
     assert time.strftime("%Y ").encode() not in (first.folder / "k.o").read_bytes()
 
 
+@pytest.mark.parametrize(
+    "script",
+    [
+        "nvcc -Xcompiler=-fPIC -dc k.cu -o in.o; nvcc -dlink in.o -L$CUDA_HOME/lib64 -o k.o",
+        "nvcc -Xcompiler=-fPIC -dc k.cu -o in.o; nvcc -shared in.o -L$PWD -Xlinker '-rpath,\\$ORIGIN' -o k.o",
+        "g++ -fstack-usage -c $PWD/k.cpp -o k.o",
+    ],
+    ids=["device link", "link by nvcc", "whole compile"],
+)
+def test_nor_does_what_the_real_compiler_makes(workshop, script):
+    files = {"k.cu": "__global__ void k() {}", "k.cpp": "const char* name = __FILE__;"}
+    assert len({workshop.run(files, f"{script}; strip --strip-unneeded k.o").digest() for _ in range(2)}) == 1
+
+
+def test_a_marked_fall_through_does_not_keep_a_file_from_the_store(workshop):
+    files = {"k.cpp": "int f(int x) { switch (x) { case 1: x++; // fall through\n case 2: x++; } return x; }"}
+    assert workshop.run(files, f"{GXX} -Wextra -Werror").ran == ["host"]
+
+
 PRIVATE = (
     "namespace { template <int> __attribute__((noinline)) int own() { return N; } }\nint NAME() { return own<0>(); }"
 )

@@ -23,6 +23,16 @@ def test_truncated_entries_are_compiled_again(workshop):
     assert (second.ran, second.digest()) == (first.ran, first.digest())
 
 
+def test_verifying_finds_a_wrong_preprocessed_text(workshop):
+    workshop.run({"k.cpp": "int one;"}, "sleep 0.1; g++ -c k.cpp")
+    for path in stored(workshop):
+        entry = Entry.decode(key := path.parent.name + path.name, path.read_bytes())
+        if "text" in entry.files:
+            path.write_bytes(Entry({**entry.files, "text": Blob.of(b"int other;")}).encode(key))
+    output = workshop.run({"k.cpp": "int one;"}, "g++ -c k.cpp", mode="verify", status=1).output
+    assert "its preprocessed text was reused, but comes out differently" in output
+
+
 def test_verifying_finds_a_planted_result_and_mends_the_store(workshop):
     right = workshop.run(KERNEL, NVCC).digest()
     assert workshop.run(KERNEL, NVCC, mode="verify").digest() == right

@@ -16,6 +16,11 @@ def test_a_log_takes_the_command_and_both_streams(tmp_path):
     assert log.read_text() == "earlier\n$ sh -c 'echo a; echo b >&2'\na\nb\n"
 
 
+def test_a_small_command_is_not_charged_with_its_parents_peak():
+    assert len(b"x" * (300 << 20))
+    assert LocalHost().run(Command(["sleep", "0.3"], watch=lambda _: True)).peak_memory < 50 << 20
+
+
 def test_a_missing_program_is_named():
     with pytest.raises(GpuwheelError, match="cannot run no-such-program"):
         LocalHost().run(Command(["no-such-program"]))

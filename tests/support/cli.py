@@ -3,9 +3,11 @@
 import json
 import os
 import re
+import signal
 import subprocess
 import sys
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 # These change how progress is shown, and where results go.
@@ -34,7 +36,9 @@ class Gpuwheel:
         variables |= {"GPUWHEEL_CACHE_DIR": str(self.folder / "cache"), **(env or {})}
         options = {"cwd": self.folder, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options}
         argv = [sys.executable, "-m", "gpuwheel", *map(str, arguments)]
-        return subprocess.Popen(argv, env=variables, text=True, **options)
+        # Tests that a shell started in the background would pass on that Ctrl-C is ignored.
+        heed_ctrl_c = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+        return subprocess.Popen(argv, env=variables, text=True, preexec_fn=heed_ctrl_c, **options)  # noqa: PLW1509
 
     def __call__(self, *arguments, status=0, **options):
         """Fails the test unless the exit status is `status`."""
@@ -42,5 +46,7 @@ class Gpuwheel:
             stdout, stderr = process.communicate()
         ran = Ran(process.returncode, stdout, stderr)
         assert ran.status == status, ran.stdout + ran.stderr
-        assert not re.search(r'File ".*/gpuwheel/', ran.stderr), ran.stderr  # a project's own traceback is fine
+        assert not re.search(r'File ".*/gpuwheel/\w+/\w+\.py"', ran.stderr), (
+            ran.stderr
+        )  # a project's own traceback is fine
         return ran

@@ -2,7 +2,7 @@
 
 import pytest
 from support.files import write_wheel
-from support.projects import TOOLS, install
+from support.projects import TOOLS, install, member
 from support.servers import serving
 
 from gpuwheel.core.versions import Release
@@ -40,12 +40,28 @@ def test_a_toolkit_on_the_machine_cannot_make_up_for_a_missing_requirement(lab):
     assert f"the wheel loaded {cublas}, which a machine without" in lab.test("", status=1).stderr
 
 
+def test_each_module_has_to_load_by_itself_and_without_the_shells_libraries(lab):
+    own = lab.library("libown.so", "void own(void) {}")
+    plain = member(lab.wheel(start="void own(void); own()", flags=(str(own),)), ".so")
+    with_rpath = member(
+        wheel := lab.wheel(start="void own(void); own()", flags=(str(own), "-Wl,-rpath=$ORIGIN")), ".so"
+    )
+    write_wheel(wheel.parent, wheel.name, {"a/_C.so": with_rpath, "a/libown.so": own.read_bytes(), "b/_C.so": plain})
+    assert lab.test("", status=1, env=lab.with_gpus).json["results"][0]["message"] == "importing b._C failed"
+
+
+def test_a_module_with_no_file_for_this_python_fails(lab):
+    wheel = lab.wheel()
+    write_wheel(wheel.parent, wheel.name, {"pkg/_C.cpython-310-x86_64-linux-gnu.so": member(wheel, ".so")})
+    assert "No module named 'pkg._C'" in lab.test("", status=1).stderr
+
+
 SUITE = """
     [[suites]]
     name = "s"
     gpu = false
     requires = "tool"
-    command = "tool; python -c 'import helper, nvidia.wanted; import nvidia.other' 2>&1 | grep nvidia.other"
+    command = "tool; python -c 'import helper, nvidia.wanted'; ! python -c 'import nvidia.other'"
 """
 
 

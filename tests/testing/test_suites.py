@@ -1,4 +1,6 @@
 import json
+import sys
+from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
@@ -48,6 +50,18 @@ def test_a_suite_sees_the_installed_package_its_files_and_its_variables_alone(la
     assert not (lab.folder / "made").exists()
 
 
+def test_nothing_but_the_wheel_can_make_a_case_pass(lab):
+    settings = suite("""
+        gpu = false
+        environment-pass = "*"
+        matrix.script = ["pytest --version", "cd src; python -c 'from pkg import only_in_the_source'"]
+        command = "sh -c {script} | cat"
+    """)
+    env = {"PATH": f"{Path(sys.executable).parent}:/usr/bin:/bin", "PYTHONPATH": str(lab.folder / "src")}
+    ran = lab.test(settings, files={"src/pkg/__init__.py": "only_in_the_source = 1"}, status=1, env=env)
+    assert list(messages(ran).values()) == ["it ended with status 127", "it ended with status 1"]
+
+
 def test_failures_and_time_limits_reach_junit_and_the_summary(lab):
     settings = suite("""
         gpu = false
@@ -89,6 +103,7 @@ def test_cases_are_spread_over_the_gpus_one_at_a_time(lab, gpu, seen):
     (result,) = lab.test(settings, env=lab.with_gpus).json["results"]
     assert sorted(path.stem[3:] for path in lab.folder.glob("*.used")) == seen
     assert (result["driver"], result["gpus"][0]) == ("580.1", "NVIDIA L4")
+    assert len(result["gpus"]) == len(",".join(seen).split(","))
 
 
 def test_each_case_is_held_against_the_baseline_that_shares_its_other_values(lab):

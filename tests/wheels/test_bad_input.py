@@ -169,6 +169,7 @@ HOSTILE = {
     "shorter than the list of members says": lambda folder: edited(zipped(folder, {"a": "a"}), "size", 10),
     "other than deflate": lambda folder: zipped(folder, {"a": "a"}, zipfile.ZIP_BZIP2),
     "METADATA' is larger": lambda folder: zipped(folder, {"m.dist-info/METADATA": bytes(17 << 20)}),
+    "headers of its METADATA": lambda folder: zipped(folder, {"m.dist-info/METADATA": "Requires-Dist: a\n" * 40000}),
     "list of members is larger": lambda folder: zipped(folder, {f"{n}{'x' * 60000}": "" for n in range(300)}),
     "it is cut short": lambda folder: written(folder / NAME, zipped(folder, {"a": "a"}).read_bytes()[:-30]),
     "not a zip file": lambda folder: written(folder / NAME, b"<html>Not Found</html>"),

@@ -49,6 +49,15 @@ def test_coverage_agrees_with_a_real_gpu(workshop, flags):
     assert driver_floor(binary)[0] == 580
 
 
+@pytest.mark.parametrize("compression", ["", "-Xfatbin=-compress-all"])
+def test_the_empty_code_that_a_link_by_nvcc_adds_serves_no_gpu(workshop, compression):
+    script = "nvcc -gencode arch=compute_80,code=sm_80 -Xcompiler=-fPIC -c k.cu; nvcc -shared {} k.o -o m.so; rm k.o"
+    done = workshop.run({"k.cu": "__global__ void k() {}"}, script.format(compression))
+    (binary,) = read_binaries(done.folder)
+    assert Arch(number=90) in {image.arch for image in binary.images}
+    assert (binary.targets.archs, len(binary.kernels)) == ((Arch(number=80),), 1)
+
+
 def test_suffixes_and_lto_are_read_from_nvccs_output(workshop):
     flags = "-gencode arch=compute_100f,code=[sm_100,compute_100f] -gencode arch=compute_90,code=lto_90"
     binary = nvcc_makes(workshop, f"-dc {flags}", output="m.o")

@@ -3,7 +3,7 @@
 import os
 import sys
 import sysconfig
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -19,7 +19,7 @@ from gpuwheel.sources.tree import remove_tree
 from gpuwheel.wheels import archive, metadata
 from gpuwheel.wheels.archive import WheelName
 from gpuwheel.wheels.binary import Binary, read_binaries
-from gpuwheel.wheels.elf import code_digest
+from gpuwheel.wheels.elf import code_digest, is_loadable, read_elf
 from gpuwheel.wheels.linkage import is_relative
 
 
@@ -29,9 +29,12 @@ def finish(bench: Bench, raw: Path, log: Path) -> Path:
     archive.unpack(raw, folder)
     binaries = list(read_binaries(folder))
     if any(binary.elf for binary in binaries):
-        _strip(bench, folder, binaries, log)  # first: stripping what patchelf has touched can misalign it
+        # First: stripping what patchelf has touched can misalign it.
+        _strip(bench, [folder / binary.path for binary in binaries if binary.elf], log)
         _set_rpaths(bench, folder, binaries, log)
-        name = _repair(bench, folder, name, binaries, log)
+        name = _repair(bench, folder, name, _prepare_bundling(bench, binaries, log), log)
+        binaries = list(read_binaries(folder))  # with those that were bundled, which have needs of their own
+        _set_rpaths(bench, folder, binaries, log)
 
     version = bench.run.version or name.version
     values = {**bench.values, "version": version.public}
@@ -65,9 +68,8 @@ def _tool(bench: Bench, what: str, argv: Sequence[str | Path], log: Path, **vari
     run_checked(bench.run.host, Command(argv, bench.workspace.root, env, log=log), what)
 
 
-def _strip(bench: Bench, folder: Path, binaries: Sequence[Binary], log: Path) -> None:
+def _strip(bench: Bench, paths: Sequence[Path], log: Path) -> None:
     """Only what this build linked: a vendor's library may be signed, or already patched."""
-    paths = [folder / binary.path for binary in binaries if binary.elf]
     if ours := [path for path in paths if code_digest(path) in bench.session.tally.linked]:
         _tool(
             bench,
@@ -95,15 +97,37 @@ def _set_rpaths(bench: Bench, folder: Path, binaries: Sequence[Binary], log: Pat
             _tool(bench, "setting the RPATH", ["patchelf", *change, path], log)
 
 
-def _repair(bench: Bench, folder: Path, name: WheelName, binaries: Sequence[Binary], log: Path) -> WheelName:
+def _prepare_bundling(bench: Bench, binaries: Sequence[Binary], log: Path) -> list[str]:
+    """The folders in which the build's own RPATH entries say that its libraries are.
+
+    A library there that this build linked is finished first, since auditwheel names its copy after its bytes.
+    """
+
+    def absolute(entries: Iterable[str]) -> list[str]:
+        return [entry for entry in entries if entry.strip("/") and not is_relative(entry)]
+
+    searched = absolute(entry for binary in binaries if binary.elf for entry in binary.elf.rpath)
+    searched += absolute(bench.env.get("LD_LIBRARY_PATH", "").split(":"))
+    needed, done = [name for binary in binaries for name in binary.needed], {binary.path.name for binary in binaries}
+    for name in (name for name in needed if name not in done):
+        done.add(name)
+        path = next((path.resolve() for folder in searched if (path := Path(folder, name)).is_file()), None)
+        is_ours = path and path.is_relative_to(bench.workspace.root) and is_loadable(path)
+        if path and is_ours and code_digest(path) in bench.session.tally.linked:
+            elf = read_elf(path)
+            needed += elf.needed
+            searched += absolute(elf.rpath)
+            _strip(bench, [path], log)
+            rpath.overwrite_rpath(path, list(filter(is_relative, elf.rpath)))
+    return searched
+
+
+def _repair(bench: Bench, folder: Path, name: WheelName, searched: list[str], log: Path) -> WheelName:
     """Let auditwheel bundle what no requirement provides, and vouch for the platform tag."""
     root, compiler = bench.workspace.root, bench.kit.compiler
     archive.pack(folder, unrepaired := root / str(name), compress=False)
     kept_out = [f"{stem}.so*" for library in cuda_libraries().values() for stem in library.files]
     kept_out += ["libtorch*", "libc10*", *sorted(_torch_libraries(bench))]
-    # The build's own RPATH entries are gone by now, but they say where its libraries are.
-    searched = [e for b in binaries if b.elf for e in b.elf.rpath if e.strip("/") and not is_relative(e)]
-    searched += [*filter(None, bench.env.get("LD_LIBRARY_PATH", "").split(":"))]
     searched += [str(compiler.root / "lib")] if compiler.root else []
     argv: list[str | Path] = [
         sys.executable,

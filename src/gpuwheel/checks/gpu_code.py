@@ -15,12 +15,12 @@ from gpuwheel.wheels.gpu_code import targets_of
 
 def _with_code(subject: Subject) -> list[Binary]:
     """Without NVIDIA's own libraries: that a bundled one serves a GPU says nothing of the project's kernels."""
-    having = [binary for binary in subject.binaries if binary.containers]
+    having = [binary for binary in subject.binaries if binary.kernels]
     return [binary for binary in having if not cuda_library_of(binary.path.name)] or having
 
 
 def _built(subject: Subject) -> Targets:
-    return targets_of(image for binary in _with_code(subject) for image in binary.images)
+    return targets_of(i for binary in _with_code(subject) for container in binary.kernels for i in container.images)
 
 
 def _is_served(subject: Subject, gpu: Arch) -> bool:
@@ -38,7 +38,7 @@ def _names(targets: Targets) -> str:
 )
 def no_gpu_code(subject: Subject) -> Iterator[str]:
     """A wheel for a GPU holds no GPU code."""
-    if any(binary.containers or binary.has_code_elsewhere for binary in subject.binaries):
+    if any(binary.kernels or binary.has_code_elsewhere for binary in subject.binaries):
         return
     label, needed = subject.label.accelerator, [name for binary in subject.binaries for name in binary.needed]
     calls_a_gpu = any(cuda_library_of(name) or is_rocm_library(name) or "cuda" in name for name in needed)

@@ -1,5 +1,6 @@
 """Whether a binary can be loaded"""
 
+import re
 from collections.abc import Iterator
 
 from gpuwheel.checks.rule import grouped, rule, some
@@ -18,7 +19,12 @@ def executable_stack(subject: Subject) -> Iterator[str]:
 
 @rule("error", fix="Strip before patchelf, never after it, and use patchelf 0.17 or newer.")
 def damaged_elf(subject: Subject) -> Iterator[str]:
-    """strip or patchelf has left a binary that the loader refuses."""
+    """strip or patchelf has left a binary that the loader refuses, or a module is no binary at all."""
+    for member in subject.wheel.members:
+        if not member.binary and re.search(
+            r"\.(abi3|cpython-\w+-(x86_64|aarch64)-linux-gnu)\.so$", member.info.filename
+        ):
+            yield f"{member.info.filename} is named like a module, but is not a library ({member.info.file_size} bytes)"
     for binary in subject.binaries:
         if elf := binary.elf:
             if elf.misaligned_segments:

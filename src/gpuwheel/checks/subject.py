@@ -1,5 +1,6 @@
 """What the rules look at: a wheel, and what is claimed or demanded of it."""
 
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -22,6 +23,8 @@ from gpuwheel.wheels.torch_abi import TorchLibraries
 from gpuwheel.wheels.wheel import Wheel
 
 Destination = Literal["pypi", "github"]
+
+_FOR_DEVELOPERS = re.compile(r"test|dev|doc|lint|bench|example|typing|build|^ci$")
 
 
 @dataclass(frozen=True)
@@ -80,9 +83,13 @@ class Subject:
 
     @cached_property
     def requirements(self) -> list[Requirement]:
-        """Those that apply on its platform, with or without an extra."""
-        extras = ["", *self.wheel.metadata.get_all("Provides-Extra", [])[:100]]
-        return [r for r in self.wheel.requirements if any(self._applies(r, extra) for extra in extras)]
+        """Those that apply on its platform: always, or with an extra that is meant for users."""
+
+        def extras(requirement: Requirement) -> list[str]:
+            named = re.findall(r'extra == "([^"]*)"', str(requirement.marker))[:10]
+            return ["", *(extra for extra in named if not _FOR_DEVELOPERS.search(extra))]
+
+        return [r for r in self.wheel.requirements if any(self._applies(r, extra) for extra in extras(r))]
 
     def _applies(self, requirement: Requirement, extra: str) -> bool:
         is_windows = self.platform is Platform.WIN_AMD64

@@ -66,7 +66,9 @@ def false_abi3(subject: Subject) -> Iterator[str]:
     """A wheel that stands for several Pythons has a module for one."""
     name, cell = subject.wheel.name, subject.promises.cell
     if name.abi == "abi3" or (name.abi == "none" and name.python.startswith("py")):
-        tied = (next(iter(files.values())) for files in _modules_by_python(subject).values() if len(files) == 1)
+        # A wheel without an ABI may bring a file for each Python that it supports.
+        modules = (files for files in _modules_by_python(subject).values() if name.abi == "abi3" or len(files) == 1)
+        tied = (binary for files in modules for binary in files.values())
         yield from grouped((f"for one Python, but the wheel is tagged {name.python}-{name.abi}", b.path) for b in tied)
     elif cell and cell.also_pythons and name.abi != "none":
         yield f"the wheel is meant for several Pythons, but the project tagged it {name.abi}"

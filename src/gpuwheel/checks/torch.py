@@ -1,11 +1,15 @@
 """torch"""
 
+import re
 from collections.abc import Iterator
+
+from packaging.specifiers import SpecifierSet
 
 from gpuwheel.checks.rule import grouped, rule, some
 from gpuwheel.checks.subject import Subject
 from gpuwheel.core import compat
 from gpuwheel.core.libraries import cuda_library_of, is_torch_library
+from gpuwheel.core.versions import Release
 from gpuwheel.wheels.binary import Binary
 from gpuwheel.wheels.demangle import demangle
 from gpuwheel.wheels.torch_abi import ruling_out
@@ -23,11 +27,13 @@ def _tied(subject: Subject) -> list[Binary]:
     return [binary for binary in _users(subject) if binary.torch_cxx_imports]
 
 
-def _allowed_series(subject: Subject) -> list[str]:
-    """With the one after the newest, which an open requirement allows."""
-    major, minor = compat.torch_releases()[-1].series.parts
-    future = [f"{major}.{minor + 1}"] if f"{major}.{minor + 1}.0" in (subject.torch_specifier or ()) else []
-    return list(dict.fromkeys([*(str(torch.release.series) for torch in subject.torches), *future]))
+def _allowed_series(subject: Subject) -> list[Release]:
+    """With those past the data that an open requirement allows."""
+    specifier, newest = subject.torch_specifier or SpecifierSet(), compat.torch_releases()[-1].series
+    bounds = [Release.parse(match[0]) for match in re.finditer(r"(?<![\d.])\d{1,2}\.\d{1,3}", str(specifier))]
+    near = {Release((start.major, start.parts[1] + step)) for start in (newest, *bounds) for step in range(3)}
+    future = {s for s in near if s > newest and any(f"{s}.{patch}" in specifier for patch in range(5))}
+    return sorted({*(torch.release.series for torch in subject.torches), *future})
 
 
 @rule("error", fix="Require the torch that it was built with, as in `torch>=2.11.0,<2.12`.")
@@ -42,9 +48,10 @@ def loose_torch(subject: Subject) -> Iterator[str]:
     """A binary imports torch's C++ symbols, which change with each minor version, and the wheel allows several."""
     if subject.torch_specifier is None or subject.is_for_vendor_torch or len(series := _allowed_series(subject)) < 2:
         return
+    last = "any later one" if "99.0" in subject.torch_specifier else series[-1]
     if tied := _tied(subject):
         yield (
-            f"the wheel requires torch{subject.torch_specifier}, which allows {series[0]} to {series[-1]}, "
+            f"the wheel requires torch{subject.torch_specifier}, which allows {series[0]} to {last}, "
             f"but {tied[0].path} imports {len(tied[0].torch_cxx_imports)} C++ symbols of one version"
         )
 

@@ -23,7 +23,7 @@ from gpuwheel.hosts.local import LocalHost
 from gpuwheel.ledger.dossier import Dossier, open_dossiers
 from gpuwheel.settings import kinds
 from gpuwheel.settings.suites import IMPORTS, RUNNERS, Suite
-from gpuwheel.sources.fetch import fetch
+from gpuwheel.sources.fetch import fetch, take_snapshot
 from gpuwheel.sources.project import project_folder
 from gpuwheel.testing import reports
 from gpuwheel.testing.environment import Supply
@@ -85,7 +85,13 @@ def run_tests(request: Request, paths: Sequence[Path], options: dict[str, Any]) 
 
         @cache
         def project() -> Path:
-            return project_folder(fetch(request.location, Path(scratch, "source"), tools.uv), request.subdirectory)
+            root, subdirectory = fetch(request.location, Path(scratch, "source"), tools.uv), request.subdirectory
+            if request.patches:
+                patched = Path(scratch, "patched")
+                return take_snapshot(
+                    host, root, patched, subdirectory=subdirectory, patches=request.patches, without=()
+                ).folder
+            return project_folder(root, subdirectory)
 
         for trial in trials:
             if trial.suite.files is not None:

@@ -1,14 +1,17 @@
 """Answers one compiler call: applies the cell's policy, and splits the call if it is understood."""
 
 import os
+import re
 import tempfile
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from gpuwheel.compiler import gcc, nvcc
 from gpuwheel.compiler.call import Argument, Call, NotUnderstood, Reply, words_of
 from gpuwheel.compiler.depfile import Depfile
+from gpuwheel.compiler.device_link import link_script
 from gpuwheel.compiler.history import Work
 from gpuwheel.compiler.linking import stable_link_words
 from gpuwheel.compiler.recipe import OBJECT, Recipe, cuda_recipe, host_recipe
@@ -102,7 +105,11 @@ class Dispatch:
             compiled = compile_unit(unit)
         except NotUnderstood as doubt:
             return self._unsplit(arguments, f"not understood: {doubt}")
-        except StepFailed:
+        except StepFailed as failure:
+            if failure.is_the_machines:  # success by another way would give other bytes
+                return Reply(
+                    1, stderr=f"{failure.result.output}{self._call.tool}: error: out of memory or disk space\n"
+                )
             # The real compiler words the error better, and may not fail at all: -Werror is stricter
             # on preprocessed text.
             return self._unsplit(arguments, "one of its steps failed")
@@ -119,27 +126,16 @@ class Dispatch:
         understood = gcc.as_compile(arguments, self._call.tool)
         return host_recipe(self._program, understood), understood.depfile
 
-    def _cuda_recipe(self, arguments: Sequence[Argument]) -> tuple[Recipe, Depfile | None]:
-        call, keep = self._call, str(self._runner.scratch)
-        argv = [
-            self._program,
-            "--dryrun",
-            "--keep",
-            "--keep-dir",
-            keep,
-            *words_of(nvcc.for_listing(arguments)),
-        ]
-        listing = self._runner.host.run(Command(argv, call.cwd, call.env))
-        if listing.status:
+    def _listing(self, words: Sequence[str], keep: Path) -> str:
+        argv = [self._program, "--dryrun", "--keep", "--keep-dir", str(keep), *words]
+        if (listing := self._runner.host.run(Command(argv, self._call.cwd, self._call.env))).status:
             raise NotUnderstood("nvcc refuses it")
-        toolkit = Path(self._program).parents[1]
-        recipe = cuda_recipe(
-            os.fsdecode(listing.stderr),
-            keep,
-            call.cwd,
-            toolkit,
-            lambda p: self._compilers.paths.label(p, call.cwd),
-        )
+        return os.fsdecode(listing.stderr)
+
+    def _cuda_recipe(self, arguments: Sequence[Argument]) -> tuple[Recipe, Depfile | None]:
+        cwd, keep, toolkit = self._call.cwd, self._runner.scratch, Path(self._program).parents[1]
+        listing = self._listing(words_of(nvcc.for_listing(arguments)), keep)
+        recipe = cuda_recipe(listing, str(keep), cwd, toolkit, lambda path: self._compilers.paths.label(path, cwd))
         return recipe, nvcc.depfile(arguments, recipe.output)
 
     def _compile_each(self, arguments: Sequence[Argument], *, link: bool) -> Reply:
@@ -171,12 +167,26 @@ class Dispatch:
         stable = [_word("-Xlinker", word) for word in stable_link_words(given)]
         return self._unsplit([*arguments, *stable])
 
+    def _whole_compile(self, arguments: Sequence[Argument]) -> list[str]:
+        maps = self._compilers.paths.prefix_maps()
+        if self._is_nvcc:  # which splits such a value at commas and spaces
+            maps = [f"-Xcompiler={flag}" for flag in maps if not re.search(r"[^\w/.+=-]", flag)]
+        return [self._program, *words_of(arguments), *maps]
+
+    def _whole_link(self, arguments: Sequence[Argument], scratch: Path) -> list[str]:
+        if self._is_nvcc and not {argument.flag for argument in arguments} & {*_SHOWS_ITS_WORK, "-run", "-lib"}:
+            with suppress(NotUnderstood):
+                return ["sh", "-ec", link_script(self._listing(words_of(arguments), scratch), self._call.cwd, scratch)]
+        return [self._program, *words_of(arguments)]
+
     def _unsplit(self, arguments: Sequence[Argument], reason: str = "it takes several files at once") -> Reply:
         """Give the call to the real compiler, once the machine has room for it."""
         call, sources, label = self._call, self._sources(arguments), self._compilers.paths.label
         output = next((argument.value for argument in arguments if argument.flag == "-o"), "a.out")
         work = Work(self._compilers.project, label(output, call.cwd), call.tool if sources else "link")
-        result = self._runner.run_command(work, Command([self._program, *words_of(arguments)], call.cwd, call.env))
+        with tempfile.TemporaryDirectory(dir=self._runner.scratch) as scratch:
+            argv = self._whole_compile(arguments) if sources else self._whole_link(arguments, Path(scratch))
+            result = self._runner.run_command(work, Command(argv, call.cwd, call.env))
         if sources:
             self._session.count_unsplit(label(sources[0].value, call.cwd), reason)
         if not result.status and (call.cwd / output).is_file() and is_loadable(call.cwd / output):

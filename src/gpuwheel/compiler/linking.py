@@ -4,12 +4,12 @@ import re
 from collections.abc import Iterable
 from itertools import pairwise
 
-_RPATH_BLOCK = 1024
-_RPATH_SPARE = 400
+_ROOM_FOR_EACH = 512
+_SPARE = 400
 
 
 def stable_link_words(linker_words: Iterable[str]) -> list[str]:
-    """Words for the linker: no build id, which hashes paths, and an RPATH of a round length.
+    """Words for the linker: no build id, which hashes paths, and an RPATH whose length its folders do not decide.
 
     Finishing replaces the build's own RPATH, but its length has by then moved everything behind it.
     """
@@ -17,5 +17,5 @@ def stable_link_words(linker_words: Iterable[str]) -> list[str]:
     folders = [word for flag, word in pairwise(words) if flag in ("-rpath", "--rpath", "-R")]
     folders += [match[1] for word in words if (match := re.fullmatch(r"(?:--?rpath=|-R)(.+)", word))]
     length = len(":".join(dict.fromkeys(folders)).encode(errors="surrogateescape"))
-    padding = _RPATH_SPARE + -(length + _RPATH_SPARE) % _RPATH_BLOCK
+    padding = _SPARE + -length % (_ROOM_FOR_EACH * max(len(set(folders)), 1))
     return ["--build-id=none", *(["-rpath=" + "/" * padding] if folders else [])]

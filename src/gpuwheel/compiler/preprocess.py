@@ -13,6 +13,7 @@ from gpuwheel.compiler.evidence import Evidence, Search, gather
 from gpuwheel.compiler.gcc import GccCompile
 from gpuwheel.compiler.history import Work
 from gpuwheel.compiler.own_text import OwnText, is_own
+from gpuwheel.compiler.reuse import WrongReuse
 from gpuwheel.compiler.session import Compilers
 from gpuwheel.compiler.steps import StepFailed, StepRunner, key_of
 from gpuwheel.compiler.store import Entry
@@ -41,14 +42,17 @@ class Preprocessor:
         any_python = self._key(text, for_cicc=for_cicc)
         this_python = key_of(any_python, self.compilers.python_identity)
         with self.runner.only_one(any_python):
-            if remembered := self._recall(any_python, search) or self._recall(this_python, search):
-                return remembered
+            remembered = self._recall(any_python, search) or self._recall(this_python, search)
+        if remembered and self.runner.mode == "reuse":
+            return remembered
         started = time.time_ns() - _CLOCK_SLACK
         result = self._run(text, for_cicc=for_cicc)
         own = [path for path, label in result.files.items() if is_own(label)]
         defines = [argument.value for argument in text.preprocessor if argument.flag == "-D"]
         if evidence := gather(search, result.files, own, defines, self.runner.files, started):
             self._remember(this_python if result.reads_python else any_python, result, evidence)
+        if remembered and remembered.blob != result.blob:
+            raise WrongReuse(self.label(text.source), "its preprocessed text was reused, but comes out differently")
         return result
 
     def _run(self, text: GccCompile, *, for_cicc: bool) -> Text:
@@ -96,7 +100,7 @@ class Preprocessor:
         self.runner.store.put_local(key, Entry(files, text.messages))
 
     def _recall(self, key: str, search: Search) -> Text | None:
-        if not self.runner.trusts_store or (entry := self.runner.store.get_local(key)) is None:
+        if self.runner.mode == "fresh" or (entry := self.runner.store.get_local(key)) is None:
             return None
         facts = json.loads(entry.files["facts"].read())
         evidence = Evidence(**facts["evidence"])

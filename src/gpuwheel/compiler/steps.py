@@ -58,6 +58,10 @@ class StepFailed(Exception):
         """Whether the compiler found an error at some line, and would find it again on any machine."""
         return bool(re.search(r"(:\d+|\(\d+\)): error", self.result.output))
 
+    @property
+    def is_the_machines(self) -> bool:
+        return _was_killed(self.result) or "No space left on device" in self.result.output
+
 
 class StepRunner:
     def __init__(self, host: Host, admission: Admission, store: Store, scratch: Path, mode: Mode) -> None:
@@ -65,10 +69,6 @@ class StepRunner:
         self.history = History(store)
         self.files = Files()
         self._locks: dict[str, threading.Lock] = {}
-
-    @property
-    def trusts_store(self) -> bool:
-        return self.mode == "reuse"
 
     def recall(self, key: str) -> Entry | None:
         return None if self.mode == "fresh" else self.store.get(key)

@@ -117,8 +117,10 @@ class Unit:
         tools = compilers.gcc_identity + (compilers.nvcc_identity if self._ciccs else "")
         digests = {name: blob.digest for name, blob in inputs.items()}
         key = key_of(tools, argv, digests)
-        # LTO would otherwise name its sections at random.
-        extra = [*compilers.paths.prefix_maps(), f"-frandom-seed={key}"] if task.tool == "host" else []
+        extra = []
+        if task.tool == "host":
+            # LTO would name its sections at random. The comments that mark a fall-through are gone from the text.
+            extra = [*compilers.paths.prefix_maps(), f"-frandom-seed={key}", "-Wno-implicit-fallthrough"]
         return Step(
             key=key,
             work=Work(compilers.project, self.source, task.tool, task.arch),

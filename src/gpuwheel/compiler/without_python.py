@@ -29,6 +29,8 @@ def compile_unit(unit: Unit) -> Compiled:
     try:
         compiled = unit.compile(lean)
     except StepFailed as failure:
+        if failure.is_the_machines:
+            raise
         compiled = unit.compile(texts)
         if failure.is_in_the_code:
             runner.store.put(hopeless, Entry())
@@ -48,7 +50,9 @@ def _without_python(unit: Unit, texts: Texts) -> Texts | None:
         return None
     try:
         lean = unit.preprocess(STAND_INS)
-    except StepFailed:
+    except StepFailed as failure:
+        if failure.is_the_machines:
+            raise
         return None
     is_same = all(not lean[name].reads_python and lean[name].own == text.own for name, text in texts.items())
     return lean if is_same else None

@@ -7,6 +7,8 @@ from typing import Protocol
 
 from gpuwheel.core.errors import CommandError
 
+MAX_LOGGED = 64 << 20
+
 
 @dataclass(frozen=True)
 class Command:
@@ -14,7 +16,7 @@ class Command:
     cwd: Path | None = None
     env: Mapping[str, str] | None = None  # None: the host's own variables
     stdin: bytes | Path = b""
-    log: Path | None = None  # append both output streams to this file, and return them as stdout
+    log: Path | None = None  # append both output streams to this file, and return up to MAX_LOGGED of their end
     attached: bool = False  # use the terminal, and capture nothing
     watch: Callable[[int], bool] | None = None  # told its memory use as it runs; False has it killed
 

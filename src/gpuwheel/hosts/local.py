@@ -2,6 +2,7 @@
 
 import mmap
 import os
+import resource
 import shlex
 import shutil
 import signal
@@ -17,7 +18,7 @@ from typing import IO
 import psutil
 
 from gpuwheel.core.errors import Cancelled, GpuwheelError
-from gpuwheel.core.host import Command, Result
+from gpuwheel.core.host import MAX_LOGGED, Command, Result
 
 _GRACE_SECONDS = 2
 _WATCH_SECONDS = 0.1
@@ -47,7 +48,7 @@ class LocalHost:
                 stdout.flush()
             start = stdout.tell()
             ended = self._wait(command, stdin, stdout, stdout if command.log else stderr)
-            stdout.seek(start)
+            stdout.seek(max(start, stdout.seek(0, os.SEEK_END) - MAX_LOGGED) if command.log else start)
             stderr.seek(0)
             return Result(ended.status, stdout.read(), stderr.read(), ended.cpu_seconds, ended.peak_memory)
 
@@ -74,7 +75,7 @@ class LocalHost:
                 ) from None
             self._running.add(process.pid)
         # If Ctrl-C ends this wait, the process stays listed for `cancel`.
-        with _watched(process.pid, command.watch):
+        with _watched(process.pid, command.watch) as seen:
             os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)  # the id stays ours until the watch is over
         _, status, usage = os.wait4(process.pid, 0)
         process.returncode = os.waitstatus_to_exitcode(status)
@@ -82,10 +83,12 @@ class LocalHost:
             self._running.discard(process.pid)
             if self._cancelled:
                 raise Cancelled
+        # A child starts with its parent's peak, which hides a smaller one of its own.
+        is_inherited = seen and usage.ru_maxrss <= resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
         return Result(
             process.returncode,
             cpu_seconds=usage.ru_utime + usage.ru_stime,
-            peak_memory=usage.ru_maxrss * 1024,
+            peak_memory=max(seen) if is_inherited else max([usage.ru_maxrss * 1024, *seen]),
         )
 
     def put(self, folder: Path, target: str) -> None:
@@ -109,22 +112,24 @@ class LocalHost:
 
 
 @contextmanager
-def _watched(pid: int, watch: Callable[[int], bool] | None) -> Iterator[None]:
+def _watched(pid: int, watch: Callable[[int], bool] | None) -> Iterator[list[int]]:
+    """Yields the memory use that was seen."""
     if watch is None:
-        yield
+        yield []
         return
-    ended = threading.Event()
+    ended, seen = threading.Event(), [0]
 
     def poll() -> None:
         while not ended.wait(_WATCH_SECONDS):
-            if not watch(_memory_of(pid)):
+            seen.append(_memory_of(pid))
+            if not watch(seen[-1]):
                 with suppress(ProcessLookupError):
                     os.killpg(pid, signal.SIGKILL)
 
     watcher = threading.Thread(target=poll, daemon=True)
     watcher.start()
     try:
-        yield
+        yield seen
     finally:
         ended.set()
         watcher.join()

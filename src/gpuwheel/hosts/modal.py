@@ -1,13 +1,14 @@
 """A sandbox on Modal, as a Host."""
 
+import io
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from gpuwheel.core.errors import Cancelled, GpuwheelError
-from gpuwheel.core.host import Result
+from gpuwheel.core.host import MAX_LOGGED, Result
 from gpuwheel.hosts.remote import RemoteHost, unpacking
 
 _LONGEST = 24 * 3600
@@ -46,26 +47,30 @@ class ModalHost(RemoteHost):
     def _shell(self, script: bytes, log: Path | None) -> Result:
         """The two streams are separate pipes, of which one could fill while the other is read. So stderr is a file."""
         errors = f"/tmp/gpuwheel-{os.urandom(8).hex()}"
-        status, stdout = self._exec("sh 2>&1" if log else f"sh 2>{errors}", script)
-        if log:
-            with log.open("ab") as file:
-                file.write(stdout)
-        return Result(status, stdout, self._exec(f"cat {errors}")[1] if status and not log else b"")
+        with log.open("a+b") if log else io.BytesIO() as output:
+            start = output.tell()
+            status = self._exec("sh 2>&1" if log else f"sh 2>{errors}", script, output)
+            output.seek(max(start, output.tell() - MAX_LOGGED))
+            stdout = output.read()
+        stderr = io.BytesIO()
+        if status and not log:
+            self._exec(f"cat {errors}", b"", stderr)
+        return Result(status, stdout, stderr.getvalue())
 
-    def _exec(self, line: str, stdin: bytes = b"") -> tuple[int, bytes]:
+    def _exec(self, line: str, stdin: bytes, output: IO[bytes]) -> int:
         with self._talking():
             process = self._sandbox.exec("sh", "-c", line, text=False)
             process.stdin.write(stdin)
             process.stdin.write_eof()
             process.stdin.drain()
-            stdout = b"".join(process.stdout)
-            status = process.wait()
-        return status, stdout
+            output.writelines(process.stdout)
+            status: int = process.wait()
+        return status
 
     def _unpack(self, archive: Path, target: str) -> Result:
         with self._talking():
             self._sandbox.filesystem.copy_from_local(archive, copy := "/tmp/gpuwheel-files.tar")
-        return Result(*self._exec(f"({unpacking(target, copy)} && rm {copy}) 2>&1"))
+        return self._shell(f"{unpacking(target, copy)} && rm {copy}".encode(), None)
 
     def cancel(self) -> None:
         self._cancelled = True

@@ -120,14 +120,17 @@ class Suite(Item):
 
     def definition(self, reference: bytes) -> str:
         """Changes when what the suite demands does, but not with where or how fast it runs."""
-        commands = [self.command, self.setup, self.requires, self.files, self.environment, self.image, bool(self.gpu)]
+        commands = [self.command, self.setup, self.requires, self.files, self.environment, self.image, self.gpu]
         texts = _texts(commands)
         judging = [self.baseline, reference.hex(), self.rtol, self.atol, self.numbers and self.numbers.pattern]
         return digest_of(texts, self.matrix, judging)[:16]
 
     def problems(self) -> Iterator[tuple[str, str]]:
-        if not re.fullmatch(r"\w[\w.-]*", self.name) or self.name == IMPORTS:
-            yield "name", f"a suite needs a `name` of letters, digits and hyphens, other than {IMPORTS!r}"
+        if not re.fullmatch(r"\w[\w .-]{0,59}", self.name) or self.name == IMPORTS:
+            yield (
+                "name",
+                f"a suite needs a `name` of up to 60 letters, digits, spaces and hyphens, other than {IMPORTS!r}",
+            )
         if not self.command.text.strip():
             yield "command", "a suite needs a `command`"
         if self.max_parallel == 0 or self.timeout == 0:

@@ -83,8 +83,16 @@ def _is_leftover(path: Path) -> bool:
 
 def tree_size(folder: Path) -> int:
     """The bytes in `folder`, with a file that has several names there counted once."""
-    statuses = (Path(parent, name).lstat() for parent, _, names in os.walk(folder) for name in names)
-    return sum({status.st_ino: status.st_size for status in statuses}.values())
+    sizes: dict[int, int] = {}
+    pending = [str(folder)]
+    while pending:
+        with suppress(OSError), os.scandir(pending.pop()) as entries:  # another run may be removing it
+            for entry in entries:
+                if entry.is_dir(follow_symlinks=False):
+                    pending.append(entry.path)
+                elif entry.inode() not in sizes:  # most of a tool is links into a package cache
+                    sizes[entry.inode()] = entry.stat(follow_symlinks=False).st_size
+    return sum(sizes.values())
 
 
 def remove_tree(folder: Path) -> None:

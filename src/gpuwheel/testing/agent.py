@@ -15,36 +15,55 @@ import re
 import sys
 import sysconfig
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-_TOOLKIT_FILES = {"PATH": ("nvcc", "ptxas"), "LD_LIBRARY_PATH": ("libcudart.so*", "libcublas.so*", "libcudnn.so*")}
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+_TOOLKIT_PROGRAM = re.compile(r"nvcc|ptxas|nvlink|cicc")
+_TOOLKIT_LIBRARY = re.compile(r"lib(cu(?!da\.|rl|ps)|nccl|nv(?!idia)|npp)")
+_MACHINES_LIBRARY = re.compile(r"lib(cuda\.|nvidia|python|stdc\+\+|gcc_s|amd|hsa|hip|roc|rccl|MIOpen)")
 
 
 def survey(request: dict[str, Any]) -> dict[str, Any]:
-    env = {k: v for k, v in os.environ.items() if any(fnmatch.fnmatchcase(k, glob) for glob in request["allowed"])}
+    """An image's variables and libraries are there on purpose. Those of someone's shell are not."""
+    allowed = ["*"] if request["is_image"] else request["allowed"]
+    env = {k: v for k, v in os.environ.items() if any(fnmatch.fnmatchcase(k, glob) for glob in allowed)}
     for name in ("CUDA_HOME", "CUDA_PATH", "PYTHONPATH", "PYTHONHOME"):
         env.pop(name, None)
-    for name in _TOOLKIT_FILES:
-        folders = [
-            _without_toolkit(Path(f), name, Path(request["scratch"]))
-            for f in os.get_exec_path({"PATH": os.environ.get(name, "")})
-            if f
-        ]
-        env[name] = os.pathsep.join(map(str, folders))
+
+    def is_hidden_library(path: Path) -> bool:
+        return bool(
+            _TOOLKIT_LIBRARY.match(path.name) if request["is_image"] else not _MACHINES_LIBRARY.match(path.name)
+        )
+
+    for name, is_hidden in {"PATH": _is_hidden_program, "LD_LIBRARY_PATH": is_hidden_library}.items():
+        folders = [Path(folder) for folder in os.environ.get(name, "").split(os.pathsep) if folder.startswith("/")]
+        mirrors = Path(request["scratch"], "mirrors", name)
+        sifted = (_sifted(folder, is_hidden, mirrors / str(number)) for number, folder in enumerate(folders))
+        env[name] = os.pathsep.join(map(str, sifted))
     driver, gpus = _nvidia()
     return {"env": env, "driver": driver, "gpus": gpus + _amd()}
 
 
-def _without_toolkit(folder: Path, variable: str, scratch: Path) -> Path:
-    """The driver, or the system's own programs, may lie in the same folder as a toolkit. Those stay in reach."""
-    if not os.access(folder, os.R_OK) or not any(any(folder.glob(glob)) for glob in _TOOLKIT_FILES[variable]):
+def _is_hidden_program(path: Path) -> bool:
+    """A toolkit's, or a script of another Python: that pytest would test whatever is installed there."""
+    if _TOOLKIT_PROGRAM.match(path.name) or path.parent.name == "shims":
+        return True
+    if not path.is_file() or not os.access(path, os.R_OK):
+        return False
+    with path.open("rb") as file:
+        return bool(re.match(rb"#!(?!/usr/bin/env)(.*python|/bin/sh\n'''exec' .*python)", file.read(300)))
+
+
+def _sifted(folder: Path, is_hidden: Callable[[Path], bool], mirror: Path) -> Path:
+    """`folder`, or one with links to what it has apart from the hidden files."""
+    files = list(folder.iterdir()) if os.access(folder, os.R_OK | os.X_OK) and folder.is_dir() else []
+    if len(kept := [path for path in files if not is_hidden(path)]) == len(files):
         return folder
-    mirror = scratch / "mirrors" / str(folder).replace("/", "_")
-    mirror.mkdir(parents=True, exist_ok=True)
-    hidden = re.compile(r"nvcc|ptxas|nvlink|cicc|lib(cu(?!da\.|rl|ps)|nccl|nv(?!idia)|npp)")
-    for path in folder.iterdir():
-        if not hidden.match(path.name) and not (mirror / path.name).is_symlink():
-            (mirror / path.name).symlink_to(path)
+    mirror.mkdir(parents=True)
+    for path in kept:
+        (mirror / path.name).symlink_to(path)
     return mirror
 
 
@@ -124,16 +143,33 @@ def link(request: dict[str, Any]) -> dict[str, Any]:
 
 
 def imports(request: dict[str, Any]) -> dict[str, Any]:
+    """Each group of names in a process of its own, so that no module lives off a library that another has loaded."""
+    _load(request["first"])
+    libraries = set()
+    for names in request["groups"]:
+        reading, writing = os.pipe()
+        if not (child := os.fork()):
+            _load(names)
+            with os.fdopen(writing, "wb") as pipe:
+                pipe.write(Path("/proc/self/maps").read_bytes())
+            os._exit(0)
+        os.close(writing)
+        with os.fdopen(reading) as maps:
+            mapped = {line.split(None, 5)[-1].strip() for line in maps}
+        if os.waitpid(child, 0)[1] or not mapped:
+            sys.exit(1)
+        libraries |= {path for path in mapped if ".so" in path}
+    return {"libraries": sorted(libraries)}
+
+
+def _load(names: list[str]) -> None:
     """Each name is printed first, so that a crash can be pinned on it."""
-    site = sysconfig.get_path("platlib")
-    for name in request["names"]:
+    for name in names:
         print(f"importing {name}", flush=True)
         try:
-            _ = ctypes.CDLL(site + name) if "/" in name else __import__(name)
+            _ = ctypes.CDLL(sysconfig.get_path("platlib") + name) if "/" in name else __import__(name)
         except (ImportError, OSError) as error:  # the frames would only be importlib's
             sys.exit(f"{type(error).__name__}: {error}")
-    mapped = {line.split(None, 5)[-1].strip() for line in Path("/proc/self/maps").read_text().splitlines()}
-    return {"libraries": sorted(path for path in mapped if ".so" in path)}
 
 
 if __name__ == "__main__":

@@ -6,11 +6,11 @@ import re
 import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
 from gpuwheel.core.gpus import gpu_title
-from gpuwheel.core.host import Command
+from gpuwheel.core.host import MAX_LOGGED, Command
 from gpuwheel.settings.suites import Case, Suite, case_name
 from gpuwheel.settings.template import Value
 from gpuwheel.testing import numbers
@@ -18,6 +18,9 @@ from gpuwheel.testing.environment import Environment, Gpu
 from gpuwheel.testing.numbers import Mismatch, Numbers
 from gpuwheel.testing.runner import NotRun
 from gpuwheel.wheels.coverage import coverage
+
+# Without pipefail, `pytest | tee log` would always pass.
+_BEST_SHELL = 'command -v bash >/dev/null && exec bash -eo pipefail -c "$1"; exec sh -ec "$1"'
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,7 @@ class Ran:
     log: Path
     failure: str = ""
     numbers: Numbers | None = None
+    gpus: Sequence[Gpu] = ()
 
     @property
     def name(self) -> str:
@@ -66,7 +70,7 @@ def run_shell(
     environment: Environment, suite: Suite, script: str, project: PurePosixPath, env: Mapping[str, str], log: Path
 ) -> tuple[str, str]:
     """Why it failed, or nothing; and its output."""
-    argv = ["timeout", "-k", "5", str(suite.timeout), "sh", "-ec", script]
+    argv = ["timeout", "-k", "5", str(suite.timeout), "sh", "-c", _BEST_SHELL, "sh", script]
     started = time.monotonic()
     result = environment.runner.host.run(Command(argv, Path(project), {**environment.env, **env}, log=log))
     if result.status and time.monotonic() - started >= suite.timeout:
@@ -92,7 +96,8 @@ def run_cases(
     def run(number: int, case: Case) -> Ran:
         group = free.get()
         try:
-            return _run_case(suite, environment, {**values, **case}, case, visible(group), logs / f"{number + 1}.log")
+            ran = _run_case(suite, environment, {**values, **case}, case, visible(group), logs / f"{number + 1}.log")
+            return replace(ran, gpus=group)
         finally:
             free.put(group)
 
@@ -115,6 +120,8 @@ def _run_case(
     if failure or (suite.baseline is None and not suite.reference):
         return Ran(case, seconds, log, failure)
     try:
+        if suite.numbers and log.stat().st_size > MAX_LOGGED:
+            raise Mismatch("its output is too long to be searched for numbers")
         if suite.numbers:
             return Ran(case, seconds, log, numbers=numbers.from_output(output, suite.numbers))
         if (written := environment.runner.host.run(Command(["cat", str(report)]))).status:

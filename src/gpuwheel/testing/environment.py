@@ -84,14 +84,14 @@ class Environment:
             self._uv(["venv", "--python", self._interpreter(), str(venv)], "making an environment")
         except CommandError as error:
             raise NotRun(f"there is no Python {self.cell.python}: {_last_line(error.output)}") from None
-        # An image's variables are there on purpose.
-        allowed = ["*"] if runner.kind in ("container", "modal") else compat.read_data("switches")["allowed"]
-        found = runner.ask(self.python, "survey", {"allowed": allowed, "scratch": str(self.folder)})
+        is_image, allowed = runner.kind in ("container", "modal"), compat.read_data("switches")["allowed"]
+        found = runner.ask(
+            self.python, "survey", {"is_image": is_image, "allowed": allowed, "scratch": str(self.folder)}
+        )
         self.gpus = [Gpu(gpu["name"], Arch.parse(gpu["arch"]), gpu["handle"]) for gpu in found["gpus"]]
         self.driver = found["driver"]
-        self.env = {name: value for name, value in found["env"].items() if value}
+        self.env = {name: value for name, value in found["env"].items() if value} | dict(self.chosen)
         self.env |= {"PATH": f"{venv}/bin:{found['env']['PATH']}", "VIRTUAL_ENV": str(venv), "PYTHONNOUSERSITE": "1"}
-        self.env |= self.chosen
 
     def _choose_lender(self) -> None:
         if self.supply.link_from:
@@ -174,7 +174,9 @@ class Environment:
 
 
 def passed_variables(globs: Sequence[str]) -> dict[str, str]:
-    return {name: value for name, value in os.environ.items() if any(fnmatchcase(name, glob) for glob in globs)}
+    """Those that lead to other packages or libraries pass only by their own name, never by a glob."""
+    matched = {name for name in os.environ if any(fnmatchcase(name, glob) for glob in globs)}
+    return {name: os.environ[name] for name in matched - ({"PYTHONPATH", "PYTHONHOME", "LD_LIBRARY_PATH"} - set(globs))}
 
 
 def _last_line(text: str) -> str:

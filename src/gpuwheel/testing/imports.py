@@ -3,14 +3,13 @@
 import re
 from pathlib import Path, PurePosixPath
 
+from gpuwheel.checks.search import gaps
 from gpuwheel.checks.subject import Subject
 from gpuwheel.core.errors import CommandError, GpuwheelError
 from gpuwheel.core.libraries import cuda_libraries, cuda_library_of
-from gpuwheel.core.versions import Python
 from gpuwheel.testing.environment import Environment
 from gpuwheel.testing.runner import NotRun
 from gpuwheel.toolchain import conda
-from gpuwheel.wheels.binary import Binary
 
 _STUBS = {"libcuda.so.1": "driver", "libnvidia-ml.so.1": "nvml"}
 
@@ -18,11 +17,10 @@ _STUBS = {"libcuda.so.1": "driver", "libnvidia-ml.so.1": "nvml"}
 def import_everything(environment: Environment) -> int:
     """Returns how many files were loaded."""
     subject = Subject(environment.dossier.wheel)
-    names = list(filter(None, (_name(binary, environment.cell.python) for binary in subject.entries)))
-    first = ["torch"] * any(binary.uses_torch for binary in subject.entries)
+    groups = _groups(subject)
     _supply_stubs(environment)
     try:
-        request = {"names": [*first, *names]}
+        request = {"first": ["torch"] * any(binary.uses_torch for binary in subject.entries), "groups": groups}
         answer = environment.runner.ask(environment.python, "imports", request, environment.env, "importing")
     except CommandError as error:
         last = ["its modules", *re.findall(r"(?m)^importing (.*)", error.output)][-1]
@@ -36,20 +34,24 @@ def import_everything(environment: Environment) -> int:
                 f"the wheel loaded {path}, which a machine without a CUDA toolkit lacks",
                 'Require its package and add its folder to the RPATH, or set waive = ["missing-library"].',
             )
-    return len(names)
+    return len(groups)
 
 
-def _name(binary: Binary, python: Python) -> str | None:
-    """Its dotted name; a path for a library that is loaded by hand; None if it is for another Python."""
-    path = binary.installed
-    stem, _, suffix = path.name.partition(".")
-    if suffix.startswith("cpython-") and not re.match(rf"cpython-{python.tag[2:]}m?-", suffix):
-        return None
-    parts = (*path.parts[1:-1], stem)
-    is_importable = binary.elf and {f"PyInit_{stem}", f"PyModExport_{stem}"} & binary.elf.exports
-    if is_importable and all(map(str.isidentifier, parts)):
-        return ".".join(parts)
-    return str(path) if binary.elf and not path.parts[1].endswith(".data") else None
+def _groups(subject: Subject) -> list[list[str]]:
+    """For each module its dotted name. For a library that its package loads by hand, that package and the path."""
+    optional = {gap.binary for gap in gaps(subject) if not gap.is_certain}
+    groups = {}
+    for binary in (binary for binary in subject.entries if binary.elf):
+        path = binary.installed
+        parts = (*path.parts[1:-1], stem := path.name.partition(".")[0])
+        if not all(map(str.isidentifier, parts[:1])):  # scripts, data, and libraries that repair has bundled
+            continue
+        has_start = binary.elf and {f"PyInit_{stem}", f"PyModExport_{stem}"} & binary.elf.exports
+        if has_start and all(map(str.isidentifier, parts)):
+            groups[".".join(parts)] = [".".join(parts)]  # once, whichever Pythons it has a file for
+        elif binary not in optional:
+            groups[str(path)] = [*parts[:-1][:1], str(path)]
+    return list(groups.values())
 
 
 def _supply_stubs(environment: Environment) -> None:

@@ -17,11 +17,16 @@ def chosen_files(suite: Suite, project: Path) -> set[Path] | None:
     return set().union(*found.values())
 
 
+def _is_source_of(path: Path, packages: Collection[str]) -> bool:
+    return path.name.partition(".")[0] in packages and (path.is_dir() or path.suffix in (".py", ".so"))
+
+
 def stage_project(suite: Suite, project: Path, target: Path, packages: Collection[str], without: set[Path]) -> None:
     """Python looks in the current folder first, so the sources of the wheel's own `packages` stay behind."""
     target.mkdir()
     if (chosen := chosen_files(suite, project)) is None:
-        sources = {path for path in project.iterdir() if path.name.partition(".")[0] in packages}
+        nested = (path for path in project.glob("*/*") if not path.parent.name.startswith("test"))  # src/, python/
+        sources = {path for path in (*project.iterdir(), *nested) if _is_source_of(path, packages)}
         copy_tree(project, target, without={*without, *sources, project / ".git"}, leftovers=False)
         return
     for path in chosen:

@@ -22,6 +22,7 @@ from gpuwheel.hosts.ssh import SshHost
 from gpuwheel.settings.suites import Suite
 
 _AGENT = Path(__file__).with_name("agent.py")
+_AGENTS_SECONDS = 600  # a package can hang as it is imported
 
 
 class NotRun(GpuwheelError):
@@ -51,7 +52,11 @@ class Runner:
     ) -> dict[str, Any]:
         """Call the function `action` of agent.py."""
         self.put({(name := f"request-{os.urandom(4).hex()}.json"): json.dumps(request)}, self.folder)
-        command = Command([str(python), "agent.py", action, name], Path(self.folder), env)
+        command = Command(
+            ["timeout", "-v", "-k5", str(_AGENTS_SECONDS), str(python), "agent.py", action, name],
+            Path(self.folder),
+            env,
+        )
         printed = run_checked(self.host, command, what or f"running {python}")
         for line in reversed(printed.splitlines()):  # a package may print as Python exits
             with suppress(ValueError):

@@ -87,7 +87,7 @@ class _Session:
         trial.logs.mkdir(parents=True)
         self._set_up(trial, environment, gpus, values, trials)
         self.testing.emit(StageStarted(trial.cell.id, f"{suite.name}: running"))
-        return conclude(trial, environment, gpus, run_cases(suite, environment, gpus, values, trial.logs))
+        return conclude(trial, environment, run_cases(suite, environment, gpus, values, trial.logs))
 
     def _set_up(
         self,

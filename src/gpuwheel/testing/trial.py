@@ -15,7 +15,7 @@ from gpuwheel.settings.model import Settings
 from gpuwheel.settings.suites import IMPORTS, Suite
 from gpuwheel.testing import judging
 from gpuwheel.testing.cases import Ran
-from gpuwheel.testing.environment import Environment, Gpu, Supply
+from gpuwheel.testing.environment import Environment, Supply
 from gpuwheel.testing.runner import NotRun
 
 ONLY_IMPORTS = Suite(name=IMPORTS, gpu=False)
@@ -77,7 +77,6 @@ class Testing:
         self,
         trial: Trial,
         environment: Environment | None,
-        gpus: Sequence[Gpu] = (),
         cases: Sequence[Ran] = (),
         error: GpuwheelError | None = None,
         message: str = "",
@@ -106,7 +105,7 @@ class Testing:
                 CaseResult(r.name, "failed" if r.failure else "passed", round(r.seconds, 2), r.failure) for r in cases
             ],
             runner=trial.suite.runner,
-            gpus=sorted({gpu.name for gpu in gpus}),
+            gpus=sorted({gpu.name for ran in cases for gpu in ran.gpus}),
             driver=(environment and environment.driver) or None,
             gpuwheel=importlib.metadata.version("gpuwheel"),
             time=datetime.now(UTC).isoformat(),

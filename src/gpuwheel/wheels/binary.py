@@ -51,8 +51,13 @@ class Binary:
         return [image for container in self.containers for image in container.images]
 
     @cached_property
+    def kernels(self) -> list[Container]:
+        """The containers that have something to run."""
+        return [container for container in self.containers if not container.is_empty]
+
+    @cached_property
     def targets(self) -> Targets:
-        return targets_of(self.images)
+        return targets_of(image for container in self.kernels for image in container.images)
 
     @cached_property
     def cuda_major(self) -> int | None:

@@ -39,7 +39,7 @@ class Coverage:
 
 def coverage(binary: Binary, gpu: Arch) -> Coverage | None:
     """None if it has no code for that vendor's GPUs at all."""
-    ours = [c for c in binary.containers if any(bool(i.arch.gfx) == bool(gpu.gfx) for i in c.images)]
+    ours = [c for c in binary.kernels if any(bool(i.arch.gfx) == bool(gpu.gfx) for i in c.images)]
     inputs = [_way(container, gpu) for container in ours if container.is_relocatable]
     ways = [_way(container, gpu) for container in ours if not container.is_relocatable] or inputs
     if inputs and all(way != "none" for way, _ in inputs):  # the driver can link them again, from their PTX

@@ -1,7 +1,7 @@
 """Finds CUDA code in a file, from the headers of its fat binary containers.
 
 cuobjdump is no substitute: it drops the `f` suffix, misses containers outside the usual sections and
-stops at valid files from other toolkits. Headers are never compressed, so no payload is unpacked.
+stops at valid files from other toolkits. Headers are never compressed, so only the smallest payloads are unpacked.
 """
 
 import re
@@ -22,6 +22,7 @@ _KINDS: dict[int, Kind] = {1: "ptx", 2: "sass", 8: "lto"}
 _SUFFIX_FLAGS = {0x100000: "a", 0x200000: "f"}  # the cubin itself does not record its suffix
 _LZ4, _ZSTD = 0x2000, 0x8000
 _NEW_CUBIN_ABI = 0x41
+_LARGEST_EMPTY = 8192
 
 _arch = lru_cache(1000)(Arch)
 
@@ -52,9 +53,22 @@ def _images(view: View, position: int, end: int) -> tuple[Image, ...] | None:
         elif kind == "sass" and not images and not flags & (_LZ4 | _ZSTD):
             toolkit = _toolkit_of_cubin(view.head(min(size, 1 << 16), position + header_size))
         suffix = next((suffix for flag, suffix in _SUFFIX_FLAGS.items() if flags & flag), "")
-        images.append(Image(kind, _arch("", number, suffix), size, toolkit, bool(flags & _ZSTD)))
+        is_small = kind == "sass" and size <= _LARGEST_EMPTY and not flags & _LZ4
+        is_empty = is_small and _has_no_function(view.head(size, position + header_size), flags)
+        images.append(Image(kind, _arch("", number, suffix), size, toolkit, bool(flags & _ZSTD), is_empty))
         position += header_size + size
     return tuple(images) if position == end else None
+
+
+def _has_no_function(payload: bytes, flags: int) -> bool:
+    if flags & _ZSTD:
+        import zstandard
+
+        try:
+            payload = zstandard.ZstdDecompressor().stream_reader(payload).read(_LARGEST_EMPTY + 1)
+        except zstandard.ZstdError:
+            return False
+    return payload.startswith(b"\x7fELF") and len(payload) <= _LARGEST_EMPTY and b".text." not in payload
 
 
 def _toolkit_of_cubin(start: bytes) -> Release | None:

@@ -18,6 +18,7 @@ class Image:
     size: int  # as stored
     toolkit: Release | None = None  # the CUDA that made it, where the image tells
     is_zstd: bool = False
+    is_empty: bool = False  # machine code without a single function
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,12 @@ class Container:
 
     images: tuple[Image, ...]
     is_relocatable: bool = False  # an input of the device linker, kept beside the linked code
+
+    @property
+    def is_empty(self) -> bool:
+        """As for a source file without kernels. Every link by nvcc adds one, for whatever targets it is given."""
+        machine_code = [image for image in self.images if image.kind == "sass"]
+        return bool(machine_code) and all(image.is_empty for image in machine_code)
 
     @cached_property
     def targets(self) -> Targets:

@@ -6,12 +6,13 @@ from typing import Self
 
 from packaging.version import Version
 
+from gpuwheel.core import compat
 from gpuwheel.core.cell import CPU, Accelerator
 from gpuwheel.core.versions import Release
 
 _PART = re.compile(
     r"cu(?:da)?(?P<cuda>1\d)(?:\.?(?P<minor>\d))?(?!\d)|rocm(?P<rocm>\d\d?(?:\.\d\d?)?)|(?P<cpu>cpu)"
-    r"|(?:torch|pt)(?P<torch>[12])\.?(?P<series>\d\d?)(?:\.(?P<patch>\d)(?!\d))?|cxx11\.?abi(?P<abi>true|false)?"
+    r"|(?:torch|pt)(?P<torch>[12]\.\d\d?(?:\.\d(?!\d))?|[12]\d{1,3})|cxx11\.?abi(?P<abi>true|false)?"
 )
 
 
@@ -32,10 +33,18 @@ class Label:
             elif part["cpu"]:
                 accelerator = CPU
             elif part["torch"]:
-                torch = _release(part["torch"], part["series"], part["patch"])
+                torch = _torch(part["torch"])
             else:
                 abi = part["abi"] != "false"
         return cls(accelerator, torch, abi)
+
+
+def _torch(text: str) -> Release:
+    """Without dots, 28 and 210 are minor versions, but 270, 201 and 2100 end with a patch."""
+    if "." in text:
+        return Release.parse(text)
+    is_minor = len(text) == 2 or (len(text) == 3 and 10 <= int(text[1:]) <= compat.torch_releases()[-1].parts[1] + 3)
+    return _release(text[0], text[1:]) if is_minor else _release(text[0], text[1:-1], text[-1])
 
 
 def _release(*parts: str | None) -> Release:

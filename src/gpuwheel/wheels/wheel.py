@@ -26,6 +26,7 @@ from gpuwheel.wheels.unzip import open_zip
 from gpuwheel.wheels.view import Damaged, View
 
 MAX_METADATA = 16 << 20
+MAX_HEADERS = 512 << 10  # some projects put a whole licence there
 _CHUNK = 1 << 20
 _THREADS = 4
 _LOADS_LIBRARIES = re.compile(rb"CDLL|LoadLibrary|load_library|dlopen|pathfinder")
@@ -94,6 +95,7 @@ def read_wheel(path: Path) -> Wheel:
             folders.sort(key=lambda folder: folder.lower() != f"{name.stem}.dist-info".lower())
             wanted = {f"{folder}/{file}": file for folder in folders[:1] for file in ("METADATA", "WHEEL", "RECORD")}
             info = {wanted[m.filename]: _read_text(archive, m) for m in files if m.filename in wanted}
+            _check_headers(info)
             members = _read_members(archive, files, _read_record(info.get("RECORD", "")))
     except Damaged as error:
         raise UsageError(f"{path.name} is not a usable wheel: {error}") from None
@@ -105,6 +107,12 @@ def _read_text(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> str:
         raise Damaged(f"{member.filename!r} is larger than the limit of 16 MiB")
     with archive.open(member) as file:
         return file.read(MAX_METADATA).decode(errors="replace")
+
+
+def _check_headers(info: Mapping[str, str]) -> None:
+    for name in info.keys() - {"RECORD"}:
+        if len(info[name].replace("\r\n", "\n").partition("\n\n")[0]) > MAX_HEADERS:
+            raise Damaged(f"the headers of its {name} are larger than the limit of 512 KiB")
 
 
 def _read_record(text: str) -> dict[str, str]:
