@@ -24,7 +24,7 @@ def test_new_cxx_runs_on_the_libraries_of_manylinux_2_28(workshop):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("cuda", "nvcc"), [("12.1", "V12.1."), ("12.4", "V12.4."), ("12.8.0", "V12.8.61"), ("13.4", "V13.4.")]
+    ("cuda", "nvcc"), [("12.1", "V12.1."), ("12.4", "V12.4."), ("12.8.1", "V12.8.93"), ("13.4", "V13.4.")]
 )
 def test_each_toolkit_compiles_and_links(workshop, cuda, nvcc):
     files = {"k.cu": "#include <cuda/std/array>\n__global__ void k() {}\nint main() { k<<<1, 1>>>(); }"}
