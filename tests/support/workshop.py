@@ -70,7 +70,9 @@ class Workshop:
                 result = run.host.run(Command(["sh", "-ec", script], folder, env))
         assert result.status == status, result.output
         steps = [event for event in events if isinstance(event, StepFinished)]
-        return Done(folder, result.output, steps, [event.text for event in events if isinstance(event, Notice)])
+        return Done(
+            folder, result.output, steps, [event.text for event in events if isinstance(event, Notice) and event.cell]
+        )
 
     def run_as_if_fresh(self, files, script, **keys):
         """Run with the cache, and show that k.o comes out as it does without."""
