@@ -12,6 +12,7 @@ from typing import Any
 from uv import find_uv_bin
 
 from gpuwheel.core.host import Command, Host, run_checked
+from gpuwheel.core.versions import Python
 
 # These would send uv to another environment or another torch than the one that it is given.
 _DROPPED = ("UV_SYSTEM_PYTHON", "UV_TORCH_BACKEND", "VIRTUAL_ENV", "PYTHONPATH")
@@ -76,6 +77,11 @@ class Uv:
             "pins.txt",
         ]
         self.run(arguments, f"fetching {', '.join(pins)}", files={"pins.txt": pins})
+
+
+def python_request(python: Python) -> str:
+    """From 3.13 on, uv may take a free-threaded interpreter for a plain version."""
+    return str(python) if python.free_threaded or python.minor < 13 else f"{python}+gil"
 
 
 def _package(entry: Mapping[str, Any]) -> Package:

@@ -18,6 +18,7 @@ from gpuwheel.core.errors import CommandError, GpuwheelError
 from gpuwheel.core.host import Command, run_checked
 from gpuwheel.ledger.dossier import Dossier
 from gpuwheel.settings.model import CellSettings
+from gpuwheel.sources.uv import python_request
 from gpuwheel.testing.borrowing import Lender
 from gpuwheel.testing.runner import NotRun, Runner
 from gpuwheel.toolchain.provisioned import Provisioned
@@ -107,7 +108,7 @@ class Environment:
 
     def _interpreter(self) -> str:
         python = self.cell.python
-        request = str(python) if python.free_threaded or python.minor < 13 else f"{python}+gil"
+        request = python_request(python)
         if self.lender or self.runner.kind != "local":
             return self.lender.executable if self.lender else request
         try:

@@ -10,6 +10,7 @@ from pathlib import Path
 from gpuwheel.core.errors import CommandError, GpuwheelError
 from gpuwheel.core.host import Command, run_checked
 from gpuwheel.core.versions import Python, Release
+from gpuwheel.sources.uv import python_request
 from gpuwheel.toolchain.provisioned import Provisioned
 from gpuwheel.toolchain.tools import BINUTILS, Cuda, HostCompiler, Interpreter
 
@@ -56,7 +57,7 @@ class System:
         return Cuda(version, root, header.parent, runtime.parent, [pin], [pin])
 
     def python(self, version: Python) -> Interpreter:
-        request = str(version) if version.free_threaded or version.minor < 13 else f"{version}+gil"
+        request = python_request(version)
         script = "import platform, sysconfig; print(platform.python_version(), sysconfig.get_path('include'))"
         try:
             found = self.fallback.store.uv.run(["python", "find", "--system", request], "finding Python").strip()

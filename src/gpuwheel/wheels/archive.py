@@ -9,7 +9,7 @@ import stat
 import time
 import zipfile
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Self
 from urllib.parse import unquote
 
@@ -67,6 +67,11 @@ class WheelName:
 
     def __str__(self) -> str:
         return "-".join(filter(None, (self.stem, self.build, self.python, self.abi, self.platform))) + ".whl"
+
+
+def installed_path(member: str) -> PurePosixPath:
+    """Where a member of a wheel lands, with site-packages as the root."""
+    return PurePosixPath("/", re.sub(r"^[^/]+\.data/(platlib|purelib)/", "", member))
 
 
 def sha256_of(path: Path) -> str:

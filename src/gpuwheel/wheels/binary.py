@@ -10,6 +10,7 @@ from gpuwheel.core.arch import Targets
 from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.core.libraries import cuda_major_of, is_torch_library
 from gpuwheel.wheels import fatbin, hip
+from gpuwheel.wheels.archive import installed_path
 from gpuwheel.wheels.elf import is_loadable_header, parse_elf
 from gpuwheel.wheels.gpu_code import Container, Image, targets_of
 from gpuwheel.wheels.linkage import Linkage
@@ -43,8 +44,7 @@ class Binary:
 
     @property
     def installed(self) -> PurePosixPath:
-        """Where it lands, with site-packages as the root."""
-        return PurePosixPath("/", re.sub(r"^[^/]+\.data/(platlib|purelib)/", "", str(self.path)))
+        return installed_path(str(self.path))
 
     @cached_property
     def images(self) -> list[Image]:

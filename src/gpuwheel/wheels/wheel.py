@@ -20,7 +20,7 @@ from pathlib import Path, PurePosixPath
 from packaging.requirements import InvalidRequirement, Requirement
 
 from gpuwheel.core.errors import UsageError
-from gpuwheel.wheels.archive import WheelName
+from gpuwheel.wheels.archive import WheelName, installed_path
 from gpuwheel.wheels.binary import Binary, may_be_binary, read_binary
 from gpuwheel.wheels.unzip import open_zip
 from gpuwheel.wheels.view import Damaged, View
@@ -77,8 +77,8 @@ class Wheel:
     @cached_property
     def top_level(self) -> set[str]:
         """The names that can be imported from it."""
-        paths = (re.sub(r"^[^/]+\.data/(platlib|purelib)/", "", member.info.filename) for member in self.members)
-        return set(filter(str.isidentifier, {re.split(r"[./]", path)[0] for path in paths}))
+        paths = (installed_path(member.info.filename) for member in self.members)
+        return set(filter(str.isidentifier, {top.partition(".")[0] for path in paths for top in path.parts[1:2]}))
 
     @property
     def loads_libraries(self) -> bool:
