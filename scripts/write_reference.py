@@ -12,6 +12,7 @@ from gpuwheel.settings.keys import Key, keys_of
 from gpuwheel.settings.model import CellSettings, Settings
 from gpuwheel.settings.suites import Suite
 from gpuwheel.settings.targets import TargetSettings
+from gpuwheel.settings.tasks import Task
 from gpuwheel.settings.template import FIELDS
 
 DOCS = Path(__file__).resolve().parents[1] / "docs"
@@ -36,6 +37,8 @@ def _reference() -> list[str]:
         "## Keys of a cell",
         "These may also stand in `[[overrides]]`.",
         _key_table(per_cell.values()),
+        "## Keys of a task",
+        _key_table(keys_of(Task).values()),
         "## Keys of a suite",
         _key_table(keys_of(Suite).values()),
         "## Keys of a publishing target",

@@ -14,6 +14,7 @@ from gpuwheel.settings.places import Place
 from gpuwheel.settings.selector import Selector
 from gpuwheel.settings.suites import Suite
 from gpuwheel.settings.targets import TargetSettings
+from gpuwheel.settings.tasks import Task
 from gpuwheel.settings.template import Template
 
 
@@ -47,7 +48,18 @@ class CellSettings(Table):
     toolchain: Literal["provisioned", "system"] = key(
         kinds.choice("provisioned", "system"),
         "provisioned",
-        "Fetch the compilers (default), or use the nvcc, C++ compiler and Python that are installed.",
+        "Fetch the compilers, or use those that are installed. Default: `provisioned`, or `system` with an `image`.",
+    )
+    image: Template | None = key(
+        kinds.TEMPLATE, None, 'Build in a container of this image; `""` for none. See [Containers](containers.md).'
+    )
+    mounts: tuple[Template, ...] = key(
+        kinds.list_of("`FOLDER:PATH` (templates)", kinds.TEMPLATE),
+        (),
+        "Folders that the container sees at `PATH`, and that outlive it. One that is missing is made.",
+    )
+    container_options: tuple[str, ...] = key(
+        kinds.list_of("words", kinds.TEXT), (), "More arguments for the container engine's `run`."
     )
     toolkit: Release | None = key(
         kinds.TOOLKIT, None, "The CUDA release that compiles, where it is not the one in the label."
@@ -63,6 +75,17 @@ class CellSettings(Table):
     )
     cuda_libraries: tuple[str, ...] = key(
         kinds.LIBRARIES, (), "NVIDIA libraries to build against, such as `cublas`, `cudnn` and `nccl`."
+    )
+    cuda_mirror: str | None = key(
+        kinds.TEXT, None, "Where NVIDIA's redistributable archives are, for releases that conda-forge lacks."
+    )
+    conda_packages: tuple[Template, ...] = key(
+        kinds.list_of("specs (templates)", kinds.TEMPLATE),
+        (),
+        "More packages from conda-forge, such as `zlib` or `rust>=1.80`. Builds find their programs and libraries.",
+    )
+    conda_file: str | None = key(
+        kinds.TEXT, None, "A conda environment file in the project, whose packages are added likewise."
     )
     torch_cuda: Literal["exact", "nearest"] | Release = key(
         kinds.TORCH_CUDA,
@@ -116,6 +139,9 @@ class CellSettings(Table):
     build_number: Template | None = key(kinds.TEMPLATE, None, "The wheel's build tag. It starts with a digit.")
     waive: tuple[str, ...] = key(
         kinds.axis("names", lambda name: [kinds.normal_key(name)]), (), "[Rules](rules.md) whose findings do not count."
+    )
+    runs_on: tuple[str, ...] = key(
+        kinds.list_of("labels", kinds.TEXT), (), "The CI runner that builds the cell. Default: GitHub's, by platform."
     )
 
     def under(self, layer: Layer) -> Self:
@@ -198,6 +224,8 @@ class Settings(CellSettings):
         None,
         "Fail unless the matrix has this many cells. A profile or a flag that changes the matrix lifts it.",
     )
+    build_wheels: bool = key(kinds.BOOLEAN, True, "`false` for a project that has only `tasks`.")
+    tasks: tuple[Task, ...] = key(items(Task), (), "What `exec --task` runs. See [Native projects](native.md).")
     suites: tuple[Suite, ...] = key(items(Suite), (), "What `test` runs. See [Testing](testing.md).")
     publish: tuple[TargetSettings, ...] = key(
         items(TargetSettings), (), "Where `publish` sends wheels. See [Publishing](publishing.md)."
