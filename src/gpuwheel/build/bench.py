@@ -86,7 +86,7 @@ def _joined(folders: Sequence[object]) -> str:
 def _environment(run: Run, cell: Cell, settings: CellSettings, kit: Kit, workspace: Workspace) -> dict[str, str]:
     env = variables.inherited(settings)
     home, path = workspace.shim, env.get("PATH", os.defpath)
-    is_own_cuda = settings.toolchain == "system" and kit.cuda
+    is_own_cuda = settings.tools == "system" and kit.cuda
     rest = [path] if is_own_cuda else shim.path_without_cuda(path, workspace.root / "path")
     env |= {
         "PATH": _joined([home / "bin", workspace.venv / "bin", *rest]),
@@ -139,13 +139,13 @@ def _compilers(
         nvcc_identity=digest_of(kit.cuda and kit.cuda.compiler_pins),
         python_identity=digest_of(kit.python.version.tag, kit.python.pins),
         torch_identity=digest_of(kit.torch and (kit.torch.version, cell.torch_build)),
-        is_provisioned=settings.toolchain == "provisioned",
+        is_provisioned=settings.tools == "provisioned",
         reuse=settings.reuse,
         paths=paths.PathMap(labels),
         archs=ArchPolicy(cell.targets, settings.force_archs),
         project=run.project.name,
         temporary=workspace.temporary,
         cxx11_abi=cell.cxx11_abi,
-        foreign_cuda=shim.machine_cuda(os.environ) if settings.toolchain == "provisioned" else None,
+        foreign_cuda=shim.machine_cuda(os.environ) if settings.tools == "provisioned" else None,
         cuda_home=workspace.shim,
     )

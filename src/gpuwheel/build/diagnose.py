@@ -54,7 +54,7 @@ def _known_fix(output: str) -> str:
 def remedy(output: str, settings: CellSettings, *, has_torch: bool) -> tuple[CellSettings, str] | None:
     """Settings with which another try may succeed, and what to tell the user. Finished steps are not repeated."""
     missing = _missing_libraries(output) - set(settings.cuda_libraries)
-    if missing and settings.toolchain == "provisioned":
+    if missing and settings.tools == "provisioned":
         names = sorted({*settings.cuda_libraries, *missing})
         text = f"the project needs {', '.join(sorted(missing))}; trying again with cuda-libraries = {names}"
         return replace(settings, cuda_libraries=tuple(names)), text

@@ -39,8 +39,8 @@ def gather(run: Run, cell: Cell, settings: CellSettings, locked: Mapping[str, Se
         run.emit(StageStarted(cell.id, f"fetching {title}"))
 
     store = ToolStore(run.resources.tools, run.host, announce, locked)
-    provisioned = Provisioned(store, cell.platform)
-    toolchain: Toolchain = System(provisioned) if settings.toolchain == "system" else provisioned
+    provisioned = Provisioned(store, cell.platform, settings.cuda_mirror)
+    toolchain: Toolchain = System(provisioned) if settings.tools == "system" else provisioned
     facts = compat.cuda_facts(cell.toolkit or compat.cuda_series()[-1])
     assert facts is not None
     cuda = toolchain.cuda(cell.toolkit, settings.cuda_libraries) if cell.toolkit else None

@@ -18,7 +18,7 @@ def _matches(name: str, globs: Iterable[str]) -> bool:
 
 def inherited(settings: CellSettings, environ: Mapping[str, str] = os.environ) -> dict[str, str]:
     data = read_data("switches")
-    globs = [*data["allowed"], *(data["allowed-on-system"] if settings.toolchain == "system" else ())]
+    globs = [*data["allowed"], *(data["allowed-on-system"] if settings.tools == "system" else ())]
     return {name: value for name, value in environ.items() if _matches(name, globs)}
 
 
@@ -29,7 +29,7 @@ def passed(settings: CellSettings, environ: Mapping[str, str] = os.environ) -> d
 def dropped_switches(settings: CellSettings, folder: Path, environ: Mapping[str, str] = os.environ) -> list[str]:
     """The variables that the build will not see, although they look like switches or its setup.py reads them."""
     seen = {*inherited(settings, environ), *passed(settings, environ), *settings.environment}
-    if settings.toolchain == "system":
+    if settings.tools == "system":
         seen |= {"CC", "CXX", "CUDA_HOME", "CUDA_PATH"}  # they choose the tools
     read = re.findall(r"""(?:getenv|environ(?:\.get)?)\s*[(\[]\s*["'](\w+)""", _setup_script(folder))
     return sorted(

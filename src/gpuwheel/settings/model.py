@@ -144,6 +144,11 @@ class CellSettings(Table):
         kinds.list_of("labels", kinds.TEXT), (), "The CI runner that builds the cell. Default: GitHub's, by platform."
     )
 
+    @property
+    def tools(self) -> Literal["provisioned", "system"]:
+        """An image is chosen for its compilers, unless `toolchain` says otherwise."""
+        return "system" if self.image and self.image.text and "toolchain" not in self.places else self.toolchain
+
     def under(self, layer: Layer) -> Self:
         """These settings with `layer` laid over them. Tables merge by key; anything else is replaced."""
         values: dict[str, Any] = {

@@ -16,6 +16,7 @@ from gpuwheel.toolchain.tools import Cuda, HostCompiler, Interpreter
 class Provisioned:
     store: ToolStore
     platform: Platform
+    cuda_mirror: str | None = None
 
     def host_compiler(self, gcc: int) -> HostCompiler:
         return provision_gcc(self.store, self.platform, gcc)
