@@ -8,6 +8,8 @@ from typing import Any
 
 from gpuwheel.checks.judge import GROUPS
 from gpuwheel.settings import kinds
+from gpuwheel.settings.ci import CiSettings, Step
+from gpuwheel.settings.conditions import Condition
 from gpuwheel.settings.keys import Key, keys_of
 from gpuwheel.settings.model import CellSettings, Settings
 from gpuwheel.settings.suites import Suite
@@ -43,6 +45,13 @@ def _reference() -> list[str]:
         _key_table(keys_of(Suite).values()),
         "## Keys of a publishing target",
         _key_table(keys_of(TargetSettings).values()),
+        "## Keys of a condition",
+        "A target's `when` holds these. All that one table gives must hold.",
+        _key_table(keys_of(Condition).values()),
+        "## Keys of `[ci]`",
+        _key_table(keys_of(CiSettings).values()),
+        "## Keys of `[[ci.steps]]`",
+        _key_table(keys_of(Step).values()),
         "## Template fields",
         _table(("Field", "Value"), ((f"`{{{name}}}`", meaning) for name, meaning in FIELDS.items())),
     ]

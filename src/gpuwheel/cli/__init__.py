@@ -15,6 +15,16 @@ from gpuwheel.core.errors import Cancelled, GpuwheelError
 
 _COMMANDS = ("plan", "build", "exec", "inspect", "check", "test", "publish", "release", "cache")
 _INTERRUPTED = 130
+# What each command's JSON holds when it has done nothing.
+_NOTHING: dict[str, dict[str, object]] = {
+    "build": {"wheels": [], "sdist": None, "failed": [], "unfinished": []},
+    "exec": {"runs": []},
+    "release": dict.fromkeys(("build", "test", "publish")),
+}
+
+
+class IdleShard(Exception):
+    """Ends a command with success: a batch system starts all N shards, however few the cells are."""
 
 
 class _Commands(click.Group):
@@ -32,6 +42,11 @@ class _Commands(click.Group):
         try:
             try:
                 return super().invoke(ctx)
+            except IdleShard:
+                output.say("this shard has no cell for this machine")
+                if as_json:
+                    output.show_json(_NOTHING[str(ctx.invoked_subcommand)])
+                return 0
             except BrokenPipeError:  # click ends quietly, as after `| head`
                 raise
             except OSError as error:

@@ -37,7 +37,10 @@ def command(source: str | None, **options: Any) -> None:
         _show(plan)
     elif request.plan.cells:
         click.echo("nothing is missing")
-    require_cells(request.plan)  # that nothing is missing is an answer, and not an error
+    elif request.plan.is_idle_shard:
+        click.echo("this shard has no cell")
+    if not request.plan.is_idle_shard:
+        require_cells(request.plan)  # that nothing is missing is an answer, and not an error
 
 
 def _show(plan: Plan) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from functools import reduce
 from pathlib import Path
@@ -10,10 +10,13 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from gpuwheel.cli import output
+from gpuwheel.cli import IdleShard, output
 from gpuwheel.cli.folders import cache_dir_option, tools_dir
+from gpuwheel.core.cell import Platform
 from gpuwheel.core.errors import UsageError
 from gpuwheel.matrix.plan import Plan, make_plan
+from gpuwheel.matrix.resolve import Skipped
+from gpuwheel.matrix.shards import Shard, sdist_maker
 from gpuwheel.settings.kinds import as_list
 from gpuwheel.settings.loader import find_settings_file, load_settings
 from gpuwheel.settings.model import Settings
@@ -41,15 +44,19 @@ def together(*options: Callable[[Any], Any]) -> Callable[[_Function], _Function]
     return lambda function: reduce(lambda decorated, option: option(decorated), reversed(options), function)
 
 
-shared_options = together(
+settings_options = together(
     click.option("--config", type=click.Path(path_type=Path), metavar="FILE", help="The settings file."),
     click.option("--profile", metavar="NAME", help="Lay [profiles.NAME] over the settings."),
+)
+shared_options = together(
+    settings_options,
     *(
         click.option(f"--{flag}", multiple=True, metavar="LIST", help=f"Replaces `{key}`, as in {example}.")
         for flag, (key, example) in _AXIS_FLAGS.items()
     ),
     click.option("--env", multiple=True, metavar="KEY=VALUE", help="A variable for the build."),
     click.option("--only", multiple=True, metavar="GLOB", help="Take only the cells with such an id."),
+    click.option("--shard", metavar="I/N", help="Take only the I-th of N parts, divided by shared compile work."),
     click.option("--strict", is_flag=True, help="Fail if an axis value yields no cell."),
     cache_dir_option,
     click.option("--no-cache", is_flag=True, help="Reuse no compile step."),
@@ -114,7 +121,7 @@ def _request(
 ) -> Request:
     subdirectory = given.subdirectory if isinstance(given, Git) else ""
     file = options["config"] or find_settings_file(project_folder(root, subdirectory))
-    settings = load_settings(file, options["profile"], _flags(options))
+    settings = load_settings(file, options["profile"] or None, _flags(options))
     base = file.resolve().parent if file else root
     location: Location = Folder(root)
     origin = str(root) if isinstance(given, Folder) else str(source)
@@ -130,6 +137,8 @@ def _request(
     plan = Plan((), (), ())
     if planned(settings):
         plan = make_plan(settings, project, _globs(options), strict=options.get("strict", False))
+    if options.get("shard") is not None:
+        settings, plan = _sharded(settings, plan, parsed("--shard", Shard.parse, options["shard"]))
     for layer in (settings, *(settings.under(override.layer) for override in settings.overrides)):
         if layer.waive:
             from gpuwheel.checks.judge import require_rules  # slow to import
@@ -152,6 +161,21 @@ def _request(
         patches,
         origin,
         folder if isinstance(given, Folder) else None,
+    )
+
+
+def _sharded(settings: Settings, plan: Plan, shard: Shard) -> tuple[Settings, Plan]:
+    taken, here = shard.pick(plan.cells, settings), Platform.current()
+    maker = sdist_maker(plan.cells, settings)
+    if maker and not (maker in taken and maker.platform is here):
+        settings = replace(settings, publish=tuple(replace(target, sdist=False) for target in settings.publish))
+    rest = [cell for cell in plan.cells if cell not in taken]
+    is_idle = any(cell.platform is here for cell in rest) and all(cell.platform is not here for cell in taken)
+    return settings, replace(
+        plan,
+        cells=tuple(cell for cell in plan.cells if cell in taken),
+        skipped=(*plan.skipped, *(Skipped(cell, "another shard has it", chosen=True) for cell in rest)),
+        is_idle_shard=is_idle or bool(rest and not taken),
     )
 
 
@@ -200,6 +224,8 @@ def parsed(flag: str, parse: Callable[[Any], _T], text: object) -> _T:
 
 
 def require_cells(plan: Plan) -> None:
+    if plan.is_idle_shard:
+        raise IdleShard
     if not plan.cells:
         reasons = dict.fromkeys(skip.reason for skip in plan.skipped)
         raise UsageError("there is nothing to build: every combination is skipped", "\n".join(reasons))

@@ -13,7 +13,7 @@ import click
 
 from gpuwheel.cli import output
 from gpuwheel.cli.folders import tools_dir
-from gpuwheel.cli.request import Request, cancelling, open_request, parsed, together
+from gpuwheel.cli.request import Request, cancelling, open_request, parsed, settings_options, together
 from gpuwheel.cli.wheels import find_wheels
 from gpuwheel.core.cell import Platform
 from gpuwheel.core.errors import SettingsError, UsageError
@@ -54,8 +54,7 @@ testing_options = together(
 @click.command("test")
 @click.argument("wheels", nargs=-1, type=click.Path(path_type=Path))
 @click.option("--source", metavar="SOURCE", help="The project, with the settings and the suites' files [default: .].")
-@click.option("--config", type=click.Path(path_type=Path), metavar="FILE", help="The settings file.")
-@click.option("--profile", metavar="NAME", help="Lay [profiles.NAME] over the settings.")
+@settings_options
 @click.option("--suite", multiple=True, metavar="LIST", help=f"Run only these suites. `{IMPORTS}` only imports.")
 @click.option("--only", multiple=True, metavar="GLOB", help="Take only the cells with such an id.")
 @click.option("--python", multiple=True, metavar="LIST", help="Test only with these Pythons.")

@@ -25,6 +25,7 @@ class Plan:
     cells: tuple[Cell, ...]
     skipped: tuple[Skipped, ...]
     warnings: tuple[str, ...]
+    is_idle_shard: bool = False  # other shards have all the cells that this machine could build
 
 
 def make_plan(settings: Settings, project: Project, only: Sequence[str] = (), *, strict: bool = False) -> Plan:

@@ -12,7 +12,8 @@ from gpuwheel.publish.parcel import Parcel, Values
 from gpuwheel.publish.releases import Asset, Release, Releases
 from gpuwheel.publish.retry import Overtaken, until_first
 from gpuwheel.publish.web import Refused, read_token
-from gpuwheel.settings.targets import REPOSITORY, TargetSettings
+from gpuwheel.settings.conditions import REPOSITORY
+from gpuwheel.settings.targets import TargetSettings
 from gpuwheel.settings.template import Template
 
 MAX_ASSETS = 1000
@@ -30,10 +31,13 @@ class GithubTarget:
         self.title = f"github:{self._repository}"
         self._variables = [settings.token_variable] if settings.token_variable else ["GH_TOKEN", "GITHUB_TOKEN"]
         self._token = read_token(*self._variables)
+        self._ref = os.environ.get("GITHUB_REF_NAME")
         self._api = Releases(self._repository, self._token)
         self._seen: dict[str, tuple[Release | None, dict[str, Asset]]] = {}
 
     def _tag(self, values: Values) -> str:
+        if self._ref:  # without it the field stays as it is, which is enough for a dry run
+            values = {**values, "ref": self._ref}
         if _NOT_A_TAG.search(tag := (self._settings.tag or Template("v{version}")).render(values)):
             raise UsageError(f"{tag!r} cannot be a git tag{self._settings.where('tag')}")
         return tag
@@ -85,6 +89,8 @@ class GithubTarget:
                 yield GpuwheelError(message, 'Divide them, as in tag = "v{version}-{accelerator}".')
 
     def require_access(self) -> None:
+        if not self._ref and self._settings.tag and "ref" in self._settings.tag.fields:
+            raise UsageError(f"{{ref}} has no value{self._settings.where('tag')}", "Set $GITHUB_REF_NAME.")
         if not self._token:
             raise UsageError(f"there is no token for {self.title}", f"Set ${' or $'.join(self._variables)}.")
 

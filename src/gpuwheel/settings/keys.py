@@ -1,6 +1,6 @@
 """How a model declares its keys."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any
 
@@ -39,7 +39,7 @@ class Table:
 
 @dataclass(frozen=True)
 class Item(Table):
-    """One table of a list of tables, such as [[suites]]. Its `name`, if it has one, is unique in the list."""
+    """One table with keys of its own, such as [ci] or a [[suites]]. Its `name`, if any, is unique in its list."""
 
     def problems(self) -> Iterator[tuple[str, str]]:
         """What is wrong between its keys: the attribute to blame, and the message."""
@@ -51,3 +51,12 @@ def items(model: type[Item]) -> Kind:
     properties = {name: {"description": key.doc, **key.kind.schema} for name, key in keys_of(model).items()}
     schema = {"type": "array", "items": {"type": "object", "properties": properties, "additionalProperties": False}}
     return Kind("tables", tuple, schema, model)
+
+
+def single(model: type[Item]) -> Kind:
+    def only(tables: Sequence[Item]) -> Item:
+        if len(tables) != 1:
+            raise ValueError("expected one table, under a heading with single brackets")
+        return tables[0]
+
+    return Kind("table", only, items(model).schema["items"], model)

@@ -21,7 +21,7 @@ class Kind:
     name: str
     read: Callable[[Any], Any]
     schema: dict[str, Any]
-    model: Any = None  # of each table, in a list of tables
+    model: Any = None  # of each table, where the loader reads tables and gives them to `read`
 
 
 def normal_key(key: str) -> str:
@@ -61,6 +61,15 @@ def _text(value: object) -> str:
 
 def as_word(value: object) -> str:
     return str(value).lower() if isinstance(value, bool) else _text(value)
+
+
+def literal(text: str) -> str:
+    """Text for a workflow, where GitHub evaluates an expression wherever it stands."""
+    if "${{" in text:
+        raise ValueError("settings cannot hold an expression, ${{ … }}; a script finds the run's values in $GITHUB_*")
+    if not text.replace("\t", " ").isprintable():
+        raise ValueError(f"{text!r} holds a line break or another character that cannot be seen")
+    return text
 
 
 def _boolean(value: object) -> bool:
@@ -251,6 +260,7 @@ BOOLEANS = Kind(
 )
 COUNT = Kind("whole number", _count, {"type": "integer", "minimum": 0})
 TEXT = text_as("text", str)
+LABELS = list_of("labels", text_as("label", literal))
 GLOBS = axis("names or globs", lambda name: [name])
 TEMPLATE = text_as("template", _template)
 COMMANDS = list_of("shell commands (templates)", TEMPLATE)

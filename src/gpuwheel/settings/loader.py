@@ -60,7 +60,7 @@ def load_settings(
     if reader.problems:
         raise SettingsError(reader.problems)
 
-    settings = Settings(overrides=tuple(overrides))
+    settings = Settings(overrides=tuple(overrides), profiles=tuple(known))
     for layer in layers:
         if _SHAPES_MATRIX & layer.values.keys():
             settings = replace(settings, expect_cells=None)
@@ -187,9 +187,7 @@ class _Reader:
             name, here = kinds.normal_key(typed), place / typed
             if (key := keys_of(model).get(name)) is None:
                 if issubclass(model, Item):
-                    fix = "A key of the whole matrix goes above the first [[...]] heading." * (
-                        name in _top_level_keys()
-                    )
+                    fix = "A key of the whole matrix goes above the first [...] heading." * (name in _top_level_keys())
                     self._report(kinds.unknown("setting", typed, keys_of(model)), here, fix)
                 elif model is CellSettings and name in _top_level_keys():
                     fix = "It shapes the whole matrix: move it above the first [[overrides]], or into a profile."
@@ -203,8 +201,8 @@ class _Reader:
             else:
                 places[key.attribute] = here
                 try:
-                    values[key.attribute] = (
-                        self._items(value, here, key.kind.model) if key.kind.model else key.kind.read(value)
+                    values[key.attribute] = key.kind.read(
+                        self._items(value, here, key.kind.model) if key.kind.model else value
                     )
                 except ValueError as error:
                     self._report(error, here)

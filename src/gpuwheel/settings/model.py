@@ -9,7 +9,8 @@ from gpuwheel.core.arch import Targets
 from gpuwheel.core.cell import Cell, Platform
 from gpuwheel.core.versions import Python, Release, Torch
 from gpuwheel.settings import kinds
-from gpuwheel.settings.keys import Table, items, key
+from gpuwheel.settings.ci import CiSettings
+from gpuwheel.settings.keys import Table, items, key, single
 from gpuwheel.settings.places import Place
 from gpuwheel.settings.selector import Selector
 from gpuwheel.settings.suites import Suite
@@ -141,7 +142,7 @@ class CellSettings(Table):
         kinds.axis("names", lambda name: [kinds.normal_key(name)]), (), "[Rules](rules.md) whose findings do not count."
     )
     runs_on: tuple[str, ...] = key(
-        kinds.list_of("labels", kinds.TEXT), (), "The CI runner that builds the cell. Default: GitHub's, by platform."
+        kinds.LABELS, (), "The CI runner that builds the cell. Default: GitHub's, by platform."
     )
 
     @property
@@ -235,8 +236,10 @@ class Settings(CellSettings):
     publish: tuple[TargetSettings, ...] = key(
         items(TargetSettings), (), "Where `publish` sends wheels. See [Publishing](publishing.md)."
     )
+    ci: CiSettings = key(single(CiSettings), CiSettings(), "What `ci github` writes. See [CI](ci.md).")
 
     overrides: tuple[Override, ...] = ()
+    profiles: tuple[str, ...] = ()  # the names of all, whichever was applied
 
     def for_cell(self, cell: Cell) -> CellSettings:
         matching = tuple(index for index, override in enumerate(self.overrides) if override.select.matches(cell))

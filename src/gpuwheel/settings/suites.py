@@ -112,7 +112,9 @@ class Suite(Item):
     runner_options: tuple[str, ...] = key(
         kinds.list_of("words", kinds.TEXT), (), "More arguments for `ssh`, or for the container engine's `run`."
     )
-    runs_on: tuple[str, ...] = key(kinds.list_of("labels", kinds.TEXT), (), "The CI runner for its job.")
+    runs_on: tuple[str, ...] = key(
+        kinds.LABELS, (), "The CI runner for its job. See [CI](ci.md#runners) for the default."
+    )
 
     @property
     def cases(self) -> list[Case]:

@@ -7,18 +7,21 @@ from typing import Literal
 
 from gpuwheel.core.cell import Cell
 from gpuwheel.settings import kinds
+from gpuwheel.settings.conditions import CONDITIONS, OWNER_AND_NAME, Condition, Occasion
 from gpuwheel.settings.keys import Item, key
 from gpuwheel.settings.selector import Selector
-from gpuwheel.settings.template import Template
+from gpuwheel.settings.template import FIELDS, Template
 
+_ON_S3 = ("acl", "aws_role", "aws_region")
 _KEYS_OF = {
-    "index": {"url", "index_url", "variant", "keep_nightlies", "acl", "repository", "tag", "notes", "token_variable"},
-    "files": {"url", "acl"},
+    "index": {"url", "index_url", "variant", "keep_nightlies", *_ON_S3, "repository", "tag", "notes", "token_variable"},
+    "files": {"url", *_ON_S3},
     "pypi": {"url", "index_url", "sdist", "token_variable"},
     "github": {"repository", "tag", "draft", "notes", "token_variable"},
 }
 _ACLS = ("private", "public-read", "authenticated-read", "bucket-owner-read", "bucket-owner-full-control")
-REPOSITORY = re.compile(r"[\w-]+/(?!\.+$)[\w.-]+", re.ASCII)
+_ROLE = re.compile(r"arn:aws[a-z-]*:iam::\d{12}:role/[\w+=,.@/-]+", re.ASCII)
+_FOR_TAGS = (Condition(event=("push",), tag=("**",)),)
 
 
 def address_problem(text: str, *, web: bool) -> str | None:
@@ -39,6 +42,12 @@ class TargetSettings(Item):
         kinds.choice(*_KEYS_OF), "index", "The kind of target. Required."
     )
     select: Selector = key(kinds.SELECTOR, Selector({}), "The wheels that it takes. Default: all.")
+    when: tuple[Condition, ...] | None = key(
+        CONDITIONS,
+        None,
+        "It publishes where one of these [conditions](publishing.md#conditions) holds, and is a dry run otherwise. "
+        "`[]` switches it off. Default: always, but in a generated workflow only for a pushed tag.",
+    )
     url: Template | None = key(
         kinds.TEMPLATE,
         None,
@@ -61,11 +70,16 @@ class TargetSettings(Item):
         kinds.COUNT, None, "`index`: how many nightly versions of each variant stay. Default: all."
     )
     acl: str | None = key(kinds.choice(*_ACLS), None, "`index`, `files`: the ACL of each object on S3.")
-    repository: str | None = key(kinds.TEXT, None, "`OWNER/NAME` on GitHub. Default: `$GITHUB_REPOSITORY`.")
+    aws_role: str | None = key(
+        kinds.TEXT, None, "`index`, `files`: the ARN of the role that a job of GitHub Actions assumes, through OIDC."
+    )
+    aws_region: str | None = key(kinds.TEXT, None, "`index`, `files`: the bucket's region. Default: AWS's own setting.")
+    repository: str | None = key(OWNER_AND_NAME, None, "The repository on GitHub. Default: `$GITHUB_REPOSITORY`.")
     tag: Template | None = key(
-        kinds.TEMPLATE,
+        kinds.text_as("template", Template),
         None,
-        "`github`: the release's tag; default: `v{version}`. `index`: keep the wheels on the release with this tag.",
+        "`github`: the release's tag; default: `v{version}`. `index`: keep the wheels on the release with this tag. "
+        "`{ref}` is the name of the run's branch or tag.",
     )
     draft: bool = key(kinds.BOOLEAN, False, "`github`: leave a new release as a draft.")
     notes: bool = key(kinds.BOOLEAN, True, "Have GitHub generate a new release's notes. Default: `true`.")
@@ -76,17 +90,36 @@ class TargetSettings(Item):
         "The variable that holds the token. Default: `UV_PUBLISH_TOKEN` for `pypi`; `GH_TOKEN` or `GITHUB_TOKEN`.",
     )
 
+    @property
+    def is_on_s3(self) -> bool:
+        return bool(self.url and self.url.text.startswith("s3://"))
+
+    @property
+    def is_off(self) -> bool:
+        return self.when == ()
+
+    def is_due(self, occasion: Occasion, *, unattended: bool) -> bool:
+        """A workflow also runs for every push to a branch, which must not release unless the settings say so."""
+        if self.when is None and not unattended:
+            return True
+        return any(condition.holds(occasion) for condition in (_FOR_TAGS if self.when is None else self.when))
+
     def problems(self) -> Iterator[tuple[str, str]]:
         if "to" not in self.places:
             yield "to", f"a target needs `to`: one of {', '.join(_KEYS_OF)}"
             return
-        for attribute in sorted(self.places.keys() - _KEYS_OF[self.to] - {"to", "select"}):
+        for attribute in sorted(self.places.keys() - _KEYS_OF[self.to] - {"to", "select", "when"}):
             yield attribute, f'`{attribute.replace("_", "-")}` has no meaning with to = "{self.to}"'
         yield from self._problems_with_addresses()
         if self.keep_nightlies == 0:
             yield "keep_nightlies", "it cannot be zero"
-        if self.repository is not None and not REPOSITORY.fullmatch(self.repository):
-            yield "repository", "expected OWNER/NAME"
+        known = [*(name for name in FIELDS if name != "wheel"), "ref"]
+        for name in sorted(self.tag.fields - set(known)) if self.tag else ():
+            yield "tag", kinds.unknown("field", name, known)
+        if self.aws_role is not None and not _ROLE.fullmatch(self.aws_role):
+            yield "aws_role", "expected arn:aws:iam::ACCOUNT:role/NAME"
+        if self.aws_region is not None and not re.fullmatch(r"[a-z0-9]+(-[a-z0-9]+)*", self.aws_region):
+            yield "aws_region", "expected a region such as us-east-1"
         if self.token_variable is not None and not re.fullmatch(r"[A-Z_][A-Z0-9_]*", self.token_variable):
             yield "token_variable", "expected the upper-case name of a variable, not the token itself"
         for attribute in ("repository", "notes", "token_variable"):
@@ -104,8 +137,11 @@ class TargetSettings(Item):
             yield "index_url", problem
         if self.to == "pypi" and bool(self.url) != bool(self.index_url):
             yield "url", "a server other than PyPI needs both `url`, for uploads, and `index-url`, to see what it has"
-        if self.acl and self.url and not self.url.text.startswith("s3://"):
+        if self.acl and self.url and not self.is_on_s3:
             yield "acl", "only objects on S3 have an ACL"
+        for attribute in ("aws_role", "aws_region"):
+            if attribute in self.places and self.to in ("index", "files") and not self.is_on_s3:
+                yield attribute, "it needs a `url` on S3"
 
 
 def for_pypi(cell: Cell, targets: Sequence[TargetSettings], *, with_sdist: bool = False) -> TargetSettings | None:

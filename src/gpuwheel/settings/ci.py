@@ -1,0 +1,160 @@
+"""The model of the [ci] table."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from gpuwheel.core.units import parse_duration
+from gpuwheel.settings import kinds
+from gpuwheel.settings.conditions import OWNER_AND_NAME, PATTERNS
+from gpuwheel.settings.keys import Item, items, key
+from gpuwheel.settings.kinds import Kind
+from gpuwheel.settings.selector import Selector
+
+MAX_FOLLOW_UPS = 10
+_LONGEST_JOB = 5 * 24 * 3600  # on a self-hosted runner
+_LONGEST_SCRIPT = 21_000
+
+
+def _matching(pattern: str, expected: str) -> Callable[[str], str]:
+    def read(text: str) -> str:
+        if not re.fullmatch(pattern, kinds.literal(text), re.ASCII):
+            raise ValueError(f"expected {expected}, not {text!r}")
+        return text
+
+    return read
+
+
+def _pull_requests(value: object) -> bool | tuple[str, ...]:
+    return value if isinstance(value, bool) else PATTERNS.read(value)
+
+
+def _lines(value: object) -> str:
+    return "\n".join(map(kinds.literal, kinds.as_word(value).replace("\r\n", "\n").split("\n")))
+
+
+def _inputs(value: object) -> dict[str, str]:
+    name = _matching(r"[A-Za-z_][\w-]*", "an input's name")
+    return {name(given): _lines(text) for given, text in kinds.as_table(value).items()}
+
+
+def _timeout(text: str) -> float:
+    if not 60 <= (seconds := parse_duration(text)) <= _LONGEST_JOB:
+        raise ValueError(f"a job may take from 1m to 120h, not {text!r}")
+    return seconds
+
+
+_TIME = kinds.text_as("time", _timeout)
+_STAGE = kinds.choice("build", "task", "test")
+
+
+@dataclass(frozen=True)
+class Step(Item):
+    name: str = key(kinds.text_as("text", kinds.literal), "", "Its title.")
+    run: str = key(Kind("script", _lines, {"type": "string"}), "", "Run by bash, at the top of the repository.")
+    uses: str = key(
+        kinds.text_as("action", _matching(r"[\w.-]+/[\w./-]+@[0-9a-f]{40}", "OWNER/NAME@COMMIT, with all 40 digits")),
+        "",
+        "In place of `run`: an action, pinned by its commit.",
+    )
+    inputs: Mapping[str, str] = key(Kind("table", _inputs, {"type": "object"}), {}, "The action's `with`.")
+    before: tuple[str, ...] = key(
+        kinds.not_empty(kinds.list_of(f"{_STAGE.name}, or several", _STAGE)),
+        ("build", "task"),
+        "The jobs that run it, after the checkout. Default: `build` and `task`.",
+    )
+    select: Selector | None = key(kinds.SELECTOR, None, "Only the jobs that have such a cell.")
+
+    def problems(self) -> Iterator[tuple[str, str]]:
+        if bool(self.run.strip()) == bool(self.uses):
+            yield "run", "a step needs either `run` or `uses`"
+        if self.inputs and not self.uses:
+            yield "inputs", "only an action has `inputs`"
+        if len(self.run) > _LONGEST_SCRIPT:
+            yield "run", f"GitHub takes {_LONGEST_SCRIPT:,} characters; move the script to a file"
+
+
+@dataclass(frozen=True)
+class CiSettings(Item):
+    branches: tuple[str, ...] = key(
+        PATTERNS, ("main", "master"), "Run on pushes to these. Default: `main` and `master`."
+    )
+    tags: tuple[str, ...] = key(PATTERNS, ("v*",), "Run on pushes of these. Default: `v*`.")
+    pull_requests: bool | tuple[str, ...] = key(
+        Kind("boolean or filter patterns", _pull_requests, {"anyOf": [kinds.BOOLEAN.schema, PATTERNS.schema]}),
+        True,
+        "Run on pull requests, or on those to these branches. Default: `true`.",
+    )
+    paths: tuple[str, ...] = key(PATTERNS, (), "A pull request, or a push to a branch, must touch one of these.")
+    pull_request_paths: tuple[str, ...] | None = key(PATTERNS, None, "In place of `paths`, for pull requests.")
+    schedule: tuple[str, ...] = key(
+        kinds.list_of(
+            "cron lines", kinds.text_as("cron", _matching(r"[\w*/,-]+( [\w*/,-]+){4}", "a line such as '30 2 * * *'"))
+        ),
+        (),
+        "Also run at these times, in UTC.",
+    )
+    manual: bool = key(kinds.BOOLEAN, True, "It can be started by hand. Default: `true`.")
+    repository: str | None = key(OWNER_AND_NAME, None, "In any other repository, only pull requests do anything.")
+    cancel: Literal["pull-requests", "all", "never"] = key(
+        kinds.choice("pull-requests", "all", "never"),
+        "pull-requests",
+        "Which runs a newer one for the same ref cancels. Default: `pull-requests`.",
+    )
+    pull_request_profile: str | None = key(
+        kinds.text_as("text", kinds.literal),
+        None,
+        'The profile of pull requests; `""` for that of other runs. Default: `pr`, if there is one.',
+    )
+    submodules: bool = key(kinds.BOOLEAN, False, "Check out submodules, recursively.")
+    full_history: bool = key(kinds.BOOLEAN, False, "Check out every commit and tag, for a version that comes from git.")
+    free_disk: bool = key(kinds.BOOLEAN, False, "First delete the SDKs that fill GitHub's own Linux runners.")
+    steps: tuple[Step, ...] = key(items(Step), (), "The project's own steps.")
+    timeout: float = key(_TIME, 6 * 3600, "For each job that builds or runs a task. Default: `6h`.")
+    test_timeout: float = key(_TIME, 6 * 3600, "For each job that tests. Default: `6h`.")
+    follow_ups: int = key(kinds.COUNT, 0, "How many more jobs may go on with a build that ran out of time. Default: 0.")
+    max_jobs: int | None = key(kinds.COUNT, None, "The most jobs that the cells are divided among.")
+    cache: Literal["safe", "always", "never"] = key(
+        kinds.choice("safe", "always", "never"),
+        "safe",
+        "Keep compile steps in GitHub's cache. With `safe` (default), a run that publishes restores none.",
+    )
+    cache_size: str = key(
+        kinds.text_as("size", _matching(r"[1-9]\d*[MG]", "a size such as 4G or 500M")),
+        "4G",
+        "The most that one job keeps there, or hands to its follow-up. Default: `4G`.",
+    )
+    runs_on: tuple[str, ...] = key(kinds.LABELS, (), "The runner that plans and publishes. Default: GitHub's.")
+    environment: str = key(
+        kinds.text_as("text", kinds.literal), "", "The deployment environment of the job that publishes."
+    )
+    publish_secrets: tuple[str, ...] = key(
+        kinds.list_of(
+            "names", kinds.text_as("name", _matching(r"[A-Z_][A-Z0-9_]*", "the upper-case name of a secret"))
+        ),
+        (),
+        "More secrets for that job, as variables of the same name, such as `AWS_ENDPOINT_URL`.",
+    )
+    install: str = key(
+        kinds.text_as(
+            "version or address",
+            _matching(r"\d[\w.!+]*|(git\+)?(https|file)://[^\s;]+", "a version, or an address such as git+https://…"),
+        ),
+        "",
+        "The gpuwheel that the jobs install. Default: the version that wrote the workflow.",
+    )
+
+    def problems(self) -> Iterator[tuple[str, str]]:
+        if not (self.branches or self.tags or self.pull_requests or self.schedule or self.manual):
+            yield "manual", "nothing would start the workflow"
+        if self.follow_ups > MAX_FOLLOW_UPS:
+            yield "follow_ups", f"the limit is {MAX_FOLLOW_UPS}"
+        if self.max_jobs == 0:
+            yield "max_jobs", "it cannot be zero"
+        for attribute in ("branches", "tags", "pull_requests", "paths", "pull_request_paths"):
+            patterns = getattr(self, attribute)
+            if isinstance(patterns, tuple) and patterns and all(pattern.startswith("!") for pattern in patterns):
+                yield attribute, "patterns that all start with `!` match nothing; put '**' before them"
+        if re.match(r"[\w+]+://[^/]*@", self.install):
+            yield "install", "an address cannot hold a user or a password"
