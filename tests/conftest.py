@@ -1,5 +1,6 @@
 import os
 import uuid
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
@@ -16,6 +17,9 @@ os.environ |= {
     "AWS_SECRET_ACCESS_KEY": "testing",
     "AWS_DEFAULT_REGION": "us-east-1",
 }
+
+# Nor may a toolkit be asked of NVIDIA. This folder has no manifest, and the variable wins over any setting.
+os.environ["GPUWHEEL_CUDA_MIRROR"] = str(Path(__file__).parent / "support")
 
 
 @pytest.fixture

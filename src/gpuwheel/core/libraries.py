@@ -19,10 +19,12 @@ class CudaLibrary:
 
     name: str
     conda: str
+    redist: str = ""
     files: tuple[str, ...] = ()
     headers: tuple[str, ...] = ()
     pypi: str = ""
     folder: str = ""
+    since: int = 11
     separate: bool = False
     toolkit_version: bool = False
     toolkit_soname: bool = False

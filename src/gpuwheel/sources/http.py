@@ -12,8 +12,13 @@ from urllib.request import url2pathname
 import httpx
 
 from gpuwheel.core.errors import GpuwheelError
+from gpuwheel.core.files import replacing
 
 _BLOCK = 1 << 20
+
+
+class NotFound(GpuwheelError):
+    """There is no file at that address."""
 
 
 @contextmanager
@@ -23,21 +28,27 @@ def _client(url: str) -> Iterator[httpx.Client]:
         with httpx.Client(follow_redirects=True, timeout=120, headers={"Accept-Encoding": "identity"}) as client:
             yield client
     except httpx.HTTPStatusError as error:
-        raise GpuwheelError(f"cannot download {name}: HTTP {error.response.status_code}") from None
+        status = error.response.status_code
+        kind = NotFound if status in (403, 404) else GpuwheelError  # a bucket that cannot be listed answers 403
+        raise kind(f"cannot download {name}: HTTP {status}") from None
     except (httpx.HTTPError, httpx.InvalidURL) as error:
         raise GpuwheelError(f"cannot download {name}: {error}", "Check the network and any proxy.") from None
 
 
 def download(url: str, target: Path, sha256: str = "") -> None:
-    if url.startswith("file:"):
-        shutil.copyfile(url2pathname(urlsplit(url).path), target)
-    else:
-        with _client(url) as client, client.stream("GET", url) as response, target.open("wb") as file:
-            for chunk in response.raise_for_status().iter_raw():
-                file.write(chunk)
-    with target.open("rb") as written:
-        if sha256 and (actual := hashlib.file_digest(written, "sha256").hexdigest()) != sha256:
-            raise GpuwheelError(f"{target.name} has the sha256 {actual}, but {sha256} was expected")
+    """`target` appears only when it is whole, and has the `sha256` if one is given."""
+    with replacing(target) as partial:
+        if not url.startswith("file:"):
+            with _client(url) as client, client.stream("GET", url) as response, partial.open("wb") as file:
+                for chunk in response.raise_for_status().iter_raw():
+                    file.write(chunk)
+        elif (source := Path(url2pathname(urlsplit(url).path))).is_file():
+            shutil.copyfile(source, partial)
+        else:
+            raise NotFound(f"there is no file {source}")
+        with partial.open("rb") as written:
+            if sha256 and (actual := hashlib.file_digest(written, "sha256").hexdigest()) != sha256:
+                raise GpuwheelError(f"{target.name} has the sha256 {actual}, but {sha256} was expected")
 
 
 class _RemoteFile(io.RawIOBase):

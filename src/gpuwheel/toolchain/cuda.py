@@ -1,4 +1,4 @@
-"""A CUDA toolkit from conda-forge, or from PyPI for the 13.x releases that conda-forge lacks."""
+"""A CUDA toolkit from conda-forge. Releases that it lacks come from PyPI (13.x) or NVIDIA's archives (older)."""
 
 import re
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ from gpuwheel.core.cell import Platform
 from gpuwheel.core.errors import CommandError, GpuwheelError
 from gpuwheel.core.libraries import cuda_libraries
 from gpuwheel.core.versions import Release
-from gpuwheel.toolchain import conda
+from gpuwheel.toolchain import conda, nvidia_wheels, redist
 from gpuwheel.toolchain.store import GB, ToolStore
 from gpuwheel.toolchain.tools import Cuda
 
@@ -16,11 +16,21 @@ _ALWAYS = ("cudart", "driver")
 _COMPILER_PACKAGE = re.compile(r"nvcc|nvvm|crt|cudart|cuda-runtime")
 
 
-def provision_cuda(store: ToolStore, platform: Platform, version: Release, libraries: Sequence[str]) -> Cuda:
+def provision_cuda(
+    store: ToolStore, platform: Platform, version: Release, libraries: Sequence[str], mirror: str | None = None
+) -> Cuda:
     names = sorted({*_ALWAYS, *libraries})
     locked = store.locked.get("cuda")
 
+    def from_archives(folder: Path, why_not_conda: str = "") -> list[str]:
+        try:
+            return redist.install(store, redist.Mirror.chosen(mirror), platform, folder, version, names)
+        except redist.Unavailable as error:
+            raise _no_toolkit(version, libraries, f"{error.message}\n{why_not_conda}") from None
+
     def install(folder: Path) -> list[str]:
+        if redist.release_in(locked or ()) or version.major < 12:  # conda-forge has no nvcc before 12
+            return from_archives(folder)
         if locked and "==" in locked[0]:
             return _from_pypi(store, platform, folder, version, locked)
         try:
@@ -29,7 +39,7 @@ def provision_cuda(store: ToolStore, platform: Platform, version: Release, libra
             if locked:
                 raise
             if version.major < 13:  # before 13, PyPI's packages have no nvcc
-                raise _no_toolkit(version, libraries, error.fix) from None
+                return from_archives(folder, error.fix)
         try:
             return _from_pypi(store, platform, folder, version, _pypi_requirements(version, names))
         except CommandError as error:
@@ -38,7 +48,7 @@ def provision_cuda(store: ToolStore, platform: Platform, version: Release, libra
     toolkit = store.provide(f"CUDA {version}", locked or [platform, names], install, (1 + len(libraries)) * GB)
     from_pypi = toolkit.folder / "nvidia" / f"cu{version.major}"
     root = from_pypi if from_pypi.is_dir() else toolkit.folder
-    target = root if from_pypi.is_dir() else next(root.glob("targets/*"))
+    target = next(root.glob("targets/*"), root)
     return Cuda(
         version=version,
         root=root,
@@ -75,20 +85,12 @@ def _pypi_requirements(version: Release, libraries: Sequence[str]) -> list[str]:
 def _from_pypi(
     store: ToolStore, platform: Platform, folder: Path, version: Release, requirements: Sequence[str]
 ) -> list[str]:
-    machine = [f"--python-platform={platform.machine}-manylinux_2_28", "--only-binary=:all:"]
-    pins = [package.pin for package in store.uv.resolve(requirements, machine)]
-    store.uv.install_into(folder, pins, machine)
+    pins = nvidia_wheels.install(store, platform, folder, requirements)
     root = folder / "nvidia" / f"cu{version.major}"
     driver = cuda_libraries()["driver"].conda.format(subdir=conda.SUBDIRS[platform])
     conda.install(store, folder / "driver", [f"{driver}={version.major}"], dependencies=False)
     (root / "lib" / "stubs").mkdir(exist_ok=True)
     (root / "lib" / "stubs" / "libcuda.so").symlink_to(next((folder / "driver").rglob("stubs/libcuda.so")))
     (root / "lib64").symlink_to("lib")
-    for part in ("include", "lib"):  # the libraries that have a folder of their own
-        for path in list(folder.glob(f"nvidia/*/{part}/*")):
-            if not (root / part / path.name).exists():
-                (root / part / path.name).symlink_to(path)
-    for library in sorted((root / "lib").glob("*.so.*")):  # wheels cannot hold the links that -l needs
-        if not (link := library.with_name(library.name.partition(".so.")[0] + ".so")).exists():
-            link.symlink_to(library.name)
+    nvidia_wheels.link_into(root, folder)
     return pins

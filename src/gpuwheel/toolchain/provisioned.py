@@ -22,7 +22,7 @@ class Provisioned:
         return provision_gcc(self.store, self.platform, gcc)
 
     def cuda(self, version: Release, libraries: Sequence[str]) -> Cuda:
-        return provision_cuda(self.store, self.platform, version, libraries)
+        return provision_cuda(self.store, self.platform, version, libraries, self.cuda_mirror)
 
     def python(self, version: Python) -> Interpreter:
         build = f"*_{version.tag}" if version.minor >= 13 else "*_cpython"
