@@ -3,12 +3,13 @@
 import sys
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import ExitStack
 
 import pytest
 from support.files import write_files
 
-from gpuwheel.compiler.admission import Admission, Cost
+from gpuwheel.compiler.admission import Admission, Cost, Machine
 from gpuwheel.compiler.history import History, Record, Work
 from gpuwheel.compiler.machine import usable_cores, usable_memory
 from gpuwheel.compiler.steps import StepRunner
@@ -33,7 +34,7 @@ def run_all(admission, costs):
             time.sleep(0.1)
             running.remove(number)
 
-    with ThreadPoolExecutor(len(costs)) as pool, admission.admit(Cost(admission.memory, 1)):
+    with ThreadPoolExecutor(len(costs)) as pool, admission.admit(Cost(admission.here.memory, 1)):
         for number in range(len(costs)):
             pool.submit(step, number)
         time.sleep(0.3)
@@ -108,3 +109,29 @@ def test_control_groups_limit_the_machine(tmp_path, files):
     write_files(tmp_path, files)
     assert usable_memory(tmp_path, tmp_path / "self") == 90_000_000
     assert usable_cores(tmp_path, tmp_path / "self") == 1
+
+
+def places(admission, offers):
+    """Where each of `offers` runs while all the earlier ones still do."""
+    with ExitStack() as stack:
+        return [stack.enter_context(admission.admit(cost, portable=portable)).machine for cost, portable in offers]
+
+
+def test_workers_fill_up_first_and_then_all_local_cores_but_one():
+    admission, worker, step = Admission(2, 64 * GB), Machine(2, 64 * GB), (Cost(GB, 30), True)
+    admission.set_workers([worker])
+    with ThreadPoolExecutor() as pool, ExitStack() as stack:
+        tickets = [stack.enter_context(admission.admit(Cost(GB, 30), portable=True)) for _ in range(3)]
+        assert [ticket.machine for ticket in tickets] == [worker, worker, admission.here]
+        fourth = pool.submit(places, admission, [step])
+        assert not wait([fourth], 0.2).done
+        assert places(admission, [(Cost(GB, 2), False)]) == [admission.here]
+        admission.set_workers([worker, latecomer := Machine(1, 64 * GB)])
+        assert fourth.result() == [latecomer]
+
+
+def test_a_step_goes_where_its_memory_is():
+    admission, small, large = Admission(2, 4 * GB), Machine(8, 2 * GB), Machine(8, 16 * GB)
+    admission.set_workers([small, large])
+    offers = [(Cost(size * GB, 30), True) for size in (99, 3, 2)]
+    assert places(admission, offers) == [large, admission.here, small]

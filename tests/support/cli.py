@@ -11,7 +11,15 @@ from functools import partial
 from pathlib import Path
 
 # These change how progress is shown, and where results go.
-_OUTSIDE = ("CI", "GITHUB_ACTIONS", "GITHUB_STEP_SUMMARY", "GITLAB_CI", "TF_BUILD", "GPUWHEEL_SHARED_CACHE")
+_OUTSIDE = (
+    "CI",
+    "GITHUB_ACTIONS",
+    "GITHUB_STEP_SUMMARY",
+    "GITLAB_CI",
+    "TF_BUILD",
+    "GPUWHEEL_SHARED_CACHE",
+    "GPUWHEEL_CLUSTER",
+)
 
 
 @dataclass(frozen=True)

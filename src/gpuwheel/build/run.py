@@ -12,6 +12,7 @@ from packaging.version import InvalidVersion, Version
 from gpuwheel.build import variables
 from gpuwheel.build.workspace import run_folder, work_folder
 from gpuwheel.compiler.admission import Admission
+from gpuwheel.compiler.cluster.pool import Cluster
 from gpuwheel.compiler.coordinator import Coordinator, coordinating
 from gpuwheel.compiler.shared_store import Shelf
 from gpuwheel.compiler.steps import Mode, StepRunner
@@ -31,6 +32,7 @@ from gpuwheel.wheels.archive import ZIP_EPOCH
 
 _MEMORY_PER_CELL = 3 << 30
 _MEMORY_PER_DRIVER = 400 << 20  # a setup.py that has imported torch
+_LEAST_FOR_A_CLUSTER = 32  # workers may join after a driver has started
 
 
 @dataclass(frozen=True)
@@ -51,11 +53,18 @@ class Resources:
     mode: Mode = "reuse"
     shared: Shelf | None = None
     write_shared: bool = False
+    cluster: Cluster | None = None
+
+    @property
+    def offered_jobs(self) -> int:
+        """For a build driver. The coordinator decides what runs, so it may as well be offered more than fits."""
+        return self.jobs + 1 + (max(self.cluster.threads, _LEAST_FOR_A_CLUSTER) if self.cluster else 0)
 
     @property
     def cells_at_once(self) -> int:
         """Enough to fill the cores when each cell's driver compiles one file at a time."""
-        return max(1, min(self.jobs, self.memory // _MEMORY_PER_CELL))
+        cores = self.jobs + (self.cluster.threads if self.cluster else 0)
+        return max(1, min(cores, self.memory // _MEMORY_PER_CELL))
 
     @property
     def memory_for_steps(self) -> int:
@@ -143,7 +152,9 @@ def _coordinating(resources: Resources, host: Host, emit: Emit, scratch: Path) -
     )
     admission = Admission(resources.jobs, resources.memory_for_steps)
     try:
-        with coordinating(StepRunner(host, admission, store, scratch, resources.mode)) as coordinator:
+        with coordinating(
+            StepRunner(host, admission, store, scratch, resources.mode, resources.cluster)
+        ) as coordinator:
             yield coordinator
     finally:
         store.keep_within_limit()

@@ -2,7 +2,8 @@
 
 import threading
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ import click
 from gpuwheel.build.run import Resources, Run, Source, open_run
 from gpuwheel.cli.folders import cache_dir, cache_size_option, parse_size, tools_dir
 from gpuwheel.cli.request import Request, parsed, together
+from gpuwheel.compiler.cluster.pool import open_cluster
 from gpuwheel.compiler.machine import usable_cores, usable_memory
 from gpuwheel.compiler.shared_store import open_shelf
 from gpuwheel.core.errors import Cancelled, OutOfTime, UsageError
@@ -31,6 +33,12 @@ compile_options = together(
     ),
     click.option(
         "--shared-cache-write", is_flag=True, envvar="GPUWHEEL_SHARED_CACHE_WRITE", help="Also add new results to it."
+    ),
+    click.option(
+        "--cluster",
+        metavar="ADDRESS",
+        envvar="GPUWHEEL_CLUSTER",
+        help="A Dask scheduler whose workers also compile device code.",
     ),
 )
 
@@ -58,12 +66,15 @@ def _resources(options: dict[str, Any]) -> Resources:
 def start_run(request: Request, options: dict[str, Any], emit: Emit, without: Collection[Path] = ()) -> Iterator[Run]:
     resources, host = _resources(options), LocalHost()
     source = Source(request.location, request.subdirectory, request.patches, without)
-    limit = options["time_limit"]
+    limit, address = options["time_limit"], options["cluster"]
     timer = threading.Timer(parsed("--time-limit", parse_duration, limit), host.cancel) if limit else None
     try:
         if timer:
             timer.start()
-        with open_run(source, request.settings, resources, host, emit) as run:
+        with (
+            open_cluster(address, host, emit) if address else nullcontext() as cluster,
+            open_run(source, request.settings, replace(resources, cluster=cluster), host, emit) as run,
+        ):
             yield run
     except Cancelled:  # Ctrl-C comes as KeyboardInterrupt, so this was the timer
         raise OutOfTime(

@@ -1,0 +1,1 @@
+"""Runs device steps on Dask workers."""
