@@ -31,7 +31,7 @@ def install_requirements(bench: Bench) -> None:
     assumed = ["ninja", *(_TORCH_PROJECTS_ASSUME if bench.kit.torch else ())]
     if (bench.project / "CMakeLists.txt").is_file():
         assumed.append("cmake")  # the machine's own may be too old for the toolkit
-    _install(bench, [*declared, *assumed], with_configured=True)
+    _install(bench, [*declared, *assumed, *bench.kit.requirements], with_configured=True)
 
 
 def build_distribution(bench: Bench, kind: Literal["wheel", "sdist"], log: Path) -> Path:

@@ -27,6 +27,17 @@ _ADDED_TO = {
     "PATH": ":",
     "CPLUS_INCLUDE_PATH": ":",
     "LIBRARY_PATH": ":",
+    "C_INCLUDE_PATH": ":",
+    "CMAKE_PREFIX_PATH": ":",
+    "PKG_CONFIG_PATH": ":",
+    "LD_LIBRARY_PATH": ":",
+    "PYTHONPATH": ":",
+}
+_BELOW_A_PREFIX = {
+    **dict.fromkeys(("CONDA_PREFIX", "CMAKE_PREFIX_PATH"), ""),
+    **dict.fromkeys(("C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH"), "include"),
+    "LIBRARY_PATH": "lib",
+    "PKG_CONFIG_PATH": "lib/pkgconfig",
 }
 
 
@@ -55,17 +66,23 @@ def open_bench(
     venv = Venv.create(
         kit.store.uv, workspace.venv, kit.python, torch.site if torch else None, torch.stubs if torch else ()
     )
-    shim.write_shim(workspace.shim, kit.compiler, kit.cuda)
+    shim.write_shim(workspace.shim, kit.compiler, kit.cuda, kit.rocm)
+    borrowed = kit.packages.folder.glob(f"lib/python{cell.python}/site-packages") if kit.packages else ()
+    (venv.site / "conda.pth").write_text("".join(f"{folder}\n" for folder in borrowed), encoding="utf-8")
 
     values = _template_values(run, cell, kit, project)
     env = _environment(run, cell, settings, kit, workspace) | variables.switches(cell, project)
     chosen = variables.passed(settings) | {name: text.render(values) for name, text in settings.environment.items()}
-    for name, value in chosen.items():
-        env[name] = env[name] + _ADDED_TO[name] + value if name in env and name in _ADDED_TO else value
+    env = laid_over(env, chosen)
 
     session = Session(cell.id, _compilers(run, cell, settings, kit, workspace, source, venv), run.emit)
     with run.coordinator.serving(session, workspace.shim / "bin"):
         yield Bench(run, cell, settings, kit, workspace, project, venv, session, values, env)
+
+
+def laid_over(env: Mapping[str, str], chosen: Mapping[str, str]) -> dict[str, str]:
+    added = {name: env[name] + _ADDED_TO[name] + chosen[name] for name in chosen.keys() & env.keys() & _ADDED_TO.keys()}
+    return {**env, **chosen, **added}
 
 
 def _template_values(run: Run, cell: Cell, kit: Kit, project: Path) -> dict[str, str]:
@@ -86,10 +103,11 @@ def _joined(folders: Sequence[object]) -> str:
 def _environment(run: Run, cell: Cell, settings: CellSettings, kit: Kit, workspace: Workspace) -> dict[str, str]:
     env = variables.inherited(settings)
     home, path = workspace.shim, env.get("PATH", os.defpath)
+    packages = [kit.packages.folder] if kit.packages else []
     is_own_cuda = settings.tools == "system" and kit.cuda
     rest = [path] if is_own_cuda else shim.path_without_cuda(path, workspace.root / "path")
     env |= {
-        "PATH": _joined([home / "bin", workspace.venv / "bin", *rest]),
+        "PATH": _joined([home / "bin", workspace.venv / "bin", *(f / "bin" for f in packages), *rest]),
         "VIRTUAL_ENV": str(workspace.venv),
         "TMPDIR": str(workspace.temporary),
         "CC": str(home / "bin" / "gcc"),
@@ -105,8 +123,13 @@ def _environment(run: Run, cell: Cell, settings: CellSettings, kit: Kit, workspa
         env |= dict.fromkeys(("CUDA_HOME", "CUDA_PATH", "CUDAToolkit_ROOT", "CUDA_BIN_PATH"), str(home))
         env |= {"CUDACXX": str(home / "bin" / "nvcc"), "CUDAHOSTCXX": env["CXX"]}
         env["LIBRARY_PATH"] = _joined([home / "lib64", home / "lib64" / "stubs"])
+    if kit.rocm:
+        env |= dict.fromkeys(("ROCM_PATH", "ROCM_HOME", "HIP_PATH"), str(home))
+        env |= {"HIPCXX": str(home / "bin" / "amdclang++"), "CMAKE_PREFIX_PATH": str(kit.rocm.root)}
     if kit.torch:
         env["CPLUS_INCLUDE_PATH"] = str(kit.torch.include)
+    for prefix in packages:
+        env = laid_over(env, {name: str(prefix / folder) for name, folder in _BELOW_A_PREFIX.items()})
     if run.version:
         env["SETUPTOOLS_SCM_PRETEND_VERSION"] = str(run.version)
     return env
@@ -131,11 +154,17 @@ def _compilers(
         # gcc reports a system header by the shorter of its two paths, so both need the same label.
         labels |= {kit.cuda.root: paths.CUDA, workspace.shim: paths.CUDA}
         labels[workspace.shim / "include"] = f"{paths.CUDA}/{os.path.relpath(kit.cuda.include, kit.cuda.root)}"
+    if kit.rocm:
+        programs |= {"hipcc": kit.rocm.hipcc, "amdclang++": kit.rocm.clang}
+    if kit.rocm and kit.rocm.root != Path("/usr"):
+        labels |= {kit.rocm.root: paths.ROCM, workspace.shim: paths.ROCM, kit.rocm.llvm: paths.CLANG}
+    if kit.packages:
+        labels[kit.packages.folder] = paths.PACKAGES
     if kit.torch:
         labels |= {kit.torch.site: paths.SITE, kit.torch.include: paths.NVIDIA}
     return Compilers(
         programs=programs,
-        gcc_identity=digest_of(kit.compiler.pins),
+        gcc_identity=digest_of(kit.compiler.pins, *(kit.rocm.pins if kit.rocm else ())),
         nvcc_identity=digest_of(kit.cuda and kit.cuda.compiler_pins),
         python_identity=digest_of(kit.python.version.tag, kit.python.pins),
         torch_identity=digest_of(kit.torch and (kit.torch.version, cell.torch_build)),
@@ -148,4 +177,5 @@ def _compilers(
         cxx11_abi=cell.cxx11_abi,
         foreign_cuda=shim.machine_cuda(os.environ) if settings.tools == "provisioned" else None,
         cuda_home=workspace.shim,
+        rocm_folders=(kit.rocm.root, kit.rocm.llvm) if kit.rocm else (),
     )

@@ -13,7 +13,7 @@ from packaging.version import Version
 from gpuwheel.build import requirements, rpath
 from gpuwheel.build.bench import Bench
 from gpuwheel.core.host import Command, run_checked
-from gpuwheel.core.libraries import cuda_libraries
+from gpuwheel.core.libraries import cuda_libraries, is_rocm_library
 from gpuwheel.matrix.labels import render_build_number, render_label
 from gpuwheel.sources.tree import remove_tree
 from gpuwheel.wheels import archive, metadata
@@ -122,13 +122,20 @@ def _prepare_bundling(bench: Bench, binaries: Sequence[Binary], log: Path) -> li
     return searched
 
 
+def _rocm_libraries(bench: Bench, folder: Path) -> list[str]:
+    """They must be those of the user's torch or driver: two copies of the runtime cannot share a process."""
+    binaries = read_binaries(folder) if bench.kit.rocm else ()
+    return sorted({name for binary in binaries for name in binary.needed if is_rocm_library(name)})
+
+
 def _repair(bench: Bench, folder: Path, name: WheelName, searched: list[str], log: Path) -> WheelName:
     """Let auditwheel bundle what no requirement provides, and vouch for the platform tag."""
     root, compiler = bench.workspace.root, bench.kit.compiler
     archive.pack(folder, unrepaired := root / str(name), compress=False)
     kept_out = [f"{stem}.so*" for library in cuda_libraries().values() for stem in library.files]
-    kept_out += ["libtorch*", "libc10*", *sorted(_torch_libraries(bench))]
+    kept_out += [*_rocm_libraries(bench, folder), "libtorch*", "libc10*", *sorted(_torch_libraries(bench))]
     searched += [str(compiler.root / "lib")] if compiler.root else []
+    searched += [str(bench.kit.packages.folder / "lib")] if bench.kit.packages else []
     argv: list[str | Path] = [
         sys.executable,
         "-P",

@@ -2,18 +2,19 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from gpuwheel.build.run import Run
 from gpuwheel.core import compat
 from gpuwheel.core.cell import Cell
-from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.core.events import Notice, StageStarted
 from gpuwheel.settings.model import CellSettings
 from gpuwheel.settings.template import cell_values
+from gpuwheel.toolchain.packages import EnvironmentFile, provision_packages, read_environment_file
 from gpuwheel.toolchain.provisioned import Provisioned
-from gpuwheel.toolchain.store import ToolStore
+from gpuwheel.toolchain.store import Installed, ToolStore
 from gpuwheel.toolchain.system import System
-from gpuwheel.toolchain.tools import Cuda, HostCompiler, Interpreter, Toolchain
+from gpuwheel.toolchain.tools import Cuda, HostCompiler, Interpreter, Rocm, Toolchain
 from gpuwheel.toolchain.torch import TorchInstall, TorchSupplier
 
 
@@ -22,33 +23,49 @@ class Kit:
     store: ToolStore
     compiler: HostCompiler
     cuda: Cuda | None
+    rocm: Rocm | None
     python: Interpreter
     torch: TorchInstall | None
+    packages: Installed | None
+    requirements: Sequence[str]  # for pip, from the environment file
 
     @property
     def pins(self) -> dict[str, Sequence[str]]:
-        tools = {"gcc": self.compiler, "cuda": self.cuda, "python": self.python, "torch": self.torch}
+        tools: dict[str, Any] = {"gcc": self.compiler, "cuda": self.cuda, "rocm": self.rocm, "python": self.python}
+        tools |= {"torch": self.torch, "conda": self.packages}
         return {name: tool.pins for name, tool in tools.items() if tool}
 
 
 def gather(run: Run, cell: Cell, settings: CellSettings, locked: Mapping[str, Sequence[str]]) -> Kit:
-    if cell.rocm:
-        raise GpuwheelError("gpuwheel plans ROCm cells, but cannot build them", "Leave them out with --only '*-cu*'.")
-
     def announce(title: str) -> None:
         run.emit(StageStarted(cell.id, f"fetching {title}"))
 
     store = ToolStore(run.resources.tools, run.host, announce, locked)
     provisioned = Provisioned(store, cell.platform, settings.cuda_mirror)
     toolchain: Toolchain = System(provisioned) if settings.tools == "system" else provisioned
-    facts = compat.cuda_facts(cell.toolkit or compat.cuda_series()[-1])
+    facts = compat.cuda_facts((cell.cuda and cell.toolkit) or compat.cuda_series()[-1])
     assert facts is not None
-    cuda = toolchain.cuda(cell.toolkit, settings.cuda_libraries) if cell.toolkit else None
+    cuda = toolchain.cuda(cell.toolkit, settings.cuda_libraries) if cell.cuda and cell.toolkit else None
     compiler = toolchain.host_compiler(settings.gcc or facts.gcc)
+    rocm = toolchain.rocm(cell.rocm, compiler) if cell.rocm else None
     python = toolchain.python(cell.python)
     torch = None
     if cell.torch:
         supplier = TorchSupplier(store, python, compiler, lambda text: run.emit(Notice(text, cell.id)))
         index = settings.torch_index.render(cell_values(cell)) if settings.torch_index else None
         torch = supplier.provide(cell, index, full=settings.torch_environment == "full")
-    return Kit(store, compiler, cuda, python, torch)
+    file = _environment_file(run, cell, settings)
+    specs = [*file.specs, *(spec.render(cell_values(cell)) for spec in settings.conda_packages)]
+    packages = provision_packages(store, specs, cell.python) if specs else None
+    return Kit(store, compiler, cuda, rocm, python, torch, packages, file.requirements)
+
+
+def _environment_file(run: Run, cell: Cell, settings: CellSettings) -> EnvironmentFile:
+    if not (name := settings.conda_file):
+        return EnvironmentFile()
+    file = read_environment_file(run.snapshot.folder / name, f"{name}{settings.where('conda_file')}")
+    if file.other_channels:
+        run.emit(
+            Notice(f"taking the packages of {name} from conda-forge, not {', '.join(file.other_channels)}", cell.id)
+        )
+    return file

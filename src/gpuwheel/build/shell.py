@@ -1,6 +1,6 @@
 """Runs the user's own command inside a cell's toolchain."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -26,15 +26,24 @@ class Ran:
     status: int
     folder: Path
     tally: Tally
+    failed_command: str = ""
+
+
+def lasting_workspace(run: Run, origin: str, name: str) -> Workspace:
+    """It outlives the run, at one path for each project and `name`, since CMake remembers its compilers'."""
+    workspace = Workspace(run.folder.parent / f"exec-{digest_of(origin)[:8]}-{name}")
+    workspace.root.mkdir(exist_ok=True)
+    return workspace
+
+
+def run_attached(run: Run, argv: Sequence[str], folder: Path, env: Mapping[str, str], *, quiet: bool) -> int:
+    """With `quiet`, the command's output all goes to stderr."""
+    script = 'exec "$@" >&2' if quiet else 'exec "$@"'
+    return run.host.run(Command(["sh", "-c", script, "gpuwheel", *argv], folder, env, attached=True)).status
 
 
 def run_in_cell(run: Run, cell: Cell, argv: Sequence[str], origin: str, in_place: Path | None, *, quiet: bool) -> Ran:
-    """The workspace outlives the run, at one path for each project and cell, since CMake remembers its compilers'.
-
-    With `quiet`, the command's output all goes to stderr.
-    """
-    workspace = Workspace(run.folder.parent / f"exec-{digest_of(origin)[:8]}-{cell.id}")
-    workspace.root.mkdir(exist_ok=True)
+    workspace = lasting_workspace(run, origin, cell.id)
     settings = run.settings.for_cell(cell)
     kit = gather(run, cell, settings, {})
     with FileLock(workspace.root / "lock"):
@@ -44,8 +53,5 @@ def run_in_cell(run: Run, cell: Cell, argv: Sequence[str], origin: str, in_place
             backend.install_requirements(bench)
             run.emit(StageStarted(cell.id, f"running in {bench.project}"))
             words = [Template(word).render(bench.values) for word in argv]
-            script = 'exec "$@" >&2' if quiet else 'exec "$@"'
-            result = run.host.run(
-                Command(["sh", "-c", script, "gpuwheel", *words], bench.project, bench.env, attached=True)
-            )
-    return Ran(cell, result.status, bench.project, bench.session.tally)
+            status = run_attached(run, words, bench.project, bench.env, quiet=quiet)
+    return Ran(cell, status, bench.project, bench.session.tally, argv[0])

@@ -1,4 +1,4 @@
-"""The folder that a build takes for its CUDA_HOME and finds first on PATH.
+"""The folder that a build takes for its CUDA_HOME or ROCM_PATH, and finds first on PATH.
 
 setuptools, CMake, meson and make each look for compilers in their own way, and this satisfies all four.
 """
@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from gpuwheel.sources.tree import remove_tree
-from gpuwheel.toolchain.tools import Cuda, HostCompiler
+from gpuwheel.toolchain.tools import Cuda, HostCompiler, Rocm
 
 _CUDA_PROGRAMS = {
     *("nvcc", "nvcc.profile", "ptxas", "nvlink", "fatbinary", "cicc", "cudafe++", "bin2c"),
@@ -17,7 +17,7 @@ _CUDA_PROGRAMS = {
 }
 
 
-def write_shim(home: Path, compiler: HostCompiler, cuda: Cuda | None) -> None:
+def write_shim(home: Path, compiler: HostCompiler, cuda: Cuda | None, rocm: Rocm | None) -> None:
     """Link everything but the compilers themselves, which the coordinator adds."""
     remove_tree(home)
     (home / "bin").mkdir(parents=True)
@@ -26,6 +26,10 @@ def write_shim(home: Path, compiler: HostCompiler, cuda: Cuda | None) -> None:
         links |= {"include": cuda.include, "lib": cuda.lib, "lib64": cuda.lib}
         links |= {name: cuda.root / name for name in ("nvvm", "targets", "extras")}
         links |= {f"bin/{name}": cuda.root / "bin" / name for name in _CUDA_PROGRAMS - {"nvcc", "nvcc.profile"}}
+    if rocm:
+        links |= {name: rocm.root / name for name in ("include", "lib", "share", "llvm", "amdgcn", "libexec", ".info")}
+        programs = (path for path in rocm.hipcc.parent.iterdir() if path.name.startswith(("hip", "roc")))
+        links |= {f"bin/{path.name}": path for path in programs if not path.name.startswith("hipcc")}
     for name, target in links.items():
         if target.exists():
             (home / name).symlink_to(target)

@@ -30,7 +30,7 @@ def dropped_switches(settings: CellSettings, folder: Path, environ: Mapping[str,
     """The variables that the build will not see, although they look like switches or its setup.py reads them."""
     seen = {*inherited(settings, environ), *passed(settings, environ), *settings.environment}
     if settings.tools == "system":
-        seen |= {"CC", "CXX", "CUDA_HOME", "CUDA_PATH"}  # they choose the tools
+        seen |= {"CC", "CXX", "CUDA_HOME", "CUDA_PATH", "ROCM_PATH", "ROCM_HOME", "HIP_PATH"}  # they choose the tools
     read = re.findall(r"""(?:getenv|environ(?:\.get)?)\s*[(\[]\s*["'](\w+)""", _setup_script(folder))
     return sorted(
         name for name in environ.keys() - seen if _matches(name, [*read_data("switches")["suspicious"], *read])
@@ -57,6 +57,8 @@ def _spellings(targets: Targets) -> dict[str, str]:
     return {
         "torch_archs": ";".join(arch.dotted + "+PTX" * (arch in plain.ptx) for arch in plain.every),
         "cmake_archs": ";".join(f"{a}{cmake[a in targets.archs, a in targets.ptx]}" for a in targets.every),
+        "gfx_archs": ";".join(map(str, targets.archs)),
+        "gfx_words": " ".join(map(str, targets.archs)),
         # FlashAttention knows one number for each generation.
         "arch_numbers": ";".join(dict.fromkeys(str(arch.number // 10 * 10) for arch in targets.every)),
     }

@@ -8,7 +8,7 @@ from pathlib import Path
 
 @dataclass(frozen=True)
 class Call:
-    tool: str  # nvcc, gcc or g++
+    tool: str  # a name in Compilers.programs
     arguments: Sequence[str]
     cwd: Path
     env: Mapping[str, str]
@@ -36,6 +36,10 @@ class Argument:
     flag: str
     value: str
     words: tuple[str, ...]
+
+
+def option(flag: str, value: str = "") -> Argument:
+    return Argument(flag, value, tuple(filter(None, (flag, value))))
 
 
 def words_of(arguments: Sequence[Argument]) -> list[str]:

@@ -20,7 +20,7 @@ from gpuwheel.compiler.steps import StepRunner
 from gpuwheel.core.errors import Cancelled, GpuwheelError
 from gpuwheel.core.files import write_script
 
-_NAMES = {"gcc": ("gcc", "cc"), "g++": ("g++", "c++"), "nvcc": ("nvcc",)}
+_SYNONYMS = {"gcc": ["cc"], "g++": ["c++"]}
 _LONGEST_SOCKET_FOLDER = 70  # a socket's whole path is limited to about 100 bytes
 
 
@@ -44,7 +44,7 @@ class Coordinator(socketserver.ThreadingUnixStreamServer):
             str(self.server_address),
         ]
         for tool in session.compilers.programs:
-            for name in _NAMES[tool]:
+            for name in (tool, *_SYNONYMS.get(tool, ())):
                 write_script(bin_folder / name, f'exec {shlex.join([*launcher, token, tool])} "$@"')
         self._sessions[token] = session
         try:

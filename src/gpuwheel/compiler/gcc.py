@@ -1,7 +1,7 @@
 """Reads a gcc command line. A compile counts as understood only if each of its flags is of a known kind."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,11 +9,11 @@ from gpuwheel.compiler.call import Argument, NotUnderstood, read_options_file, s
 from gpuwheel.compiler.depfile import Depfile
 
 INCLUDE_FOLDERS = ("-I", "-isystem", "-iquote", "-idirafter")
-_PREPROCESSOR = (*INCLUDE_FOLDERS, "-D", "-U", "-include", "-imacros", "-isysroot", "--sysroot")
-_DEPFILE = ("-MF", "-MT", "-MQ", "-MD", "-MMD", "-MP")
+PREPROCESSOR = (*INCLUDE_FOLDERS, "-D", "-U", "-include", "-imacros", "-isysroot", "--sysroot")
+DEPFILE = ("-MF", "-MT", "-MQ", "-MD", "-MMD", "-MP")
 _LINKER = ("-L", "-l", "-Xlinker", "-Wl,", "-z", "-u", "-T", "-shared", "-rdynamic", "-s", "-pie", "-no-pie")
 _WITH_VALUE = frozenset(
-    {*_PREPROCESSOR, *_DEPFILE[:3], "-o", "-x", "-L", "-l", "-z", "-u", "-T", "-B", "--param", "-aux-info"}
+    {*PREPROCESSOR, *DEPFILE[:3], "-o", "-x", "-L", "-l", "-z", "-u", "-T", "-B", "--param", "-aux-info"}
     | {"-Xlinker", "-Xassembler", "-Xpreprocessor"}
 )
 _ATTACHED = (
@@ -58,10 +58,13 @@ class GccCompile:
     def preprocess_flags(self) -> list[str]:
         return [*self.code, *words_of(self.preprocessor), "-x", self.language]
 
+    def preprocess_words(self, prefix_maps: Sequence[str]) -> list[str]:
+        return [*self.preprocess_flags(), *prefix_maps, "-fno-working-directory", "-E", self.source]
 
-def parse(words: Sequence[str], cwd: Path) -> list[Argument]:
+
+def parse(words: Sequence[str], cwd: Path, more_with_value: Collection[str] = ()) -> list[Argument]:
     expanded = [new for word in words for new in (read_options_file(cwd / word[1:]) if word[:1] == "@" else [word])]
-    return list(split_arguments(expanded, _WITH_VALUE, _ATTACHED))
+    return list(split_arguments(expanded, _WITH_VALUE.union(more_with_value), _ATTACHED))
 
 
 def as_compile(arguments: Sequence[Argument], tool: str) -> GccCompile:
@@ -77,9 +80,9 @@ def as_compile(arguments: Sequence[Argument], tool: str) -> GccCompile:
             language = argument.value
         elif flag == "-o":
             output = argument.value
-        elif flag in _PREPROCESSOR or re.fullmatch(r"-Wp(,-[DU][^,]+)+", flag):
+        elif flag in PREPROCESSOR or re.fullmatch(r"-Wp(,-[DU][^,]+)+", flag):
             preprocessor.append(argument)
-        elif flag in ("-c", "-E", *_DEPFILE, *_LINKER):
+        elif flag in ("-c", "-E", *DEPFILE, *_LINKER):
             pass
         elif _HARMLESS.fullmatch(flag) or (_CODE_FLAG.fullmatch(flag) and not _HIDDEN_EFFECT.fullmatch(flag)):
             code += argument.words
@@ -89,11 +92,11 @@ def as_compile(arguments: Sequence[Argument], tool: str) -> GccCompile:
         raise NotUnderstood("its input or output")
     source, language = sources[0][0], str(sources[0][1])
     output = output or f"{Path(source).stem}.o"
-    return GccCompile(source, output, language, tuple(preprocessor), tuple(code), _depfile(arguments, output))
+    return GccCompile(source, output, language, tuple(preprocessor), tuple(code), depfile(arguments, output))
 
 
-def _depfile(arguments: Sequence[Argument], output: str) -> Depfile | None:
-    given = {argument.flag: argument.value for argument in arguments if argument.flag in _DEPFILE}
+def depfile(arguments: Sequence[Argument], output: str) -> Depfile | None:
+    given = {argument.flag: argument.value for argument in arguments if argument.flag in DEPFILE}
     if not given.keys() & {"-MD", "-MMD"}:
         return None
     targets = [a.value if a.flag == "-MT" else Depfile.escape(a.value) for a in arguments if a.flag in ("-MT", "-MQ")]

@@ -12,7 +12,8 @@ from dataclasses import dataclass
 
 from gpuwheel.compiler import paths
 
-_NOT_OWN = (paths.PYTHON, paths.GCC, paths.CUDA, paths.NVIDIA, paths.STAND_INS, f"{paths.SITE}/torch")
+_NOT_OWN: tuple[str, ...] = (paths.PYTHON, paths.GCC, paths.CUDA, paths.NVIDIA, paths.ROCM, paths.CLANG)
+_NOT_OWN += (paths.STAND_INS, f"{paths.SITE}/torch")
 _NOT_OWN_PREFIXES = ("<", "/usr/include/", "/usr/lib/gcc/", *(f"{folder}/" for folder in _NOT_OWN))
 _C_API = re.compile(rb"(?<!\w)(?:_?Py[A-Z_]|THP[A-Z]|PY_)")
 _STRING = re.compile(rb'''(?<!')"(?:[^"\\\n]+|\\.)*+"''')  # torch's checks expand to messages that name PyTorch

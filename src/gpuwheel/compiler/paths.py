@@ -12,6 +12,9 @@ PYTHON = "/gpuwheel/python"
 GCC = "/gpuwheel/gcc"
 CUDA = "/gpuwheel/cuda"
 NVIDIA = "/gpuwheel/nvidia"
+ROCM = "/gpuwheel/rocm"
+CLANG = "/gpuwheel/clang"
+PACKAGES = "/gpuwheel/packages"
 STAND_INS = "/gpuwheel/stand-ins"
 
 # The parts of a folder's name that build systems make from a random number or the Python version.

@@ -22,6 +22,7 @@ from gpuwheel.core.host import Command
 
 _FOLDER_VARIABLES = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH")
 _OTHER_VARIABLES = ("SOURCE_DATE_EPOCH", "GCC_EXEC_PREFIX", "COMPILER_PATH")
+_HIDDEN_SEARCH = ("--sysroot", "-isysroot", "-internal-isystem")
 _CLOCK_SLACK = 20_000_000  # file times come from a coarser clock, in nanoseconds
 
 
@@ -37,7 +38,7 @@ class Preprocessor:
         search = self._search(text)
         # The machine's own compiler also searches folders that anyone may change. A date would be today's.
         is_provable = self.compilers.is_provisioned and "SOURCE_DATE_EPOCH" in self.call.env
-        if not is_provable or any(argument.flag in ("--sysroot", "-isysroot") for argument in text.preprocessor):
+        if not is_provable or any(argument.flag in _HIDDEN_SEARCH for argument in text.preprocessor):
             return self._run(text, for_cicc=for_cicc)
         any_python = self._key(text, for_cicc=for_cicc)
         this_python = key_of(any_python, self.compilers.python_identity)
@@ -57,7 +58,7 @@ class Preprocessor:
 
     def _run(self, text: GccCompile, *, for_cicc: bool) -> Text:
         maps = self.compilers.paths.prefix_maps(self._search(text).folders)
-        argv = [self.program, *text.preprocess_flags(), *maps, "-fno-working-directory", "-E", text.source]
+        argv = [self.program, *text.preprocess_words(maps)]
         work = Work(self.compilers.project, self.label(text.source), "preprocess")
         result = self.runner.run_command(work, Command(argv, self.call.cwd, self.call.env))
         if result.status:

@@ -2,7 +2,7 @@
 
 import re
 import threading
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -16,7 +16,7 @@ from gpuwheel.core.events import Emit, Notice, StepFinished
 class Compilers:
     """A cell's real compilers, and what is enforced on every call of them."""
 
-    programs: Mapping[str, Path]  # by the tool's name: gcc, g++ and, for CUDA, nvcc
+    programs: Mapping[str, Path]  # by the tool's name: gcc, g++, and nvcc or hipcc and amdclang++
     gcc_identity: str
     nvcc_identity: str
     python_identity: str
@@ -30,6 +30,7 @@ class Compilers:
     cxx11_abi: bool | None = None
     foreign_cuda: re.Pattern[str] | None = None  # the machine's CUDA, which is redirected to `cuda_home`
     cuda_home: Path | None = None
+    rocm_folders: Sequence[Path] = ()  # whose files the identity of the compilers covers
 
 
 @dataclass

@@ -43,7 +43,7 @@ def compile_unit(unit: Unit) -> Compiled:
 def _without_python(unit: Unit, texts: Texts) -> Texts | None:
     """The texts with stand-ins for Python's headers, if nothing in the file's own text changes by that."""
     # In C, a function that only Python.h declares would still compile, with the wrong type.
-    is_cxx = all(text.language == "c++" for text in unit.recipe.passes.values())
+    is_cxx = all(text.language in ("c++", "hip") for text in unit.recipe.passes.values())
     if unit.session.compilers.reuse == "exact" or not is_cxx or not any(t.reads_python for t in texts.values()):
         return None
     if any(text.own and text.own.names_python for text in texts.values()):
@@ -59,4 +59,4 @@ def _without_python(unit: Unit, texts: Texts) -> Texts | None:
 
 
 def _machine_code(compiled: Compiled) -> dict[str, str]:
-    return {name: blob.digest for name, blob in compiled.files.items() if name.endswith(".cubin")}
+    return {name: blob.digest for name, blob in compiled.files.items() if name.endswith((".cubin", ".out"))}

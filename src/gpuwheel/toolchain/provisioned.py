@@ -8,8 +8,13 @@ from gpuwheel.core.versions import Python, Release
 from gpuwheel.toolchain import conda
 from gpuwheel.toolchain.cuda import provision_cuda
 from gpuwheel.toolchain.gcc import provision_gcc
+from gpuwheel.toolchain.rocm import provision_rocm
 from gpuwheel.toolchain.store import ToolStore
-from gpuwheel.toolchain.tools import Cuda, HostCompiler, Interpreter
+from gpuwheel.toolchain.tools import Cuda, HostCompiler, Interpreter, Rocm
+
+
+def python_spec(version: Python) -> str:
+    return f"python {version.release}.* " + (f"*_{version.tag}" if version.minor >= 13 else "*_cpython")
 
 
 @dataclass(frozen=True)
@@ -24,9 +29,11 @@ class Provisioned:
     def cuda(self, version: Release, libraries: Sequence[str]) -> Cuda:
         return provision_cuda(self.store, self.platform, version, libraries, self.cuda_mirror)
 
+    def rocm(self, version: Release, compiler: HostCompiler) -> Rocm:
+        return provision_rocm(self.store, version, compiler)
+
     def python(self, version: Python) -> Interpreter:
-        build = f"*_{version.tag}" if version.minor >= 13 else "*_cpython"
-        specs = self.store.locked.get("python") or [f"python {version.release}.* {build}"]
+        specs = self.store.locked.get("python") or [python_spec(version)]
         python = self.store.provide(f"Python {version}", specs, lambda folder: conda.install(self.store, folder, specs))
         include = next(python.folder.glob("include/python3*"))
         return Interpreter(version, python.folder / "bin" / f"python{version.release}", include, python.pins)

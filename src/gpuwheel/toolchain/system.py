@@ -12,7 +12,7 @@ from gpuwheel.core.host import Command, run_checked
 from gpuwheel.core.versions import Python, Release
 from gpuwheel.sources.uv import python_request
 from gpuwheel.toolchain.provisioned import Provisioned
-from gpuwheel.toolchain.tools import BINUTILS, Cuda, HostCompiler, Interpreter
+from gpuwheel.toolchain.tools import BINUTILS, Cuda, HostCompiler, Interpreter, Rocm
 
 _OR_PROVISION = 'or remove toolchain = "system" to let gpuwheel fetch one.'
 
@@ -56,6 +56,27 @@ class System:
             )
         return Cuda(version, root, header.parent, runtime.parent, [pin], [pin])
 
+    def rocm(self, version: Release, compiler: HostCompiler) -> Rocm:
+        homes = filter(None, map(os.environ.get, ("ROCM_PATH", "ROCM_HOME", "HIP_PATH")))
+        installed = sorted(Path("/opt").glob(f"rocm-{version.series}*"), reverse=True)
+        candidates = [*(f"{home}/bin/hipcc" for home in homes), "hipcc"]
+        candidates += [f"{home}/bin/hipcc" for home in (*installed, "/opt/rocm")]
+        others = []
+        for hipcc in (Path(found).resolve() for found in map(shutil.which, candidates) if found):
+            # With no target, hipcc would look for a GPU.
+            printed = self._ask(hipcc, "--version", "--offload-arch=gfx900")
+            root = next((folder for folder in hipcc.parents if (folder / "include" / "hip").is_dir()), None)
+            release, clang = _rocm_release(root, printed), re.search(r"(?m)^InstalledDir: (.+)", printed)
+            if root and clang and release and Release.parse(release).series == version.series:
+                llvm, own = Path(clang[1]).resolve().parent, root / "llvm" / "bin" / "clang++"
+                pins = [f"ROCm {release}", *(line for line in printed.splitlines() if " version" in line)]
+                return Rocm(root, hipcc, own if own.exists() else Path(clang[1], "clang++"), llvm, pins)
+            others.append(f"{hipcc} is {release if release and root and clang else 'not a whole ROCm'}")
+        raise GpuwheelError(
+            f"ROCm {version.series} is not installed" + "".join(f"; {other}" for other in others[:1]),
+            "Point ROCM_PATH at it, or name an `image` that has it.",
+        )
+
     def python(self, version: Python) -> Interpreter:
         request = python_request(version)
         script = "import platform, sysconfig; print(platform.python_version(), sysconfig.get_path('include'))"
@@ -70,6 +91,13 @@ class System:
 
     def _ask(self, *argv: str | Path) -> str:
         return run_checked(self.fallback.store.host, Command(argv), f"running {argv[0]}")
+
+
+def _rocm_release(root: Path | None, printed: str) -> str | None:
+    """AMD's packages record it. A distribution's tell only HIP's version, which has the same first two parts."""
+    file = root / ".info" / "version" if root else None
+    text = file.read_text() if file and file.is_file() else printed.partition("HIP version:")[2]
+    return match[0] if (match := re.search(r"\d+\.\d+", text)) else None
 
 
 def _program(variable: str, default: str) -> Path:

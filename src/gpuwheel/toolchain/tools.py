@@ -47,6 +47,15 @@ class Cuda:
 
 
 @dataclass(frozen=True)
+class Rocm:
+    root: Path  # laid out like /opt/rocm
+    hipcc: Path
+    clang: Path
+    llvm: Path  # holds the compiler's own programs and headers
+    pins: Sequence[str]
+
+
+@dataclass(frozen=True)
 class Interpreter:
     version: Python
     executable: Path
@@ -58,5 +67,7 @@ class Toolchain(Protocol):
     def host_compiler(self, gcc: int) -> HostCompiler: ...
 
     def cuda(self, version: Release, libraries: Sequence[str]) -> Cuda: ...
+
+    def rocm(self, version: Release, compiler: HostCompiler) -> Rocm: ...
 
     def python(self, version: Python) -> Interpreter: ...

@@ -1,0 +1,79 @@
+"""Runs a named task in a cell: commands that build, install and test, and make no wheel."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from filelock import FileLock
+
+from gpuwheel.build import backend
+from gpuwheel.build.bench import Bench, laid_over, open_bench
+from gpuwheel.build.kit import gather
+from gpuwheel.build.run import Run
+from gpuwheel.build.shell import Ran, lasting_workspace, run_attached
+from gpuwheel.core.cell import Cell
+from gpuwheel.core.events import StageStarted
+from gpuwheel.settings.tasks import Task
+from gpuwheel.sources.tree import copy_tree, remove_tree
+
+_DRIVER_LIBRARIES = ("libcuda.so", "libnvidia-ml.so")
+
+
+def run_task(run: Run, cell: Cell, task: Task, origin: str, *, quiet: bool) -> Ran:
+    """Each run starts from nothing; the compile cache is what makes the second quick. `{prefix}` stays afterwards."""
+    workspace = lasting_workspace(run, origin, f"{cell.id}-{task.name}")
+    settings = run.settings.for_cell(cell)
+    kit = gather(run, cell, settings, {})
+    build, prefix = workspace.root / "build", workspace.root / "prefix"
+    with FileLock(workspace.root / "lock"):
+        for folder in (workspace.source, workspace.venv, build, prefix):
+            remove_tree(folder)
+        copy_tree(run.snapshot.root, workspace.source)
+        build.mkdir()
+        prefix.mkdir()
+        with open_bench(run, cell, settings, kit, workspace, workspace.source) as bench:
+            backend.install_requirements(bench)
+            values = {**bench.values, "build": str(build), "prefix": str(prefix), "jobs": str(run.resources.jobs)}
+            own = {name: text.render(values) for name, text in task.environment.items()}
+            env = laid_over(_environment(bench, task, prefix), own)
+            for commands, folder in ((task.run, bench.project), (task.installed, prefix)):
+                for command in commands:
+                    run.emit(StageStarted(cell.id, f"{task.name}: {command.text}"))
+                    argv = ["sh", "-ec", command.render_shell(values)]
+                    if status := run_attached(run, argv, folder, env, quiet=quiet):
+                        return Ran(cell, status, folder, bench.session.tally, command.text)
+                remove_tree(workspace.source)
+                remove_tree(build)
+    return Ran(cell, 0, prefix, bench.session.tally)
+
+
+def _environment(bench: Bench, task: Task, prefix: Path) -> dict[str, str]:
+    """Programs run here, so the loader must find what was installed, and the toolchain's libraries."""
+    kit = bench.kit
+    libraries = [prefix / "lib", prefix / "lib64"]
+    libraries += [kit.cuda.lib] if kit.cuda else [kit.rocm.root / "lib"] if kit.rocm else []
+    libraries += [kit.packages.folder / "lib"] if kit.packages else []
+    if task.driver_stub and kit.cuda:
+        libraries.append(_as_driver(kit.cuda.lib / "stubs", bench.workspace.shim / "driver"))
+    first = {
+        "LD_LIBRARY_PATH": libraries,
+        "PYTHONPATH": [prefix / lib / f"python{bench.cell.python}" / "site-packages" for lib in ("lib", "lib64")],
+        "PATH": [prefix / "bin"],
+        "CMAKE_PREFIX_PATH": [prefix],
+        "PKG_CONFIG_PATH": [prefix / "lib" / "pkgconfig"],
+    }
+    env = laid_over({name: _joined(folders) for name, folders in first.items()}, bench.env)
+    return env | {"CMAKE_INSTALL_PREFIX": str(prefix)}
+
+
+def _joined(folders: Iterable[Path]) -> str:
+    return os.pathsep.join(map(str, folders))
+
+
+def _as_driver(stubs: Path, folder: Path) -> Path:
+    """The stubs lack the `.1` that programs ask for, so that none is loaded by accident."""
+    folder.mkdir()
+    for name in _DRIVER_LIBRARIES:
+        if (stubs / name).exists():
+            (folder / f"{name}.1").symlink_to(stubs / name)
+    return folder

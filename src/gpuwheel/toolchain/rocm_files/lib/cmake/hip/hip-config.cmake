@@ -1,0 +1,11 @@
+# find_package(hip). conda-forge's runtime has the targets, but not the file that loads them.
+if(NOT TARGET hip::host)
+  include("${CMAKE_CURRENT_LIST_DIR}/hip-targets.cmake")
+  set_property(TARGET hip::host APPEND PROPERTY INTERFACE_COMPILE_DEFINITIONS __HIP_PLATFORM_AMD__)
+  set_property(TARGET hip::device APPEND PROPERTY INTERFACE_COMPILE_OPTIONS "$<$<COMPILE_LANGUAGE:CXX>:SHELL:-x hip>")
+  set_property(TARGET hip::device APPEND PROPERTY INTERFACE_LINK_OPTIONS --hip-link)
+endif()
+get_target_property(hip_INCLUDE_DIRS hip::amdhip64 INTERFACE_INCLUDE_DIRECTORIES)
+set(HIP_INCLUDE_DIRS "${hip_INCLUDE_DIRS}")
+set(hip_LIBRARIES hip::host hip::device)
+set(HIP_LIBRARIES ${hip_LIBRARIES})
