@@ -177,5 +177,7 @@ def _compilers(
         cxx11_abi=cell.cxx11_abi,
         foreign_cuda=shim.machine_cuda(os.environ) if settings.tools == "provisioned" else None,
         cuda_home=workspace.shim,
+        # Their libraries need a newer libstdc++ than the one that is linked against, and bring it along.
+        linker_words=["--allow-shlib-undefined"] if kit.compiler.root and (kit.rocm or kit.packages) else [],
         rocm_folders=(kit.rocm.root, kit.rocm.llvm) if kit.rocm else (),
     )

@@ -48,11 +48,12 @@ def command(argv: list[str], /, source: str | None, **options: Any) -> int:
         if options["in_place"] and (tasks or request.patches or not request.users_folder):
             raise UsageError("--in-place needs a command, and a source that is a folder, with no `patches`")
         cells = buildable(request.plan.cells, progress := Lines(explain=options["explain"]))
-        work = [(c, task) for c in cells for task in tasks or [None] if task is None or task.select.matches(c)]
+        work: list[tuple[Cell, Task | list[str]]] = [] if tasks else [(cell, argv) for cell in cells]
+        work += [(cell, task) for cell in cells for task in tasks if task.select.matches(cell)]
         if not work:
             raise UsageError(f"there is nothing to run: {', '.join(task.name for task in tasks)} selects no cell")
         with start_run(request, options, progress) as run:
-            results = [_run(run, request, cell, task or argv, options, progress) for cell, task in work]
+            results = [_run(run, request, cell, what, options, progress) for cell, what in work]
     if options["as_json"]:
         output.show_json({"runs": results})
     return 0 if all(result["status"] == 0 for result in results) else 1

@@ -126,7 +126,7 @@ class Dispatch:
 
     def _link(self, arguments: Sequence[Argument]) -> Reply:
         given = self._dialect.linker_words(arguments)
-        stable = [option("-Xlinker", word) for word in stable_link_words(given)]
+        stable = [option("-Xlinker", word) for word in (*stable_link_words(given), *self._compilers.linker_words)]
         return self._unsplit([*arguments, *stable])
 
     def _unsplit(self, arguments: Sequence[Argument], reason: str = "it takes several files at once") -> Reply:

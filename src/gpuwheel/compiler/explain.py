@@ -14,7 +14,7 @@ from gpuwheel.compiler.text import Text
 _SHOWN = 3
 _INPUTS = {
     ".ptx": "the PTX",
-    ".cubin": "the machine code",
+    **dict.fromkeys((".cubin", ".o", ".out", ".hipfb"), "the machine code"),
     ".c": "the device code or its stubs",
     ".cpp": "the host code",
     ".module_id": "the object's name or definitions",
@@ -41,7 +41,7 @@ def why_it_ran(runner: StepRunner, step: Step, last: Record | None) -> str:
         if name == "flags":
             changed = sorted(set(before.split()) ^ set(now.split()))
             reasons.append(f"the flags ({' '.join(changed[:_SHOWN]) or 'their order'})")
-        elif name.endswith((".i", ".ii")):
+        elif name.endswith((".i", ".ii", ".hipi")):
             reasons.append(_changed_files(_files(runner, before), _files(runner, now)))
         else:
             reasons.append(_INPUTS.get(Path(name).suffix, f"the {name}"))

@@ -125,6 +125,6 @@ def _task(argv: Sequence[str], keep: Path, made: set[str], cwd: Path, tools: Seq
         words, inputs = [*_WITH_ID, *words], {**inputs, MODULE_ID: MODULE_ID}
     is_gpu = "-fcuda-is-device" in argv or program.endswith("lld")
     arch = re.search(r"(?:-target-cpu |mcpu=)(gfx\S+)", " ".join(argv)) if is_gpu else None
-    tool = "clang" if "-cc1" in argv else "lld" if is_gpu else "bundler"
+    tool = ("clang" if is_gpu else "host clang") if "-cc1" in argv else "lld" if is_gpu else "bundler"
     outputs = {own: name for name, own in local.items() if name not in made}
     return Task(tool, arch[1] if arch else "", tuple(words), inputs, outputs)

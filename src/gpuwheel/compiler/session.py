@@ -30,6 +30,7 @@ class Compilers:
     cxx11_abi: bool | None = None
     foreign_cuda: re.Pattern[str] | None = None  # the machine's CUDA, which is redirected to `cuda_home`
     cuda_home: Path | None = None
+    linker_words: Sequence[str] = ()
     rocm_folders: Sequence[Path] = ()  # whose files the identity of the compilers covers
 
 

@@ -87,7 +87,6 @@ def _clang_flags(root: Path, packages: Path, compiler: HostCompiler) -> list[str
         f"--rocm-path={root}",
         f"--rocm-device-lib-path={packages / 'lib/amdgcn/bitcode'}",
         f"-L{compiler.root / 'hybrid'}",
-        # The runtime needs a newer libstdc++ than the one that is linked against.
-        "-Wl,--exclude-libs,libstdc++.a,-z,noexecstack,--allow-shlib-undefined",
+        "-Wl,--exclude-libs,libstdc++.a,-z,noexecstack",
         "--end-no-unused-arguments",
     ]
