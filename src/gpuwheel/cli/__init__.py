@@ -13,7 +13,7 @@ import click
 from gpuwheel.cli import output
 from gpuwheel.core.errors import Cancelled, GpuwheelError
 
-_COMMANDS = ("plan", "build", "exec", "inspect", "check", "test", "publish", "release", "cache")
+_COMMANDS = ("plan", "build", "exec", "inspect", "check", "test", "publish", "release", "ci", "cache")
 _INTERRUPTED = 130
 # What each command's JSON holds when it has done nothing.
 _NOTHING: dict[str, dict[str, object]] = {

@@ -49,9 +49,11 @@ def open_destinations(request: Request) -> Iterator[list["Destination"]]:
 
     if not request.settings.publish:
         raise UsageError("there is no publishing target", "Pass --index DIR_OR_S3_URL, or add a [[publish]] table.")
+    if not (tables := [table for table in request.settings.publish if not table.is_off]):
+        raise UsageError(f"every publishing target is switched off{request.settings.publish[0].where('when')}")
     with cancelling(LocalHost()) as host:
         uv = Uv(host, tools_dir() / "uv")
-        yield [open_destination(table, request.settings, request.base, uv) for table in request.settings.publish]
+        yield [open_destination(table, request.settings, request.base, uv) for table in tables]
 
 
 def only_missing(request: Request, options: dict[str, Any] | None = None) -> Request:

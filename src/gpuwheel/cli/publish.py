@@ -1,7 +1,8 @@
 """gpuwheel publish"""
 
+import os
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -19,17 +20,21 @@ from gpuwheel.publish.gates import GATES, Docket, Refusal, refusals
 from gpuwheel.publish.index import IndexTarget
 from gpuwheel.publish.parcel import Parcel
 from gpuwheel.publish.shipment import assign, wrap
+from gpuwheel.settings.conditions import Occasion
 from gpuwheel.settings.kinds import normal_key, unknown
 from gpuwheel.settings.model import Settings
+from gpuwheel.settings.targets import TargetSettings
 
 _STATES = {"new": "not sent", "published": "published", "present": "already there", "kept": "other bytes kept"}
+_SKIPPABLE = (*GATES, "when")
 
 
 def _gates(_context: click.Context, _parameter: click.Parameter, given: Sequence[str]) -> list[str]:
-    names = [normal_key(name) for text in given for name in text.split(",")]
+    names = [normal_key(name) for text in given for name in text.split(",") if name.strip()]
     for name in names:
-        if name not in GATES:
-            raise UsageError(f"{unknown('gate', name, GATES)} (--skip-gate)", f"The gates are {', '.join(GATES)}.")
+        if name not in _SKIPPABLE:
+            message = f"{unknown('gate', name, _SKIPPABLE)} (--skip-gate)"
+            raise UsageError(message, f"The gates are {', '.join(_SKIPPABLE)}.")
     return list(dict.fromkeys(names))
 
 
@@ -37,9 +42,18 @@ publish_options = together(
     index_option,
     click.option("--dry-run", is_flag=True, help="Check everything and change nothing. Needs no credentials."),
     click.option(
-        "--skip-gate", multiple=True, metavar="LIST", callback=_gates, help=f"Publish in spite of: {', '.join(GATES)}."
+        "--skip-gate",
+        multiple=True,
+        metavar="LIST",
+        callback=_gates,
+        help=f"Publish in spite of: {', '.join(_SKIPPABLE)}.",
     ),
+    click.option("--unattended", is_flag=True, help="A target without `when` publishes only for a pushed tag."),
 )
+
+
+def is_due(table: TargetSettings, options: dict[str, Any]) -> bool:
+    return "when" in options["skip_gate"] or table.is_due(Occasion.of(os.environ), unattended=options["unattended"])
 
 
 @click.command("publish")
@@ -77,7 +91,10 @@ def publish_wheels(request: Request, paths: Sequence[Path], options: dict[str, A
     """The exit status and the JSON object. All else is printed."""
     request = with_index(request, options["index"])
     settings, missing, dry_run = request.settings, options.get("missing", False), options["dry_run"]
-    with open_destinations(request) as destinations:
+    # A role may trust only the runs that publish.
+    tables = tuple(t if is_due(t, options) else replace(t, aws_role=None) for t in settings.publish)
+    with open_destinations(replace(request, settings=replace(settings, publish=tables))) as destinations:
+        held = [destination.target for destination in destinations if not is_due(destination.settings, options)]
         wheels = [wrap(dossier, settings.suites, request.base) for dossier in open_dossiers(paths, settings)]
         shipments = assign(wheels, destinations)
         docket = Docket(shipments, settings, request.base, request.plan.cells, missing)
@@ -87,21 +104,29 @@ def publish_wheels(request: Request, paths: Sequence[Path], options: dict[str, A
             output.warn(f"skipping the gate {name}")
         deliveries = []
         if not (refused := refusals(docket, options["skip_gate"])):
-            deliveries = [prepare(s, _notice, missing=missing, dry_run=dry_run) for s in shipments if s.parcels]
+            deliveries = [
+                prepare(s, _notice, missing=missing, dry_run=dry_run, is_held=s.destination.target in held)
+                for s in shipments
+                if s.parcels
+            ]
             refused = [refusal for delivery in deliveries for refusal in delivery.refusals]
-        failed = [] if refused or dry_run else _send(deliveries)
+        sending = [] if dry_run else [delivery for delivery in deliveries if delivery.target not in held]
+        failed = [] if refused else _send(sending)
     taken = {wheel.path for wheel in docket.wheels}
     left = [wheel.name for wheel in wheels if wheel.path not in taken]
     if refused:
         _show_refusals(refused)
     else:
-        _show(deliveries, left, dry_run=dry_run, err=options["as_json"])
+        _show(deliveries, sending, left, err=options["as_json"])
+        for target in held:
+            output.say(f"a dry run for {target.title}: its conditions do not hold (--skip-gate when publishes anyway)")
     return int(bool(refused or failed)), {
         "files": [_item_json(delivery, item) for delivery in deliveries for item in delivery.items],
         "left": left,
         "refused": list(map(asdict, refused)),
         "failed": failed,
-        "dry_run": dry_run,
+        "dry_run": dry_run or len(held) == len(destinations),
+        "held": [target.title for target in held],
     }
 
 
@@ -128,9 +153,11 @@ def _show_refusals(refused: Sequence[Refusal]) -> None:
     output.say("Nothing was published." + f" To publish in spite of this, pass --skip-gate {gates}." * bool(gates))
 
 
-def _show(deliveries: Sequence[Delivery], left: Sequence[str], *, dry_run: bool, err: bool) -> None:
-    states = _STATES | ({"new": "would be sent"} if dry_run else {})
-    rows = [(d.target.title, i.parcel.name, _tests(i.parcel), states[i.status]) for d in deliveries for i in d.items]
+def _show(deliveries: Sequence[Delivery], sending: Sequence[Delivery], left: Sequence[str], *, err: bool) -> None:
+    rows = []
+    for delivery in deliveries:
+        states = _STATES if delivery in sending else _STATES | {"new": "would be sent"}
+        rows += [(delivery.target.title, i.parcel.name, _tests(i.parcel), states[i.status]) for i in delivery.items]
     rows += [("", name, "", "no target takes it") for name in left]
     output.show_table([("target", "file", "tests", "result"), *rows], err=err)
 

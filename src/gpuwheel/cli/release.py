@@ -8,7 +8,7 @@ import click
 from gpuwheel.cli import output
 from gpuwheel.cli.build import build_options, build_wheels
 from gpuwheel.cli.missing import only_missing, open_destinations, with_index
-from gpuwheel.cli.publish import publish_options, publish_wheels
+from gpuwheel.cli.publish import is_due, publish_options, publish_wheels
 from gpuwheel.cli.request import Request, open_request, shared_options
 from gpuwheel.cli.test import run_tests, testing_options
 
@@ -35,7 +35,8 @@ def command(source: str | None, **options: Any) -> int:
 def _release(request: Request, options: dict[str, Any], reply: dict[str, Any]) -> int:
     with open_destinations(request) as destinations:  # so that a missing token is found before hours of building
         for destination in () if options["dry_run"] else destinations:
-            destination.target.require_access()
+            if is_due(destination.settings, options):
+                destination.target.require_access()
     status, reply["build"] = build_wheels(only_missing(request, options) if options["missing"] else request, options)
     if status:
         return status

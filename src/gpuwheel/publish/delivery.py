@@ -1,6 +1,6 @@
 """Compares each shipment with what its target has, and then sends it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -44,9 +44,12 @@ class Delivery:
                 item.status = "present"
 
 
-def prepare(shipment: Shipment, emit: Emit, *, missing: bool, dry_run: bool) -> Delivery:
-    """Changes nothing. A dry run goes on without a target that it cannot read, since it has no credentials."""
-    target = shipment.destination.target
+def prepare(shipment: Shipment, emit: Emit, *, missing: bool, dry_run: bool, is_held: bool) -> Delivery:
+    """Changes nothing. A dry run goes on without a target that it cannot read, since it has no credentials.
+
+    What a held target has is no reason to fail: between releases, every build has a version that is published.
+    """
+    target, dry_run = shipment.destination.target, dry_run or is_held
     items: dict[str, Consignment] = {}
     delivery = Delivery(target, [])
     for parcel in shipment.parcels:
@@ -61,7 +64,11 @@ def prepare(shipment: Shipment, emit: Emit, *, missing: bool, dry_run: bool) -> 
     if not dry_run:
         target.require_access()
     try:
-        _compare(delivery, missing=missing)
+        for conflict in _compare(delivery, missing=missing):
+            if is_held:
+                emit(Notice(conflict.message, warning=True))
+            else:
+                delivery.refuse(conflict)
     except GpuwheelError as error:
         if not dry_run or isinstance(error, UsageError):
             raise
@@ -69,7 +76,7 @@ def prepare(shipment: Shipment, emit: Emit, *, missing: bool, dry_run: bool) -> 
     return delivery
 
 
-def _compare(delivery: Delivery, *, missing: bool) -> None:
+def _compare(delivery: Delivery, *, missing: bool) -> Iterator[GpuwheelError]:
     target = delivery.target
     for item in delivery.items:
         parcel, held = item.parcel, target.held(item.parcel)
@@ -78,9 +85,8 @@ def _compare(delivery: Delivery, *, missing: bool) -> None:
         elif held and missing and _is_listed(target, parcel):
             item.status = "kept"
         elif held:
-            delivery.refuse(other_bytes(parcel.name, target.title, held, parcel.sha256))
-    for obstacle in target.obstacles([item.parcel for item in delivery.items if item.status == "new"]):
-        delivery.refuse(obstacle)
+            yield other_bytes(parcel.name, target.title, held, parcel.sha256)
+    yield from target.obstacles([item.parcel for item in delivery.items if item.status == "new"])
 
 
 def _is_listed(target: Target, parcel: Parcel) -> bool:

@@ -5,12 +5,13 @@ import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from gpuwheel.compiler.shared_store import s3_client, split_s3
 from gpuwheel.core.errors import GpuwheelError, UsageError
 from gpuwheel.publish.parcel import Parcel
 from gpuwheel.publish.retry import Overtaken, Passing, patiently
+from gpuwheel.publish.role import Role
 from gpuwheel.publish.storage import Stored
 
 _T = TypeVar("_T")
@@ -32,19 +33,25 @@ class _Taken(Exception):
 
 
 class Bucket:
-    def __init__(self, url: str, acl: str | None) -> None:
+    def __init__(self, url: str, acl: str | None, region: str | None = None, role: Role | None = None) -> None:
         self._bucket, self._prefix = split_s3(url)
         self.title = f"s3://{self._bucket}/{self._prefix}".rstrip("/")
         self._acl = {"ACL": acl} if acl else {}
-        config = {"read_timeout": 120, "retries": {"total_max_attempts": 1}}  # `patiently` also covers a body
-        self._client = s3_client("publishing", **config)
+        # `patiently` does the retrying, since it also covers a body.
+        self._config = {"read_timeout": 120, "retries": {"total_max_attempts": 1}, "region_name": region}
+        self._own_client = s3_client("publishing", **self._config)
+        self._role = role
         import boto3
         from botocore import UNSIGNED
 
         with self._translated("find credentials for"):
-            self._is_anonymous = boto3.Session().get_credentials() is None
+            self._is_anonymous = not role and boto3.Session().get_credentials() is None
         if self._is_anonymous:  # a public bucket can still be read
-            self._client = s3_client("publishing", signature_version=UNSIGNED, **config)
+            self._own_client = s3_client("publishing", signature_version=UNSIGNED, **self._config)
+
+    @property
+    def _client(self) -> Any:
+        return self._role.client(self._config) if self._role else self._own_client
 
     @contextmanager
     def _translated(self, action: str) -> Iterator[None]:
@@ -138,5 +145,6 @@ class Bucket:
 
     def require_access(self) -> None:
         if self._is_anonymous:
-            raise UsageError(f"there are no AWS credentials for {self.title}", "Set the AWS variables, or a profile.")
+            fix = "Set the AWS variables, or a profile. `aws-role` needs a CI job with `id-token: write`."
+            raise UsageError(f"there are no AWS credentials for {self.title}", fix)
         self.listing()  # a HEAD does not tell a missing bucket from a missing file

@@ -7,6 +7,7 @@ from urllib.parse import unquote
 from gpuwheel.publish.files import FilesTarget
 from gpuwheel.publish.index import IndexTarget
 from gpuwheel.publish.parcel import Target
+from gpuwheel.publish.role import Role
 from gpuwheel.publish.s3 import Bucket
 from gpuwheel.publish.storage import Folder, Storage
 from gpuwheel.settings.model import Settings
@@ -28,8 +29,12 @@ def locate(url: str, base: Path) -> str:
 
 
 def open_destination(table: TargetSettings, settings: Settings, base: Path, uv: Uv) -> Destination:
+    role = Role(table.aws_role, table.aws_region) if table.aws_role and Role.is_possible() else None
+
     def storage(url: str) -> Storage:
-        return Bucket(url, table.acl) if url.startswith("s3://") else Folder(Path(locate(url, base)))
+        if url.startswith("s3://"):
+            return Bucket(url, table.acl, table.aws_region, role)
+        return Folder(Path(locate(url, base)))
 
     if table.to == "pypi":
         from gpuwheel.publish.pypi import PypiTarget

@@ -146,4 +146,5 @@ class TargetSettings(Item):
 
 def for_pypi(cell: Cell, targets: Sequence[TargetSettings], *, with_sdist: bool = False) -> TargetSettings | None:
     """The first pypi target that takes the cell."""
-    return next((t for t in targets if t.to == "pypi" and t.select.matches(cell) and (t.sdist or not with_sdist)), None)
+    able = (t for t in targets if t.to == "pypi" and not t.is_off and (t.sdist or not with_sdist))
+    return next((target for target in able if target.select.matches(cell)), None)

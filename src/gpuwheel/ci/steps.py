@@ -1,0 +1,113 @@
+"""The steps of a workflow. A text from the settings is always the value of a variable, and never part of a script."""
+
+import math
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from gpuwheel.ci.jobs import PYTHON
+from gpuwheel.settings.ci import CiSettings
+
+Data = dict[str, Any]
+
+# Each action's commit, and the release that it is.
+ACTIONS = {
+    "actions/cache": ("55cc8345863c7cc4c66a329aec7e433d2d1c52a9", "v6.1.0"),
+    "actions/checkout": ("3d3c42e5aac5ba805825da76410c181273ba90b1", "v7.0.1"),
+    "actions/download-artifact": ("3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c", "v8.0.1"),
+    "actions/upload-artifact": ("043fb46d1a93c77aae656e7c1c64a875d1fc6a0a", "v7.0.1"),
+    "astral-sh/setup-uv": ("20cfd1bf945f4377ade1205e4dbc17946fc9a30d", "v10.0.1"),
+}
+TEMP = "${{ runner.temp }}"
+CACHE = f"{TEMP}/cache"
+_SDKS = "/usr/share/dotnet /usr/share/swift /usr/local/lib/android /usr/local/.ghcup /opt/hostedtoolcache/CodeQL"
+
+
+@dataclass(frozen=True)
+class Site:
+    """Where things are, from the top of the repository, and how the jobs are to name them to gpuwheel."""
+
+    workflow: str
+    source: str = ""
+    config: str = ""
+    profile: str = ""
+
+
+def _without_blanks(data: Data) -> Data:
+    return {name: value for name, value in data.items() if value}
+
+
+def action(name: str, title: str, inputs: Data, when: str = "") -> Data:
+    commit, _ = ACTIONS["/".join(name.split("/")[:2])]
+    return _without_blanks({"name": title, "if": when, "uses": f"{name}@{commit}", "with": inputs})
+
+
+def script(title: str, text: str, env: Mapping[str, str], *, when: str = "", step_id: str = "") -> Data:
+    return _without_blanks({"name": title, "id": step_id, "if": when, "env": dict(env), "run": text})
+
+
+def gpuwheel(command: str, site: Site, flags: Mapping[str, str]) -> tuple[str, dict[str, str]]:
+    """A command line, and the variables that hold its values. A flag with no value is left out."""
+    words, env = ["gpuwheel", command], {}
+    for flag, value in _without_blanks({"source": site.source, "config": site.config, **flags}).items():
+        env[variable := flag.upper().replace("-", "_")] = value
+        is_positional = flag == "source" and not command.startswith(("test", "publish"))
+        words.append(f'"${variable}"' if is_positional else f'--{flag}="${variable}"')
+    return " ".join(words), env
+
+
+def install(ci: CiSettings, version: str, extras: Collection[str] = ()) -> list[Data]:
+    """Before the checkout, so that no file of the project has a say in what is installed."""
+    name, wanted = "gpuwheel" + f"[{','.join(extras)}]" * bool(extras), ci.install or version
+    env = {
+        "REQUIREMENT": f"{name} @ {wanted}" if "://" in wanted else f"{name}=={wanted}",
+        "UV_TOOL_DIR": f"{TEMP}/tools",
+        "UV_TOOL_BIN_DIR": f"{TEMP}/bin",
+    }
+    text = f'uv tool install --python {PYTHON} "$REQUIREMENT"\necho "$UV_TOOL_BIN_DIR" >> "$GITHUB_PATH"\n'
+    return [
+        action("astral-sh/setup-uv", "Install uv", {"enable-cache": False, "ignore-empty-workdir": True}),
+        script("Install gpuwheel", text, env),
+    ]
+
+
+def checkout(*, submodules: bool, history: bool = False) -> Data:
+    inputs: Data = {"persist-credentials": False}
+    inputs |= {"submodules": "recursive"} if submodules else {}
+    inputs |= {"fetch-depth": 0} if history else {}
+    return action("actions/checkout", "Check out", inputs)
+
+
+def preparation(ci: CiSettings, stage: str, version: str, extras: Collection[str] = ()) -> Iterator[Data]:
+    """The start of a job that runs the project's code."""
+    if ci.free_disk:
+        when = "runner.environment == 'github-hosted' && runner.os == 'Linux'"
+        yield script("Free disk space", f"sudo rm -rf {_SDKS}", {}, when=when)
+    yield from install(ci, version, extras)
+    yield checkout(submodules=ci.submodules, history=ci.full_history)
+    for number, step in enumerate(ci.steps, 1):
+        if stage in step.before:
+            when = f"contains(matrix.steps, {number})" if step.select else ""
+            yield _without_blanks(
+                {"name": step.name, "if": when, "run": step.run, "uses": step.uses, "with": dict(step.inputs)}
+            )
+
+
+def upload(title: str, name: str, path: str, *, when: str = "", days: int = 0) -> Data:
+    """It overwrites, since a job that is run again meets the artifact of its first attempt."""
+    inputs = {"name": name, "path": path, "overwrite": True, "if-no-files-found": "ignore", "retention-days": days}
+    return action("actions/upload-artifact", title, _without_blanks(inputs), when)
+
+
+def download(title: str, pattern: str, path: str) -> Data:
+    return action("actions/download-artifact", title, {"pattern": pattern, "path": path, "merge-multiple": True})
+
+
+def minutes(seconds: float) -> int:
+    return math.ceil(seconds / 60)
+
+
+def time_limit(ci: CiSettings) -> str:
+    """Leaves the job time for its other steps, and for saving what it has done."""
+    seconds = int(ci.timeout - min(ci.timeout / 10, 1800))
+    return f"{seconds // 60}m" if seconds >= 600 else f"{seconds}s"
