@@ -1,30 +1,27 @@
 """Builds one cell, from its tools to its wheel in the output folder."""
 
 import importlib.metadata
-import shutil
 import time
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
 from gpuwheel.build import backend
 from gpuwheel.build.bench import Bench, open_bench
-from gpuwheel.build.diagnose import diagnose, remedy
+from gpuwheel.build.diagnose import remedy
 from gpuwheel.build.finish import finish
 from gpuwheel.build.for_pypi import build_sdist, write_twin
 from gpuwheel.build.kit import gather
 from gpuwheel.build.run import Run
+from gpuwheel.build.wheelhouse import Built, Outcome, Twin, Wheelhouse
 from gpuwheel.build.workspace import Workspace
 from gpuwheel.checks.judge import Verdict, judge
-from gpuwheel.checks.rule import Finding
 from gpuwheel.checks.subject import Promises, Subject
-from gpuwheel.compiler.session import Tally
 from gpuwheel.core.cell import Cell
 from gpuwheel.core.errors import CommandError, GpuwheelError
 from gpuwheel.core.events import Notice, StageStarted
-from gpuwheel.core.files import replacing, require_space
+from gpuwheel.core.files import require_space
 from gpuwheel.ledger.builds import BuildRecord, write_record
 from gpuwheel.settings.model import CellSettings
 from gpuwheel.settings.targets import for_pypi
@@ -35,66 +32,12 @@ from gpuwheel.wheels.wheel import read_wheel
 _ROOM_TO_BUILD = 500_000_000
 
 
-@dataclass(frozen=True)
-class Twin:
-    """The same wheel without its label."""
-
-    wheel: Path
-    sha256: str
-    record: Path
-
-
-@dataclass(frozen=True)
-class Built:
-    cell: Cell
-    log: Path
-    seconds: float
-    wheel: Path
-    sha256: str
-    record: Path
-    tally: Tally
-    findings: Sequence[Finding]
-    twin: Twin | None = None
-    sdist: Path | None = None
-
-
-@dataclass(frozen=True)
-class Failed:
-    cell: Cell
-    log: Path
-    seconds: float
-    error: str
-    fix: str
-    findings: Sequence[Finding]
-
-
-Outcome = Built | Failed
-
-
-@dataclass
-class Wheelhouse:
-    """The output folder, which takes each name from one cell only."""
-
-    folder: Path
-    _makers: dict[str, Cell] = field(default_factory=dict)
-
-    def deliver(self, cell: Cell, wheel: Path) -> Path:
-        if (other := self._makers.setdefault(wheel.name, cell)) != cell:
-            raise GpuwheelError(
-                f"{other.id} has already made a wheel named {wheel.name}",
-                "If one wheel serves every Python, set `abi3 = true`.",
-            )
-        with replacing(self.folder / wheel.name) as temporary:
-            shutil.copyfile(wheel, temporary)
-        return self.folder / wheel.name
-
-
 class CellBuild:
     def __init__(
         self, run: Run, cell: Cell, out: Wheelhouse, locked: Mapping[str, Sequence[str]], *, with_sdist: bool
     ) -> None:
         self._run, self._cell, self._out, self._locked, self._with_sdist = run, cell, out, locked, with_sdist
-        self._log = out.folder / "logs" / f"{cell.id}.log"
+        self._log = out.log_of(cell)
         self._workspace = Workspace(run.folder / cell.id)
         self._started = time.monotonic()
         self._verdict = Verdict((), ())
@@ -103,8 +46,7 @@ class CellBuild:
         """Whatever goes wrong in this cell is its outcome, and leaves the other cells alone."""
         settings = self._run.settings.for_cell(self._cell)
         try:
-            self._log.parent.mkdir(parents=True, exist_ok=True)
-            self._log.write_bytes(b"")
+            self._out.start_log(self._cell)
             while True:
                 try:
                     return self._attempt(settings)
@@ -117,7 +59,8 @@ class CellBuild:
                 finally:
                     remove_tree(self._workspace.root)
         except (GpuwheelError, OSError) as error:
-            return self._failed(error)
+            failed = self._out.failure(self._cell, error, self._elapsed(), self._workspace.source)
+            return replace(failed, findings=self._verdict.findings)
 
     def _stage(self, name: str) -> None:
         self._run.emit(StageStarted(self._cell.id, name))
@@ -161,6 +104,8 @@ class CellBuild:
     def _deliver(self, bench: Bench, verdicts: Mapping[Path, Verdict], sdist: Path | None) -> Built:
         """`verdicts` has the wheel, and then any twin."""
         now, tools = datetime.now(UTC).isoformat(timespec="seconds"), {**bench.kit.pins, "build": bench.venv.pins()}
+        if bench.settings.image and bench.settings.image.text:  # its name and content, as found before it was started
+            tools["image"] = self._locked["image"]
         delivered: list[tuple[Path, str, Path]] = []
         for wheel, verdict in verdicts.items():
             record = BuildRecord(
@@ -181,20 +126,6 @@ class CellBuild:
         sdist = sdist and self._out.deliver(self._cell, sdist)
         tally, findings = bench.session.tally, self._verdict.findings
         return Built(self._cell, self._log, self._elapsed(), *delivered[0], tally, findings, twin, sdist)
-
-    def _failed(self, error: GpuwheelError | OSError) -> Failed:
-        if isinstance(error, CommandError):
-            diagnosis = diagnose(error.output)
-            excerpt = diagnosis.excerpt.replace(f"{self._workspace.source}/", "")
-            message, fix = "\n".join(filter(None, (error.message, excerpt))), diagnosis.fix
-        elif isinstance(error, GpuwheelError):
-            message, fix = error.message, error.fix
-        else:
-            message, fix = str(error), diagnose(str(error)).fix
-        unlogged = error.output if isinstance(error, CommandError) and not error.logged else ""
-        with suppress(OSError), self._log.open("a", encoding="utf-8", errors="replace") as log:
-            log.write(f"{unlogged}\nerror: {message}\n{fix}\n")
-        return Failed(self._cell, self._log, self._elapsed(), message, fix, self._verdict.findings)
 
     def _elapsed(self) -> float:
         return time.monotonic() - self._started

@@ -1,26 +1,73 @@
-"""Builds many cells side by side."""
+"""Builds many cells side by side, on this machine and in containers."""
 
 import itertools
+import time
 from collections import defaultdict
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import closing
+from functools import partial
 from pathlib import Path
 
-from gpuwheel.build.cell import CellBuild, Outcome, Wheelhouse
+from gpuwheel.build.cell import CellBuild
+from gpuwheel.build.container import Inside, Reopen
+from gpuwheel.build.container_plan import Container, Places
 from gpuwheel.build.run import Run
+from gpuwheel.build.wheelhouse import Outcome, Wheelhouse
 from gpuwheel.core.cell import Cell
-from gpuwheel.settings.targets import for_pypi
+from gpuwheel.core.errors import GpuwheelError
+from gpuwheel.matrix import shards
 
 Locks = Mapping[str, Mapping[str, Sequence[str]]]  # for each cell id, the pins of its tools
 
 
-def build_cells(run: Run, cells: Sequence[Cell], out: Path, locks: Locks) -> Generator[Outcome, None, None]:
-    """Yield each cell's outcome as it is reached."""
+def build_cells(run: Run, places: Places, out: Path, locks: Locks, reopen: Reopen) -> Generator[Outcome, None, None]:
+    """Yield each cell's outcome as it is reached. One place works at a time, since each counts on all the memory."""
     wheelhouse = Wheelhouse(out)
-    sdist_maker = next((cell for cell in cells if for_pypi(cell, run.settings.publish, with_sdist=True)), None)
+    sdist_maker = shards.sdist_maker([cell for group in places.values() for cell in group], run.settings)
+    for container, group in places.items():
+        if container is None:
+            yield from _build_here(run, group, wheelhouse, locks, sdist_maker)
+            continue
+        by_image = defaultdict(list)  # records may name several contents of one image
+        for cell in group:
+            by_image[_locked_image(locks.get(cell.id, {}), container)].append(cell)
+        for locked, some in by_image.items():
+            prepare = partial(Inside.prepare, run, reopen, container, some, locked)
+            yield from _build_inside(prepare, some, wheelhouse, locks, sdist_maker)
 
+
+def _locked_image(tools: Mapping[str, Sequence[str]], container: Container) -> str | None:
+    pins = tools.get("image", ())
+    return pins[-1] if pins and pins[0] == container.image else None
+
+
+def _build_inside(
+    prepare: Callable[[], Inside], cells: Sequence[Cell], out: Wheelhouse, locks: Locks, sdist_maker: Cell | None
+) -> Iterator[Outcome]:
+    """If the container fails, that is the outcome of the cells that it has not finished."""
+    waiting, started = list(cells), time.monotonic()
+    try:
+        for cell in cells:
+            out.start_log(cell)
+        inside = prepare()
+        image = [inside.container.image, inside.identity]
+        locks = {cell.id: {**locks.get(cell.id, {}), "image": image} for cell in cells}
+        work = partial(_build_here, cells=cells, wheelhouse=out, locks=locks, sdist_maker=sdist_maker)
+        with closing(inside.results(work, [out.folder])) as outcomes:
+            for outcome in outcomes:
+                waiting.remove(outcome.cell)
+                out.remember(outcome)
+                yield outcome
+    except (GpuwheelError, OSError) as error:
+        yield from (out.failure(cell, error, time.monotonic() - started) for cell in waiting)
+
+
+def _build_here(
+    run: Run, cells: Sequence[Cell], wheelhouse: Wheelhouse, locks: Locks, sdist_maker: Cell | None
+) -> Iterator[Outcome]:
     def build(cell: Cell) -> Outcome:
-        return CellBuild(run, cell, wheelhouse, locks.get(cell.id, {}), with_sdist=cell is sdist_maker).outcome()
+        return CellBuild(run, cell, wheelhouse, locks.get(cell.id, {}), with_sdist=cell == sdist_maker).outcome()
 
     with ThreadPoolExecutor(run.resources.cells_at_once) as pool:
         try:

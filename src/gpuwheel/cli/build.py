@@ -8,10 +8,12 @@ from typing import Any
 
 import click
 
-from gpuwheel.build.cell import Built, Failed, Outcome
+from gpuwheel.build.container_plan import place_cells, written_folders
 from gpuwheel.build.matrix import build_cells
 from gpuwheel.build.run import buildable
+from gpuwheel.build.wheelhouse import Built, Failed, Outcome
 from gpuwheel.cli import output
+from gpuwheel.cli.containers import reopening
 from gpuwheel.cli.missing import check_pypi_cells, index_option, missing_option, narrowed, require_work
 from gpuwheel.cli.progress import Lines, showing_progress, shown_source, steps_json
 from gpuwheel.cli.request import Request, open_request, shared_options, together
@@ -71,12 +73,13 @@ def build_wheels(
     require_work(request.plan)
     check_pypi_cells(request)
     cells = buildable(request.plan.cells, Lines())
+    places = place_cells(cells, request.settings, request.base)
     locks = {cell: record.tools for cell, record in records.items()}
     try:
         with (
             showing_progress(cells, explain=options["explain"]) as progress,
-            start_run(request, options, progress, {out}) as run,
-            closing(build_cells(run, cells, out, locks)) as building,
+            start_run(request, options, progress, {out, *written_folders(places)}) as run,
+            closing(build_cells(run, places, out, locks, reopening(request, options, run))) as building,
         ):
             for outcome in building:
                 progress.end_cell(outcome.cell, "built" if isinstance(outcome, Built) else "failed", outcome.log)

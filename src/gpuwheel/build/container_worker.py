@@ -1,0 +1,80 @@
+"""The first process in a container: does the job in the folder that it is given. See container.py."""
+
+import os
+import pickle
+import signal
+import sys
+import threading
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from filelock import FileLock
+
+from gpuwheel.build.container import INTERRUPTED, Ended, Job
+from gpuwheel.core.errors import Cancelled, GpuwheelError
+from gpuwheel.core.host import Command, Host, Result
+
+# These would mix the image's own Python environment into gpuwheel's, and into each cell's.
+_DROPPED = ("PYTHONHOME", "PYTHONPATH", "VIRTUAL_ENV", "UV_SYSTEM_PYTHON", "UV_TORCH_BACKEND")
+# These choose a toolkit. A cell that has one gets them from gpuwheel, and one that has none must not.
+_TOOLKITS = {"CUDA_HOME", "CUDA_PATH", "CUDACXX", "ROCM_HOME", "ROCM_PATH", "HIP_PATH"}
+
+
+@dataclass(frozen=True)
+class _WithImage:
+    """Gives every command the image's variables, below its own. They are as much a part of it as its programs."""
+
+    host: Host
+    variables: Mapping[str, str]
+
+    def run(self, command: Command) -> Result:
+        env = None if command.env is None else {**self.variables, **command.env}
+        return self.host.run(replace(command, env=env))
+
+    def put(self, folder: Path, target: str) -> None:
+        self.host.put(folder, target)
+
+    def cancel(self) -> None:
+        self.host.cancel()
+
+
+def _stop_with(lock: Path) -> None:
+    """The gpuwheel outside holds this while it lives. If it is killed, nobody else would end the container."""
+    with FileLock(lock).acquire(poll_interval=0.5):
+        os.kill(os.getpid(), signal.SIGTERM)
+
+
+def main(folder: Path) -> None:
+    job: Job = pickle.loads((folder / "job").read_bytes())
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    threading.Thread(target=_stop_with, args=(job.run["folder"] / "lock",), daemon=True).start()
+    for name in _DROPPED:
+        if name not in job.passed:
+            os.environ.pop(name, None)
+    own = os.environ.keys() - job.passed - job.assigned.keys() - _TOOLKITS
+    image = {name: os.environ[name] for name in own}
+    os.environ.update(job.assigned)
+
+    sending = threading.Lock()
+
+    def send(message: object) -> None:
+        with sending, (folder / "messages").open("a", encoding="ascii") as messages:
+            messages.write(f"{pickle.dumps(message).hex()}\n")
+
+    (empty := folder / "empty").mkdir()
+    try:
+        with job.reopen(empty, send) as run:
+            for result in job.work(replace(run, host=_WithImage(run.host, image), **job.run)):
+                send(result)
+    except GpuwheelError as error:
+        send(Ended(GpuwheelError(error.message, error.fix)))
+    else:
+        send(Ended())
+
+
+if __name__ == "__main__":
+    try:
+        main(Path(sys.argv[1]))
+    except (KeyboardInterrupt, Cancelled):
+        sys.exit(INTERRUPTED)

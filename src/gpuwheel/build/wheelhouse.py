@@ -1,0 +1,96 @@
+"""The output folder, and what became of each cell."""
+
+import shutil
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from gpuwheel.build.diagnose import diagnose
+from gpuwheel.checks.rule import Finding
+from gpuwheel.compiler.session import Tally
+from gpuwheel.core.cell import Cell
+from gpuwheel.core.errors import CommandError, GpuwheelError
+from gpuwheel.core.files import replacing
+
+
+@dataclass(frozen=True)
+class Twin:
+    """The same wheel without its label."""
+
+    wheel: Path
+    sha256: str
+    record: Path
+
+
+@dataclass(frozen=True)
+class Built:
+    cell: Cell
+    log: Path
+    seconds: float
+    wheel: Path
+    sha256: str
+    record: Path
+    tally: Tally
+    findings: Sequence[Finding]
+    twin: Twin | None = None
+    sdist: Path | None = None
+
+
+@dataclass(frozen=True)
+class Failed:
+    cell: Cell
+    log: Path
+    seconds: float
+    error: str
+    fix: str
+    findings: Sequence[Finding]
+
+
+Outcome = Built | Failed
+
+
+@dataclass
+class Wheelhouse:
+    """The output folder, which takes each name from one cell only."""
+
+    folder: Path
+    _makers: dict[str, Cell] = field(default_factory=dict)
+
+    def deliver(self, cell: Cell, wheel: Path) -> Path:
+        if (other := self._makers.setdefault(wheel.name, cell)) != cell:
+            raise GpuwheelError(
+                f"{other.id} has already made a wheel named {wheel.name}",
+                "If one wheel serves every Python, set `abi3 = true`.",
+            )
+        with replacing(self.folder / wheel.name) as temporary:
+            shutil.copyfile(wheel, temporary)
+        return self.folder / wheel.name
+
+    def remember(self, outcome: Outcome) -> None:
+        """Take note of what another process has delivered."""
+        if isinstance(outcome, Built):
+            for wheel in filter(None, (outcome.wheel, outcome.twin.wheel if outcome.twin else None)):
+                self._makers[wheel.name] = outcome.cell
+
+    def log_of(self, cell: Cell) -> Path:
+        return self.folder / "logs" / f"{cell.id}.log"
+
+    def start_log(self, cell: Cell) -> None:
+        self.log_of(cell).parent.mkdir(parents=True, exist_ok=True)
+        self.log_of(cell).write_bytes(b"")
+
+    def failure(self, cell: Cell, error: GpuwheelError | OSError, seconds: float, source: Path | None = None) -> Failed:
+        """Explain `error`, and add that to the log. Paths in `source` are shown as the project knows them."""
+        if isinstance(error, CommandError):
+            diagnosis = diagnose(error.output)
+            excerpt = diagnosis.excerpt.replace(f"{source}/", "") if source else diagnosis.excerpt
+            message, fix = "\n".join(filter(None, (error.message, excerpt))), diagnosis.fix
+        elif isinstance(error, GpuwheelError):
+            message, fix = error.message, error.fix
+        else:
+            message, fix = str(error), diagnose(str(error)).fix
+        unlogged = error.output if isinstance(error, CommandError) and not error.logged else ""
+        with suppress(OSError), self.log_of(cell).open("a", encoding="utf-8", errors="replace") as log:
+            log.write(f"{unlogged}\nerror: {message}\n{fix}\n")
+        return Failed(cell, self.log_of(cell), seconds, message, fix, ())

@@ -1,0 +1,89 @@
+"""docker or podman, for running one command in a container that shares folders with this machine."""
+
+import csv
+import io
+import json
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import Any, Self
+
+from gpuwheel.core.errors import CommandError, GpuwheelError
+from gpuwheel.core.host import Command, Host, run_checked
+from gpuwheel.hosts.container import find_engine
+from gpuwheel.hosts.local import LocalHost
+
+
+@dataclass(frozen=True)
+class Mount:
+    source: Path
+    target: PurePosixPath
+    read_only: bool = False
+
+    @classmethod
+    def in_place(cls, path: Path, *, read_only: bool = False) -> Self:
+        return cls(path, PurePosixPath(path), read_only)
+
+    @property
+    def option(self) -> str:
+        """Engines read --mount as a row of CSV. --volume has no way to say a path with a colon."""
+        fields = ["type=bind", f"source={self.source}", f"target={self.target}", *["readonly"] * self.read_only]
+        csv.writer(row := io.StringIO()).writerow(fields)
+        return "--mount=" + row.getvalue().removesuffix("\r\n")
+
+
+@dataclass(frozen=True)
+class Engine:
+    program: str
+    host: Host
+    as_caller: Sequence[str]  # the options with which files in mounted folders belong to this user
+
+    @classmethod
+    def find(cls, host: Host) -> Self:
+        program = find_engine()
+        info = _json(run_checked(host, Command([program, "info", "--format={{json .}}"]), f"`{program} info`"))
+        return cls(program, host, user_options(info, os.getuid(), os.getgid()))
+
+    def identify(self, image: str) -> str | None:
+        """A name for this very content, if the machine has it: one that can be pulled, unless it was built here."""
+        result = self.host.run(Command([self.program, "image", "inspect", "--format={{json .}}", "--", image]))
+        if result.status:
+            return None
+        found = _json(result.stdout.decode(errors="replace"))
+        return str(next(iter(found.get("RepoDigests") or ()), found.get("Id")))
+
+    def pull(self, image: str) -> str:
+        result = self.host.run(Command([self.program, "pull", "--quiet", "--", image]))
+        if result.status or not (identity := self.identify(image)):
+            raise CommandError(f"pulling the image {image} failed", result.output)
+        return identity
+
+    def run_argv(self, name: str, options: Iterable[str], image: str, argv: Sequence[str]) -> list[str]:
+        """An image's own entry point may print, or ignore its arguments, so `argv` takes its place."""
+        # Under SELinux, a container could otherwise read only folders that have been relabelled for it.
+        fixed = ["--rm", "--init", f"--name={name}", "--security-opt=label=disable", f"--entrypoint={argv[0]}"]
+        return [self.program, "run", *fixed, *self.as_caller, *options, "--", image, *argv[1:]]
+
+    def remove(self, name: str) -> None:
+        """A container outlives the `run` that started it. This works after the host has been cancelled, too."""
+        LocalHost().run(Command([self.program, "rm", "--force", name]))
+
+
+def user_options(info: dict[str, Any], uid: int, gid: int) -> list[str]:
+    """`info` tells the engines apart better than their names do: `docker` may be podman."""
+    user = f"--user={uid}:{gid}"
+    if "host" in info:
+        return [user, "--userns=keep-id"] if info["host"].get("security", {}).get("rootless") else [user]
+    security = info.get("SecurityOptions") or ()
+    if "name=rootless" in security:  # there, root is the calling user, and any other id is a stranger
+        return ["--user=0:0"]
+    return [user, "--userns=host"] if "name=userns" in security else [user]
+
+
+def _json(text: str) -> dict[str, Any]:
+    try:
+        return dict(json.loads(text))
+    except (ValueError, TypeError):
+        fix = "Let GPUWHEEL_CONTAINER_ENGINE name docker or podman."
+        raise GpuwheelError(f"the container engine answered {text[:80]!r}, which is not JSON", fix) from None
