@@ -16,6 +16,7 @@ from support.projects import install, output_of, tiny
 
 from gpuwheel.build.container_plan import place_cells
 from gpuwheel.core.errors import UsageError
+from gpuwheel.core.files import write_script
 from gpuwheel.hosts.engine import Mount, user_options
 from gpuwheel.matrix.plan import make_plan
 from gpuwheel.settings.loader import load_settings
@@ -197,8 +198,20 @@ def test_a_container_that_cannot_start_fails_only_its_own_cells(gpuwheel, engine
     assert "unrecognized arguments: --no-such-option" in failed[1]["error"]
     assert failed[2]["error"] == "`before-build` failed\nerror: it got this far"
     assert all(failure["error"] in Path(failure["log"]).read_text() for failure in failed)
-    ran = gpuwheel("build", env={"GPUWHEEL_CONTAINER_ENGINE": "no-engine"}, status=1)
-    assert "needs no-engine, which is not installed" in ran.stderr
+
+
+@pytest.mark.parametrize(
+    ("script", "message"),
+    [
+        (None, "engine, which is not installed"),
+        ("echo {}; echo Cannot connect to the daemon >&2; exit 1", "does not work\n  Cannot connect to the daemon\n"),
+    ],
+)
+def test_an_engine_that_is_missing_or_down_is_named(gpuwheel, script, message):
+    program = tiny(gpuwheel.folder, IN_IMAGE) / "engine"
+    if script:
+        write_script(program, script)
+    assert message in gpuwheel("build", env={"GPUWHEEL_CONTAINER_ENGINE": str(program)}, status=1).stderr
 
 
 def wait_until(condition, process=None):

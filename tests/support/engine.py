@@ -34,8 +34,7 @@ def parse(words):
         verbs.add_parser(verb, allow_abbrev=False) for verb in ("info", "image", "pull", "run", "rm")
     )
     image.add_argument("action", choices=["inspect"])
-    for verb in (info, image):
-        verb.add_argument("--format", choices=["{{json .}}"], required=True)
+    info.add_argument("--format", choices=["{{json .}}"], required=True)
     for verb, flag in ((pull, "--quiet"), (run, "--rm"), (run, "--init"), (rm, "--force")):
         verb.add_argument(flag, action="store_true", required=True)
     for flag in ("--name", "--entrypoint", "--user", "--workdir"):
@@ -130,7 +129,7 @@ def main():
     elif not pulled(image).exists():
         refuse(f"No such image: {given.image}", 1)
     elif given.verb == "image":
-        sys.stdout.write(json.dumps({"Id": "sha256:" + "1" * 64, "RepoDigests": [image["digest"]]}))
+        sys.stdout.write(json.dumps([{"Id": "sha256:" + "1" * 64, "RepoDigests": [image["digest"]]}]))
     else:
         run(given, image)
 

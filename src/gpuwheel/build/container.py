@@ -78,18 +78,18 @@ class Inside:
     cells: Sequence[Cell]
     engine: Engine
     image: str  # as the engine is given it
-    identity: str  # of its content
+    pins: Sequence[str]  # its name, and one for this very content
 
     @classmethod
     def prepare(
-        cls, run: Run, reopen: Reopen, container: Container, cells: Sequence[Cell], locked: str | None = None
+        cls, run: Run, reopen: Reopen, container: Container, cells: Sequence[Cell], locked: Sequence[str] = ()
     ) -> "Inside":
-        """`locked` is the identity that the image had in an earlier build."""
-        engine, image = Engine.find(run.host), locked or container.image
+        """`locked` are the pins of an earlier build, whose image is then taken."""
+        engine, image = Engine.find(run.host), locked[-1] if locked else container.image
         if not (identity := engine.identify(image)):
             run.emit(StageStarted(cells[0].id, f"fetching {image}"))
             identity = engine.pull(image)
-        return cls(run, reopen, container, cells, engine, image, locked or identity)
+        return cls(run, reopen, container, cells, engine, image, locked or (image, identity))
 
     def results(
         self, work: Callable[[Run], Iterable[_T]], folders: Iterable[Path], terminal: Sequence[str] = ()
@@ -111,7 +111,7 @@ class Inside:
         name = f"gpuwheel-{run.folder.name}-{folder.name}"
         inside = [str(python), "-I", "-m", f"{__name__}_worker", str(folder)]
         argv = self.engine.run_argv(name, [*view.options, *terminal, *self.container.options], self.image, inside)
-        self._stage(f"starting {self.container.image}")
+        self._stage(f"starting {self.image}")
         with (folder / "messages").open("w+b") as messages, ThreadPoolExecutor(1) as pool:
             running = pool.submit(run.host.run, Command(argv, attached=bool(terminal)))
             try:
@@ -148,7 +148,7 @@ class Inside:
         if ended and ended.error:
             raise ended.error
         if not ended:
-            headline = f"the container of {self.container.image} ended early, with status {result.status}"
+            headline = f"the container of {self.image} ended early, with status {result.status}"
             fix = "Check `mounts` and `container-options`, and that the image has glibc 2.28 or newer for this CPU."
             if result.status == _KILLED:
                 fix = "It was killed. If memory ran out, set a lower --memory."

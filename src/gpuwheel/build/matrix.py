@@ -11,7 +11,7 @@ from pathlib import Path
 
 from gpuwheel.build.cell import CellBuild
 from gpuwheel.build.container import Inside, Reopen
-from gpuwheel.build.container_plan import Container, Places
+from gpuwheel.build.container_plan import Places
 from gpuwheel.build.run import Run
 from gpuwheel.build.wheelhouse import Outcome, Wheelhouse
 from gpuwheel.core.cell import Cell
@@ -31,15 +31,10 @@ def build_cells(run: Run, places: Places, out: Path, locks: Locks, reopen: Reope
             continue
         by_image = defaultdict(list)  # records may name several contents of one image
         for cell in group:
-            by_image[_locked_image(locks.get(cell.id, {}), container)].append(cell)
+            by_image[tuple(locks.get(cell.id, {}).get("image", ()))].append(cell)
         for locked, some in by_image.items():
             prepare = partial(Inside.prepare, run, reopen, container, some, locked)
             yield from _build_inside(prepare, some, wheelhouse, locks, sdist_maker)
-
-
-def _locked_image(tools: Mapping[str, Sequence[str]], container: Container) -> str | None:
-    pins = tools.get("image", ())
-    return pins[-1] if pins and pins[0] == container.image else None
 
 
 def _build_inside(
@@ -51,8 +46,7 @@ def _build_inside(
         for cell in cells:
             out.start_log(cell)
         inside = prepare()
-        image = [inside.container.image, inside.identity]
-        locks = {cell.id: {**locks.get(cell.id, {}), "image": image} for cell in cells}
+        locks = {cell.id: {**locks.get(cell.id, {}), "image": inside.pins} for cell in cells}
         work = partial(_build_here, cells=cells, wheelhouse=out, locks=locks, sdist_maker=sdist_maker)
         with closing(inside.results(work, [out.folder])) as outcomes:
             for outcome in outcomes:

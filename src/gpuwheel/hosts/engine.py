@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any, Self
 
 from gpuwheel.core.errors import CommandError, GpuwheelError
-from gpuwheel.core.host import Command, Host, run_checked
+from gpuwheel.core.host import Command, Host
 from gpuwheel.hosts.container import find_engine
 from gpuwheel.hosts.local import LocalHost
 
@@ -42,15 +42,18 @@ class Engine:
     @classmethod
     def find(cls, host: Host) -> Self:
         program = find_engine()
-        info = _json(run_checked(host, Command([program, "info", "--format={{json .}}"]), f"`{program} info`"))
-        return cls(program, host, user_options(info, os.getuid(), os.getgid()))
+        result = host.run(Command([program, "info", "--format={{json .}}"]))
+        if result.status:  # docker prints its own half of the answer even then
+            fix = "Start the engine and let this user reach it, or name another in GPUWHEEL_CONTAINER_ENGINE."
+            raise GpuwheelError(f"{program} does not work\n{result.stderr.decode(errors='replace').strip()}", fix)
+        return cls(program, host, user_options(_object(result.stdout), os.getuid(), os.getgid()))
 
     def identify(self, image: str) -> str | None:
         """A name for this very content, if the machine has it: one that can be pulled, unless it was built here."""
-        result = self.host.run(Command([self.program, "image", "inspect", "--format={{json .}}", "--", image]))
+        result = self.host.run(Command([self.program, "image", "inspect", "--", image]))
         if result.status:
             return None
-        found = _json(result.stdout.decode(errors="replace"))
+        found = _object(result.stdout)
         return str(next(iter(found.get("RepoDigests") or ()), found.get("Id")))
 
     def pull(self, image: str) -> str:
@@ -81,9 +84,11 @@ def user_options(info: dict[str, Any], uid: int, gid: int) -> list[str]:
     return [user, "--userns=host"] if "name=userns" in security else [user]
 
 
-def _json(text: str) -> dict[str, Any]:
+def _object(output: bytes) -> dict[str, Any]:
+    """`inspect` puts it into a list."""
     try:
-        return dict(json.loads(text))
-    except (ValueError, TypeError):
-        fix = "Let GPUWHEEL_CONTAINER_ENGINE name docker or podman."
-        raise GpuwheelError(f"the container engine answered {text[:80]!r}, which is not JSON", fix) from None
+        value = json.loads(output)
+        return dict(value[0] if isinstance(value, list) else value)
+    except (ValueError, TypeError, IndexError):
+        message = f"the container engine answered {output[:80].decode(errors='replace')!r}, which is no JSON object"
+        raise GpuwheelError(message, "Let GPUWHEEL_CONTAINER_ENGINE name docker or podman.") from None
