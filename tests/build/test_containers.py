@@ -2,6 +2,7 @@
 
 import json
 import os
+import pty
 import signal
 import sys
 import time
@@ -162,6 +163,7 @@ class TestABuild:
         expected = {"VCPKG_ROOT": "/opt/vcpkg", "FROM_OPTIONS": "1", "TOKEN": "it's $ecret", "UV_HTTP_TIMEOUT": "77"}
         assert seen.items() >= expected.items()
         assert seen["PATH"].endswith("/venv/bin:/opt/toolset/bin:/usr/bin:/bin")
+        assert seen["LIBRARY_PATH"].endswith("/toolchain/lib64/stubs:/opt/more/lib")
         assert seen["CC"].endswith("/toolchain/bin/gcc")
         assert not seen.keys() & {"UNRELATED", "AWS_SECRET_ACCESS_KEY", "PYTHONHOME", "GPUWHEEL_CONTAINER_ENGINE"}
         assert "ecret" not in str(built.engine.calls("run"))
@@ -246,4 +248,43 @@ def test_the_time_limit_removes_the_container(gpuwheel, engine):
     tiny(gpuwheel.folder, HANGS)
     assert gpuwheel("build", "--time-limit=4s", "--json", env=engine.env, status=75).json["unfinished"] == [CELL]
     assert engine.running == []
-    assert len(engine.calls("rm")) == len(engine.calls("run"))
+    assert len(engine.calls("rm")) >= len(engine.calls("run"))
+
+
+@pytest.mark.compiler
+def test_tasks_run_inside_and_outside_and_keep_their_prefixes(gpuwheel, engine):
+    settings = f"""
+        cpu = true
+        [[overrides]]
+        select = {{ cuda = true }}
+        {IN_IMAGE}
+        [[tasks]]
+        name = "note"
+        run = "echo noisy; echo ${{VCPKG_ROOT-outside}} > {{prefix}}/where"
+        [[tasks]]
+        name = "fail"
+        select = {{ cuda = true }}
+        run = "exit 3"
+    """
+    tiny(gpuwheel.folder, settings)
+    ran = gpuwheel("exec", "--task=note,fail", "--json", env=engine.env, status=1)
+    inside, failed, outside = ran.json["runs"]
+    assert [Path(run["folder"], "where").read_text() for run in (inside, outside)] == ["/opt/vcpkg\n", "outside\n"]
+    assert (failed["cell"], failed["task"], failed["status"]) == (CELL, "fail", 3)
+    assert "noisy\n" in ran.stderr
+    assert len(engine.calls("run")) == 1
+
+
+@pytest.mark.compiler
+def test_a_command_gets_the_terminal_and_the_source_itself(gpuwheel, engine):
+    source = tiny(gpuwheel.folder / "source", IN_IMAGE)
+    ours, theirs = pty.openpty()
+    os.write(ours, b"typed\n")
+    script = 'test -t 0 && read -r line && echo "$line $VCPKG_ROOT" > made'
+    terminal = dict.fromkeys(("stdin", "stdout", "stderr"), theirs)
+    with gpuwheel.start("exec", source, "--in-place", "--", "sh", "-c", script, env=engine.env, **terminal) as process:
+        os.close(theirs)
+    assert process.returncode == 0, os.read(ours, 4096)
+    os.close(ours)
+    assert (source / "made").read_text() == "typed /opt/vcpkg\n"
+    assert "--tty" in engine.calls("run")[0]

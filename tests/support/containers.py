@@ -52,6 +52,7 @@ def make_image(folder):
     root += ["--ro-bind", folder, "/opt/toolset", "--ro-bind", TOOLS.cuda(Release((13, 0)), ()).root, "/opt/toolkit"]
     env = {"PATH": "/opt/toolset/bin:/usr/bin:/bin", "CC": "image-cc", "CXX": "image-c++", "CUDA_HOME": "/opt/toolkit"}
     env |= {"VCPKG_ROOT": "/opt/vcpkg", "CMAKE_PREFIX_PATH": "/opt/more", "PYTHONHOME": "/opt/python"}
+    env |= {"LIBRARY_PATH": "/opt/more/lib"}
     return {"digest": DIGEST, "root": list(map(str, root)), "env": env}
 
 

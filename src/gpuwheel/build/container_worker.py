@@ -19,6 +19,11 @@ from gpuwheel.core.host import Command, Host, Result
 _DROPPED = ("PYTHONHOME", "PYTHONPATH", "VIRTUAL_ENV", "UV_SYSTEM_PYTHON", "UV_TORCH_BACKEND")
 # These choose a toolkit. A cell that has one gets them from gpuwheel, and one that has none must not.
 _TOOLKITS = {"CUDA_HOME", "CUDA_PATH", "CUDACXX", "ROCM_HOME", "ROCM_PATH", "HIP_PATH"}
+# Where gpuwheel has folders for these, the image's follow them.
+_SEARCHED = {
+    *("C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH", "LD_LIBRARY_PATH"),
+    *("CMAKE_PREFIX_PATH", "PKG_CONFIG_PATH"),
+}
 
 
 @dataclass(frozen=True)
@@ -29,7 +34,11 @@ class _WithImage:
     variables: Mapping[str, str]
 
     def run(self, command: Command) -> Result:
-        env = None if command.env is None else {**self.variables, **command.env}
+        if command.env is None:
+            return self.host.run(command)
+        env = {**self.variables, **command.env}
+        for name in _SEARCHED & self.variables.keys() & command.env.keys():
+            env[name] = ":".join(dict.fromkeys(f"{command.env[name]}:{self.variables[name]}".split(":")))
         return self.host.run(replace(command, env=env))
 
     def put(self, folder: Path, target: str) -> None:

@@ -1,14 +1,21 @@
 """gpuwheel exec"""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import click
 
+from gpuwheel.build.container import Inside
+from gpuwheel.build.container_plan import Container, place_cells, written_folders
 from gpuwheel.build.run import Run, buildable
 from gpuwheel.build.shell import run_in_cell
 from gpuwheel.build.tasks import run_task
 from gpuwheel.cli import output
+from gpuwheel.cli.containers import reopening
 from gpuwheel.cli.progress import Lines, steps_json
 from gpuwheel.cli.request import Request, open_request, require_cells, shared_options
 from gpuwheel.cli.running import compile_options, start_run
@@ -16,6 +23,9 @@ from gpuwheel.core.cell import Cell
 from gpuwheel.core.errors import GpuwheelError, UsageError
 from gpuwheel.settings.kinds import unknown
 from gpuwheel.settings.tasks import Task
+
+_Item = tuple[Cell, Task | Sequence[str]]
+_Result = dict[str, object]
 
 
 class _WithCommand(click.Command):
@@ -47,13 +57,20 @@ def command(argv: list[str], /, source: str | None, **options: Any) -> int:
         require_cells(request.plan)
         if options["in_place"] and (tasks or request.patches or not request.users_folder):
             raise UsageError("--in-place needs a command, and a source that is a folder, with no `patches`")
-        cells = buildable(request.plan.cells, progress := Lines(explain=options["explain"]))
-        work: list[tuple[Cell, Task | list[str]]] = [] if tasks else [(cell, argv) for cell in cells]
+        cells = buildable(request.plan.cells, Lines())
+        work: list[_Item] = [] if tasks else [(cell, argv) for cell in cells]
         work += [(cell, task) for cell in cells for task in tasks if task.select.matches(cell)]
         if not work:
             raise UsageError(f"there is nothing to run: {', '.join(task.name for task in tasks)} selects no cell")
-        with start_run(request, options, progress) as run:
-            results = [_run(run, request, cell, what, options, progress) for cell, what in work]
+        places = place_cells(list(dict.fromkeys(cell for cell, _ in work)), request.settings, request.base)
+        results: list[_Result] = []
+        with start_run(request, options, Lines(), written_folders(places)) as run:
+            for container, group in places.items():
+                items = [(cell, what) for cell, what in work if cell in group]
+                if container:
+                    results += _run_inside(run, request, container, items, options)
+                else:
+                    results += _run_here(run, request, items, options)
     if options["as_json"]:
         output.show_json({"runs": results})
     return 0 if all(result["status"] == 0 for result in results) else 1
@@ -77,10 +94,40 @@ def _chosen_tasks(configured: Sequence[Task], given: Sequence[str], argv: Sequen
     return [known[name] for name in dict.fromkeys(names)]
 
 
+def _run_inside(
+    run: Run, request: Request, container: Container, items: Sequence[_Item], options: dict[str, Any]
+) -> list[_Result]:
+    """The gpuwheel in the container prints for itself, which keeps its lines in order with the commands'."""
+    # A terminal would merge stderr into stdout, which has to stay clear for JSON or a pipe.
+    has_terminal = all(map(os.isatty, (0, 1, 2))) and not options["as_json"]
+    folders = [request.users_folder] if options["in_place"] and request.users_folder else []
+    own = replace(request, origin=f"{request.origin} {container.image}")  # what one image built does not suit another
+    results: list[_Result] = []
+    try:
+        cells = list(dict.fromkeys(cell for cell, _ in items))
+        inside = Inside.prepare(run, reopening(request, options, run), container, cells)
+        work = partial(_run_here, request=own, items=items, options=options)
+        with closing(inside.results(work, folders, ["--interactive", *["--tty"] * has_terminal])) as running:
+            results.extend(running)
+    except GpuwheelError as error:
+        output.show_error(error)
+    return [*results, *(_not_run(cell, what) for cell, what in items[len(results) :])]
+
+
+def _run_here(run: Run, request: Request, items: Sequence[_Item], options: dict[str, Any]) -> Iterator[_Result]:
+    for cell, what in items:
+        progress = Lines(explain=options["explain"])
+        yield _run(replace(run, emit=progress), request, cell, what, options, progress)
+
+
+def _not_run(cell: Cell, what: Task | Sequence[str]) -> _Result:
+    task = what.name if isinstance(what, Task) else None
+    return {"cell": cell.id, "task": task, "status": None, "folder": None, "steps": None}
+
+
 def _run(
     run: Run, request: Request, cell: Cell, what: Task | Sequence[str], options: dict[str, Any], progress: Lines
-) -> dict[str, object]:
-    named = {"cell": cell.id, "task": what.name if isinstance(what, Task) else None}
+) -> _Result:
     try:
         if isinstance(what, Task):
             ran = run_task(run, cell, what, request.origin, quiet=options["as_json"])
@@ -89,11 +136,10 @@ def _run(
             ran = run_in_cell(run, cell, what, request.origin, folder, quiet=options["as_json"])
     except GpuwheelError as error:
         output.show_error(error)
-        return {**named, "status": None, "folder": None, "steps": None}
+        return _not_run(cell, what)
     progress.show_explanation(cell)
-    progress.steps[cell.id].clear()
     if ran.status:
         output.fail(f"{cell.id}: {ran.failed_command} ended with status {ran.status}")
     elif isinstance(what, Task):
         output.say(f"{cell.id}: {what.name} passed; its prefix is {ran.folder}")
-    return {**named, "status": ran.status, "folder": str(ran.folder), "steps": steps_json(ran.tally)}
+    return _not_run(cell, what) | {"status": ran.status, "folder": str(ran.folder), "steps": steps_json(ran.tally)}
