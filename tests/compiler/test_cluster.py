@@ -11,8 +11,10 @@ from dataclasses import dataclass, replace
 
 import psutil
 import pytest
+from dask import config as dask_config
 from support.dask import Dask, has_ended, until
 from support.projects import TOOLS, tiny
+from support.servers import serving
 
 from gpuwheel.compiler.admission import Admission
 from gpuwheel.compiler.blob import Blob
@@ -227,6 +229,18 @@ def test_without_a_scheduler_the_work_goes_on_here(gpuwheel):
     assert f"cannot reach a Dask scheduler at {address}" in ran.stderr
     assert "Traceback" not in ran.stderr
     assert ran.stdout == "done\n"
+
+
+def test_the_address_of_a_web_page_is_no_scheduler(tmp_path):
+    with serving(tmp_path) as page, dask_config.set({"distributed.comm.timeouts.connect": "1s"}):
+        with connected(page.url.replace("http", "tcp"), tmp_path) as session:
+            assert session.runner.cluster is None
+    assert session.said.startswith("cannot reach a Dask scheduler")
+
+
+def test_tls_without_certificates_is_an_error(tmp_path):
+    with pytest.raises(UsageError, match="there are no certificates"), connected("tls://127.0.0.1:1", tmp_path):
+        pass
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, partial
+from inspect import signature
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -63,7 +64,7 @@ class Link:
         threading.Thread(target=self._loop.run_forever, daemon=True).start()
 
     def connect(self) -> None:
-        """Raises OSError if there is no scheduler to be reached."""
+        """Raises whatever Dask does if there is no scheduler to be reached."""
 
         async def connect() -> None:
             try:
@@ -89,7 +90,9 @@ class Link:
         async def ask() -> Any:
             if self._client.status != "running":
                 raise OSError("the connection was closed")
-            return await asyncio.wait_for(self._client.scheduler.identity(n_workers=-1), _SILENT_SECONDS)
+            # Newer releases list only a few workers by default, and older ones refuse this argument.
+            every = {"n_workers": -1} if "n_workers" in signature(self._client.scheduler_info).parameters else {}
+            return await asyncio.wait_for(self._client.scheduler.identity(**every), _SILENT_SECONDS)
 
         return [
             Listed(

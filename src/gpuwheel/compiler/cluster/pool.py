@@ -12,6 +12,7 @@ from gpuwheel.compiler.cluster import agent
 from gpuwheel.compiler.cluster.link import Link, Listed
 from gpuwheel.compiler.cluster.tool import DEVICE_TOOLS, Tool, find_tool
 from gpuwheel.compiler.cluster.worker import Worker
+from gpuwheel.core.errors import UsageError
 from gpuwheel.core.events import Emit, Notice
 from gpuwheel.core.files import digest_of
 from gpuwheel.core.host import Host
@@ -147,7 +148,9 @@ def open_cluster(address: str, host: Host, emit: Emit) -> Iterator[Cluster | Non
             link.connect()
             cluster.open()
             reached = True
-        except (OSError, RuntimeError, ValueError) as error:
+        except UsageError:
+            raise
+        except Exception as error:  # any, if another kind of server answers, or another release of Dask
             text = f"cannot reach a Dask scheduler at {address} ({_reason(error)}); going on without the cluster"
             emit(Notice(text, warning=True))
             reached = False
