@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
@@ -124,7 +124,7 @@ class Subject:
         return bool(labelled and self.label.cxx11_abi not in (None, labelled.cxx11_abi))
 
     def torch_build(self, release: Release) -> TorchBuild | None:
-        if (facts := compat.torch_facts(Torch(False, release))) is None:
+        if (facts := _facts(release)) is None:
             return None
         build = self.accelerator or Accelerator("cuda", facts.pypi_cuda)
         is_cuda = build.kind == "cuda" and (self.accelerator or self.platform is Platform.LINUX_X86_64)
@@ -138,4 +138,18 @@ class Subject:
             return []
         local = f"+{self.accelerator}" if self.accelerator else ""  # as in torch==2.8.0+cu126
         allowed = [r for r in compat.torch_releases() if f"{r}{local}" in self.torch_specifier]
-        return [build for release in allowed if (build := self.torch_build(release))]
+        builds = [build for release in allowed if (build := self.torch_build(release))]
+        if self.promises.cell or not all(map(self._was_never_built, builds)):
+            return builds
+        # The label leads to no torch, so users will have PyPI's.
+        return [replace(b, cuda_major=facts.pypi_cuda.major) for b in builds if (facts := _facts(b.release))]
+
+    def _was_never_built(self, build: TorchBuild) -> bool:
+        if not build.cuda_major or not (facts := _facts(build.release)) or facts.certainty != "full":
+            return False
+        cudas = (other.version for other in facts.builds[self.platform] if other.kind == "cuda")
+        return not any(cuda and cuda.major == build.cuda_major for cuda in cudas)
+
+
+def _facts(torch: Release) -> compat.TorchFacts | None:
+    return compat.torch_facts(Torch(False, torch))
