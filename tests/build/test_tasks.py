@@ -102,3 +102,8 @@ def test_an_environment_file_brings_python_packages_for_the_cells_python(gpuwhee
 def test_a_bad_environment_file_names_its_fault(tmp_path, text, message):
     with pytest.raises(UsageError, match=message):
         read_environment_file(write_files(tmp_path, {"e.yml": text}) / "e.yml", "e.yml")
+
+
+def test_a_project_without_wheels_is_not_built(gpuwheel):
+    tiny(gpuwheel.folder, "build-wheels = false")
+    assert "gpuwheel exec --task" in gpuwheel("build", status=2).stderr

@@ -116,8 +116,7 @@ def _environment(run: Run, cell: Cell, settings: CellSettings, kit: Kit, workspa
         "SOURCE_DATE_EPOCH": str(run.epoch),
         "GIT_CEILING_DIRECTORIES": str(workspace.root),
         "PYTHONNOUSERSITE": "1",
-        # The coordinator decides what runs, so a driver may as well offer it a little more than fits.
-        **dict.fromkeys(("MAX_JOBS", "CMAKE_BUILD_PARALLEL_LEVEL"), str(run.resources.jobs + 1)),
+        **dict.fromkeys(("MAX_JOBS", "CMAKE_BUILD_PARALLEL_LEVEL"), str(run.resources.offered_jobs)),
     }
     if kit.cuda:
         env |= dict.fromkeys(("CUDA_HOME", "CUDA_PATH", "CUDAToolkit_ROOT", "CUDA_BIN_PATH"), str(home))

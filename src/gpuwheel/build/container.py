@@ -101,9 +101,7 @@ class Inside:
         view = make_view(run, folder, [run.settings.for_cell(cell) for cell in self.cells], mounts)
         store = ToolStore(run.resources.tools, run.host, lambda title: self._stage(f"fetching {title}"))
         python = bring_gpuwheel(view, Provisioned(store, first.platform))
-        shared = {
-            name: getattr(run, name) for name in ("settings", "folder", "snapshot", "project", "version", "epoch")
-        }
+        shared = {name: getattr(run, name) for name in _TAKEN_OVER}
         job = Job(self.reopen, work, shared, frozenset(view.passed), view.assigned)
         with (folder / "job").open("wb") as file:
             _Pickler(file, self.cells).dump(job)

@@ -20,7 +20,7 @@ from gpuwheel.cli.request import Request, open_request, shared_options, together
 from gpuwheel.cli.running import compile_options, start_run
 from gpuwheel.cli.wheels import annotate, show_findings
 from gpuwheel.core.cell import Cell
-from gpuwheel.core.errors import OutOfTime
+from gpuwheel.core.errors import OutOfTime, UsageError
 from gpuwheel.core.events import StepFinished
 from gpuwheel.core.files import shown_path
 from gpuwheel.ledger.builds import BuildRecord, newest_records
@@ -70,6 +70,9 @@ def build_wheels(
     """The exit status and the JSON object. All else is printed. `records` are those of --locked, by cell."""
     outcomes: dict[Cell, Outcome] = {}
     out, records = options["out"], records or {}
+    if not request.settings.build_wheels:
+        message = f"the settings say that this project has no wheels{request.settings.where('build_wheels')}"
+        raise UsageError(message, "Run its tasks with `gpuwheel exec --task NAME`.")
     require_work(request.plan)
     check_pypi_cells(request)
     cells = buildable(request.plan.cells, Lines())
