@@ -1,4 +1,4 @@
-"""Brings the torch entries of compat.toml up to date with the package index that pip and uv use.
+"""Brings the torch entries and MSVC ranges of compat.toml up to date with the package index that pip and uv use.
 
 The index shows releases, their Pythons, and the CUDA of its own wheels. It does not show PyTorch's other
 builds, so a new series is marked `partial` until someone has filled those in.
@@ -7,16 +7,24 @@ builds, so a new series is marked `partial` until someone has filled those in.
 import re
 import subprocess
 import sys
+import tempfile
 import tomllib
+import zipfile
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import tomlkit
 from uv import find_uv_bin
 
+from gpuwheel.core.cell import Platform
+from gpuwheel.core.errors import CommandError
 from gpuwheel.core.versions import Python, Release
+from gpuwheel.hosts.local import LocalHost
+from gpuwheel.sources.http import open_remote
+from gpuwheel.sources.uv import Uv, binaries_for
 
 DATA = Path(__file__).resolve().parents[1] / "src" / "gpuwheel" / "core" / "data" / "compat.toml"
 
@@ -112,6 +120,27 @@ def _put_per_release(entry: Any, key: str, values: Mapping[Release, object]) -> 
             entry.append(tomlkit.key(["patch", str(release), key]), value)
 
 
+def read_msvc(uv: Uv, series: Release) -> list[int] | None:
+    """The bounds of _MSC_VER in a toolkit's host_config.h for Windows; None if the index lacks that toolkit."""
+    name = "nvidia-cuda-crt" if series.major >= 13 else f"nvidia-cuda-nvcc-cu{series.major}"
+    try:
+        (package,) = uv.resolve([f"{name}=={series}.*"], ["--no-deps", *binaries_for(Platform.WIN_AMD64)])
+    except CommandError:
+        return None
+    with open_remote(package.url) as file, zipfile.ZipFile(file) as wheel:
+        header = wheel.read(next(member for member in wheel.namelist() if member.endswith("crt/host_config.h")))
+    (bounds,) = re.findall(rb"#if _MSC_VER < (\d+) \|\| _MSC_VER >= (\d+)", header)
+    return list(map(int, bounds))
+
+
+def with_msvc(text: str, msvc_of: Callable[[Release], list[int] | None]) -> str:
+    document: Any = tomlkit.parse(text)
+    for series, entry in document["cuda"].items():
+        if bounds := msvc_of(Release.parse(series)):
+            _put(entry, "msvc", bounds)
+    return tomlkit.dumps(document)
+
+
 def _ask(*argv: str, stdin: str = "") -> str:
     done = subprocess.run(argv, input=stdin, capture_output=True, text=True, check=False)
     if done.returncode:
@@ -133,7 +162,8 @@ def main() -> None:
         return cuda
 
     before = DATA.read_text(encoding="utf-8")
-    after = refreshed(before, wheels, cuda_of)
+    with tempfile.TemporaryDirectory() as cache:
+        after = with_msvc(refreshed(before, wheels, cuda_of), partial(read_msvc, Uv(LocalHost(), Path(cache))))
     DATA.write_text(after, encoding="utf-8")
     print(f"{DATA.name} {'is up to date' if after == before else 'has changed'}; the newest torch is {max(wheels)}")
 

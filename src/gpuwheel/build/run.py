@@ -26,7 +26,6 @@ from gpuwheel.sources.fetch import Snapshot, fetch, take_snapshot
 from gpuwheel.sources.location import Location
 from gpuwheel.sources.project import Project, read_project
 from gpuwheel.sources.tree import copy_tree
-from gpuwheel.toolchain.conda import SUBDIRS
 from gpuwheel.toolchain.store import ToolStore
 from gpuwheel.wheels.archive import ZIP_EPOCH
 
@@ -91,7 +90,7 @@ def buildable(cells: Sequence[Cell], emit: Emit) -> list[Cell]:
     ours = [cell for cell in cells if cell.platform is here]
     if not ours:
         raise UsageError(f"there is nothing to build: no cell is for this machine ({here or 'unsupported'})")
-    if here not in SUBDIRS:
+    if here is Platform.WIN_AMD64:
         raise UsageError(f"gpuwheel plans cells for {here}, but cannot build them")
     if len(ours) < len(cells):
         emit(Notice(f"leaving out the cells for other platforms: {len(cells) - len(ours)} of {len(cells)}"))

@@ -37,7 +37,7 @@ class Workspace:
 
 def work_folder(cache: Path) -> Path:
     """Below the cache, unless its path has characters that build scripts forget to quote."""
-    if re.fullmatch(r"[\w/.+-]+", str(cache), re.ASCII):
+    if re.fullmatch(r"[\w/.+-]+", cache.as_posix().removeprefix(cache.drive), re.ASCII):
         return cache / "work"
     return Path(tempfile.gettempdir()).resolve() / f"gpuwheel-work-{Path.home().name}"
 
@@ -68,3 +68,4 @@ def run_folder(work: Path) -> Iterator[Path]:
     finally:
         remove_tree(folder)
         held.release()
+        remove_tree(folder)  # on Windows, a lock that is held keeps its folder

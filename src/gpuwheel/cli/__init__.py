@@ -4,7 +4,6 @@ import errno
 import importlib
 import itertools
 import os
-import signal
 import sys
 from typing import NoReturn
 
@@ -12,6 +11,7 @@ import click
 
 from gpuwheel.cli import output
 from gpuwheel.core.errors import Cancelled, GpuwheelError
+from gpuwheel.core.system import SYSTEM
 
 _COMMANDS = ("plan", "build", "exec", "inspect", "check", "test", "publish", "release", "ci", "cache")
 _INTERRUPTED = 130
@@ -70,9 +70,7 @@ def gpuwheel() -> None:
 
 
 def main() -> NoReturn:
-    for ending in (signal.SIGTERM, signal.SIGHUP):  # how CI and a closed terminal stop a run
-        if signal.getsignal(ending) is not signal.SIG_IGN:
-            signal.signal(ending, signal.default_int_handler)
+    SYSTEM.interrupt_on_stop()
     try:
         sys.exit(gpuwheel.main(prog_name="gpuwheel", standalone_mode=False))
     except click.ClickException as error:

@@ -11,6 +11,8 @@ from gpuwheel.core.arch import Arch, Targets
 from gpuwheel.core.cell import CPU, Accelerator, Cell, Platform
 from gpuwheel.core.versions import Python, Release, Torch
 
+_FIRST_ARM_CUDA_ON_PYPI = Release((2, 11))
+
 
 @cache
 def read_data(name: str) -> dict[str, Any]:
@@ -27,6 +29,10 @@ class TorchFacts:
     builds: Mapping[Platform, tuple[Accelerator, ...]]
     new_abi_builds: tuple[str, ...] | None  # None: all of them
 
+    def pypi_build(self, platform: Platform) -> Accelerator:
+        is_arm_cuda = platform is Platform.LINUX_AARCH64 and self.release >= _FIRST_ARM_CUDA_ON_PYPI
+        return Accelerator("cuda", self.pypi_cuda) if platform is Platform.LINUX_X86_64 or is_arm_cuda else CPU
+
     def cxx11_abi(self, build: Accelerator, platform: Platform) -> bool:
         if self.new_abi_builds is None or (platform is Platform.LINUX_AARCH64 and build.kind == "cuda"):
             return True
@@ -39,6 +45,7 @@ class CudaFacts:
     archs: frozenset[Arch]
     default_targets: Targets
     gcc: int
+    msvc: range  # of _MSC_VER
 
 
 def known_pythons() -> list[Python]:
@@ -123,6 +130,7 @@ def cuda_facts(toolkit: Release) -> CudaFacts | None:
         archs=frozenset(Targets.parse(entry["archs"]).archs),
         default_targets=Targets.parse(entry["default-archs"]),
         gcc=entry["gcc"],
+        msvc=range(*entry["msvc"]),
     )
 
 

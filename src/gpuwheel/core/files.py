@@ -44,5 +44,8 @@ def digest_of(*values: object) -> str:
 
 
 def shown_path(path: Path) -> str:
-    relative = os.path.relpath(path)
+    try:
+        relative = os.path.relpath(path)
+    except ValueError:  # on another drive
+        return str(path)
     return str(path) if relative.startswith("..") else relative

@@ -2,22 +2,24 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Protocol
 
 from gpuwheel.core.errors import CommandError
 
 MAX_LOGGED = 64 << 20
+KILLED = 137  # as a shell reports SIGKILL
 
 
 @dataclass(frozen=True)
 class Command:
     argv: Sequence[str | Path]
-    cwd: Path | None = None
+    cwd: PurePath | None = None
     env: Mapping[str, str] | None = None  # None: the host's own variables
     stdin: bytes | Path = b""
     log: Path | None = None  # append both output streams to this file, and return up to MAX_LOGGED of their end
     attached: bool = False  # use the terminal, and capture nothing
+    only_stderr: bool = False  # when attached, send all its output there
     watch: Callable[[int], bool] | None = None  # told its memory use as it runs; False has it killed
 
 

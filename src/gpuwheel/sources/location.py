@@ -52,7 +52,7 @@ def parse_location(text: str, base: Path) -> Location:
         except ValueError as error:
             raise UsageError(f"{text} is not a valid address: {error}") from None
         return SdistUrl(text)
-    if file_url := re.match(r"file://(?:localhost)?(/[^#]*)", text):
+    if file_url := re.match(r"file://(?:localhost)?(?:/(?=[A-Za-z]:/)|(?=/))([^#]*)", text):
         text = unquote(file_url[1])
     # Unlike pathlib, os.path does not raise for an unknown ~user or a name that is too long.
     path = base / os.path.expanduser(text)  # noqa: PTH111

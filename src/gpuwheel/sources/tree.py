@@ -7,6 +7,8 @@ from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
+from gpuwheel.core.system import SYSTEM
+
 _CACHE_NAMES = {"__pycache__", ".tox", ".nox", ".eggs"}
 _CACHE_MARKS = {"pyvenv.cfg", "conda-meta", "CACHEDIR.TAG", "CMakeCache.txt", "meson-private"}
 
@@ -61,7 +63,8 @@ def _clear(path: Path) -> None:
 
 def _copy_file(path: Path, copied: Path) -> None:
     _clear(copied)
-    if ".git" in path.parts and "objects" in path.parts[-3:]:  # large, and git never rewrites one
+    # Large, and git never rewrites one. But they are read-only, and removing a link must not have to change that.
+    if ".git" in path.parts and "objects" in path.parts[-3:] and SYSTEM.removes_read_only_files:
         with suppress(OSError):
             copied.hardlink_to(path)
             return
@@ -95,12 +98,21 @@ def tree_size(folder: Path) -> int:
     return sum(sizes.values())
 
 
+def remove_link(path: Path) -> None:
+    """Undo `SYSTEM.link`, whichever way it linked."""
+    try:
+        path.unlink(missing_ok=True)
+    except OSError:
+        remove_tree(path)
+
+
 def remove_tree(folder: Path) -> None:
     """Remove `folder` if it is there, read-only parts included."""
     shutil.rmtree(folder, ignore_errors=True)
     if folder.exists():
-        for parent, children, _ in os.walk(folder):
-            for child in (Path(parent, name) for name in children):
+        for parent, children, files in os.walk(folder):
+            in_the_way = children if SYSTEM.removes_read_only_files else children + files
+            for child in (Path(parent, name) for name in in_the_way):
                 if not child.is_symlink():
                     with suppress(OSError):
                         child.chmod(0o700)

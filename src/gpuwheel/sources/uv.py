@@ -11,6 +11,7 @@ from typing import Any
 
 from uv import find_uv_bin
 
+from gpuwheel.core.cell import Platform
 from gpuwheel.core.host import Command, Host, run_checked
 from gpuwheel.core.versions import Python
 
@@ -77,6 +78,12 @@ class Uv:
             "pins.txt",
         ]
         self.run(arguments, f"fetching {', '.join(pins)}", files={"pins.txt": pins})
+
+
+def binaries_for(platform: Platform) -> list[str]:
+    """The options that choose the wheels of `platform`, whatever this machine is."""
+    name = "x86_64-pc-windows-msvc" if platform is Platform.WIN_AMD64 else f"{platform.machine}-manylinux_2_28"
+    return [f"--python-platform={name}", "--only-binary=:all:"]
 
 
 def python_request(python: Python) -> str:

@@ -5,6 +5,7 @@ Usage: python agent.py ACTION REQUEST_FILE. The answer is JSON, on the last line
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import fnmatch
 import importlib.metadata
@@ -12,6 +13,8 @@ import json
 import os
 import platform
 import re
+import shutil
+import subprocess
 import sys
 import sysconfig
 from pathlib import Path
@@ -23,6 +26,7 @@ if TYPE_CHECKING:
 _TOOLKIT_PROGRAM = re.compile(r"nvcc|ptxas|nvlink|cicc")
 _TOOLKIT_LIBRARY = re.compile(r"lib(cu(?!da\.|rl|ps)|nccl|nv(?!idia)|npp)")
 _MACHINES_LIBRARY = re.compile(r"lib(cuda\.|nvidia|python|stdc\+\+|gcc_s|amd|hsa|hip|roc|rccl|MIOpen)")
+_DRIVER, _MANAGEMENT = ("nvcuda.dll", "nvml.dll") if sys.platform == "win32" else ("libcuda.so.1", "libnvidia-ml.so.1")
 
 
 def survey(request: dict[str, Any]) -> dict[str, Any]:
@@ -38,7 +42,7 @@ def survey(request: dict[str, Any]) -> dict[str, Any]:
         )
 
     for name, is_hidden in {"PATH": _is_hidden_program, "LD_LIBRARY_PATH": is_hidden_library}.items():
-        folders = [Path(folder) for folder in os.environ.get(name, "").split(os.pathsep) if folder.startswith("/")]
+        folders = filter(Path.is_absolute, map(Path, os.environ.get(name, "").split(os.pathsep)))
         mirrors = Path(request["scratch"], "mirrors", name)
         sifted = (_sifted(folder, is_hidden, mirrors / str(number)) for number, folder in enumerate(folders))
         env[name] = os.pathsep.join(map(str, sifted))
@@ -50,6 +54,8 @@ def _is_hidden_program(path: Path) -> bool:
     """A toolkit's, or a script of another Python: that pytest would test whatever is installed there."""
     if _TOOLKIT_PROGRAM.match(path.name) or path.parent.name == "shims":
         return True
+    if sys.platform == "win32":  # where the folder says whose they are, and holds a toolkit's libraries too
+        return path.parent.name == "Scripts" or path.with_name("nvcc.exe").exists() or path.name.startswith("cudart64")
     if not path.is_file() or not os.access(path, os.R_OK):
         return False
     with path.open("rb") as file:
@@ -63,14 +69,21 @@ def _sifted(folder: Path, is_hidden: Callable[[Path], bool], mirror: Path) -> Pa
         return folder
     mirror.mkdir(parents=True)
     for path in kept:
-        (mirror / path.name).symlink_to(path)
+        _link(mirror / path.name, path)
     return mirror
+
+
+def _link(path: Path, target: Path) -> None:
+    with contextlib.suppress(OSError):  # Windows lets only some users
+        path.symlink_to(target, target.is_dir())
+    if not os.path.lexists(path):
+        _ = shutil.copytree(target, path) if target.is_dir() else shutil.copy2(target, path)
 
 
 def _nvidia() -> tuple[str | None, list[dict[str, str]]]:
     """Ask the driver itself, since a GPU that nvidia-smi lists may still be unusable."""
     try:
-        cuda = ctypes.CDLL("libcuda.so.1")
+        cuda = ctypes.CDLL(_DRIVER)
     except OSError:
         return None, []
     count, text = ctypes.c_int(), ctypes.create_string_buffer(256)
@@ -86,7 +99,7 @@ def _nvidia() -> tuple[str | None, list[dict[str, str]]]:
         handle = visible[number] if visible != [""] else str(number)
         gpus.append({"name": text.value.decode(), "arch": f"{major.value}.{minor.value}", "handle": handle})
     try:
-        nvml = ctypes.CDLL("libnvidia-ml.so.1")
+        nvml = ctypes.CDLL(_MANAGEMENT)
         is_known = not nvml.nvmlInit_v2() and not nvml.nvmlSystemGetDriverVersion(text, len(text))
     except OSError:
         is_known = False
@@ -123,8 +136,8 @@ def _installed() -> list[Any]:
 def link(request: dict[str, Any]) -> dict[str, Any]:
     """Link these packages into an environment. A folder that others share is linked file by file, so that
     it shows nothing that was not asked for, and so that nothing is ever installed through a link."""
-    venv = Path(request["venv"])
-    site = next(venv.glob("lib/python3*/site-packages"))
+    scripts = Path(request["python"]).parent
+    site = next(path for glob in ("lib/python3*", "Lib") for path in scripts.parent.glob(f"{glob}/site-packages"))
     for package in (d for d in _installed() if d.metadata["Name"] in request["names"]):
         root = Path(package.locate_file(""))
         files = [file for file in package.files or () if file.parts[0] not in ("..", "__pycache__")]
@@ -134,32 +147,40 @@ def link(request: dict[str, Any]) -> dict[str, Any]:
             name = top if is_whole and top not in ("nvidia", *request["shared"]) else file
             if not os.path.lexists(site / name):
                 (site / name).parent.mkdir(parents=True, exist_ok=True)
-                (site / name).symlink_to(root / name)
+                _link(site / name, root / name)
         for entry in (entry for entry in package.entry_points if entry.group == "console_scripts"):
             call = f"import sys, importlib.metadata as m; sys.exit(m.EntryPoint('', {entry.value!r}, '').load()())"
-            (venv / "bin" / entry.name).write_text(f"#!/usr/bin/env python\n{call}\n")
-            (venv / "bin" / entry.name).chmod(0o755)
+            (scripts / entry.name).write_text(f"#!/usr/bin/env python\n{call}\n")
+            (scripts / entry.name).chmod(0o755)
     return {}
 
 
 def imports(request: dict[str, Any]) -> dict[str, Any]:
     """Each group of names in a process of its own, so that no module lives off a library that another has loaded."""
     _load(request["first"])
-    libraries = set()
-    for names in request["groups"]:
-        reading, writing = os.pipe()
-        if not (child := os.fork()):
-            _load(names)
-            with os.fdopen(writing, "wb") as pipe:
-                pipe.write(Path("/proc/self/maps").read_bytes())
-            os._exit(0)
-        os.close(writing)
-        with os.fdopen(reading) as maps:
-            mapped = {line.split(None, 5)[-1].strip() for line in maps}
-        if os.waitpid(child, 0)[1] or not mapped:
-            sys.exit(1)
-        libraries |= {path for path in mapped if ".so" in path}
+    libraries = {path for names in request["groups"] for path in _load_apart(request["first"], names)}
     return {"libraries": sorted(libraries)}
+
+
+def _load_apart(first: list[str], names: list[str]) -> set[str]:
+    """Returns the libraries that may have come from anywhere. Windows has none: Python does not search PATH."""
+    if sys.platform == "win32":
+        script = "import agent, sys; del sys.path[0]; agent._load(sys.argv[1:])"
+        if subprocess.call([sys.executable, "-c", script, *first, *names]):
+            sys.exit(1)
+        return set()
+    reading, writing = os.pipe()
+    if not (child := os.fork()):
+        _load(names)
+        with os.fdopen(writing, "wb") as pipe:
+            pipe.write(Path("/proc/self/maps").read_bytes())
+        os._exit(0)
+    os.close(writing)
+    with os.fdopen(reading) as maps:
+        mapped = {line.split(None, 5)[-1].strip() for line in maps}
+    if os.waitpid(child, 0)[1] or not mapped:
+        sys.exit(1)
+    return {path for path in mapped if ".so" in path}
 
 
 def _load(names: list[str]) -> None:

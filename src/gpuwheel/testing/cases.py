@@ -7,7 +7,7 @@ import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from pathlib import Path, PurePosixPath
+from pathlib import Path, PurePath
 
 from gpuwheel.core.gpus import gpu_title
 from gpuwheel.core.host import MAX_LOGGED, Command
@@ -67,12 +67,13 @@ def usable_gpus(suite: Suite, environment: Environment) -> list[Gpu]:
 
 
 def run_shell(
-    environment: Environment, suite: Suite, script: str, project: PurePosixPath, env: Mapping[str, str], log: Path
+    environment: Environment, suite: Suite, script: str, project: PurePath, env: Mapping[str, str], log: Path
 ) -> tuple[str, str]:
     """Why it failed, or nothing; and its output."""
-    argv = ["timeout", "-k", "5", str(suite.timeout), "sh", "-c", _BEST_SHELL, "sh", script]
-    started = time.monotonic()
-    result = environment.runner.host.run(Command(argv, Path(project), {**environment.env, **env}, log=log))
+    runner, started = environment.runner, time.monotonic()
+    argv = runner.system.shell("-c", _BEST_SHELL, "sh", script)
+    command = Command(argv, project, {**environment.env, **env}, log=log)
+    result = runner.host.run(runner.system.limited(command, suite.timeout))
     if result.status and time.monotonic() - started >= suite.timeout:
         return f"it ran past its time limit of {math.ceil(suite.timeout)} seconds", result.output
     return f"it ended with status {result.status}" if result.status else "", result.output
@@ -114,7 +115,7 @@ def _run_case(
 ) -> Ran:
     report, started = environment.folder / f"numbers-{log.stem}.json", time.monotonic()
     env |= {"GPUWHEEL_NUMBERS": str(report)} | {name: text.render(values) for name, text in suite.environment.items()}
-    project = PurePosixPath(str(values["project"]))
+    project = environment.runner.folder / "project"
     failure, output = run_shell(environment, suite, suite.command.render_shell(values), project, env, log)
     seconds = time.monotonic() - started
     if failure or (suite.baseline is None and not suite.reference):
@@ -124,8 +125,8 @@ def _run_case(
             raise Mismatch("its output is too long to be searched for numbers")
         if suite.numbers:
             return Ran(case, seconds, log, numbers=numbers.from_output(output, suite.numbers))
-        if (written := environment.runner.host.run(Command(["cat", str(report)]))).status:
+        if (written := environment.runner.read(report)) is None:
             raise Mismatch("it wrote no numbers to $GPUWHEEL_NUMBERS")
-        return Ran(case, seconds, log, numbers=numbers.from_json(written.stdout.decode(errors="replace")))
+        return Ran(case, seconds, log, numbers=numbers.from_json(written.decode(errors="replace")))
     except Mismatch as mismatch:
         return Ran(case, seconds, log, str(mismatch))

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
-from pathlib import Path, PurePosixPath
+from pathlib import Path, PurePath
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
@@ -57,7 +57,7 @@ class Environment:
     dossier: Dossier
     cell: Cell
     settings: CellSettings
-    folder: PurePosixPath
+    folder: PurePath
     chosen: Mapping[str, str]  # the suite's own variables
     env: dict[str, str] = field(default_factory=dict)
     gpus: Sequence[Gpu] = ()
@@ -66,11 +66,11 @@ class Environment:
     _linked: set[str] = field(default_factory=set)
 
     @property
-    def python(self) -> PurePosixPath:
-        return self.folder / "venv" / "bin" / "python"
+    def python(self) -> str:
+        return self.runner.system.python_of(self.folder / "venv")
 
     @property
-    def wheel(self) -> PurePosixPath:
+    def wheel(self) -> PurePath:
         return self.folder / str(self.dossier.wheel.name)
 
     def create(self) -> None:
@@ -85,14 +85,16 @@ class Environment:
             self._uv(["venv", "--python", self._interpreter(), str(venv)], "making an environment")
         except CommandError as error:
             raise NotRun(f"there is no Python {self.cell.python}: {_last_line(error.output)}") from None
-        is_image, allowed = runner.kind in ("container", "modal"), compat.read_data("switches")["allowed"]
+        is_image = runner.kind in ("container", "modal")
+        allowed = [*compat.read_data("switches")["allowed"], *runner.system.needed_variables]
         found = runner.ask(
             self.python, "survey", {"is_image": is_image, "allowed": allowed, "scratch": str(self.folder)}
         )
         self.gpus = [Gpu(gpu["name"], Arch.parse(gpu["arch"]), gpu["handle"]) for gpu in found["gpus"]]
         self.driver = found["driver"]
         self.env = {name: value for name, value in found["env"].items() if value} | dict(self.chosen)
-        self.env |= {"PATH": f"{venv}/bin:{found['env']['PATH']}", "VIRTUAL_ENV": str(venv), "PYTHONNOUSERSITE": "1"}
+        path = runner.system.path_separator.join([str(venv / runner.system.scripts), found["env"]["PATH"]])
+        self.env |= {"PATH": path, "VIRTUAL_ENV": str(venv), "PYTHONNOUSERSITE": "1"}
 
     def _choose_lender(self) -> None:
         if self.supply.link_from:
@@ -103,7 +105,7 @@ class Environment:
             self.lender.require_fit(self.cell)
         elif self.supply.offline:
             with suppress(GpuwheelError):
-                (lender := Lender.of(self.runner, "python3")).require_fit(self.cell)
+                (lender := Lender.of(self.runner, self.runner.system.default_python)).require_fit(self.cell)
                 self.lender = lender
 
     def _interpreter(self) -> str:
@@ -136,7 +138,7 @@ class Environment:
         self.runner.put(files, self.folder)
         flags = ["-r", "wanted.txt", "-c", "limits.txt", "--excludes", "linked.txt", *self._sources()]
         try:
-            self._uv(["pip", "install", "--python", str(self.python), *flags], what)
+            self._uv(["pip", "install", "--python", self.python, *flags], what)
         except CommandError as error:
             text = " ".join(error.output.split())
             if _NOT_THERE.search(text) or _NO_NETWORK.search(text):
@@ -148,7 +150,7 @@ class Environment:
         own = canonicalize_name(self.dossier.wheel.name.distribution)
         if self.lender and (names := self.lender.closure(requirements, own) - self._linked):
             shared = sorted(self.dossier.wheel.top_level)
-            request = {"venv": str(self.folder / "venv"), "names": sorted(names), "shared": shared}
+            request = {"python": self.python, "names": sorted(names), "shared": shared}
             self.runner.ask(self.lender.executable, "link", request, what="linking the requirements")
             self._linked |= names
 
@@ -170,7 +172,7 @@ class Environment:
         flags = ["--quiet", "--color=never", *["--offline"] * self.supply.offline]
         if self.runner.kind == "local":
             flags.append(f"--cache-dir={self.supply.tools.uv.cache}")
-        command = Command([self.runner.uv, *flags, *arguments], Path(self.folder), self.env or None)
+        command = Command([self.runner.uv, *flags, *arguments], self.folder, self.env or None)
         run_checked(self.runner.host, command, what)
 
 

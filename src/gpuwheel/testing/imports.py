@@ -12,6 +12,7 @@ from gpuwheel.testing.runner import NotRun
 from gpuwheel.toolchain import conda
 
 _STUBS = {"libcuda.so.1": "driver", "libnvidia-ml.so.1": "nvml"}
+_WITHOUT_STUBS = {"nvcuda.dll", "nvml.dll"}
 
 
 def import_everything(environment: Environment) -> int:
@@ -23,7 +24,7 @@ def import_everything(environment: Environment) -> int:
         request = {"first": ["torch"] * any(binary.uses_torch for binary in subject.entries), "groups": groups}
         answer = environment.runner.ask(environment.python, "imports", request, environment.env, "importing")
     except CommandError as error:
-        last = ["its modules", *re.findall(r"(?m)^importing (.*)", error.output)][-1]
+        last = ["its modules", *re.findall(r"(?m)^importing ([^\r\n]*)", error.output)][-1]
         raise CommandError(f"importing {last.lstrip('/')} failed", error.output) from None
     # The loader's cache cannot be taken out of reach, so what was found through it is looked at afterwards.
     for path in map(PurePosixPath, answer["libraries"]):
@@ -41,12 +42,12 @@ def _groups(subject: Subject) -> list[list[str]]:
     """For each module its dotted name. For a library that its package loads by hand, that package and the path."""
     optional = {gap.binary for gap in gaps(subject) if not gap.is_certain}
     groups = {}
-    for binary in (binary for binary in subject.entries if binary.elf):
+    for binary in (binary for binary in subject.entries if binary.linkage):
         path = binary.installed
         parts = (*path.parts[1:-1], stem := path.name.partition(".")[0])
         if not all(map(str.isidentifier, parts[:1])):  # scripts, data, and libraries that repair has bundled
             continue
-        has_start = binary.elf and {f"PyInit_{stem}", f"PyModExport_{stem}"} & binary.elf.exports
+        has_start = binary.linkage and {f"PyInit_{stem}", f"PyModExport_{stem}"} & binary.linkage.exports
         if has_start and all(map(str.isidentifier, parts)):
             groups[".".join(parts)] = [".".join(parts)]  # once, whichever Pythons it has a file for
         elif binary not in optional:
@@ -56,8 +57,10 @@ def _groups(subject: Subject) -> list[list[str]]:
 
 def _supply_stubs(environment: Environment) -> None:
     """Where there is no driver, NVIDIA's stubs of it let a module load. Every call into them fails."""
-    needed = {name for binary in environment.dossier.wheel.binaries for name in binary.needed} & _STUBS.keys()
-    if environment.driver is not None or not needed:
+    libraries = {name for binary in environment.dossier.wheel.binaries for name in binary.needed}
+    if environment.driver is None and (dlls := libraries & _WITHOUT_STUBS):
+        raise NotRun(f"there is no driver, and NVIDIA has no stub of its {min(dlls)}")
+    if environment.driver is not None or not (needed := libraries & _STUBS.keys()):
         return
     try:
         stubs = {name: _stub(environment, name) for name in needed}

@@ -4,6 +4,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from gpuwheel.core.errors import UsageError
+from gpuwheel.core.system import SYSTEM
 from gpuwheel.settings.suites import Suite
 from gpuwheel.sources.tree import copy_tree
 
@@ -18,7 +19,7 @@ def chosen_files(suite: Suite, project: Path) -> set[Path] | None:
 
 
 def _is_source_of(path: Path, packages: Collection[str]) -> bool:
-    return path.name.partition(".")[0] in packages and (path.is_dir() or path.suffix in (".py", ".so"))
+    return path.name.partition(".")[0] in packages and (path.is_dir() or path.suffix in (".py", ".so", ".pyd"))
 
 
 def stage_project(suite: Suite, project: Path, target: Path, packages: Collection[str], without: set[Path]) -> None:
@@ -34,4 +35,4 @@ def stage_project(suite: Suite, project: Path, target: Path, packages: Collectio
         if path.is_dir():
             copy_tree(path, copied, leftovers=False)
         elif not copied.exists():
-            copied.symlink_to(path)
+            SYSTEM.link(copied, path)

@@ -3,23 +3,24 @@
 import json
 import os
 import platform
-import shutil
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import Path, PurePath, PurePosixPath
 from typing import Any
 
 from uv import find_uv_bin
 
 from gpuwheel.core.errors import CommandError, GpuwheelError
 from gpuwheel.core.host import Command, Host, run_checked
+from gpuwheel.core.system import SYSTEM, OperatingSystem, Posix
 from gpuwheel.hosts.container import ContainerHost, find_engine, gpu_options
 from gpuwheel.hosts.local import LocalHost
 from gpuwheel.hosts.modal import ModalHost
 from gpuwheel.hosts.ssh import SshHost
 from gpuwheel.settings.suites import Suite
+from gpuwheel.sources.tree import remove_tree
 
 _AGENT = Path(__file__).with_name("agent.py")
 _AGENTS_SECONDS = 600  # a package can hang as it is imported
@@ -34,29 +35,42 @@ class Runner:
     host: Host
     kind: str
     machine: str
-    folder: PurePosixPath  # its own for this run
+    folder: PurePath  # its own for this run
     uv: str
 
-    def put(self, files: Mapping[str, Path | str], target: PurePosixPath) -> None:
+    @property
+    def system(self) -> OperatingSystem:
+        return SYSTEM if self.kind == "local" else Posix()
+
+    def put(self, files: Mapping[str, Path | str], target: PurePath) -> None:
         """`files` are local files or folders, or texts, by the names that they get."""
         with tempfile.TemporaryDirectory(prefix="gpuwheel-") as staging:
             for name, contents in files.items():
                 if isinstance(contents, Path):
-                    Path(staging, name).symlink_to(contents.absolute())
+                    SYSTEM.link(Path(staging, name), contents.absolute())
                 else:
                     Path(staging, name).write_text(contents, encoding="utf-8")
             self.host.put(Path(staging), str(target))
+
+    def read(self, file: PurePath) -> bytes | None:
+        if self.kind == "local":
+            return Path(file).read_bytes() if Path(file).is_file() else None
+        result = self.host.run(Command(["cat", str(file)]))
+        return None if result.status else result.stdout
+
+    def remove(self, folder: PurePath) -> None:
+        if self.kind == "local":
+            remove_tree(Path(folder))
+        else:
+            self.host.run(Command(["rm", "-rf", str(folder)]))
 
     def ask(
         self, python: object, action: str, request: object, env: Mapping[str, str] | None = None, what: str = ""
     ) -> dict[str, Any]:
         """Call the function `action` of agent.py."""
         self.put({(name := f"request-{os.urandom(4).hex()}.json"): json.dumps(request)}, self.folder)
-        command = Command(
-            ["timeout", "-v", "-k5", str(_AGENTS_SECONDS), str(python), "agent.py", action, name],
-            Path(self.folder),
-            env,
-        )
+        command = Command([str(python), "agent.py", action, name], self.folder, env)
+        command = self.system.limited(command, _AGENTS_SECONDS, says_so=True)
         printed = run_checked(self.host, command, what or f"running {python}")
         for line in reversed(printed.splitlines()):  # a package may print as Python exits
             with suppress(ValueError):
@@ -83,7 +97,7 @@ def open_runner(suite: Suite, image: str | None, vendor: str, seconds: int, scra
             if suite.runner == "ssh":
                 SshHost(str(suite.host), suite.runner_options).run(Command(["rm", "-rf", str(runner.folder)]))
             elif suite.runner == "local":
-                shutil.rmtree(runner.folder, ignore_errors=True)
+                runner.remove(runner.folder)
 
 
 def _start(suite: Suite, image: str | None, vendor: str, seconds: int, stack: ExitStack) -> Host:
@@ -105,11 +119,13 @@ def _start(suite: Suite, image: str | None, vendor: str, seconds: int, stack: Ex
 
 def _settle(host: Host, kind: str, scratch: Path) -> Runner:
     """Make a folder there, with the agent and this very uv."""
-    script = 'uname -m && mktemp -d "${1:-${TMPDIR:-/tmp}}/gpuwheel-test-XXXXXX"'
-    command = Command(["sh", "-c", script, "sh", *([scratch] if kind == "local" else [])])
-    *_, machine, folder = run_checked(host, command, "reaching the runner").splitlines()
-    takes_ours = kind != "local" and (machine, "Linux") == (platform.machine(), platform.system())
-    uv = find_uv_bin() if kind == "local" else f"{folder}/uv" if takes_ours else "uv"
-    runner = Runner(host, kind, machine, PurePosixPath(folder), uv)
+    if kind == "local":
+        folder = tempfile.mkdtemp(prefix="gpuwheel-test-", dir=scratch)
+        runner, takes_ours = Runner(host, kind, platform.machine().lower(), Path(folder), find_uv_bin()), False
+    else:
+        command = Command(["sh", "-c", 'uname -m && mktemp -d "${TMPDIR:-/tmp}/gpuwheel-test-XXXXXX"'])
+        *_, machine, folder = run_checked(host, command, "reaching the runner").splitlines()
+        takes_ours = (machine, "Linux") == (platform.machine(), platform.system())
+        runner = Runner(host, kind, machine, PurePosixPath(folder), f"{folder}/uv" if takes_ours else "uv")
     runner.put({"agent.py": _AGENT} | ({"uv": Path(find_uv_bin())} if takes_ours else {}), runner.folder)
     return runner

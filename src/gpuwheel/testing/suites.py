@@ -9,7 +9,6 @@ from pathlib import Path
 
 from gpuwheel.core.errors import CommandError, GpuwheelError
 from gpuwheel.core.events import StageStarted
-from gpuwheel.core.host import Command
 from gpuwheel.sources.tree import remove_tree
 from gpuwheel.testing.cases import run_cases, run_shell, usable_gpus, visible
 from gpuwheel.testing.environment import Environment, Gpu, passed_variables
@@ -69,7 +68,7 @@ class _Session:
                 outcome = self._try(trial, environment, trials)
             except GpuwheelError as error:
                 outcome = self.testing.conclude(trial, environment, error=error)
-            self.runner.host.run(Command(["rm", "-rf", str(folder)]))
+            self.runner.remove(folder)
             yield outcome
 
     def _try(self, trial: Trial, environment: Environment, trials: Sequence[Trial]) -> Outcome:

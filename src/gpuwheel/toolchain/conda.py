@@ -11,7 +11,7 @@ from gpuwheel.core.errors import CommandError, GpuwheelError
 from gpuwheel.core.host import Command
 from gpuwheel.toolchain.store import ToolStore
 
-SUBDIRS = {Platform.LINUX_X86_64: "linux-64", Platform.LINUX_AARCH64: "linux-aarch64"}
+SUBDIRS = {Platform.LINUX_X86_64: "linux-64", Platform.LINUX_AARCH64: "linux-aarch64", Platform.WIN_AMD64: "win-64"}
 
 
 class Unavailable(GpuwheelError):

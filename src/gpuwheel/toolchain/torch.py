@@ -13,6 +13,7 @@ from gpuwheel.core import compat
 from gpuwheel.core.cell import Accelerator, Cell
 from gpuwheel.core.errors import CommandError, GpuwheelError
 from gpuwheel.core.host import Command, run_checked
+from gpuwheel.core.system import SYSTEM
 from gpuwheel.sources.tree import remove_tree
 from gpuwheel.sources.uv import Package
 from gpuwheel.toolchain import slim
@@ -107,7 +108,7 @@ class TorchSupplier:
     def _probe(self, torch: TorchInstall) -> None:
         with tempfile.TemporaryDirectory(prefix="gpuwheel-probe-") as folder:
             venv = Venv.create(self.store.uv, Path(folder), self.python, torch.site, torch.stubs)
-            command = Command([venv.python, "-c", "import torch"], Path(folder), env={})
+            command = Command([venv.python, "-c", "import torch"], Path(folder), SYSTEM.essentials())
             run_checked(self.store.host, command, "importing torch")
 
 

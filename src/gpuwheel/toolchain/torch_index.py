@@ -20,7 +20,7 @@ def torch_requirement(torch: Torch) -> str:
 def index_options(uv: Uv, torch: Torch, build: Accelerator, platform: Platform, configured: str | None) -> list[str]:
     """uv's flags for the configured index; else none where PyPI has that build; else those for PyTorch's."""
     facts = compat.torch_facts(torch)
-    on_pypi = facts and platform is Platform.LINUX_X86_64 and build == Accelerator("cuda", facts.pypi_cuda)
+    on_pypi = facts and build == facts.pypi_build(platform)
     url = configured or (None if on_pypi and not torch.nightly else _pytorch_index(uv, torch, build))
     return [f"--index={url}"] if url else []
 

@@ -12,7 +12,7 @@ from gpuwheel.core.cell import Accelerator, Platform
 from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.core.versions import Python, Torch
 from gpuwheel.sources.http import open_remote
-from gpuwheel.sources.uv import Package, Uv
+from gpuwheel.sources.uv import Package, Uv, binaries_for
 from gpuwheel.toolchain.store import ToolStore
 from gpuwheel.toolchain.torch_index import index_options, torch_requirement
 from gpuwheel.wheels.torch_abi import TorchLibraries, read_torch
@@ -25,8 +25,7 @@ def find_torch(uv: Uv, torch: Torch, build: Accelerator, platform: Platform, ind
     """Its wheel for the newest Python, on which its C++ symbols do not depend."""
     facts = compat.torch_facts(torch)
     python = max(facts.pythons[platform]).release if facts else Python(13).release
-    machine = "x86_64-pc-windows-msvc" if platform is Platform.WIN_AMD64 else f"{platform.machine}-manylinux_2_28"
-    options = ["--no-deps", "--only-binary=:all:", f"--python-version={python}", f"--python-platform={machine}"]
+    options = ["--no-deps", f"--python-version={python}", *binaries_for(platform)]
     return uv.resolve([torch_requirement(torch)], [*options, *index_options(uv, torch, build, platform, index)])[0]
 
 

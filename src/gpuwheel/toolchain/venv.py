@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+from gpuwheel.core.system import SYSTEM
+from gpuwheel.sources.tree import remove_link
 from gpuwheel.sources.uv import Uv
 from gpuwheel.toolchain.tools import Interpreter
 
@@ -29,6 +31,7 @@ CONFIG_VARS = {
 class Venv:
     uv: Uv
     folder: Path
+    borrows_torch: bool = False
 
     @classmethod
     def create(
@@ -44,23 +47,23 @@ class Venv:
             ["venv", "--quiet", "--allow-existing", "--python", python.executable, folder],
             "making an environment",
         )
-        venv = cls(uv, folder)
+        venv = cls(uv, folder, torch_site is not None)
         shutil.copyfile(Path(__file__).with_name("startup.py"), venv.site / "_gpuwheel_startup.py")
         lines = [f"import _gpuwheel_startup as s; s.start({CONFIG_VARS!a}, {list(map(str, stubs))!a})"]
         if torch_site:
             lines.append(f"import sys; sys.path.append({str(torch_site)!a})")
-            (venv.site / "torch").unlink(missing_ok=True)
-            (venv.site / "torch").symlink_to(torch_site / "torch")  # CMake looks for it in site-packages
+            remove_link(venv.site / "torch")
+            SYSTEM.link(venv.site / "torch", torch_site / "torch")  # CMake looks for it in site-packages
         (venv.site / "gpuwheel.pth").write_text("".join(f"{line}\n" for line in lines), encoding="ascii")
         return venv
 
     @property
     def python(self) -> Path:
-        return self.folder / "bin" / "python"
+        return Path(SYSTEM.python_of(self.folder))
 
     @property
     def site(self) -> Path:
-        return next(self.folder.glob("lib/python3*/site-packages"))
+        return SYSTEM.site_packages(self.folder)
 
     def install(self, requirements: Sequence[str], constraints: Sequence[str], env: Mapping[str, str]) -> None:
         """Install `requirements`. Where the environment has a torch, none of them can bring another."""
@@ -83,7 +86,7 @@ class Venv:
                 files={
                     "in": requirements,
                     "limits": constraints,
-                    "out": ["torch"] * (self.site / "torch").is_symlink(),
+                    "out": ["torch"] * self.borrows_torch,
                 },
                 env=env,
             )

@@ -21,6 +21,7 @@ from gpuwheel.core.errors import GpuwheelError, UsageError
 from gpuwheel.core.versions import Python
 
 ZIP_EPOCH = 315532800  # 1980-01-01, the first date that a zip file can hold
+_UNIX = 3
 
 
 @dataclass(frozen=True)
@@ -112,6 +113,7 @@ def pack(folder: Path, wheel: Path, *, epoch: int = ZIP_EPOCH, compress: bool = 
     with zipfile.ZipFile(wheel, "w") as archive:
         for path in (*files, record):
             member = zipfile.ZipInfo(path.relative_to(folder).as_posix(), time.gmtime(max(epoch, ZIP_EPOCH))[:6])
+            member.create_system = _UNIX  # or its mode would not count
             member.external_attr = (stat.S_IFREG | (0o755 if path.stat().st_mode & stat.S_IXUSR else 0o644)) << 16
             member.compress_type = zipfile.ZIP_DEFLATED if compress else zipfile.ZIP_STORED
             member.file_size = path.stat().st_size  # so that zipfile knows when it needs ZIP64

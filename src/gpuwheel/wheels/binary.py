@@ -146,7 +146,7 @@ def read_binaries(folder: Path) -> Iterator[Binary]:
     """Those of an unpacked wheel."""
     for path in sorted(path for path in folder.rglob("*") if path.is_file()):
         with path.open("rb") as file:
-            name = PurePosixPath(path.relative_to(folder))
+            name = PurePosixPath(path.relative_to(folder).as_posix())
             try:
                 if may_be_binary(name, file.read(64)) and (binary := read_binary(name, View(file))):
                     yield binary

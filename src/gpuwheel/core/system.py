@@ -1,0 +1,185 @@
+"""What differs by the operating system that gpuwheel runs on: programs, links, the shell and variables."""
+
+import io
+import os
+import re
+import shlex
+import shutil
+import signal
+import sys
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from fnmatch import fnmatchcase
+from pathlib import Path, PurePath
+
+from gpuwheel.core.errors import GpuwheelError
+from gpuwheel.core.files import replacing, write_script
+from gpuwheel.core.host import Command
+
+
+class OperatingSystem(ABC):
+    scripts: str  # the folder of an environment's programs
+    program_suffix: str
+    path_separator: str
+    default_python: str
+    stop_signals: tuple[str, ...]  # how CI and a closed terminal stop a run
+    has_unix_sockets: bool
+    removes_read_only_files: bool
+    needed_variables: tuple[str, ...]  # globs of those without which ordinary programs fail
+
+    def program(self, folder: Path, name: str) -> Path:
+        return folder / f"{name}{self.program_suffix}"
+
+    def python_of(self, venv: PurePath) -> str:
+        return str(venv / self.scripts / f"python{self.program_suffix}")
+
+    def essentials(self, environ: Mapping[str, str] = os.environ) -> dict[str, str]:
+        """The smallest environment in which a program starts."""
+        return {k: v for k, v in environ.items() if any(fnmatchcase(k, glob) for glob in self.needed_variables)}
+
+    def interrupt_on_stop(self) -> None:
+        for stop in (signal.Signals[name] for name in self.stop_signals):
+            if signal.getsignal(stop) is not signal.SIG_IGN:
+                signal.signal(stop, signal.default_int_handler)
+
+    @abstractmethod
+    def site_packages(self, venv: Path) -> Path: ...
+
+    @abstractmethod
+    def link(self, path: Path, target: Path) -> None:
+        """Make `path` stand for `target`, which exists. Removing it leaves `target` alone."""
+
+    @abstractmethod
+    def write_python_program(self, path: Path, script: Path, arguments: Sequence[str]) -> None:
+        """Write a program that runs `script` in a bare Python, with `arguments` before its own."""
+
+    @abstractmethod
+    def shell(self, flags: str, script: str, *arguments: str) -> list[str]:
+        """The command that runs `script` in a POSIX shell, the one language of commands in the settings."""
+
+    @abstractmethod
+    def as_typed(self, words: Sequence[str]) -> list[str]:
+        """The command that runs `words` as a prompt would, scripts included."""
+
+    @abstractmethod
+    def split(self, line: str) -> list[str]:
+        """The words of a command line."""
+
+    @abstractmethod
+    def limited(self, command: Command, seconds: float, *, says_so: bool = False) -> Command:
+        """`command`, made to fail after `seconds`."""
+
+
+class Posix(OperatingSystem):
+    scripts = "bin"
+    program_suffix = ""
+    path_separator = ":"
+    default_python = "python3"
+    stop_signals = ("SIGTERM", "SIGHUP")
+    has_unix_sockets = True
+    removes_read_only_files = True
+    needed_variables = ()
+
+    def site_packages(self, venv: Path) -> Path:
+        return next(venv.glob("lib/python3*/site-packages"))
+
+    def link(self, path: Path, target: Path) -> None:
+        path.symlink_to(target)
+
+    def write_python_program(self, path: Path, script: Path, arguments: Sequence[str]) -> None:
+        write_script(path, f'exec {shlex.join([sys.executable, "-IS", str(script), *arguments])} "$@"')
+
+    def shell(self, flags: str, script: str, *arguments: str) -> list[str]:
+        return ["sh", flags, script, *arguments]
+
+    def as_typed(self, words: Sequence[str]) -> list[str]:
+        return self.shell("-c", 'exec "$@"', "gpuwheel", *words)
+
+    def split(self, line: str) -> list[str]:
+        return shlex.split(line)
+
+    def limited(self, command: Command, seconds: float, *, says_so: bool = False) -> Command:
+        return replace(command, argv=["timeout", *["-v"] * says_so, "-k5", str(seconds), *command.argv])
+
+
+class Windows(OperatingSystem):
+    scripts = "Scripts"
+    program_suffix = ".exe"
+    path_separator = ";"
+    default_python = "python"
+    stop_signals = ("SIGTERM", "SIGBREAK")
+    has_unix_sockets = False
+    removes_read_only_files = False
+    needed_variables = (
+        *("SYSTEMROOT", "SYSTEMDRIVE", "WINDIR", "COMSPEC", "PATHEXT", "OS", "TEMP", "TMP"),
+        *("USERNAME", "USERPROFILE", "HOMEDRIVE", "HOMEPATH", "APPDATA", "LOCALAPPDATA"),
+        *("PROGRAMDATA", "PROGRAMFILES*", "PROGRAMW6432", "COMMONPROGRAM*", "PROCESSOR_*", "NUMBER_OF_PROCESSORS"),
+    )
+
+    def site_packages(self, venv: Path) -> Path:
+        return venv / "Lib" / "site-packages"
+
+    def link(self, path: Path, target: Path) -> None:
+        """A symbolic link needs a privilege. A junction or a hard link does not, but some disks have neither."""
+        target = path.parent / target
+        if not target.is_dir():
+            return _share(target, path)
+        if sys.platform == "win32":
+            import _winapi
+
+            with suppress(OSError):
+                return _winapi.CreateJunction(str(target), str(path))
+        shutil.copytree(target, path, copy_function=_share, dirs_exist_ok=True)
+        return None
+
+    def write_python_program(self, path: Path, script: Path, arguments: Sequence[str]) -> None:
+        """Build tools start nothing but an .exe. This one is made as pip makes them: a stub, a #! line, a zip file."""
+        import zipfile
+        from importlib.resources import files
+
+        with zipfile.ZipFile(zipped := io.BytesIO(), "w") as archive:
+            start = f"sys.argv[:1] = {[str(script), *arguments]!a}; runpy.run_path(sys.argv[0], run_name='__main__')"
+            archive.writestr("__main__.py", f"import runpy, sys; {start}")
+        stub = (files("distlib") / "t64.exe").read_bytes()
+        with replacing(path) as temporary:
+            temporary.write_bytes(stub + f'#!"{sys.executable}" -IS\n'.encode() + zipped.getvalue())
+
+    def shell(self, flags: str, script: str, *arguments: str) -> list[str]:
+        """Git's. Its programs hide Windows' `bash`, `find` and `sort`, but its `link` must not hide MSVC's."""
+        git = shutil.which("git")
+        homes = [*(Path(git).parents[:3] if git else ()), Path(os.environ.get("PROGRAMFILES", ""), "Git")]
+        if not (found := [sh for home in homes if (sh := home / "usr" / "bin" / "sh.exe").is_file()]):
+            raise GpuwheelError(
+                "there is no shell for the commands in the settings", "Install Git for Windows, which brings one."
+            )
+        path = 'cl=$(command -v cl) || :; PATH="${cl:+${cl%/*}:}/usr/bin:$PATH"'
+        return [str(found[0]), flags, f"{path}; {script}", *arguments]
+
+    def as_typed(self, words: Sequence[str]) -> list[str]:
+        return list(words)
+
+    def split(self, line: str) -> list[str]:
+        """A backslash is itself, unless it stands before a double quote."""
+
+        def unquoted(match: re.Match[str]) -> str:
+            return match[1][: len(match[1]) // 2] + '"' * (len(match[1]) % 2)
+
+        words = re.findall(r'(?:\\[\\"]|"(?:\\[\\"]|[^"])*"?|\S)+', line)
+        return [re.sub(r'(\\*)"', unquoted, word) for word in words]
+
+    def limited(self, command: Command, seconds: float, *, says_so: bool = False) -> Command:
+        deadline = time.monotonic() + seconds
+        return replace(command, watch=lambda _memory: time.monotonic() < deadline)
+
+
+def _share(target: Path | str, path: Path | str) -> None:
+    try:
+        os.link(target, path)
+    except OSError:
+        shutil.copy2(target, path)
+
+
+SYSTEM: OperatingSystem = Windows() if sys.platform == "win32" else Posix()
