@@ -1,0 +1,35 @@
+"""Solves conda specs for another platform than this machine's, and installs them if a prefix is given.
+
+Usage: python foreign_conda.py CACHE SUBDIR PREFIX SPEC... It prints the packages' names and versions, as JSON.
+"""
+
+import asyncio
+import json
+import os
+import sys
+from pathlib import Path
+
+import rattler
+from rattler.package.build_string import BuildString
+
+SYSTEMS = {"win-64": {"__win": "10"}, "linux-aarch64": {"__unix": "0", "__linux": "5", "__glibc": "2.28"}}
+
+
+async def main(cache, subdir, prefix, *specs):
+    system = [
+        rattler.GenericVirtualPackage(rattler.PackageName(name), rattler.Version(version), BuildString("0"))
+        for name, version in SYSTEMS[subdir].items()
+    ]
+    gateway, platform = rattler.Gateway(cache_dir=Path(cache, "repodata")), rattler.Subdir(subdir)
+    records = await rattler.solve(
+        ["conda-forge"], specs, gateway, [platform, rattler.Subdir("noarch")], virtual_packages=system
+    )
+    if prefix:
+        await rattler.install(records, prefix, Path(cache, "packages"), platform=platform, show_progress=False)
+    return {record.name.normalized: str(record.version) for record in records}
+
+
+if __name__ == "__main__":
+    json.dump(asyncio.run(main(*sys.argv[1:])), sys.stdout)
+    sys.stdout.flush()
+    os._exit(0)  # rattler's threads can crash an orderly shutdown

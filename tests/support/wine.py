@@ -1,0 +1,145 @@
+"""Runs gpuwheel for Windows under Wine, in a sandbox whose only way out is a proxy to the package registries."""
+
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import threading
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path, PureWindowsPath
+from urllib.parse import urlsplit
+
+import pytest
+from uv import find_uv_bin
+
+from gpuwheel.core.cell import Platform
+from gpuwheel.sources.uv import binaries_for
+from support.cli import Ran
+from support.projects import ROOT, TOOLS, output_of
+
+needs_wine = pytest.mark.skipif(not all(map(shutil.which, ("wine", "bwrap"))), reason="needs wine and bubblewrap")
+
+_PROXY_PORT = 3128
+# No downloads of Mono or Gecko; and no WMI, which Python asks for things that crash Wine 8.
+_SWITCHED_OFF = "mscoree,mshtml,_wmi.pyd,winemenubuilder.exe="
+# Runs in the sandbox: listens on its loopback, and hands that socket out.
+_LISTEN = f"""
+import os, socket, sys
+with socket.socket(fileno=int(sys.argv[1])) as out, socket.create_server(("127.0.0.1", {_PROXY_PORT})) as server:
+    socket.send_fds(out, [b"."], [server.fileno()])
+os.execvp(sys.argv[2], sys.argv[2:])
+"""
+
+
+def windows_path(path):
+    return str(PureWindowsPath("Z:", path))
+
+
+def foreign_conda(subdir, specs, prefix=""):
+    return output_of(
+        sys.executable, Path(__file__).with_name("foreign_conda.py"), TOOLS.store.root / "conda", subdir, prefix, *specs
+    )
+
+
+def install_for_windows(folder, *requirements):
+    options = [*binaries_for(Platform.WIN_AMD64), "--python-version=3.12", f"--target={folder}", "--link-mode=copy"]
+    output_of(find_uv_bin(), "pip", "install", *options, *requirements)
+
+
+@dataclass(frozen=True)
+class Wine:
+    root: Path
+
+    @classmethod
+    def set_up(cls, root):
+        wine = cls(root)
+        foreign_conda("win-64", ["python 3.12.*"], root / "python")
+        output_of(find_uv_bin(), "build", "--wheel", "--out-dir", root, ROOT)
+        install_for_windows(root / "python/Lib/site-packages", *root.glob("*.whl"))
+        wine.run("sh", "-ec", "wine winecfg /v win10; wineserver --wait", cwd=root)
+        return wine
+
+    def run(self, *argv, cwd, env=None, status=0):
+        certificates = {k: windows_path(v) for k, v in os.environ.items() if k == "SSL_CERT_FILE"}
+        variables = {
+            "PATH": os.defpath,
+            "HOME": str(self.root),
+            "LANG": "C.UTF-8",
+            "WINEPREFIX": str(self.root / "prefix"),
+            "WINEDLLOVERRIDES": _SWITCHED_OFF,
+            "WINEDEBUG": "-all",
+            **dict.fromkeys(("HTTPS_PROXY", "HTTP_PROXY"), f"http://127.0.0.1:{_PROXY_PORT}"),
+            "GPUWHEEL_TOOLS_DIR": windows_path(self.root / "tools"),
+            "GPUWHEEL_CACHE_DIR": windows_path(self.root / "cache"),
+        }
+        sandbox = "bwrap --dev-bind / / --tmpfs /run --proc /proc --unshare-net --unshare-pid --die-with-parent"
+        with _proxy() as channel:
+            done = subprocess.run(
+                [*sandbox.split(), sys.executable, "-c", _LISTEN, str(channel), *map(str, argv)],
+                cwd=cwd,
+                env=variables | certificates | (env or {}),
+                input=b"",
+                capture_output=True,
+                pass_fds=[channel],
+                check=False,
+            )
+        ran = Ran(
+            done.returncode,
+            *(text.decode(errors="replace").replace("\r\n", "\n") for text in (done.stdout, done.stderr)),
+        )
+        assert status in (None, ran.status), ran.stdout + ran.stderr
+        return ran
+
+    def python(self, *arguments, **options):
+        return self.run("wine", self.root / "python/python.exe", *arguments, **options)
+
+    def gpuwheel(self, *arguments, **options):
+        return self.python("-m", "gpuwheel", *arguments, **options)
+
+
+def _registries():
+    import rattler
+    from pip._internal.models.index import PyPI
+
+    hosts = (PyPI.netloc, PyPI.file_storage_domain, urlsplit(rattler.Channel("conda-forge").base_url).hostname)
+    return {f"{host}:443".encode(): (host, 443) for host in hosts}
+
+
+@contextmanager
+def _proxy():
+    """Yields the descriptor over which the sandbox sends its listening socket."""
+    ours, theirs = socket.socketpair()
+    servers = []
+
+    def serve():
+        with suppress(OSError, ValueError):
+            (descriptor,) = socket.recv_fds(ours, 1, 1)[1]
+            servers.append(socket.socket(fileno=descriptor))
+            while True:
+                threading.Thread(target=_tunnel, args=servers[0].accept()[:1], daemon=True).start()
+
+    threading.Thread(target=serve, daemon=True).start()
+    with ours, theirs:
+        yield theirs.fileno()
+    for server in servers:
+        server.shutdown(socket.SHUT_RDWR)
+        server.close()
+
+
+def _tunnel(client):
+    def pump(source, target):
+        with suppress(OSError):
+            while data := source.recv(1 << 20):
+                target.sendall(data)
+            target.shutdown(socket.SHUT_WR)
+
+    with suppress(OSError, IndexError), client:
+        if (address := _registries().get(client.recv(1 << 16).split()[1])) is None:
+            client.sendall(b"HTTP/1.1 403 Forbidden\r\n\r\n")
+            return
+        with socket.create_connection(address) as registry:
+            client.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
+            threading.Thread(target=pump, args=(client, registry), daemon=True).start()
+            pump(registry, client)
