@@ -107,6 +107,13 @@ def test_a_wheel_is_the_same_although_a_worker_dies_in_the_middle_of_a_step(gpuw
     assert f'"sha256": "{wheel["sha256"]}"' in stdout
 
 
+def test_a_build_driver_is_offered_enough_jobs_to_fill_a_cluster(gpuwheel, dask):
+    tiny(gpuwheel.folder)
+    ask = ("--jobs=1", "--", "printenv", "MAX_JOBS")
+    assert gpuwheel("exec", *ask).stdout == "2\n"
+    assert gpuwheel("exec", f"--cluster={dask.address}", *ask).stdout == "34\n"
+
+
 def test_one_worker_through_good_and_bad_steps(dask, step, cubin, tmp_path):
     worker = dask.worker(*ROOMY)
     with connected(dask.address, tmp_path) as session, ThreadPoolExecutor() as pool:
@@ -232,9 +239,12 @@ def test_without_a_scheduler_the_work_goes_on_here(gpuwheel):
 
 
 def test_the_address_of_a_web_page_is_no_scheduler(tmp_path):
-    with serving(tmp_path) as page, dask_config.set({"distributed.comm.timeouts.connect": "1s"}):
-        with connected(page.url.replace("http", "tcp"), tmp_path) as session:
-            assert session.runner.cluster is None
+    with (
+        serving(tmp_path) as page,
+        dask_config.set({"distributed.comm.timeouts.connect": "1s"}),
+        connected(page.url.replace("http", "tcp"), tmp_path) as session,
+    ):
+        assert session.runner.cluster is None
     assert session.said.startswith("cannot reach a Dask scheduler")
 
 
