@@ -74,3 +74,8 @@ def test_a_follow_up_has_only_the_unfinished_builds(ask, tmp_path):
     (tmp_path / "marks/cu130-linux_x86_64").touch()
     jobs = ask(settings, "ci", "plan", "--unfinished=marks")["jobs"]
     assert [(job["stage"], job["shard"]) for job in jobs] == [("build", "2/2")]
+
+
+def test_a_wheel_for_windows_is_imported_on_windows(ask):
+    jobs = ask('python = "3.12"\ncuda = "13.0"\nplatforms = "win_amd64"', "ci", "plan")["jobs"]
+    assert [(job["stage"], *job["runs_on"]) for job in jobs] == [("build", "windows-2022"), ("test", "windows-2022")]

@@ -7,6 +7,8 @@ import zlib
 from functools import cache
 from pathlib import Path
 
+import installer
+import pefile
 import zstandard
 
 from gpuwheel.core.arch import Arch
@@ -46,6 +48,15 @@ def library(*, imports=(), exports=("PyInit_m",), needed=(), rpath=None, section
         rpaths = [] if rpath is None else [f"-Wl,--enable-new-dtags,-rpath={rpath}"]
         link("out", "\n".join(lines) + "\n", *needed, *(soname for soname, _ in versions), *rpaths, *flags)
         return (folder / "out").read_bytes()
+
+
+def dll(needed="SHLWAPI.dll"):
+    """A real program for Windows, in which `needed` takes the place of the second library that it imports."""
+    data = (Path(installer.__file__).parent / "_scripts" / "t64.exe").read_bytes()
+    pe, room = pefile.PE(data=data), data.index(b"Fatal error in launcher")
+    pe.set_bytes_at_offset(room, needed.encode() + b"\0")
+    pe.DIRECTORY_ENTRY_IMPORT[1].struct.Name = pe.get_rva_from_offset(room)
+    return bytes(pe.write())
 
 
 def fatbin(*codes, ptx_version=(8, 7), zstd=False):

@@ -8,6 +8,7 @@ import sys
 import threading
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path, PureWindowsPath
 from urllib.parse import urlsplit
 
@@ -21,6 +22,7 @@ from support.projects import ROOT, TOOLS, output_of
 
 needs_wine = pytest.mark.skipif(not all(map(shutil.which, ("wine", "bwrap"))), reason="needs wine and bubblewrap")
 
+PYTHON = "3.11"  # later ones copy files with CopyFile2, which Wine 8 lacks
 _PROXY_PORT = 3128
 # No downloads of Mono or Gecko; and no WMI, which Python asks for things that crash Wine 8.
 _SWITCHED_OFF = "mscoree,mshtml,_wmi.pyd,winemenubuilder.exe="
@@ -44,7 +46,12 @@ def foreign_conda(subdir, specs, prefix=""):
 
 
 def install_for_windows(folder, *requirements):
-    options = [*binaries_for(Platform.WIN_AMD64), "--python-version=3.12", f"--target={folder}", "--link-mode=copy"]
+    options = [
+        *binaries_for(Platform.WIN_AMD64),
+        f"--python-version={PYTHON}",
+        f"--target={folder}",
+        "--link-mode=copy",
+    ]
     output_of(find_uv_bin(), "pip", "install", *options, *requirements)
 
 
@@ -55,11 +62,23 @@ class Wine:
     @classmethod
     def set_up(cls, root):
         wine = cls(root)
-        foreign_conda("win-64", ["python 3.12.*"], root / "python")
+        foreign_conda("win-64", [f"python {PYTHON}.*"], root / "python")
         output_of(find_uv_bin(), "build", "--wheel", "--out-dir", root, ROOT)
         install_for_windows(root / "python/Lib/site-packages", *root.glob("*.whl"))
         wine.run("sh", "-ec", "wine winecfg /v win10; wineserver --wait", cwd=root)
+        install_for_windows(root / "zig", "ziglang==0.13.*")
+        wine._add_process_prng()
         return wine
+
+    def _add_process_prng(self):
+        """Programs in Rust, such as uv and rattler, need this function, which Wine 8 has only under an older name."""
+        if not (dll := self.root / "prefix/drive_c/windows/system32/bcryptprimitives.dll").exists():
+            (self.root / "prng.def").write_text("EXPORTS\nProcessPrng=advapi32.SystemFunction036\n")
+            (self.root / "empty.c").touch()
+            zig = partial(self.run, "wine", self.root / "zig/ziglang/zig.exe", cwd=self.root)
+            zig("clang", "-c", "empty.c", "-o", "empty.obj")
+            flags = ["/DLL", "/NOENTRY", "/MACHINE:X64", "/DEF:prng.def", f"/OUT:{windows_path(dll)}"]
+            zig("lld-link", *flags, "empty.obj")
 
     def run(self, *argv, cwd, env=None, status=0):
         certificates = {k: windows_path(v) for k, v in os.environ.items() if k == "SSL_CERT_FILE"}
@@ -70,6 +89,7 @@ class Wine:
             "WINEPREFIX": str(self.root / "prefix"),
             "WINEDLLOVERRIDES": _SWITCHED_OFF,
             "WINEDEBUG": "-all",
+            "WINEPATH": windows_path(self.root / "python"),
             **dict.fromkeys(("HTTPS_PROXY", "HTTP_PROXY"), f"http://127.0.0.1:{_PROXY_PORT}"),
             "GPUWHEEL_TOOLS_DIR": windows_path(self.root / "tools"),
             "GPUWHEEL_CACHE_DIR": windows_path(self.root / "cache"),
@@ -91,6 +111,10 @@ class Wine:
         )
         assert status in (None, ran.status), ran.stdout + ran.stderr
         return ran
+
+    def install_studio(self, *toolsets):
+        script = Path(__file__).with_name("studio.py")
+        self.python(windows_path(script), windows_path(self.root / "zig/ziglang"), *toolsets, cwd=self.root)
 
     def python(self, *arguments, **options):
         return self.run("wine", self.root / "python/python.exe", *arguments, **options)

@@ -11,6 +11,7 @@ import pyproject_hooks
 from gpuwheel.build.bench import Bench
 from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.core.host import Command, run_checked
+from gpuwheel.core.system import SYSTEM
 from gpuwheel.core.versions import Release
 from gpuwheel.settings.template import Template
 from gpuwheel.sources.project import requirement_name
@@ -53,7 +54,7 @@ def build_distribution(bench: Bench, kind: Literal["wheel", "sdist"], log: Path)
 
 def run_hooks(bench: Bench, name: str, hooks: Sequence[Template], log: Path, **values: str) -> None:
     for hook in hooks:
-        _run(bench, f"`{name}`", ["sh", "-ec", hook.render_shell({**bench.values, **values})], {}, log)
+        _run(bench, f"`{name}`", SYSTEM.shell("-ec", hook.render_shell({**bench.values, **values})), {}, log)
 
 
 def _run(bench: Bench, what: str, argv: Sequence[str], env: Mapping[str, str], log: Path | None) -> None:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from gpuwheel.build import shim, variables
 from gpuwheel.build.kit import Kit
+from gpuwheel.build.msvc import msvc_variables
 from gpuwheel.build.run import Run
 from gpuwheel.build.workspace import Workspace
 from gpuwheel.compiler import nvcc, paths
@@ -24,14 +25,9 @@ from gpuwheel.toolchain.venv import Venv
 _ADDED_TO = {
     "CMAKE_ARGS": " ",
     "NVCC_APPEND_FLAGS": " ",
-    "PATH": ":",
-    "CPLUS_INCLUDE_PATH": ":",
-    "LIBRARY_PATH": ":",
-    "C_INCLUDE_PATH": ":",
-    "CMAKE_PREFIX_PATH": ":",
-    "PKG_CONFIG_PATH": ":",
-    "LD_LIBRARY_PATH": ":",
-    "PYTHONPATH": ":",
+    **dict.fromkeys(("PATH", "CMAKE_PREFIX_PATH", "PKG_CONFIG_PATH", "PYTHONPATH"), os.pathsep),
+    **dict.fromkeys(("C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH", "LD_LIBRARY_PATH"), ":"),
+    **dict.fromkeys(("INCLUDE", "LIB"), ";"),
 }
 _BELOW_A_PREFIX = {
     **dict.fromkeys(("CONDA_PREFIX", "CMAKE_PREFIX_PATH"), ""),
@@ -67,7 +63,8 @@ def open_bench(
         kit.store.uv, workspace.venv, kit.python, torch.site if torch else None, torch.stubs if torch else ()
     )
     shim.write_shim(workspace.shim, kit.compiler, kit.cuda, kit.rocm)
-    borrowed = kit.packages.folder.glob(f"lib/python{cell.python}/site-packages") if kit.packages else ()
+    sites = (f"lib/python{cell.python}/site-packages", "Lib/site-packages")
+    borrowed = [folder for site in sites for folder in kit.packages.folder.glob(site)] if kit.packages else ()
     (venv.site / "conda.pth").write_text("".join(f"{folder}\n" for folder in borrowed), encoding="utf-8")
 
     values = _template_values(run, cell, kit, project)
@@ -129,6 +126,8 @@ def _environment(run: Run, cell: Cell, settings: CellSettings, kit: Kit, workspa
         env["CPLUS_INCLUDE_PATH"] = str(kit.torch.include)
     for prefix in packages:
         env = laid_over(env, {name: str(prefix / folder) for name, folder in _BELOW_A_PREFIX.items()})
+    if kit.compiler.family == "msvc":
+        env |= msvc_variables(kit.compiler, kit.cuda, kit.packages.folder if kit.packages else None, workspace, rest)
     if run.version:
         env["SETUPTOOLS_SCM_PRETEND_VERSION"] = str(run.version)
     return env
@@ -137,7 +136,8 @@ def _environment(run: Run, cell: Cell, settings: CellSettings, kit: Kit, workspa
 def _compilers(
     run: Run, cell: Cell, settings: CellSettings, kit: Kit, workspace: Workspace, source: Path, venv: Venv
 ) -> Compilers:
-    programs = {"gcc": kit.compiler.cc, "g++": kit.compiler.cxx}
+    msvc = kit.compiler.cxx if kit.compiler.family == "msvc" else None
+    programs = {} if msvc else {"gcc": kit.compiler.cc, "g++": kit.compiler.cxx}
     labels = {
         workspace.root: paths.WORK,
         source: paths.SOURCE,
@@ -179,4 +179,5 @@ def _compilers(
         # Their libraries need a newer libstdc++ than the one that is linked against, and bring it along.
         linker_words=["--allow-shlib-undefined"] if kit.compiler.root and (kit.rocm or kit.packages) else [],
         rocm_folders=(kit.rocm.root, kit.rocm.llvm) if kit.rocm else (),
+        msvc=msvc,
     )

@@ -12,15 +12,17 @@ from gpuwheel.settings.model import CellSettings
 _ERRORS = (
     r"(?::\d+|\(\d+\)|cc1\w*): (?:fatal |catastrophic )?error\b"
     r"|^(?:nvcc|ptxas|nvlink|fatbinary).*\b(?:fatal|error)\s*:",
-    r"undefined reference to|\bld(?:\.\w+)?: (?:cannot|error)|^(?:gcc|g\+\+|\S+-g(?:cc|\+\+)): (?:fatal )?error",
+    r"error LNK\d+"
+    r"|undefined reference to|\bld(?:\.\w+)?: (?:cannot|error)|^(?:gcc|g\+\+|\S+-g(?:cc|\+\+)): (?:fatal )?error",
     r"^CMake Error|^\S*meson\.build:\d+:\d+: ERROR|^ninja: error",
     r"^[\w.]+(?:Error|Exception): ",
     r"(?i)^\s*(?:\w+: )?(?:error|fatal)\b|^\s*\u00d7",
 )
 _CONTEXT = 4
 _MISSING = re.compile(
-    r"fatal error: (?P<header>\S+): No such file"
-    r"|(?:cannot find -l|CUDA::|find requested CUDA module\W+|library '|CUDA_(?=\w+_LIBRARY))"
+    r"(?:fatal error:|Cannot open include file:) '?(?P<header>[^\s']+)'?: No such file"
+    r"|(?:cannot find -l|LNK\d+: cannot open (?:input )?file '"
+    r"|CUDA::|find requested CUDA module\W+|library '|CUDA_(?=\w+_LIBRARY))"
     r"(?P<link>[\w-]+?)(?:_static|_LIBRARY)?\b(?!-)"
     r"|cannot find \S*/lib(?P<file>[\w-]+?)(?:_static)?\.(?:so|a)"
 )

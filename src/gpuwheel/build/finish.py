@@ -10,10 +10,11 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.version import Version
 
-from gpuwheel.build import requirements, rpath
+from gpuwheel.build import dll_path, dlls, requirements, rpath
 from gpuwheel.build.bench import Bench
+from gpuwheel.core.cell import Platform
 from gpuwheel.core.host import Command, run_checked
-from gpuwheel.core.libraries import cuda_libraries, is_rocm_library
+from gpuwheel.core.libraries import cuda_libraries, cuda_library_of, is_rocm_library
 from gpuwheel.matrix.labels import render_build_number, render_label
 from gpuwheel.sources.tree import remove_tree
 from gpuwheel.wheels import archive, metadata
@@ -28,7 +29,9 @@ def finish(bench: Bench, raw: Path, log: Path) -> Path:
     name = WheelName.parse(raw.name)
     archive.unpack(raw, folder)
     binaries = list(read_binaries(folder))
-    if any(binary.elf for binary in binaries):
+    if bench.cell.platform is Platform.WIN_AMD64:
+        binaries = _repair_for_windows(bench, folder, name, binaries, log)
+    elif any(binary.elf for binary in binaries):
         # First: stripping what patchelf has touched can misalign it.
         _strip(bench, [folder / binary.path for binary in binaries if binary.elf], log)
         _set_rpaths(bench, folder, binaries, log)
@@ -81,8 +84,8 @@ def _strip(bench: Bench, paths: Sequence[Path], log: Path) -> None:
 
 def _torch_libraries(bench: Bench) -> set[str]:
     """They include its libgomp, which an extension must share with it."""
-    torch = bench.kit.torch
-    return {path.name for path in torch.site.glob("torch/lib/*.so*")} if torch else set()
+    torch, files = bench.kit.torch, "*.dll" if bench.cell.platform is Platform.WIN_AMD64 else "*.so*"
+    return {path.name for path in torch.site.glob(f"torch/lib/{files}")} if torch else set()
 
 
 def _set_rpaths(bench: Bench, folder: Path, binaries: Sequence[Binary], log: Path) -> None:
@@ -157,12 +160,35 @@ def _repair(bench: Bench, folder: Path, name: WheelName, searched: list[str], lo
     return WheelName.parse(repaired.name)
 
 
+def _repair_for_windows(bench: Bench, folder: Path, name: WheelName, binaries: list[Binary], log: Path) -> list[Binary]:
+    """Returns the binaries that the wheel then has."""
+    if not (loaded := [binary for binary in binaries if binary.linkage]):
+        return binaries
+    # MSVC's own folder has a copy of the C++ runtime too, but only this one is meant to be shipped.
+    redistributable = bench.env.get("VCTOOLSREDISTDIR")
+    searched = sorted(Path(redistributable).glob("x64/Microsoft.VC*")) if redistributable else []
+    searched += [bench.project / entry for entry in bench.env["PATH"].split(os.pathsep)]
+    dlls.bundle_dlls(bench.run.host, folder, name, searched, _torch_libraries(bench), log)
+    binaries = list(read_binaries(folder))
+    needed = {dll for binary in binaries for dll in binary.needed} - {binary.path.name for binary in binaries}
+    needed -= _torch_libraries(bench)
+    if (cuda := bench.kit.cuda) and (folders := dll_path.nvidia_folders(needed, cuda.version.major)):
+        dll_path.add_dll_folders(folder, name.distribution, loaded, folders)
+    return binaries
+
+
+def _from_torch(bench: Bench, cuda_major: int) -> list[str]:
+    """The packages that torch requires, and those whose DLLs its wheel for Windows has in itself."""
+    own = filter(None, (cuda_library_of(name) for name in _torch_libraries(bench) if name.endswith(".dll")))
+    return [*bench.kit.torch.packages, *(library.package(cuda_major) for library in own)] if bench.kit.torch else []
+
+
 def _requirements(bench: Bench, folder: Path, binaries: Sequence[Binary], values: dict[str, str]) -> list[Requirement]:
     torch, cuda = bench.kit.torch, bench.kit.cuda
     pin = requirements.torch_requirement(bench.cell, torch.version, binaries) if torch else None
     derived = [pin] if pin else []
     if cuda:
-        derived += requirements.nvidia_requirements(cuda, binaries, torch.packages if torch else ())
+        derived += requirements.nvidia_requirements(cuda, binaries, _from_torch(bench, cuda.version.major))
     configured = [Requirement(template.render(values)) for template in bench.settings.requires]
     merged = requirements.merge(metadata.read_requirements(folder), derived, configured)
     if torch and pin and pin.specifier:

@@ -6,16 +6,20 @@ from typing import Any
 
 from gpuwheel.build.run import Run
 from gpuwheel.core import compat
-from gpuwheel.core.cell import Cell
+from gpuwheel.core.cell import Cell, Platform
 from gpuwheel.core.events import Notice, StageStarted
 from gpuwheel.settings.model import CellSettings
 from gpuwheel.settings.template import cell_values
+from gpuwheel.toolchain.msvc import find_msvc
 from gpuwheel.toolchain.packages import EnvironmentFile, provision_packages, read_environment_file
 from gpuwheel.toolchain.provisioned import Provisioned
 from gpuwheel.toolchain.store import Installed, ToolStore
 from gpuwheel.toolchain.system import System
 from gpuwheel.toolchain.tools import Cuda, HostCompiler, Interpreter, Rocm, Toolchain
 from gpuwheel.toolchain.torch import TorchInstall, TorchSupplier
+
+# On Linux their headers come with torch's requirements. Its wheel for Windows has their DLLs, and nothing else.
+_IN_TORCHS_HEADERS = ("cublas", "cusolver", "cusparse")
 
 
 @dataclass(frozen=True)
@@ -31,8 +35,8 @@ class Kit:
 
     @property
     def pins(self) -> dict[str, Sequence[str]]:
-        tools: dict[str, Any] = {"gcc": self.compiler, "cuda": self.cuda, "rocm": self.rocm, "python": self.python}
-        tools |= {"torch": self.torch, "conda": self.packages}
+        tools: dict[str, Any] = {self.compiler.family: self.compiler, "cuda": self.cuda, "rocm": self.rocm}
+        tools |= {"python": self.python, "torch": self.torch, "conda": self.packages}
         return {name: tool.pins for name, tool in tools.items() if tool}
 
 
@@ -45,8 +49,11 @@ def gather(run: Run, cell: Cell, settings: CellSettings, locked: Mapping[str, Se
     toolchain: Toolchain = System(provisioned) if settings.tools == "system" else provisioned
     facts = compat.cuda_facts((cell.cuda and cell.toolkit) or compat.cuda_series()[-1])
     assert facts is not None
-    cuda = toolchain.cuda(cell.toolkit, settings.cuda_libraries) if cell.cuda and cell.toolkit else None
-    compiler = toolchain.host_compiler(settings.gcc or facts.gcc)
+    toolkit = cell.toolkit if cell.cuda else None
+    msvc = find_msvc(store, toolkit) if cell.platform is Platform.WIN_AMD64 else None  # before any download
+    libraries = [*settings.cuda_libraries, *(_IN_TORCHS_HEADERS if msvc and cell.torch else ())]
+    cuda = toolchain.cuda(toolkit, libraries) if toolkit else None
+    compiler = msvc or toolchain.host_compiler(settings.gcc or facts.gcc)
     rocm = toolchain.rocm(cell.rocm, compiler) if cell.rocm else None
     python = toolchain.python(cell.python)
     torch = None

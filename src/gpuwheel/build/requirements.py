@@ -47,9 +47,15 @@ def _bounds(cuda: Cuda, library: CudaLibrary, soname: str) -> str:
         linked = re.search(
             rf"(?m)^{re.escape(library.package(cuda.version.major))}==(\d+)\.(\d+)", "\n".join(cuda.pins)
         )
+    dll = re.search(r"_(\d\d?).*\.dll$", soname, re.IGNORECASE)  # which has no minor version in its name
+    if dll and not linked:
+        sources = "|".join(map(re.escape, filter(None, (library.conda, library.redist))))
+        linked = re.search(rf"(?m)^(?:{sources})=(\d+)\.(\d+)", "\n".join(cuda.pins))
     if linked:
         return f">={linked[1]}.{linked[2]},<{int(linked[1]) + 1}"
-    return f">={cuda.version.series},<{cuda.version.major + 1}" if library.toolkit_version else ""
+    if library.toolkit_version or (dll and library.name == "cudart"):
+        return f">={cuda.version.series},<{cuda.version.major + 1}"
+    return f">={dll[1]},<{int(dll[1]) + 1}" if dll else ""
 
 
 def merge(

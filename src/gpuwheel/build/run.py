@@ -21,6 +21,7 @@ from gpuwheel.core.cell import Cell, Platform
 from gpuwheel.core.errors import UsageError
 from gpuwheel.core.events import Emit, Notice
 from gpuwheel.core.host import Command, Host, run_checked
+from gpuwheel.core.system import SYSTEM
 from gpuwheel.settings.model import Settings
 from gpuwheel.sources.fetch import Snapshot, fetch, take_snapshot
 from gpuwheel.sources.location import Location
@@ -91,7 +92,7 @@ def buildable(cells: Sequence[Cell], emit: Emit) -> list[Cell]:
     if not ours:
         raise UsageError(f"there is nothing to build: no cell is for this machine ({here or 'unsupported'})")
     if here is Platform.WIN_AMD64:
-        raise UsageError(f"gpuwheel plans cells for {here}, but cannot build them")
+        emit(Notice("building on Windows is experimental, and reuses no compile step", warning=True))
     if len(ours) < len(cells):
         emit(Notice(f"leaving out the cells for other platforms: {len(cells) - len(ours)} of {len(cells)}"))
     return ours
@@ -170,7 +171,7 @@ def _run_version_command(settings: Settings, snapshot: Snapshot, scratch: Path, 
     if settings.version_command is None:
         return None
     copy_tree(snapshot.root, scratch)
-    command = Command(["sh", "-c", settings.version_command], scratch / snapshot.subdirectory)
+    command = Command(SYSTEM.shell("-c", settings.version_command), scratch / snapshot.subdirectory)
     printed = run_checked(host, command, f"`version-command`{settings.where('version_command')}")
     try:
         return Version(printed.strip().rpartition("\n")[2])

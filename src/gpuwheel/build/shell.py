@@ -16,6 +16,7 @@ from gpuwheel.core.cell import Cell
 from gpuwheel.core.events import StageStarted
 from gpuwheel.core.files import digest_of
 from gpuwheel.core.host import Command
+from gpuwheel.core.system import SYSTEM
 from gpuwheel.settings.template import Template
 from gpuwheel.sources.tree import refresh_copy
 
@@ -38,8 +39,7 @@ def lasting_workspace(run: Run, origin: str, name: str) -> Workspace:
 
 def run_attached(run: Run, argv: Sequence[str], folder: Path, env: Mapping[str, str], *, quiet: bool) -> int:
     """With `quiet`, the command's output all goes to stderr."""
-    script = 'exec "$@" >&2' if quiet else 'exec "$@"'
-    return run.host.run(Command(["sh", "-c", script, "gpuwheel", *argv], folder, env, attached=True)).status
+    return run.host.run(Command(SYSTEM.as_typed(argv), folder, env, attached=True, only_stderr=quiet)).status
 
 
 def run_in_cell(run: Run, cell: Cell, argv: Sequence[str], origin: str, in_place: Path | None, *, quiet: bool) -> Ran:

@@ -8,6 +8,7 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
+from gpuwheel.core.system import SYSTEM
 from gpuwheel.sources.tree import remove_tree
 from gpuwheel.toolchain.tools import Cuda, HostCompiler, Rocm
 
@@ -23,16 +24,19 @@ def write_shim(home: Path, compiler: HostCompiler, cuda: Cuda | None, rocm: Rocm
     (home / "bin").mkdir(parents=True)
     links = {f"bin/{name}": path for name, path in compiler.binutils.items()}
     if cuda:
-        links |= {"include": cuda.include, "lib": cuda.lib, "lib64": cuda.lib}
+        links["include"] = cuda.include
+        links |= dict.fromkeys(["lib/x64"] if compiler.family == "msvc" else ["lib", "lib64"], cuda.lib)
         links |= {name: cuda.root / name for name in ("nvvm", "targets", "extras")}
-        links |= {f"bin/{name}": cuda.root / "bin" / name for name in _CUDA_PROGRAMS - {"nvcc", "nvcc.profile"}}
+        others = (SYSTEM.program(cuda.root / "bin", name) for name in _CUDA_PROGRAMS - {"nvcc", "nvcc.profile"})
+        links |= {f"bin/{path.name}": path for path in others}
     if rocm:
         links |= {name: rocm.root / name for name in ("include", "lib", "share", "llvm", "amdgcn", "libexec", ".info")}
         programs = (path for path in rocm.hipcc.parent.iterdir() if path.name.startswith(("hip", "roc")))
         links |= {f"bin/{path.name}": path for path in programs if not path.name.startswith("hipcc")}
     for name, target in links.items():
         if target.exists():
-            (home / name).symlink_to(target)
+            (home / name).parent.mkdir(exist_ok=True)
+            SYSTEM.link(home / name, target)
 
 
 def path_without_cuda(path: str, mirrors: Path) -> list[str]:
@@ -40,6 +44,8 @@ def path_without_cuda(path: str, mirrors: Path) -> list[str]:
     remove_tree(mirrors)
     folders = []
     for folder in map(Path, dict.fromkeys(filter(os.path.isabs, path.split(os.pathsep)))):
+        if os.path.exists(folder / "nvcc.exe"):  # noqa: PTH110 (on Windows, a toolkit has its folder to itself)
+            continue
         if not any(os.path.exists(folder / name) for name in _CUDA_PROGRAMS):  # noqa: PTH110 (never raises)
             folders.append(str(folder))
             continue

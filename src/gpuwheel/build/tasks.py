@@ -13,6 +13,7 @@ from gpuwheel.build.run import Run
 from gpuwheel.build.shell import Ran, lasting_workspace, run_attached
 from gpuwheel.core.cell import Cell
 from gpuwheel.core.events import StageStarted
+from gpuwheel.core.system import SYSTEM
 from gpuwheel.settings.tasks import Task
 from gpuwheel.sources.tree import copy_tree, remove_tree
 
@@ -39,7 +40,7 @@ def run_task(run: Run, cell: Cell, task: Task, origin: str, *, quiet: bool) -> R
             for commands, folder in ((task.run, bench.project), (task.installed, prefix)):
                 for command in commands:
                     run.emit(StageStarted(cell.id, f"{task.name}: {command.text}"))
-                    argv = ["sh", "-ec", command.render_shell(values)]
+                    argv = SYSTEM.shell("-ec", command.render_shell(values))
                     if status := run_attached(run, argv, folder, env, quiet=quiet):
                         return Ran(cell, status, folder, bench.session.tally, command.text)
                 remove_tree(workspace.source)
@@ -62,6 +63,8 @@ def _environment(bench: Bench, task: Task, prefix: Path) -> dict[str, str]:
         "CMAKE_PREFIX_PATH": [prefix],
         "PKG_CONFIG_PATH": [prefix / "lib" / "pkgconfig"],
     }
+    if kit.compiler.family == "msvc":
+        first["PYTHONPATH"] = [SYSTEM.site_packages(prefix)]
     env = laid_over({name: _joined(folders) for name, folders in first.items()}, bench.env)
     return env | {"CMAKE_INSTALL_PREFIX": str(prefix)}
 

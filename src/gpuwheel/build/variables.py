@@ -9,6 +9,7 @@ from pathlib import Path
 from gpuwheel.core.arch import Targets
 from gpuwheel.core.cell import Cell
 from gpuwheel.core.compat import read_data
+from gpuwheel.core.system import SYSTEM
 from gpuwheel.settings.model import CellSettings
 
 
@@ -18,7 +19,11 @@ def _matches(name: str, globs: Iterable[str]) -> bool:
 
 def inherited(settings: CellSettings, environ: Mapping[str, str] = os.environ) -> dict[str, str]:
     data = read_data("switches")
-    globs = [*data["allowed"], *(data["allowed-on-system"] if settings.tools == "system" else ())]
+    globs = [
+        *data["allowed"],
+        *SYSTEM.needed_variables,
+        *(data["allowed-on-system"] if settings.tools == "system" else ()),
+    ]
     return {name: value for name, value in environ.items() if _matches(name, globs)}
 
 

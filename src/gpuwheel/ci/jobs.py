@@ -120,16 +120,10 @@ def _tests(part: Part, settings: Settings) -> Iterator[Job]:
             stage: Stage = "test-modal" if suite.runner == "modal" else "test"
             names[stage, _runner(suite, part, settings)].append(suite.name)
             untested -= selected
-    if untested and not any(map(_why_untestable, part.cells)):
+    if untested and not any(map(compat.is_for_vendor_torch, part.cells)):
         names["test", part.runs_on].append(IMPORTS)
     for number, ((stage, runs_on), suites) in enumerate(names.items(), 1):
         yield Job(stage, part.id + f"-{number}" * (len(names) > 1), part, runs_on, part.cells, suites)
-
-
-def _why_untestable(cell: Cell) -> str:
-    if cell.platform is Platform.WIN_AMD64:
-        return "tests run on Linux only"
-    return "it is for a vendor's torch" * compat.is_for_vendor_torch(cell)
 
 
 def doubts(jobs: Sequence[Job], settings: Settings) -> Iterator[str]:
@@ -144,8 +138,8 @@ def doubts(jobs: Sequence[Job], settings: Settings) -> Iterator[str]:
                 yield f"the suite {suite.name} needs a GPU, which {job.runs_on[0]} lacks; give it `runs-on`"
             if suite.runner == "ssh" and job.runs_on[0] in HOSTED.values():
                 yield f"the suite {suite.name} needs a login, which {job.runs_on[0]} lacks; give it `runs-on`"
-            if job.cells[0].platform is Platform.WIN_AMD64:
-                yield f"the suite {suite.name} selects wheels for Windows, and tests run on Linux only"
+            if job.cells[0].platform is Platform.WIN_AMD64 and suite.runner != "local":
+                yield f"the suite {suite.name} selects wheels for Windows, which only the `local` runner can test"
     for target in settings.publish if not settings.ci.runs_on else ():
         if target.to in ("index", "files") and not (target.is_on_s3 or target.is_off):
             yield f"a folder on GitHub's runner is lost when the job ends; set `ci.runs-on`{target.where('url')}"

@@ -1,9 +1,10 @@
 """One call of a compiler, and the answer to it."""
 
-import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+
+from gpuwheel.core.system import SYSTEM
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,6 @@ def split_arguments(words: Sequence[str], with_value: frozenset[str], attached: 
 
 def read_options_file(path: Path) -> list[str]:
     try:
-        return shlex.split(path.read_text(encoding="utf-8", errors="surrogateescape"))
+        return SYSTEM.split(path.read_text(encoding="utf-8", errors="surrogateescape"))
     except (OSError, ValueError) as error:
         raise NotUnderstood(f"the options file {path.name}") from error

@@ -1,9 +1,8 @@
 """The one server of a run, to which every launcher hands its call."""
 
 import json
-import shlex
+import socket
 import socketserver
-import sys
 import tempfile
 import threading
 import traceback
@@ -18,18 +17,24 @@ from gpuwheel.compiler.dispatch import Dispatch
 from gpuwheel.compiler.session import Session
 from gpuwheel.compiler.steps import StepRunner
 from gpuwheel.core.errors import Cancelled, GpuwheelError
-from gpuwheel.core.files import write_script
+from gpuwheel.core.system import SYSTEM
 
 _SYNONYMS = {"gcc": ["cc"], "g++": ["c++"]}
 _LONGEST_SOCKET_FOLDER = 70  # a socket's whole path is limited to about 100 bytes
 
 
-class Coordinator(socketserver.ThreadingUnixStreamServer):
+class Coordinator(socketserver.ThreadingTCPServer):
     daemon_threads = True
     request_queue_size = 1024
 
-    def __init__(self, address: Path, runner: StepRunner) -> None:
-        super().__init__(str(address), _Handler)
+    def __init__(self, folder: Path, runner: StepRunner) -> None:
+        """Any user of the machine can reach a port, but a call counts only with its session's random token."""
+        if SYSTEM.has_unix_sockets:
+            self.address_family, self._address = socket.AF_UNIX, str(folder / "socket")
+            super().__init__(self._address, _Handler)  # type: ignore[arg-type]
+        else:
+            super().__init__(("127.0.0.1", 0), _Handler)
+            self._address = str(self.server_address[1])
         self.runner = runner
         self._sessions: dict[str, Session] = {}
 
@@ -37,15 +42,10 @@ class Coordinator(socketserver.ThreadingUnixStreamServer):
     def serving(self, session: Session, bin_folder: Path) -> Iterator[None]:
         """Put launchers for the session's compilers into `bin_folder`, and answer them."""
         token = uuid.uuid4().hex
-        launcher = [
-            sys.executable,
-            "-IS",
-            str(Path(__file__).with_name("launcher.py")),
-            str(self.server_address),
-        ]
+        launcher = Path(__file__).with_name("launcher.py")
         for tool in session.compilers.programs:
             for name in (tool, *_SYNONYMS.get(tool, ())):
-                write_script(bin_folder / name, f'exec {shlex.join([*launcher, token, tool])} "$@"')
+                SYSTEM.write_python_program(SYSTEM.program(bin_folder, name), launcher, [self._address, token, tool])
         self._sessions[token] = session
         try:
             yield
@@ -78,10 +78,10 @@ class _Handler(socketserver.StreamRequestHandler):
 @contextmanager
 def coordinating(runner: StepRunner) -> Iterator[Coordinator]:
     """The socket lies in a folder that only this user can enter."""
-    parent = None if len(tempfile.gettempdir()) < _LONGEST_SOCKET_FOLDER else "/tmp"
+    parent = None if len(tempfile.gettempdir()) < _LONGEST_SOCKET_FOLDER or not SYSTEM.has_unix_sockets else "/tmp"
     with (
         tempfile.TemporaryDirectory(prefix="gpuwheel-", dir=parent) as folder,
-        Coordinator(Path(folder, "socket"), runner) as coordinator,
+        Coordinator(Path(folder), runner) as coordinator,
     ):
         threading.Thread(target=coordinator.serve_forever, args=(0.1,), daemon=True).start()
         try:

@@ -25,6 +25,8 @@ _OWN_VARIABLES = (*nvcc.FLAG_VARIABLES, "ROCM_PATH", "HIP_PATH")
 
 
 class Gcc:
+    why_whole = ""  # why none of its calls is split into steps
+
     def __init__(self, call: Call, session: Session, runner: StepRunner) -> None:
         self._given, self._session, self._runner = call, session, runner
         self._compilers = session.compilers
@@ -65,7 +67,8 @@ class Nvcc(Gcc):
         if has_input:
             arguments, change = self._compilers.archs.apply(arguments)
             self._session.say_once(change)
-        return [option("-ccbin", str(self._compilers.programs["g++"])), *(a for a in arguments if a.flag != "-ccbin")]
+        host = self._compilers.msvc or self._compilers.programs["g++"]
+        return [option("-ccbin", str(host)), *(a for a in arguments if a.flag != "-ccbin")]
 
     def recipe(self, arguments: Sequence[Argument]) -> tuple[Recipe, Depfile | None]:
         cwd, keep, toolkit = self.call.cwd, self._runner.scratch, Path(self.program).parents[1]
@@ -89,6 +92,23 @@ class Nvcc(Gcc):
 
     def _dry_run(self, arguments: Sequence[Argument], keep: Path) -> str:
         return self._listing(["--dryrun", "--keep", "--keep-dir", str(keep), *words_of(arguments)])
+
+
+class NvccWithMsvc(Nvcc):
+    """cl has no way to keep paths and times out of its objects, so no key could vouch for one."""
+
+    why_whole = "nothing is reused with MSVC"
+
+    def enforce(self, arguments: list[Argument], *, has_input: bool) -> list[Argument]:
+        # Without this flag, nvcc sets up the headers of the newest MSVC, whichever cl it is given.
+        rest = [argument for argument in arguments if argument.flag != "-use-local-env"]
+        return super().enforce([option("--use-local-env"), *rest], has_input=has_input)
+
+    def whole_compile(self, arguments: Sequence[Argument]) -> list[str]:
+        return [self.program, *words_of(arguments)]
+
+    def whole_link(self, arguments: Sequence[Argument], scratch: Path) -> list[str]:
+        return self.whole_compile(arguments)
 
 
 class Hipcc(Gcc):

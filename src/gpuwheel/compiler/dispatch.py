@@ -1,13 +1,13 @@
 """Answers one compiler call: applies the cell's policy, and splits the call if it is understood."""
 
-import os
+import sys
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
 from gpuwheel.compiler import gcc
 from gpuwheel.compiler.call import Argument, Call, NotUnderstood, Reply, option, words_of
-from gpuwheel.compiler.dialects import DIALECTS, SHOWS_ITS_WORK
+from gpuwheel.compiler.dialects import DIALECTS, SHOWS_ITS_WORK, NvccWithMsvc
 from gpuwheel.compiler.history import Work
 from gpuwheel.compiler.linking import stable_link_words
 from gpuwheel.compiler.recipe import OBJECT
@@ -29,7 +29,7 @@ _ABI_MACRO = "_GLIBCXX_USE_CXX11_ABI"
 
 class Dispatch:
     def __init__(self, call: Call, session: Session, runner: StepRunner) -> None:
-        self._dialect = DIALECTS[call.tool](call, session, runner)
+        self._dialect = (NvccWithMsvc if session.compilers.msvc else DIALECTS[call.tool])(call, session, runner)
         self._call, self._program = self._dialect.call, self._dialect.program
         self._session, self._runner = session, runner
         self._compilers = session.compilers
@@ -43,6 +43,8 @@ class Dispatch:
         flags = {argument.flag for argument in arguments}
         if "" not in flags or flags & _ONLY_PRINTS or option("", "-") in arguments:
             return Reply(exec=[self._program, *words_of(arguments)], env=self._call.env)
+        if self._dialect.why_whole:
+            return self._unsplit(arguments, self._dialect.why_whole)
         if special := flags & (_MAKES_NO_LIBRARY | SHOWS_ITS_WORK):
             return self._unsplit(arguments, f"not understood: {min(special)}")
         if flags & _COMPILES and (len(self._sources(arguments)) < 2 or "-o" in flags):
@@ -146,4 +148,9 @@ class Dispatch:
         if not result.status and (call.cwd / output).is_file() and is_loadable(call.cwd / output):
             self._session.tally.linked.add(code_digest(call.cwd / output))
         status = result.status if result.status >= 0 else 128 - result.status
-        return Reply(status, os.fsdecode(result.stdout), os.fsdecode(result.stderr))
+        return Reply(status, _text(result.stdout), _text(result.stderr))
+
+
+def _text(output: bytes) -> str:
+    """As os.fsdecode, which on Windows refuses what cl says in the console's code page."""
+    return output.decode(sys.getfilesystemencoding(), "surrogateescape")

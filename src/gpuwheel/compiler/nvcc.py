@@ -1,11 +1,11 @@
 """Reads an nvcc command line, as far as the launcher has to change it. nvcc itself explains the rest."""
 
-import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from gpuwheel.compiler.call import Argument, read_options_file, split_arguments
 from gpuwheel.compiler.depfile import Depfile
+from gpuwheel.core.system import SYSTEM
 
 # Put into NVCC_APPEND_FLAGS and taken out again by the launcher, so that any other nvcc refuses to run.
 GUARD = "--not-the-nvcc-of-gpuwheel"
@@ -29,6 +29,7 @@ _SHORT_NAMES = {
     "--dlink-time-opt": "-dlto",
     **{f"-{flag}": flag for flag in ("-ptx", "-cubin", "-fatbin", "-cuda", "-optix-ir", "-ltoir", "-lib", "-run")},
     "--device-link": "-dlink",
+    "--use-local-env": "-use-local-env",
 }
 _SHORT_NAMES_WITH_VALUE = {
     "--output-file": "-o",
@@ -68,7 +69,7 @@ _DEPFILE = ("-MD", "-MMD", "-MP", "-MF", "-MT")
 
 def parse(words: Sequence[str], cwd: Path, env: Mapping[str, str]) -> list[Argument]:
     """All that nvcc would see, with each flag under its short name."""
-    before, after = (shlex.split(env.get(name, "")) for name in FLAG_VARIABLES)
+    before, after = (SYSTEM.split(env.get(name, "")) for name in FLAG_VARIABLES)
     arguments: list[Argument] = []
     for argument in _split([word for word in (*before, *words, *after) if word != GUARD]):
         if argument.flag == "-optf":

@@ -32,6 +32,7 @@ class Compilers:
     cuda_home: Path | None = None
     linker_words: Sequence[str] = ()
     rocm_folders: Sequence[Path] = ()  # whose files the identity of the compilers covers
+    msvc: Path | None = None  # its cl, which builds call directly
 
 
 @dataclass

@@ -2,7 +2,6 @@
 
 import os
 import re
-import signal
 import tempfile
 import threading
 from collections.abc import Callable, Iterator, Mapping
@@ -21,7 +20,7 @@ from gpuwheel.compiler.history import History, Record, Work
 from gpuwheel.compiler.names import renumber_strings
 from gpuwheel.compiler.store import Entry, Store
 from gpuwheel.core.files import digest_of
-from gpuwheel.core.host import Command, Host, Result
+from gpuwheel.core.host import KILLED, Command, Host, Result
 
 # Part of every key. Raise it when the same key would now give another result.
 _KEY_VERSION = 2
@@ -171,6 +170,6 @@ def _last_words(result: Result) -> str:
 
 
 def _was_killed(result: Result) -> bool:
-    if result.status in (0, -signal.SIGKILL, 128 + signal.SIGKILL):
+    if result.status in (0, KILLED, 128 - KILLED):
         return result.status != 0
     return bool(_OUT_OF_MEMORY.search(result.stderr.decode(errors="replace")))

@@ -7,6 +7,7 @@ from functools import cache
 from gpuwheel.core.compat import read_data
 
 _TORCH_LIBRARY = re.compile(r"lib(torch(_cpu|_cuda\w*|_hip|_xpu|_python|_global_deps)?|c10(_cuda|_hip|_xpu)?)")
+_DRIVER_DLLS = {"nvcuda": "libcuda", "nvml": "libnvidia-ml"}
 _ROCM_RUNTIME = re.compile(r"lib(amdhip64|hsa-runtime64|amd_comgr|hsakmt|rocprofiler-register)")
 _ROCM_LIBRARY = re.compile(
     r"lib(hip(blas|fft|rand|solver|sparse|rtc|tensor)\w*|roc(blas|fft|rand|solver|sparse|tx64|tracer64|m_smi64)|rccl|MIOpen)"
@@ -54,9 +55,18 @@ def library_stem(file_name: str) -> str:
 
     A DLL gets the stem that it has on Linux: libcudart for cudart64_12.dll.
     """
-    if dll := re.fullmatch(r"(?:lib)?(.+?)((?<!hip)64)?(_\d+)*([-.][0-9a-f]{8,})?\.(?i:dll)", file_name):
-        return "libcuda" if dll[1] == "nvcuda" else f"lib{dll[1]}"
+    if dll := re.fullmatch(r"(?:lib)?(.+?)((?<!hip)64)?(_\d+(?:\.\d{1,4})*)*([-.][0-9a-f]{8,})?\.(?i:dll)", file_name):
+        return _DRIVER_DLLS.get(dll[1].lower(), f"lib{dll[1]}")
     return re.sub(r"([-.][0-9a-f]{8})?\.so($|\..*)", "", file_name)
+
+
+def cuda_dll_globs() -> list[str]:
+    """The names of NVIDIA's DLLs, as in cudart64_12.dll, nvJitLink_120_0.dll and cusparseLt.dll."""
+    names = (
+        stem.removeprefix("lib") for library in cuda_libraries().values() if library.pypi for stem in library.files
+    )
+    globs = [f"{name}{ending}.dll" for name in names for ending in ("64_*", "_1*", "")]
+    return [*globs, *(f"{name}.dll" for name in _DRIVER_DLLS)]
 
 
 def cuda_major_of(file_name: str) -> int | None:

@@ -18,6 +18,11 @@ class Unavailable(GpuwheelError):
     """conda-forge has no such packages."""
 
 
+def native_root(prefix: Path, platform: Platform) -> Path:
+    """Where the packages in `prefix` have their bin, include and lib."""
+    return prefix / "Library" if platform is Platform.WIN_AMD64 else prefix
+
+
 def install(store: ToolStore, prefix: Path, specs: Sequence[str], *, dependencies: bool = True) -> list[str]:
     """Install `specs` into `prefix`, and return an exact pin for each package."""
     specs = [re.sub(r"^([^= ]+)=([^= ]+)=([^= ]+)$", r"\1 ==\2 \3", spec) for spec in specs]  # as rattler reads a pin

@@ -9,7 +9,7 @@ from gpuwheel.core.errors import CommandError, GpuwheelError
 from gpuwheel.core.libraries import cuda_libraries
 from gpuwheel.core.versions import Release
 from gpuwheel.toolchain import conda, nvidia_wheels, redist
-from gpuwheel.toolchain.store import GB, ToolStore
+from gpuwheel.toolchain.store import GB, Installed, ToolStore
 from gpuwheel.toolchain.tools import Cuda
 
 _ALWAYS = ("cudart", "driver")
@@ -34,7 +34,7 @@ def provision_cuda(
         if locked and "==" in locked[0]:
             return _from_pypi(store, platform, folder, version, locked)
         try:
-            return conda.install(store, folder, locked or _conda_specs(store, platform, version, names))
+            return conda.install(store, folder, locked or conda_specs(store, platform, version, names))
         except conda.Unavailable as error:
             if locked:
                 raise
@@ -46,14 +46,19 @@ def provision_cuda(
             raise _no_toolkit(version, libraries, error.output) from None
 
     toolkit = store.provide(f"CUDA {version}", locked or [platform, names], install, (1 + len(libraries)) * GB)
-    from_pypi = toolkit.folder / "nvidia" / f"cu{version.major}"
-    root = from_pypi if from_pypi.is_dir() else toolkit.folder
+    return cuda_in(toolkit, platform, version)
+
+
+def cuda_in(toolkit: Installed, platform: Platform, version: Release) -> Cuda:
+    """Each source has its own layout. On Windows, only some have their libraries in lib/x64."""
+    places = (toolkit.folder / "nvidia" / f"cu{version.major}", conda.native_root(toolkit.folder, platform))
+    root = next(filter(Path.is_dir, places), toolkit.folder)
     target = next(root.glob("targets/*"), root)
     return Cuda(
         version=version,
         root=root,
         include=target / "include",
-        lib=target / "lib",
+        lib=next((file.parent for file in target.glob("lib/x64/cudart.lib")), target / "lib"),
         pins=toolkit.pins,
         compiler_pins=[pin for pin in toolkit.pins if _COMPILER_PACKAGE.search(pin)],
     )
@@ -65,12 +70,16 @@ def _no_toolkit(version: Release, libraries: Sequence[str], details: str) -> Gpu
     return GpuwheelError(f"there are no packages of {wanted}", "\n".join([fix, *details.strip().splitlines()[:6]]))
 
 
-def _conda_specs(store: ToolStore, platform: Platform, version: Release, libraries: Sequence[str]) -> list[str]:
+def conda_specs(store: ToolStore, platform: Platform, version: Release, libraries: Sequence[str]) -> list[str]:
     nvcc = "cuda-nvcc-impl"  # cuda-nvcc itself would bring a second gcc
     if version != version.series:  # only the metapackage knows which nvcc an update has
         parts = (spec.split() for spec in conda.dependencies_of(store, f"cuda-compiler={version}"))
         nvcc += "".join(f" {part[1]}" for part in parts if part[0] == "cuda-nvcc")
-    packages = (cuda_libraries()[name].conda.format(subdir=conda.SUBDIRS[platform]) for name in libraries)
+    if platform is Platform.WIN_AMD64:  # where the driver's link library is part of the runtime's package
+        libraries = [name for name in libraries if name != "driver"]
+    packages = [cuda_libraries()[name].conda.format(subdir=conda.SUBDIRS[platform]) for name in libraries]
+    if platform is Platform.LINUX_AARCH64:  # or the solver may take the builds for Jetson boards
+        packages.append("arm-variant * sbsa")
     return [f"cuda-version={version.series}", nvcc, "cuda-cccl", "cuda-cudart-static", *packages]
 
 
@@ -86,6 +95,8 @@ def _from_pypi(
     store: ToolStore, platform: Platform, folder: Path, version: Release, requirements: Sequence[str]
 ) -> list[str]:
     pins = nvidia_wheels.install(store, platform, folder, requirements)
+    if platform is Platform.WIN_AMD64:  # they are a whole toolkit as they are
+        return pins
     root = folder / "nvidia" / f"cu{version.major}"
     driver = cuda_libraries()["driver"].conda.format(subdir=conda.SUBDIRS[platform])
     conda.install(store, folder / "driver", [f"{driver}={version.major}"], dependencies=False)

@@ -14,6 +14,8 @@ from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.core.host import Command, Host, run_checked
 from gpuwheel.core.system import SYSTEM
 from gpuwheel.core.versions import Release
+from gpuwheel.toolchain.store import ToolStore
+from gpuwheel.toolchain.tools import HostCompiler
 
 _INSTALL = 'In the Visual Studio Installer, add the component "MSVC C++ x64/x86 build tools"'
 # The paths come in variables, since cmd would read the file in the console's code page.
@@ -37,6 +39,14 @@ class Toolset:
         return self.studio / "VC/Tools/MSVC" / str(self.version) / "bin/Hostx64/x64/cl.exe"
 
 
+def find_msvc(store: ToolStore, toolkit: Release | None) -> HostCompiler:
+    toolset = choose_toolset(installed_toolsets(store.host), toolkit, store.locked.get("msvc", ()))
+    variables = activate(store.host, toolset)
+    sdk = variables["WINDOWSSDKVERSION"].strip("\\")
+    pins = [f"msvc={toolset.version}", f"windows-sdk={sdk}"]
+    return HostCompiler(toolset.cl, toolset.cl, {}, pins, family="msvc", variables=variables)
+
+
 def installed_toolsets(host: Host, environ: Mapping[str, str] = os.environ) -> list[Toolset]:
     vswhere = Path(environ.get("PROGRAMFILES(X86)", ""), "Microsoft Visual Studio/Installer/vswhere.exe")
     if not vswhere.is_file():
@@ -48,7 +58,7 @@ def installed_toolsets(host: Host, environ: Mapping[str, str] = os.environ) -> l
 def toolsets_in(studios: Iterable[Path]) -> list[Toolset]:
     """One that was removed can leave its folder behind, without the compiler."""
     toolsets = (
-        Toolset(Release.parse(folder.name), studio)
+        Toolset(Release(tuple(map(int, folder.name.split(".")))), studio)
         for studio in studios
         for folder in studio.glob("VC/Tools/MSVC/*")
         if re.fullmatch(r"14\.[1-9]\d\.\d+", folder.name)

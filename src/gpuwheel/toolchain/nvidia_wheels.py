@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from gpuwheel.core.cell import Platform
+from gpuwheel.sources.uv import binaries_for
 from gpuwheel.toolchain.store import ToolStore
 
 
@@ -11,7 +12,7 @@ def install(
     store: ToolStore, platform: Platform, folder: Path, requirements: Sequence[str], *, dependencies: bool = True
 ) -> list[str]:
     """Unpack the wheels into `folder`, and return their pins."""
-    machine = [f"--python-platform={platform.machine}-manylinux_2_28", "--only-binary=:all:"]
+    machine = binaries_for(platform)
     options = machine if dependencies else [*machine, "--no-deps"]
     pins = [package.pin for package in store.uv.resolve(requirements, options)]
     store.uv.install_into(folder, pins, machine)

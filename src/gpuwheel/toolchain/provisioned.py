@@ -35,5 +35,7 @@ class Provisioned:
     def python(self, version: Python) -> Interpreter:
         specs = self.store.locked.get("python") or [python_spec(version)]
         python = self.store.provide(f"Python {version}", specs, lambda folder: conda.install(self.store, folder, specs))
+        if self.platform is Platform.WIN_AMD64:
+            return Interpreter(version, python.folder / "python.exe", python.folder / "include", python.pins)
         include = next(python.folder.glob("include/python3*"))
         return Interpreter(version, python.folder / "bin" / f"python{version.release}", include, python.pins)

@@ -7,8 +7,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from gpuwheel.core.cell import Platform
 from gpuwheel.core.errors import CommandError, GpuwheelError
 from gpuwheel.core.host import Command, run_checked
+from gpuwheel.core.system import SYSTEM
 from gpuwheel.core.versions import Python, Release
 from gpuwheel.sources.uv import python_request
 from gpuwheel.toolchain.provisioned import Provisioned
@@ -28,8 +30,9 @@ class System:
         return HostCompiler(cc, cxx, binutils, [self._ask(path, "--version").splitlines()[0] for path in programs])
 
     def cuda(self, version: Release, libraries: Sequence[str]) -> Cuda:
-        homes = filter(None, map(os.environ.get, ("CUDA_HOME", "CUDA_PATH")))
-        candidates = [f"{home}/bin/nvcc" for home in homes]
+        installers = f"CUDA_PATH_V{version.series}".replace(".", "_")  # on Windows, each release has its own
+        homes = filter(None, map(os.environ.get, ("CUDA_HOME", "CUDA_PATH", installers)))
+        candidates = [f"{home}/bin/nvcc{SYSTEM.program_suffix}" for home in homes]
         candidates += ["nvcc", f"/usr/local/cuda-{version.series}/bin/nvcc", "/usr/local/cuda/bin/nvcc"]
         others = []
         for nvcc in filter(None, map(shutil.which, candidates)):
@@ -49,7 +52,8 @@ class System:
         root = (Path(here[1]) if here else Path(nvcc).resolve().parent).resolve().parent
         places = (root, *root.glob("targets/*"), Path("/usr"))
         header = next((path for place in places for path in place.glob("include/cuda_runtime.h")), None)
-        runtimes = (path for place in places for path in place.glob("lib*/**/libcudart.so"))
+        name = "cudart.lib" if self.fallback.platform is Platform.WIN_AMD64 else "libcudart.so"
+        runtimes = (path for place in places for path in place.glob(f"lib*/**/{name}"))
         if header is None or (runtime := next(runtimes, None)) is None:
             raise GpuwheelError(
                 f"the CUDA at {root} lacks the runtime's headers or library", f"Mend it, {_OR_PROVISION}"

@@ -1,10 +1,11 @@
 """The tools that a cell builds with, and the Toolchain protocol that supplies them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol
+from typing import Literal, Protocol
 
+from gpuwheel.core.system import SYSTEM
 from gpuwheel.core.versions import Python, Release
 
 BINUTILS = (
@@ -30,6 +31,8 @@ class HostCompiler:
     pins: Sequence[str]
     root: Path | None = None  # None for the machine's own
     manylinux: str | None = None  # the policy that its output meets; None: whatever auditwheel finds
+    family: Literal["gcc", "msvc"] = "gcc"
+    variables: Mapping[str, str] = field(default_factory=dict)  # without which it finds no header or library
 
 
 @dataclass(frozen=True)
@@ -43,7 +46,7 @@ class Cuda:
 
     @property
     def nvcc(self) -> Path:
-        return self.root / "bin" / "nvcc"
+        return SYSTEM.program(self.root / "bin", "nvcc")
 
 
 @dataclass(frozen=True)

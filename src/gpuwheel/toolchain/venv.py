@@ -49,7 +49,8 @@ class Venv:
         )
         venv = cls(uv, folder, torch_site is not None)
         shutil.copyfile(Path(__file__).with_name("startup.py"), venv.site / "_gpuwheel_startup.py")
-        lines = [f"import _gpuwheel_startup as s; s.start({CONFIG_VARS!a}, {list(map(str, stubs))!a})"]
+        config_vars = {} if python.executable.suffix == ".exe" else CONFIG_VARS  # MSVC's flags are setuptools' own
+        lines = [f"import _gpuwheel_startup as s; s.start({config_vars!a}, {list(map(str, stubs))!a})"]
         if torch_site:
             lines.append(f"import sys; sys.path.append({str(torch_site)!a})")
             remove_link(venv.site / "torch")

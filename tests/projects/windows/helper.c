@@ -1,0 +1,1 @@
+__declspec(dllexport) int helper(void) { return 7; }
