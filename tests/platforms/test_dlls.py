@@ -1,6 +1,7 @@
 """Repairing wheels for Windows, with the real delvewheel, which also runs on Linux."""
 
 import os
+import re
 import runpy
 import sys
 from pathlib import PurePosixPath
@@ -44,7 +45,7 @@ def needing(folder, *names):
 
 
 def bundled(unpacked):
-    return sorted(path.name.rpartition("-")[0] for path in unpacked.glob("*.libs/*.dll"))
+    return sorted(re.sub(r"-[0-9a-f]{32}$", "", path.stem) for path in unpacked.glob("*.libs/*.dll"))
 
 
 def test_only_what_nothing_else_provides_is_bundled(tmp_path):

@@ -25,8 +25,8 @@ def bundle_dlls(
     kept_out = [*cuda_dll_globs(), *_TORCHS, *sorted(torch_dlls), *(_CXX_RUNTIME if torch_dlls else ())]
     argv: list[str | Path] = [sys.executable, "-P", "-m", "delvewheel", "repair", "-w", root / "repaired"]
     # The wheel's own DLLs stay where the project's code loads them from, but what they need is bundled too.
-    argv += ["--ignore-existing", "--analyze-existing", "--with-mangle"]
-    argv += ["--exclude", os.pathsep.join(kept_out), unrepaired]
+    # That keeps its name: --with-mangle fails where one module needs another.
+    argv += ["--ignore-existing", "--analyze-existing", "--exclude", os.pathsep.join(kept_out), unrepaired]
     env = {**os.environ, "PATH": os.pathsep.join(map(str, searched))}
     run_checked(host, Command(argv, root, env, log=log), "repairing the wheel")
     (repaired,) = (root / "repaired").iterdir()
