@@ -14,10 +14,11 @@ from gpuwheel.core.cell import Platform
 from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.core.system import Windows
 from gpuwheel.core.versions import Release
+from gpuwheel.hosts.local import LocalHost
 from gpuwheel.settings.model import CellSettings
-from gpuwheel.toolchain.cuda import conda_specs, cuda_in
+from gpuwheel.toolchain.cuda import conda_specs, cuda_in, provision_cuda
 from gpuwheel.toolchain.msvc import choose_toolset, toolsets_in
-from gpuwheel.toolchain.store import Installed
+from gpuwheel.toolchain.store import Installed, ToolStore
 from gpuwheel.toolchain.tools import HostCompiler
 
 MSVC = HostCompiler(
@@ -97,6 +98,15 @@ def test_every_source_of_cuda_looks_like_nvidias_installation(tmp_path, root, li
     assert str(root / cccl) in env["INCLUDE"]
     assert env["LIB"] == [str(root / lib), "vs"]
     assert env["PATH"] == [str(workspace.shim / "bin"), str(workspace.venv / "Scripts"), str(root / "bin"), "vs", "git"]
+
+
+@pytest.mark.slow
+@pytest.mark.network
+def test_nvidias_wheels_for_windows_have_that_layout(tmp_path):
+    store = ToolStore(tmp_path, LocalHost(), locked={"cuda": ["nvidia-cuda-runtime==13.0.96"]})
+    cuda = provision_cuda(store, Platform.WIN_AMD64, Release((13, 0)), ())
+    assert {"cuda.lib", "cudart.lib"} <= {path.name for path in cuda.lib.iterdir()}
+    assert (cuda.include / "cuda_runtime.h").is_file()
 
 
 def test_an_installed_cuda_is_taken_off_the_path(tmp_path):

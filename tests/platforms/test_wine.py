@@ -5,6 +5,7 @@ import zipfile
 
 import pytest
 from support.files import write_files
+from support.foreign import CUDA
 from support.projects import PROJECTS
 from support.wine import Wine, install_for_windows, needs_wine, windows_path
 
@@ -26,7 +27,7 @@ def wine(tmp_path_factory):
 @pytest.fixture(scope="module")
 def cuda(wine):
     """The variable that NVIDIA's installer sets. Wine 8 refuses the certificates that rattler shows it."""
-    install_for_windows(wine.root / "cuda", "cuda-toolkit[nvcc,crt,nvvm,cccl,cudart]==13.0.*")
+    install_for_windows(wine.root / "cuda", CUDA)
     return {"CUDA_PATH_V13_0": windows_path(wine.root / "cuda/nvidia/cu13")}
 
 

@@ -1,10 +1,9 @@
-"""Solves conda specs for another platform than this machine's, and installs them if a prefix is given.
+"""Installs conda packages for another platform than this machine's.
 
-Usage: python foreign_conda.py CACHE SUBDIR PREFIX SPEC... It prints the packages' names and versions, as JSON.
+Usage: python foreign_conda.py CACHE SUBDIR PREFIX SPEC...
 """
 
 import asyncio
-import json
 import os
 import sys
 from pathlib import Path
@@ -24,12 +23,9 @@ async def main(cache, subdir, prefix, *specs):
     records = await rattler.solve(
         ["conda-forge"], specs, gateway, [platform, rattler.Subdir("noarch")], virtual_packages=system
     )
-    if prefix:
-        await rattler.install(records, prefix, Path(cache, "packages"), platform=platform, show_progress=False)
-    return {record.name.normalized: str(record.version) for record in records}
+    await rattler.install(records, prefix, Path(cache, "packages"), platform=platform, show_progress=False)
 
 
 if __name__ == "__main__":
-    json.dump(asyncio.run(main(*sys.argv[1:])), sys.stdout)
-    sys.stdout.flush()
+    asyncio.run(main(*sys.argv[1:]))
     os._exit(0)  # rattler's threads can crash an orderly shutdown

@@ -13,16 +13,15 @@ from pathlib import Path, PureWindowsPath
 from urllib.parse import urlsplit
 
 import pytest
-from uv import find_uv_bin
 
 from gpuwheel.core.cell import Platform
-from gpuwheel.sources.uv import binaries_for
+from gpuwheel.core.versions import Python
+from gpuwheel.toolchain.provisioned import python_spec
 from support.cli import Ran
-from support.projects import ROOT, TOOLS, output_of
+from support.foreign import PYTHON, install_conda, install_gpuwheel, install_wheels
 
 needs_wine = pytest.mark.skipif(not all(map(shutil.which, ("wine", "bwrap"))), reason="needs wine and bubblewrap")
 
-PYTHON = "3.11"  # later ones copy files with CopyFile2, which Wine 8 lacks
 _PROXY_PORT = 3128
 # No downloads of Mono or Gecko; and no WMI, which Python asks for things that crash Wine 8.
 _SWITCHED_OFF = "mscoree,mshtml,_wmi.pyd,winemenubuilder.exe="
@@ -39,20 +38,7 @@ def windows_path(path):
     return str(PureWindowsPath("Z:", path))
 
 
-def foreign_conda(subdir, specs, prefix=""):
-    return output_of(
-        sys.executable, Path(__file__).with_name("foreign_conda.py"), TOOLS.store.root / "conda", subdir, prefix, *specs
-    )
-
-
-def install_for_windows(folder, *requirements):
-    options = [
-        *binaries_for(Platform.WIN_AMD64),
-        f"--python-version={PYTHON}",
-        f"--target={folder}",
-        "--link-mode=copy",
-    ]
-    output_of(find_uv_bin(), "pip", "install", *options, *requirements)
+install_for_windows = partial(install_wheels, Platform.WIN_AMD64)
 
 
 @dataclass(frozen=True)
@@ -62,9 +48,8 @@ class Wine:
     @classmethod
     def set_up(cls, root):
         wine = cls(root)
-        foreign_conda("win-64", [f"python {PYTHON}.*"], root / "python")
-        output_of(find_uv_bin(), "build", "--wheel", "--out-dir", root, ROOT)
-        install_for_windows(root / "python/Lib/site-packages", *root.glob("*.whl"))
+        install_conda(Platform.WIN_AMD64, root / "python", python_spec(Python.parse(PYTHON)))
+        install_gpuwheel(Platform.WIN_AMD64, root / "python/Lib/site-packages", root)
         wine.run("sh", "-ec", "wine winecfg /v win10; wineserver --wait", cwd=root)
         install_for_windows(root / "zig", "ziglang==0.13.*")
         wine._add_process_prng()

@@ -53,7 +53,7 @@ def _bounds(cuda: Cuda, library: CudaLibrary, soname: str) -> str:
         linked = re.search(rf"(?m)^(?:{sources})=(\d+)\.(\d+)", "\n".join(cuda.pins))
     if linked:
         return f">={linked[1]}.{linked[2]},<{int(linked[1]) + 1}"
-    if library.toolkit_version or (dll and library.name == "cudart"):
+    if library.toolkit_version or library.name == "cudart":
         return f">={cuda.version.series},<{cuda.version.major + 1}"
     return f">={dll[1]},<{int(dll[1]) + 1}" if dll else ""
 

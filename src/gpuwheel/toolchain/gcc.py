@@ -7,6 +7,7 @@ gcc-toolset does. Linking all of it statically would put a second C++ runtime be
 
 import re
 import shlex
+from functools import partial
 from pathlib import Path
 
 from gpuwheel.core.cell import Platform
@@ -25,10 +26,18 @@ static std::ios_base::Init streams __attribute__((init_priority(101)));
 """
 
 
-def provision_gcc(store: ToolStore, platform: Platform, major: int) -> HostCompiler:
+def gcc_specs(platform: Platform, major: int) -> list[str]:
     subdir = conda.SUBDIRS[platform]
-    specs = store.locked.get("gcc") or [f"gxx_impl_{subdir}={major}", f"sysroot_{subdir}=2.28"]
-    program = f"bin/{platform.machine}-conda-linux-gnu-{{}}".format
+    return [f"gxx_impl_{subdir}={major}", f"sysroot_{subdir}=2.28"]
+
+
+def gcc_program(platform: Platform, name: str) -> str:
+    return f"bin/{platform.machine}-conda-linux-gnu-{name}"
+
+
+def provision_gcc(store: ToolStore, platform: Platform, major: int) -> HostCompiler:
+    specs = store.locked.get("gcc") or gcc_specs(platform, major)
+    program = partial(gcc_program, platform)
 
     def install(folder: Path) -> list[str]:
         pins = conda.install(store, folder, specs)
