@@ -36,6 +36,14 @@ def _allowed_series(subject: Subject) -> list[Release]:
     return sorted({*(torch.release.series for torch in subject.torches), *future})
 
 
+def missing_symbols(subject: Subject, binary: Binary) -> list[str]:
+    """Those of torch's that neither the promised torch nor the wheel itself has."""
+    if (torch := subject.promises.torch) is None:
+        return []
+    offered = [*torch.exports.values(), *(other.linkage.exports for other in subject.binaries if other.linkage)]
+    return [symbol for symbol in binary.torch_imports if not any(symbol in names for names in offered)]
+
+
 @rule("error", fix="Require the torch that it was built with, as in `torch>=2.11.0,<2.12`.")
 def missing_torch(subject: Subject) -> Iterator[str]:
     """A binary uses torch, and the wheel does not require it."""
@@ -95,13 +103,11 @@ def unresolved_symbols(subject: Subject) -> Iterator[str]:
     """The torch of `--torch` lacks a symbol or a library that the wheel needs."""
     if (torch := subject.promises.torch) is None:
         return
-    own = [binary.linkage.exports for binary in subject.binaries if binary.linkage]
     for binary in _users(subject):
         if absent := [name for name in binary.needed if is_torch_library(name) and name not in torch.exports]:
             yield f"{binary.path} needs {some(absent)}, which torch {torch.version} lacks"
             continue
-        missing = [s for s in binary.torch_imports if not any(s in names for names in (*torch.exports.values(), *own))]
-        if missing:
+        if missing := missing_symbols(subject, binary):
             count = f"{len(missing)} symbol{'s' * (len(missing) > 1)}"
             heading = f"{binary.path} imports {count} that torch {torch.version} lacks:"
             more = [f"and {len(missing) - _SYMBOLS_SHOWN} more"] if len(missing) > _SYMBOLS_SHOWN else []

@@ -13,7 +13,7 @@ from gpuwheel.cli import output
 from gpuwheel.core.errors import Cancelled, GpuwheelError
 from gpuwheel.core.system import SYSTEM
 
-_COMMANDS = ("plan", "build", "exec", "inspect", "check", "test", "publish", "release", "ci", "cache")
+_COMMANDS = ("plan", "build", "exec", "inspect", "check", "test", "publish", "release", "ci", "doctor", "cache")
 _INTERRUPTED = 130
 # What each command's JSON holds when it has done nothing.
 _NOTHING: dict[str, dict[str, object]] = {

@@ -11,8 +11,6 @@ from gpuwheel.compiler import store
 from gpuwheel.sources.tree import tree_size
 from gpuwheel.toolchain.store import remove_tools
 
-_json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
-
 
 @click.group("cache")
 def command() -> None:
@@ -22,7 +20,7 @@ def command() -> None:
 @command.command()
 @cache_dir_option
 @cache_size_option
-@_json_option
+@output.json_option
 def info(cache_dir: Path | None, cache_size: str, as_json: bool) -> None:
     """Show where compile results and tools are kept, and their size."""
     cache, limit = folders.cache_dir(cache_dir), parse_size(cache_size, "--cache-size")
@@ -46,7 +44,7 @@ def info(cache_dir: Path | None, cache_size: str, as_json: bool) -> None:
 @cache_size_option
 @click.option("--all", "everything", is_flag=True, help="Remove every compile result, and the workspaces of exec.")
 @click.option("--tools", is_flag=True, help="Remove the downloaded tools too. No build may be running.")
-@_json_option
+@output.json_option
 def prune(cache_dir: Path | None, cache_size: str, everything: bool, tools: bool, as_json: bool) -> None:
     """Remove the least recently used compile results, down to --cache-size."""
     cache = folders.cache_dir(cache_dir)

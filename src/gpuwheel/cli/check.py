@@ -37,7 +37,7 @@ from gpuwheel.wheels.wheel import read_wheel
 @click.option("--waive", multiple=True, metavar="LIST", help="Replaces `waive`: rules whose findings do not count.")
 @click.option("--config", type=click.Path(path_type=Path), metavar="FILE", help="The settings file.")
 @click.option("--profile", metavar="NAME", help="Lay [profiles.NAME] over the settings.")
-@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+@output.json_option
 def command(wheels: Sequence[Path], torch: str | None, as_json: bool, **options: Any) -> int:
     """Judge any wheel by the rules, without running any of it. A folder stands for its wheels."""
     flags = [("--waive", "waive", list(options["waive"]))] if options["waive"] else []

@@ -30,7 +30,7 @@ _DEFAULT_NAME = "gpuwheel.yml"
 _options = together(
     click.argument("source", required=False),
     settings_options,
-    click.option("--json", "as_json", is_flag=True, help="Print one JSON object."),
+    output.json_option,
 )
 
 

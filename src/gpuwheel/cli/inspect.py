@@ -24,7 +24,7 @@ _MANY_LOOSE_FILES = 5
 @click.command("inspect")
 @click.argument("wheel", type=click.Path(path_type=Path))
 @click.option("--all", "everything", is_flag=True, help="Also show each binary that has no GPU code.")
-@click.option("--json", "as_json", is_flag=True, help="Print one JSON object, with every binary.")
+@output.json_option
 def command(wheel: Path, everything: bool, as_json: bool) -> None:
     """Show what is in any wheel, without running any of it."""
     if len(paths := find_wheels([wheel])) > 1:

@@ -15,6 +15,8 @@ _CI_COMMAND = re.compile(r"(?m)(?<=:)(?=:)(?<![^\s]:)|(?<=##)(?=\[)|(?<=##vso)(?
 _OUTPUT_LINES = 15
 JSON_SHOWN = "gpuwheel.json_shown"
 
+json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object; all else goes to stderr.")
+
 
 def as_text(text: str) -> str:
     """Keep text from a project or a compiler from steering the terminal or the CI runner."""
@@ -26,17 +28,18 @@ def say(text: str) -> None:
     click.echo(as_text(text), err=True)
 
 
-def _labelled(label: str, colour: str, message: str, details: str = "") -> None:
+def labelled(severity: str, message: str, details: str = "", *, err: bool = True) -> None:
+    label = click.style(f"{severity}:", fg="red" if severity == "error" else "yellow", bold=True)
     text = "\n".join(filter(None, (message, textwrap.indent(details, "  "))))
-    click.echo(f"{click.style(f'{label}:', fg=colour, bold=True)} {as_text(text)}", err=True)
+    click.echo(f"{label} {as_text(text)}", err=err)
 
 
 def warn(message: str, details: str = "") -> None:
-    _labelled("warning", "yellow", message, details)
+    labelled("warning", message, details)
 
 
 def fail(message: str, details: str = "") -> None:
-    _labelled("error", "red", message, details)
+    labelled("error", message, details)
 
 
 def show_error(error: GpuwheelError) -> None:

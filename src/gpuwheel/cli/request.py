@@ -62,7 +62,7 @@ shared_options = together(
     click.option("--no-cache", is_flag=True, help="Reuse no compile step."),
     click.option("--jobs", "-j", type=click.IntRange(min=1), help="Compile steps at a time [default: cores]."),
     click.option("--memory", metavar="SIZE", help="Memory for compile steps, such as 7G [default: what is free]."),
-    click.option("--json", "as_json", is_flag=True, help="Print one JSON object; progress goes to stderr."),
+    output.json_option,
 )
 
 

@@ -61,7 +61,7 @@ testing_options = together(
 @click.option("--torch", multiple=True, metavar="LIST", help="Test only with these torches.")
 @click.option("--update-reference", is_flag=True, help="Rewrite each suite's `reference` with what is reported now.")
 @testing_options
-@click.option("--json", "as_json", is_flag=True, help="Print one JSON object; progress goes to stderr.")
+@output.json_option
 def command(
     wheels: Sequence[Path], source: str | None, config: Path | None, profile: str | None, **options: Any
 ) -> int:

@@ -36,7 +36,7 @@ def show_findings(title: str, findings: Sequence[Finding]) -> None:
         headline, _, evidence = finding.message.partition("\n")
         is_last = all(later.rule != finding.rule for later in findings[number + 1 : number + 2])
         details = "\n".join(filter(None, (evidence, finding.fix * is_last)))
-        (output.fail if finding.severity == "error" else output.warn)(f"{title}{headline} [{finding.rule}]", details)
+        output.labelled(finding.severity, f"{title}{headline} [{finding.rule}]", details)
 
 
 def annotate(name: str, findings: Sequence[Finding]) -> None:

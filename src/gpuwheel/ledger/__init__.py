@@ -1,1 +1,1 @@
-"""The ledger: write-once JSON records beside the wheels. Folders from many machines merge by copying."""
+"""The stored formats: the records of builds and tests beside the wheels, and the catalogue of an index."""

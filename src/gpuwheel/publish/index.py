@@ -18,8 +18,9 @@ from packaging.utils import canonicalize_name
 
 from gpuwheel.core.cell import Cell
 from gpuwheel.core.errors import GpuwheelError, UsageError
-from gpuwheel.publish import catalogue, pages
-from gpuwheel.publish.catalogue import Catalogue, Entry, without_old_nightlies
+from gpuwheel.ledger import catalogue
+from gpuwheel.ledger.catalogue import Catalogue, Entry, without_old_nightlies
+from gpuwheel.publish import pages
 from gpuwheel.publish.parcel import Parcel, Values, other_bytes
 from gpuwheel.publish.retry import until_first
 from gpuwheel.publish.storage import Storage, Stored, put

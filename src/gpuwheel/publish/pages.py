@@ -10,7 +10,7 @@ import jinja2
 from gpuwheel.core.arch import Arch
 from gpuwheel.core.cell import Accelerator
 from gpuwheel.core.gpus import known_gpus
-from gpuwheel.publish.catalogue import Catalogue, Entry, newest_first
+from gpuwheel.ledger.catalogue import Catalogue, Entry, newest_first
 
 _REVISION = re.compile(rb'<meta name="gpuwheel:revision" content="(\d+)">')
 

@@ -3,7 +3,7 @@
 import hashlib
 import io
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -15,6 +15,7 @@ from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.core.files import replacing
 
 _BLOCK = 1 << 20
+_LARGEST_PAGE = 64 << 20
 
 
 class NotFound(GpuwheelError):
@@ -23,7 +24,7 @@ class NotFound(GpuwheelError):
 
 @contextmanager
 def _client(url: str) -> Iterator[httpx.Client]:
-    name = urlsplit(url).path.rpartition("/")[2]  # the whole address may hold a password
+    name = urlsplit(url).path.rstrip("/").rpartition("/")[2] or "the page"  # the whole address may hold a password
     try:
         with httpx.Client(follow_redirects=True, timeout=120, headers={"Accept-Encoding": "identity"}) as client:
             yield client
@@ -49,6 +50,18 @@ def download(url: str, target: Path, sha256: str = "") -> None:
         with partial.open("rb") as written:
             if sha256 and (actual := hashlib.file_digest(written, "sha256").hexdigest()) != sha256:
                 raise GpuwheelError(f"{target.name} has the sha256 {actual}, but {sha256} was expected")
+
+
+def read_page(url: str, headers: Mapping[str, str] | None = None) -> tuple[str, bytes]:
+    """Its address after any redirect, and its contents."""
+    headers = {"Accept": "text/html, */*;q=0.5", "Accept-Encoding": "gzip", **(headers or {})}
+    with _client(url) as client, client.stream("GET", url, headers=headers) as response:
+        data = bytearray()
+        for chunk in response.raise_for_status().iter_bytes():
+            data += chunk
+            if len(data) > _LARGEST_PAGE:
+                raise GpuwheelError("the page is larger than the limit of 64 MiB")
+        return str(response.url), bytes(data)
 
 
 class _RemoteFile(io.RawIOBase):

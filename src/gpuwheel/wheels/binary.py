@@ -22,7 +22,7 @@ _TORCH_CXX_SYMBOL = re.compile(
     r"|\?(?:[^@]+@)+?(?:c10|at|torch|caffe2)@@"
 )
 _TORCH_C_SYMBOL = re.compile(r"(aoti_)?torch_|THP[A-Z]|_Z\d+THP")
-_LIBRARY_NAME = re.compile(r".*\.(so(\.\d+)*|pyd|dll)", re.IGNORECASE)
+LIBRARY_NAME = re.compile(r".*\.(so(\.\d+)*|pyd|dll)", re.IGNORECASE)
 _CODE_SUFFIXES = (".a", ".o", ".lib", ".obj", ".fatbin", ".cubin", ".ptx")
 
 
@@ -118,7 +118,7 @@ def read_binary(path: PurePosixPath, view: View) -> Binary | None:
     try:
         return _read(path, view)
     except Damaged:
-        if _LIBRARY_NAME.fullmatch(path.name):
+        if LIBRARY_NAME.fullmatch(path.name):
             raise
         return None
 

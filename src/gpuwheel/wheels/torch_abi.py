@@ -12,6 +12,7 @@ from typing import IO
 
 from packaging.version import Version
 
+from gpuwheel.core.cell import CPU, Accelerator
 from gpuwheel.core.compat import read_data
 from gpuwheel.core.libraries import is_torch_library
 from gpuwheel.core.versions import Range, Release
@@ -31,15 +32,22 @@ def read_torch(source: Path | zipfile.ZipFile, only: str = "") -> TorchLibraries
     root = source if isinstance(source, Path) else zipfile.Path(source)
     if not (root / "torch/version.py").is_file():
         return None
-    text = (root / "torch/version.py").read_text(encoding="utf-8")
-    found = dict(re.findall(r"(?m)^(__version__|cuda)\b.*= ['\"]([^'\"]+)", text))
+    version, build = read_torch_version(root)
     exports = {}
     for file in (root / "torch/lib").iterdir():
         if is_torch_library(file.name) and file.name.startswith(only):
             with file.open("rb") as stream:
                 exports[file.name] = _exports(stream, is_file=isinstance(file, Path))
-    cuda = Release.parse(found["cuda"]).major if "cuda" in found else None
-    return TorchLibraries(Version(found["__version__"]), exports, cuda)
+    return TorchLibraries(version, exports, build.version.major if build.kind == "cuda" and build.version else None)
+
+
+def read_torch_version(root: Path | zipfile.Path) -> tuple[Version, Accelerator]:
+    text = (root / "torch/version.py").read_text(encoding="utf-8")
+    found = dict(re.findall(r"(?m)^(__version__|cuda|hip)\b.*= ['\"]([^'\"]+)", text))
+    build = CPU
+    if toolkit := re.match(r"\d+\.\d+", found.get("hip") or found.get("cuda", "")):
+        build = Accelerator("rocm" if "hip" in found else "cuda", Release.parse(toolkit[0]))
+    return Version(found["__version__"]), build
 
 
 def _exports(stream: IO[bytes], *, is_file: bool) -> frozenset[str]:

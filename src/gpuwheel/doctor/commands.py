@@ -1,0 +1,28 @@
+"""Commands that change an environment, as text for its user to run."""
+
+import shlex
+from typing import Literal
+
+from gpuwheel.core.cell import Platform
+from gpuwheel.core.environment import Environment
+
+Installer = Literal["pip", "uv"]
+
+
+def line(environment: Environment, *words: object) -> str:
+    if environment.platform is not Platform.WIN_AMD64:
+        return shlex.join(map(str, words))
+    return " ".join(
+        word if shlex.quote(plain := word.replace("\\", "/")) == plain else f'"{word}"' for word in map(str, words)
+    )
+
+
+def install(environment: Environment, *words: str, replacing: str = "", installer: Installer | None = None) -> str:
+    """`replacing` names a package that an installer would keep, since its version is the one that is asked for."""
+    python = environment.executable
+    if (installer or ("pip" if environment.has_pip else "uv")) == "uv":
+        again = [f"--reinstall-package={replacing}"] if replacing else []
+        return line(environment, "uv", "pip", "install", "--python", python, *again, *words)
+    # --force-reinstall would also fetch torch again, and perhaps another.
+    removal = line(environment, python, "-m", "pip", "uninstall", "--yes", replacing) + " && " if replacing else ""
+    return removal + line(environment, python, "-m", "pip", "install", *words)

@@ -1,0 +1,158 @@
+"""Chooses among an index's wheels the one for an environment."""
+
+import re
+import zipfile
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from packaging import tags
+from packaging.metadata import parse_email
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from gpuwheel.checks.manylinux import oldest_glibc
+from gpuwheel.core import compat
+from gpuwheel.core.environment import Environment, InstalledTorch
+from gpuwheel.core.errors import GpuwheelError
+from gpuwheel.core.gpus import driver_for, gpu_title
+from gpuwheel.core.versions import Release, Torch
+from gpuwheel.doctor.offers import Offer
+from gpuwheel.sources.http import open_remote, read_page
+from gpuwheel.wheels.gpu_code import targets_of
+from gpuwheel.wheels.wheel import MAX_METADATA, read_wheel
+
+_MOST_OPENED = 40
+
+
+@dataclass(frozen=True)
+class Choice:
+    offer: Offer | None
+    unknown: Sequence[str]  # what the index does not tell of that wheel
+    misfits: Counter[str]  # how many of the others fail for each reason
+
+
+def choose(offers: Sequence[Offer], environment: Environment, installed: Version | None, *, is_broken: bool) -> Choice:
+    """The installed version if that has a wheel which fits, and else the newest."""
+    misfits, fitting = Counter[str](), []
+    for offer in offers:
+        is_same = is_broken and offer.name.version == installed and not (offer.label.accelerator or offer.targets)
+        if reason := "the one that fails" if is_same else _by_name(offer, environment):
+            misfits[reason] += 1
+        else:
+            fitting.append(offer)
+    fitting.sort(key=lambda offer: _rank(offer, environment, installed), reverse=True)
+    for named in fitting[:_MOST_OPENED]:
+        offer, torch = _opened(named)
+        if reason := _by_code(offer, environment) or _by_requirement(torch, environment):
+            misfits[reason] += 1
+            continue
+        is_pinned = offer.label.torch or (torch and "99.0" not in torch)
+        unknown = ["which torch it is built for"] * bool(environment.torch and not is_pinned and torch is not None)
+        return Choice(offer, unknown + ["which GPUs it has code for"] * (offer.targets is None), misfits)
+    if fitting[_MOST_OPENED:]:
+        misfits["older, and not looked at"] = len(fitting) - _MOST_OPENED
+    return Choice(None, (), misfits)
+
+
+def _rank(offer: Offer, environment: Environment, installed: Version | None) -> tuple[object, ...]:
+    version, label, torch = Version(offer.name.version.public), offer.label, environment.torch
+    toolkit = label.accelerator.version if label.accelerator else None
+    return (
+        bool(installed and version == Version(installed.public)),
+        not version.is_prerelease,
+        version,
+        bool(torch and label.accelerator == torch.build),
+        bool(torch and label.torch == torch.release),
+        bool(toolkit and driver_for(toolkit) <= (environment.driver_branch or 0)),
+        toolkit or Release(()),
+        int(re.sub(r"\D.*", "", offer.name.build) or 0),
+    )
+
+
+def _by_name(offer: Offer, environment: Environment) -> str | None:
+    name, label, torch, python = offer.name, offer.label, environment.torch, environment.python
+    if (name.platform != "any" and name.known_platform is not environment.platform) or "musl" in name.platform:
+        return "for another platform"
+    version = (3, python.minor)
+    usable = {*tags.cpython_tags(version, [python.tag], ["any"]), *tags.compatible_tags(version, python.tag, ["any"])}
+    if not usable & tags.parse_tag(f"{name.python}-{name.abi}-any") or not _allows(offer.requires_python, environment):
+        return "for another Python"
+    if (glibc := oldest_glibc(name.platform)) and environment.glibc and glibc > environment.glibc:
+        return "for a newer glibc"
+    if label.torch and not (torch and torch.release.series == label.torch.series and torch.release >= label.torch):
+        return "for another torch"
+    return _by_accelerator(offer, environment) or (_by_abi(offer, environment, torch) if torch else None)
+
+
+def _allows(requires_python: str | None, environment: Environment) -> bool:
+    with suppress(InvalidSpecifier):
+        return SpecifierSet(requires_python or "").contains(environment.python_version.rstrip("+"), prereleases=True)
+    return True
+
+
+def _by_accelerator(offer: Offer, environment: Environment) -> str | None:
+    if not (its := offer.label.accelerator):
+        return None
+    if environment.torch and (its.version or offer.label.torch or environment.gpus):
+        yours = environment.torch.build
+        if its.kind != yours.kind or (its.version and yours.version and its.version.major != yours.version.major):
+            return f"not for {yours.title}"
+    elif environment.gpus and its.kind not in ("rocm" if gpu.gfx else "cuda" for gpu in environment.archs):
+        return "not for your GPU's vendor"
+    driver = environment.driver_branch
+    if its.kind == "cuda" and its.version and driver and driver_for(Release((its.version.major,))) > driver:
+        return "for a newer driver"
+    return None
+
+
+def _by_abi(offer: Offer, environment: Environment, torch: InstalledTorch) -> str | None:
+    """Where the label does not say, it is that of PyTorch's own build."""
+    abi, build = offer.label.cxx11_abi, offer.label.accelerator
+    if abi is None and offer.label.torch and build and (facts := compat.torch_facts(Torch(False, torch.release))):
+        abi = facts.cxx11_abi(build, environment.platform)
+    return "for the other C++ ABI" if environment.glibc and abi not in (None, torch.cxx11_abi) else None
+
+
+def _by_code(offer: Offer, environment: Environment) -> str | None:
+    if not (targets := offer.targets):
+        return None
+    gpus = [gpu for gpu in environment.archs if bool(gpu.gfx) == bool(targets.every[0].gfx)]
+    for gpu in gpus:
+        if not (any(arch.runs_on(gpu) for arch in targets.archs) or any(arch.jits_on(gpu) for arch in targets.ptx)):
+            return f"without code for {gpu_title(gpu)}"
+    return None
+
+
+def _by_requirement(wanted: SpecifierSet | None, environment: Environment) -> str | None:
+    torch = environment.torch
+    return "for another torch" if wanted and torch and not wanted.contains(torch.version, prereleases=True) else None
+
+
+def _opened(offer: Offer) -> tuple[Offer, SpecifierSet | None]:
+    """With what its metadata requires of torch: None if it does not require it, and anything if that is unknown."""
+    address = offer.location.partition("#")[0]
+    try:
+        if not re.match(r"https?://", address):
+            wheel = read_wheel(Path(offer.location))
+            images = (image for binary in wheel.binaries for container in binary.kernels for image in container.images)
+            return replace(offer, targets=targets_of(images)), _torch_in(wheel.info.get("METADATA", ""))
+        if offer.has_sidecar:
+            return offer, _torch_in(read_page(f"{address}.metadata")[1].decode(errors="replace"))
+        with open_remote(address) as file, zipfile.ZipFile(file) as archive:
+            name = next(name for name in archive.namelist() if re.fullmatch(r"[^/]+\.dist-info/METADATA", name))
+            return offer, _torch_in(archive.open(name).read(MAX_METADATA).decode(errors="replace"))
+    except (GpuwheelError, OSError, zipfile.BadZipFile, StopIteration):
+        return offer, SpecifierSet()
+
+
+def _torch_in(metadata: str) -> SpecifierSet | None:
+    for text in parse_email(metadata)[0].get("requires_dist", ()):
+        with suppress(InvalidRequirement):
+            if canonicalize_name((requirement := Requirement(text)).name) == "torch" and "extra" not in text:
+                return requirement.specifier
+    return None

@@ -1,0 +1,41 @@
+"""Faults between a package's code and the machine's GPUs and driver. The rules of `check` find them."""
+
+from collections.abc import Iterator
+
+from gpuwheel.checks import gpu_code
+from gpuwheel.doctor import remedies
+from gpuwheel.doctor.diagnosis import Diagnosis, Remedy
+from gpuwheel.doctor.patient import Patient
+
+
+def _another_build(patient: Patient) -> Remedy:
+    return remedies.torch_for_this_machine(patient.environment) if patient.is_torch else remedies.rebuilding(patient)
+
+
+def no_code(patient: Patient) -> Iterator[Diagnosis]:
+    subject, package, torch = patient.subject, patient.package, patient.environment.torch
+    if not subject.promises.gpus:
+        return
+    if subject.binaries and not any(binary.kernels or binary.has_code_elsewhere for binary in patient.files.values()):
+        is_odd = torch and torch.build.kind != "cpu" and not patient.is_torch
+        if is_odd and all(binary.uses_torch and not binary.cuda_major for binary in subject.entries[:1]):
+            cause = f"{package} holds no GPU code. If it should, it was built where it found no GPU or toolkit"
+            yield Diagnosis("no-gpu-code", cause, [remedies.rebuilding(patient)], "warning")
+        return
+    for text in gpu_code.missing_target.judge(subject):
+        yield Diagnosis("no-kernel-image", text.replace("the wheel", str(package), 1), [_another_build(patient)])
+    # torch has kernels for single chips, which it calls only on those.
+    if not patient.is_torch and (gaps := list(gpu_code.partial_target.judge(subject))):
+        cause = "\n".join([f"some kernels of {package} do not run on your GPU, perhaps on purpose", *gaps])
+        yield Diagnosis(
+            "some-kernels", cause, [Remedy("If one of them fails", remedies.rebuilding(patient).command)], "warning"
+        )
+
+
+def old_driver(patient: Patient) -> Iterator[Diagnosis]:
+    if faults := list(gpu_code.driver_too_old.judge(patient.subject)):
+        file, _, fault = faults[0].partition(": ")
+        cause = (
+            f"your driver is too old for {patient.package}: {fault.replace('needs', 'it needs', 1)}\nThat is in {file}"
+        )
+        yield Diagnosis("old-driver", cause, [_another_build(patient), Remedy("Update NVIDIA's driver")])

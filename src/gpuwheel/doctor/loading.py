@@ -1,0 +1,163 @@
+"""Faults between a package and the dynamic loader."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from gpuwheel.checks.rule import some
+from gpuwheel.core.environment import Environment
+from gpuwheel.core.errors import GpuwheelError
+from gpuwheel.core.libraries import cuda_library_of, cuda_major_of, is_rocm_library, is_torch_library
+from gpuwheel.core.versions import Release
+from gpuwheel.doctor import remedies
+from gpuwheel.doctor.commands import install, line
+from gpuwheel.doctor.diagnosis import Diagnosis, Remedy
+from gpuwheel.doctor.patient import Patient
+from gpuwheel.doctor.trace import Load, real_place
+from gpuwheel.wheels.elf import read_elf
+
+LIBSTDCXX = "libstdc++.so.6"
+_REFUSES_EXECUTABLE_STACKS = Release((2, 41))
+_ONE_PYTHON = re.compile(r"\.(?:cpython-|cp)3(\d+t?)m?-")
+
+
+def newest_version(library: Path, family: str) -> Release | None:
+    """Of the symbol versions that it defines."""
+    with suppress(GpuwheelError, OSError):
+        matches = (re.fullmatch(rf"{family}_(\d+(?:\.\d+)*)", name) for name in read_elf(library).exports)
+        return max((Release.parse(match[1]) for match in matches if match), default=None)
+    return None
+
+
+def unusable_files(patient: Patient) -> Iterator[Diagnosis]:
+    package, environment = patient.package, patient.environment
+    if patient.damaged:
+        cause = f"{package} has files that are damaged or unreadable: {some(patient.damaged)}"
+        yield Diagnosis("damaged", cause, [remedies.reinstalling(patient)])
+    names = (_ONE_PYTHON.search(binary.path.name) for binary in patient.binaries if binary.is_module)
+    pythons = {f"3.{name[1]}" if name else str(environment.python) for name in names}
+    if pythons and str(environment.python) not in pythons:
+        cause = f"{package} is built for Python {some(sorted(pythons))}, and you have {environment.python}"
+        yield Diagnosis("other-python", cause, [remedies.rebuilding(patient)])
+
+
+def executable_stack(patient: Patient) -> Iterator[Diagnosis]:
+    package, environment, loaded = patient.package, patient.environment, patient.trial.trace.copies()
+    used = {path: b for path, b in patient.files.items() if b in patient.binaries or path.name in loaded}
+    paths = [path for path, binary in used.items() if binary.elf and binary.elf.executable_stack]
+    if paths and environment.glibc and environment.glibc >= _REFUSES_EXECUTABLE_STACKS:
+        cause = (
+            f"{package} asks for an executable stack in {paths[0].name}, which your glibc {environment.glibc} refuses"
+        )
+        command = line(environment, "uvx", "patchelf>=0.18.0.0", "--clear-execstack", *paths)
+        yield Diagnosis(
+            "executable-stack", cause, [Remedy("Clear that request", command), remedies.rebuilding(patient)]
+        )
+
+
+def old_system(patient: Patient) -> Iterator[Diagnosis]:
+    environment, runtime = patient.environment, patient.trial.trace.copies().get(LIBSTDCXX)
+
+    def beyond(family: str, present: Release | None) -> Release | None:
+        needs = (binary.elf.newest(family) for binary in patient.binaries if binary.elf)
+        return max((need for need in needs if need and present and need > present), default=None)
+
+    if needed := beyond("GLIBC", environment.glibc):
+        cause = f"{patient.package} needs glibc {needed}, and this system has {environment.glibc}"
+        yield Diagnosis(
+            "old-glibc", cause, [Remedy("Use a newer system") if patient.is_torch else remedies.rebuilding(patient)]
+        )
+        return
+    for family in ("GLIBCXX", "CXXABI") if runtime and runtime.path else ():
+        assert runtime and runtime.path  # noqa: PT018
+        if needed := beyond(family, present := newest_version(runtime.path, family)):
+            cause = f"{patient.package} needs {family} {needed}, and {runtime.path} ends at {present}"
+            ways = [remedies.rebuilding(patient)]
+            if environment.is_conda:
+                words = ("conda", "install", "--prefix", environment.prefix, "--channel=conda-forge", "libstdcxx")
+                ways.insert(0, Remedy("Update the environment's libstdc++", line(environment, *words)))
+            yield Diagnosis("old-libstdcxx", cause, ways)
+            return
+
+
+def missing_libraries(patient: Patient) -> Iterator[Diagnosis]:
+    """A library that only an optional part needs is no fault."""
+
+    def matters(load: Load) -> bool:
+        if patient.has_failed and load.name in patient.trial.error:
+            return True
+        root = patient.binary_at(load.root) if load.is_needed else None
+        is_for_a_gpu = cuda_library_of(load.name) or is_rocm_library(load.name)
+        return bool(root and root in patient.binaries and (root.kernels or (root.uses_torch and is_for_a_gpu)))
+
+    names = (Path(load.name).name for load in patient.trial.trace.missing() if matters(load))
+    yield from (_missing(patient, name) for name in dict.fromkeys(names) if not is_torch_library(name))
+
+
+def _missing(patient: Patient, name: str) -> Diagnosis:
+    package, environment, torch = patient.package, patient.environment, patient.environment.torch
+    if (library := cuda_library_of(name)) and not library.pypi:
+        remedy = Remedy("Install NVIDIA's driver, or start the container with --gpus all")
+        return Diagnosis("no-driver", f"{package} needs {name}, and NVIDIA's driver is not installed", [remedy])
+    if copy := _copy_in(environment, name):
+        cause = f"{package} needs {name}, and does not look in {copy.parent}, which has it"
+        return Diagnosis("missing-library", cause, [_searching(environment, copy.parent)])
+    major = cuda_major_of(name) or max((binary.cuda_major or 0 for binary in patient.binaries), default=0)
+    if library and major and torch and torch.build.kind == "cuda" and torch.build.version:
+        if major != torch.build.version.major:
+            cause = f"{package} needs {name}, of CUDA {major}, and your {torch} brings CUDA {torch.build.version.major}"
+            return Diagnosis("cuda-major", cause, list(remedies.for_this_torch(patient)))
+    cause = f"{package} needs {name}, which is not installed"
+    if library and major:
+        command = install(
+            environment, library.package(major) + f"=={major}.*" * (library.toolkit_soname and major > 12)
+        )
+        return Diagnosis("missing-library", cause, [Remedy("Install it, and ask again", command)])
+    whose = "ROCm" if is_rocm_library(name) else "the system's package that has it"
+    return Diagnosis("missing-library", cause, [Remedy(f"Install {whose}"), remedies.rebuilding(patient)])
+
+
+def _copy_in(environment: Environment, name: str) -> Path | None:
+    folders = [folder for site in environment.path for folder in site.glob("nvidia/*/lib")]
+    folders += [environment.prefix / "lib"] if environment.is_conda else []
+    return next((real_place(folder / name) for folder in folders if (folder / name).is_file()), None)
+
+
+def _search_path() -> list[str]:
+    return list(filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(":")))
+
+
+def _setting_search_path(environment: Environment, title: str, folders: list[str]) -> Remedy:
+    words = ("export", f"LD_LIBRARY_PATH={':'.join(folders)}") if folders else ("unset", "LD_LIBRARY_PATH")
+    return Remedy(title, line(environment, *words))
+
+
+def _searching(environment: Environment, folder: Path) -> Remedy:
+    return _setting_search_path(environment, "Have the loader look there first", [str(folder), *_search_path()])
+
+
+def shadowed_libraries(patient: Patient) -> Iterator[Diagnosis]:
+    """Each is blamed on what loads it, which for most is torch."""
+    environment, trial = patient.environment, patient.trial
+    by_folder: dict[Path, list[tuple[Load, Path]]] = {}
+    for name, load in trial.trace.copies().items():
+        is_its_own = patient.is_torch or patient.binary_at(load.root)
+        if load.path and is_its_own and cuda_library_of(name) and (own := _copy_in(environment, name)):
+            if not load.path.samefile(own) and not patient.binary_at(str(load.path)):
+                by_folder.setdefault(load.path.parent, []).append((load, own))
+    for folder, pairs in by_folder.items():
+        (load, own), names = pairs[0], some(load.name for load, _ in pairs)
+        cause = f"{patient.package} gets {names} from {folder} through {load.route}, in place of the environment's own"
+        remedy = _searching(environment, own.parent)
+        if load.route == "LD_LIBRARY_PATH":
+            rest = [entry for entry in _search_path() if Path(os.path.realpath(entry)) != folder]
+            remedy = _setting_search_path(environment, "Take that folder off the path", rest)
+        is_to_blame = patient.has_failed and (trial.has_crashed or bool(re.search("symbol|version", trial.error)))
+        yield Diagnosis(
+            "shadowed-library",
+            cause + f"\n{trial.error}" * is_to_blame,
+            [remedy],
+            "error" if is_to_blame else "warning",
+        )
