@@ -65,6 +65,8 @@ class Link:
 
     def connect(self) -> None:
         """Raises whatever Dask does if there is no scheduler to be reached."""
+        from dask import config
+        from dask.utils import parse_timedelta
 
         async def connect() -> None:
             try:
@@ -80,7 +82,9 @@ class Link:
             self._client = self._dask.Client(
                 self.address, asynchronous=True, set_as_default=False, direct_to_workers=False, name="gpuwheel"
             )
-            await self._client
+            # Dask's own limit leaves out the handshake, which another kind of server never answers.
+            limit = parse_timedelta(config.get("distributed.comm.timeouts.connect"))
+            await asyncio.wait_for(self._client, limit + _CLOSE_SECONDS)
 
         self._start(connect()).result()
 
