@@ -1,17 +1,14 @@
 """Writes the reference in docs/settings.md, and docs/gpuwheel.schema.json, from the settings model."""
 
-import json
-import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
 
 from gpuwheel.checks.judge import GROUPS
-from gpuwheel.settings import kinds
 from gpuwheel.settings.ci import CiSettings, Step
 from gpuwheel.settings.conditions import Condition
 from gpuwheel.settings.keys import Key, keys_of
 from gpuwheel.settings.model import CellSettings, Settings
+from gpuwheel.settings.schema import schema_text
 from gpuwheel.settings.suites import Suite
 from gpuwheel.settings.targets import TargetSettings
 from gpuwheel.settings.tasks import Task
@@ -65,40 +62,6 @@ def _page(current: str) -> str:
     return before + "\n\n".join([_START, *_reference(), _END]) + after
 
 
-def _object(properties: dict[str, Any], **more: object) -> dict[str, Any]:
-    return {"type": "object", "properties": properties, "additionalProperties": False, **more}
-
-
-def _ref(name: str) -> dict[str, str]:
-    return {"$ref": f"#/$defs/{name}"}
-
-
-def _schema() -> dict[str, Any]:
-    definitions = {
-        # A link to another page leads nowhere from an editor's tooltip.
-        name: {"description": re.sub(r"\[([^]]+)\]\(([^)]+)\)", r"\1 (docs/\2)", key.doc), **key.kind.schema}
-        for name, key in keys_of(Settings).items()
-    }
-    override = {"select": kinds.SELECTOR.schema} | {name: _ref(name) for name in keys_of(CellSettings)}
-    definitions["overrides"] = {
-        "description": "Settings for the cells that `select` matches. Later ones win.",
-        "type": "array",
-        "items": _object(override, required=["select"]),
-    }
-    matrix = {name: _ref(name) for name in definitions}
-    profiles = {
-        "description": "Settings that `--profile NAME` lays over the others.",
-        "type": "object",
-        "additionalProperties": _object(matrix),
-    }
-    return {
-        "$schema": "https://json-schema.org/draft/2020-12/schema",
-        "title": "gpuwheel.toml, or [tool.gpuwheel] in pyproject.toml",
-        **_object(matrix | {"profiles": profiles}),
-        "$defs": definitions,
-    }
-
-
 def _rules() -> str:
     lines = ["# Rules", "", "<!-- `make docs` writes this page, from the rules themselves. -->", ""]
     lines.append(
@@ -116,7 +79,7 @@ def generated() -> dict[Path, str]:
     return {
         DOCS / "rules.md": _rules(),
         page: _page(page.read_text(encoding="utf-8")),
-        DOCS / "gpuwheel.schema.json": json.dumps(_schema(), indent=2) + "\n",
+        DOCS / "gpuwheel.schema.json": schema_text(),
     }
 
 

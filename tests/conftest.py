@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 from support.cli import Gpuwheel
+from support.environments import Clinic
 from support.workshop import Workshop
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -25,6 +26,11 @@ os.environ["GPUWHEEL_CUDA_MIRROR"] = str(Path(__file__).parent / "support")
 @pytest.fixture
 def gpuwheel(tmp_path):
     return Gpuwheel(tmp_path)
+
+
+@pytest.fixture
+def clinic(gpuwheel):
+    return Clinic(gpuwheel)
 
 
 @pytest.fixture

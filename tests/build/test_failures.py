@@ -32,7 +32,9 @@ def test_the_first_real_error_is_shown_and_the_other_cell_is_built(gpuwheel):
 
 def test_a_wheel_without_gpu_code_fails(gpuwheel):
     tiny(gpuwheel.folder)
-    assert "[no-gpu-code]" in failure_of(gpuwheel, "--env=TINY_NO_CUDA=1")["error"]
+    failed = failure_of(gpuwheel, "--env=TINY_NO_CUDA=1")
+    assert "[no-gpu-code]" in failed["error"]
+    assert failed["fix"].endswith("setup.py reads these variables, which are not set: TINY_FLAGS.")
 
 
 def test_a_wheel_without_an_architecture_fails_unless_it_is_forced(gpuwheel):

@@ -11,7 +11,6 @@ from dataclasses import dataclass, replace
 
 import psutil
 import pytest
-from dask import config as dask_config
 from support.dask import Dask, has_ended, until
 from support.projects import TOOLS, tiny
 from support.servers import serving
@@ -239,9 +238,11 @@ def test_without_a_scheduler_the_work_goes_on_here(gpuwheel):
 
 
 def test_the_address_of_a_web_page_is_no_scheduler(tmp_path):
+    from distributed.config import dask  # with the defaults of distributed, which leaving `set` would otherwise remove
+
     with (
         serving(tmp_path) as page,
-        dask_config.set({"distributed.comm.timeouts.connect": "1s"}),
+        dask.config.set({"distributed.comm.timeouts.connect": "1s"}),
         connected(page.url.replace("http", "tcp"), tmp_path) as session,
     ):
         assert session.runner.cluster is None

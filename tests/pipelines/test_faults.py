@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 import tomlkit
 from support.binaries import library, with_code
+from support.environments import NEW_ABI, OLD_ABI
 from support.files import write_files, write_wheel
 from support.projects import PROJECTS, ROOT, install, member, output_of
 from support.publishing import installed, wheel
@@ -14,10 +15,6 @@ from support.servers import serving
 pytestmark = pytest.mark.compiler
 
 PLATFORM = "manylinux_2_28_x86_64"
-OLD_ABI, NEW_ABI = (
-    "_ZN3c106DeviceC1ERKSs",
-    "_ZN3c106DeviceC1ERKNSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEE",
-)
 LABEL = "cu122torch2.3cxx11abiTRUE"
 
 

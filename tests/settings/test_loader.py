@@ -80,7 +80,7 @@ def test_config_settings_may_have_unquoted_dots_lists_and_booleans(load):
         ("python = []", "expected at least one value"),
         ("python = [[3.12]]", "expected text, not a list"),
         ("torch = 1.4", "has no torch 1.4"),
-        ("torch = '2.8.0+cu126'", "names a build: write '2.8.0' here"),
+        ("torch = '2.8.0+git1234'", "is not one of PyTorch's builds"),
         ("cuda = 12.7", "has no CUDA 12.7"),
         ("cuda = true", "expected text, not true"),
         ("rocm = 7", "not a ROCm version"),

@@ -12,7 +12,29 @@ import pefile
 import zstandard
 
 from gpuwheel.core.arch import Arch
+from gpuwheel.core.versions import Python
 from support.projects import TOOLS
+
+# It reports two GPUs, since CI has none.
+DRIVER = """
+#include <string.h>
+int cuInit(int flags) { return 0; }
+int cuDeviceGetCount(int* count) { *count = 2; return 0; }
+int cuDeviceGet(int* device, int number) { *device = number; return 0; }
+int cuDeviceGetName(char* name, int size, int device) { strcpy(name, device ? "NVIDIA L40S" : "NVIDIA L4"); return 0; }
+int cuDeviceGetAttribute(int* value, int which, int device) { *value = which == 75 ? 8 : 9; return 0; }
+int nvmlInit_v2(void) { return 0; }
+int nvmlSystemGetDriverVersion(char* text, int size) { strcpy(text, "580.1"); return 0; }
+"""
+
+
+@cache
+def compiled(source, *flags):
+    include = f"-I{TOOLS.python(Python(12)).include}"
+    argv = [TOOLS.host_compiler(13).cc, "-shared", "-fPIC", include, "-xc", "-", "-xnone", *flags]
+    with tempfile.TemporaryDirectory() as folder:
+        subprocess.run([*argv, "-o", f"{folder}/out"], input=source.encode(), check=True)
+        return Path(folder, "out").read_bytes()
 
 
 @cache

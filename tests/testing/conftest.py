@@ -1,18 +1,11 @@
 """A small wheel with a real module, and a driver that reports two GPUs, since CI has none."""
 
-import subprocess
-import tempfile
 from dataclasses import dataclass
-from functools import cache
-from pathlib import Path
 
 import pytest
-from support.binaries import fatbin
+from support.binaries import DRIVER, compiled, fatbin
 from support.cli import Gpuwheel
 from support.files import write_files, write_wheel
-from support.projects import TOOLS
-
-from gpuwheel.core.versions import Python
 
 MODULE = """
 #define Py_LIMITED_API 0x030c0000
@@ -21,25 +14,6 @@ __attribute__((used)) static const unsigned char code[] = {%s};
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "_C"};
 PyMODINIT_FUNC PyInit__C(void) { %s; return PyModule_Create(&definition); }
 """
-DRIVER = """
-#include <string.h>
-int cuInit(int flags) { return 0; }
-int cuDeviceGetCount(int* count) { *count = 2; return 0; }
-int cuDeviceGet(int* device, int number) { *device = number; return 0; }
-int cuDeviceGetName(char* name, int size, int device) { strcpy(name, device ? "NVIDIA L40S" : "NVIDIA L4"); return 0; }
-int cuDeviceGetAttribute(int* value, int which, int device) { *value = which == 75 ? 8 : 9; return 0; }
-int nvmlInit_v2(void) { return 0; }
-int nvmlSystemGetDriverVersion(char* text, int size) { strcpy(text, "580.1"); return 0; }
-"""
-
-
-@cache
-def compiled(source, *flags):
-    include = f"-I{TOOLS.python(Python(12)).include}"
-    argv = [TOOLS.host_compiler(13).cc, "-shared", "-fPIC", include, "-xc", "-", "-xnone", *flags]
-    with tempfile.TemporaryDirectory() as folder:
-        subprocess.run([*argv, "-o", f"{folder}/out"], input=source.encode(), check=True)
-        return Path(folder, "out").read_bytes()
 
 
 @dataclass(frozen=True)

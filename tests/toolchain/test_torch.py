@@ -43,7 +43,7 @@ def write_index(folder, *, cuda="13.0", at_import=""):
     write_wheel(folder / "nvidia-cublas", "nvidia_cublas-13.0-py3-none-any.whl", cublas)
     torch = {
         "torch/__init__.py": f"{LOADS_CUBLAS}    {at_import}",
-        "torch/version.py": f"cuda: str = '{cuda}'",
+        "torch/version.py": f"__version__ = '2.11.1'\ncuda: str = '{cuda}'",
         "torch/lib/libtorch_cuda.so": (folder / "libtorch_cuda.so").read_bytes(),
     }
     for version in ("2.11.0", "2.11.1", "2.12.0"):
@@ -71,6 +71,19 @@ def test_the_slim_environment_has_headers_and_stubs_in_place_of_libraries(tmp_pa
     assert output_of(venv.python, *START, env={}) == "1"  # a stub's functions fail
 
 
+def test_setup_py_alone_sees_a_gpu_for_each_target(tmp_path):
+    cuda = "import types; cuda = types.SimpleNamespace(is_available=bool, device_count=int, get_device_capability=None)"
+    with serving(write_index(tmp_path / "index", at_import=cuda)) as index:
+        _, venv, _ = provide(tmp_path, index.url)
+    asks = """from torch import cuda
+print(cuda.is_available(), [cuda.get_device_capability(number) for number in range(cuda.device_count())])"""
+    write_files(tmp_path, {"setup.py": asks, "other.py": asks})
+    env = {"TORCH_CUDA_ARCH_LIST": "8.0;12.0a+PTX"}
+    assert output_of(venv.python, tmp_path / "setup.py", env=env) == "True [(8, 0), (12, 0)]"
+    assert output_of(venv.python, tmp_path / "other.py", env=env) == "False []"
+    assert output_of(venv.python, tmp_path / "setup.py", env={}) == "False []"
+
+
 @pytest.mark.parametrize(
     ("at_import", "ranges", "cause"),
     [("assert library.start() == 0", True, "importing torch failed"), ("", False, "does not send parts")],
@@ -94,4 +107,4 @@ def test_no_build_requirement_brings_another_torch(tmp_path):
 def test_a_torch_for_another_cuda_is_refused(tmp_path):
     with serving(write_index(tmp_path / "index", cuda="12.8")) as index, pytest.raises(GpuwheelError) as caught:
         provide(tmp_path, index.url)
-    assert caught.value.message == "the torch that was fetched is built for cuda 12.8, not for CUDA 13.0"
+    assert caught.value.message == "the torch that was fetched is built for CUDA 12.8, not for CUDA 13.0"

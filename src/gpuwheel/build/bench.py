@@ -161,6 +161,7 @@ def _compilers(
         labels[kit.packages.folder] = paths.PACKAGES
     if kit.torch:
         labels |= {kit.torch.site: paths.SITE, kit.torch.include: paths.NVIDIA}
+        labels[(kit.torch.site / "torch").resolve().parent] = paths.SITE  # where a borrowed one really is
     return Compilers(
         programs=programs,
         gcc_identity=digest_of(kit.compiler.pins, *(kit.rocm.pins if kit.rocm else ())),

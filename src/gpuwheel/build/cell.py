@@ -7,7 +7,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
-from gpuwheel.build import backend
+from gpuwheel.build import backend, variables
 from gpuwheel.build.bench import Bench, open_bench
 from gpuwheel.build.diagnose import remedy
 from gpuwheel.build.finish import finish
@@ -90,10 +90,18 @@ class CellBuild:
         if tally.wrong:  # in a call whose failure the project's build script let pass
             raise GpuwheelError("\n".join(tally.wrong))
         promises = Promises(cell, bench.settings.archs is not None, self._run.settings.stable_abi)
+        if (
+            (matched := self._run.settings.matched) and matched.gpus and cell.targets
+        ):  # any code that runs there will do
+            promises = replace(promises, targets_were_asked_for=False, gpus=matched.archs, driver=matched.driver_branch)
         self._verdict = verdict = judge(Subject(read_wheel(wheel), promises), bench.settings.waive)
         if verdict.errors:
             message = "\n".join(f"{finding.message} [{finding.rule}]" for finding in verdict.errors)
-            raise GpuwheelError(message, "\n".join(dict.fromkeys(finding.fix for finding in verdict.errors)))
+            fixes = list(dict.fromkeys(finding.fix for finding in verdict.errors))
+            unset = [name for name in variables.read_by_setup_py(bench.project) if name not in bench.env]
+            if unset and any(finding.rule in ("no-gpu-code", "missing-target") for finding in verdict.errors):
+                fixes.append(f"setup.py reads these variables, which are not set: {', '.join(unset)}.")
+            raise GpuwheelError(message, "\n".join(fixes))
         if cell.targets and not (tally.ran or tally.reused or tally.unsplit):
             raise GpuwheelError(
                 "no compiler ran: the wheel's GPU code was downloaded, or was already in the source",

@@ -15,7 +15,7 @@ _ERRORS = (
     r"error LNK\d+"
     r"|undefined reference to|\bld(?:\.\w+)?: (?:cannot|error)|^(?:gcc|g\+\+|\S+-g(?:cc|\+\+)): (?:fatal )?error",
     r"^CMake Error|^\S*meson\.build:\d+:\d+: ERROR|^ninja: error",
-    r"^[\w.]+(?:Error|Exception): ",
+    r"^[\w.]*(?:Error|Exception): ",
     r"(?i)^\s*(?:\w+: )?(?:error|fatal)\b|^\s*\u00d7",
 )
 _CONTEXT = 4

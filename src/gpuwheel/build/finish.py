@@ -178,8 +178,9 @@ def _repair_for_windows(bench: Bench, folder: Path, name: WheelName, binaries: l
 
 
 def _from_torch(bench: Bench, cuda_major: int) -> list[str]:
-    """The packages that torch requires, and those whose DLLs its wheel for Windows has in itself."""
-    own = filter(None, (cuda_library_of(name) for name in _torch_libraries(bench) if name.endswith(".dll")))
+    """The packages that torch requires, and those whose libraries it has otherwise: on Windows, or as a vendor's."""
+    own = [*filter(None, (cuda_library_of(name) for name in _torch_libraries(bench) if name.endswith(".dll")))]
+    own += [library for library in cuda_libraries().values() if library.with_torch and bench.cell.vendor_torch]
     return [*bench.kit.torch.packages, *(library.package(cuda_major) for library in own)] if bench.kit.torch else []
 
 

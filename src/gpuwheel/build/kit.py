@@ -10,6 +10,7 @@ from gpuwheel.core.cell import Cell, Platform
 from gpuwheel.core.events import Notice, StageStarted
 from gpuwheel.settings.model import CellSettings
 from gpuwheel.settings.template import cell_values
+from gpuwheel.toolchain.borrowed import borrow_python, borrow_torch
 from gpuwheel.toolchain.msvc import find_msvc
 from gpuwheel.toolchain.packages import EnvironmentFile, provision_packages, read_environment_file
 from gpuwheel.toolchain.provisioned import Provisioned
@@ -55,9 +56,11 @@ def gather(run: Run, cell: Cell, settings: CellSettings, locked: Mapping[str, Se
     cuda = toolchain.cuda(toolkit, libraries) if toolkit else None
     compiler = msvc or toolchain.host_compiler(settings.gcc or facts.gcc)
     rocm = toolchain.rocm(cell.rocm, compiler) if cell.rocm else None
-    python = toolchain.python(cell.python)
-    torch = None
-    if cell.torch:
+    matched, torch = run.settings.matched, None
+    python = (matched and borrow_python(matched)) or toolchain.python(cell.python)
+    if cell.torch and matched and matched.torch:
+        torch = borrow_torch(store, matched, matched.torch)
+    elif cell.torch:
         supplier = TorchSupplier(store, python, compiler, lambda text: run.emit(Notice(text, cell.id)))
         index = settings.torch_index.render(cell_values(cell)) if settings.torch_index else None
         torch = supplier.provide(cell, index, full=settings.torch_environment == "full")

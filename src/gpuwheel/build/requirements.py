@@ -20,7 +20,7 @@ def torch_requirement(cell: Cell, version: Version, binaries: Sequence[Binary]) 
     if not any(binary.uses_torch for binary in binaries):
         return None
     if compat.is_for_vendor_torch(cell):
-        return Requirement("torch")
+        return Requirement(f"torch=={version}" if cell.vendor_torch else "torch")
     if not any(binary.torch_cxx_imports for binary in binaries):
         return Requirement(f"torch>={version.public}")
     if version.is_devrelease:

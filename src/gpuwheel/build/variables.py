@@ -31,12 +31,16 @@ def passed(settings: CellSettings, environ: Mapping[str, str] = os.environ) -> d
     return {name: value for name, value in environ.items() if _matches(name, settings.environment_pass)}
 
 
+def read_by_setup_py(folder: Path) -> list[str]:
+    return sorted(set(re.findall(r"""(?:getenv|environ(?:\.get)?)\s*[(\[]\s*["'](\w+)""", _setup_script(folder))))
+
+
 def dropped_switches(settings: CellSettings, folder: Path, environ: Mapping[str, str] = os.environ) -> list[str]:
     """The variables that the build will not see, although they look like switches or its setup.py reads them."""
     seen = {*inherited(settings, environ), *passed(settings, environ), *settings.environment}
     if settings.tools == "system":
         seen |= {"CC", "CXX", "CUDA_HOME", "CUDA_PATH", "ROCM_PATH", "ROCM_HOME", "HIP_PATH"}  # they choose the tools
-    read = re.findall(r"""(?:getenv|environ(?:\.get)?)\s*[(\[]\s*["'](\w+)""", _setup_script(folder))
+    read = read_by_setup_py(folder)
     return sorted(
         name for name in environ.keys() - seen if _matches(name, [*read_data("switches")["suspicious"], *read])
     )

@@ -117,11 +117,11 @@ class Subject:
 
     @cached_property
     def is_for_vendor_torch(self) -> bool:
-        """Whether it is meant for a torch with another C++ ABI than PyTorch's own build of that version."""
+        """Whether it is meant for a torch that is not PyTorch's own build, as with another C++ ABI."""
         if self.promises.cell:
             return compat.is_for_vendor_torch(self.promises.cell)
         labelled = self.label.torch and self.torch_build(self.label.torch)
-        return bool(labelled and self.label.cxx11_abi not in (None, labelled.cxx11_abi))
+        return self.label.is_for_vendor or bool(labelled and self.label.cxx11_abi not in (None, labelled.cxx11_abi))
 
     def torch_build(self, release: Release) -> TorchBuild | None:
         if (facts := _facts(release)) is None:

@@ -12,8 +12,24 @@ import click
 from gpuwheel.cli import output
 from gpuwheel.core.errors import Cancelled, GpuwheelError
 from gpuwheel.core.system import SYSTEM
+from gpuwheel.sources.network import adopt_synonyms
 
-_COMMANDS = ("plan", "build", "exec", "inspect", "check", "test", "publish", "release", "ci", "doctor", "cache")
+_COMMANDS = (
+    "init",
+    "plan",
+    "build",
+    "exec",
+    "inspect",
+    "check",
+    "test",
+    "publish",
+    "release",
+    "ci",
+    "doctor",
+    "cache",
+    "completion",
+    "schema",
+)
 _INTERRUPTED = 130
 # What each command's JSON holds when it has done nothing.
 _NOTHING: dict[str, dict[str, object]] = {
@@ -70,6 +86,7 @@ def gpuwheel() -> None:
 
 
 def main() -> NoReturn:
+    adopt_synonyms()
     SYSTEM.interrupt_on_stop()
     try:
         sys.exit(gpuwheel.main(prog_name="gpuwheel", standalone_mode=False))

@@ -1,5 +1,6 @@
 """gpuwheel build"""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import asdict
@@ -15,8 +16,9 @@ from gpuwheel.build.wheelhouse import Built, Failed, Outcome
 from gpuwheel.cli import output
 from gpuwheel.cli.containers import reopening
 from gpuwheel.cli.missing import check_pypi_cells, index_option, missing_option, narrowed, require_work
+from gpuwheel.cli.options import match_option, shared_options, source_argument, together
 from gpuwheel.cli.progress import Lines, showing_progress, shown_source, steps_json
-from gpuwheel.cli.request import Request, open_request, shared_options, together
+from gpuwheel.cli.request import Request, open_request
 from gpuwheel.cli.running import compile_options, start_run
 from gpuwheel.cli.wheels import annotate, show_findings
 from gpuwheel.core.cell import Cell
@@ -40,7 +42,7 @@ build_options = together(
 
 
 @click.command("build")
-@click.argument("source", required=False)
+@source_argument
 @click.option(
     "--locked",
     multiple=True,
@@ -49,6 +51,7 @@ build_options = together(
     help="Build the cell of this ledger record with the very same tools. A folder stands for its records.",
 )
 @shared_options
+@match_option
 @build_options
 @index_option
 def command(source: str | None, locked: Sequence[Path], **options: Any) -> int:
@@ -56,6 +59,8 @@ def command(source: str | None, locked: Sequence[Path], **options: Any) -> int:
 
     SOURCE is a folder (default: .), an sdist, git+URL@REV, or a requirement such as torchsort==0.1.10.
     """
+    if locked and options["match"] is not None:
+        raise UsageError("--locked and --match each choose the tools, so give only one of them")
     records = newest_records(locked)
     with open_request(source, options, [record.cell for record in records.values()]) as request:
         status, result = build_wheels(narrowed(request, options), options, records)
@@ -123,10 +128,15 @@ def _report(
 
 
 def _show_failures(failed: Sequence[Failed]) -> None:
+    """A cause that many cells share, such as a lost network, is told once."""
+    by_cause = defaultdict(list)
     for failure in failed:
-        headline, _, excerpt = failure.error.partition("\n")
-        details = (excerpt, failure.fix, f"The full log is {shown_path(failure.log)}")
-        output.fail(f"{failure.cell.id}: {headline}", "\n".join(filter(None, details)))
+        by_cause[failure.error, failure.fix].append(failure)
+    for first, *others in by_cause.values():
+        headline, _, excerpt = first.error.partition("\n")
+        cells = first.cell.id + f" and {output.count(len(others), 'other cell')}" * bool(others)
+        details = (excerpt, first.fix, f"The full log is {shown_path(first.log)}")
+        output.fail(f"{cells}: {headline}", "\n".join(filter(None, details)))
 
 
 def _row(outcome: Outcome) -> tuple[str, ...]:

@@ -10,7 +10,7 @@ import click
 from gpuwheel.checks.judge import Verdict, judge, require_rules
 from gpuwheel.checks.subject import Promises, Subject
 from gpuwheel.cli import output
-from gpuwheel.cli.request import parsed
+from gpuwheel.cli.options import listed, parsed
 from gpuwheel.cli.wheels import annotate, find_wheels, finding_json, show_findings
 from gpuwheel.core.errors import UsageError
 from gpuwheel.core.gpus import parse_driver, parse_gpu
@@ -44,7 +44,7 @@ def command(wheels: Sequence[Path], torch: str | None, as_json: bool, **options:
     settings = load_settings(options["config"] or find_settings_file(Path.cwd()), options["profile"], flags)
     require_rules(settings.waive, settings.where("waive"))
     promises = Promises(
-        gpus=[parsed("--gpu", parse_gpu, text) for given in options["gpu"] for text in given.split(",")],
+        gpus=[parsed("--gpu", parse_gpu, text) for text in listed(options["gpu"])],
         driver=parsed("--driver", parse_driver, options["driver"]) if options["driver"] is not None else None,
         destinations=options["destinations"],
     )

@@ -16,7 +16,8 @@ from gpuwheel.ci.steps import Site
 from gpuwheel.ci.workflow import Workflow
 from gpuwheel.cli import output
 from gpuwheel.cli.missing import check_pypi_cells
-from gpuwheel.cli.request import Request, open_request, parsed, require_cells, settings_options, together
+from gpuwheel.cli.options import parsed, settings_options, source_argument, together
+from gpuwheel.cli.request import Request, open_request, require_cells
 from gpuwheel.core.errors import UsageError
 from gpuwheel.core.files import replacing, shown_path
 from gpuwheel.settings.conditions import Occasion
@@ -28,7 +29,7 @@ _WORKFLOWS = Path(".github/workflows")
 _DEFAULT_NAME = "gpuwheel.yml"
 
 _options = together(
-    click.argument("source", required=False),
+    source_argument,
     settings_options,
     output.json_option,
 )

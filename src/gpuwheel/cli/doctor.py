@@ -12,10 +12,11 @@ import click
 from packaging.utils import canonicalize_name
 
 from gpuwheel.cli import output
-from gpuwheel.cli.request import cancelling, parsed
+from gpuwheel.cli.options import PATH_OR_TEXT, listed, parsed
 from gpuwheel.core.environment import Driver, Environment, Gpu
 from gpuwheel.core.errors import UsageError
 from gpuwheel.core.gpus import gpu_title, parse_driver, parse_gpu
+from gpuwheel.core.host import cancelling
 from gpuwheel.doctor import commands, examine, remedies
 from gpuwheel.doctor.diagnosis import Diagnosis, Remedy
 from gpuwheel.doctor.loading import LIBSTDCXX, newest_version
@@ -29,7 +30,7 @@ from gpuwheel.wheels.installed import InstalledPackage, installed_packages
 
 @click.command("doctor")
 @click.argument("package", required=False)
-@click.option("--interpreter", metavar="PATH", help="The environment, or its Python [default: the one on PATH].")
+@click.option("--interpreter", type=PATH_OR_TEXT, help="The environment, or its Python [default: the one on PATH].")
 @click.option(
     "--index", metavar="URL", help="Name the wheel that fits: in an index, a page, a folder or GitHub releases."
 )
@@ -73,7 +74,7 @@ def command(package: str | None, interpreter: str | None, index: str | None, as_
 
 def _supposing(environment: Environment, gpu: Sequence[str], driver: str | None) -> Environment:
     if gpu:
-        archs = (parsed("--gpu", parse_gpu, text) for given in gpu for text in given.split(","))
+        archs = (parsed("--gpu", parse_gpu, text) for text in listed(gpu))
         environment = replace(environment, gpus=[Gpu(gpu_title(arch), arch) for arch in archs])
     if driver is not None:
         branch = parsed("--driver", parse_driver, driver)

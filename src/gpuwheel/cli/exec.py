@@ -16,8 +16,9 @@ from gpuwheel.build.shell import run_in_cell
 from gpuwheel.build.tasks import run_task
 from gpuwheel.cli import output
 from gpuwheel.cli.containers import reopening
+from gpuwheel.cli.options import listed, match_option, shared_options, source_argument
 from gpuwheel.cli.progress import Lines, steps_json
-from gpuwheel.cli.request import Request, open_request, require_cells, shared_options
+from gpuwheel.cli.request import Request, open_request, require_cells
 from gpuwheel.cli.running import compile_options, start_run
 from gpuwheel.core.cell import Cell
 from gpuwheel.core.errors import GpuwheelError, UsageError
@@ -41,10 +42,11 @@ class _WithCommand(click.Command):
 
 
 @click.command("exec", cls=_WithCommand)
-@click.argument("source", required=False)
+@source_argument
 @click.option("--task", multiple=True, metavar="LIST", help="Run these [[tasks]] of the settings, in place of COMMAND.")
 @click.option("--in-place", is_flag=True, help="Run in the source folder itself, and not in the cell's copy.")
 @shared_options
+@match_option
 @compile_options
 @click.pass_obj
 def command(argv: list[str], /, source: str | None, **options: Any) -> int:
@@ -79,7 +81,7 @@ def command(argv: list[str], /, source: str | None, **options: Any) -> int:
 def _chosen_tasks(configured: Sequence[Task], given: Sequence[str], argv: Sequence[str]) -> list[Task]:
     """A command that is only a task's name is that task."""
     known = {task.name: task for task in configured}
-    names = [name.strip() for text in given for name in text.split(",")]
+    names = listed(given)
     have = f"The tasks are {', '.join(known)}." if known else "The settings have no [[tasks]]."
     if names and argv:
         raise UsageError("--task takes the place of a command, so give only one of them")

@@ -11,8 +11,9 @@ import click
 
 from gpuwheel.cli import output
 from gpuwheel.cli.folders import cache_dir, tools_dir
-from gpuwheel.cli.request import Request, cancelling, require_cells
+from gpuwheel.cli.request import Request, require_cells
 from gpuwheel.core.errors import UsageError
+from gpuwheel.core.host import cancelling
 from gpuwheel.matrix.plan import Plan
 from gpuwheel.matrix.resolve import Skipped
 from gpuwheel.publish.variant import other_cuda, require_one_variant

@@ -9,10 +9,10 @@ from packaging.version import Version
 from gpuwheel.checks.subject import Subject
 from gpuwheel.cli import output
 from gpuwheel.cli.folders import tools_dir
-from gpuwheel.cli.request import cancelling
 from gpuwheel.core import compat
 from gpuwheel.core.cell import Accelerator, Cell, Platform
 from gpuwheel.core.errors import UsageError
+from gpuwheel.core.host import cancelling
 from gpuwheel.core.versions import Python, Torch
 from gpuwheel.hosts.local import LocalHost
 from gpuwheel.settings.model import Settings

@@ -7,14 +7,16 @@ import click
 
 from gpuwheel.cli import output
 from gpuwheel.cli.missing import check_pypi_cells, index_option, missing_option, narrowed
-from gpuwheel.cli.request import open_request, require_cells, shared_options
+from gpuwheel.cli.options import match_option, shared_options, source_argument
+from gpuwheel.cli.request import open_request, require_cells
 from gpuwheel.core.cell import Cell
 from gpuwheel.matrix.plan import Plan
 
 
 @click.command("plan")
-@click.argument("source", required=False)
+@source_argument
 @shared_options
+@match_option
 @missing_option
 @index_option
 def command(source: str | None, **options: Any) -> None:

@@ -10,7 +10,8 @@ import click
 
 from gpuwheel.cli import output
 from gpuwheel.cli.missing import index_option, missing_option, open_destinations, with_index
-from gpuwheel.cli.request import Request, open_request, shared_options, together
+from gpuwheel.cli.options import PATH_OR_TEXT, listed, shared_options, together
+from gpuwheel.cli.request import Request, open_request
 from gpuwheel.cli.wheels import find_wheels
 from gpuwheel.core.errors import GpuwheelError, UsageError
 from gpuwheel.core.events import Event, Notice
@@ -30,7 +31,7 @@ _SKIPPABLE = (*GATES, "when")
 
 
 def _gates(_context: click.Context, _parameter: click.Parameter, given: Sequence[str]) -> list[str]:
-    names = [normal_key(name) for text in given for name in text.split(",") if name.strip()]
+    names = [normal_key(name) for name in listed(given) if name]
     for name in names:
         if name not in _SKIPPABLE:
             message = f"{unknown('gate', name, _SKIPPABLE)} (--skip-gate)"
@@ -58,7 +59,7 @@ def is_due(table: TargetSettings, options: dict[str, Any]) -> bool:
 
 @click.command("publish")
 @click.argument("wheels", nargs=-1, type=click.Path(path_type=Path))
-@click.option("--source", metavar="SOURCE", help="The project, with the settings [default: .].")
+@click.option("--source", type=PATH_OR_TEXT, metavar="SOURCE", help="The project, with the settings [default: .].")
 @publish_options
 @missing_option
 @click.option("--yank", multiple=True, metavar="WHAT", help="Yank a VERSION, NAME==VERSION or glob of file names.")

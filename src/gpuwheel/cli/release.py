@@ -8,13 +8,14 @@ import click
 from gpuwheel.cli import output
 from gpuwheel.cli.build import build_options, build_wheels
 from gpuwheel.cli.missing import only_missing, open_destinations, with_index
+from gpuwheel.cli.options import shared_options, source_argument
 from gpuwheel.cli.publish import is_due, publish_options, publish_wheels
-from gpuwheel.cli.request import Request, open_request, shared_options
+from gpuwheel.cli.request import Request, open_request
 from gpuwheel.cli.test import run_tests, testing_options
 
 
 @click.command("release")
-@click.argument("source", required=False)
+@source_argument
 @shared_options
 @build_options
 @testing_options

@@ -1,19 +1,18 @@
-"""The arguments that `plan`, `build` and `exec` share, and the plan that they ask for."""
+"""What a command is asked to work on: the source, its settings and their plan."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
-from functools import reduce
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
-
-import click
+from typing import Any
 
 from gpuwheel.cli import IdleShard, output
-from gpuwheel.cli.folders import cache_dir_option, tools_dir
+from gpuwheel.cli.folders import tools_dir
+from gpuwheel.cli.options import listed, parsed, settings_flags
 from gpuwheel.core.cell import Platform
 from gpuwheel.core.errors import UsageError
+from gpuwheel.core.host import cancelling
 from gpuwheel.matrix.plan import Plan, make_plan
 from gpuwheel.matrix.resolve import Skipped
 from gpuwheel.matrix.shards import Shard, sdist_maker
@@ -21,49 +20,8 @@ from gpuwheel.settings.kinds import as_list
 from gpuwheel.settings.loader import find_settings_file, load_settings
 from gpuwheel.settings.model import Settings
 from gpuwheel.sources.location import Folder, Git, Location, parse_location
+from gpuwheel.sources.network import offline
 from gpuwheel.sources.project import Project, project_folder, read_project
-
-if TYPE_CHECKING:
-    from gpuwheel.core.host import Host
-
-_T = TypeVar("_T")
-_Function = TypeVar("_Function", bound=Callable[..., Any])
-
-# Each flag, the setting that it replaces, and an example.
-_AXIS_FLAGS = {
-    "python": ("python", "3.12,3.14t"),
-    "torch": ("torch", "2.10,2.11"),
-    "cuda": ("cuda", "12.8,13.0"),
-    "rocm": ("rocm", "7.1"),
-    "arch": ("archs", "8.0,9.0a,12.0+PTX"),
-}
-
-
-def together(*options: Callable[[Any], Any]) -> Callable[[_Function], _Function]:
-    """One decorator for several options, which --help lists in this order."""
-    return lambda function: reduce(lambda decorated, option: option(decorated), reversed(options), function)
-
-
-settings_options = together(
-    click.option("--config", type=click.Path(path_type=Path), metavar="FILE", help="The settings file."),
-    click.option("--profile", metavar="NAME", help="Lay [profiles.NAME] over the settings."),
-)
-shared_options = together(
-    settings_options,
-    *(
-        click.option(f"--{flag}", multiple=True, metavar="LIST", help=f"Replaces `{key}`, as in {example}.")
-        for flag, (key, example) in _AXIS_FLAGS.items()
-    ),
-    click.option("--env", multiple=True, metavar="KEY=VALUE", help="A variable for the build."),
-    click.option("--only", multiple=True, metavar="GLOB", help="Take only the cells with such an id."),
-    click.option("--shard", metavar="I/N", help="Take only the I-th of N parts, divided by shared compile work."),
-    click.option("--strict", is_flag=True, help="Fail if an axis value yields no cell."),
-    cache_dir_option,
-    click.option("--no-cache", is_flag=True, help="Reuse no compile step."),
-    click.option("--jobs", "-j", type=click.IntRange(min=1), help="Compile steps at a time [default: cores]."),
-    click.option("--memory", metavar="SIZE", help="Memory for compile steps, such as 7G [default: what is free]."),
-    output.json_option,
-)
 
 
 @dataclass(frozen=True)
@@ -94,8 +52,14 @@ def open_request(
     """
     options = _replaying(options, recorded) if recorded else options
     given = parse_location(source or ".", Path.cwd())
-    if isinstance(given, Folder):
-        yield _request(given, given.path, source, options, planned)
+    with fetched(given, is_offline=options.get("offline", False)) as root:
+        yield _request(given, root, source, options, planned)
+
+
+@contextmanager
+def fetched(location: Location, *, is_offline: bool = False) -> Iterator[Path]:
+    if isinstance(location, Folder):
+        yield location.path
         return
     import tempfile  # these imports would double the time of a local `plan`
 
@@ -104,16 +68,9 @@ def open_request(
     from gpuwheel.sources.uv import Uv
 
     with tempfile.TemporaryDirectory(prefix="gpuwheel-source-") as scratch, cancelling(LocalHost()) as host:
-        root = fetch(given, Path(scratch).resolve(), Uv(host, tools_dir() / "uv"))
-        yield _request(given, root, source, options, planned)
-
-
-@contextmanager
-def cancelling(host: "Host") -> Iterator["Host"]:
-    try:
-        yield host
-    finally:
-        host.cancel()
+        with offline(is_offline):
+            root = fetch(location, Path(scratch).resolve(), Uv(host, tools_dir() / "uv"))
+        yield root
 
 
 def _request(
@@ -121,7 +78,7 @@ def _request(
 ) -> Request:
     subdirectory = given.subdirectory if isinstance(given, Git) else ""
     file = options["config"] or find_settings_file(project_folder(root, subdirectory))
-    settings = load_settings(file, options["profile"] or None, _flags(options))
+    settings = load_settings(file, options["profile"] or None, settings_flags(options))
     base = file.resolve().parent if file else root
     location: Location = Folder(root)
     origin = str(root) if isinstance(given, Folder) else str(source)
@@ -134,9 +91,11 @@ def _request(
     folder = location.path if isinstance(location, Folder) else None
     project = read_project(project_folder(folder, subdirectory)) if folder else Project()
 
+    if options.get("match") is not None:
+        settings = _matching(settings, project, options)
     plan = Plan((), (), ())
     if planned(settings):
-        plan = make_plan(settings, project, _globs(options), strict=options.get("strict", False))
+        plan = make_plan(settings, project, listed(options.get("only", ())), strict=options.get("strict", False))
     if options.get("shard") is not None:
         settings, plan = _sharded(settings, plan, parsed("--shard", Shard.parse, options["shard"]))
     for layer in (settings, *(settings.under(override.layer) for override in settings.overrides)):
@@ -162,6 +121,18 @@ def _request(
         origin,
         folder if isinstance(given, Folder) else None,
     )
+
+
+def _matching(settings: Settings, project: Project, options: dict[str, Any]) -> Settings:
+    from gpuwheel.hosts.local import LocalHost  # slow to import
+    from gpuwheel.matrix.match import matching
+    from gpuwheel.toolchain.survey import find_interpreter, survey
+
+    with cancelling(LocalHost()) as host:
+        environment = survey(host, find_interpreter(options["match"], "--match"))
+    if not environment.gpus and not options["arch"]:
+        output.say("this machine has no GPU, so the architectures are those of the settings; --arch chooses others")
+    return matching(settings, project, environment, [key for _, key, _ in settings_flags(options)])
 
 
 def _sharded(settings: Settings, plan: Plan, shard: Shard) -> tuple[Settings, Plan]:
@@ -190,37 +161,22 @@ def _replaying(options: dict[str, Any], cells: Sequence[Mapping[str, Any]]) -> d
         for cell in cells
         if cell.get("cuda")
     ]
+    if any(cell.get("vendor_torch") for cell in cells):
+        raise UsageError(
+            "a vendor's torch cannot be fetched again (--locked)", "Build with --match in its environment."
+        )
     recorded = {"python": values("python", "also_pythons"), "torch": values("torch", "also_torches"), "cuda": cudas}
     targets = {(*cell.get("archs", ()), *(f"compute_{arch}" for arch in cell.get("ptx", ()))) for cell in cells} - {()}
     if len(targets) == 1:
         recorded["arch"] = list(*targets)
-    ids = [cell["id"] for cell in cells if any(fnmatchcase(cell["id"], glob) for glob in _globs(options) or ["*"])]
+    ids = [
+        cell["id"]
+        for cell in cells
+        if any(fnmatchcase(cell["id"], glob) for glob in listed(options.get("only", ())) or ["*"])
+    ]
     if not ids:
         raise UsageError("--only matches none of the cells that --locked has records of")
     return options | {flag: options[flag] or value for flag, value in recorded.items()} | {"only": ids}
-
-
-def _globs(options: dict[str, Any]) -> list[str]:
-    return [glob.strip() for text in options.get("only", ()) for glob in text.split(",")]
-
-
-def _flags(options: dict[str, Any]) -> list[tuple[str, str, object]]:
-    flags: list[tuple[str, str, object]] = [
-        (f"--{flag}", key, list(options[flag])) for flag, (key, _) in _AXIS_FLAGS.items() if options.get(flag)
-    ]
-    for assignment in options.get("env", ()):
-        name, equals, value = assignment.partition("=")
-        if not equals:
-            raise UsageError(f"--env takes KEY=VALUE, not {assignment!r}")
-        flags.append(("--env", "environment", {name: value}))
-    return flags
-
-
-def parsed(flag: str, parse: Callable[[Any], _T], text: object) -> _T:
-    try:
-        return parse(text)
-    except ValueError as error:
-        raise UsageError(f"{error} ({flag})") from None
 
 
 def require_cells(plan: Plan) -> None:

@@ -11,7 +11,8 @@ import click
 
 from gpuwheel.build.run import Resources, Run, Source, open_run
 from gpuwheel.cli.folders import cache_dir, cache_size_option, parse_size, tools_dir
-from gpuwheel.cli.request import Request, parsed, together
+from gpuwheel.cli.options import parsed, together
+from gpuwheel.cli.request import Request
 from gpuwheel.compiler.cluster.pool import open_cluster
 from gpuwheel.compiler.machine import usable_cores, usable_memory
 from gpuwheel.compiler.shared_store import open_shelf
@@ -19,6 +20,7 @@ from gpuwheel.core.errors import Cancelled, OutOfTime, UsageError
 from gpuwheel.core.events import Emit
 from gpuwheel.core.units import parse_duration
 from gpuwheel.hosts.local import LocalHost
+from gpuwheel.sources.network import offline
 
 compile_options = together(
     click.option("--explain", is_flag=True, help="Say for each file what was reused, or which input differed."),
@@ -72,6 +74,7 @@ def start_run(request: Request, options: dict[str, Any], emit: Emit, without: Co
         if timer:
             timer.start()
         with (
+            offline(options["offline"]),
             open_cluster(address, host, emit) if address else nullcontext() as cluster,
             open_run(source, request.settings, replace(resources, cluster=cluster), host, emit) as run,
         ):

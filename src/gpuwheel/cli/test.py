@@ -13,17 +13,20 @@ import click
 
 from gpuwheel.cli import output
 from gpuwheel.cli.folders import tools_dir
-from gpuwheel.cli.request import Request, cancelling, open_request, parsed, settings_options, together
+from gpuwheel.cli.options import PATH_OR_TEXT, listed, parsed, settings_options, together
+from gpuwheel.cli.request import Request, open_request
 from gpuwheel.cli.wheels import find_wheels
 from gpuwheel.core.cell import Platform
 from gpuwheel.core.errors import SettingsError, UsageError
 from gpuwheel.core.events import Event, StageStarted
 from gpuwheel.core.files import replacing, shown_path
+from gpuwheel.core.host import cancelling
 from gpuwheel.hosts.local import LocalHost
 from gpuwheel.ledger.dossier import Dossier, open_dossiers
 from gpuwheel.settings import kinds
 from gpuwheel.settings.suites import IMPORTS, RUNNERS, Suite
 from gpuwheel.sources.fetch import fetch, take_snapshot
+from gpuwheel.sources.network import offline
 from gpuwheel.sources.project import project_folder
 from gpuwheel.testing import reports
 from gpuwheel.testing.environment import Supply
@@ -36,7 +39,6 @@ _LINES_SHOWN = 15
 
 testing_options = together(
     click.option("--runner", type=click.Choice(RUNNERS, case_sensitive=False), help="Replaces each suite's `runner`."),
-    click.option("--offline", is_flag=True, help="Download nothing. Requirements are linked from python3 if it fits."),
     click.option("--link-from", metavar="PYTHON", help="Link the requirements that this Python, on the runner, has."),
     click.option(
         "--find-links",
@@ -53,13 +55,19 @@ testing_options = together(
 
 @click.command("test")
 @click.argument("wheels", nargs=-1, type=click.Path(path_type=Path))
-@click.option("--source", metavar="SOURCE", help="The project, with the settings and the suites' files [default: .].")
+@click.option(
+    "--source",
+    type=PATH_OR_TEXT,
+    metavar="SOURCE",
+    help="The project, with the settings and the suites' files [default: .].",
+)
 @settings_options
 @click.option("--suite", multiple=True, metavar="LIST", help=f"Run only these suites. `{IMPORTS}` only imports.")
 @click.option("--only", multiple=True, metavar="GLOB", help="Take only the cells with such an id.")
 @click.option("--python", multiple=True, metavar="LIST", help="Test only with these Pythons.")
 @click.option("--torch", multiple=True, metavar="LIST", help="Test only with these torches.")
 @click.option("--update-reference", is_flag=True, help="Rewrite each suite's `reference` with what is reported now.")
+@click.option("--offline", is_flag=True, help="Download nothing. Requirements are linked from python3 if it fits.")
 @testing_options
 @output.json_option
 def command(
@@ -68,9 +76,10 @@ def command(
     """Install each wheel in a new environment, and run the suites. The default is the folder wheelhouse."""
     paths = find_wheels(wheels or [Path("wheelhouse")])
     wanted = {"id": options["only"], "python": options["python"], "torch": options["torch"]}
-    lists = {axis: [word for text in given for word in text.split(",")] for axis, given in wanted.items() if given}
+    lists = {axis: listed(given) for axis, given in wanted.items() if given}
     options["narrowed"] = parsed("--only, --python or --torch", kinds.SELECTOR.read, lists)
-    with open_request(source, {"config": config, "profile": profile}, planned=lambda _: False) as request:
+    reading = {"config": config, "profile": profile, "offline": options["offline"]}
+    with open_request(source, reading, planned=lambda _: False) as request:
         status, reply = run_tests(request, paths, options)
     if options["as_json"]:
         output.show_json(reply)
@@ -79,7 +88,11 @@ def command(
 
 def run_tests(request: Request, paths: Sequence[Path], options: dict[str, Any]) -> tuple[int, dict[str, object]]:
     trials = _trials(open_dossiers(paths, request.settings), request.settings.suites, options)
-    with tempfile.TemporaryDirectory(prefix="gpuwheel-") as scratch, cancelling(LocalHost()) as host:
+    with (
+        tempfile.TemporaryDirectory(prefix="gpuwheel-") as scratch,
+        cancelling(LocalHost()) as host,
+        offline(options["offline"]),
+    ):
         tools = ToolStore(tools_dir(), host, lambda title: output.say(f"fetching {title}"))
 
         @cache
@@ -107,7 +120,7 @@ def run_tests(request: Request, paths: Sequence[Path], options: dict[str, Any]) 
 
 def _trials(dossiers: Sequence[Dossier], configured: Sequence[Suite], options: dict[str, Any]) -> list[Trial]:
     """A wheel that no suite selects is still imported."""
-    names = [name.strip() for text in options.get("suite", ()) for name in text.split(",")]
+    names = listed(options.get("suite", ()))
     known = [IMPORTS, *(suite.name for suite in configured)]
     if unknown := [name for name in names if name not in known]:
         raise UsageError(kinds.unknown("suite", unknown[0], known), f"There are: {', '.join(known)}.")

@@ -76,6 +76,7 @@ class Cell:
     # What else the wheel stands for, where an abi3 or stable-ABI project has collapsed an axis.
     also_pythons: tuple[Python, ...] = ()
     also_torches: tuple[Torch, ...] = ()
+    vendor_torch: bool = False  # it is built against a torch that PyTorch did not build
 
     @property
     def cuda(self) -> Release | None:
@@ -97,7 +98,7 @@ class Cell:
 
     @property
     def id(self) -> str:
-        torch = f"-torch{self.torch}" if self.torch else ""
+        torch = f"-torch{self.torch}{'.vendor' * self.vendor_torch}" if self.torch else ""
         abi = "" if self.cxx11_abi is None else f"-cxx11abi{self.cxx11_abi}".lower()
         return f"{self.python.tag}{torch}-{self.accelerator}{abi}-{self.platform}"
 
@@ -126,6 +127,7 @@ class Cell:
             targets=Targets.of(map(Arch.parse, data["archs"]), map(Arch.parse, data["ptx"])),
             also_pythons=tuple(map(Python.parse, data["also_pythons"])),
             also_torches=tuple(map(Torch.parse, data["also_torches"])),
+            vendor_torch=bool(data.get("vendor_torch")),
         )
 
     def to_json(self) -> dict[str, object]:
@@ -136,6 +138,7 @@ class Cell:
             "ptx": list(map(str, self.targets.ptx)),
             "also_pythons": list(map(str, self.also_pythons)),
             "also_torches": list(map(str, self.also_torches)),
+            "vendor_torch": self.vendor_torch,
         }
 
 

@@ -114,8 +114,8 @@ def cxx11_abi(cell: Cell) -> bool:
 
 
 def is_for_vendor_torch(cell: Cell) -> bool:
-    """Whether the cell's C++ ABI is not that of PyTorch's own build, so that it needs someone else's."""
-    return cxx11_abi(cell) != cxx11_abi(replace(cell, cxx11_abi=None))
+    """Whether it was built against such a torch, or needs one since its C++ ABI is not that of PyTorch's own."""
+    return cell.vendor_torch or cxx11_abi(cell) != cxx11_abi(replace(cell, cxx11_abi=None))
 
 
 @cache

@@ -36,11 +36,12 @@ class Driver:
 @dataclass(frozen=True)
 class InstalledTorch:
     version: "Version"  # as torch says it
-    requirement: str  # that only this torch meets, in the spelling of its metadata
+    listed_version: "Version"  # as installers see it: on PyPI, without a label
     build: Accelerator
     cxx11_abi: bool
     site: Path  # the folder that holds it
     is_vendors: bool  # as opposed to being one of PyTorch's own releases or nightlies
+    is_condas: bool
 
     @property
     def release(self) -> Release:
@@ -57,6 +58,7 @@ class Environment:
     python_version: str
     platform: Platform
     prefix: Path
+    include: Path
     path: Sequence[Path]  # where it looks for packages
     has_pip: bool
     glibc: Release | None

@@ -1,6 +1,7 @@
 """The Host protocol, through which every subprocess goes, and the values that cross it."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 from typing import Protocol
@@ -45,6 +46,15 @@ class Host(Protocol):
 
     def cancel(self) -> None:
         """End all running commands and their descendants, and start no more."""
+
+
+@contextmanager
+def cancelling(host: Host) -> Iterator[Host]:
+    """Nothing that was started in the block outlives it."""
+    try:
+        yield host
+    finally:
+        host.cancel()
 
 
 def run_checked(host: Host, command: Command, what: str) -> str:

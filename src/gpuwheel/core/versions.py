@@ -94,6 +94,7 @@ class Torch:
     nightly: bool
     release: Release  # empty for the newest nightly
     date: str = ""
+    build: str = ""  # in the settings alone: the cu128 of 2.8.0+cu128
 
     @classmethod
     def parse(cls, text: str) -> Self:

@@ -26,3 +26,7 @@ def install(environment: Environment, *words: str, replacing: str = "", installe
     # --force-reinstall would also fetch torch again, and perhaps another.
     removal = line(environment, python, "-m", "pip", "uninstall", "--yes", replacing) + " && " if replacing else ""
     return removal + line(environment, python, "-m", "pip", "install", *words)
+
+
+def conda_install(environment: Environment, *specs: str) -> str:
+    return line(environment, "conda", "install", "--prefix", environment.prefix, "--channel=conda-forge", *specs)

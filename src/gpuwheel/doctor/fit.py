@@ -86,6 +86,8 @@ def _by_name(offer: Offer, environment: Environment) -> str | None:
         return "for a newer glibc"
     if label.torch and not (torch and torch.release.series == label.torch.series and torch.release >= label.torch):
         return "for another torch"
+    if label.is_for_vendor and not (torch and torch.is_vendors):
+        return "for a vendor's torch"
     return _by_accelerator(offer, environment) or (_by_abi(offer, environment, torch) if torch else None)
 
 

@@ -12,7 +12,7 @@ from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.core.libraries import cuda_library_of, cuda_major_of, is_rocm_library, is_torch_library
 from gpuwheel.core.versions import Release
 from gpuwheel.doctor import remedies
-from gpuwheel.doctor.commands import install, line
+from gpuwheel.doctor.commands import conda_install, install, line
 from gpuwheel.doctor.diagnosis import Diagnosis, Remedy
 from gpuwheel.doctor.patient import Patient
 from gpuwheel.doctor.trace import Load, real_place
@@ -76,8 +76,7 @@ def old_system(patient: Patient) -> Iterator[Diagnosis]:
             cause = f"{patient.package} needs {family} {needed}, and {runtime.path} ends at {present}"
             ways = [remedies.rebuilding(patient)]
             if environment.is_conda:
-                words = ("conda", "install", "--prefix", environment.prefix, "--channel=conda-forge", "libstdcxx")
-                ways.insert(0, Remedy("Update the environment's libstdc++", line(environment, *words)))
+                ways.insert(0, Remedy("Update the environment's libstdc++", conda_install(environment, "libstdcxx")))
             yield Diagnosis("old-libstdcxx", cause, ways)
             return
 
@@ -105,16 +104,14 @@ def _missing(patient: Patient, name: str) -> Diagnosis:
         cause = f"{package} needs {name}, and does not look in {copy.parent}, which has it"
         return Diagnosis("missing-library", cause, [_searching(environment, copy.parent)])
     major = cuda_major_of(name) or max((binary.cuda_major or 0 for binary in patient.binaries), default=0)
-    if library and major and torch and torch.build.kind == "cuda" and torch.build.version:
-        if major != torch.build.version.major:
-            cause = f"{package} needs {name}, of CUDA {major}, and your {torch} brings CUDA {torch.build.version.major}"
-            return Diagnosis("cuda-major", cause, list(remedies.for_this_torch(patient)))
+    wanted = library and major and library.package(major) + f"=={major}.*" * (library.toolkit_soname and major > 12)
+    ways = [Remedy("Install that library, and ask again", install(environment, wanted))] if wanted else []
+    if library and major and patient.torch and patient.torch.cuda_major not in (None, major):
+        cause = f"{package} needs {name}, of CUDA {major}, and your {torch} brings CUDA {patient.torch.cuda_major}"
+        return Diagnosis("cuda-major", cause, [*remedies.for_this_torch(patient), *ways])
     cause = f"{package} needs {name}, which is not installed"
-    if library and major:
-        command = install(
-            environment, library.package(major) + f"=={major}.*" * (library.toolkit_soname and major > 12)
-        )
-        return Diagnosis("missing-library", cause, [Remedy("Install it, and ask again", command)])
+    if ways:
+        return Diagnosis("missing-library", cause, ways)
     whose = "ROCm" if is_rocm_library(name) else "the system's package that has it"
     return Diagnosis("missing-library", cause, [Remedy(f"Install {whose}"), remedies.rebuilding(patient)])
 
@@ -143,10 +140,10 @@ def shadowed_libraries(patient: Patient) -> Iterator[Diagnosis]:
     environment, trial = patient.environment, patient.trial
     by_folder: dict[Path, list[tuple[Load, Path]]] = {}
     for name, load in trial.trace.copies().items():
-        is_its_own = patient.is_torch or patient.binary_at(load.root)
-        if load.path and is_its_own and cuda_library_of(name) and (own := _copy_in(environment, name)):
-            if not load.path.samefile(own) and not patient.binary_at(str(load.path)):
-                by_folder.setdefault(load.path.parent, []).append((load, own))
+        counts = cuda_library_of(name) and (patient.is_torch or patient.binary_at(load.root))
+        own = _copy_in(environment, name) if counts and not patient.binary_at(str(load.path)) else None
+        if load.path and own and not load.path.samefile(own):
+            by_folder.setdefault(load.path.parent, []).append((load, own))
     for folder, pairs in by_folder.items():
         (load, own), names = pairs[0], some(load.name for load, _ in pairs)
         cause = f"{patient.package} gets {names} from {folder} through {load.route}, in place of the environment's own"

@@ -7,7 +7,7 @@ from gpuwheel.core.cell import Accelerator, Platform
 from gpuwheel.core.environment import Environment
 from gpuwheel.core.gpus import driver_for
 from gpuwheel.core.versions import Release, Torch
-from gpuwheel.doctor.commands import install, line
+from gpuwheel.doctor.commands import conda_install, install, line
 from gpuwheel.doctor.diagnosis import Remedy
 from gpuwheel.doctor.patient import Patient
 from gpuwheel.wheels.installed import InstalledPackage
@@ -45,7 +45,7 @@ def for_this_torch(patient: Patient) -> Iterator[Remedy]:
     torch, specifier = environment.torch, subject.torch_specifier
     is_ruled_out = torch and specifier and not torch.is_vendors and not specifier.contains(torch.version)
     if torch and is_ruled_out and not subject.label.torch:  # as for torchvision, whose releases each pin one
-        command = install(environment, f"--only-binary={name}", name, torch.requirement)
+        command = install(environment, f"--only-binary={name}", name, f"torch=={torch.listed_version}")
         yield Remedy("Install the release that goes with your torch", command)
     yield rebuilding(patient)
     if its_own := its_torch(patient):
@@ -111,6 +111,9 @@ def _is_on_pypi(environment: Environment, release: Release, build: Accelerator) 
 
 def installing_torch(environment: Environment, title: str, release: Release, build: Accelerator) -> Remedy:
     """uv knows where PyTorch's index is."""
+    if environment.torch and environment.torch.is_condas and build.kind == "cuda" and build.version:
+        specs = (f"pytorch-gpu={release}", f"cuda-version={build.version.major}")
+        return Remedy(title, conda_install(environment, *specs))
     replacing = "torch" if environment.torch and environment.torch.release == release else ""
     if _is_on_pypi(environment, release, build):
         return Remedy(title, install(environment, f"torch=={release}", replacing=replacing))

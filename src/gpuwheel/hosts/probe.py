@@ -38,6 +38,7 @@ def python() -> dict[str, Any]:
         "series": "{}.{}".format(*sys.version_info) + "t" * bool(sysconfig.get_config_var("Py_GIL_DISABLED")),
         "platform": sysconfig.get_platform(),
         "prefix": sys.prefix,
+        "include": sysconfig.get_path("include"),
         "path": sys.path,
         "has_pip": importlib.util.find_spec("pip") is not None,
         "glibc": glibc,

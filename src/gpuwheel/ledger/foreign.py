@@ -1,6 +1,7 @@
 """The cell of a wheel that has no build record, as far as the wheel itself tells."""
 
 import sys
+from dataclasses import replace
 
 from gpuwheel.checks.subject import Subject
 from gpuwheel.core import compat
@@ -27,6 +28,7 @@ def guess_cell(subject: Subject, settings: Settings) -> Cell:
         targets=targets_of(images),
         also_pythons=tuple(also_pythons),
         also_torches=tuple(filter(None, also_torches)),
+        vendor_torch=subject.label.is_for_vendor,
     )
 
 
@@ -45,7 +47,7 @@ def _torches(subject: Subject, settings: Settings) -> list[Torch]:
     if not any(binary.uses_torch for binary in subject.binaries):
         return []
     allowed = [torch.release for torch in subject.torches]
-    fitting = [torch for torch in settings.torch if any(release.within(torch.release) for release in allowed)]
+    fitting = {replace(t, build="") for t in settings.torch if any(release.within(t.release) for release in allowed)}
     return sorted(fitting) or [Torch(False, release.series) for release in allowed[:1]]
 
 

@@ -14,7 +14,8 @@ def render_label(cell: Cell, matrix: Settings, values: Mapping[str, str]) -> str
     settings = matrix.for_cell(cell)
     torch = "torch{torch}" if cell.torch and not matrix.stable_abi else ""
     abi = "" if cell.cxx11_abi is None else "cxx11abi{cxx11_abi}"
-    text = (settings.local_version or Template("{accelerator}" + torch + abi)).render(values)
+    vendor = ".vendor" * cell.vendor_torch
+    text = (settings.local_version or Template("{accelerator}" + torch + abi + vendor)).render(values)
     label = re.sub(r"[-_.]+", ".", text.lower().removeprefix("+")).strip(".")
     if not re.fullmatch(r"[a-z0-9.]*", label):
         raise UsageError(

@@ -4,7 +4,7 @@ import itertools
 import math
 import sys
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
 from gpuwheel.core import compat
@@ -15,7 +15,7 @@ from gpuwheel.matrix.labels import check_labels
 from gpuwheel.matrix.reduce import collapse, cover
 from gpuwheel.matrix.resolve import Skipped, choose_tools, with_targets
 from gpuwheel.settings.model import Settings
-from gpuwheel.sources.project import Project
+from gpuwheel.sources.project import Project, allows_python
 
 MAX_COMBINATIONS = 50_000
 
@@ -33,7 +33,7 @@ def make_plan(settings: Settings, project: Project, only: Sequence[str] = (), *,
     cells: list[Cell] = []
     skipped: list[Skipped] = []
     guesses: dict[str, None] = {}
-    unsupported = {python for python in _pythons(settings) if not _supports(project, python)}
+    unsupported = {python for python in _pythons(settings) if not allows_python(project.requires_python, python)}
     for row in _combinations(settings, project):
         for outcome in choose_tools(row, settings, guesses):
             cell, impossible = (outcome.cell, outcome) if isinstance(outcome, Skipped) else (outcome, None)
@@ -71,11 +71,6 @@ def _pythons(settings: Settings) -> tuple[Python, ...]:
     return settings.python or (Python(sys.version_info.minor),)
 
 
-def _supports(project: Project, python: Python) -> bool:
-    allowed = project.requires_python
-    return allowed is None or any(f"{python.release}.{patch}" in allowed for patch in range(30))
-
-
 def _combinations(settings: Settings, project: Project) -> Iterator[list[Cell]]:
     """Every combination, in rows that differ only in Python."""
     if project.needs_torch and not settings.torch:
@@ -86,7 +81,8 @@ def _combinations(settings: Settings, project: Project) -> Iterator[list[Cell]]:
     platforms = settings.platforms or (Platform.current() or Platform.LINUX_X86_64,)
     pythons = _pythons(settings)
     abis = settings.cxx11_abi or (None,)
-    stacks = [(torch, *rest) for torch in settings.torch or (None,) for rest in _accelerators(torch, settings)]
+    pairs = ((torch, rest) for torch in settings.torch or (None,) for rest in _accelerators(torch, settings))
+    stacks = list(dict.fromkeys((torch and replace(torch, build=""), *rest) for torch, rest in pairs))
     if not stacks:
         raise UsageError(
             "there is nothing to build: the settings name no `cuda`, `rocm` or `torch`",
@@ -100,6 +96,9 @@ def _combinations(settings: Settings, project: Project) -> Iterator[list[Cell]]:
 
 def _accelerators(torch: Torch | None, settings: Settings) -> list[tuple[Accelerator, Release | None]]:
     """Each label, with the toolkit that it was written as."""
+    if torch and torch.build:
+        named = Accelerator.parse(torch.build)
+        return [(replace(named, version=named.version and named.version.series), named.version)]
     cudas = settings.cuda or ()
     if settings.cuda is None and not settings.rocm and torch and (facts := compat.torch_facts(torch)):
         cudas = (facts.pypi_cuda,)

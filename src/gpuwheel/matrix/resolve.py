@@ -35,7 +35,8 @@ class _Impossible(Exception):
 
 def choose_tools(row: Sequence[Cell], matrix: Settings, guesses: dict[str, None]) -> Iterator[Cell | Skipped]:
     """Fill in the toolkit and torch's build of cells that differ only in Python, noting what rests on a guess."""
-    facts = compat.torch_facts(row[0].torch) if row[0].torch else None
+    own = matrix.matched.torch if matrix.matched and row[0].torch else None  # it exists, whatever the data say
+    facts = compat.torch_facts(row[0].torch) if row[0].torch and not own else None
     previous = None
     for cell in row:
         if (settings := matrix.for_cell(cell)) is not previous:
@@ -46,7 +47,8 @@ def choose_tools(row: Sequence[Cell], matrix: Settings, guesses: dict[str, None]
             yield Skipped(cell, f"torch {cell.torch} has no build for Python {cell.python}{_where(cell)}")
         else:
             guesses.update(dict.fromkeys(tools.guesses))
-            yield replace(cell, toolkit=tools.toolkit, torch_build=tools.torch_build)
+            build, is_vendors = (own.build, own.is_vendors) if own else (tools.torch_build, False)
+            yield replace(cell, toolkit=tools.toolkit, torch_build=build, vendor_torch=is_vendors)
 
 
 def _tools(cell: Cell, facts: TorchFacts | None, settings: CellSettings) -> _Tools:

@@ -50,7 +50,7 @@ class IndexTarget:
             return variant
         torch = cell.torch and not self._stable_abi and f"torch{'nightly' if cell.torch.nightly else cell.torch}"
         abi = cell.cxx11_abi is not None and f"cxx11abi{cell.cxx11_abi}".lower()
-        return "-".join(part for part in (str(cell.accelerator), torch, abi) if part)
+        return "-".join(part for part in (str(cell.accelerator), torch, abi, "vendor" * cell.vendor_torch) if part)
 
     def _path(self, parcel: Parcel) -> str:
         dossier = parcel.dossier

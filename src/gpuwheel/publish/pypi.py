@@ -117,7 +117,9 @@ class PypiTarget:
         if self._settings.url:
             arguments.append(f"--publish-url={self._settings.url.text}")
         try:
-            self._uv.run([*arguments, glob.escape(str(parcel.verified().absolute()))], "the upload", env=env)
+            self._uv.run(
+                [*arguments, glob.escape(str(parcel.verified().absolute()))], "the upload", env=env, uploads=True
+            )
         except CommandError as error:
             self._projects.clear()
             if self.held(parcel) == parcel.sha256:  # only the answer was lost, or another publisher was first

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from gpuwheel.core import compat
@@ -160,9 +160,11 @@ def _pythons(text: str) -> list[Python]:
 
 def _torches(text: str) -> list[Torch]:
     text = text.lower()
-    version, _, build = text.partition("+")
-    if build:
-        raise ValueError(f"{text!r} names a build: write {version!r} here, and choose with `cuda`, `rocm` or `cpu`")
+    version, plus, build = text.partition("+")
+    if plus and not re.fullmatch(r"cpu|cu1[0-9]{2}|rocm[0-9]+(\.[0-9]+){1,2}", build):
+        raise ValueError(f"{text!r} is not one of PyTorch's builds, such as 2.8.0+cu128; for a vendor's, use --match")
+    if plus:
+        return [replace(torch, build=build) for torch in _torches(version)]
     releases = compat.torch_releases()
     if text == "latest":
         return [Torch(False, releases[-1].series)]

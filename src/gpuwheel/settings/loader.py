@@ -36,10 +36,10 @@ def find_settings_file(folder: Path) -> Path | None:
 
 
 def load_settings(
-    file: Path | None, profile: str | None = None, flags: Sequence[tuple[str, str, object]] = ()
+    file: Path | None, profile: str | None = None, flags: Sequence[tuple[str, str, object]] = (), *, shown: str = ""
 ) -> Settings:
     """Lay `profile`, and then `flags` (each a flag, its key and its value), over the settings in `file`."""
-    table, place = _settings_table(file) if file else ({}, Place("no settings file"))
+    table, place = _settings_table(file, shown) if file else ({}, Place("no settings file"))
     reader = _Reader()
     rest, profiles = reader.take(table, "profiles", place)
     base, overrides = reader.matrix_table(rest, place)
@@ -68,8 +68,8 @@ def load_settings(
     return settings
 
 
-def _settings_table(file: Path) -> tuple[Mapping[str, Any], Place]:
-    name = shown_path(file)
+def _settings_table(file: Path, shown: str = "") -> tuple[Mapping[str, Any], Place]:
+    name = shown or shown_path(file)
     try:
         with file.open("rb") as stream:
             data = stream.read(MAX_FILE_SIZE + 1)

@@ -7,6 +7,7 @@ from typing import Any, Literal, Self
 
 from gpuwheel.core.arch import Targets
 from gpuwheel.core.cell import Cell, Platform
+from gpuwheel.core.environment import Environment
 from gpuwheel.core.versions import Python, Release, Torch
 from gpuwheel.settings import kinds
 from gpuwheel.settings.ci import CiSettings
@@ -184,7 +185,7 @@ class Settings(CellSettings):
         kinds.TORCHES,
         (),
         "`2.11` (its newest patch), `2.5.1`, `>=2.9`, `latest`, `nightly` or `2.17.0.dev20261201`. "
-        "Leave it out for a project without torch.",
+        "`2.8.0+cu128` is that one build, whatever `cuda` says. Leave it out for a project without torch.",
     )
     cuda: tuple[Release, ...] | None = key(
         kinds.CUDAS,
@@ -240,6 +241,7 @@ class Settings(CellSettings):
 
     overrides: tuple[Override, ...] = ()
     profiles: tuple[str, ...] = ()  # the names of all, whichever was applied
+    matched: Environment | None = None  # the one of --match
 
     def for_cell(self, cell: Cell) -> CellSettings:
         matching = tuple(index for index, override in enumerate(self.overrides) if override.select.matches(cell))

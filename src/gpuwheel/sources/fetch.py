@@ -1,6 +1,7 @@
 """Turns a Location into a folder, and that folder into the snapshot from which all cells are built."""
 
 import gzip
+import re
 import sys
 import zipfile
 import zlib
@@ -55,18 +56,21 @@ def fetch(location: Location, scratch: Path, uv: Uv) -> Path:
             return _unpack(path, scratch / "sdist")
         case SdistUrl(url):
             try:
-                return _download(url, parse_qs(urlsplit(url).fragment).get("sha256", [""])[0], scratch)
+                return _download(url, parse_qs(urlsplit(url).fragment).get("sha256", [""])[0], scratch, uv)
             except GpuwheelError as error:  # the address is the user's input, like that of a repository
                 raise UsageError(error.message, error.fix) from None
         case Requirement():
             package = _find_sdist(location, uv)
-            return _download(package.url, package.sha256, scratch)
+            return _download(package.url, package.sha256, scratch, uv)
 
 
-def _download(url: str, sha256: str, scratch: Path) -> Path:
+def _download(url: str, sha256: str, scratch: Path, uv: Uv) -> Path:
+    """An archive whose digest is known is kept, for later runs and for --offline."""
+    folder = uv.cache / "gpuwheel-sdists" / sha256 if re.fullmatch(r"[0-9a-f]{64}", sha256) else scratch
     name = Path(unquote(urlsplit(url).path)).name
-    archive = scratch / (name if Path(name).suffix else "sdist.archive")  # the name may be in the query
-    download(url, archive, sha256)
+    archive = folder / (name if Path(name).suffix else "sdist.archive")  # the name may be in the query
+    if not archive.is_file():
+        download(url, archive, sha256)
     return _unpack(archive, scratch / "sdist")
 
 

@@ -5,14 +5,15 @@ import shutil
 from pathlib import Path
 
 from gpuwheel.core.errors import CommandError, UsageError
-from gpuwheel.core.host import Command, Host, run_checked
+from gpuwheel.core.host import Command, Host
 from gpuwheel.sources.location import Git
+from gpuwheel.sources.network import require_network, run_fetching
 
 
 def _git(host: Host, folder: Path, what: str, *arguments: str | Path) -> str:
     inherited = {k: v for k, v in os.environ.items() if k not in ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")}
     env = inherited | {"GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0"}
-    return run_checked(host, Command(["git", *arguments], folder, env), what).strip()
+    return run_fetching(host, Command(["git", *arguments], folder, env), what).strip()
 
 
 def _refusal(error: CommandError, fix: str = "") -> UsageError:
@@ -22,18 +23,10 @@ def _refusal(error: CommandError, fix: str = "") -> UsageError:
 
 def clone(host: Host, source: Git, target: Path) -> None:
     """Check out `source` with its submodules, and the history that setuptools-scm needs."""
+    if not source.url.startswith("file:"):
+        require_network("the repository")
     try:
-        _git(
-            host,
-            target.parent,
-            "cloning",
-            "clone",
-            "--filter=blob:none",
-            "--no-checkout",
-            "--",
-            source.url,
-            target,
-        )
+        _git(host, target.parent, "cloning", "clone", "--filter=blob:none", "--no-checkout", "--", source.url, target)
         revision = source.revision or "HEAD"
         try:
             _git(host, target, "checking out", "checkout", "--force", revision, "--")
@@ -72,14 +65,6 @@ def apply_patch(host: Host, folder: Path, patch: Path) -> None:
         raise UsageError(f"the patch {patch} does not exist", "Its path is relative to the settings file.")
     try:
         # Without a repository of its own, git would skip the files as outside an enclosing one.
-        _git(
-            host,
-            folder,
-            f"applying {patch.name}",
-            f"--git-dir={os.devnull}",
-            "apply",
-            "--whitespace=nowarn",
-            patch,
-        )
+        _git(host, folder, f"applying {patch.name}", f"--git-dir={os.devnull}", "apply", "--whitespace=nowarn", patch)
     except CommandError as error:
         raise _refusal(error, "Make the patch with `git diff` at the top of this version of the source.") from None

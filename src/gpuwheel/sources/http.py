@@ -13,6 +13,7 @@ import httpx
 
 from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.core.files import replacing
+from gpuwheel.sources.network import NETWORK_FIX, NoNetwork, require_network
 
 _BLOCK = 1 << 20
 _LARGEST_PAGE = 64 << 20
@@ -25,6 +26,7 @@ class NotFound(GpuwheelError):
 @contextmanager
 def _client(url: str) -> Iterator[httpx.Client]:
     name = urlsplit(url).path.rstrip("/").rpartition("/")[2] or "the page"  # the whole address may hold a password
+    require_network(name)
     try:
         with httpx.Client(follow_redirects=True, timeout=120, headers={"Accept-Encoding": "identity"}) as client:
             yield client
@@ -33,7 +35,7 @@ def _client(url: str) -> Iterator[httpx.Client]:
         kind = NotFound if status in (403, 404) else GpuwheelError  # a bucket that cannot be listed answers 403
         raise kind(f"cannot download {name}: HTTP {status}") from None
     except (httpx.HTTPError, httpx.InvalidURL) as error:
-        raise GpuwheelError(f"cannot download {name}: {error}", "Check the network and any proxy.") from None
+        raise NoNetwork(f"cannot download {name}: {error}", NETWORK_FIX) from None
 
 
 def download(url: str, target: Path, sha256: str = "") -> None:

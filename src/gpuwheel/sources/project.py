@@ -16,6 +16,9 @@ from gpuwheel.core.versions import Python
 if TYPE_CHECKING:
     from packaging.specifiers import SpecifierSet
 
+_BUILD_SCRIPTS = ("setup.py", "CMakeLists.txt", "meson.build")
+_USES_TORCH = re.compile(r"(?m)^[^#\n]*(\b(import\s+([\w.]+,\s*)*|from\s+)torch\b|find_package\(\s*Torch\b)")
+
 
 @dataclass(frozen=True)
 class Project:
@@ -23,7 +26,8 @@ class Project:
     version: str | None = None
     requires_python: "SpecifierSet | None" = None
     abi3: bool | Python = False  # a Python: from that one on
-    needs_torch: bool = False
+    needs_torch: bool = False  # by its build requirements
+    mentions_torch: bool = False  # there, or in a build script, which may take it for granted
 
 
 def project_folder(root: Path, subdirectory: str) -> Path:
@@ -33,21 +37,31 @@ def project_folder(root: Path, subdirectory: str) -> Path:
     return folder
 
 
-def read_project(folder: Path) -> Project:
+def read_pyproject(folder: Path) -> dict[str, Any]:
     try:
-        pyproject = tomllib.loads(_text(folder / "pyproject.toml"))
+        return tomllib.loads(text_of(folder / "pyproject.toml"))
     except tomllib.TOMLDecodeError as error:
         raise UsageError(f"{folder / 'pyproject.toml'} is not valid TOML: {error}") from None
-    info = _headers(_text(folder / "PKG-INFO"))
-    requires = _get(pyproject, "build-system", "requires")
-    version = _get(pyproject, "project", "version") or info.get("version")
+
+
+def read_project(folder: Path) -> Project:
+    pyproject = read_pyproject(folder)
+    info = _headers(text_of(folder / "PKG-INFO"))
+    requires = lookup(pyproject, "build-system", "requires")
+    version = lookup(pyproject, "project", "version") or info.get("version")
+    needs_torch = "torch" in map(requirement_name, requires if isinstance(requires, list) else ())
     return Project(
-        name=requirement_name(_get(pyproject, "project", "name") or info.get("name", "")),
+        name=requirement_name(lookup(pyproject, "project", "name") or info.get("name", "")),
         version=version if isinstance(version, str) else None,
-        requires_python=_specifier(_get(pyproject, "project", "requires-python") or info.get("requires-python")),
+        requires_python=specifier_of(lookup(pyproject, "project", "requires-python") or info.get("requires-python")),
         abi3=_abi3(pyproject, folder),
-        needs_torch="torch" in map(requirement_name, requires if isinstance(requires, list) else ()),
+        needs_torch=needs_torch,
+        mentions_torch=needs_torch or any(_USES_TORCH.search(text_of(folder / name)) for name in _BUILD_SCRIPTS),
     )
+
+
+def allows_python(allowed: "SpecifierSet | None", python: Python) -> bool:
+    return allowed is None or any(f"{python.release}.{patch}" in allowed for patch in range(30))
 
 
 def requirement_name(text: str) -> str:
@@ -64,7 +78,7 @@ def _headers(text: str) -> dict[str, str]:
     return {name.lower(): value for name, value in HeaderParser().parsestr(text).items()}
 
 
-def _specifier(text: object) -> "SpecifierSet | None":
+def specifier_of(text: object) -> "SpecifierSet | None":
     if not text:
         return None
     from packaging.specifiers import InvalidSpecifier, SpecifierSet
@@ -87,23 +101,25 @@ def _bdist_wheel_options(setup_cfg: str) -> dict[str, str]:
 
 
 def _abi3(pyproject: dict[str, Any], folder: Path) -> bool | Python:
-    options = _get(pyproject, "tool", "distutils", "bdist_wheel") or _bdist_wheel_options(_text(folder / "setup.cfg"))
+    options = lookup(pyproject, "tool", "distutils", "bdist_wheel") or _bdist_wheel_options(
+        text_of(folder / "setup.cfg")
+    )
     tag = str(
-        _get(pyproject, "tool", "scikit-build", "wheel", "py-api")
-        or _get(options, "py-limited-api")
-        or _get(options, "py_limited_api")
+        lookup(pyproject, "tool", "scikit-build", "wheel", "py-api")
+        or lookup(options, "py-limited-api")
+        or lookup(options, "py_limited_api")
         or ""
     )
     with suppress(ValueError):
         return Python.parse(tag)
-    return tag.startswith("py") or _get(pyproject, "tool", "meson-python", "limited-api") is True
+    return tag.startswith("py") or lookup(pyproject, "tool", "meson-python", "limited-api") is True
 
 
-def _get(table: Any, *keys: str) -> Any:
+def lookup(table: Any, *keys: str) -> Any:
     for key in keys:
         table = table.get(key) if isinstance(table, dict) else None
     return table
 
 
-def _text(file: Path) -> str:
+def text_of(file: Path) -> str:
     return file.read_text(encoding="utf-8-sig", errors="replace") if file.is_file() else ""

@@ -23,7 +23,7 @@ def copy_tree(source: Path, target: Path, *, without: Collection[Path] = (), lef
     def copy(path: Path, copied: Path, ancestors: tuple[Path, ...]) -> None:
         # Path.resolve raises for a loop of links.
         real = Path(os.path.realpath(path)) if path.is_symlink() or path.is_dir() else path
-        if path in without or (not leftovers and ancestors and _is_leftover(path)):
+        if path in without or (not leftovers and ancestors and is_leftover(path)):
             return
         if path.is_symlink() and (real.is_relative_to(source) or not real.exists()):
             _clear(copied)
@@ -72,7 +72,7 @@ def _copy_file(path: Path, copied: Path) -> None:
     copied.chmod(copied.stat().st_mode | stat.S_IWUSR)
 
 
-def _is_leftover(path: Path) -> bool:
+def is_leftover(path: Path) -> bool:
     if not path.is_dir():
         return False
     if path.name in _CACHE_NAMES:

@@ -14,6 +14,7 @@ from uv import find_uv_bin
 from gpuwheel.core.cell import Platform
 from gpuwheel.core.host import Command, Host, run_checked
 from gpuwheel.core.versions import Python
+from gpuwheel.sources.network import run_fetching
 
 # These would send uv to another environment or another torch than the one that it is given.
 _DROPPED = ("UV_SYSTEM_PYTHON", "UV_TORCH_BACKEND", "VIRTUAL_ENV", "PYTHONPATH")
@@ -45,6 +46,7 @@ class Uv:
         *,
         files: Mapping[str, Iterable[str]] | None = None,
         env: Mapping[str, str] | None = None,
+        uploads: bool = False,
     ) -> str:
         """Run uv in a new folder that holds only `files` (their lines, by name), away from any project."""
         variables = {k: v for k, v in (env or os.environ).items() if k not in _DROPPED}
@@ -53,7 +55,9 @@ class Uv:
         with tempfile.TemporaryDirectory(prefix="gpuwheel-uv-") as folder:
             for name, lines in (files or {}).items():
                 Path(folder, name).write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
-            return run_checked(self.host, Command([find_uv_bin(), *arguments], Path(folder), variables), what)
+            return (run_checked if uploads else run_fetching)(
+                self.host, Command([find_uv_bin(), *arguments], Path(folder), variables), what
+            )
 
     def resolve(
         self, requirements: Sequence[str], options: Sequence[str | Path], *, config: Sequence[str] = ()

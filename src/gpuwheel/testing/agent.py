@@ -26,7 +26,6 @@ if TYPE_CHECKING:
 _TOOLKIT_PROGRAM = re.compile(r"nvcc|ptxas|nvlink|cicc")
 _TOOLKIT_LIBRARY = re.compile(r"lib(cu(?!da\.|rl|ps)|nccl|nv(?!idia)|npp)")
 _MACHINES_LIBRARY = re.compile(r"lib(cuda\.|nvidia|python|stdc\+\+|gcc_s|amd|hsa|hip|roc|rccl|MIOpen)")
-_DRIVER, _MANAGEMENT = ("nvcuda.dll", "nvml.dll") if sys.platform == "win32" else ("libcuda.so.1", "libnvidia-ml.so.1")
 
 
 def survey(request: dict[str, Any]) -> dict[str, Any]:
@@ -46,8 +45,7 @@ def survey(request: dict[str, Any]) -> dict[str, Any]:
         mirrors = Path(request["scratch"], "mirrors", name)
         sifted = (_sifted(folder, is_hidden, mirrors / str(number)) for number, folder in enumerate(folders))
         env[name] = os.pathsep.join(map(str, sifted))
-    driver, gpus = _nvidia()
-    return {"env": env, "driver": driver, "gpus": gpus + _amd()}
+    return {"env": env}
 
 
 def _is_hidden_program(path: Path) -> bool:
@@ -78,45 +76,6 @@ def _link(path: Path, target: Path) -> None:
         path.symlink_to(target, target.is_dir())
     if not os.path.lexists(path):
         _ = shutil.copytree(target, path) if target.is_dir() else shutil.copy2(target, path)
-
-
-def _nvidia() -> tuple[str | None, list[dict[str, str]]]:
-    """Ask the driver itself, since a GPU that nvidia-smi lists may still be unusable."""
-    try:
-        cuda = ctypes.CDLL(_DRIVER)
-    except OSError:
-        return None, []
-    count, text = ctypes.c_int(), ctypes.create_string_buffer(256)
-    if cuda.cuInit(0) or cuda.cuDeviceGetCount(ctypes.byref(count)):
-        count.value = 0
-    visible, gpus = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(","), []
-    for number in range(count.value):
-        device, major, minor = ctypes.c_int(), ctypes.c_int(), ctypes.c_int()
-        cuda.cuDeviceGet(ctypes.byref(device), number)
-        cuda.cuDeviceGetName(text, len(text), device)
-        cuda.cuDeviceGetAttribute(ctypes.byref(major), 75, device)
-        cuda.cuDeviceGetAttribute(ctypes.byref(minor), 76, device)
-        handle = visible[number] if visible != [""] else str(number)
-        gpus.append({"name": text.value.decode(), "arch": f"{major.value}.{minor.value}", "handle": handle})
-    try:
-        nvml = ctypes.CDLL(_MANAGEMENT)
-        is_known = not nvml.nvmlInit_v2() and not nvml.nvmlSystemGetDriverVersion(text, len(text))
-    except OSError:
-        is_known = False
-    return text.value.decode() if is_known else "", gpus
-
-
-def _amd() -> list[dict[str, str]]:
-    nodes = Path("/sys/class/kfd/kfd/topology/nodes").glob("*/properties") if os.access("/dev/kfd", os.W_OK) else ()
-    gpus: list[dict[str, str]] = []
-    for node in sorted(nodes, key=lambda path: int(path.parent.name)):
-        text = node.read_text() if os.access(node, os.R_OK) else ""
-        if match := re.search(r"gfx_target_version ([1-9]\d*)", text):
-            version = int(match[1])
-            arch = f"gfx{version // 10000}{version // 100 % 100:x}{version % 100:x}"
-            gpus.append({"name": arch, "arch": arch, "handle": str(len(gpus))})
-    visible = os.environ.get("HIP_VISIBLE_DEVICES")
-    return [gpu for gpu in gpus if visible is None or gpu["handle"] in visible.split(",")]
 
 
 def packages(request: dict[str, Any]) -> dict[str, Any]:

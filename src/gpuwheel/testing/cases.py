@@ -9,12 +9,13 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePath
 
+from gpuwheel.core.environment import Gpu
 from gpuwheel.core.gpus import gpu_title
 from gpuwheel.core.host import MAX_LOGGED, Command
 from gpuwheel.settings.suites import Case, Suite, case_name
 from gpuwheel.settings.template import Value
 from gpuwheel.testing import numbers
-from gpuwheel.testing.environment import Environment, Gpu
+from gpuwheel.testing.environment import Environment
 from gpuwheel.testing.numbers import Mismatch, Numbers
 from gpuwheel.testing.runner import NotRun
 from gpuwheel.wheels.coverage import coverage

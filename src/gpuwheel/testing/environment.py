@@ -12,12 +12,13 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from gpuwheel.core import compat
-from gpuwheel.core.arch import Arch
 from gpuwheel.core.cell import Cell
+from gpuwheel.core.environment import Gpu
 from gpuwheel.core.errors import CommandError, GpuwheelError
 from gpuwheel.core.host import Command, run_checked
 from gpuwheel.ledger.dossier import Dossier
 from gpuwheel.settings.model import CellSettings
+from gpuwheel.sources.network import lack_of_network
 from gpuwheel.sources.uv import python_request
 from gpuwheel.testing.borrowing import Lender
 from gpuwheel.testing.runner import NotRun, Runner
@@ -25,12 +26,7 @@ from gpuwheel.toolchain.provisioned import Provisioned
 from gpuwheel.toolchain.store import ToolStore
 from gpuwheel.toolchain.torch_index import index_options, torch_requirement
 
-_NOT_THERE = re.compile(
-    r"not found in the (cache|provided package locations)|[Nn]etwork (connectivity )?(is|was) disabled"
-)
-_NO_NETWORK = re.compile(
-    r"dns error|Could not connect|error sending request|failure in name resolution|Failed to fetch"
-)
+_NOT_THERE = re.compile(r"not found in the provided package locations|Failed to fetch")
 
 
 @dataclass(frozen=True)
@@ -41,13 +37,6 @@ class Supply:
     offline: bool = False
     find_links: Sequence[Path] = ()
     link_from: str | None = None
-
-
-@dataclass(frozen=True)
-class Gpu:
-    name: str
-    arch: Arch
-    handle: str  # what makes it the only one that a process sees
 
 
 @dataclass
@@ -90,8 +79,9 @@ class Environment:
         found = runner.ask(
             self.python, "survey", {"is_image": is_image, "allowed": allowed, "scratch": str(self.folder)}
         )
-        self.gpus = [Gpu(gpu["name"], Arch.parse(gpu["arch"]), gpu["handle"]) for gpu in found["gpus"]]
-        self.driver = found["driver"]
+        devices = runner.ask(self.python, "devices", {}, script="probe.py")
+        self.gpus = list(map(Gpu.from_json, devices["gpus"]))
+        self.driver = devices["driver"] and devices["driver"]["version"]
         self.env = {name: value for name, value in found["env"].items() if value} | dict(self.chosen)
         path = runner.system.path_separator.join([str(venv / runner.system.scripts), found["env"]["PATH"]])
         self.env |= {"PATH": path, "VIRTUAL_ENV": str(venv), "PYTHONNOUSERSITE": "1"}
@@ -141,7 +131,7 @@ class Environment:
             self._uv(["pip", "install", "--python", self.python, *flags], what)
         except CommandError as error:
             text = " ".join(error.output.split())
-            if _NOT_THERE.search(text) or _NO_NETWORK.search(text):
+            if _NOT_THERE.search(text) or lack_of_network(text, what):
                 fix = "Without a network, pass --offline, with --link-from PYTHON or --find-links FOLDER."
                 raise NotRun(f"its requirements cannot be had: {text[:400]}", fix) from None
             raise

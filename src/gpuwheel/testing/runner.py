@@ -22,7 +22,7 @@ from gpuwheel.hosts.ssh import SshHost
 from gpuwheel.settings.suites import Suite
 from gpuwheel.sources.tree import remove_tree
 
-_AGENT = Path(__file__).with_name("agent.py")
+_SCRIPTS = (Path(__file__).with_name("agent.py"), Path(__file__).parents[1] / "hosts" / "probe.py")
 _AGENTS_SECONDS = 600  # a package can hang as it is imported
 
 
@@ -65,11 +65,17 @@ class Runner:
             self.host.run(Command(["rm", "-rf", str(folder)]))
 
     def ask(
-        self, python: object, action: str, request: object, env: Mapping[str, str] | None = None, what: str = ""
+        self,
+        python: object,
+        action: str,
+        request: object,
+        env: Mapping[str, str] | None = None,
+        what: str = "",
+        script: str = "agent.py",
     ) -> dict[str, Any]:
-        """Call the function `action` of agent.py."""
+        """Call the function `action` of agent.py, or of the probe."""
         self.put({(name := f"request-{os.urandom(4).hex()}.json"): json.dumps(request)}, self.folder)
-        command = Command([str(python), "agent.py", action, name], self.folder, env)
+        command = Command([str(python), script, action, name], self.folder, env)
         command = self.system.limited(command, _AGENTS_SECONDS, says_so=True)
         printed = run_checked(self.host, command, what or f"running {python}")
         for line in reversed(printed.splitlines()):  # a package may print as Python exits
@@ -127,5 +133,8 @@ def _settle(host: Host, kind: str, scratch: Path) -> Runner:
         *_, machine, folder = run_checked(host, command, "reaching the runner").splitlines()
         takes_ours = (machine, "Linux") == (platform.machine(), platform.system())
         runner = Runner(host, kind, machine, PurePosixPath(folder), f"{folder}/uv" if takes_ours else "uv")
-    runner.put({"agent.py": _AGENT} | ({"uv": Path(find_uv_bin())} if takes_ours else {}), runner.folder)
+    runner.put(
+        {script.name: script for script in _SCRIPTS} | ({"uv": Path(find_uv_bin())} if takes_ours else {}),
+        runner.folder,
+    )
     return runner

@@ -7,11 +7,12 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
+from gpuwheel.core.environment import Gpu
 from gpuwheel.core.errors import CommandError, GpuwheelError
 from gpuwheel.core.events import StageStarted
 from gpuwheel.sources.tree import remove_tree
 from gpuwheel.testing.cases import run_cases, run_shell, usable_gpus, visible
-from gpuwheel.testing.environment import Environment, Gpu, passed_variables
+from gpuwheel.testing.environment import Environment, passed_variables
 from gpuwheel.testing.imports import import_everything
 from gpuwheel.testing.project import stage_project
 from gpuwheel.testing.runner import NotRun, Runner, open_runner

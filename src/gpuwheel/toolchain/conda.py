@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from gpuwheel.core.cell import Platform
-from gpuwheel.core.errors import CommandError, GpuwheelError
+from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.core.host import Command
+from gpuwheel.sources.network import run_fetching
 from gpuwheel.toolchain.store import ToolStore
 
 SUBDIRS = {Platform.LINUX_X86_64: "linux-64", Platform.LINUX_AARCH64: "linux-aarch64", Platform.WIN_AMD64: "win-64"}
@@ -36,10 +37,8 @@ def dependencies_of(store: ToolStore, spec: str) -> list[str]:
 def _ask(store: ToolStore, action: str, specs: Sequence[str], **arguments: object) -> list[str]:
     request = {"action": action, "specs": list(specs), "cache": str(store.root / "conda"), **arguments}
     worker = Path(__file__).with_name("conda_worker.py")
-    result = store.host.run(Command([sys.executable, "-P", worker], stdin=json.dumps(request).encode()))
-    if result.status:
-        raise CommandError(f"fetching {specs[0]} from conda-forge failed", result.output)
-    reply = json.loads(result.stdout)
+    command = Command([sys.executable, "-P", worker], stdin=json.dumps(request).encode())
+    reply = json.loads(run_fetching(store.host, command, f"fetching {specs[0]} from conda-forge"))
     if "unavailable" in reply:
         raise Unavailable(f"conda-forge cannot supply {', '.join(specs)}", reply["unavailable"])
     return [str(item) for item in reply["result"]]

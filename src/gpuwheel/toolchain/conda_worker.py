@@ -13,7 +13,8 @@ from typing import Any
 import rattler
 from rattler.exceptions import SolverError
 
-_CHANNELS = ["conda-forge"]
+_MIRROR = os.environ.get("CONDA_CHANNEL_ALIAS", "").rstrip("/")
+_CHANNELS = [f"{_MIRROR}/conda-forge" if _MIRROR else "conda-forge"]
 
 
 async def _answer(request: dict[str, Any]) -> dict[str, object]:

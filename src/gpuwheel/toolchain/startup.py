@@ -2,29 +2,84 @@
 
 from __future__ import annotations
 
+import os
 import sys
 import sysconfig
 
+TYPE_CHECKING = False  # typing is slow to import
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
 
-class _StubLoader:
-    """Loads the stubs of NVIDIA's libraries just before torch does.
 
-    The dynamic loader then takes them by name. Nothing is put on a search path, so neither the linker
-    nor auditwheel can find a stub, and torch cannot pick up the machine's own CUDA.
+class _TorchFinder:
+    """Loads the stubs of NVIDIA's libraries just before torch does, and shows it the cell's GPUs just after.
+
+    The dynamic loader then takes the stubs by name. Nothing is put on a search path, so neither the linker
+    nor auditwheel can find one, and torch cannot pick up the machine's own CUDA.
     """
 
     def __init__(self, stubs: list[str]) -> None:
         self._stubs = stubs
 
-    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
-        if name == "torch":
-            import ctypes
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
+        if name != "torch":
+            return None
+        import ctypes
+        from importlib.machinery import PathFinder
 
-            while self._stubs:
-                ctypes.CDLL(self._stubs.pop())
+        while self._stubs:
+            ctypes.CDLL(self._stubs.pop())
+        spec: Any = PathFinder.find_spec(name)
+        if spec and spec.loader:
+            execute = spec.loader.exec_module
+
+            def execute_and_show(torch: Any) -> None:
+                execute(torch)
+                _show_gpus(getattr(torch, "cuda", None))
+
+            spec.loader.exec_module = execute_and_show
+        return spec
+
+
+def _show_gpus(cuda: Any) -> None:
+    """Many a setup.py compiles only for the GPUs that torch sees. It gets one of each target, on any machine."""
+    import re
+    from types import SimpleNamespace
+
+    nvidia = re.findall(r"(\d+)\.(\d)", os.environ.get("TORCH_CUDA_ARCH_LIST", ""))
+    amd = re.findall(r"(gfx(\d+)(\d)\w)", os.environ.get("PYTORCH_ROCM_ARCH", ""))
+    found = [(f"sm_{major}{minor}", major, minor) for major, minor in nvidia] + amd
+    gpus = [SimpleNamespace(name=name, gcnArchName=name, major=int(a), minor=int(b)) for name, a, b in found]
+
+    def gpu(device: object = None) -> SimpleNamespace:
+        return gpus[device if isinstance(device, int) else 0]
+
+    answers: dict[str, Callable[..., object]] = {
+        "is_available": lambda: True,
+        "device_count": lambda: len(gpus),
+        "current_device": lambda: 0,
+        "get_device_properties": gpu,
+        "get_device_name": lambda device=None: gpu(device).name,
+        "get_device_capability": lambda device=None: (gpu(device).major, gpu(device).minor),
+    }
+    for name, answer in answers.items():
+        if gpus and hasattr(cuda, name):
+            setattr(cuda, name, _for_setup_py(answer, getattr(cuda, name)))
+
+
+def _for_setup_py(answer: Callable[..., object], real: Callable[..., object]) -> Callable[..., object]:
+    """Any other caller would go on to use the GPU."""
+    import functools
+
+    @functools.wraps(real)
+    def either(*arguments: object, **keywords: object) -> object:
+        caller = str(sys._getframe(1).f_globals.get("__file__"))
+        return (answer if caller.rpartition(os.sep)[2] == "setup.py" else real)(*arguments, **keywords)
+
+    return either
 
 
 def start(config_vars: dict[str, str], stubs: list[str]) -> None:
     sysconfig.get_config_vars().update(config_vars)
-    if stubs:
-        sys.meta_path.insert(0, _StubLoader(stubs))
+    sys.meta_path.insert(0, _TorchFinder(stubs))

@@ -10,6 +10,7 @@ from filelock import FileLock
 
 from gpuwheel.core.files import digest_of, replacing, require_space
 from gpuwheel.core.host import Host
+from gpuwheel.sources.network import require_network
 from gpuwheel.sources.tree import remove_tree, tree_size
 from gpuwheel.sources.uv import Uv
 
@@ -37,13 +38,21 @@ class ToolStore:
         return Uv(self.host, self.root / "uv")
 
     def provide(
-        self, title: str, request: object, install: Callable[[Path], Sequence[str]], size: int = GB
+        self,
+        title: str,
+        request: object,
+        install: Callable[[Path], Sequence[str]],
+        size: int = GB,
+        *,
+        is_local: bool = False,
     ) -> Installed:
         """Return the tool for `request`, first letting `install` fill its folder and list its packages."""
         folder = self.root / f"{title.lower().replace(' ', '-')}-{digest_of(_RECIPES, request)[:10]}"
         if installed := _finished(folder):
             return installed
-        self.announce(title)
+        if not is_local:
+            require_network(title)
+            self.announce(title)
         self.root.mkdir(parents=True, exist_ok=True)
         with FileLock(self.root / f".{folder.name}.lock"):
             if installed := _finished(folder):

@@ -19,6 +19,7 @@ from gpuwheel.core.errors import GpuwheelError, UsageError
 from gpuwheel.core.gpus import driver_for, parse_driver
 from gpuwheel.core.host import Command, Host
 from gpuwheel.core.versions import Python, Release, Torch
+from gpuwheel.wheels.binary import offers_cxx11_abi
 from gpuwheel.wheels.installed import installed_packages
 from gpuwheel.wheels.torch_abi import read_torch, read_torch_version
 from gpuwheel.wheels.view import Damaged
@@ -29,7 +30,7 @@ _PYTORCHS_LABEL = re.compile(r"(cpu|cu\d+|rocm[\d.]+|xpu)(\.cxx11\.abi|\.with\.p
 
 
 def find_interpreter(given: str | None, flag: str) -> Path:
-    """`given` is a Python, its name on PATH, or its environment's folder. A link is kept: it decides the environment."""
+    """`given` is a Python, its name on PATH, or its environment's folder. No link is followed."""
     names = ["python", "python3"] if given is None else [os.path.expanduser(given)]  # noqa: PTH111 (never raises)
     names += [f"{names[0]}/{inside}" for inside in _INSIDE if given]
     if found := next(filter(None, map(shutil.which, names)), None):
@@ -57,6 +58,7 @@ def survey(host: Host, interpreter: Path) -> Environment:
         python_version=found["version"],
         platform=platform,
         prefix=Path(found["prefix"]),
+        include=Path(found["include"]),
         path=[Path(folder).absolute() for folder in found["path"] if folder],
         has_pip=found["has_pip"],
         glibc=Release.parse(glibc[0]) if glibc else None,
@@ -91,10 +93,11 @@ def _torch(site: Path, platform: Platform) -> InstalledTorch | None:
         version, build = read_torch_version(site)
     except (Damaged, OSError, ValueError, KeyError) as error:
         raise GpuwheelError(f"the torch in {site} is damaged: {error}", "Install it again.") from None
-    abi = not libraries.exports or any("cxx11" in name for names in libraries.exports.values() for name in names)
+    abi = all(map(offers_cxx11_abi, libraries.exports.values()))
     package = installed_packages([site]).get("torch")
-    is_vendors = not package or package.installer == "conda" or not _is_pytorchs(version, build, abi, platform)
-    return InstalledTorch(version, f"torch=={package.version if package else version}", build, abi, site, is_vendors)
+    is_condas = bool(package and package.installer == "conda")
+    is_vendors = is_condas or not _is_pytorchs(version, build, abi, platform)
+    return InstalledTorch(version, package.version if package else version, build, abi, site, is_vendors, is_condas)
 
 
 def _is_pytorchs(version: Version, build: Accelerator, cxx11_abi: bool, platform: Platform) -> bool:

@@ -1,6 +1,5 @@
 """Fetches exactly the torch that a cell builds against."""
 
-import re
 import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -21,6 +20,7 @@ from gpuwheel.toolchain.store import GB, ToolStore
 from gpuwheel.toolchain.tools import HostCompiler, Interpreter
 from gpuwheel.toolchain.torch_index import index_options, torch_requirement
 from gpuwheel.toolchain.venv import Venv
+from gpuwheel.wheels.torch_abi import read_torch_version
 
 
 @dataclass(frozen=True)
@@ -113,12 +113,9 @@ class TorchSupplier:
 
 
 def _check_build(site: Path, build: Accelerator) -> None:
-    text = (site / "torch" / "version.py").read_text(encoding="utf-8")
-    found = dict(re.findall(r"(?m)^(cuda|hip)\b.*= ['\"](\d+\.\d+)", text))
-    expected = {} if build.version is None else {"hip" if build.kind == "rocm" else "cuda": str(build.version.series)}
-    if found != expected:
-        actual = ", ".join(f"{name} {version}" for name, version in found.items()) or "the CPU"
+    _, actual = read_torch_version(site)
+    if actual != Accelerator(build.kind, build.version and build.version.series):
         raise GpuwheelError(
-            f"the torch that was fetched is built for {actual}, not for {build.title}",
+            f"the torch that was fetched is built for {actual.title}, not for {build.title}",
             "Set `cuda` to that version, or `torch-index` to an index that has the right build.",
         )

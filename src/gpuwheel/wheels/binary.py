@@ -1,7 +1,7 @@
 """One native file of a wheel: the facts that the rules judge."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path, PurePosixPath
@@ -94,6 +94,11 @@ class Binary:
         if any("cxx11" in name for name in self.torch_cxx_imports):
             return True
         return False if self.elf and any(map(_has_old_string, self.torch_cxx_imports)) else None
+
+
+def offers_cxx11_abi(exports: Iterable[str]) -> bool:
+    """Of one of torch's libraries. One with the old ABI still has a few symbols of the new, from libstdc++."""
+    return not any(map(_has_old_string, filter(_TORCH_CXX_SYMBOL.match, exports)))
 
 
 def _has_old_string(symbol: str) -> bool:

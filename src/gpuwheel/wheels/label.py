@@ -21,6 +21,7 @@ class Label:
     accelerator: Accelerator | None = None  # its version may be a major alone, as in cu12
     torch: Release | None = None
     cxx11_abi: bool | None = None
+    is_for_vendor: bool = False
 
     @classmethod
     def of(cls, version: Version) -> Self:
@@ -36,7 +37,7 @@ class Label:
                 torch = _torch(part["torch"])
             else:
                 abi = part["abi"] != "false"
-        return cls(accelerator, torch, abi)
+        return cls(accelerator, torch, abi, "vendor" in (version.local or "").split("."))
 
 
 def _torch(text: str) -> Release:

@@ -1,0 +1,1 @@
+"""The first settings of a project, from what it says about itself."""

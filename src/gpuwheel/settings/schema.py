@@ -1,0 +1,47 @@
+"""The JSON Schema of the settings."""
+
+import json
+import re
+from typing import Any
+
+from gpuwheel.settings import kinds
+from gpuwheel.settings.keys import keys_of
+from gpuwheel.settings.model import CellSettings, Settings
+
+
+def schema_text() -> str:
+    return json.dumps(_schema(), indent=2) + "\n"
+
+
+def _object(properties: dict[str, Any], **more: object) -> dict[str, Any]:
+    return {"type": "object", "properties": properties, "additionalProperties": False, **more}
+
+
+def _ref(name: str) -> dict[str, str]:
+    return {"$ref": f"#/$defs/{name}"}
+
+
+def _schema() -> dict[str, Any]:
+    definitions = {
+        # A link to another page leads nowhere from an editor's tooltip.
+        name: {"description": re.sub(r"\[([^]]+)\]\(([^)]+)\)", r"\1 (docs/\2)", key.doc), **key.kind.schema}
+        for name, key in keys_of(Settings).items()
+    }
+    override = {"select": kinds.SELECTOR.schema} | {name: _ref(name) for name in keys_of(CellSettings)}
+    definitions["overrides"] = {
+        "description": "Settings for the cells that `select` matches. Later ones win.",
+        "type": "array",
+        "items": _object(override, required=["select"]),
+    }
+    matrix = {name: _ref(name) for name in definitions}
+    profiles = {
+        "description": "Settings that `--profile NAME` lays over the others.",
+        "type": "object",
+        "additionalProperties": _object(matrix),
+    }
+    return {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        "title": "gpuwheel.toml, or [tool.gpuwheel] in pyproject.toml",
+        **_object(matrix | {"profiles": profiles}),
+        "$defs": definitions,
+    }

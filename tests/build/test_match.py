@@ -1,0 +1,80 @@
+"""`--match` builds for one environment, against the torch that is there."""
+
+from pathlib import Path
+
+import pytest
+from support.environments import OLD_ABI
+from support.projects import member, output_of, tiny
+from uv import find_uv_bin
+
+pytestmark = pytest.mark.compiler
+
+NGC = "2.8.0a0+5228986c39.nv25.6"
+WIDE = 'torch = ["2.10", "2.11"]\nexclude = [{ python = "3.12" }]\nexpect-cells = 9\nimage = "builder"\n'
+
+
+def cell_of(clinic, *flags):
+    (cell,) = clinic.gpuwheel("plan", "--match", clinic.prefix, *flags, "--json", env=clinic.env).json["cells"]
+    return cell
+
+
+def test_the_environment_replaces_the_whole_matrix(clinic):
+    tiny(clinic.gpuwheel.folder, WIDE)
+    clinic.torch("2.6.0+cu124", "12.4", (OLD_ABI, "_ZNSt7__cxx1112basic_stringIcE5clearEv"))  # as the real one
+    assert cell_of(clinic)["archs"] == ["90"]  # no GPU here, so those of the settings
+    clinic.with_gpus()
+    cell = cell_of(clinic)
+    assert (cell["id"], cell["archs"], cell["vendor_torch"]) == ("cp312-torch2.6.0-cu124-linux_x86_64", ["89"], False)
+    assert (
+        cell_of(clinic, "--arch=8.0", "--cuda=12.6").items()
+        >= {"archs": ["80"], "toolkit": "12.6", "torch_build": "cu124"}.items()
+    )
+
+
+@pytest.mark.parametrize(
+    ("version", "cuda", "expected"),
+    [
+        ("2.3.0a0+6ddf5cf85e.nv24.4", "12.4", "torch2.3.0.vendor-cu124-cxx11abitrue"),  # PyTorch never built that
+        ("2.17.0.dev20261201+cu132", "13.2", "torch2.17.0.dev20261201-cu132"),
+        ("2.8.0+cpu", None, "torch2.8.0-cpu"),
+    ],
+)
+def test_any_torch(clinic, version, cuda, expected):
+    tiny(clinic.gpuwheel.folder, WIDE)
+    clinic.torch(version, cuda)
+    assert cell_of(clinic)["id"] == f"cp312-{expected}-linux_x86_64"
+
+
+def test_without_torch_the_driver_chooses_the_toolkit(clinic, gpuwheel):
+    (tiny(gpuwheel.folder) / "gpuwheel.toml").unlink()
+    assert "--cuda 13.0" in gpuwheel("plan", "--match", clinic.prefix, env=clinic.env, status=2).stderr
+    clinic.with_gpus()
+    assert cell_of(clinic)["id"] == "cp312-cu130-linux_x86_64"
+
+
+def test_what_cannot_be_matched(clinic, gpuwheel):
+    tiny(gpuwheel.folder, files={"setup.py": "import torch"})
+    assert "has none" in gpuwheel("build", "--match", clinic.prefix, status=2).stderr
+    assert "leave out --python" in gpuwheel("build", "--match", clinic.prefix, "--python=3.13", status=2).stderr
+
+
+def test_a_wheel_for_a_vendors_torch_is_built_against_it_and_pinned_to_it(clinic, gpuwheel):
+    clinic.torch(NGC, "13.0", ("_ZN3c106vendorEv",))
+    clinic.install("unrelated", "1", {"unrelated.py": ""})
+    clinic.with_gpus()
+    source = tiny(gpuwheel.folder / "source", 'environment.TINY_FLAGS = "-arch=sm_80"')
+    start = "import importlib.util, torch\nassert not importlib.util.find_spec('unrelated')\n"
+    (source / "setup.py").write_text(start + (source / "setup.py").read_text())
+    with (source / "module.cpp").open("a") as module:
+        module.write("namespace c10 { void vendor(); }\nvoid uses_torch() { c10::vendor(); }\n")
+    before = sorted(path for path in clinic.prefix.rglob("*") if "__pycache__" not in path.parts)
+    (built,) = gpuwheel("build", source, "--match", clinic.python, "--json", env=clinic.env).json["wheels"]
+    assert before == sorted(path for path in clinic.prefix.rglob("*") if "__pycache__" not in path.parts)
+    wheel = Path(built["path"])
+    assert wheel.name == "tiny-1.0+cu130torch2.8.0.vendor-cp312-cp312-manylinux_2_28_x86_64.whl"
+    assert [line for line in member(wheel, "METADATA").decode().splitlines() if "Requires-Dist" in line] == [
+        f"Requires-Dist: torch=={NGC}"
+    ]
+    assert "0 errors" in gpuwheel("check", wheel).stdout
+    assert "--match" in gpuwheel("build", source, "--locked=wheelhouse", status=2).stderr
+    output_of(find_uv_bin(), "pip", "install", "--offline", "--python", clinic.python, wheel)

@@ -1,0 +1,278 @@
+"""Each cause, with real libraries under the real loader."""
+
+import json
+import os
+import subprocess
+from dataclasses import replace
+
+import pytest
+from support.binaries import compiled, fatbin, library
+from support.environments import NEW_ABI, OLD_ABI, extension, named
+from support.files import write_files
+
+from gpuwheel.core.versions import Release
+from gpuwheel.doctor import examine, trial
+from gpuwheel.hosts.local import LocalHost
+from gpuwheel.toolchain.survey import survey
+from gpuwheel.wheels.installed import installed_packages
+
+pytestmark = pytest.mark.compiler
+
+UP_TO_2_7 = "_ZN3c104cuda9SetDeviceEa"
+BUILD = (
+    "gpuwheel build pkg==1.0 --match PY --out wheelhouse/pkg && "
+    "uv pip install --python PY --reinstall-package=pkg wheelhouse/pkg/*.whl"
+)
+STRICT = 'import ctypes, os\nctypes.CDLL(os.path.dirname(__file__) + "/_C.so")'
+
+
+def diagnoses(clinic, **changes):
+    """In this process, for a machine that is not this one."""
+    environment = replace(survey(host := LocalHost(), clinic.python), **changes)
+    packages = installed_packages(environment.path)
+    return list(examine.examine(host, environment, packages, [packages["pkg"]]))[-1].diagnoses
+
+
+def test_a_sound_environment_is_described_and_left_as_it_was(clinic):
+    clinic.torch()
+    clinic.with_gpus()
+    clinic.package(extension(NEW_ABI, needed=("libc10.so", "libcudart.so.12")), requires=["torch==2.8.0"])
+    clinic.install("plain", "1.0", {"plain/__init__.py": "raise SystemExit", "plain/m.so": library()})
+    reply = clinic.doctor("--json", status=0).json
+    assert (reply["findings"], [package["name"] for package in reply["packages"]]) == ([], ["torch", "pkg"])
+    expected = {"python": "3.12", "torch": "2.8.0+cu128", "torch_build": "cu128", "cxx11_abi": True, "driver": "580.1"}
+    found = reply["environment"]
+    assert found.items() >= (expected | {"vendor_torch": False, "glibc": os.confstr("CS_GNU_LIBC_VERSION")[6:]}).items()
+    assert found["gpus"] == [{"name": "NVIDIA L4", "arch": "89"}, {"name": "NVIDIA L40S", "arch": "89"}]
+    assert found["libraries"]["libcudart.so.12"] == str(clinic.site / "nvidia/cuda_runtime/lib/libcudart.so.12")
+    assert found["glibcxx"].startswith("3.4.")
+    text = clinic.doctor(status=0).stdout
+    assert "torch      2.8.0+cu128, for CUDA 12.8, new C++ ABI\n" in text
+    assert text.endswith("No fault found in torch 2.8.0+cu128, pkg 1.0.\n")
+
+
+def test_no_torch(clinic):
+    clinic.package(extension(NEW_ABI), requires=["torch==2.8.0"])
+    found = clinic.finding()
+    assert (found["kind"], found["commands"]) == ("no-torch", ["uv pip install --python PY torch==2.8.0"])
+
+
+def test_the_other_abi(clinic):
+    clinic.torch()
+    clinic.package(extension(OLD_ABI), requires=["torch>=2.5.1"])
+    found = clinic.finding()
+    assert found["message"] == "pkg 1.0 is built for the old C++ ABI, and your torch 2.8.0+cu128 uses the new one"
+    assert found["commands"] == [BUILD, "uv pip install --python PY torch==2.5.1"]
+
+
+def test_another_torch(clinic):
+    clinic.torch()
+    clinic.package(extension(NEW_ABI, UP_TO_2_7), requires=["torch==2.7.1"])
+    found = clinic.finding()
+    assert found["message"].splitlines() == [
+        "pkg 1.0 is built for torch 2.7.1, and you have torch 2.8.0+cu128",
+        "It lacks c10::cuda::SetDevice(signed char)",
+    ]
+    assert found["commands"] == [
+        "uv pip install --python PY --only-binary=pkg pkg torch==2.8.0+cu128",
+        BUILD,
+        "uv pip install --python PY torch==2.7.1",
+    ]
+
+
+def test_a_build_from_the_installers_cache_is_forgotten(clinic):
+    clinic.torch()
+    clinic.install("pip", "25.0", {"pip/__init__.py": ""})
+    clinic.package(extension(NEW_ABI, UP_TO_2_7), tags="cp312-cp312-linux_x86_64")
+    assert clinic.finding()["commands"][-1] == "PY -m pip cache remove pkg"
+
+
+def test_a_vendors_torch(clinic):
+    clinic.torch("2.8.0a0+5228986c39.nv25.6", "12.9")
+    clinic.package(extension(NEW_ABI, UP_TO_2_7), version="1.0+cu12torch2.8")
+    found = clinic.finding()
+    assert (found["kind"], found["commands"]) == ("vendor-torch", [BUILD])
+
+
+def test_a_cpu_torch(clinic):
+    clinic.torch("2.8.0+cpu", None)
+    clinic.package(extension(NEW_ABI, needed=("libc10_cuda.so", "libcudart.so.12")), version="1.0+pt28cu126")
+    found = clinic.finding()
+    assert found["message"] == "pkg 1.0+pt28cu126 is built for CUDA, and your torch 2.8.0+cpu for the CPU only"
+    assert found["commands"] == [
+        "uv pip install --python PY --reinstall-package=torch --torch-backend=cu126 torch==2.8.0"
+    ]
+
+
+def test_a_cuda_torch_for_a_rocm_package(clinic):
+    clinic.torch()
+    clinic.package(library(imports=(NEW_ABI,), exports=(), needed=("libc10_hip.so",)))
+    assert clinic.finding()["kind"] == "other-vendor"
+
+
+def test_the_other_cuda_major(clinic):
+    clinic.torch("2.11.0+cu130", "13.0")
+    clinic.package(extension(NEW_ABI, needed=("libc10.so", "libcudart.so.11.0")))
+    found = clinic.finding()
+    assert found["message"] == "pkg 1.0 needs libcudart.so.11.0, of CUDA 11, and your torch 2.11.0+cu130 brings CUDA 13"
+    assert found["commands"] == [BUILD, "uv pip install --python PY nvidia-cuda-runtime-cu11"]
+
+
+def test_a_library_that_is_installed_out_of_reach_and_the_command_that_mends_it(clinic):
+    clinic.install("nvidia_nvjpeg_cu11", "11.9", {"nvidia/nvjpeg/lib/libnvjpeg.so.11": named("libnvjpeg.so.11")})
+    clinic.package(extension(needed=("libnvjpeg.so.11",)), start=STRICT)
+    found = clinic.finding()
+    assert found["kind"] == "missing-library"
+    subprocess.run(["sh", "-ec", f'{found["commands"][0]}; "$0" -c "import pkg"', clinic.python], check=True)
+
+
+def test_a_library_that_only_an_optional_part_needs_is_no_fault(clinic):
+    clinic.torch()
+    clinic.package(library(imports=(NEW_ABI,), exports=(), needed=("libc10.so", "libavcodec.so.1")))
+    assert clinic.doctor("--json", status=0).json["findings"] == []
+
+
+def test_libraries_for_other_torches_count_only_if_the_package_takes_them(clinic):
+    clinic.torch()
+    clinic.install(
+        "pkg", "1.0", {"pkg/__init__.py": STRICT, "pkg/_C.so": extension(NEW_ABI), "pkg/old.so": extension(OLD_ABI)}
+    )
+    assert clinic.doctor("--json", status=0).json["findings"] == []
+
+
+@pytest.mark.parametrize(("exports", "severity"), [((), "error"), (("newer",), "warning")])
+def test_a_system_library_shadows_the_environments(clinic, tmp_path, exports, severity):
+    name, system = "libnvJitLink.so.12", tmp_path / "cuda-12.1" / "lib64"
+    clinic.install("nvidia_nvjitlink_cu12", "12.8", {f"nvidia/nvjitlink/lib/{name}": named(name, exports=("newer",))})
+    clinic.package(extension("newer", needed=(name,), rpath="$ORIGIN/../nvidia/nvjitlink/lib"), start=STRICT)
+    clinic.env["LD_LIBRARY_PATH"] = f"/opt/other:{write_files(system, {name: named(name, exports=exports)})}"
+    found = clinic.finding(status=int(severity == "error"))
+    assert found["message"].startswith(f"pkg 1.0 gets {name} from {system} through LD_LIBRARY_PATH")
+    assert (found["severity"], found["commands"]) == (severity, ["export LD_LIBRARY_PATH=/opt/other"])
+
+
+@pytest.mark.parametrize(
+    ("needed", "kind"),
+    [(("libc.so.6", "GLIBC_2.99"), "old-glibc"), (("libstdc++.so.6", "GLIBCXX_3.4.99"), "old-libstdcxx")],
+)
+def test_a_system_that_is_too_old(clinic, needed, kind):
+    clinic.package(extension(needed=(), versions=(needed,)))
+    found = clinic.finding()
+    assert (found["kind"], found["commands"]) == (kind, [BUILD])
+    assert needed[1].partition("_")[2] in found["message"]
+
+
+def test_an_executable_stack_fails_from_glibc_2_41_on(clinic):
+    clinic.package(compiled("int unused;", "-Wl,-z,execstack"))
+    assert diagnoses(clinic, glibc=Release((2, 40))) == []
+    assert [diagnosis.kind for diagnosis in diagnoses(clinic, glibc=Release((2, 41)))] == ["executable-stack"]
+
+
+def test_a_module_for_another_python_and_a_damaged_file(clinic):
+    files = {"pkg/m.cpython-310-x86_64-linux-gnu.so": library(), "pkg/cut.so": library()[:200]}
+    clinic.install("pkg", "1.0", files)
+    assert [found["kind"] for found in clinic.doctor("pkg", "--json").json["findings"]] == ["damaged", "other-python"]
+
+
+def test_no_code_for_one_of_the_gpus(clinic):
+    clinic.package(extension(needed=(), code="sm_80 sm_90a"))
+    found = clinic.finding("--gpu=H100,RTX 5090")
+    assert found["message"] == "nothing in pkg 1.0 runs on sm_120 (RTX 5090); it has sm_80, sm_90a"
+    assert found["commands"] == [BUILD]
+
+
+def test_no_code_in_some_files_is_a_warning(clinic):
+    clinic.with_gpus()
+    clinic.package(extension(needed=(), code="sm_80;sm_90a"))
+    assert "sm_89 (RTX 4090) in 1 of 2" in clinic.finding(status=0)["message"]
+
+
+@pytest.mark.parametrize(("gpu", "build"), [("V100", "cu126"), ("RTX 5090", "cu129")])
+def test_torch_itself_has_no_code_for_the_gpu(clinic, gpu, build):
+    clinic.torch(code=extension(code="sm_80 sm_90"))
+    assert f"--torch-backend={build} torch==2.8.0" in clinic.finding(f"--gpu={gpu}")["commands"][0]
+
+
+def test_a_driver_that_is_too_old_for_torch(clinic):
+    clinic.torch("2.11.0+cu130", "13.0", code=extension(code="sm_90", needed=("libc10.so", "libcudart.so.13")))
+    found = clinic.finding("--gpu=H100", "--driver=550")
+    assert "it needs driver 580, not 550, because it is built with CUDA 13" in found["message"]
+    assert "--torch-backend=cu129 torch==2.11.0" in found["commands"][0]
+
+
+def test_ptx_that_is_newer_than_the_driver(clinic):
+    clinic.with_gpus()
+    clinic.package(library(exports=(), sections=((".nv_fatbin", fatbin("compute_80", ptx_version=(9, 2))),)))
+    assert "PTX of CUDA 13.2, which takes driver 595, not 580" in clinic.finding()["message"]
+
+
+def test_a_stub_in_place_of_the_driver(clinic, tmp_path):
+    stub = compiled("int cuInit(int flags) { return 34; }", "-Wl,-soname,libcuda.so.1")
+    clinic.env["LD_LIBRARY_PATH"] = str(write_files(tmp_path / "stubs", {"libcuda.so.1": stub}))
+    found = clinic.finding()
+    assert (found["package"], found["kind"]) == (None, "driver")
+    assert found["fixes"][0]["title"] == f"Keep the loader away from {tmp_path / 'stubs'}"
+
+
+@pytest.mark.parametrize(
+    ("start", "kind", "said"),
+    [
+        ("import os; os.abort()", "crash", "Python was killed by SIGABRT"),
+        ("import ctypes; ctypes.string_at(0)", "crash", "Python was killed by SIGSEGV"),
+        ("import os; os._exit(0)", "crash", "Python ended with status 0"),
+        ("import einops", "import-error", "No module named 'einops'"),
+    ],
+)
+def test_a_package_that_dies_leaves_the_next_one_examined(clinic, start, kind, said):
+    clinic.torch()
+    clinic.package(extension(NEW_ABI), start=f"print('{{}}'); {start}", requires=["einops>=0.7"])
+    clinic.install("zebra", "1.0", {"zebra/_C.so": extension(OLD_ABI)})
+    first, second = clinic.doctor("--json").json["findings"]
+    assert (first["kind"], second["package"]) == (kind, "zebra")
+    assert said in first["message"]
+    assert ("'einops>=0.7'" in first["fixes"][0]["command"]) == (kind == "import-error")
+
+
+def test_a_crash_is_blamed_on_the_torch_that_the_package_names(clinic):
+    clinic.torch()
+    clinic.package(extension(NEW_ABI), version="1.0+cu128torch2.7")
+    assert clinic.finding(status=0)["severity"] == "warning"
+    clinic.package(extension(NEW_ABI), version="1.0+cu128torch2.7", start="import os; os.abort()")
+    assert clinic.finding()["kind"] == "other-torch"
+
+
+def test_an_import_that_hangs_is_ended(clinic, monkeypatch):
+    monkeypatch.setattr(trial, "SECONDS", 1)
+    clinic.package(extension(needed=()), start="import time; time.sleep(600)")
+    assert diagnoses(clinic)[0].cause == "`import pkg` fails: it had not ended after 1 seconds"
+
+
+def test_an_editable_install_is_rebuilt_from_its_folder(clinic, tmp_path):
+    source = write_files(tmp_path / "source", {"src/pkg/__init__.py": STRICT, "src/pkg/_C.so": extension(OLD_ABI)})
+    origin = json.dumps({"url": source.as_uri(), "dir_info": {"editable": True}})
+    info = {"pkg-1.0.dist-info/direct_url.json": origin, "pkg-1.0.dist-info/top_level.txt": "pkg"}
+    clinic.torch()
+    clinic.install("pkg", "1.0", {"__editable__.pkg.pth": str(source / "src"), **info})
+    assert clinic.finding()["commands"][0].startswith(f"gpuwheel build {source} --match")
+
+
+def test_a_package_goes_by_either_of_its_names_and_its_words_stay_text(clinic):
+    start = r"raise RuntimeError('\x1b]0;title\x07::error::no')"
+    clinic.install("Some_Name", "1.0", {"other/__init__.py": start, "other/_C.so": extension(needed=())})
+    for name in ("other", "SOME.name"):
+        assert r"RuntimeError: \x1b]0;title\x07::error::no" in clinic.doctor(name).stdout
+    assert "did you mean 'some-name'?" in clinic.doctor("some-nme", status=2).stderr
+
+
+def test_the_default_is_the_python_on_path_and_no_file_here_passes_for_a_module(clinic, gpuwheel):
+    write_files(gpuwheel.folder / "here", {"json.py": "raise SystemExit", "torch/__init__.py": ""})
+    env = {"PATH": f"{clinic.python.parent}:{os.defpath}", "PYTHONSAFEPATH": "1"}
+    found = gpuwheel("doctor", "--json", env=env, cwd=gpuwheel.folder / "here").json["environment"]
+    assert (found["interpreter"], found["torch"]) == (str(clinic.python), None)
+
+
+@pytest.mark.parametrize(
+    ("given", "message"), [("missing", "is not a Python or an environment"), ("/bin/true", "is not a working Python")]
+)
+def test_an_interpreter_that_is_none(gpuwheel, given, message):
+    assert message in gpuwheel("doctor", f"--interpreter={given}", status=2).stderr
