@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-slow lint docs benchmark
+.PHONY: demo test test-slow lint docs picture benchmark
 
 demo: .venv/ready
 	$(BIN)/gpuwheel build examples/rmsnorm
@@ -25,6 +25,9 @@ benchmark: .venv/ready
 
 docs: .venv/ready
 	$(BIN)/python scripts/write_reference.py
+
+picture: .venv/ready
+	$(BIN)/python scripts/draw_build.py
 
 .venv/ready: pyproject.toml
 	$(PYTHON) -m venv .venv
