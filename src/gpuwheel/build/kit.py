@@ -19,7 +19,7 @@ from gpuwheel.toolchain.system import System
 from gpuwheel.toolchain.tools import Cuda, HostCompiler, Interpreter, Rocm, Toolchain
 from gpuwheel.toolchain.torch import TorchInstall, TorchSupplier
 
-# On Linux their headers come with torch's requirements. Its wheel for Windows has their DLLs, and nothing else.
+# Their headers come with the requirements of PyTorch's wheel for Linux. Other torches have only the libraries.
 _IN_TORCHS_HEADERS = ("cublas", "cusolver", "cusparse")
 
 
@@ -52,15 +52,15 @@ def gather(run: Run, cell: Cell, settings: CellSettings, locked: Mapping[str, Se
     assert facts is not None
     toolkit = cell.toolkit if cell.cuda else None
     msvc = find_msvc(store, toolkit) if cell.platform is Platform.WIN_AMD64 else None  # before any download
-    libraries = [*settings.cuda_libraries, *(_IN_TORCHS_HEADERS if msvc and cell.torch else ())]
+    matched = run.settings.matched
+    torch = borrow_torch(store, matched, matched.torch) if cell.torch and matched and matched.torch else None
+    lacks_headers = (msvc and cell.torch) or (torch and torch.lacks_library_headers)
+    libraries = [*settings.cuda_libraries, *(_IN_TORCHS_HEADERS if lacks_headers else ())]
     cuda = toolchain.cuda(toolkit, libraries) if toolkit else None
     compiler = msvc or toolchain.host_compiler(settings.gcc or facts.gcc)
     rocm = toolchain.rocm(cell.rocm, compiler) if cell.rocm else None
-    matched, torch = run.settings.matched, None
     python = (matched and borrow_python(matched)) or toolchain.python(cell.python)
-    if cell.torch and matched and matched.torch:
-        torch = borrow_torch(store, matched, matched.torch)
-    elif cell.torch:
+    if cell.torch and not torch:
         supplier = TorchSupplier(store, python, compiler, lambda text: run.emit(Notice(text, cell.id)))
         index = settings.torch_index.render(cell_values(cell)) if settings.torch_index else None
         torch = supplier.provide(cell, index, full=settings.torch_environment == "full")

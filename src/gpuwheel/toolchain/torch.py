@@ -38,6 +38,10 @@ class TorchInstall:
         return self.folder / "include"
 
     @property
+    def lacks_library_headers(self) -> bool:
+        return (self.site / "torch/include/ATen/cuda").is_dir() and not (self.include / "cusparse.h").exists()
+
+    @property
     def stubs(self) -> list[Path]:
         return sorted(self.folder.glob("stubs/*.so*"))
 
