@@ -15,7 +15,7 @@ from support.containers import DIGEST, IMAGE, StandIn
 from support.files import write_files
 from support.projects import install, output_of, tiny
 
-from gpuwheel.build.container_plan import place_cells
+from gpuwheel.build.container.places import place_cells
 from gpuwheel.core.errors import UsageError
 from gpuwheel.core.files import write_script
 from gpuwheel.hosts.engine import Mount, user_options

@@ -8,8 +8,8 @@ from packaging.version import Version
 
 from gpuwheel.build.diagnose import diagnose
 from gpuwheel.build.finish import labelled
+from gpuwheel.build.repair.rpath import wanted_rpath
 from gpuwheel.build.requirements import check_torch_allowed, merge, nvidia_requirements, torch_requirement
-from gpuwheel.build.rpath import wanted_rpath
 from gpuwheel.core.cell import Accelerator, Cell, Platform
 from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.core.versions import Python, Release, Torch

@@ -9,8 +9,8 @@ from support.files import write_files
 from support.projects import PROJECTS, tiny
 from support.servers import serving
 
+from gpuwheel.core.files import sha256_of
 from gpuwheel.sources.network import adopt_synonyms
-from gpuwheel.wheels.archive import sha256_of
 
 PROXIES = ("HTTPS_PROXY", "HTTP_PROXY", "ALL_PROXY", "https_proxy", "http_proxy", "all_proxy")
 

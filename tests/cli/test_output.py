@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpuwheel.cli import output
+from gpuwheel.core import units
 
 
 @pytest.mark.parametrize(
@@ -44,11 +45,11 @@ def test_a_table_is_aligned_and_has_no_empty_column(capsys):
 
 
 def test_sizes_and_durations_are_short():
-    assert [output.size(n) for n in (0, 999, 1536, 1_023_700, 5 << 30)] == [
+    assert [units.size(n) for n in (0, 999, 1536, 1_023_700, 5 << 30)] == [
         "0 B",
         "999 B",
         "1.5 KiB",
         "0.976 MiB",
         "5.0 GiB",
     ]
-    assert [output.duration(n) for n in (0.2, 59.6, 3725)] == ["0s", "1m 00s", "1h 02m"]
+    assert [units.duration(n) for n in (0.2, 59.6, 3725)] == ["0s", "1m 00s", "1h 02m"]

@@ -3,6 +3,8 @@ from packaging.specifiers import SpecifierSet
 
 from gpuwheel.core import compat
 from gpuwheel.core.errors import UsageError
+from gpuwheel.matrix.plan import make_plan
+from gpuwheel.settings.loader import load_settings
 from gpuwheel.sources.project import Project
 
 NEXT_PYTHON = f"3.{compat.known_pythons()[-1].minor + 1}"
@@ -195,3 +197,15 @@ def test_only_that_matches_nothing_shows_an_id(plan):
     with pytest.raises(UsageError, match="--only cu130 matches no cell") as caught:
         plan("cuda = 13.0", only=["cu130"])
     assert "cp312-cu130-linux_x86_64" in caught.value.fix
+
+
+def test_a_torch_with_its_label_is_that_one_build(tmp_path):
+    (file := tmp_path / "gpuwheel.toml").write_text(
+        'python = 3.12\ncuda = 12.8\ntorch = ["2.8.0+CU126", "torch==2.8.0+cpu", "2.8.0", "2.8.0+cu128"]'
+    )
+    cells = make_plan(load_settings(file), Project()).cells
+    assert [cell.id.split("-", 1)[1].rpartition("-")[0] for cell in cells] == [
+        "torch2.8.0-cu126",
+        "torch2.8.0-cpu",
+        "torch2.8.0-cu128",
+    ]

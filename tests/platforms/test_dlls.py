@@ -13,8 +13,8 @@ from support.files import write_files, write_wheel
 from support.projects import output_of
 
 from gpuwheel.build.diagnose import diagnose
-from gpuwheel.build.dll_path import add_dll_folders, nvidia_folders
-from gpuwheel.build.dlls import bundle_dlls
+from gpuwheel.build.repair.dll_path import add_dll_folders, nvidia_folders
+from gpuwheel.build.repair.windows import bundle_dlls
 from gpuwheel.build.requirements import nvidia_requirements
 from gpuwheel.core.errors import CommandError
 from gpuwheel.core.versions import Release

@@ -1,4 +1,5 @@
 import os
+import signal
 import sys
 
 import pytest
@@ -24,7 +25,7 @@ def _alone(tmp_path, monkeypatch):
 @pytest.fixture
 def run(capsys, monkeypatch):
     """The command line in this process, which spares each call a second of imports."""
-    monkeypatch.setattr(cli.signal, "signal", lambda *_: None)
+    monkeypatch.setattr(signal, "signal", lambda *_: None)
 
     def run(*arguments, status=0):
         monkeypatch.setattr(sys, "argv", ["gpuwheel", *map(str, arguments)])

@@ -36,6 +36,18 @@ def test_a_wheel_is_uploaded_once(run, configure, server, monkeypatch):
     assert [file.name for file in Path("served").iterdir()] == [path.name]
 
 
+def test_a_wheel_that_a_browser_saved_is_published_under_its_own_name(run, configure, server):
+    configure(f'[[publish]]\nto = "files"\nurl = "bare"\n[[publish]]\nto = "index"\nurl = "site"\n{target(server)}')
+    plain, labelled = wheel("in", "1.0"), wheel("in", "1.1+cpu")
+    run("publish", plain.rename(plain.with_stem(f"{plain.stem} (1)")))
+    run("publish", labelled.rename(labelled.with_name(labelled.name.replace("+", "%2B"))), "--index=site")
+    assert [[path.name for path in sorted(Path(top).rglob("*.whl"))] for top in ("bare", "served", "site")] == [
+        [plain.name],
+        [plain.name],
+        [plain.name, labelled.name],
+    ]
+
+
 def test_a_failed_upload_is_explained_without_the_token(run, configure, tmp_path, monkeypatch):
     monkeypatch.setenv("OTHER_TOKEN", "pypi-secret")
     monkeypatch.setenv("UV_HTTP_RETRIES", "0")

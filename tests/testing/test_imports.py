@@ -5,10 +5,10 @@ from support.files import write_wheel
 from support.projects import TOOLS, install, member
 from support.servers import serving
 
+from gpuwheel.core.files import sha256_of
 from gpuwheel.core.versions import Release
 from gpuwheel.ledger.files import find
 from gpuwheel.ledger.runs import read_run
-from gpuwheel.wheels.archive import sha256_of
 
 pytestmark = pytest.mark.compiler
 

@@ -15,8 +15,8 @@ from packaging.requirements import Requirement
 from support.projects import TOOLS, install, output_of, tiny
 from support.servers import serving
 
+from gpuwheel.build.repair.rpath import wanted_rpath
 from gpuwheel.build.requirements import nvidia_requirements
-from gpuwheel.build.rpath import wanted_rpath
 from gpuwheel.compiler.recipe import cuda_recipe
 from gpuwheel.core.cell import Platform
 from gpuwheel.core.errors import GpuwheelError

@@ -1,7 +1,7 @@
 """Sets a cell up for work: its copy of the project, its environment, and launchers in place of compilers."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +10,7 @@ from gpuwheel.build import shim, variables
 from gpuwheel.build.kit import Kit
 from gpuwheel.build.msvc import msvc_variables
 from gpuwheel.build.run import Run
+from gpuwheel.build.variables import search_path
 from gpuwheel.build.workspace import Workspace
 from gpuwheel.compiler import nvcc, paths
 from gpuwheel.compiler.archs import ArchPolicy
@@ -93,10 +94,6 @@ def _template_values(run: Run, cell: Cell, kit: Kit, project: Path) -> dict[str,
     return values
 
 
-def _joined(folders: Sequence[object]) -> str:
-    return os.pathsep.join(map(str, folders))
-
-
 def _environment(run: Run, cell: Cell, settings: CellSettings, kit: Kit, workspace: Workspace) -> dict[str, str]:
     env = variables.inherited(settings)
     home, path = workspace.shim, env.get("PATH", os.defpath)
@@ -104,7 +101,7 @@ def _environment(run: Run, cell: Cell, settings: CellSettings, kit: Kit, workspa
     is_own_cuda = settings.tools == "system" and kit.cuda
     rest = [path] if is_own_cuda else shim.path_without_cuda(path, workspace.root / "path")
     env |= {
-        "PATH": _joined([home / "bin", workspace.venv / "bin", *(f / "bin" for f in packages), *rest]),
+        "PATH": search_path([home / "bin", workspace.venv / "bin", *(f / "bin" for f in packages), *rest]),
         "VIRTUAL_ENV": str(workspace.venv),
         "TMPDIR": str(workspace.temporary),
         "CC": str(home / "bin" / "gcc"),
@@ -118,7 +115,7 @@ def _environment(run: Run, cell: Cell, settings: CellSettings, kit: Kit, workspa
     if kit.cuda:
         env |= dict.fromkeys(("CUDA_HOME", "CUDA_PATH", "CUDAToolkit_ROOT", "CUDA_BIN_PATH"), str(home))
         env |= {"CUDACXX": str(home / "bin" / "nvcc"), "CUDAHOSTCXX": env["CXX"]}
-        env["LIBRARY_PATH"] = _joined([home / "lib64", home / "lib64" / "stubs"])
+        env["LIBRARY_PATH"] = search_path([home / "lib64", home / "lib64" / "stubs"])
     if kit.rocm:
         env |= dict.fromkeys(("ROCM_PATH", "ROCM_HOME", "HIP_PATH"), str(home))
         env |= {"HIPCXX": str(home / "bin" / "amdclang++"), "CMAKE_PREFIX_PATH": str(kit.rocm.root)}

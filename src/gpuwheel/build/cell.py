@@ -21,12 +21,11 @@ from gpuwheel.checks.subject import Promises, Subject
 from gpuwheel.core.cell import Cell
 from gpuwheel.core.errors import CommandError, GpuwheelError
 from gpuwheel.core.events import Notice, StageStarted
-from gpuwheel.core.files import require_space
+from gpuwheel.core.files import require_space, sha256_of
 from gpuwheel.ledger.builds import BuildRecord, write_record
 from gpuwheel.settings.model import CellSettings
 from gpuwheel.settings.targets import for_pypi
 from gpuwheel.sources.tree import copy_tree, remove_tree, tree_size
-from gpuwheel.wheels import archive
 from gpuwheel.wheels.wheel import read_wheel
 
 _ROOM_TO_BUILD = 500_000_000
@@ -118,7 +117,7 @@ class CellBuild:
         for wheel, verdict in verdicts.items():
             record = BuildRecord(
                 wheel=wheel.name,
-                sha256=archive.sha256_of(wheel),
+                sha256=sha256_of(wheel),
                 cell=self._cell.to_json(),
                 commit=self._run.snapshot.commit,
                 tools=tools,

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from gpuwheel.build.run import Run
@@ -33,6 +34,12 @@ class Kit:
     torch: TorchInstall | None
     packages: Installed | None
     requirements: Sequence[str]  # for pip, from the environment file
+
+    @cached_property
+    def torch_libraries(self) -> set[str]:
+        """Their file names. They include its libgomp, which an extension must share with it."""
+        files = "*.dll" if self.compiler.family == "msvc" else "*.so*"
+        return {path.name for path in self.torch.site.glob(f"torch/lib/{files}")} if self.torch else set()
 
     @property
     def pins(self) -> dict[str, Sequence[str]]:

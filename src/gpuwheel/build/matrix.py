@@ -10,8 +10,8 @@ from functools import partial
 from pathlib import Path
 
 from gpuwheel.build.cell import CellBuild
-from gpuwheel.build.container import Inside, Reopen
-from gpuwheel.build.container_plan import Places
+from gpuwheel.build.container.inside import Inside, Reopen
+from gpuwheel.build.container.places import Places
 from gpuwheel.build.run import Run
 from gpuwheel.build.wheelhouse import Outcome, Wheelhouse
 from gpuwheel.core.cell import Cell

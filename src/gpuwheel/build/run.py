@@ -20,7 +20,7 @@ from gpuwheel.compiler.store import Store, steps_folder
 from gpuwheel.core.cell import Cell, Platform
 from gpuwheel.core.errors import UsageError
 from gpuwheel.core.events import Emit, Notice
-from gpuwheel.core.host import Command, Host, run_checked
+from gpuwheel.core.host import Command, Host, last_line, run_checked
 from gpuwheel.core.system import SYSTEM
 from gpuwheel.settings.model import Settings
 from gpuwheel.sources.fetch import Snapshot, fetch, take_snapshot
@@ -174,7 +174,7 @@ def _run_version_command(settings: Settings, snapshot: Snapshot, scratch: Path, 
     command = Command(SYSTEM.shell("-c", settings.version_command), scratch / snapshot.subdirectory)
     printed = run_checked(host, command, f"`version-command`{settings.where('version_command')}")
     try:
-        return Version(printed.strip().rpartition("\n")[2])
+        return Version(last_line(printed))
     except InvalidVersion:
         message = f"`version-command` printed {printed.strip()!r}, not a version{settings.where('version_command')}"
         raise UsageError(message) from None

@@ -1,7 +1,5 @@
 """Runs a named task in a cell: commands that build, install and test, and make no wheel."""
 
-import os
-from collections.abc import Iterable
 from pathlib import Path
 
 from filelock import FileLock
@@ -11,6 +9,7 @@ from gpuwheel.build.bench import Bench, laid_over, open_bench
 from gpuwheel.build.kit import gather
 from gpuwheel.build.run import Run
 from gpuwheel.build.shell import Ran, lasting_workspace, run_attached
+from gpuwheel.build.variables import search_path
 from gpuwheel.core.cell import Cell
 from gpuwheel.core.events import StageStarted
 from gpuwheel.core.system import SYSTEM
@@ -65,12 +64,8 @@ def _environment(bench: Bench, task: Task, prefix: Path) -> dict[str, str]:
     }
     if kit.compiler.family == "msvc":
         first["PYTHONPATH"] = [SYSTEM.site_packages(prefix)]
-    env = laid_over({name: _joined(folders) for name, folders in first.items()}, bench.env)
+    env = laid_over({name: search_path(folders) for name, folders in first.items()}, bench.env)
     return env | {"CMAKE_INSTALL_PREFIX": str(prefix)}
-
-
-def _joined(folders: Iterable[Path]) -> str:
-    return os.pathsep.join(map(str, folders))
 
 
 def _as_driver(stubs: Path, folder: Path) -> Path:

@@ -13,8 +13,12 @@ from gpuwheel.core.system import SYSTEM
 from gpuwheel.settings.model import CellSettings
 
 
-def _matches(name: str, globs: Iterable[str]) -> bool:
+def matches(name: str, globs: Iterable[str]) -> bool:
     return any(fnmatchcase(name, glob) for glob in globs)
+
+
+def search_path(folders: Iterable[object]) -> str:
+    return os.pathsep.join(map(str, folders))
 
 
 def inherited(settings: CellSettings, environ: Mapping[str, str] = os.environ) -> dict[str, str]:
@@ -24,11 +28,11 @@ def inherited(settings: CellSettings, environ: Mapping[str, str] = os.environ) -
         *SYSTEM.needed_variables,
         *(data["allowed-on-system"] if settings.tools == "system" else ()),
     ]
-    return {name: value for name, value in environ.items() if _matches(name, globs)}
+    return {name: value for name, value in environ.items() if matches(name, globs)}
 
 
 def passed(settings: CellSettings, environ: Mapping[str, str] = os.environ) -> dict[str, str]:
-    return {name: value for name, value in environ.items() if _matches(name, settings.environment_pass)}
+    return {name: value for name, value in environ.items() if matches(name, settings.environment_pass)}
 
 
 def read_by_setup_py(folder: Path) -> list[str]:
@@ -42,7 +46,7 @@ def dropped_switches(settings: CellSettings, folder: Path, environ: Mapping[str,
         seen |= {"CC", "CXX", "CUDA_HOME", "CUDA_PATH", "ROCM_PATH", "ROCM_HOME", "HIP_PATH"}  # they choose the tools
     read = read_by_setup_py(folder)
     return sorted(
-        name for name in environ.keys() - seen if _matches(name, [*read_data("switches")["suspicious"], *read])
+        name for name in environ.keys() - seen if matches(name, [*read_data("switches")["suspicious"], *read])
     )
 
 

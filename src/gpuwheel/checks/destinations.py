@@ -8,6 +8,7 @@ from packaging.metadata import Metadata
 
 from gpuwheel.checks.rule import rule, some
 from gpuwheel.checks.subject import Subject
+from gpuwheel.wheels.archive import own_name
 
 _MIB = 1 << 20
 _PYPI_PLATFORM = re.compile(r"any|win(32|_amd64|_arm64)|macosx_\w+|(many|musl)linux(1|2010|2014|_\d+_\d+)_\w+")
@@ -48,9 +49,9 @@ def pypi_refusal(subject: Subject) -> Iterator[str]:
     wheel = subject.wheel
     if refused := [tag for tag in wheel.name.platform.split(".") if not _PYPI_PLATFORM.fullmatch(tag)]:
         yield f"PyPI refuses the platform tag {some(refused)}"
-    if not wheel.path.name.startswith(f"{wheel.name.distribution}-"):
+    if not own_name(wheel.path).startswith(f"{wheel.name.distribution}-"):
         yield f"PyPI wants the file name to start with {wheel.name.distribution}"
-    if (literal := "-".join(wheel.path.name.split("-")[:2]) + ".dist-info") not in wheel.info_folders:
+    if (literal := "-".join(own_name(wheel.path).split("-")[:2]) + ".dist-info") not in wheel.info_folders:
         yield f"PyPI looks for the folder {literal}, and the wheel has {some(wheel.info_folders) or 'none'}"
     yield from _metadata_faults(subject)
     if odd := [m.info.filename for m in wheel.members if m.info.flag_bits & _DATA_DESCRIPTOR or m.info.comment]:
@@ -87,5 +88,7 @@ def github_size(subject: Subject) -> Iterator[str]:
 @rule("error", fix="Use a version without an epoch, and the file name that the build gave.")
 def github_name(subject: Subject) -> Iterator[str]:
     """GitHub would rename the asset, so that installers no longer take it."""
-    if "github" in subject.promises.destinations and (odd := re.findall(r"[^A-Za-z0-9_.+@-]", subject.wheel.path.name)):
+    if "github" in subject.promises.destinations and (
+        odd := re.findall(r"[^A-Za-z0-9_.+@-]", own_name(subject.wheel.path))
+    ):
         yield f"GitHub would replace {some(map(repr, odd))} in the file name"

@@ -9,6 +9,7 @@ from gpuwheel.checks.rule import grouped, rule, some
 from gpuwheel.checks.subject import Subject
 from gpuwheel.core import compat
 from gpuwheel.core.libraries import cuda_library_of, is_torch_library
+from gpuwheel.core.units import count
 from gpuwheel.core.versions import Release
 from gpuwheel.wheels.binary import Binary
 from gpuwheel.wheels.demangle import demangle
@@ -108,8 +109,7 @@ def unresolved_symbols(subject: Subject) -> Iterator[str]:
             yield f"{binary.path} needs {some(absent)}, which torch {torch.version} lacks"
             continue
         if missing := missing_symbols(subject, binary):
-            count = f"{len(missing)} symbol{'s' * (len(missing) > 1)}"
-            heading = f"{binary.path} imports {count} that torch {torch.version} lacks:"
+            heading = f"{binary.path} imports {count(len(missing), 'symbol')} that torch {torch.version} lacks:"
             more = [f"and {len(missing) - _SYMBOLS_SHOWN} more"] if len(missing) > _SYMBOLS_SHOWN else []
             yield "\n".join([heading, *sorted(map(demangle, missing[:_SYMBOLS_SHOWN])), *more])
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from gpuwheel.build.container_plan import place_cells, written_folders
+from gpuwheel.build.container.places import place_cells, written_folders
 from gpuwheel.build.matrix import build_cells
 from gpuwheel.build.run import buildable
 from gpuwheel.build.wheelhouse import Built, Failed, Outcome
@@ -21,6 +21,7 @@ from gpuwheel.cli.progress import Lines, showing_progress, shown_source, steps_j
 from gpuwheel.cli.request import Request, open_request
 from gpuwheel.cli.running import compile_options, start_run
 from gpuwheel.cli.wheels import annotate, show_findings
+from gpuwheel.core import units
 from gpuwheel.core.cell import Cell
 from gpuwheel.core.errors import OutOfTime, UsageError
 from gpuwheel.core.events import StepFinished
@@ -134,18 +135,18 @@ def _show_failures(failed: Sequence[Failed]) -> None:
         by_cause[failure.error, failure.fix].append(failure)
     for first, *others in by_cause.values():
         headline, _, excerpt = first.error.partition("\n")
-        cells = first.cell.id + f" and {output.count(len(others), 'other cell')}" * bool(others)
+        cells = first.cell.id + f" and {units.count(len(others), 'other cell')}" * bool(others)
         details = (excerpt, first.fix, f"The full log is {shown_path(first.log)}")
         output.fail(f"{cells}: {headline}", "\n".join(filter(None, details)))
 
 
 def _row(outcome: Outcome) -> tuple[str, ...]:
-    time = output.duration(outcome.seconds)
+    time = units.duration(outcome.seconds)
     if isinstance(outcome, Failed):
         return outcome.cell.id, "FAILED", "", time, ""
     tally = outcome.tally
     steps = f"{tally.reused} of {tally.reused + tally.ran}"
-    return outcome.cell.id, outcome.wheel.name, output.size(outcome.wheel.stat().st_size), time, steps
+    return outcome.cell.id, outcome.wheel.name, units.size(outcome.wheel.stat().st_size), time, steps
 
 
 def _wheels_json(built: Built, steps: Sequence[StepFinished]) -> Iterator[dict[str, object]]:

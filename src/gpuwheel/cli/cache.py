@@ -8,6 +8,7 @@ from gpuwheel.build.workspace import remove_idle_workspaces, work_folder
 from gpuwheel.cli import folders, output
 from gpuwheel.cli.folders import cache_dir_option, cache_size_option, parse_size, tools_dir
 from gpuwheel.compiler import store
+from gpuwheel.core import units
 from gpuwheel.sources.tree import tree_size
 from gpuwheel.toolchain.store import remove_tools
 
@@ -34,7 +35,7 @@ def info(cache_dir: Path | None, cache_size: str, as_json: bool) -> None:
         output.show_json(parts)
         return
     titles = ("compile results", "workspaces of exec", "tools")
-    amounts = (f"{output.size(sum(sizes))} of {output.size(limit)}", output.size(work), output.size(tools))
+    amounts = (f"{units.size(sum(sizes))} of {units.size(limit)}", units.size(work), units.size(tools))
     paths = (str(part["path"]) for part in parts.values())
     output.show_table([("what", "size", "folder"), *zip(titles, amounts, paths, strict=True)])
 
@@ -54,4 +55,4 @@ def prune(cache_dir: Path | None, cache_size: str, everything: bool, tools: bool
     if as_json:
         output.show_json({"freed": freed})
     else:
-        click.echo(f"freed {output.size(freed)}")
+        click.echo(f"freed {units.size(freed)}")

@@ -12,6 +12,7 @@ from gpuwheel.checks.subject import Promises, Subject
 from gpuwheel.cli import output
 from gpuwheel.cli.options import listed, parsed
 from gpuwheel.cli.wheels import annotate, find_wheels, finding_json, show_findings
+from gpuwheel.core import units
 from gpuwheel.core.errors import UsageError
 from gpuwheel.core.gpus import parse_driver, parse_gpu
 from gpuwheel.settings.loader import find_settings_file, load_settings
@@ -75,7 +76,7 @@ def command(wheels: Sequence[Path], torch: str | None, as_json: bool, **options:
 
 def _show(path: Path, verdict: Verdict, *, as_json: bool) -> None:
     errors = len(verdict.errors)
-    counts = [output.count(errors, "error"), output.count(len(verdict.findings) - errors, "warning")]
+    counts = [units.count(errors, "error"), units.count(len(verdict.findings) - errors, "warning")]
     counts += [f"{len(verdict.waived)} waived"] if verdict.waived else []
     click.echo(output.as_text(f"{path.name}: {', '.join(counts)}"), err=as_json)
     show_findings("", verdict.findings)

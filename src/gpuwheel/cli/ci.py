@@ -18,6 +18,7 @@ from gpuwheel.cli import output
 from gpuwheel.cli.missing import check_pypi_cells
 from gpuwheel.cli.options import parsed, settings_options, source_argument, together
 from gpuwheel.cli.request import Request, open_request, require_cells
+from gpuwheel.core import units
 from gpuwheel.core.errors import UsageError
 from gpuwheel.core.files import replacing, shown_path
 from gpuwheel.settings.conditions import Occasion
@@ -208,4 +209,4 @@ def _show(jobs: Sequence[Job], publish: str) -> None:
     if rows:
         output.show_table([("stage", "job", "shard", "cells", "runs on", "runs"), *rows])
     ending = {"live": ", then publishing", "dry-run": ", then a dry run of publishing", "": ""}[publish]
-    click.echo(f"\n{output.count(len(jobs), 'job')}{ending}")
+    click.echo(f"\n{units.count(len(jobs), 'job')}{ending}")

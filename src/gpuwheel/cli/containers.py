@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from gpuwheel.build.container import Reopen
+from gpuwheel.build.container.inside import Reopen
 from gpuwheel.build.run import Run
 from gpuwheel.cli.request import Request
 from gpuwheel.cli.running import start_run

@@ -9,8 +9,8 @@ from typing import Any
 
 import click
 
-from gpuwheel.build.container import Inside
-from gpuwheel.build.container_plan import Container, place_cells, written_folders
+from gpuwheel.build.container.inside import Inside
+from gpuwheel.build.container.places import Container, place_cells, written_folders
 from gpuwheel.build.run import Run, buildable
 from gpuwheel.build.shell import run_in_cell
 from gpuwheel.build.tasks import run_task

@@ -10,6 +10,7 @@ from packaging.requirements import Requirement
 from gpuwheel.cli import output
 from gpuwheel.cli.options import axis_options, settings_flags, source_argument
 from gpuwheel.cli.request import fetched, require_cells
+from gpuwheel.core import units
 from gpuwheel.core.errors import UsageError
 from gpuwheel.core.files import shown_path
 from gpuwheel.init import writing
@@ -53,7 +54,7 @@ def command(source: str | None, dry_run: bool, as_json: bool, **axes: Any) -> No
         output.warn("found no CUDA or HIP source", "A wheel for a GPU fails its checks unless the build makes some.")
     for warning in plan.warnings:
         output.warn(warning)
-    cells, there = output.count(len(plan.cells), "cell"), f" {source}" * bool(source and is_own)
+    cells, there = units.count(len(plan.cells), "cell"), f" {source}" * bool(source and is_own)
     done = f"That would be {cells}." if dry_run else f"Wrote that to {shown_path(file)}: {cells}."
     output.say(f"\n{done}" + f" To build one:\n  gpuwheel build{there} --only {plan.cells[-1].id}" * (not dry_run))
 

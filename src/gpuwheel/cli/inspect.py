@@ -8,6 +8,7 @@ import click
 
 from gpuwheel.cli import output
 from gpuwheel.cli.wheels import find_wheels
+from gpuwheel.core import units
 from gpuwheel.core.arch import Arch
 from gpuwheel.core.errors import UsageError
 from gpuwheel.core.gpus import driver_for, known_gpus
@@ -85,7 +86,7 @@ def _binary_json(binary: Binary) -> dict[str, object]:
 
 
 def _lines(wheel: Wheel, *, everything: bool) -> Iterator[str]:
-    yield f"{wheel.name}  {output.size(wheel.size)}"
+    yield f"{wheel.name}  {units.size(wheel.size)}"
     if requires := [text for text in _requires(wheel) if "extra ==" not in text]:
         yield f"requires {', '.join(requires)}"
     loose = [] if everything else [binary for binary in wheel.binaries if not binary.linkage]
@@ -93,7 +94,7 @@ def _lines(wheel: Wheel, *, everything: bool) -> Iterator[str]:
     rest = [binary for binary in wheel.binaries if binary.linkage or not loose]
     shown = [b for b in rest if everything or len(rest) < 4 or b.containers or b.uses_torch or b.has_code_elsewhere]
     for binary in shown:
-        yield f"\n{binary.path}  {output.size(binary.size)}"
+        yield f"\n{binary.path}  {units.size(binary.size)}"
         yield from _indented([*_code_rows([binary]), *_gpu_rows(binary), *_loader_rows(binary)])
     if loose:
         yield f"\n{len(loose)} files of bare GPU code, such as {loose[0].path}"
@@ -110,7 +111,7 @@ def _indented(rows: Sequence[tuple[str, str]]) -> Iterator[str]:
 
 def _code_rows(binaries: Sequence[Binary]) -> Iterator[tuple[str, str]]:
     for kind, title in _KINDS.items():
-        yield title, ", ".join(f"{arch} ({output.size(size)})" for arch, size in _sizes(binaries, kind).items())
+        yield title, ", ".join(f"{arch} ({units.size(size)})" for arch, size in _sizes(binaries, kind).items())
 
 
 def _gpu_rows(binary: Binary) -> Iterator[tuple[str, str]]:

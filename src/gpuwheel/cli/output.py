@@ -69,22 +69,3 @@ def show_json(value: Mapping[str, object]) -> None:
     click.echo(f"{{\n{members}\n}}", color=True)  # JSON has no colours for click to search for
     if context := click.get_current_context(silent=True):
         context.meta[JSON_SHOWN] = True
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
-
-
-def size(number: float) -> str:
-    for unit in ("B", "KiB", "MiB"):
-        if number < 999.5:  # more would round to 1e+03
-            return f"{number:.3g} {unit}"
-        number /= 1024
-    return f"{number:.1f} GiB"
-
-
-def duration(seconds: float) -> str:
-    minutes, rest = divmod(round(seconds), 60)
-    return (
-        f"{minutes // 60}h {minutes % 60:02}m" if minutes >= 60 else f"{minutes}m {rest:02}s" if minutes else f"{rest}s"
-    )

@@ -9,6 +9,7 @@ from gpuwheel.cli import output
 from gpuwheel.cli.missing import check_pypi_cells, index_option, missing_option, narrowed
 from gpuwheel.cli.options import match_option, shared_options, source_argument
 from gpuwheel.cli.request import open_request, require_cells
+from gpuwheel.core import units
 from gpuwheel.core.cell import Cell
 from gpuwheel.matrix.plan import Plan
 
@@ -52,7 +53,7 @@ def _show(plan: Plan) -> None:
         by_reason[skip.reason].append(skip.cell.id)
     for reason, ids in by_reason.items():
         click.echo(output.as_text("\n  ".join([f"\nskipped: {reason}", *ids])))
-    click.echo(f"\n{output.count(len(plan.cells), 'cell')}, {len(plan.skipped)} skipped")
+    click.echo(f"\n{units.count(len(plan.cells), 'cell')}, {len(plan.skipped)} skipped")
 
 
 def _row(cell: Cell) -> tuple[str, ...]:

@@ -3,10 +3,11 @@
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Protocol
 
 from gpuwheel.core.errors import UsageError
 from gpuwheel.core.files import replacing
+from gpuwheel.sources.s3 import s3_client, split_s3
 
 
 class Shelf(Protocol):
@@ -32,26 +33,6 @@ class FolderShelf:
     def write(self, name: str, data: bytes) -> None:
         with replacing(self.folder / name) as temporary:
             temporary.write_bytes(data)
-
-
-def s3_client(purpose: str, **config: object) -> Any:
-    """Credentials, the region and the endpoint come from the usual AWS variables and files."""
-    try:
-        import boto3
-        from botocore.config import Config
-        from botocore.exceptions import BotoCoreError
-    except ImportError:
-        raise UsageError(f"{purpose} on S3 needs boto3", "Install gpuwheel with its `s3` extra.") from None
-    try:
-        return boto3.client("s3", config=Config(connect_timeout=5, **config))
-    except (BotoCoreError, ValueError) as error:
-        raise UsageError(f"the AWS settings are unusable: {error}") from None
-
-
-def split_s3(place: str) -> tuple[str, str]:
-    """The bucket, and a prefix that is empty or ends with a slash."""
-    bucket, _, prefix = place.removeprefix("s3://").partition("/")
-    return bucket, f"{prefix.strip('/')}/".lstrip("/")
 
 
 class S3Shelf:

@@ -20,7 +20,7 @@ from gpuwheel.compiler.history import History, Record, Work
 from gpuwheel.compiler.names import renumber_strings
 from gpuwheel.compiler.store import Entry, Store
 from gpuwheel.core.files import digest_of
-from gpuwheel.core.host import KILLED, Command, Host, Result
+from gpuwheel.core.host import KILLED, Command, Host, Result, last_line
 
 # Part of every key. Raise it when the same key would now give another result.
 _KEY_VERSION = 2
@@ -166,7 +166,7 @@ class StepRunner:
 
 
 def _last_words(result: Result) -> str:
-    return result.output.strip().rpartition("\n")[2] or f"status {result.status}"
+    return last_line(result.output) or f"status {result.status}"
 
 
 def _was_killed(result: Result) -> bool:

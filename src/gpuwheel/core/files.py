@@ -38,6 +38,11 @@ def write_script(path: Path, line: str) -> None:
         temporary.chmod(0o755)
 
 
+def sha256_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
 def digest_of(*values: object) -> str:
     """A name for `values`, which are JSON data or have a stable text."""
     return hashlib.sha256(json.dumps(values, sort_keys=True, default=str).encode()).hexdigest()

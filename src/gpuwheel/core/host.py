@@ -1,5 +1,6 @@
 """The Host protocol, through which every subprocess goes, and the values that cross it."""
 
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -46,6 +47,16 @@ class Host(Protocol):
 
     def cancel(self) -> None:
         """End all running commands and their descendants, and start no more."""
+
+
+def until(seconds: float) -> Callable[[int], bool]:
+    """A `watch` that lets a command run for so long."""
+    deadline = time.monotonic() + seconds
+    return lambda _memory: time.monotonic() < deadline
+
+
+def last_line(output: str) -> str:
+    return output.strip().rpartition("\n")[2]
 
 
 @contextmanager

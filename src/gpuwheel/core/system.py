@@ -7,7 +7,6 @@ import shlex
 import shutil
 import signal
 import sys
-import time
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -17,7 +16,7 @@ from pathlib import Path, PurePath
 
 from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.core.files import replacing, write_script
-from gpuwheel.core.host import Command
+from gpuwheel.core.host import Command, until
 
 
 class OperatingSystem(ABC):
@@ -171,8 +170,7 @@ class Windows(OperatingSystem):
         return [re.sub(r'(\\*)"', unquoted, word) for word in words]
 
     def limited(self, command: Command, seconds: float, *, says_so: bool = False) -> Command:
-        deadline = time.monotonic() + seconds
-        return replace(command, watch=lambda _memory: time.monotonic() < deadline)
+        return replace(command, watch=until(seconds))
 
 
 def _share(target: Path | str, path: Path | str) -> None:

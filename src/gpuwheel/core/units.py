@@ -1,4 +1,4 @@
-"""Times as people type them."""
+"""Counts, sizes and times, as people type and read them."""
 
 import re
 
@@ -10,3 +10,22 @@ def parse_duration(text: str) -> float:
     if not match or not any(match.groups()) or (match[1] and text.strip()[-1].isdigit()):
         raise ValueError(f"{text!r} is not a time such as 5h45m, 90m or 30s")
     return sum(float(amount or 0) * unit for amount, unit in zip(match.groups(), (3600, 60, 1), strict=True))
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def size(number: float) -> str:
+    for unit in ("B", "KiB", "MiB"):
+        if number < 999.5:  # more would round to 1e+03
+            return f"{number:.3g} {unit}"
+        number /= 1024
+    return f"{number:.1f} GiB"
+
+
+def duration(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds), 60)
+    return (
+        f"{minutes // 60}h {minutes % 60:02}m" if minutes >= 60 else f"{minutes}m {rest:02}s" if minutes else f"{rest}s"
+    )

@@ -3,10 +3,11 @@
 import re
 import zipfile
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import get_args
 
 from packaging import tags
 from packaging.metadata import parse_email
@@ -21,22 +22,41 @@ from gpuwheel.core.environment import Environment, InstalledTorch
 from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.core.gpus import driver_for, gpu_title
 from gpuwheel.core.versions import Release, Torch
-from gpuwheel.doctor.offers import Offer
+from gpuwheel.doctor.commands import Installer, install
+from gpuwheel.doctor.offers import Offer, offers_in
+from gpuwheel.doctor.remedies import building
 from gpuwheel.sources.http import open_remote, read_page
 from gpuwheel.wheels.gpu_code import targets_of
+from gpuwheel.wheels.installed import InstalledPackage
 from gpuwheel.wheels.wheel import MAX_METADATA, read_wheel
 
 _MOST_OPENED = 40
 
 
 @dataclass(frozen=True)
-class Choice:
+class Fit:
+    package: str
     offer: Offer | None
     unknown: Sequence[str]  # what the index does not tell of that wheel
-    misfits: Counter[str]  # how many of the others fail for each reason
+    misfits: Mapping[str, int]  # how many of the others fail for each reason
+    commands: Mapping[str, str]  # that install it, by installer; or the one that builds a wheel
 
 
-def choose(offers: Sequence[Offer], environment: Environment, installed: Version | None, *, is_broken: bool) -> Choice:
+def find_fit(
+    index: str, name: str, environment: Environment, installed: InstalledPackage | None, *, is_broken: bool
+) -> Fit:
+    version = installed.version if installed else None
+    offer, unknown, misfits = _choose(offers_in(index, name, environment), environment, version, is_broken=is_broken)
+    if offer is None:
+        return Fit(name, None, unknown, misfits, {"build": building(environment, name, installed).command})
+    replacing = name if version and (version == offer.name.version or not version.local) else ""
+    lines = {i: install(environment, offer.shown, replacing=replacing, installer=i) for i in get_args(Installer)}
+    return Fit(name, offer, unknown, misfits, lines)
+
+
+def _choose(
+    offers: Sequence[Offer], environment: Environment, installed: Version | None, *, is_broken: bool
+) -> tuple[Offer | None, list[str], Counter[str]]:
     """The installed version if that has a wheel which fits, and else the newest."""
     misfits, fitting = Counter[str](), []
     for offer in offers:
@@ -53,10 +73,10 @@ def choose(offers: Sequence[Offer], environment: Environment, installed: Version
             continue
         is_pinned = offer.label.torch or (torch and "99.0" not in torch)
         unknown = ["which torch it is built for"] * bool(environment.torch and not is_pinned and torch is not None)
-        return Choice(offer, unknown + ["which GPUs it has code for"] * (offer.targets is None), misfits)
+        return offer, unknown + ["which GPUs it has code for"] * (offer.targets is None), misfits
     if fitting[_MOST_OPENED:]:
         misfits["older, and not looked at"] = len(fitting) - _MOST_OPENED
-    return Choice(None, (), misfits)
+    return None, [], misfits
 
 
 def _rank(offer: Offer, environment: Environment, installed: Version | None) -> tuple[object, ...]:

@@ -6,9 +6,8 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from html.parser import HTMLParser
-from pathlib import Path, PurePosixPath
-from urllib.parse import quote, unquote, urljoin, urlsplit
+from pathlib import Path
+from urllib.parse import quote, urlsplit
 from urllib.request import url2pathname
 
 from packaging.utils import canonicalize_name
@@ -19,6 +18,8 @@ from gpuwheel.core.environment import Environment
 from gpuwheel.core.errors import GpuwheelError, UsageError
 from gpuwheel.ledger import catalogue
 from gpuwheel.sources.http import NotFound, read_page
+from gpuwheel.sources.links import links_on
+from gpuwheel.sources.network import github_api
 from gpuwheel.wheels.archive import WheelName
 from gpuwheel.wheels.label import Label
 
@@ -35,6 +36,11 @@ class Offer:
     has_sidecar: bool = False  # its METADATA is at the same address with .metadata
     requires_python: str | None = None
     targets: Targets | None = None
+
+    @property
+    def shown(self) -> str:
+        """Its location without any password, since a report gets pasted into public threads."""
+        return re.sub(r"^(https?://)[^/]*@", r"\1", self.location)
 
 
 def offers_in(index: str, project: str, environment: Environment) -> list[Offer]:
@@ -94,10 +100,9 @@ def _in_catalogue(data: bytes, base: str, *, is_local: bool) -> Iterator[Offer]:
 
 
 def _in_releases(repository: str, tag: str | None) -> Iterator[Offer]:
-    api = os.environ.get("GITHUB_API_URL", "https://api.github.com").rstrip("/")
     token = (os.environ.get("GH_TOKEN") or os.environ.get("GITHUB_TOKEN", "")).strip()
     path = f"releases/tags/{tag}" if tag else f"releases?per_page={_MOST_RELEASES}"
-    _, data = read_page(f"{api}/repos/{repository}/{path}", {"Authorization": f"Bearer {token}"} if token else {})
+    _, data = read_page(f"{github_api(repository)}/{path}", {"Authorization": f"Bearer {token}"} if token else {})
     try:
         releases = [json.loads(data)] if tag else json.loads(data)
         assets = [(a["browser_download_url"], a["name"]) for r in releases if not r["draft"] for a in r["assets"]]
@@ -132,25 +137,11 @@ def _on_the_web(index: str, project: str, environment: Environment) -> list[Offe
     return []
 
 
-class _Links(HTMLParser):
-    def __init__(self) -> None:
-        super().__init__()
-        self.found: list[dict[str, str | None]] = []
-
-    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
-        if tag == "a":
-            self.found.append(dict(attrs))
-
-
 def _on_page(url: str, data: bytes) -> Iterator[Offer]:
-    (links := _Links()).feed(data.decode(errors="replace"))
-    for link in (link for link in links.found if "data-yanked" not in link):
-        with suppress(ValueError):
-            parts = urlsplit(urljoin(url, link.get("href") or ""))
-            if parts.scheme in ("http", "https"):
-                yield from _offer(
-                    parts._replace(path=parts.path.replace("+", "%2B")).geturl(),  # S3 reads a bare + as a space
-                    unquote(PurePosixPath(parts.path).name),
-                    has_sidecar=link.get("data-core-metadata", link.get("data-dist-info-metadata", "false")) != "false",
-                    requires_python=link.get("data-requires-python"),
-                )
+    for link in links_on(data.decode(errors="replace"), url):
+        facts = link.attributes
+        if "data-yanked" not in facts:
+            has_sidecar = facts.get("data-core-metadata", facts.get("data-dist-info-metadata", "false")) != "false"
+            yield from _offer(
+                link.url, link.file, has_sidecar=has_sidecar, requires_python=facts.get("data-requires-python")
+            )

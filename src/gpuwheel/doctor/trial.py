@@ -4,14 +4,13 @@ import json
 import os
 import signal
 import tempfile
-import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from gpuwheel.core.environment import Environment
-from gpuwheel.core.host import Command, Host, Result
+from gpuwheel.core.host import Command, Host, Result, until
 from gpuwheel.doctor.trace import Trace, read_trace
 
 SECONDS = 300  # torch's first import compiles thousands of files, perhaps on a network disk
@@ -29,14 +28,14 @@ class Trial:
 def try_importing(host: Host, environment: Environment, names: Sequence[str], apart: Sequence[str] = ()) -> Trial:
     """`names` are imported in order. Each of `apart`, a module or a library, is then loaded in a fork."""
     with tempfile.TemporaryDirectory(prefix="gpuwheel-doctor-", ignore_cleanup_errors=True) as scratch:
-        folder, deadline = Path(scratch), time.monotonic() + SECONDS
+        folder, has_time = Path(scratch), until(SECONDS)
         result = host.run(
             Command(
                 [environment.executable, "-", json.dumps({"names": names, "apart": apart})],
                 folder,
                 os.environ | {"LD_DEBUG": "libs,files", "LD_DEBUG_OUTPUT": str(folder / "loader")},
                 stdin=Path(__file__).with_name("importer.py"),
-                watch=lambda _memory: time.monotonic() < deadline,
+                watch=has_time,
             )
         )
         notes = list(map(json.loads, _lines(folder / "imports"))) or [{"pid": 0, "started": "site"}]
@@ -46,7 +45,7 @@ def try_importing(host: Host, environment: Environment, names: Sequence[str], ap
         return Trial(trace, opened, failure["failed"], _shortened(failure["error"]))
     if "ended" in notes[-1]:
         return Trial(trace, opened)
-    if time.monotonic() > deadline:
+    if not has_time(0):
         return Trial(trace, opened, notes[-1]["started"], f"it had not ended after {SECONDS} seconds")
     return Trial(trace, opened, notes[-1]["started"], _ending(result), has_crashed=True)
 

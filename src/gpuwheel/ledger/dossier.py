@@ -7,6 +7,7 @@ from pathlib import Path
 from gpuwheel.checks.subject import Subject
 from gpuwheel.core import compat
 from gpuwheel.core.cell import Cell
+from gpuwheel.core.files import sha256_of
 from gpuwheel.ledger import files
 from gpuwheel.ledger.builds import BuildRecord, read_record
 from gpuwheel.ledger.foreign import guess_cell
@@ -14,7 +15,6 @@ from gpuwheel.ledger.runs import RunRecord, Status, read_run
 from gpuwheel.settings.model import Settings
 from gpuwheel.settings.suites import Suite
 from gpuwheel.settings.template import cell_values
-from gpuwheel.wheels.archive import sha256_of
 from gpuwheel.wheels.wheel import Wheel, read_wheel
 
 

@@ -8,8 +8,9 @@ from typing import Protocol
 from gpuwheel.core.arch import Targets
 from gpuwheel.core.cell import Cell
 from gpuwheel.core.errors import GpuwheelError
+from gpuwheel.core.files import sha256_of
 from gpuwheel.ledger.dossier import Dossier
-from gpuwheel.wheels.archive import sha256_of
+from gpuwheel.wheels.archive import own_name
 from gpuwheel.wheels.gpu_code import targets_of
 
 Values = Mapping[str, str]
@@ -25,7 +26,7 @@ class Parcel:
 
     @property
     def name(self) -> str:
-        return self.path.name
+        return own_name(self.path)
 
     @property
     def is_wheel(self) -> bool:

@@ -3,18 +3,21 @@
 import glob
 import os
 import re
+import tempfile
 from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cached_property
-from html.parser import HTMLParser
-from urllib.parse import unquote, urldefrag, urljoin, urlsplit
+from pathlib import Path
+from urllib.parse import urldefrag, urlsplit
 
 from packaging.utils import canonicalize_name
 
 from gpuwheel.core.cell import Cell
 from gpuwheel.core.errors import CommandError, GpuwheelError, UsageError
+from gpuwheel.core.system import SYSTEM
 from gpuwheel.publish.parcel import Parcel, Values
 from gpuwheel.publish.web import Service, hide, read_token
 from gpuwheel.settings.targets import TargetSettings
+from gpuwheel.sources.links import links_on
 from gpuwheel.sources.uv import Uv
 
 _TRUSTED_CI = ("ACTIONS_ID_TOKEN_REQUEST_URL", "GITLAB_CI", "BUILDKITE", "CIRCLECI")
@@ -24,16 +27,6 @@ _FIXES = {
     "too large": "Ask PyPI to raise the project's limit, or drop architectures.",
     "403 forbidden": "Check that the token, or the trusted publisher, is for this project.",
 }
-
-
-class _Links(HTMLParser):
-    def __init__(self) -> None:
-        super().__init__()
-        self.hrefs: list[str] = []
-
-    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
-        if tag == "a" and (href := dict(attrs).get("href")):
-            self.hrefs.append(href)
 
 
 def default_index(uv: Uv) -> str:
@@ -71,12 +64,10 @@ class PypiTarget:
     def _files(self, project: str) -> dict[str, str]:
         """The address of each, by name."""
         if (project := canonicalize_name(project)) not in self._projects:
-            url, links = f"{self._index}/{project}/", _Links()
-            if reply := self._service.get(url, headers={"Accept": "text/html"}, auth=self._login_for(url)):
-                links.feed(reply.text)
-                url = str(reply.url)
-            found = (urljoin(url, href) for href in links.hrefs)
-            self._projects[project] = {unquote(urlsplit(link).path.rpartition("/")[2]): link for link in found}
+            url = f"{self._index}/{project}/"
+            reply = self._service.get(url, headers={"Accept": "text/html"}, auth=self._login_for(url))
+            links = links_on(reply.text, str(reply.url)) if reply else ()
+            self._projects[project] = {link.file: link.url for link in links}
         return self._projects[project]
 
     def place(self, parcel: Parcel) -> str:
@@ -117,9 +108,9 @@ class PypiTarget:
         if self._settings.url:
             arguments.append(f"--publish-url={self._settings.url.text}")
         try:
-            self._uv.run(
-                [*arguments, glob.escape(str(parcel.verified().absolute()))], "the upload", env=env, uploads=True
-            )
+            with tempfile.TemporaryDirectory(prefix="gpuwheel-") as folder:  # uv goes by the file's name
+                SYSTEM.link(file := Path(folder, parcel.name), parcel.verified().absolute())
+                self._uv.run([*arguments, glob.escape(str(file))], "the upload", env=env, uploads=True)
         except CommandError as error:
             self._projects.clear()
             if self.held(parcel) == parcel.sha256:  # only the answer was lost, or another publisher was first

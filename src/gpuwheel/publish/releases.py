@@ -1,6 +1,5 @@
 """Releases and their assets, through GitHub's REST API."""
 
-import os
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.publish.parcel import Parcel, other_bytes
 from gpuwheel.publish.retry import Passing, patiently
 from gpuwheel.publish.web import Refused, Service
+from gpuwheel.sources.network import github_api
 
 _INVALID = 422
 
@@ -52,7 +52,7 @@ class Asset:
 class Releases:
     def __init__(self, repository: str, token: str | None) -> None:
         self._repository = repository
-        self._api = f"{os.environ.get('GITHUB_API_URL', 'https://api.github.com').rstrip('/')}/repos/{repository}"
+        self._api = github_api(repository)
         headers = {"Accept": "application/vnd.github+json", "X-GitHub-Api-Version": "2022-11-28"}
         headers |= {"Authorization": f"Bearer {token}"} if token else {}
         self._fix = f"Check the name {repository}, and that the token may write its contents (`contents: write`)."

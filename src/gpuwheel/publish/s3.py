@@ -7,12 +7,12 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any, TypeVar
 
-from gpuwheel.compiler.shared_store import s3_client, split_s3
 from gpuwheel.core.errors import GpuwheelError, UsageError
 from gpuwheel.publish.parcel import Parcel
 from gpuwheel.publish.retry import Overtaken, Passing, patiently
 from gpuwheel.publish.role import Role
 from gpuwheel.publish.storage import Stored
+from gpuwheel.sources.s3 import s3_client, split_s3
 
 _T = TypeVar("_T")
 

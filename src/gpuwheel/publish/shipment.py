@@ -7,12 +7,12 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from gpuwheel.core.files import sha256_of
 from gpuwheel.ledger.dossier import Dossier
 from gpuwheel.publish.missing import is_sdist_of
 from gpuwheel.publish.parcel import Parcel
 from gpuwheel.publish.targets import Destination
 from gpuwheel.settings.suites import Suite
-from gpuwheel.wheels.archive import sha256_of
 
 
 @dataclass(frozen=True)

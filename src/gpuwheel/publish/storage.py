@@ -11,10 +11,9 @@ from typing import Protocol
 from filelock import FileLock
 
 from gpuwheel.core.errors import GpuwheelError
-from gpuwheel.core.files import replacing, shown_path
+from gpuwheel.core.files import replacing, sha256_of, shown_path
 from gpuwheel.publish.parcel import Parcel, other_bytes
 from gpuwheel.publish.retry import Overtaken
-from gpuwheel.wheels.archive import sha256_of
 
 LOCK = ".gpuwheel.lock"
 

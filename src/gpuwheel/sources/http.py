@@ -1,6 +1,5 @@
 """Downloads: whole files, and parts of a remote zip file."""
 
-import hashlib
 import io
 import shutil
 from collections.abc import Iterator, Mapping
@@ -12,7 +11,7 @@ from urllib.request import url2pathname
 import httpx
 
 from gpuwheel.core.errors import GpuwheelError
-from gpuwheel.core.files import replacing
+from gpuwheel.core.files import replacing, sha256_of
 from gpuwheel.sources.network import NETWORK_FIX, NoNetwork, require_network
 
 _BLOCK = 1 << 20
@@ -49,9 +48,8 @@ def download(url: str, target: Path, sha256: str = "") -> None:
             shutil.copyfile(source, partial)
         else:
             raise NotFound(f"there is no file {source}")
-        with partial.open("rb") as written:
-            if sha256 and (actual := hashlib.file_digest(written, "sha256").hexdigest()) != sha256:
-                raise GpuwheelError(f"{target.name} has the sha256 {actual}, but {sha256} was expected")
+        if sha256 and (actual := sha256_of(partial)) != sha256:
+            raise GpuwheelError(f"{target.name} has the sha256 {actual}, but {sha256} was expected")
 
 
 def read_page(url: str, headers: Mapping[str, str] | None = None) -> tuple[str, bytes]:

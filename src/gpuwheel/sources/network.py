@@ -6,7 +6,7 @@ from collections.abc import Iterator, MutableMapping
 from contextlib import contextmanager
 
 from gpuwheel.core.errors import CommandError, GpuwheelError
-from gpuwheel.core.host import Command, Host, run_checked
+from gpuwheel.core.host import Command, Host, last_line, run_checked
 
 NETWORK_FIX = "Check the connection, HTTPS_PROXY and SSL_CERT_FILE. With --offline, only what is cached is used."
 _OFFLINE_FIX = "Run the same command once with a network, and without --offline."
@@ -33,6 +33,10 @@ def adopt_synonyms(environ: MutableMapping[str, str] = os.environ) -> None:
     for name, others in _SYNONYMS.items():
         if name not in environ and (value := next(filter(None, map(environ.get, others)), None)):
             environ[name] = value
+
+
+def github_api(repository: str) -> str:
+    return f"{os.environ.get('GITHUB_API_URL', 'https://api.github.com').rstrip('/')}/repos/{repository}"
 
 
 def is_offline() -> bool:
@@ -69,6 +73,6 @@ def lack_of_network(output: str, what: str) -> NoNetwork | None:
         return NoNetwork(f"{what} failed, since not all of it is cached", _OFFLINE_FIX)
     if not _UNREACHABLE.search(output):
         return None
-    reason = re.sub(r"//[^/\s]*@", "//", output.strip().rpartition("\n")[2])  # the last line has the root cause
+    reason = re.sub(r"//[^/\s]*@", "//", last_line(output))  # the last line has the root cause
     reason = re.sub(r"^\W*(Caused by|cause|fatal|\w+Error):\s*|^\W+", "", reason)[:300]
     return NoNetwork(f"{what} failed, since the network cannot be reached: {reason}", NETWORK_FIX)

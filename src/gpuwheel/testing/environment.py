@@ -15,7 +15,7 @@ from gpuwheel.core import compat
 from gpuwheel.core.cell import Cell
 from gpuwheel.core.environment import Gpu
 from gpuwheel.core.errors import CommandError, GpuwheelError
-from gpuwheel.core.host import Command, run_checked
+from gpuwheel.core.host import Command, last_line, run_checked
 from gpuwheel.ledger.dossier import Dossier
 from gpuwheel.settings.model import CellSettings
 from gpuwheel.sources.network import lack_of_network
@@ -73,7 +73,7 @@ class Environment:
         try:
             self._uv(["venv", "--python", self._interpreter(), str(venv)], "making an environment")
         except CommandError as error:
-            raise NotRun(f"there is no Python {self.cell.python}: {_last_line(error.output)}") from None
+            raise NotRun(f"there is no Python {self.cell.python}: {last_line(error.output)}") from None
         is_image = runner.kind in ("container", "modal")
         allowed = [*compat.read_data("switches")["allowed"], *runner.system.needed_variables]
         found = runner.ask(
@@ -170,7 +170,3 @@ def passed_variables(globs: Sequence[str]) -> dict[str, str]:
     """Those that lead to other packages or libraries pass only by their own name, never by a glob."""
     matched = {name for name in os.environ if any(fnmatchcase(name, glob) for glob in globs)}
     return {name: os.environ[name] for name in matched - ({"PYTHONPATH", "PYTHONHOME", "LD_LIBRARY_PATH"} - set(globs))}
-
-
-def _last_line(text: str) -> str:
-    return text.strip().rpartition("\n")[2]

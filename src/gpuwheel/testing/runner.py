@@ -13,7 +13,7 @@ from typing import Any
 from uv import find_uv_bin
 
 from gpuwheel.core.errors import CommandError, GpuwheelError
-from gpuwheel.core.host import Command, Host, run_checked
+from gpuwheel.core.host import Command, Host, last_line, run_checked
 from gpuwheel.core.system import SYSTEM, OperatingSystem, Posix
 from gpuwheel.hosts.container import ContainerHost, find_engine, gpu_options
 from gpuwheel.hosts.local import LocalHost
@@ -93,7 +93,7 @@ def open_runner(suite: Suite, image: str | None, vendor: str, seconds: int, scra
             host = _start(suite, image, vendor, seconds, stack)
             runner = _settle(host, suite.runner, scratch)
         except CommandError as error:
-            raise NotRun(f"{error.message}: {error.output.strip().rpartition(chr(10))[2]}") from None
+            raise NotRun(f"{error.message}: {last_line(error.output)}") from None
         except GpuwheelError as error:
             raise NotRun(error.message, error.fix) from None
         try:

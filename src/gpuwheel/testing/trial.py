@@ -31,9 +31,8 @@ class Trial:
 
     @property
     def logs(self) -> Path:
-        name = f"{self.dossier.path.stem}-{self.suite.name}-{self.cell.python.tag}" + f"-{self.cell.torch}" * bool(
-            self.cell.torch
-        )
+        parts = (self.dossier.path.stem, self.suite.name, self.cell.python.tag, self.cell.torch)
+        name = "-".join(map(str, filter(None, parts)))
         return self.dossier.path.parent / "logs" / name
 
 

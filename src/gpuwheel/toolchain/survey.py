@@ -4,7 +4,6 @@ import json
 import os
 import re
 import shutil
-import time
 from contextlib import suppress
 from importlib import resources
 from pathlib import Path
@@ -17,7 +16,7 @@ from gpuwheel.core.cell import Accelerator, Platform
 from gpuwheel.core.environment import Driver, Environment, Gpu, InstalledTorch
 from gpuwheel.core.errors import GpuwheelError, UsageError
 from gpuwheel.core.gpus import driver_for, parse_driver
-from gpuwheel.core.host import Command, Host
+from gpuwheel.core.host import Command, Host, last_line, until
 from gpuwheel.core.versions import Python, Release, Torch
 from gpuwheel.wheels.binary import offers_cxx11_abi
 from gpuwheel.wheels.installed import installed_packages
@@ -69,13 +68,13 @@ def survey(host: Host, interpreter: Path) -> Environment:
 
 
 def _ask(host: Host, interpreter: Path, action: str) -> dict[str, Any]:
-    script, deadline = resources.files("gpuwheel.hosts").joinpath("probe.py").read_bytes(), time.monotonic() + _SECONDS
-    result = host.run(Command([interpreter, "-", action], stdin=script, watch=lambda _: time.monotonic() < deadline))
+    script = resources.files("gpuwheel.hosts").joinpath("probe.py").read_bytes()
+    result = host.run(Command([interpreter, "-", action], stdin=script, watch=until(_SECONDS)))
     for line in reversed(result.stdout.splitlines()):
         with suppress(ValueError):
             if isinstance(answer := json.loads(line), dict):
                 return answer
-    said = result.output.strip().rpartition("\n")[2][:200]
+    said = last_line(result.output)[:200]
     raise UsageError(f"{interpreter} is not a working Python 3.8 or newer" + (said and f": {said}"))
 
 

@@ -11,7 +11,7 @@ from packaging.version import Version
 from gpuwheel.core import compat
 from gpuwheel.core.cell import Accelerator, Cell
 from gpuwheel.core.errors import CommandError, GpuwheelError
-from gpuwheel.core.host import Command, run_checked
+from gpuwheel.core.host import Command, last_line, run_checked
 from gpuwheel.core.system import SYSTEM
 from gpuwheel.sources.tree import remove_tree
 from gpuwheel.sources.uv import Package
@@ -101,7 +101,7 @@ class TorchSupplier:
                 slim.write_stubs(self.store.host, self.compiler, torch.site / "torch" / "lib", folder / "stubs")
                 return self._probe(torch)
             except GpuwheelError as error:
-                detail = error.output.strip().rpartition("\n")[2] if isinstance(error, CommandError) else ""
+                detail = last_line(error.output) if isinstance(error, CommandError) else ""
                 self.warn(f"fetching all of torch's libraries, because {error.message}" + (detail and f": {detail}"))
                 remove_tree(folder / "stubs")
         if rest:

@@ -2,7 +2,6 @@
 
 import base64
 import csv
-import hashlib
 import re
 import shutil
 import stat
@@ -18,6 +17,7 @@ from packaging.version import Version
 
 from gpuwheel.core.cell import Platform
 from gpuwheel.core.errors import GpuwheelError, UsageError
+from gpuwheel.core.files import sha256_of
 from gpuwheel.core.versions import Python
 
 ZIP_EPOCH = 315532800  # 1980-01-01, the first date that a zip file can hold
@@ -44,9 +44,8 @@ class WheelName:
 
     @classmethod
     def of_file(cls, path: Path) -> Self:
-        """Also takes the name as a browser saves it: with %2B, or with " (1)"."""
         try:
-            return cls.parse(re.sub(r" ?\(\d+\)(?=\.whl$)", "", unquote(path.name)))
+            return cls.parse(own_name(path))
         except (GpuwheelError, ValueError):
             raise UsageError(f"{path.name} is not named like a wheel: NAME-VERSION-PYTHON-ABI-PLATFORM.whl") from None
 
@@ -70,14 +69,14 @@ class WheelName:
         return "-".join(filter(None, (self.stem, self.build, self.python, self.abi, self.platform))) + ".whl"
 
 
+def own_name(path: Path) -> str:
+    """A file's name before a browser saved it, with %2B or with " (1)"."""
+    return re.sub(r" ?\(\d+\)(?=\.whl$)", "", unquote(path.name))
+
+
 def installed_path(member: str) -> PurePosixPath:
     """Where a member of a wheel lands, with site-packages as the root."""
     return PurePosixPath("/", re.sub(r"^[^/]+\.data/(platlib|purelib)/", "", member))
-
-
-def sha256_of(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def dist_info(folder: Path) -> Path:

@@ -16,6 +16,7 @@ from gpuwheel.core.errors import UsageError
 from gpuwheel.core.events import Emit, Notice
 from gpuwheel.core.files import digest_of
 from gpuwheel.core.host import Host
+from gpuwheel.core.units import count
 
 _POLL_SECONDS = 1
 _GREETING_SECONDS = 10
@@ -43,7 +44,9 @@ class Cluster:
             workers = list(self._workers.values())
         self.threads, memory = sum(w.jobs for w in workers), sum(w.memory for w in workers)
         if workers:
-            self._emit(Notice(f"cluster: {_workers(len(workers))}, {self.threads} threads, {memory / _GIB:.1f} GiB"))
+            self._emit(
+                Notice(f"cluster: {count(len(workers), 'worker')}, {self.threads} threads, {memory / _GIB:.1f} GiB")
+            )
         else:
             self._warn("the cluster has no worker that can take steps; they run here until one joins")
         threading.Thread(target=self._follow, daemon=True).start()
@@ -53,7 +56,7 @@ class Cluster:
             self._closed.set()
             self._keep_only(set())
             if total := self._ran.total():
-                used = _workers(len(self._ran.keys() - {None}))
+                used = count(len(self._ran.keys() - {None}), "worker")
                 self._emit(Notice(f"cluster: {total - self._ran[None]} of {total} device steps ran on {used}"))
 
     def tell(self, on_change: Callable[[Sequence[Worker]], None]) -> None:
@@ -158,10 +161,6 @@ def open_cluster(address: str, host: Host, emit: Emit) -> Iterator[Cluster | Non
     finally:
         cluster.close()
         link.close()
-
-
-def _workers(count: int) -> str:
-    return f"{count} worker{'s' * (count != 1)}"
 
 
 def _reason(error: Exception) -> str:

@@ -6,9 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from gpuwheel.core.files import digest_of
+from gpuwheel.core.files import digest_of, sha256_of
 from gpuwheel.core.host import Command, Host
-from gpuwheel.wheels.archive import sha256_of
 from gpuwheel.wheels.elf import is_loadable
 
 DEVICE_TOOLS = ("cicc", "ptxas")

@@ -1,4 +1,4 @@
-"""The first process in a container: does the job in the folder that it is given. See container.py."""
+"""The first process in a container: does the job in the folder that it is given. See inside.py."""
 
 import os
 import pickle
@@ -11,7 +11,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from gpuwheel.build.container import INTERRUPTED, Ended, Job
+from gpuwheel.build.container.inside import INTERRUPTED, Ended, Job
 from gpuwheel.core.errors import Cancelled, GpuwheelError
 from gpuwheel.core.host import Command, Host, Result
 

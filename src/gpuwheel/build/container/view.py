@@ -8,14 +8,13 @@ import sysconfig
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 
 from uv import find_uv_bin
 
 import gpuwheel
 from gpuwheel.build import variables
-from gpuwheel.build.container_plan import HOME
+from gpuwheel.build.container.places import HOME
 from gpuwheel.build.run import Run
 from gpuwheel.compiler.shared_store import FolderShelf, S3Shelf
 from gpuwheel.core.compat import read_data
@@ -122,12 +121,9 @@ def _borrowed_objects(objects: Path) -> Iterator[Path]:
 
 
 def _pass_variables(view: View, cells: Sequence[CellSettings], *, needs_aws: bool) -> None:
-    def matches(name: str, globs: Iterable[str]) -> bool:
-        return any(fnmatchcase(name, glob) for glob in globs)
-
     wanted = [*read_data("switches")["allowed"], "GPUWHEEL_*", "DASK_*", *["AWS_*"] * needs_aws]
     for name, value in os.environ.items():
-        if not matches(name, wanted) or matches(name, _LOCAL):
+        if not variables.matches(name, wanted) or variables.matches(name, _LOCAL):
             continue
         if name == "SSL_CERT_DIR":  # its files are usually links to somewhere else
             for certificates in filter(Path.is_dir, map(Path, filter(None, value.split(os.pathsep)))):
@@ -138,7 +134,7 @@ def _pass_variables(view: View, cells: Sequence[CellSettings], *, needs_aws: boo
         elif os.path.isfile(value):  # noqa: PTH113 (never raises)
             view.show(Path(value), target := _OURS / "files" / name / Path(value).name)
             view.assigned[name] = str(target)
-        elif matches(name, _READ_FOLDERS):
+        elif variables.matches(name, _READ_FOLDERS):
             view.show(Path(value))
             view.passed.add(name)
     view.passed |= {name for settings in cells for name in variables.passed(settings)} - {"PATH", "HOME"}

@@ -14,8 +14,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any, TypeVar
 
-from gpuwheel.build.container_plan import Container
-from gpuwheel.build.container_view import bring_gpuwheel, make_view
+from gpuwheel.build.container.places import Container
+from gpuwheel.build.container.view import bring_gpuwheel, make_view
 from gpuwheel.build.run import Run
 from gpuwheel.build.workspace import remove_idle_workspaces
 from gpuwheel.core.cell import Cell
@@ -107,7 +107,7 @@ class Inside:
             _Pickler(file, self.cells).dump(job)
 
         name = f"gpuwheel-{run.folder.name}-{folder.name}"
-        inside = [str(python), "-I", "-m", f"{__name__}_worker", str(folder)]
+        inside = [str(python), "-I", "-m", f"{__package__}.worker", str(folder)]
         argv = self.engine.run_argv(name, [*view.options, *terminal, *self.container.options], self.image, inside)
         self._stage(f"starting {self.image}")
         with (folder / "messages").open("w+b") as messages, ThreadPoolExecutor(1) as pool:

@@ -1,0 +1,1 @@
+"""Cells that are built, or run commands, in a container."""

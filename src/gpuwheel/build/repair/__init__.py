@@ -1,0 +1,1 @@
+"""Makes a wheel's binaries load wherever it is installed."""

@@ -1,0 +1,21 @@
+"""auditwheel and delvewheel take a packed wheel, and write another."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from gpuwheel.sources.tree import remove_tree
+from gpuwheel.wheels import archive
+from gpuwheel.wheels.archive import WheelName
+
+
+def through_tool(folder: Path, name: WheelName, tool: Callable[[Path, Path], None]) -> WheelName:
+    """Replace the unpacked wheel in `folder` with what `tool` makes of it, given a wheel and a folder to write to."""
+    unrepaired, out = folder.with_name(str(name)), folder.with_name("repaired")
+    archive.pack(folder, unrepaired, compress=False)
+    tool(unrepaired, out)
+    (repaired,) = out.iterdir()
+    remove_tree(folder)
+    archive.unpack(repaired, folder)
+    unrepaired.unlink()
+    remove_tree(out)
+    return WheelName.parse(repaired.name)

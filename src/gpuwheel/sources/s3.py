@@ -1,0 +1,25 @@
+"""The way to S3, for the shared cache and for publishing."""
+
+from typing import Any
+
+from gpuwheel.core.errors import UsageError
+
+
+def s3_client(purpose: str, **config: object) -> Any:
+    """Credentials, the region and the endpoint come from the usual AWS variables and files."""
+    try:
+        import boto3
+        from botocore.config import Config
+        from botocore.exceptions import BotoCoreError
+    except ImportError:
+        raise UsageError(f"{purpose} on S3 needs boto3", "Install gpuwheel with its `s3` extra.") from None
+    try:
+        return boto3.client("s3", config=Config(connect_timeout=5, **config))
+    except (BotoCoreError, ValueError) as error:
+        raise UsageError(f"the AWS settings are unusable: {error}") from None
+
+
+def split_s3(place: str) -> tuple[str, str]:
+    """The bucket, and a prefix that is empty or ends with a slash."""
+    bucket, _, prefix = place.removeprefix("s3://").partition("/")
+    return bucket, f"{prefix.strip('/')}/".lstrip("/")
