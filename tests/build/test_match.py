@@ -46,7 +46,9 @@ def test_any_torch(clinic, version, cuda, expected):
 
 
 def test_without_torch_the_driver_chooses_the_toolkit(clinic, gpuwheel):
-    (tiny(gpuwheel.folder) / "gpuwheel.toml").unlink()
+    settings = tiny(gpuwheel.folder) / "gpuwheel.toml"
+    assert cell_of(clinic)["id"] == "cp312-cu130-linux_x86_64"  # the only one of the settings
+    settings.unlink()
     assert "--cuda 13.0" in gpuwheel("plan", "--match", clinic.prefix, env=clinic.env, status=2).stderr
     clinic.with_gpus()
     assert cell_of(clinic)["id"] == "cp312-cu130-linux_x86_64"
@@ -55,7 +57,21 @@ def test_without_torch_the_driver_chooses_the_toolkit(clinic, gpuwheel):
 def test_what_cannot_be_matched(clinic, gpuwheel):
     tiny(gpuwheel.folder, files={"setup.py": "import torch"})
     assert "has none" in gpuwheel("build", "--match", clinic.prefix, status=2).stderr
-    assert "leave out --python" in gpuwheel("build", "--match", clinic.prefix, "--python=3.13", status=2).stderr
+    clinic.torch()
+    for flag, message in (
+        ("--python=3.13", "leave out --python"),
+        ("--torch=2.8.0+cu126", "leave out --torch"),
+        ("--cuda=13.0", "cannot be another major version than its CUDA 12.8"),
+    ):
+        assert message in gpuwheel("build", "--match", clinic.prefix, flag, status=2).stderr
+
+
+@pytest.mark.skipif(not list(Path("/usr/include").glob("*/python3*/pyconfig.h")), reason="needs Debian's python3-dev")
+def test_a_distributions_python_whose_headers_reach_into_the_system(gpuwheel, tmp_path):
+    output_of(find_uv_bin(), "venv", "--python=/usr/bin/python3", tmp_path / "env")
+    (built,) = gpuwheel("build", tiny(tmp_path / "source"), "--match", tmp_path / "env", "--json").json["wheels"]
+    output_of(find_uv_bin(), "pip", "install", "--offline", "--python", tmp_path / "env", built["path"])
+    output_of(tmp_path / "env/bin/python", "-c", "import tiny")
 
 
 def test_a_wheel_for_a_vendors_torch_is_built_against_it_and_pinned_to_it(clinic, gpuwheel):

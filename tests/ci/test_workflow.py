@@ -189,3 +189,9 @@ def test_bad_settings(workflow, settings, complaint):
 )
 def test_what_cannot_work_on_githubs_runners_is_a_warning(ask, settings, warning):
     assert warning in ask(BASE + settings, "ci", "github")["stderr"]
+
+
+@pytest.mark.parametrize("install", ["", 'ci.install = "git+https://example.invalid/gpuwheel@abc"'])
+def test_a_gpuwheel_from_a_clone_warns_that_the_jobs_take_another(gpuwheel, install):
+    (gpuwheel.folder / "gpuwheel.toml").write_text(f"cuda = 13.0\n{install}")
+    assert ("from the package index" in gpuwheel("ci", "github").stderr) == (not install)

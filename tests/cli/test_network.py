@@ -81,6 +81,19 @@ def test_a_certificate_for_pip_serves_every_tool_unless_they_have_their_own():
     assert environ["SSL_CERT_FILE"] == "own.pem"
 
 
+@pytest.mark.parametrize(
+    ("name", "value", "message"),
+    [
+        ("http_proxy", "socks5://127.0.0.1:{port}", "cannot download demo.tar.gz from 127.0.0.1: "),
+        ("http_proxy", "ftp://user:secret@127.0.0.1:{port}", "is no http(s):// or socks5:// address"),
+        ("SSL_CERT_FILE", "/nowhere", "cannot read the certificates of SSL_CERT_FILE"),
+    ],
+)
+def test_a_proxy_or_certificate_that_does_not_serve(gpuwheel, unplugged, name, value, message):
+    env = unplugged | {name: value.format(port=(port := unplugged["http_proxy"].rpartition(":")[2]))}
+    assert message in only_error(gpuwheel("plan", f"http://127.0.0.1:{port}/demo.tar.gz", env=env, status=2))
+
+
 def test_a_missing_git_is_one_error(gpuwheel, tmp_path):
     ran = gpuwheel("plan", "git+file:///demo.git", env={"PATH": str(tmp_path)}, status=1)
     assert only_error(ran) == "error: cannot run git: No such file or directory"

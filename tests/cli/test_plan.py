@@ -24,7 +24,7 @@ def test_json_has_every_field_and_warnings_go_to_stderr(gpuwheel):
         "cells": [
             axes
             | {"id": "cp310-torch2.8-cu128-linux_x86_64", "cuda": "12.8", "toolkit": "12.8.1", "torch_build": "cu128"}
-            | {"archs": ["90a", "120"], "ptx": ["120"], "also_pythons": [], "also_torches": []}
+            | {"archs": ["90a", "120"], "ptx": ["120"], "also_pythons": [], "also_torches": [], "vendor_torch": False}
         ],
         "skipped": [axes | {"id": "cp310-torch2.8-cu130-linux_x86_64", "cuda": "13.0", "reason": reason}],
         "warnings": [f"CUDA 13.0 yields no cell: {reason}"],
@@ -123,3 +123,14 @@ def test_a_large_local_plan_imports_nothing_slow(gpuwheel):
     assert len(ran.json["cells"]) >= 1000
     assert "gpuwheel.matrix.plan" in imported
     assert imported & slow == set()
+
+
+def test_unknown_names_are_told_together_with_what_cannot_be_planned(gpuwheel):
+    write_files(gpuwheel.folder, {"gpuwheel.toml": 'cuda = 12.6\narchs = 12.0\nwaive = "nope"\npatches = "a.patch"'})
+    errors = [line for line in gpuwheel("plan", status=2).stderr.splitlines() if line.startswith("error:")]
+    assert [error.partition("gpuwheel.toml:")[2][0] for error in errors] == ["3", "4", "2"]
+
+
+def test_a_cuda_that_torchs_own_label_overrules_is_not_dropped_silently(gpuwheel):
+    ran = gpuwheel("plan", "--torch=2.8.0+cu128", "--cuda=12.6,12.8", "--python=3.12", "--json")
+    assert ran.json["warnings"] == ["CUDA 12.6 yields no cell: each torch names its own build"]

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import pytest
 from support.binaries import compiled, fatbin, library
-from support.environments import NEW_ABI, OLD_ABI, extension, named
+from support.environments import NEW_ABI, OLD_ABI, STRICT, extension, named
 from support.files import write_files
 
 from gpuwheel.core.versions import Release
@@ -19,11 +19,8 @@ from gpuwheel.wheels.installed import installed_packages
 pytestmark = pytest.mark.compiler
 
 UP_TO_2_7 = "_ZN3c104cuda9SetDeviceEa"
-BUILD = (
-    "gpuwheel build pkg==1.0 --match PY --out wheelhouse/pkg && "
-    "uv pip install --python PY --reinstall-package=pkg wheelhouse/pkg/*.whl"
-)
-STRICT = 'import ctypes, os\nctypes.CDLL(os.path.dirname(__file__) + "/_C.so")'
+BUILD = "gpuwheel build pkg==1.0 --match PY --out OUT && uv pip install --python PY --reinstall-package=pkg OUT/*.whl"
+NEWER = "uv pip install --python PY --only-binary=pkg 'pkg>1.0' torch=={}"
 
 
 def diagnoses(clinic, **changes):
@@ -62,7 +59,7 @@ def test_the_other_abi(clinic):
     clinic.package(extension(OLD_ABI), requires=["torch>=2.5.1"])
     found = clinic.finding()
     assert found["message"] == "pkg 1.0 is built for the old C++ ABI, and your torch 2.8.0+cu128 uses the new one"
-    assert found["commands"] == [BUILD, "uv pip install --python PY torch==2.5.1"]
+    assert found["commands"] == [NEWER.format("2.8.0+cu128"), BUILD, "uv pip install --python PY torch==2.5.1"]
 
 
 def test_another_torch(clinic):
@@ -115,7 +112,11 @@ def test_the_other_cuda_major(clinic):
     clinic.package(extension(NEW_ABI, needed=("libc10.so", "libcudart.so.11.0")))
     found = clinic.finding()
     assert found["message"] == "pkg 1.0 needs libcudart.so.11.0, of CUDA 11, and your torch 2.11.0+cu130 brings CUDA 13"
-    assert found["commands"] == [BUILD, "uv pip install --python PY nvidia-cuda-runtime-cu11"]
+    assert found["commands"] == [
+        NEWER.format("2.11.0+cu130"),
+        BUILD,
+        "uv pip install --python PY nvidia-cuda-runtime-cu11",
+    ]
 
 
 def test_a_library_that_is_installed_out_of_reach_and_the_command_that_mends_it(clinic):
@@ -126,18 +127,80 @@ def test_a_library_that_is_installed_out_of_reach_and_the_command_that_mends_it(
     subprocess.run(["sh", "-ec", f'{found["commands"][0]}; "$0" -c "import pkg"', clinic.python], check=True)
 
 
-def test_a_library_that_only_an_optional_part_needs_is_no_fault(clinic):
-    clinic.torch()
-    clinic.package(library(imports=(NEW_ABI,), exports=(), needed=("libc10.so", "libavcodec.so.1")))
-    assert clinic.doctor("--json", status=0).json["findings"] == []
+def test_a_missing_library_is_found_behind_a_packages_own_advice(clinic):
+    start = """
+        import ctypes, os
+        for file in ("_C.so", "older.so"):
+            try:
+                ctypes.CDLL(os.path.dirname(__file__) + "/" + file)
+            except OSError as error:
+                cause = error
+        raise ImportError("Read our guide. " * 100) from cause
+    """
+    files = {"pkg/_C.so": library(needed=("libavutil.so.59",)), "pkg/older.so": library(needed=("libavutil.so.58",))}
+    clinic.install("pkg", "1.0", {"pkg/__init__.py": start, **files})
+    assert clinic.finding("pkg")["message"] == "pkg 1.0 needs libavutil.so.58, which is not installed"
 
 
-def test_libraries_for_other_torches_count_only_if_the_package_takes_them(clinic):
+def test_a_missing_library_is_installed_as_the_package_pins_it(clinic):
+    requires = ['nvidia-cudnn-cu12==9.10.2.21; platform_system == "Linux"', 'nvidia-cudnn-cu12==1; os_name == "nt"']
+    clinic.package(extension(needed=("libcudnn.so.9", "libcudart.so.12")), requires=requires[::-1], start=STRICT)
+    clinic.install("runtime", "12", {"nvidia/cuda_runtime/lib/libcudart.so.12": named("libcudart.so.12")})
+    assert clinic.finding("pkg")["commands"] == ["uv pip install --python PY nvidia-cudnn-cu12==9.10.2.21"]
+
+
+def test_the_gpu_code_of_a_plug_in_is_judged_though_the_import_leaves_it(clinic):
+    clinic.package(extension(needed=("libcublasLt.so.11",), code="sm_80"), start="")
+    findings = clinic.doctor("--gpu=H100", "--json").json["findings"]
+    assert [(found["kind"], found["severity"]) for found in findings] == [
+        ("no-kernel-image", "error"),
+        ("missing-library", "warning"),
+    ]
+
+
+def test_what_was_not_judged_is_not_called_sound(clinic):
+    clinic.install("pkg", "1.0", {"pkg/__init__.py": "", **{f"pkg/cuda{n}.so": extension(needed=()) for n in (12, 13)}})
+    text = clinic.doctor("--gpu=H100", status=0).stdout
+    assert text.endswith("Not fully judged, since the import loads none of the libraries with GPU code: pkg 1.0.\n")
     clinic.torch()
-    clinic.install(
-        "pkg", "1.0", {"pkg/__init__.py": STRICT, "pkg/_C.so": extension(NEW_ABI), "pkg/old.so": extension(OLD_ABI)}
-    )
-    assert clinic.doctor("--json", status=0).json["findings"] == []
+    clinic.package(extension(NEW_ABI))
+    (clinic.site / "torch" / "__init__.py").write_text("raise OSError")
+    assert [package["unjudged"] for package in clinic.doctor("--json").json["packages"]] == [
+        None,
+        "torch does not import",
+    ]
+
+
+def test_a_torch_that_is_older_than_the_stable_abi_of_the_package(clinic):
+    clinic.torch()
+    clinic.package(extension("aoti_torch_newer"))
+    assert clinic.finding()["commands"] == [
+        "uv pip install --python PY --only-binary=pkg 'pkg<1.0' torch==2.8.0+cu128",
+        "uv pip install --python PY 'torch>2.8.0'",
+        BUILD,
+    ]
+
+
+def test_a_package_is_installed_again_only_from_where_it_came(clinic, tmp_path):
+    def commands(origin):
+        info = {"pkg-1.0+cu130.dist-info/direct_url.json": json.dumps(origin)}
+        clinic.install("pkg", "1.0+cu130", {"pkg/cut.so": library()[:200], **info})
+        return [command.partition("=pkg ")[2] for command in clinic.finding()["commands"]]
+
+    wheel = write_files(tmp_path, {"pkg.whl": ""}) / "pkg.whl"
+    assert commands({"url": tmp_path.as_uri(), "dir_info": {"editable": True}}) == [f"--editable {tmp_path}"]
+    assert commands({}) == ["pkg==1.0+cu130"]
+    assert commands({"url": wheel.as_uri(), "archive_info": {}}) == [str(wheel)]
+    wheel.unlink()
+    assert commands({"url": wheel.as_uri(), "archive_info": {}}) == [""]
+
+
+def test_each_environment_builds_into_a_folder_of_its_own(clinic):
+    clinic.torch()
+    clinic.package(extension(OLD_ABI))
+    text = clinic.doctor().stdout
+    assert "--out wheelhouse/pkg-cp312-torch2.8.0+cu128 && " in text
+    assert "If it has none, or another pkg, give a folder or git+URL@TAG." in text
 
 
 @pytest.mark.parametrize(("exports", "severity"), [((), "error"), (("newer",), "warning")])
@@ -171,20 +234,20 @@ def test_an_executable_stack_fails_from_glibc_2_41_on(clinic):
 def test_a_module_for_another_python_and_a_damaged_file(clinic):
     files = {"pkg/m.cpython-310-x86_64-linux-gnu.so": library(), "pkg/cut.so": library()[:200]}
     clinic.install("pkg", "1.0", files)
-    assert [found["kind"] for found in clinic.doctor("pkg", "--json").json["findings"]] == ["damaged", "other-python"]
+    assert [found["kind"] for found in clinic.doctor("--json").json["findings"]] == ["damaged", "other-python"]
 
 
 def test_no_code_for_one_of_the_gpus(clinic):
     clinic.package(extension(needed=(), code="sm_80 sm_90a"))
-    found = clinic.finding("--gpu=H100,RTX 5090")
-    assert found["message"] == "nothing in pkg 1.0 runs on sm_120 (RTX 5090); it has sm_80, sm_90a"
-    assert found["commands"] == [BUILD]
+    found = clinic.finding("--gpu=H200-SXM-141GB,RTX PRO 6000", "--driver=575")
+    assert found["message"] == "nothing in pkg 1.0 runs on sm_120 (RTX PRO 6000); it has sm_80, sm_90a"
+    assert found["commands"] == [BUILD.replace("--out", "--arch=9.0,12.0 --cuda=12.9 --out")]
 
 
 def test_no_code_in_some_files_is_a_warning(clinic):
     clinic.with_gpus()
     clinic.package(extension(needed=(), code="sm_80;sm_90a"))
-    assert "sm_89 (RTX 4090) in 1 of 2" in clinic.finding(status=0)["message"]
+    assert "sm_89 (NVIDIA L4) in 1 of 2" in clinic.finding(status=0)["message"]
 
 
 @pytest.mark.parametrize(("gpu", "build"), [("V100", "cu126"), ("RTX 5090", "cu129")])
@@ -193,11 +256,19 @@ def test_torch_itself_has_no_code_for_the_gpu(clinic, gpu, build):
     assert f"--torch-backend={build} torch==2.8.0" in clinic.finding(f"--gpu={gpu}")["commands"][0]
 
 
-def test_a_driver_that_is_too_old_for_torch(clinic):
-    clinic.torch("2.11.0+cu130", "13.0", code=extension(code="sm_90", needed=("libc10.so", "libcudart.so.13")))
-    found = clinic.finding("--gpu=H100", "--driver=550")
-    assert "it needs driver 580, not 550, because it is built with CUDA 13" in found["message"]
-    assert "--torch-backend=cu129 torch==2.11.0" in found["commands"][0]
+def test_for_another_machine_a_torch_is_named_and_not_left_to_uv(clinic):
+    clinic.torch("2.5.1+cu124", "12.4", code=extension(code="sm_80 sm_90"))
+    assert clinic.finding("--gpu=RTX 5090")["commands"][0].endswith("--torch-backend=cu128 torch==2.7.1")
+
+
+def test_a_driver_that_is_too_old_for_torch_is_so_for_any_build_against_it(clinic):
+    code = extension(NEW_ABI, code="sm_90", needed=("libc10.so", "libcudart.so.13"))
+    clinic.torch("2.11.0+cu130", "13.0", code=code)
+    clinic.package(code)
+    of_torch, of_package = clinic.doctor("--gpu=H100", "--driver=550", "--json").json["findings"]
+    assert "it needs driver 580, not 550, because it is built with CUDA 13" in of_torch["message"]
+    assert "--torch-backend=cu129 torch==2.11.0" in of_torch["fixes"][0]["command"]
+    assert of_package["fixes"] == of_torch["fixes"]
 
 
 def test_ptx_that_is_newer_than_the_driver(clinic):
@@ -211,6 +282,7 @@ def test_a_stub_in_place_of_the_driver(clinic, tmp_path):
     clinic.env["LD_LIBRARY_PATH"] = str(write_files(tmp_path / "stubs", {"libcuda.so.1": stub}))
     found = clinic.finding()
     assert (found["package"], found["kind"]) == (None, "driver")
+    assert found["message"].endswith("does not start: it is only the toolkit's stub")
     assert found["fixes"][0]["title"] == f"Keep the loader away from {tmp_path / 'stubs'}"
 
 
@@ -231,6 +303,13 @@ def test_a_package_that_dies_leaves_the_next_one_examined(clinic, start, kind, s
     assert (first["kind"], second["package"]) == (kind, "zebra")
     assert said in first["message"]
     assert ("'einops>=0.7'" in first["fixes"][0]["command"]) == (kind == "import-error")
+
+
+def test_a_module_that_nothing_requires_is_not_mended_by_installing_again(clinic):
+    clinic.package(
+        extension(needed=()), start="import einops", requires=['x; python_version < "3.9"', 'y; extra == "a"']
+    )
+    assert [fix["title"] for fix in clinic.finding()["fixes"]] == ["Install the package that has einops"]
 
 
 def test_a_crash_is_blamed_on_the_torch_that_the_package_names(clinic):
@@ -259,7 +338,7 @@ def test_an_editable_install_is_rebuilt_from_its_folder(clinic, tmp_path):
 def test_a_package_goes_by_either_of_its_names_and_its_words_stay_text(clinic):
     start = r"raise RuntimeError('\x1b]0;title\x07::error::no')"
     clinic.install("Some_Name", "1.0", {"other/__init__.py": start, "other/_C.so": extension(needed=())})
-    for name in ("other", "SOME.name"):
+    for name in ("other", "SOME.name==1.0"):
         assert r"RuntimeError: \x1b]0;title\x07::error::no" in clinic.doctor(name).stdout
     assert "did you mean 'some-name'?" in clinic.doctor("some-nme", status=2).stderr
 

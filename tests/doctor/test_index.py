@@ -135,6 +135,27 @@ def test_the_wheel_that_fails_is_not_offered_again(clinic, site):
     assert (found["package"], found["misfits"]) == ("pkg", {"the one that fails": 1})
 
 
+def test_a_folder_is_judged_by_its_binaries_whatever_its_name(clinic, tmp_path):
+    clinic.torch()
+    for version, runtime in (("1", "libcudart.so.12"), ("2", "libcudart.so.13"), ("3", "libcudart.so.12")):
+        files = {"pkg/_C.so": extension(NEW_ABI, needed=("libc10.so", runtime))}
+        newest = write_wheel(tmp_path / "cpu", f"pkg-{version}-{TAGS}.whl", files)
+    newest.write_bytes(newest.read_bytes()[:500])
+    found = fit(clinic, "pkg", tmp_path / "cpu")
+    assert (found["wheel"], found["misfits"]) == (f"pkg-1-{TAGS}.whl", {"damaged": 1, "not for CUDA 12.8": 1})
+    assert found["unknown"] == ["which torch, if any, it is built for"]
+    assert fit(clinic, "pkg", found["url"], "--driver=470", status=1)["misfits"] == {"for a newer driver": 1}
+
+
+def test_a_wheel_that_a_browser_renamed_gets_its_name_back(clinic, tmp_path):
+    wheel = write_wheel(tmp_path / "Downloads", f"pkg-1+cu128-{TAGS}.whl", {"pkg.py": ""})
+    wheel.rename(wheel.with_name(f"pkg-1%2Bcu128-{TAGS} (1).whl"))
+    command = fit(clinic, "pkg", wheel.parent)["commands"]["uv"]
+    subprocess.run(command.replace("uv pip", f"{find_uv_bin()} pip"), shell=True, check=True)
+    assert (clinic.site / "pkg.py").exists()
+    assert fit(clinic, "pkg", wheel.parent)["url"] == str(wheel)
+
+
 def test_a_link_stays_text_and_a_password_is_not_shown(clinic, site):
     write_files(site.folder, {"pkg/index.html": f"""<a href="/$(touch x)';/pkg-1-{TAGS}.whl">"""})
     found = fit(clinic, "pkg", site.url.replace("//", "//me:secret@"))
@@ -142,5 +163,6 @@ def test_a_link_stays_text_and_a_password_is_not_shown(clinic, site):
 
 
 def test_an_index_that_is_none(clinic, site):
-    assert "is neither a folder nor" in clinic.doctor("pkg", "--index=nowhere", status=2).stderr
+    for index, message in (("nowhere", "neither a folder"), ("", "neither a folder"), ("http://[x", "not a valid")):
+        assert message in clinic.doctor("pkg", f"--index={index}", status=2).stderr
     assert "there is no index with pkg" in clinic.doctor("pkg", f"--index={site.url}/nowhere", status=2).stderr

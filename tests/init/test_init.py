@@ -1,3 +1,4 @@
+import os
 import shutil
 import tomllib
 
@@ -33,11 +34,13 @@ def drafted(gpuwheel):
 def test_pyproject_toml_keeps_its_bytes_its_line_endings_and_its_mode(drafted, tmp_path, before):
     (file := tmp_path / "pyproject.toml").write_bytes(before.encode())
     file.chmod(0o640)
+    owner = 1234 if os.getuid() == 0 else os.getuid()
+    os.chown(file, owner, -1)
     drafted({})
     after = file.read_bytes()
     assert after.startswith(before.encode())
     assert after.count(b"\r\n") == after.count(b"\n") * ("\r" in before)
-    assert file.stat().st_mode & 0o777 == 0o640
+    assert (file.stat().st_mode & 0o777, file.stat().st_uid) == (0o640, owner)
 
 
 @pytest.mark.parametrize("files", [{"setup.py": ""}, {"pyproject.toml": "tool = { ruff = {} }"}])
@@ -66,6 +69,7 @@ def test_a_torch_extension_gets_the_two_newest_torches(drafted):
             'setup(install_requires=["torch>=2.4,<2.7.1"], python_requires=">=3.12")',
             {"torch": ["2.6", "2.7.0"], "python": ["3.12", "3.13"]},
         ),
+        ('setup(install_requires=["torch==2.8.0+cu128"])', {"torch": ["2.8"]}),
         ('flags = ["-std=c++17"]', {"torch": ["2.12", "2.13"]}),
         ('options = {"bdist_wheel": {"py_limited_api": "cp39"}}', {"abi3": "3.9"}),
         ('CUDAExtension(libraries=["cublasLt", "m"])  # -lcufft', {"cuda-libraries": ["cublas"]}),
@@ -74,6 +78,32 @@ def test_a_torch_extension_gets_the_two_newest_torches(drafted):
 )
 def test_what_setup_py_says(drafted, setup, expected):
     assert drafted({"setup.py": TORCH + setup}).items() >= expected.items()
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"setup.py": TORCH + 'NEEDS: list = ["torch>=2.4,<2.7"]\nsetup(install_requires=NEEDS)'},
+        {
+            "setup.py": TORCH,
+            "setup.cfg": "[options]\ninstall_requires =\n  numpy\n  torch>=2.4,<2.7 # so far\nzip_safe = no",
+        },
+        {"setup.py": TORCH + 'setup(install_requires=read("requirements.txt"))', "requirements.txt": "torch>=2.4,<2.7"},
+    ],
+)
+def test_torchs_bounds_wherever_setuptools_keeps_them(drafted, files):
+    assert drafted(files)["torch"] == ["2.5", "2.6"]
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [(PYPROJECT.encode("utf-16"), "not UTF-8"), (b"a=" + b"[" * 5000, "TOML")],
+    ids=["utf-16", "deep"],
+)
+def test_a_pyproject_toml_that_no_backend_reads_is_left_alone(gpuwheel, data, message):
+    (file := gpuwheel.folder / "pyproject.toml").write_bytes(data)
+    assert message in gpuwheel("init", status=2).stderr
+    assert file.read_bytes() == data
 
 
 def test_torchs_stable_abi(drafted):
@@ -109,6 +139,30 @@ def test_tests_become_a_suite_with_what_they_need(drafted):
 def test_flags_win_however_they_are_typed(drafted):
     settings = drafted({"setup.py": TORCH}, "--python=cp312", "--torch=torch==2.8.0", "--cuda=cu128", "--arch=sm_90,80")
     assert settings == {"python": ["3.12"], "torch": ["2.8.0"], "cuda": ["12.8"], "archs": ["8.0", "9.0"]}
+
+
+@pytest.mark.parametrize(
+    ("setup", "flag", "expected"),
+    [
+        (TORCH, "--cuda=12.4", {"torch": ["2.5", "2.6"]}),
+        (TORCH, "--rocm=6.4", {"torch": ["2.8", "2.9"]}),
+        ("", "--arch=gfx942", {"rocm": ["6.3"]}),
+        ("", "--arch=gfx942,9.0", {"rocm": ["6.3"], "cuda": ["12.8", "13.0"]}),
+    ],
+)
+def test_the_rest_is_chosen_to_suit_a_flag(drafted, setup, flag, expected):
+    assert drafted({"setup.py": setup}, flag).items() >= expected.items()
+
+
+def test_the_command_that_it_suggests_is_quoted(gpuwheel):
+    write_files(gpuwheel.folder / "a b", KERNEL | {"setup.py": ""})
+    assert "gpuwheel build 'a b' --only" in gpuwheel("init", "a b").stderr
+
+
+def test_a_misspelt_table_is_not_passed_over(gpuwheel):
+    write_files(gpuwheel.folder, KERNEL | {"pyproject.toml": PYPROJECT + "[tool.gpu-wheel]\ncuda = 13.0"})
+    for command in ("init", "plan"):
+        assert "did you mean [tool.gpuwheel]? (pyproject.toml" in gpuwheel(command, status=2).stderr
 
 
 @pytest.mark.parametrize("example", ["histogram", "pairwise", "rmsnorm"])

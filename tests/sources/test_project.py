@@ -15,7 +15,7 @@ NAMED = Project("my-demo", "1.2", SpecifierSet(">=3.10"))
         ("setup.py", "raise SystemExit", Project()),
         ("pyproject.toml", "project = { name = 'My_Demo', version = '1.2', requires-python = '>=3.10' }", NAMED),
         ("PKG-INFO", "Name: my.demo\nVersion: 1.2\nRequires-Python: >=3.10\n\nVersion: 9", NAMED),
-        ("pyproject.toml", "build-system.requires = ['Torch >= 2']", Project(needs_torch=True)),
+        ("pyproject.toml", "build-system.requires = ['Torch >= 2']", Project(needs_torch=True, mentions_torch=True)),
         ("pyproject.toml", "build-system.requires = ['torchvision']", Project()),
         ("pyproject.toml", "build-system.requires = 3\nproject = { version = 1, requires-python = 'new' }", Project()),
         ("pyproject.toml", "tool.scikit-build.wheel.py-api = 'cp312'", Project(abi3=Python(12))),

@@ -1,5 +1,6 @@
 """Real environments with small packages in them. Their torch has only libraries, of a few symbols."""
 
+import re
 import zipfile
 from dataclasses import dataclass, field
 
@@ -14,6 +15,7 @@ from support.projects import TOOLS, output_of
 NEW_ABI = "_ZN3c106DeviceC1ERKNSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEE"
 OLD_ABI = "_ZN3c106DeviceC1ERKSs"
 TAGS = "cp312-cp312-manylinux_2_28_x86_64"
+STRICT = 'import ctypes, os\nctypes.CDLL(os.path.dirname(__file__) + "/_C.so")'
 # As xformers and torchvision do, it goes on without its library.
 SWALLOWS = """
     import ctypes, os
@@ -76,7 +78,8 @@ class Clinic:
     def finding(self, *arguments, status=1):
         """The only one, with its commands."""
         (found,) = self.doctor(*arguments, "--json", status=status).json["findings"]
-        return found | {"commands": [fix["command"].replace(f"'{self.python}'", "PY") for fix in found["fixes"]]}
+        commands = (fix["command"].replace(f"'{self.python}'", "PY") for fix in found["fixes"])
+        return found | {"commands": [re.sub(r"wheelhouse/pkg-cp312[\w.+-]*", "OUT", command) for command in commands]}
 
 
 def named(soname, **options):

@@ -66,7 +66,8 @@ def gather(run: Run, cell: Cell, settings: CellSettings, locked: Mapping[str, Se
     cuda = toolchain.cuda(toolkit, libraries) if toolkit else None
     compiler = msvc or toolchain.host_compiler(settings.gcc or facts.gcc)
     rocm = toolchain.rocm(cell.rocm, compiler) if cell.rocm else None
-    python = (matched and borrow_python(matched)) or toolchain.python(cell.python)
+    borrowed = borrow_python(matched, sees_system_headers=compiler.root is None) if matched else None
+    python = borrowed or toolchain.python(cell.python)
     if cell.torch and not torch:
         supplier = TorchSupplier(store, python, compiler, lambda text: run.emit(Notice(text, cell.id)))
         index = settings.torch_index.render(cell_values(cell)) if settings.torch_index else None

@@ -69,7 +69,7 @@ def missing_target(subject: Subject) -> Iterator[str]:
             yield f"the wheel lacks {_names(missing)}; {has}"
         for gpu in subject.promises.gpus:
             if not _is_served(subject, gpu):
-                yield f"nothing in the wheel runs on {gpu_title(gpu)}; {has}"
+                yield f"nothing in the wheel runs on {subject.promises.title_of(gpu)}; {has}"
 
 
 @rule("warning", fix="This is right for a kernel that is meant for some GPUs only. If not, set `force-archs = true`.")
@@ -83,7 +83,7 @@ def partial_target(subject: Subject) -> Iterator[str]:
         gpus = [arch for binary in linked for arch in binary.targets.archs]
     for binary in linked:
         counts = {gpu: coverage(binary, gpu) for gpu in sorted({Arch(gpu.gfx, gpu.number) for gpu in gpus})[:64]}
-        if gaps := [f"{gpu_title(gpu)} in {c.none} of {c.total}" for gpu, c in counts.items() if c and c.none]:
+        if gaps := [f"{promises.title_of(gpu)} in {c.none} of {c.total}" for gpu, c in counts.items() if c and c.none]:
             yield f"{binary.path} has no code for {some(gaps, 6)} source files"
 
 
@@ -125,7 +125,7 @@ def _beyond_driver(subject: Subject, binary: Binary, driver: int) -> str | None:
     for gpu in subject.promises.gpus or only_ptx:
         if (found := coverage(binary, gpu)) and found.jit_toolkit and driver_for(found.jit_toolkit) > driver:
             return (
-                f"on {gpu_title(gpu)} the driver must compile PTX of CUDA {found.jit_toolkit}, "
+                f"on {subject.promises.title_of(gpu)} the driver must compile PTX of CUDA {found.jit_toolkit}, "
                 f"which takes driver {driver_for(found.jit_toolkit)}, not {driver}"
             )
     return None

@@ -1,9 +1,9 @@
 """What the rules look at: a wheel, and what is claimed or demanded of it."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal
 
@@ -16,6 +16,7 @@ from packaging.version import InvalidVersion
 from gpuwheel.core import compat
 from gpuwheel.core.arch import Arch, Targets
 from gpuwheel.core.cell import Accelerator, Cell, Platform
+from gpuwheel.core.gpus import gpu_title
 from gpuwheel.core.versions import Python, Release, Torch
 from gpuwheel.wheels.binary import Binary
 from gpuwheel.wheels.label import Label
@@ -38,6 +39,10 @@ class Promises:
     driver: int | None = None
     torch: TorchLibraries | None = None
     destinations: Sequence[Destination] = ()
+    gpu_names: Mapping[Arch, str] = field(default_factory=dict)  # as their owner knows them
+
+    def title_of(self, gpu: Arch) -> str:
+        return gpu_title(gpu, self.gpu_names.get(gpu, ""))
 
     @property
     def targets(self) -> Targets:

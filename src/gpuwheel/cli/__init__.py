@@ -1,5 +1,6 @@
 """The command line: arguments in, calls, output. Nothing else in gpuwheel prints."""
 
+import contextlib
 import errno
 import importlib
 import itertools
@@ -69,12 +70,13 @@ class _Commands(click.Group):
                 raise _from_system(error) from None
         except GpuwheelError as error:
             if as_json and output.JSON_SHOWN not in ctx.meta:
-                output.show_json({"error": error.message, "fix": error.fix})
+                with contextlib.suppress(OSError):  # stdout may be what is full
+                    output.show_json({"error": error.message, "fix": error.fix})
             raise
 
 
 def _from_system(error: OSError) -> GpuwheelError:
-    fix = "Free some space, or point --cache-dir and GPUWHEEL_TOOLS_DIR at a larger disk."
+    fix = "Free some space there. `gpuwheel cache info` shows what gpuwheel itself keeps, and where."
     place = f": {os.fsdecode(error.filename)}" if isinstance(error.filename, str | bytes) else ""
     return GpuwheelError(f"{error.strerror or error}{place}", fix * (error.errno == errno.ENOSPC))
 
@@ -96,6 +98,6 @@ def main() -> NoReturn:
     except (click.Abort, Cancelled, KeyboardInterrupt):
         output.say("interrupted")
         sys.exit(_INTERRUPTED)
-    except GpuwheelError as error:
-        output.show_error(error)
-        sys.exit(error.exit_status)
+    except (GpuwheelError, OSError) as error:
+        output.show_error(told := _from_system(error) if isinstance(error, OSError) else error)
+        sys.exit(told.exit_status)

@@ -25,7 +25,7 @@ from gpuwheel.core import units
 from gpuwheel.core.cell import Cell
 from gpuwheel.core.errors import OutOfTime, UsageError
 from gpuwheel.core.events import StepFinished
-from gpuwheel.core.files import shown_path
+from gpuwheel.core.files import require_writable, shown_path
 from gpuwheel.ledger.builds import BuildRecord, newest_records
 
 build_options = together(
@@ -80,6 +80,7 @@ def build_wheels(
         message = f"the settings say that this project has no wheels{request.settings.where('build_wheels')}"
         raise UsageError(message, "Run its tasks with `gpuwheel exec --task NAME`.")
     require_work(request.plan)
+    require_writable(out, "Choose another folder for the wheels with --out.")
     check_pypi_cells(request)
     cells = buildable(request.plan.cells, Lines())
     places = place_cells(cells, request.settings, request.base)

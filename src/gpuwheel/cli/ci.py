@@ -110,6 +110,10 @@ def github(source: str | None, config: Path | None, profile: str | None, **optio
         output.show_json({"path": str(path), "status": status, "jobs": list(data["jobs"])})
     elif status != "stale":
         click.echo(output.as_text(f"{shown_path(path)} is {status}"))
+        own = metadata.distribution("gpuwheel")
+        if status == "written" and not settings.ci.install and own.read_text("direct_url.json"):
+            message = f"its jobs take gpuwheel {own.version} from the package index, and this one came from elsewhere"
+            output.warn(message, 'To use the same, set `install = "git+URL@COMMIT"` in the [ci] table.')
     return int(status == "stale")
 
 

@@ -11,9 +11,10 @@ from packaging.utils import canonicalize_name
 from gpuwheel.cli import output
 from gpuwheel.cli.doctor_report import Visit, show_visit, visit_json
 from gpuwheel.cli.options import PATH_OR_TEXT, listed, parsed
+from gpuwheel.core.arch import Arch
 from gpuwheel.core.environment import Driver, Environment, Gpu
 from gpuwheel.core.errors import UsageError
-from gpuwheel.core.gpus import gpu_title, parse_driver, parse_gpu
+from gpuwheel.core.gpus import known_gpus, parse_driver, parse_gpu
 from gpuwheel.core.host import cancelling
 from gpuwheel.doctor import examine
 from gpuwheel.hosts.local import LocalHost
@@ -64,12 +65,21 @@ def command(package: str | None, interpreter: str | None, index: str | None, as_
 
 def _supposing(environment: Environment, gpu: Sequence[str], driver: str | None) -> Environment:
     if gpu:
-        archs = (parsed("--gpu", parse_gpu, text) for text in listed(gpu))
-        environment = replace(environment, gpus=[Gpu(gpu_title(arch), arch) for arch in archs])
+        gpus = [parsed("--gpu", _supposed_gpu, text) for text in listed(gpu)]
+        environment = replace(environment, gpus=gpus, is_supposed=True)
     if driver is not None:
         branch = parsed("--driver", parse_driver, driver)
-        environment = replace(environment, driver=Driver(str(branch), branch))
+        environment = replace(environment, driver=Driver(str(branch), branch), is_supposed=True)
     return environment
+
+
+def _supposed_gpu(text: str) -> Gpu:
+    arch = parse_gpu(text)
+    try:
+        Arch.parse(text)
+    except ValueError:
+        return Gpu(text, arch)
+    return Gpu(known_gpus().get(arch, [arch.long_name])[0], arch)
 
 
 def _chosen(
@@ -77,12 +87,13 @@ def _chosen(
 ) -> tuple[str | None, list[InstalledPackage]]:
     if given is None:
         return None, examine.gpu_extensions(packages)
+    given = re.sub(r"==[\w.+*]+$", "", given.strip())  # as `pip freeze` lists it
     if not requirement_name(given) or re.search(r"[^\w. -]", given):
         raise UsageError(f"{given!r} is not the name of a package")
-    if found := examine.named_package(packages, given.strip()):
+    if found := examine.named_package(packages, given):
         return found.name, [found]
     if may_be_absent:
-        return canonicalize_name(given.strip()), []
+        return canonicalize_name(given), []
     message = f"{unknown('package', given, packages)} ({environment.executable})"
     raise UsageError(
         message, "Choose another environment with --interpreter, or find a wheel for this one with --index."

@@ -19,6 +19,8 @@ from gpuwheel.doctor.trace import Load
 if TYPE_CHECKING:
     from gpuwheel.doctor.fit import Fit
 
+_WRAPPER = textwrap.TextWrapper(120, subsequent_indent=" " * 13, break_long_words=False, break_on_hyphens=False)
+
 
 @dataclass(frozen=True)
 class Visit:
@@ -34,7 +36,9 @@ def visit_json(visit: Visit) -> dict[str, object]:
     findings += [_finding_json(r.package.name, diagnosis) for r in visit.reports for diagnosis in r.diagnoses]
     return {
         "environment": _environment_json(visit.environment, visit.loads),
-        "packages": [{"name": r.package.name, "version": str(r.package.version)} for r in visit.reports],
+        "packages": [
+            {"name": r.package.name, "version": str(r.package.version), "unjudged": r.unjudged} for r in visit.reports
+        ],
         "findings": findings,
         "wheels": list(map(_fit_json, visit.fits)),
     }
@@ -77,25 +81,18 @@ def show_visit(visit: Visit) -> None:
     """All on stdout, since the whole of it is the result."""
     environment, reports = visit.environment, visit.reports
     for title, text in _environment_rows(environment, visit.loads):
-        click.echo(
-            output.as_text(
-                textwrap.fill(
-                    f"{title:10} {text}",
-                    120,
-                    subsequent_indent=" " * 13,
-                    break_long_words=False,
-                    break_on_hyphens=False,
-                )
-            )
-        )
+        click.echo(output.as_text(_WRAPPER.fill(f"{title:10} {text}")))
     for diagnosis in (*visit.faults, *(diagnosis for report in reports for diagnosis in report.diagnoses)):
         headline, *evidence = diagnosis.cause.split("\n")
         click.echo()
         output.labelled(
             diagnosis.severity, headline, "\n".join([*evidence, *_remedy_lines(diagnosis.remedies)]), err=False
         )
-    if sound := [str(report.package) for report in reports if not report.diagnoses]:
+    if sound := [str(report.package) for report in reports if not (report.diagnoses or report.unjudged)]:
         click.echo(output.as_text(f"\nNo fault found in {', '.join(sound)}."))
+    for reason in dict.fromkeys(report.unjudged for report in reports if report.unjudged):
+        names = ", ".join(str(report.package) for report in reports if report.unjudged == reason)
+        click.echo(output.as_text(f"\nNot fully judged, since {reason}: {names}."))
     if not reports and not visit.fits:
         click.echo("\nThere is no torch or GPU extension here. --interpreter chooses another environment.")
     elif not environment.gpus:
@@ -119,9 +116,8 @@ def _environment_rows(environment: Environment, loads: Mapping[str, Load]) -> It
     by_folder: dict[Path, list[str]] = defaultdict(list)
     for name, load in loads.items():
         if load.path and name != LIBSTDCXX:
-            by_folder[next((p for p in load.path.parents[1:2] if p.parent.name == "nvidia"), load.path).parent].append(
-                name
-            )
+            above = (parent for parent in load.path.parents[2:3] if parent.name == "nvidia")  # pip's, all in one row
+            by_folder[next(above, load.path.parent)].append(name)
     for folder, names in by_folder.items():
         yield "libraries", f"in {folder}: {', '.join(names)}"
 
@@ -130,6 +126,8 @@ def _remedy_lines(ways: Sequence[Remedy]) -> Iterator[str]:
     for number, remedy in enumerate(ways):
         title = f"Or {remedy.title[0].lower()}{remedy.title[1:]}" if number else remedy.title
         yield f"{title}:\n  {remedy.command}" if remedy.command else f"{title}."
+        if remedy.note:
+            yield f"  {remedy.note}"
 
 
 def _fit_lines(fit: "Fit") -> Iterator[str]:
@@ -143,3 +141,5 @@ def _fit_lines(fit: "Fit") -> Iterator[str]:
     else:
         yield f"The index has no wheel of {fit.package}. This builds one:"
     yield from (f"  {line}" for line in fit.commands.values())
+    if fit.note:
+        yield fit.note

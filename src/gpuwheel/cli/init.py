@@ -1,5 +1,6 @@
 """gpuwheel init"""
 
+import shlex
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -38,7 +39,9 @@ def command(source: str | None, dry_run: bool, as_json: bool, **axes: Any) -> No
         folder = project_folder(root, location.subdirectory if isinstance(location, Git) else "")
         traits, project = read_traits(folder), read_project(folder)
     if (present := find_settings_file(folder if is_own else Path.cwd())) and not dry_run:
-        raise UsageError(f"{shown_path(present)} has settings already", "--dry-run prints new ones, to compare.")
+        raise UsageError(
+            f"{shown_path(present)} has settings already", "--dry-run prints new ones, to compare or to paste."
+        )
     file = writing.file_for(folder) if is_own else Path.cwd() / "gpuwheel.toml"
     if isinstance(location, Requirement) and project.version:  # a later release may need other settings
         source = f"{location.name}=={project.version}"
@@ -54,7 +57,7 @@ def command(source: str | None, dry_run: bool, as_json: bool, **axes: Any) -> No
         output.warn("found no CUDA or HIP source", "A wheel for a GPU fails its checks unless the build makes some.")
     for warning in plan.warnings:
         output.warn(warning)
-    cells, there = units.count(len(plan.cells), "cell"), f" {source}" * bool(source and is_own)
+    cells, there = units.count(len(plan.cells), "cell"), f" {shlex.quote(source)}" if source and is_own else ""
     done = f"That would be {cells}." if dry_run else f"Wrote that to {shown_path(file)}: {cells}."
     output.say(f"\n{done}" + f" To build one:\n  gpuwheel build{there} --only {plan.cells[-1].id}" * (not dry_run))
 

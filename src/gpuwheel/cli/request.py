@@ -11,7 +11,7 @@ from gpuwheel.cli import IdleShard, output
 from gpuwheel.cli.folders import tools_dir
 from gpuwheel.cli.options import listed, parsed, settings_flags
 from gpuwheel.core.cell import Platform
-from gpuwheel.core.errors import UsageError
+from gpuwheel.core.errors import SettingsError, UsageError
 from gpuwheel.core.host import cancelling
 from gpuwheel.matrix.plan import Plan, make_plan
 from gpuwheel.matrix.resolve import Skipped
@@ -93,23 +93,21 @@ def _request(
 
     if options.get("match") is not None:
         settings = _matching(settings, project, options)
-    plan = Plan((), (), ())
-    if planned(settings):
-        plan = make_plan(settings, project, listed(options.get("only", ())), strict=options.get("strict", False))
+    plan, problems = Plan((), (), ()), list(_unknown_names(settings, base))
+    try:
+        if planned(settings):
+            plan = make_plan(settings, project, listed(options.get("only", ())), strict=options.get("strict", False))
+    except UsageError as error:
+        if not problems:
+            raise
+        problems += error.problems if isinstance(error, SettingsError) else [error]
+    if problems:
+        raise problems[0] if len(problems) == 1 else SettingsError(problems)
     if options.get("shard") is not None:
         settings, plan = _sharded(settings, plan, parsed("--shard", Shard.parse, options["shard"]))
-    for layer in (settings, *(settings.under(override.layer) for override in settings.overrides)):
-        if layer.waive:
-            from gpuwheel.checks.judge import require_rules  # slow to import
-
-            require_rules(layer.waive, layer.where("waive"))
     for warning in plan.warnings:
         output.warn(warning)
     patches = tuple(base / patch for patch in settings.patches)
-    for name, patch in zip(settings.patches, patches, strict=True):
-        if not patch.is_file():
-            message = f"the patch {name} does not exist{settings.where('patches')}"
-            raise UsageError(message, "Its path is relative to the settings file.")
     return Request(
         settings,
         project,
@@ -121,6 +119,21 @@ def _request(
         origin,
         folder if isinstance(given, Folder) else None,
     )
+
+
+def _unknown_names(settings: Settings, base: Path) -> Iterator[UsageError]:
+    """Rules and files that the settings name, and that do not exist."""
+    for layer in (settings, *(settings.under(override.layer) for override in settings.overrides)):
+        if layer.waive:
+            from gpuwheel.checks.judge import require_rules  # slow to import
+
+            try:
+                require_rules(layer.waive, layer.where("waive"))
+            except UsageError as error:
+                yield error
+    for name in (name for name in settings.patches if not (base / name).is_file()):
+        message = f"the patch {name} does not exist{settings.where('patches')}"
+        yield UsageError(message, "Its path is relative to the settings file.")
 
 
 def _matching(settings: Settings, project: Project, options: dict[str, Any]) -> Settings:

@@ -19,7 +19,7 @@ from gpuwheel.cli.wheels import find_wheels
 from gpuwheel.core.cell import Platform
 from gpuwheel.core.errors import SettingsError, UsageError
 from gpuwheel.core.events import Event, StageStarted
-from gpuwheel.core.files import replacing, shown_path
+from gpuwheel.core.files import replacing, require_writable, shown_path
 from gpuwheel.core.host import cancelling
 from gpuwheel.hosts.local import LocalHost
 from gpuwheel.ledger.dossier import Dossier, open_dossiers
@@ -88,6 +88,8 @@ def command(
 
 def run_tests(request: Request, paths: Sequence[Path], options: dict[str, Any]) -> tuple[int, dict[str, object]]:
     trials = _trials(open_dossiers(paths, request.settings), request.settings.suites, options)
+    for folder in dict.fromkeys(path.parent for path in paths):
+        require_writable(folder, "The results are kept beside the wheels, so copy that folder first.")
     with (
         tempfile.TemporaryDirectory(prefix="gpuwheel-") as scratch,
         cancelling(LocalHost()) as host,

@@ -65,6 +65,7 @@ class Environment:
     torch: InstalledTorch | None
     driver: Driver | None
     gpus: Sequence[Gpu]
+    is_supposed: bool = False  # the driver or the GPUs are those of another machine
 
     @property
     def is_conda(self) -> bool:
@@ -73,6 +74,10 @@ class Environment:
     @property
     def archs(self) -> list[Arch]:
         return sorted({gpu.arch for gpu in self.gpus})
+
+    @property
+    def gpu_names(self) -> dict[Arch, str]:
+        return {gpu.arch: gpu.name for gpu in reversed(self.gpus)}
 
     @property
     def driver_branch(self) -> int | None:

@@ -5,10 +5,10 @@ import json
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from gpuwheel.core.errors import GpuwheelError
+from gpuwheel.core.errors import GpuwheelError, UsageError
 
 
 @contextmanager
@@ -19,8 +19,19 @@ def replacing(path: Path) -> Iterator[Path]:
     try:
         yield temporary
         temporary.replace(path)
+    except OSError as error:
+        if str(temporary) in map(str, (error.filename, error.filename2)):  # a name that no user has heard of
+            error.filename = str(path)
+        raise
     finally:
-        temporary.unlink(missing_ok=True)
+        with suppress(OSError):  # a read-only file system refuses even that
+            temporary.unlink()
+
+
+def require_writable(folder: Path, fix: str) -> None:
+    existing = next(path for path in (folder.absolute(), *folder.absolute().parents) if path.exists())
+    if not os.access(existing, os.W_OK):
+        raise UsageError(f"cannot write to {existing}", fix)
 
 
 def require_space(folder: Path, size: int, purpose: str) -> None:

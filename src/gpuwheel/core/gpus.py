@@ -15,8 +15,9 @@ def known_gpus() -> dict[Arch, list[str]]:
     return {Arch.parse(arch): names for arch, names in read_data("gpus")["gpus"].items()}
 
 
-def gpu_title(gpu: Arch) -> str:
-    names = known_gpus().get(Arch(gpu.gfx, gpu.number))
+def gpu_title(gpu: Arch, name: str = "") -> str:
+    """With its `name`, or else that of the best-known one like it."""
+    names = [name] if name else known_gpus().get(Arch(gpu.gfx, gpu.number))
     return f"{gpu.long_name} ({names[0]})" if names else gpu.long_name
 
 
@@ -24,7 +25,8 @@ def parse_gpu(text: str) -> Arch:
     """Read an architecture, or a name such as H100. A GPU has no suffix."""
 
     def bare(name: str) -> str:
-        return re.sub(r"nvidia|amd|geforce|tesla|instinct|radeon|\W", "", name.lower())
+        model = re.sub(r"[ -](sxm\d?|pcie|nvl|hbm\w+|\d+ ?gb)\b", "", name.lower())
+        return re.sub(r"nvidia|amd|geforce|tesla|instinct|radeon|\W", "", model)
 
     for gpu, names in known_gpus().items():
         if bare(text) in map(bare, names):

@@ -17,15 +17,21 @@ def line(environment: Environment, *words: object) -> str:
     )
 
 
-def install(environment: Environment, *words: str, replacing: str = "", installer: Installer | None = None) -> str:
-    """`replacing` names a package that an installer would keep, since its version is the one that is asked for."""
+def install(
+    environment: Environment, *words: str, wheels_in: str = "", replacing: str = "", installer: Installer | None = None
+) -> str:
+    """`replacing` names a package that an installer would keep, since its version is the one that is asked for.
+
+    Nothing is removed before what replaces it has been fetched.
+    """
+    what = line(environment, wheels_in) + "/*.whl" if wheels_in else line(environment, *words)
     python = environment.executable
     if (installer or ("pip" if environment.has_pip else "uv")) == "uv":
         again = [f"--reinstall-package={replacing}"] if replacing else []
-        return line(environment, "uv", "pip", "install", "--python", python, *again, *words)
-    # --force-reinstall would also fetch torch again, and perhaps another.
-    removal = line(environment, python, "-m", "pip", "uninstall", "--yes", replacing) + " && " if replacing else ""
-    return removal + line(environment, python, "-m", "pip", "install", *words)
+        return f"{line(environment, 'uv', 'pip', 'install', '--python', python, *again)} {what}"
+    pip = line(environment, python, "-m", "pip", "install")
+    # In one step, --force-reinstall would also fetch torch again, and perhaps another.
+    return f"{pip} --force-reinstall --no-deps {what} && " * bool(replacing) + f"{pip} {what}"
 
 
 def conda_install(environment: Environment, *specs: str) -> str:

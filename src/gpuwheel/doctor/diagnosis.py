@@ -10,6 +10,7 @@ from gpuwheel.checks.rule import Severity
 class Remedy:
     title: str
     command: str = ""  # for a shell
+    note: str = ""  # when the command does not serve as it stands
 
 
 @dataclass(frozen=True)

@@ -35,6 +35,7 @@ class Report:
     package: InstalledPackage
     diagnoses: Sequence[Diagnosis]
     loads: Mapping[str, Load]
+    unjudged: str | None
 
     @property
     def has_errors(self) -> bool:
@@ -59,14 +60,14 @@ def examine(
     first = [packages["torch"]] if torch and "torch" in packages else []
     for package in (*first, *(package for package in chosen if package not in first)):
         patient = admit(host, environment, torch, package)
-        yield Report(package, list(_diagnoses(patient, packages)), patient.trial.trace.copies())
+        yield Report(package, list(_diagnoses(patient, packages)), patient.trial.trace.copies(), patient.unjudged)
 
 
 def _diagnoses(patient: Patient, packages: Mapping[str, InstalledPackage]) -> Iterator[Diagnosis]:
     found = list(filter(None, [against_torch(patient)]))
     if not any(diagnosis.severity == "error" for diagnosis in found):  # else the rest may be its consequences
         found += [diagnosis for causes in _OF_LOADING for diagnosis in causes(patient)]
-        if patient.has_failed and not any(diagnosis.severity == "error" for diagnosis in found):
+        if patient.has_failed and not any(d.severity == "error" or d.kind == "no-driver" for d in found):
             found.append(_unexplained(patient, packages))
         found += [diagnosis for causes in _OF_GPUS for diagnosis in causes(patient)]
     yield from sorted(found, key=lambda diagnosis: diagnosis.severity)
@@ -74,18 +75,22 @@ def _diagnoses(patient: Patient, packages: Mapping[str, InstalledPackage]) -> It
 
 def _unexplained(patient: Patient, packages: Mapping[str, InstalledPackage]) -> Diagnosis:
     trial, torch = patient.trial, patient.environment.torch
-    cause = f"`import {trial.failed}` fails: {trial.error}"
-    wanted = (r for r in patient.subject.wheel.requirements if not r.marker and not r.url)
-    absent = [str(requirement) for requirement in wanted if canonicalize_name(requirement.name) not in packages]
+    cause = f"`import {trial.failed}` fails: {trial.short_error}"
+    absent = [f"{r.name}{r.specifier}" for r in patient.requirements if canonicalize_name(r.name) not in packages]
     if absent and re.match("ModuleNotFoundError|PackageNotFoundError", trial.error):
         return Diagnosis(
             "import-error", cause, [Remedy("Install what it requires", install(patient.environment, *absent))]
         )
+    module = re.match(r"ModuleNotFoundError: No module named '(\w+)", trial.error)
+    if module and module[1] not in patient.package.top_level:
+        return Diagnosis("import-error", cause, [Remedy(f"Install the package that has {module[1]}")])
     is_tied = not patient.is_torch and any(binary.torch_cxx_imports for binary in patient.binaries)
     if trial.has_crashed and torch and is_tied:
         likely = f"That is usual for a package that was built for another torch than {torch.version}"
         return Diagnosis("crash", f"{cause}\n{likely}", list(remedies.for_this_torch(patient)))
-    return Diagnosis("crash" if trial.has_crashed else "import-error", cause, [remedies.reinstalling(patient)])
+    may_lack_files = trial.has_crashed or re.match("ImportError|ModuleNotFoundError|FileNotFoundError", trial.error)
+    ways = [remedies.reinstalling(patient)] if may_lack_files else []
+    return Diagnosis("crash" if trial.has_crashed else "import-error", cause, ways)
 
 
 def machine_faults(environment: Environment, loads: Mapping[str, Load]) -> Iterator[Diagnosis]:

@@ -18,14 +18,17 @@ from packaging.version import Version
 
 from gpuwheel.checks.manylinux import oldest_glibc
 from gpuwheel.core import compat
+from gpuwheel.core.cell import Accelerator
 from gpuwheel.core.environment import Environment, InstalledTorch
 from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.core.gpus import driver_for, gpu_title
 from gpuwheel.core.versions import Release, Torch
-from gpuwheel.doctor.commands import Installer, install
+from gpuwheel.doctor.commands import Installer, install, line
 from gpuwheel.doctor.offers import Offer, offers_in
 from gpuwheel.doctor.remedies import building
 from gpuwheel.sources.http import open_remote, read_page
+from gpuwheel.wheels.archive import own_name
+from gpuwheel.wheels.coverage import driver_floor
 from gpuwheel.wheels.gpu_code import targets_of
 from gpuwheel.wheels.installed import InstalledPackage
 from gpuwheel.wheels.wheel import MAX_METADATA, read_wheel
@@ -40,6 +43,7 @@ class Fit:
     unknown: Sequence[str]  # what the index does not tell of that wheel
     misfits: Mapping[str, int]  # how many of the others fail for each reason
     commands: Mapping[str, str]  # that install it, by installer; or the one that builds a wheel
+    note: str = ""
 
 
 def find_fit(
@@ -48,9 +52,14 @@ def find_fit(
     version = installed.version if installed else None
     offer, unknown, misfits = _choose(offers_in(index, name, environment), environment, version, is_broken=is_broken)
     if offer is None:
-        return Fit(name, None, unknown, misfits, {"build": building(environment, name, installed).command})
+        remedy = building(environment, name, installed)
+        return Fit(name, None, unknown, misfits, {"build": remedy.command}, remedy.note)
     replacing = name if version and (version == offer.name.version or not version.local) else ""
-    lines = {i: install(environment, offer.shown, replacing=replacing, installer=i) for i in get_args(Installer)}
+    location, first = offer.shown, ""
+    if offer.is_renamed:  # installers refuse it
+        location = str(Path(offer.location).with_name(own_name(Path(offer.location))))
+        first = line(environment, "cp", offer.location, location) + " && "
+    lines = {i: first + install(environment, location, replacing=replacing, installer=i) for i in get_args(Installer)}
     return Fit(name, offer, unknown, misfits, lines)
 
 
@@ -67,12 +76,22 @@ def _choose(
             fitting.append(offer)
     fitting.sort(key=lambda offer: _rank(offer, environment, installed), reverse=True)
     for named in fitting[:_MOST_OPENED]:
-        offer, torch = _opened(named)
-        if reason := _by_code(offer, environment) or _by_requirement(torch, environment):
+        try:
+            offer, torch = _opened(named)
+        except (GpuwheelError, OSError):
+            misfits["damaged"] += 1
+            continue
+        if (
+            reason := _by_accelerator(offer, environment)
+            or _by_code(offer, environment)
+            or _by_requirement(torch, environment)
+        ):
             misfits[reason] += 1
             continue
         is_pinned = offer.label.torch or (torch and "99.0" not in torch)
-        unknown = ["which torch it is built for"] * bool(environment.torch and not is_pinned and torch is not None)
+        unknown = ["which torch, if any, it is built for"] * bool(
+            environment.torch and not is_pinned and torch is not None
+        )
         return offer, unknown + ["which GPUs it has code for"] * (offer.targets is None), misfits
     if fitting[_MOST_OPENED:]:
         misfits["older, and not looked at"] = len(fitting) - _MOST_OPENED
@@ -91,6 +110,7 @@ def _rank(offer: Offer, environment: Environment, installed: Version | None) -> 
         bool(toolkit and driver_for(toolkit) <= (environment.driver_branch or 0)),
         toolkit or Release(()),
         int(re.sub(r"\D.*", "", offer.name.build) or 0),
+        not offer.is_renamed,
     )
 
 
@@ -141,12 +161,14 @@ def _by_abi(offer: Offer, environment: Environment, torch: InstalledTorch) -> st
 
 
 def _by_code(offer: Offer, environment: Environment) -> str | None:
+    if offer.driver and environment.driver_branch and offer.driver > environment.driver_branch:
+        return "for a newer driver"
     if not (targets := offer.targets):
         return None
     gpus = [gpu for gpu in environment.archs if bool(gpu.gfx) == bool(targets.every[0].gfx)]
     for gpu in gpus:
         if not (any(arch.runs_on(gpu) for arch in targets.archs) or any(arch.jits_on(gpu) for arch in targets.ptx)):
-            return f"without code for {gpu_title(gpu)}"
+            return f"without code for {gpu_title(gpu, environment.gpu_names[gpu])}"
     return None
 
 
@@ -156,20 +178,32 @@ def _by_requirement(wanted: SpecifierSet | None, environment: Environment) -> st
 
 
 def _opened(offer: Offer) -> tuple[Offer, SpecifierSet | None]:
-    """With what its metadata requires of torch: None if it does not require it, and anything if that is unknown."""
-    address = offer.location.partition("#")[0]
-    try:
-        if not re.match(r"https?://", address):
-            wheel = read_wheel(Path(offer.location))
-            images = (image for binary in wheel.binaries for container in binary.kernels for image in container.images)
-            return replace(offer, targets=targets_of(images)), _torch_in(wheel.info.get("METADATA", ""))
+    """With the torch that it needs: None if it is known to need none, and anything if that is unknown."""
+    if offer.is_file:
+        return _read(offer)
+    address, torch = offer.location.partition("#")[0], None
+    with suppress(GpuwheelError, OSError, zipfile.BadZipFile, StopIteration):
         if offer.has_sidecar:
-            return offer, _torch_in(read_page(f"{address}.metadata")[1].decode(errors="replace"))
-        with open_remote(address) as file, zipfile.ZipFile(file) as archive:
-            name = next(name for name in archive.namelist() if re.fullmatch(r"[^/]+\.dist-info/METADATA", name))
-            return offer, _torch_in(archive.open(name).read(MAX_METADATA).decode(errors="replace"))
-    except (GpuwheelError, OSError, zipfile.BadZipFile, StopIteration):
-        return offer, SpecifierSet()
+            torch = _torch_in(read_page(f"{address}.metadata")[1].decode(errors="replace"))
+        else:
+            with open_remote(address) as file, zipfile.ZipFile(file) as archive:
+                name = next(name for name in archive.namelist() if re.fullmatch(r"[^/]+\.dist-info/METADATA", name))
+                torch = _torch_in(archive.open(name).read(MAX_METADATA).decode(errors="replace"))
+    # Many a wheel uses torch and does not say so, but none in gpuwheel's catalogue.
+    return offer, torch if torch is not None or offer.targets is not None else SpecifierSet()
+
+
+def _read(offer: Offer) -> tuple[Offer, SpecifierSet | None]:
+    """Its binaries tell what its name leaves out."""
+    wheel = read_wheel(Path(offer.location))
+    torch, users = _torch_in(wheel.info.get("METADATA", "")), [b for b in wheel.binaries if b.uses_torch]
+    if not offer.label.accelerator and len(majors := {b.cuda_major for b in users if b.cuda_major}) == 1:
+        offer = replace(offer, label=replace(offer.label, accelerator=Accelerator("cuda", Release((*majors,)))))
+    images = (image for binary in wheel.binaries for container in binary.kernels for image in container.images)
+    floors = [floor[0] for binary in wheel.binaries if binary.kernels and (floor := driver_floor(binary))]
+    return replace(offer, targets=targets_of(images), driver=min(floors, default=None)), (
+        SpecifierSet() if torch is None and users else torch
+    )
 
 
 def _torch_in(metadata: str) -> SpecifierSet | None:

@@ -3,13 +3,21 @@
 from collections.abc import Iterator
 
 from gpuwheel.checks import gpu_code
+from gpuwheel.core.gpus import driver_for
+from gpuwheel.core.versions import Release
 from gpuwheel.doctor import remedies
 from gpuwheel.doctor.diagnosis import Diagnosis, Remedy
 from gpuwheel.doctor.patient import Patient
 
 
 def _another_build(patient: Patient) -> Remedy:
-    return remedies.torch_for_this_machine(patient.environment) if patient.is_torch else remedies.rebuilding(patient)
+    """A build of the package would take torch's CUDA, so that must suit the driver first."""
+    environment, torch = patient.environment, patient.torch
+    floor = driver_for(Release((torch.cuda_major,))) if torch and torch.cuda_major else 0
+    is_torchs_fault = any(b.uses_torch for b in patient.binaries) and floor > (environment.driver_branch or floor)
+    if patient.is_torch or is_torchs_fault:
+        return remedies.torch_for_this_machine(environment)
+    return remedies.rebuilding(patient)
 
 
 def no_code(patient: Patient) -> Iterator[Diagnosis]:
@@ -17,7 +25,8 @@ def no_code(patient: Patient) -> Iterator[Diagnosis]:
     if not subject.promises.gpus:
         return
     if subject.binaries and not any(binary.kernels or binary.has_code_elsewhere for binary in patient.files.values()):
-        is_odd = torch and torch.build.kind != "cpu" and not patient.is_torch
+        # A wheel that was made for PyPI without any is meant that way.
+        is_odd = torch and torch.build.kind != "cpu" and not patient.is_torch and package.is_unrepaired
         if is_odd and all(binary.uses_torch and not binary.cuda_major for binary in subject.entries[:1]):
             cause = f"{package} holds no GPU code. If it should, it was built where it found no GPU or toolkit"
             yield Diagnosis("no-gpu-code", cause, [remedies.rebuilding(patient)], "warning")

@@ -39,18 +39,25 @@ def _load_apart(name: str) -> None:
     os.waitpid(child, 0)
 
 
+def _told(error: BaseException) -> str:
+    """With its causes, which a package often wraps in advice of its own."""
+    chain = [error]
+    while (cause := chain[-1].__cause__ or chain[-1].__context__) and cause not in chain:
+        chain.append(cause)
+    return ", after ".join(f"{type(link).__name__}: {link}" for link in chain)
+
+
 def main(names: list[str], apart: list[str]) -> None:
-    for variable in (
-        "LD_DEBUG",
-        "LD_DEBUG_OUTPUT",
-    ):  # the loader has read them, and programs that a package runs need not
+    del sys.argv[1:]  # some packages read it
+    # The loader has read these, and programs that a package runs need not.
+    for variable in ("LD_DEBUG", "LD_DEBUG_OUTPUT"):
         os.environ.pop(variable, None)
     for name in names:
         _note(started=name)
         try:
             _load(name)
         except BaseException as error:  # sys.exit too
-            _note(failed=name, error=f"{type(error).__name__}: {error}")
+            _note(failed=name, error=_told(error))
             break
     _note(ended=True)
     for name in apart:

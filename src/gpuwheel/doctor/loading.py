@@ -4,18 +4,22 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
+
+from packaging.utils import canonicalize_name
 
 from gpuwheel.checks.rule import some
 from gpuwheel.core.environment import Environment
 from gpuwheel.core.errors import GpuwheelError
-from gpuwheel.core.libraries import cuda_library_of, cuda_major_of, is_rocm_library, is_torch_library
+from gpuwheel.core.libraries import cuda_library_of, cuda_major_of, is_rocm_library, is_torch_library, library_stem
 from gpuwheel.core.versions import Release
 from gpuwheel.doctor import remedies
 from gpuwheel.doctor.commands import conda_install, install, line
 from gpuwheel.doctor.diagnosis import Diagnosis, Remedy
 from gpuwheel.doctor.patient import Patient
 from gpuwheel.doctor.trace import Load, real_place
+from gpuwheel.sources.project import requirement_name
 from gpuwheel.wheels.elf import read_elf
 
 LIBSTDCXX = "libstdc++.so.6"
@@ -40,7 +44,10 @@ def unusable_files(patient: Patient) -> Iterator[Diagnosis]:
     pythons = {f"3.{name[1]}" if name else str(environment.python) for name in names}
     if pythons and str(environment.python) not in pythons:
         cause = f"{package} is built for Python {some(sorted(pythons))}, and you have {environment.python}"
-        yield Diagnosis("other-python", cause, [remedies.rebuilding(patient)])
+        if patient.trial.failed or not patient.trial.opened & patient.files.keys():
+            yield Diagnosis("other-python", cause, [remedies.rebuilding(patient)])
+        else:
+            yield Diagnosis("other-python", f"a part of {cause}", [remedies.rebuilding(patient)], "warning")
 
 
 def executable_stack(patient: Patient) -> Iterator[Diagnosis]:
@@ -91,13 +98,24 @@ def missing_libraries(patient: Patient) -> Iterator[Diagnosis]:
         is_for_a_gpu = cuda_library_of(load.name) or is_rocm_library(load.name)
         return bool(root and root in patient.binaries and (root.kernels or (root.uses_torch and is_for_a_gpu)))
 
-    names = (Path(load.name).name for load in patient.trial.trace.missing() if matters(load))
-    yield from (_missing(patient, name) for name in dict.fromkeys(names) if not is_torch_library(name))
+    loads: dict[str, Load] = {}  # a package may try several versions of one
+    for load in filter(matters, patient.trial.trace.missing()):
+        loads.setdefault(library_stem(Path(load.name).name), load)
+    for load in loads.values():
+        if not is_torch_library(name := Path(load.name).name):
+            diagnosis = _missing(patient, name)
+            # Its user may load the library first, or never want the GPU.
+            is_late = patient.plug_in is not None and patient.binary_at(load.root) is patient.plug_in
+            yield replace(diagnosis, severity="warning") if is_late else diagnosis
 
 
 def _missing(patient: Patient, name: str) -> Diagnosis:
     package, environment, torch = patient.package, patient.environment, patient.environment.torch
     if (library := cuda_library_of(name)) and not library.pypi:
+        if environment.is_supposed:
+            return Diagnosis(
+                "no-driver", f"{package} cannot be loaded on this machine, which lacks {name}", [], "warning"
+            )
         remedy = Remedy("Install NVIDIA's driver, or start the container with --gpus all")
         return Diagnosis("no-driver", f"{package} needs {name}, and NVIDIA's driver is not installed", [remedy])
     if copy := _copy_in(environment, name):
@@ -105,7 +123,11 @@ def _missing(patient: Patient, name: str) -> Diagnosis:
         return Diagnosis("missing-library", cause, [_searching(environment, copy.parent)])
     major = cuda_major_of(name) or max((binary.cuda_major or 0 for binary in patient.binaries), default=0)
     wanted = library and major and library.package(major) + f"=={major}.*" * (library.toolkit_soname and major > 12)
-    ways = [Remedy("Install that library, and ask again", install(environment, wanted))] if wanted else []
+    ways = (
+        [Remedy("Install that library, and ask again", install(environment, _pinned(patient, wanted)))]
+        if wanted
+        else []
+    )
     if library and major and patient.torch and patient.torch.cuda_major not in (None, major):
         cause = f"{package} needs {name}, of CUDA {major}, and your {torch} brings CUDA {patient.torch.cuda_major}"
         return Diagnosis("cuda-major", cause, [*remedies.for_this_torch(patient), *ways])
@@ -114,6 +136,15 @@ def _missing(patient: Patient, name: str) -> Diagnosis:
         return Diagnosis("missing-library", cause, ways)
     whose = "ROCm" if is_rocm_library(name) else "the system's package that has it"
     return Diagnosis("missing-library", cause, [Remedy(f"Install {whose}"), remedies.rebuilding(patient)])
+
+
+def _pinned(patient: Patient, wanted: str) -> str:
+    """As the package itself asks for it. An installer also adds what an installed torch lacks."""
+    for requirement in patient.requirements:
+        if canonicalize_name(requirement.name) == requirement_name(wanted):
+            return f"{requirement.name}{requirement.specifier}"
+    is_through_extras = any(requirement.name == "cuda-toolkit" for requirement in patient.requirements)
+    return f"torch=={patient.package.version}" if patient.is_torch and is_through_extras else wanted
 
 
 def _copy_in(environment: Environment, name: str) -> Path | None:
@@ -154,7 +185,7 @@ def shadowed_libraries(patient: Patient) -> Iterator[Diagnosis]:
         is_to_blame = patient.has_failed and (trial.has_crashed or bool(re.search("symbol|version", trial.error)))
         yield Diagnosis(
             "shadowed-library",
-            cause + f"\n{trial.error}" * is_to_blame,
+            cause + f"\n{trial.short_error}" * is_to_blame,
             [remedy],
             "error" if is_to_blame else "warning",
         )

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote
 from urllib.request import url2pathname
 
 from packaging.utils import canonicalize_name
@@ -20,10 +20,11 @@ from gpuwheel.ledger import catalogue
 from gpuwheel.sources.http import NotFound, read_page
 from gpuwheel.sources.links import links_on
 from gpuwheel.sources.network import github_api
-from gpuwheel.wheels.archive import WheelName
+from gpuwheel.wheels.archive import WheelName, own_name
 from gpuwheel.wheels.label import Label
 
 _RELEASES = re.compile(r"https://github\.com/([\w.-]+/[\w.-]+?)(?:\.git)?(?:/releases(?:/tag/([^/]+))?)?/?")
+_ADDRESS = re.compile(r"(?i)https?://")
 _BUILD_FOLDER = re.compile(r"cu1\d\d|rocm\d\.\d(\.\d)?|cpu")
 _MOST_RELEASES = 30  # each may have hundreds of assets
 
@@ -36,19 +37,35 @@ class Offer:
     has_sidecar: bool = False  # its METADATA is at the same address with .metadata
     requires_python: str | None = None
     targets: Targets | None = None
+    driver: int | None = None  # the oldest that loads it
+
+    @property
+    def is_file(self) -> bool:
+        return not _ADDRESS.match(self.location)
+
+    @property
+    def is_renamed(self) -> bool:
+        """As by a browser."""
+        return self.is_file and own_name(path := Path(self.location)) != path.name
 
     @property
     def shown(self) -> str:
         """Its location without any password, since a report gets pasted into public threads."""
-        return re.sub(r"^(https?://)[^/]*@", r"\1", self.location)
+        return re.sub(r"(?i)^(https?://)[^/]*@", r"\1", self.location)
 
 
 def offers_in(index: str, project: str, environment: Environment) -> list[Offer]:
-    if not re.match(r"https?://", index):
-        folder = Path(url2pathname(urlsplit(index).path) if index.startswith("file:") else index).absolute()
-        if not os.path.isdir(folder):  # noqa: PTH112 (never raises)
-            raise UsageError(f"{index} is neither a folder nor an http(s) address (--index)")
-        return _of(project, _in_folder(folder))
+    if not _ADDRESS.match(index):
+        path = Path(
+            url2pathname(re.sub(r"^file:(//[^/]*)?", "", index)) if index.startswith("file:") else index
+        ).absolute()
+        path = path.parent if path.name == "index.html" else path
+        # Unlike pathlib, os.path never raises.
+        if path.suffix == ".whl" and os.path.isfile(path):  # noqa: PTH113
+            return _of(project, _offer(str(path), path.name))
+        if not (index and os.path.isdir(path)):  # noqa: PTH112
+            raise UsageError(f"{index!r} is neither a folder nor an http(s) address (--index)")
+        return _of(project, _in_folder(path))
     if releases := _RELEASES.fullmatch(index):
         return _of(project, _in_releases(*releases.groups()))
     return _on_the_web(index, project, environment)
@@ -65,8 +82,8 @@ def _offer(
     with suppress(UsageError):
         name = WheelName.of_file(Path(file))
         label = Label.of(name.version)
-        folders = filter(_BUILD_FOLDER.fullmatch, reversed(re.split(r"[/\\]", location)[:-1]))
-        if not label.accelerator and (folder := next(folders, None)):
+        folders = filter(_BUILD_FOLDER.fullmatch, reversed(location.split("/")[:-1]))
+        if not label.accelerator and _ADDRESS.match(location) and (folder := next(folders, None)):
             label = replace(label, accelerator=Accelerator.parse(folder))
         yield Offer(name, location, label, has_sidecar, requires_python)
 
@@ -116,9 +133,8 @@ def _on_the_web(index: str, project: str, environment: Environment) -> list[Offe
     pages: Sequence[str] = [index]
     if not base.endswith(".html"):
         with suppress(NotFound):
-            if (data := read_page(f"{base}/{catalogue.NAME}")[1]).startswith(
-                b"{"
-            ):  # some servers have a page for any path
+            _, data = read_page(f"{base}/{catalogue.NAME}")
+            if data.startswith(b"{"):  # some servers have a page for any path
                 return _of(project, _in_catalogue(data, base, is_local=False))
         # PyTorch has an index for each build, and PyG a page for each build of each torch.
         own = (

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 
+from packaging.requirements import Requirement
+
 from gpuwheel.checks.subject import Promises, Subject
 from gpuwheel.core.environment import Environment
 from gpuwheel.core.host import Host
@@ -13,7 +15,7 @@ from gpuwheel.core.libraries import cuda_library_of, is_rocm_library
 from gpuwheel.doctor.trace import real_place
 from gpuwheel.doctor.trial import Trial, try_importing
 from gpuwheel.wheels.binary import Binary, read_binary, read_linkage
-from gpuwheel.wheels.installed import InstalledPackage
+from gpuwheel.wheels.installed import InstalledPackage, top_level_of
 from gpuwheel.wheels.torch_abi import TorchLibraries
 from gpuwheel.wheels.view import Damaged, View
 
@@ -43,29 +45,71 @@ class Patient:
         """Those that count. A package that has chosen among its libraries does not need the others."""
         opened = [binary for path, binary in self.files.items() if path in self.trial.opened]
         has_chosen = not self.trial.failed and any(binary.uses_torch and not binary.is_module for binary in opened)
-        return [b for b in self.files.values() if b in opened or b.is_module or (b.uses_torch and not has_chosen)]
+        certain = [*opened, self.plug_in]
+        return [b for b in self.files.values() if b in certain or b.is_module or (b.uses_torch and not has_chosen)]
+
+    @cached_property
+    def plug_in(self) -> Binary | None:
+        """The one file with GPU code, if the import leaves it for later, as ONNX Runtime's does."""
+        path = _only_gpu_code(self.files)
+        is_late = path and path not in self.trial.opened
+        return self.files[path] if path and is_late and not _is_entry(self.files[path]) else None
+
+    @property
+    def unjudged(self) -> str | None:
+        """Why a fault may have gone unseen."""
+        if self.trial.failed and not self.has_failed:
+            return "torch does not import"
+        if self.environment.gpus and any(binary.kernels for binary in self.files.values()):
+            is_judged = self.trial.failed or any(binary.kernels for binary in self.binaries)
+            return None if is_judged else "the import loads none of the libraries with GPU code"
+        return None
 
     @cached_property
     def subject(self) -> Subject:
         has_amd = {bool(image.arch.gfx) for binary in self.binaries for image in binary.images}
         archs = self.environment.archs
         gpus = [gpu for gpu in archs if bool(gpu.gfx) in has_amd] or archs  # another vendor's may only drive a screen
-        promises = Promises(gpus=gpus, driver=self.environment.driver_branch, torch=self.torch)
+        driver, names = self.environment.driver_branch, self.environment.gpu_names
+        promises = Promises(gpus=gpus, gpu_names=names, driver=driver, torch=self.torch)
         return Subject(self.package.as_wheel(self.binaries), promises)
+
+    @property
+    def requirements(self) -> list[Requirement]:
+        """Those that an installer takes here, from an index."""
+        environment = self.environment
+        here = {"python_version": str(environment.python.release), "python_full_version": environment.python_version}
+        named = (requirement for requirement in self.subject.wheel.requirements if not requirement.url)
+        with suppress(ValueError):  # a marker that compares nonsense
+            return [r for r in named if not r.marker or r.marker.evaluate(here | {"extra": ""})]
+        return []
 
     def binary_at(self, path: str) -> Binary | None:
         return self.files.get(real_place(path))
 
 
 def is_gpu_extension(package: InstalledPackage) -> bool:
-    """Told from the files' headers alone, which is quick."""
+    """Told from the files' headers alone, which is quick. A damaged file may be anything."""
     for name, path in {} if package.name.startswith(_RUNTIMES) else package.libraries.items():
-        with suppress(Damaged, OSError), path.open("rb") as file:
-            if linkage := read_linkage(View(file)):
-                needs_a_gpu = any(cuda_library_of(other) or is_rocm_library(other) for other in linkage.needed)
-                if linkage.gpu_sections or needs_a_gpu or Binary(name, linkage).uses_torch:
-                    return True
+        try:
+            with path.open("rb") as file:
+                linkage = read_linkage(View(file))
+        except (Damaged, OSError):
+            return True
+        needs_a_gpu = linkage and any(cuda_library_of(other) or is_rocm_library(other) for other in linkage.needed)
+        if linkage and (linkage.gpu_sections or needs_a_gpu or Binary(name, linkage).uses_torch):
+            return True
     return False
+
+
+def _is_entry(binary: Binary) -> bool:
+    return binary.is_module or binary.uses_torch
+
+
+def _only_gpu_code(files: Mapping[Path, Binary]) -> Path | None:
+    """Among several, a package chooses for itself."""
+    paths = [path for path, binary in files.items() if binary.kernels]
+    return paths[0] if len(paths) == 1 else None
 
 
 def admit(host: Host, environment: Environment, torch: TorchLibraries | None, package: InstalledPackage) -> Patient:
@@ -91,9 +135,9 @@ def _imports(
     """What a user would import, and the native files that this may leave for later."""
     if package.name == "torch":
         return ["torch"], []
-    entries = {path: binary for path, binary in files.items() if binary.is_module or binary.uses_torch}
+    entries = {path: binary for path, binary in files.items() if _is_entry(binary)}
     importable = (binary for binary in (entries or files).values() if binary.is_module or binary.path.parts[1:])
-    owners = {binary.path.parts[0].partition(".")[0] for binary in importable}
+    owners = {top_level_of(binary.path) for binary in importable}
     own = package.name.replace("-", "_")
     tops = sorted((top for top in package.top_level if top in owners or top.lower() == own), key=lambda top: top != own)
     later = [
@@ -101,5 +145,6 @@ def _imports(
         for path, binary in entries.items()
         if binary.kernels or binary.uses_torch
     ]
+    later += [str(path)] if (path := _only_gpu_code(files)) and path not in entries else []
     uses_torch = has_torch and any(binary.uses_torch for binary in files.values())
     return ["torch"] * uses_torch + tops, later

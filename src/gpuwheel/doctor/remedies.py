@@ -4,30 +4,45 @@ from collections.abc import Iterator
 
 from gpuwheel.core import compat
 from gpuwheel.core.cell import Accelerator, Platform
-from gpuwheel.core.environment import Environment
+from gpuwheel.core.environment import Environment, InstalledTorch
 from gpuwheel.core.gpus import driver_for
 from gpuwheel.core.versions import Release, Torch
 from gpuwheel.doctor.commands import conda_install, install, line
 from gpuwheel.doctor.diagnosis import Remedy
 from gpuwheel.doctor.patient import Patient
+from gpuwheel.matrix.match import toolkit_for
 from gpuwheel.wheels.installed import InstalledPackage
 from gpuwheel.wheels.torch_abi import ruling_out
 
 
 def building(environment: Environment, name: str, installed: InstalledPackage | None) -> Remedy:
-    source, out = _source_of(installed) if installed else name, f"wheelhouse/{name}"
-    build = line(environment, "gpuwheel", "build", source, "--match", environment.executable, "--out", out)
-    then = install(environment, out, replacing=name if installed else "")
-    return Remedy("Build it for this environment", f"{build} && {then}/*.whl")
+    own, torch = installed and _own_source(installed), environment.torch
+    source = own or (f"{name}=={installed.version.public}" if installed else name)
+    out = f"wheelhouse/{name}-{environment.python.tag}" + (f"-torch{torch.version}" if torch else "")
+    words = (source, "--match", environment.executable, *_supposed(environment), "--out", out)
+    then = install(environment, wheels_in=out, replacing=name if installed else "")
+    note = f"That builds your package index's sdist. If it has none, or another {name}, give a folder or git+URL@TAG."
+    command = f"{line(environment, 'gpuwheel', 'build', *words)} && {then}"
+    return Remedy("Build it for this environment", command, "" if own else note)
 
 
-def _source_of(package: InstalledPackage) -> str:
+def _supposed(environment: Environment) -> Iterator[str]:
+    """The flags that tell `--match` what it cannot see of another machine."""
+    if environment.is_supposed and environment.gpus:
+        yield f"--arch={','.join(gpu.dotted for gpu in environment.archs)}"
+    is_open = environment.is_supposed and not (environment.torch and environment.torch.build.version)
+    if is_open and (toolkit := toolkit_for(environment, compat.cuda_series())):
+        yield f"--cuda={toolkit}"
+
+
+def _own_source(package: InstalledPackage) -> str | None:
+    """For one that was built from elsewhere than an index."""
     if package.source_folder:
         return str(package.source_folder)
     if isinstance(vcs := package.origin.get("vcs_info"), dict) and vcs.get("vcs") == "git":
         inside = f"#subdirectory={package.origin['subdirectory']}" if "subdirectory" in package.origin else ""
         return f"git+{package.origin.get('url')}@{vcs.get('commit_id')}{inside}"
-    return f"{package.name}=={package.version.public}"
+    return archive if (archive := package.archive) and not archive.endswith(".whl") else None
 
 
 def rebuilding(patient: Patient) -> Remedy:
@@ -36,21 +51,38 @@ def rebuilding(patient: Patient) -> Remedy:
 
 def reinstalling(patient: Patient) -> Remedy:
     package = patient.package
-    return Remedy("Install it again", install(patient.environment, _source_of(package), replacing=package.name))
+    source = _own_source(package) or package.archive
+    if not source and (package.origin or package.installer == "conda"):  # an index may have a stranger by that name
+        return Remedy("Install it again, from where it came")
+    words = (*["--editable"] * package.is_editable, source or f"{package.name}=={package.version}")
+    return Remedy("Install it again", install(patient.environment, *words, replacing=package.name))
 
 
-def for_this_torch(patient: Patient) -> Iterator[Remedy]:
-    """For a package that was built for another."""
-    environment, name, subject = patient.environment, patient.package.name, patient.subject
-    torch, specifier = environment.torch, subject.torch_specifier
-    is_ruled_out = torch and specifier and not torch.is_vendors and not specifier.contains(torch.version)
-    if torch and is_ruled_out and not subject.label.torch:  # as for torchvision, whose releases each pin one
-        command = install(environment, f"--only-binary={name}", name, f"torch=={torch.listed_version}")
-        yield Remedy("Install the release that goes with your torch", command)
+def _another_release(patient: Patient, torch: InstalledTorch, *, needs_newer: bool) -> Iterator[Remedy]:
+    package, specifier = patient.package, patient.subject.torch_specifier
+    if specifier and not specifier.contains(torch.version):  # as for torchvision, whose releases each pin one
+        title, wanted = "Install the release that goes with your torch", package.name
+    elif package.origin or package.version.local or package.is_unrepaired:  # no wheel from an index
+        return
+    elif needs_newer:
+        title, wanted = "Try an older release", f"{package.name}<{package.version}"
+    else:
+        title, wanted = "Try a newer release", f"{package.name}>{package.version}"
+    words = (f"--only-binary={package.name}", wanted, f"torch=={torch.listed_version}")
+    yield Remedy(title, install(patient.environment, *words))
+
+
+def for_this_torch(patient: Patient, *, needs_newer: bool = False) -> Iterator[Remedy]:
+    """For a package that was built for another. `needs_newer`: it does not say which, but its symbols do."""
+    environment, name, torch = patient.environment, patient.package.name, patient.environment.torch
+    if torch and not torch.is_vendors and not patient.subject.label.torch:
+        yield from _another_release(patient, torch, needs_newer=needs_newer)
+        if needs_newer:
+            yield Remedy("Update torch", install(environment, f"torch>{torch.release}"))
     yield rebuilding(patient)
     if its_own := its_torch(patient):
         yield its_own
-    if patient.package.tag.rpartition("-")[2].startswith("linux_") and not patient.package.origin:
+    if patient.package.is_unrepaired and not patient.package.origin:
         words = (
             ("uv", "cache", "clean")
             if patient.package.installer == "uv"
@@ -122,7 +154,10 @@ def installing_torch(environment: Environment, title: str, release: Release, bui
 
 
 def torch_for_this_machine(environment: Environment, cuda_major: int | None = None) -> Remedy:
-    """Another build of the same release if one suits the driver and the GPUs, or else whichever uv finds."""
+    """Another build of the same release if one suits the driver and the GPUs, or else whichever uv finds.
+
+    uv sees only the machine that it runs on, so for another the nearest release that suits is named.
+    """
     title, torch, archs = "Install a torch for this machine", environment.torch, environment.archs
 
     def suits(build: Accelerator) -> bool:
@@ -136,9 +171,14 @@ def torch_for_this_machine(environment: Environment, cuda_major: int | None = No
             and all(gpu in facts.archs for gpu in archs if not gpu.gfx)
         )
 
-    if torch and (builds := [b for b in _builds(environment, torch.release) if b != torch.build and suits(b)]):
-        is_old = any(0 < gpu.number < 75 for gpu in archs)  # PyTorch leaves these out of its newer builds
-        usual = [build for build in builds if _is_on_pypi(environment, torch.release, build)]
-        return installing_torch(environment, title, torch.release, builds[0] if is_old else (usual or builds)[-1])
+    releases = [torch.release] if torch else []
+    if torch and environment.is_supposed:
+        known = sorted({release.series: release for release in compat.torch_releases()}.values())
+        releases += sorted(known, key=lambda other: abs(other.parts[1] - torch.release.parts[1]))
+    for release in releases:
+        if builds := [b for b in _builds(environment, release) if suits(b) and not (torch and b == torch.build)]:
+            is_old = any(0 < gpu.number < 75 for gpu in archs)  # PyTorch leaves these out of its newer builds
+            usual = [build for build in builds if _is_on_pypi(environment, release, build)]
+            return installing_torch(environment, title, release, builds[0] if is_old else (usual or builds)[-1])
     words = ("--torch-backend=auto", "--upgrade-package=torch", "torch")
     return Remedy(title, install(environment, *words, replacing="torch", installer="uv"))

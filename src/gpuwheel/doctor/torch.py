@@ -80,7 +80,10 @@ def _missing_symbols(patient: Patient, torch: InstalledTorch, users: list[Binary
         cause = f"{patient.package} is not built for your {torch}, a vendor's build with symbols of its own"
         return Diagnosis("vendor-torch", f"{cause}\n{evidence}", [remedies.rebuilding(patient)])
     cause = f"{patient.package} is built for {_declared(patient, torch) or 'another torch'}, and you have {torch}"
-    return Diagnosis("other-torch", f"{cause}\n{evidence}", list(remedies.for_this_torch(patient)))
+    # Only the stable ABI has plain C names, and it only ever grows.
+    is_newer = not _declared(patient, torch) and not any(symbol.startswith("_Z") for symbol in missing)
+    ways = list(remedies.for_this_torch(patient, needs_newer=is_newer))
+    return Diagnosis("other-torch", f"{cause}\n{evidence}", ways)
 
 
 def _declared_otherwise(patient: Patient, torch: InstalledTorch, users: list[Binary]) -> Diagnosis | None:
@@ -90,5 +93,5 @@ def _declared_otherwise(patient: Patient, torch: InstalledTorch, users: list[Bin
     cause = f"{patient.package} is built for {declared}, and you have {torch}"
     ways = list(remedies.for_this_torch(patient))
     if patient.has_failed:
-        return Diagnosis("other-torch", f"{cause}\n{patient.trial.error}", ways)
+        return Diagnosis("other-torch", f"{cause}\n{patient.trial.short_error}", ways)
     return Diagnosis("other-torch", f"{cause}\nIt imports, but may crash or compute wrongly", ways, "warning")

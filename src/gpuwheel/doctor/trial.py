@@ -24,6 +24,10 @@ class Trial:
     error: str = ""  # an exception, or how the process ended
     has_crashed: bool = False
 
+    @property
+    def short_error(self) -> str:
+        return _shortened(self.error)
+
 
 def try_importing(host: Host, environment: Environment, names: Sequence[str], apart: Sequence[str] = ()) -> Trial:
     """`names` are imported in order. Each of `apart`, a module or a library, is then loaded in a fork."""
@@ -33,7 +37,7 @@ def try_importing(host: Host, environment: Environment, names: Sequence[str], ap
             Command(
                 [environment.executable, "-", json.dumps({"names": names, "apart": apart})],
                 folder,
-                os.environ | {"LD_DEBUG": "libs,files", "LD_DEBUG_OUTPUT": str(folder / "loader")},
+                os.environ | _absolute_paths() | {"LD_DEBUG": "libs,files", "LD_DEBUG_OUTPUT": str(folder / "loader")},
                 stdin=Path(__file__).with_name("importer.py"),
                 watch=has_time,
             )
@@ -42,12 +46,21 @@ def try_importing(host: Host, environment: Environment, names: Sequence[str], ap
         trace = read_trace(_lines(folder / f"loader.{notes[0]['pid']}"))
     opened = trace.opened(notes[0]["pid"])
     if failure := next((note for note in notes if "failed" in note), None):
-        return Trial(trace, opened, failure["failed"], _shortened(failure["error"]))
+        return Trial(trace, opened, failure["failed"], failure["error"])
     if "ended" in notes[-1]:
         return Trial(trace, opened)
     if not has_time(0):
         return Trial(trace, opened, notes[-1]["started"], f"it had not ended after {SECONDS} seconds")
     return Trial(trace, opened, notes[-1]["started"], _ending(result), has_crashed=True)
+
+
+def _absolute_paths() -> dict[str, str]:
+    """The imports run in another folder."""
+    paths = {name: os.environ[name] for name in ("PYTHONPATH", "LD_LIBRARY_PATH") if os.environ.get(name)}
+    return {
+        name: os.pathsep.join(e if e.startswith("$") else str(Path(e).absolute()) for e in path.split(os.pathsep) if e)
+        for name, path in paths.items()
+    }
 
 
 def _lines(file: Path) -> list[str]:
@@ -64,4 +77,6 @@ def _ending(result: Result) -> str:
 
 
 def _shortened(text: str) -> str:
-    return " ".join(text.split())[:400]
+    """A long message tends to end with its cause."""
+    line = " ".join(text.split())
+    return line if len(line) <= 400 else f"{line[:150]} [...] {line[-250:]}"

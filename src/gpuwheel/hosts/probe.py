@@ -23,6 +23,7 @@ from typing import Any
 
 _DRIVER, _MANAGEMENT = ("nvcuda.dll", "nvml.dll") if sys.platform == "win32" else ("libcuda.so.1", "libnvidia-ml.so.1")
 _NO_DEVICE = 100
+_UNSAID = {34: "it is only the toolkit's stub"}  # which has no words for its own error
 _MAJOR, _MINOR = 75, 76
 
 
@@ -62,10 +63,11 @@ def _nvidia() -> tuple[dict[str, Any] | None, list[dict[str, str]]]:
     with contextlib.suppress(AttributeError):
         cuda.cuDriverGetVersion(ctypes.byref(newest))
         cuda.cuGetErrorString(status, ctypes.byref(fault))
+    said = (fault.value or b"").decode() or _UNSAID.get(status, f"error {status}")
     driver = {
         "version": _driver_version(),
         "cuda": [newest.value // 1000, newest.value % 1000 // 10] if newest.value else None,
-        "fault": "" if status in (0, _NO_DEVICE) else (fault.value or b"").decode() or f"error {status}",
+        "fault": "" if status in (0, _NO_DEVICE) else said,
     }
     return driver, [_nvidia_gpu(cuda, number) for number in range(0 if status else count.value)]
 

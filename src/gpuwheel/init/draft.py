@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from packaging.specifiers import SpecifierSet
 
 from gpuwheel.core import compat
-from gpuwheel.core.cell import Platform
+from gpuwheel.core.cell import Accelerator, Platform
 from gpuwheel.core.errors import UsageError
 from gpuwheel.core.versions import Python, Release, Torch
 from gpuwheel.init.traits import Traits
@@ -40,7 +40,7 @@ def _line(key: str, value: str | bool | Iterable[object], comment: str = "") -> 
 
 
 def _axes(traits: Traits, given: Settings, *, is_remote: bool) -> Iterator[str]:
-    torches = given.torch or (_torches(traits, traits.torch, given.python) if traits.torch is not None else ())
+    torches = given.torch or (_torches(traits, traits.torch, given) if traits.torch is not None else ())
     built = " one abi3 wheel serves them all" * bool(traits.abi3)
     yield _line("python", given.python or _pythons(traits, torches), built.strip())
     if traits.abi3 and (traits.abi3_is_in_setup_py or is_remote):  # else `plan` reads it for itself
@@ -52,8 +52,10 @@ def _axes(traits: Traits, given: Settings, *, is_remote: bool) -> Iterator[str]:
         yield _line("torch", (f"{torch}+{torch.build}".rstrip("+") for torch in torches), why)
     if torches and traits.stable_abi:
         yield _line("stable-abi", True, "only torch's stable headers are used, so the oldest torch is built")
-    is_amd = bool(given.rocm) or (traits.has_hip and not traits.has_cuda and not given.cuda and not torches)
-    cudas = given.cuda or (() if torches or is_amd else _usual_cudas())
+    is_only_hip = traits.has_hip and not traits.has_cuda and not given.cuda and not torches
+    is_amd = bool(given.rocm) or is_only_hip or (_asks_for_amd(given) and not torches)
+    asks_for_nvidia = given.archs and not all(arch.gfx for arch in given.archs.every)
+    cudas = given.cuda or (() if torches or (is_amd and not asks_for_nvidia) else _usual_cudas())
     if cudas:
         yield _line("cuda", cudas)
     elif torches and not is_amd:
@@ -69,6 +71,10 @@ def _axes(traits: Traits, given: Settings, *, is_remote: bool) -> Iterator[str]:
         yield "# " + _line("archs", example, "fewer GPUs build faster; the default has the common ones")
 
 
+def _asks_for_amd(given: Settings) -> bool:
+    return bool(given.archs and any(arch.gfx for arch in given.archs.every))
+
+
 def _inputs(traits: Traits) -> Iterator[str]:
     if traits.libraries:
         yield _line("cuda-libraries", traits.libraries)
@@ -81,21 +87,27 @@ def _pythons_of(torch: Torch) -> set[Python]:
     return set(facts.pythons[Platform.current() or Platform.LINUX_X86_64]) if facts else set()
 
 
-def _torches(traits: Traits, allowed: SpecifierSet, pythons: Sequence[Python]) -> list[Torch]:
+def _suits(release: Release, traits: Traits, given: Settings) -> bool:
+    """Whether it has one of the project's Pythons, and one of the toolkits that were asked for."""
+    facts, platform = compat.torch_facts(Torch(False, release)), Platform.current() or Platform.LINUX_X86_64
+    asked = {Accelerator("cuda", version.series) for version in given.cuda or ()}
+    asked |= {Accelerator("rocm", version.series) for version in given.rocm or ()}
+    built = {Accelerator(b.kind, b.version.series) for b in (facts.builds[platform] if facts else ()) if b.version}
+    pythons = (python for python in _pythons_of(Torch(False, release)) if python in (given.python or [python]))
+    return bool(not asked or asked & built) and any(allows_python(traits.requires_python, p) for p in pythons)
+
+
+def _torches(traits: Traits, allowed: SpecifierSet, given: Settings) -> list[Torch]:
     """The two newest that it allows; of a stable ABI's, the oldest and the newest."""
     fitting = {
         release.series: release
         for release in compat.torch_releases()
         if str(release) in allowed and not (traits.forces_cxx17 and release >= _FIRST_TORCH_FOR_CXX20)
-        if not (traits.stable_abi and release < _FIRST_STABLE_TORCH)
-        if any(
-            allows_python(traits.requires_python, p)
-            for p in _pythons_of(Torch(False, release))
-            if p in (pythons or [p])
-        )
+        if not (traits.stable_abi and release < _FIRST_STABLE_TORCH) and _suits(release, traits, given)
     }
     if not fitting:
-        raise UsageError(f"no torch that gpuwheel knows suits the project's torch{allowed} and Python", "Pass --torch.")
+        wanted = f"the project's torch{allowed} and Python" + ", and that toolkit" * bool(given.cuda or given.rocm)
+        raise UsageError(f"no torch that gpuwheel knows suits {wanted}", "Pass --torch.")
     newest = {release.series: release for release in compat.torch_releases()}
     torches = [Torch(False, series if release == newest[series] else release) for series, release in fitting.items()]
     return sorted({torches[0], torches[-1]}) if traits.stable_abi and allowed else torches[-2:]

@@ -61,7 +61,7 @@ def read_traits(folder: Path) -> Traits:
     includes = set(re.findall(r'(?m)^\s*#\s*include\s*[<"]([^>"]+)', _joined(p for p in files if p.suffix in _NATIVE)))
     of_torch = {name for name in includes if name.startswith(("torch/", "ATen/", "c10/"))}
     declared = _texts(lookup(pyproject, "build-system", "requires"))
-    dependencies = [*_texts(lookup(pyproject, "project", "dependencies")), *_install_requires(setup)]
+    dependencies = [*_texts(lookup(pyproject, "project", "dependencies")), *_install_requires(folder, pyproject, setup)]
     backend = str(lookup(pyproject, "build-system", "build-backend") or "setuptools").partition(".")[0]
     limited = re.search(r"""py_limited_api["']?\s*[:=]\s*["']cp3(\d+)""", setup)
     tests = next((name for name in ("tests", "test") if any(folder.glob(f"{name}/**/*test*.py"))), None)
@@ -102,9 +102,16 @@ def _texts(value: object) -> list[str]:
     return [item for item in value if isinstance(item, str)] if isinstance(value, list) else []
 
 
-def _install_requires(setup: str) -> list[str]:
-    listed = re.search(r"install_requires\s*=\s*\[(.*?)\]\s*[,\n)]", setup, re.DOTALL)
-    return [match[2] for match in re.finditer(r"""(["'])(.+?)\1""", listed[1])] if listed else []
+def _install_requires(folder: Path, pyproject: dict[str, Any], setup: str) -> list[str]:
+    """From a list in setup.py, which may have a name; else from setup.cfg, or a requirements.txt that is read."""
+    named = re.search(r"install_requires\s*=\s*(\w+)\s*[,)]", setup)
+    name = named[1] if named else "install_requires"
+    if listed := re.search(rf"\b{name}\s*(?::[^=\n]+)?=\s*\[(.*?)\]\s*(?:[,\n)]|$)", setup, re.DOTALL):
+        return [match[2] for match in re.finditer(r"""(["'])(.+?)\1""", listed[1])]
+    block = re.search(r"(?m)^install_requires\s*=(?! *file:)(.*(?:\n[ \t].*)*)", text_of(folder / "setup.cfg"))
+    is_read = "requirements.txt" in f"{setup}{lookup(pyproject, 'tool', 'setuptools', 'dynamic', 'dependencies')}"
+    text = block[1] if block else text_of(folder / "requirements.txt") * is_read
+    return [line.partition("#")[0].strip() for line in text.splitlines()]
 
 
 def _python_requires(setup: str) -> SpecifierSet | None:
@@ -119,7 +126,7 @@ def _requirements(texts: Iterable[str]) -> Iterator[Requirement]:
 
 def _allowed_torch(texts: Iterable[str]) -> SpecifierSet:
     found = (r for r in _requirements(texts) if r.name.lower() == "torch" and not r.marker)
-    return SpecifierSet(",".join(str(requirement.specifier) for requirement in found))
+    return SpecifierSet(re.sub(r"\+[\w.]+", "", ",".join(str(requirement.specifier) for requirement in found)))
 
 
 def _libraries(scripts: str, includes: set[str]) -> list[str]:

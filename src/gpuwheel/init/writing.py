@@ -1,7 +1,9 @@
 """Puts new settings into a project, and changes nothing that was there."""
 
+import os
 import shutil
 import tomllib
+from contextlib import suppress
 from pathlib import Path
 
 from gpuwheel.core.files import replacing
@@ -30,3 +32,5 @@ def append(file: Path, text: str) -> None:
         temporary.write_bytes(before + gap + text.encode().replace(b"\n", ending))
         if before:
             shutil.copymode(file, temporary)
+            with suppress(AttributeError, OSError):  # as root in a container, with the project mounted
+                os.chown(temporary, file.stat().st_uid, file.stat().st_gid)

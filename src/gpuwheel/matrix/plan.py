@@ -46,7 +46,7 @@ def make_plan(settings: Settings, project: Project, only: Sequence[str] = (), *,
     newest = compat.known_pythons()[-1]
     for python in sorted({cell.python for cell in cells if cell.python.minor > newest.minor}):
         guesses[f"Python {python} is newer than gpuwheel's data; trying it"] = None
-    gaps = _gaps(cells, skipped)
+    gaps = [*_gaps(cells, skipped), *_overruled(settings, cells)]
 
     problems: list[UsageError] = [UsageError(gap, "--strict makes this an error.") for gap in gaps if strict]
     cells = with_targets(cells, settings, problems)
@@ -128,6 +128,15 @@ def _gaps(cells: Sequence[Cell], skipped: Sequence[Skipped]) -> list[str]:
         for (axis, value), reason in missing.items()
         if cells and value is not None
     ]
+
+
+def _overruled(settings: Settings, cells: Sequence[Cell]) -> list[str]:
+    if not (settings.torch and all(torch.build for torch in settings.torch)):
+        return []
+    named = {Accelerator("cuda", cuda.series) for cuda in settings.cuda or ()}
+    named |= {Accelerator("rocm", rocm.series) for rocm in settings.rocm}
+    unused = sorted(label.title for label in named - {cell.accelerator for cell in cells})
+    return [f"{title} yields no cell: each torch names its own build" for title in unused]
 
 
 def _pick(cells: list[Cell], globs: Sequence[str], skipped: list[Skipped]) -> list[Cell]:

@@ -12,6 +12,7 @@ import httpx
 
 from gpuwheel.core.errors import GpuwheelError, UsageError
 from gpuwheel.publish.retry import Passing, patiently
+from gpuwheel.sources.http import new_client
 
 
 def read_token(*variables: str) -> str | None:
@@ -42,7 +43,7 @@ class Service:
 
     def __init__(self, title: str, secret: str | None, fix: str, **options: Any) -> None:
         self._title, self._secret, self._fix = title, secret, fix
-        self._client = httpx.Client(follow_redirects=True, timeout=httpx.Timeout(300, connect=10), **options)
+        self._client = new_client(follow_redirects=True, timeout=httpx.Timeout(300, connect=10), **options)
 
     def request(self, method: str, url: str, **options: Any) -> httpx.Response:
         """One attempt, since only the caller knows what to look at before a write is repeated."""

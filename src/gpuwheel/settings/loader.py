@@ -3,7 +3,7 @@
 import codecs
 import re
 import tomllib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -88,6 +88,7 @@ def _settings_table(file: Path, shown: str = "") -> tuple[Mapping[str, Any], Pla
     place, tool = Place(name, text), document.get("tool")
     typed = next((key for key in tool if kinds.normal_key(key) == "gpuwheel"), None) if isinstance(tool, dict) else None
     if typed is None:
+        _refuse_near_miss(tool if isinstance(tool, dict) else {}, place)
         return {} if file.name == "pyproject.toml" else document, place
     if not isinstance(table := document["tool"][typed], dict):
         raise UsageError(f"expected a table ({place / 'tool' / typed})", "Start the settings with [tool.gpuwheel].")
@@ -96,6 +97,14 @@ def _settings_table(file: Path, shown: str = "") -> tuple[Mapping[str, Any], Pla
         fix = "Move it below that heading; a table's own heading starts the same way: [[tool.gpuwheel.overrides]]."
         raise SettingsError([UsageError(f"`{key}` is outside [tool.gpuwheel] ({place / key})", fix) for key in stray])
     return table, Place(name, text, ("tool", typed))
+
+
+def _refuse_near_miss(tools: Iterable[str], place: Place) -> None:
+    for name in (name for name in tools if name.lower().startswith("g")):
+        import difflib  # slow to import
+
+        if difflib.get_close_matches(name.lower(), ["gpuwheel"], cutoff=0.85):
+            raise UsageError(f"unknown table [tool.{name}]; did you mean [tool.gpuwheel]? ({place / 'tool' / name})")
 
 
 def _what_stands_at(text: str, complaint: str) -> str:

@@ -1,5 +1,6 @@
 """Turns a Location into a folder, and that folder into the snapshot from which all cells are built."""
 
+import codecs
 import gzip
 import re
 import sys
@@ -88,8 +89,15 @@ def take_snapshot(
     for patch in patches:
         git.apply_patch(host, target, patch)
     folder = project_folder(target, subdirectory)
+    _drop_bom(folder / "pyproject.toml")
     is_sdist = (root / "PKG-INFO").is_file() and not (root / ".git").exists()
     return Snapshot(target, folder.relative_to(target.resolve()), None if is_sdist else git.commit_of(host, root))
+
+
+def _drop_bom(file: Path) -> None:
+    """No build backend can read past one."""
+    if file.is_file() and (data := file.read_bytes()).startswith(codecs.BOM_UTF8):
+        file.write_bytes(data.removeprefix(codecs.BOM_UTF8))
 
 
 def _find_sdist(requirement: Requirement, uv: Uv) -> Package:

@@ -5,12 +5,13 @@ import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
 import httpx
 
-from gpuwheel.core.errors import GpuwheelError
+from gpuwheel.core.errors import GpuwheelError, UsageError
 from gpuwheel.core.files import replacing, sha256_of
 from gpuwheel.sources.network import NETWORK_FIX, NoNetwork, require_network
 
@@ -22,19 +23,33 @@ class NotFound(GpuwheelError):
     """There is no file at that address."""
 
 
+def new_client(**options: Any) -> httpx.Client:
+    """With the proxy and the certificates that the variables name."""
+    try:
+        return httpx.Client(**options)
+    except OSError as error:
+        raise UsageError(f"cannot read the certificates of SSL_CERT_FILE: {error.strerror or error}") from None
+    except (ValueError, httpx.InvalidURL):  # whose words may hold a password
+        raise UsageError("HTTPS_PROXY, HTTP_PROXY or ALL_PROXY is no http(s):// or socks5:// address") from None
+
+
 @contextmanager
 def _client(url: str) -> Iterator[httpx.Client]:
-    name = urlsplit(url).path.rstrip("/").rpartition("/")[2] or "the page"  # the whole address may hold a password
+    try:
+        parts = urlsplit(url)  # the whole address may hold a password
+    except ValueError as error:
+        raise UsageError(f"that is not a valid address: {error}") from None
+    name = parts.path.rstrip("/").rpartition("/")[2] or "the page"
     require_network(name)
     try:
-        with httpx.Client(follow_redirects=True, timeout=120, headers={"Accept-Encoding": "identity"}) as client:
+        with new_client(follow_redirects=True, timeout=120, headers={"Accept-Encoding": "identity"}) as client:
             yield client
     except httpx.HTTPStatusError as error:
         status = error.response.status_code
         kind = NotFound if status in (403, 404) else GpuwheelError  # a bucket that cannot be listed answers 403
         raise kind(f"cannot download {name}: HTTP {status}") from None
     except (httpx.HTTPError, httpx.InvalidURL) as error:
-        raise NoNetwork(f"cannot download {name}: {error}", NETWORK_FIX) from None
+        raise NoNetwork(f"cannot download {name} from {parts.hostname}: {error}", NETWORK_FIX) from None
 
 
 def download(url: str, target: Path, sha256: str = "") -> None:

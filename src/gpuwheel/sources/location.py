@@ -60,7 +60,11 @@ def parse_location(text: str, base: Path) -> Location:
         return Folder(path.resolve())
     if os.path.isfile(path):  # noqa: PTH113
         if path.suffix in (".whl", ".toml"):
-            fix = "Give a settings file with --config." if path.suffix == ".toml" else _FORMS
+            fix = (
+                "Give its folder. Where a command has --config, that names other settings."
+                if path.suffix == ".toml"
+                else _FORMS
+            )
             raise UsageError(f"{text} is not a project", fix)
         return Sdist(path.resolve())
     return _requirement(text, base)

@@ -6,9 +6,9 @@ from collections.abc import Iterator, MutableMapping
 from contextlib import contextmanager
 
 from gpuwheel.core.errors import CommandError, GpuwheelError
-from gpuwheel.core.host import Command, Host, last_line, run_checked
+from gpuwheel.core.host import Command, Host, run_checked
 
-NETWORK_FIX = "Check the connection, HTTPS_PROXY and SSL_CERT_FILE. With --offline, only what is cached is used."
+NETWORK_FIX = "Check the connection, HTTPS_PROXY and SSL_CERT_FILE. `build --offline` uses only what is cached."
 _OFFLINE_FIX = "Run the same command once with a network, and without --offline."
 _OFFLINE = "UV_OFFLINE"  # uv's own, so it also reaches a build's uv, and the gpuwheel in a container
 # In the words of uv, rattler and git.
@@ -71,8 +71,8 @@ def run_fetching(host: Host, command: Command, what: str) -> str:
 def lack_of_network(output: str, what: str) -> NoNetwork | None:
     if _NOT_CACHED.search(output):
         return NoNetwork(f"{what} failed, since not all of it is cached", _OFFLINE_FIX)
-    if not _UNREACHABLE.search(output):
+    if not (lines := list(filter(_UNREACHABLE.search, output.splitlines()))):
         return None
-    reason = re.sub(r"//[^/\s]*@", "//", last_line(output))  # the last line has the root cause
+    reason = re.sub(r"//[^/\s]*@", "//", lines[-1])  # the last has the root cause
     reason = re.sub(r"^\W*(Caused by|cause|fatal|\w+Error):\s*|^\W+", "", reason)[:300]
     return NoNetwork(f"{what} failed, since the network cannot be reached: {reason}", NETWORK_FIX)

@@ -38,9 +38,11 @@ def project_folder(root: Path, subdirectory: str) -> Path:
 
 
 def read_pyproject(folder: Path) -> dict[str, Any]:
+    if "\0" in (text := text_of(folder / "pyproject.toml")):  # as in UTF-16
+        raise UsageError(f"{folder / 'pyproject.toml'} is not UTF-8 text", "Save it as UTF-8.")
     try:
-        return tomllib.loads(text_of(folder / "pyproject.toml"))
-    except tomllib.TOMLDecodeError as error:
+        return tomllib.loads(text)
+    except (ValueError, RecursionError) as error:  # TOMLDecodeError, or a limit of the parser
         raise UsageError(f"{folder / 'pyproject.toml'} is not valid TOML: {error}") from None
 
 

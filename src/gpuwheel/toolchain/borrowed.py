@@ -13,9 +13,13 @@ from gpuwheel.toolchain.torch import TorchInstall
 from gpuwheel.wheels.installed import InstalledPackage, installed_packages
 
 
-def borrow_python(environment: Environment) -> Interpreter | None:
-    """None if it lacks its headers. conda's torch finds its libraries only through its own Python."""
-    if not (environment.include / "Python.h").is_file():
+def borrow_python(environment: Environment, *, sees_system_headers: bool) -> Interpreter | None:
+    """None if its headers do not serve: all but conda's may reach into /usr/include, as Debian's pyconfig.h does.
+
+    conda's is worth taking, since its torch finds its libraries through no other Python.
+    """
+    is_condas = any((folder / "conda-meta").is_dir() for folder in environment.include.parents[:2])
+    if not ((is_condas or sees_system_headers) and (environment.include / "Python.h").is_file()):
         return None
     pins = [f"python {environment.python_version}"]
     return Interpreter(environment.python, environment.executable, environment.include, pins)

@@ -41,8 +41,9 @@ async def _answer(request: dict[str, Any]) -> dict[str, object]:
 
 if __name__ == "__main__":
     try:
-        sys.stdout.write(json.dumps(asyncio.run(_answer(json.load(sys.stdin)))))
+        stream, text = sys.stdout, json.dumps(asyncio.run(_answer(json.load(sys.stdin))))
     except Exception as error:  # rattler's errors share no base class
-        sys.exit(f"{type(error).__name__}: {error}")
-    sys.stdout.flush()
-    os._exit(0)  # rattler's threads can crash an orderly shutdown of the interpreter
+        stream, text = sys.stderr, f"{type(error).__name__}: {error}\n"
+    stream.write(text)
+    stream.flush()
+    os._exit(int(stream is sys.stderr))  # rattler's threads can crash an orderly shutdown of the interpreter

@@ -44,12 +44,21 @@ class InstalledPackage:
     def tag(self) -> str:
         return match[1] if (match := re.search(r"(?m)^Tag: (\w+-\w+-[\w.]+)", self._text("WHEEL"))) else "py3-none-any"
 
+    @property
+    def is_unrepaired(self) -> bool:
+        """As a build on the user's own machine is. PyPI takes no such wheel."""
+        return self.tag.rpartition("-")[2].startswith("linux_")
+
     @cached_property
     def origin(self) -> dict[str, Any]:
         """Its direct_url.json, which a package from an index lacks."""
         with suppress(ValueError, TypeError):
             return dict(json.loads(self._text("direct_url.json")))
         return {}
+
+    @property
+    def is_editable(self) -> bool:
+        return isinstance(info := self.origin.get("dir_info"), dict) and info.get("editable") is True
 
     @property
     def site(self) -> Path:
@@ -63,13 +72,20 @@ class InstalledPackage:
         folder = Path(url2pathname(urlsplit(str(self.origin.get("url"))).path))
         return folder if "dir_info" in self.origin and self.installer != "conda" and folder.is_dir() else None
 
+    @property
+    def archive(self) -> str | None:
+        """The wheel or sdist that it was installed from by address or path, while that can be had."""
+        url = str(self.origin.get("url")) if "archive_info" in self.origin and self.installer != "conda" else ""
+        if not url.startswith("file:"):
+            return url or None
+        return str(path) if (path := Path(url2pathname(urlsplit(url).path))).is_file() else None
+
     @cached_property
     def _files(self) -> dict[PurePosixPath, Path]:
         """By their names in a wheel. RECORD is read as text, since importlib would look at every file."""
         names = [line.rsplit(",", 2)[0].strip('"') for line in self._text("RECORD").splitlines()]
         files = {PurePosixPath(name): self.site / name for name in names if not name.startswith(("..", "/"))}
-        is_editable = any(name.endswith(".pth") for name in names) and "editable" in str(self.origin.get("dir_info"))
-        if is_editable or not names:
+        if (self.is_editable and any(name.endswith(".pth") for name in names)) or not names:
             root = self.source_folder or self.site
             for top in self._text("top_level.txt").split():
                 for folder in (root, root / "src"):
@@ -84,9 +100,7 @@ class InstalledPackage:
 
     @cached_property
     def top_level(self) -> set[str]:
-        return {top for name in self._files if (top := name.parts[0].partition(".")[0]).isidentifier()} - {
-            "__pycache__"
-        }
+        return set(filter(str.isidentifier, map(top_level_of, self._files))) - {"__pycache__"}
 
     def as_wheel(self, binaries: Iterable[Binary]) -> Wheel:
         """With only these for its members."""
@@ -94,6 +108,11 @@ class InstalledPackage:
         headers = "".join(f"Requires-Dist: {line}\n" for line in self.distribution.requires or ())
         members = [Member(zipfile.ZipInfo(str(binary.path)), "", binary, False) for binary in binaries]
         return Wheel(self.site, name, 0, members, (), {"METADATA": headers})
+
+
+def top_level_of(file: PurePosixPath) -> str:
+    """What is imported to reach it. A folder such as auditwheel's NAME.libs keeps its dot, and so is no module."""
+    return file.parts[0] if file.parts[1:] else file.name.partition(".")[0]
 
 
 def _below(folder: Path, top: str) -> Iterator[Path]:
