@@ -35,6 +35,7 @@ def draw(lines: list[str]) -> str:
 def main() -> None:
     command = re.findall(r"(?m)^    (gpuwheel build .*)", (ROOT / "README.md").read_text(encoding="utf-8"))[0]
     with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "examples").symlink_to(ROOT / "examples")
         printed = subprocess.check_output(
             [sys.executable, "-m", *shlex.split(command)],
             cwd=folder,

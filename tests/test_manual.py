@@ -92,14 +92,16 @@ def test_the_tutorial(tmp_path):
 
 @pytest.mark.slow
 def test_the_readmes_commands(tmp_path):
-    """`pip install .` in a copy of this repository, and the rest with that gpuwheel, in a project without settings."""
-    installing, *commands = commands_in(README)
+    """The first two in a copy of this repository, and the rest with that gpuwheel, in a project without settings."""
+    installing, example, *commands = commands_in(README)
     clone = shutil.copytree(ROOT, tmp_path / "clone", ignore=shutil.ignore_patterns(".*", "wheelhouse"))
     programs = install(tmp_path / "tool", "pip").parent
     list(run([installing], clone, programs))
     project = shutil.copytree(PROJECTS / "tiny", tmp_path / "project", ignore=shutil.ignore_patterns("gpuwheel.toml"))
     install(project / ".venv", "torch==2.11.0")
+    list(run([example], clone, programs))
     printed = list(run(commands, project, programs))
-    assert len(list(project.glob("wheelhouse/torchsort-*.whl"))) == 4
+    assert len(list(clone.glob("wheelhouse/rmsnorm-*.whl"))) == 3
+    assert len(list(project.glob("wheelhouse/torchsort-*.whl"))) == 3
     assert len(list(project.glob("wheelhouse/tiny-*.whl"))) == 10
     assert "No fault found in torch 2.11.0." in printed[-1]

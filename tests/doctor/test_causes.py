@@ -158,6 +158,17 @@ def test_the_gpu_code_of_a_plug_in_is_judged_though_the_import_leaves_it(clinic)
     ]
 
 
+def test_the_driver_is_judged_for_a_library_beside_a_plain_module(clinic):
+    clinic.install("runtime", "13", {"nvidia/cu13/lib/libcudart.so.13": named("libcudart.so.13")})
+    files = {
+        "pkg/__init__.py": STRICT,
+        "pkg/_C.so": extension(needed=("libcudart.so.13",), rpath="$ORIGIN/../nvidia/cu13/lib"),
+        "pkg/m.abi3.so": library(exports=("PyInit_m",)),
+    }
+    clinic.install("pkg", "1.0", files)
+    assert clinic.finding("--driver=570")["kind"] == "old-driver"
+
+
 def test_what_was_not_judged_is_not_called_sound(clinic):
     clinic.install("pkg", "1.0", {"pkg/__init__.py": "", **{f"pkg/cuda{n}.so": extension(needed=()) for n in (12, 13)}})
     text = clinic.doctor("--gpu=H100", status=0).stdout

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from gpuwheel.checks import gpu_code
+from gpuwheel.checks.subject import Subject
 from gpuwheel.core.gpus import driver_for
 from gpuwheel.core.versions import Release
 from gpuwheel.doctor import remedies
@@ -42,7 +43,9 @@ def no_code(patient: Patient) -> Iterator[Diagnosis]:
 
 
 def old_driver(patient: Patient) -> Iterator[Diagnosis]:
-    if faults := list(gpu_code.driver_too_old.judge(patient.subject)):
+    """`check` must allow for a library that is never loaded. Here each is known to count, so each is judged alone."""
+    alone = (Subject(patient.package.as_wheel([binary]), patient.subject.promises) for binary in patient.binaries)
+    if faults := [fault for subject in alone for fault in gpu_code.driver_too_old.judge(subject)]:
         file, _, fault = faults[0].partition(": ")
         cause = (
             f"your driver is too old for {patient.package}: {fault.replace('needs', 'it needs', 1)}\nThat is in {file}"
