@@ -196,7 +196,7 @@ def test_a_package_is_installed_again_only_from_where_it_came(clinic, tmp_path):
     def commands(origin):
         info = {"pkg-1.0+cu130.dist-info/direct_url.json": json.dumps(origin)}
         clinic.install("pkg", "1.0+cu130", {"pkg/cut.so": library()[:200], **info})
-        return [command.partition("=pkg ")[2] for command in clinic.finding()["commands"]]
+        return [command.partition(" --force-reinstall --no-deps ")[2] for command in clinic.finding()["commands"]]
 
     wheel = write_files(tmp_path, {"pkg.whl": ""}) / "pkg.whl"
     assert commands({"url": tmp_path.as_uri(), "dir_info": {"editable": True}}) == [f"--editable {tmp_path}"]

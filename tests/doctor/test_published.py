@@ -33,7 +33,8 @@ def test_the_old_abi_is_mended_by_the_torch_that_is_named(gpuwheel, tmp_path):
     python = install(tmp_path / "env", "torch==2.8.0", "autoawq-kernels==0.0.9")
     found = finding(gpuwheel, python, "autoawq-kernels")
     assert found["kind"] == "cxx11-abi"
-    assert is_mended_by(gpuwheel, python, "autoawq-kernels", found["fixes"][2]["command"])
+    (command,) = (fix["command"] for fix in found["fixes"] if "torch that it was built for" in fix["title"])
+    assert is_mended_by(gpuwheel, python, "autoawq-kernels", command)
 
 
 def test_another_torch_is_mended_by_the_release_that_goes_with_it(gpuwheel, tmp_path):

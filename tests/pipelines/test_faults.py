@@ -113,6 +113,8 @@ def test_a_build_mends_the_rpath_and_requires_each_cudas_own_packages(gpuwheel, 
         f"nvidia-cufile{suffix}",
         f"nvidia-nccl-cu{major}",
     ]
+    again = gpuwheel("build", PROJECTS / "libraries", *flags, "--locked", built["record"], "--out=again").json
+    assert [wheel["sha256"] for wheel in again["wheels"]] == [built["sha256"]]
     # NVML comes with the driver, which this machine need not have.
     driver = write_files(tmp_path / "driver", {"libnvidia-ml.so.1": library(exports=("nvmlInit_v2",))})
     python = install(tmp_path / "env", path, python="3.13")

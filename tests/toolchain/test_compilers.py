@@ -1,6 +1,9 @@
 import re
 
 import pytest
+from support.files import write_files
+
+from gpuwheel.core.libraries import cuda_libraries
 
 pytestmark = pytest.mark.compiler
 
@@ -31,3 +34,16 @@ def test_each_toolkit_compiles_and_links(workshop, cuda, nvcc):
     done = workshop.run(files, "nvcc --version; nvcc -c k.cu; nvcc k.o -lcuda", cuda=cuda)
     assert nvcc in done.output
     assert (done.targets(), len(done.ran)) == ("9.0", 5)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("cuda", ["12.9", "13.4"])  # from conda-forge, and from PyPI
+def test_every_library_can_be_included_and_linked(gpuwheel, cuda):
+    libraries = cuda_libraries().values()
+    odd = {"cublas": "cublas_v2.h", "cusolver": "cusolverDn.h", "nvtx": "nvtx3/nvToolsExt.h"}
+    headers = [odd.get(lib.name) or lib.headers[0].replace("*", "") for lib in libraries if lib.headers]
+    source = "".join(f"#include <{header}>\n" for header in headers) + "int main() {}"
+    settings = f"cuda = {cuda}\ncuda-libraries = {[library.name for library in libraries]}"
+    write_files(gpuwheel.folder, {"gpuwheel.toml": settings, "k.cu": source})
+    links = [f"-l{lib.files[0].removeprefix('lib')}" for lib in libraries if lib.files and lib.name != "nvtx"]
+    gpuwheel("exec", "--python=3.12", "--arch=9.0", "--", "nvcc", "k.cu", *links)

@@ -116,6 +116,8 @@ def _environment(run: Run, cell: Cell, settings: CellSettings, kit: Kit, workspa
         env |= dict.fromkeys(("CUDA_HOME", "CUDA_PATH", "CUDAToolkit_ROOT", "CUDA_BIN_PATH"), str(home))
         env |= {"CUDACXX": str(home / "bin" / "nvcc"), "CUDAHOSTCXX": env["CXX"]}
         env["LIBRARY_PATH"] = search_path([home / "lib64", home / "lib64" / "stubs"])
+    if kit.cuda and not is_own_cuda:  # for a plain find_library(cudnn), as where a system package has it
+        env["CMAKE_PREFIX_PATH"] = str(home)
     if kit.rocm:
         env |= dict.fromkeys(("ROCM_PATH", "ROCM_HOME", "HIP_PATH"), str(home))
         env |= {"HIPCXX": str(home / "bin" / "amdclang++"), "CMAKE_PREFIX_PATH": str(kit.rocm.root)}

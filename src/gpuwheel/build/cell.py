@@ -89,9 +89,8 @@ class CellBuild:
         if tally.wrong:  # in a call whose failure the project's build script let pass
             raise GpuwheelError("\n".join(tally.wrong))
         promises = Promises(cell, bench.settings.archs is not None, self._run.settings.stable_abi)
-        if (
-            (matched := self._run.settings.matched) and matched.gpus and cell.targets
-        ):  # any code that runs there will do
+        matched = self._run.settings.matched
+        if matched and matched.gpus and cell.targets:  # any code that runs there will do
             promises = replace(promises, targets_were_asked_for=False, gpus=matched.archs, driver=matched.driver_branch)
         self._verdict = verdict = judge(Subject(read_wheel(wheel), promises), bench.settings.waive)
         if verdict.errors:

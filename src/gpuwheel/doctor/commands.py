@@ -34,5 +34,12 @@ def install(
     return f"{pip} --force-reinstall --no-deps {what} && " * bool(replacing) + f"{pip} {what}"
 
 
+def install_alone(environment: Environment, *words: str) -> str:
+    """Over the installed copy, and without touching what it requires."""
+    python = environment.executable
+    start = (python, "-m", "pip", "install") if environment.has_pip else ("uv", "pip", "install", "--python", python)
+    return line(environment, *start, "--force-reinstall", "--no-deps", *words)
+
+
 def conda_install(environment: Environment, *specs: str) -> str:
     return line(environment, "conda", "install", "--prefix", environment.prefix, "--channel=conda-forge", *specs)

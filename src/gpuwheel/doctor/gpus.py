@@ -8,6 +8,7 @@ from gpuwheel.core.gpus import driver_for
 from gpuwheel.core.versions import Release
 from gpuwheel.doctor import remedies
 from gpuwheel.doctor.diagnosis import Diagnosis, Remedy
+from gpuwheel.doctor.other_torch import torch_for_this_machine
 from gpuwheel.doctor.patient import Patient
 
 
@@ -17,7 +18,7 @@ def _another_build(patient: Patient) -> Remedy:
     floor = driver_for(Release((torch.cuda_major,))) if torch and torch.cuda_major else 0
     is_torchs_fault = any(b.uses_torch for b in patient.binaries) and floor > (environment.driver_branch or floor)
     if patient.is_torch or is_torchs_fault:
-        return remedies.torch_for_this_machine(environment)
+        return torch_for_this_machine(environment)
     return remedies.rebuilding(patient)
 
 

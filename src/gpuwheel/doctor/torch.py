@@ -6,6 +6,7 @@ from gpuwheel.core.libraries import cuda_library_of, is_rocm_library, library_st
 from gpuwheel.doctor import remedies
 from gpuwheel.doctor.commands import install
 from gpuwheel.doctor.diagnosis import Diagnosis, Remedy
+from gpuwheel.doctor.other_torch import its_torch, torch_for_this_machine
 from gpuwheel.doctor.patient import Patient
 from gpuwheel.wheels.binary import Binary
 from gpuwheel.wheels.demangle import demangle
@@ -18,7 +19,7 @@ def against_torch(patient: Patient) -> Diagnosis | None:
     if not users:
         return None
     if torch is None:
-        remedy = remedies.its_torch(patient) or Remedy("Install torch", install(patient.environment, "torch"))
+        remedy = its_torch(patient) or Remedy("Install torch", install(patient.environment, "torch"))
         return Diagnosis("no-torch", f"{patient.package} needs torch, which is not installed", [remedy])
     causes = (_other_accelerator, _other_abi, _missing_symbols, _declared_otherwise)
     return next(filter(None, (cause(patient, torch, users) for cause in causes)), None)
@@ -29,7 +30,7 @@ def _idle_gpus(patient: Patient) -> Diagnosis | None:
     if not (torch and gpus and torch.build.kind == "cpu"):
         return None
     cause = f"{torch} is built for the CPU only, so it cannot use your {gpus[0].name}"
-    return Diagnosis("cpu-torch", cause, [remedies.torch_for_this_machine(patient.environment)], "warning")
+    return Diagnosis("cpu-torch", cause, [torch_for_this_machine(patient.environment)], "warning")
 
 
 def _kind_of(binary: Binary) -> str | None:
@@ -48,7 +49,7 @@ def _other_accelerator(patient: Patient, torch: InstalledTorch, users: list[Bina
         cause = f"{patient.package} is built for {wanted}, and your {torch} for {torch.build.title}"
         return Diagnosis("other-vendor", cause, list(remedies.for_this_torch(patient)))
     major = max(binary.cuda_major or 0 for binary in users) or None
-    remedy = remedies.its_torch(patient) or remedies.torch_for_this_machine(patient.environment, major)
+    remedy = its_torch(patient) or torch_for_this_machine(patient.environment, major)
     cause = f"{patient.package} is built for {wanted}, and your {torch} for the CPU only"
     return Diagnosis("cpu-torch", cause, [remedy])
 

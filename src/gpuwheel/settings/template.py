@@ -17,6 +17,7 @@ FIELDS = {
     "python": "`3.12`, `3.14t`",
     "python_tag": "`cp312`, `cp314t`",
     "torch": "as in the cell's id: `2.11`, `2.5.1`; for a nightly, the version that was fetched",
+    "torch_series": "`2.5`, also for 2.5.1",
     "cuda": "`12.8`",
     "rocm": "`7.1`",
     "toolkit": "the toolkit that compiles: `12.8`, `12.8.1`",
@@ -76,9 +77,7 @@ class Template:
             if match[1]:
                 return match[1]
             name = match[2].replace("-", "_")
-            if (
-                name not in FIELDS and name not in values
-            ):  # only in a text that was not parsed, such as a command's argument
+            if name not in FIELDS and name not in values:  # in a text that was not parsed, as a command's argument
                 return match[0]
             if name not in values:
                 raise UsageError(f"{{{name}}} has no value in {self.text!r}", _WHY_UNKNOWN.get(name, ""))
@@ -116,6 +115,7 @@ def cell_values(cell: Cell) -> dict[str, str]:
         "python": cell.python,
         "python_tag": cell.python.tag,
         "torch": cell.torch,
+        "torch_series": cell.torch and cell.torch.release.parts and cell.torch.release.series,
         "cuda": cell.cuda,
         "rocm": cell.rocm,
         "toolkit": cell.toolkit,

@@ -34,7 +34,7 @@ def provision_cuda(
         if locked and "==" in locked[0]:
             return _from_pypi(store, platform, folder, version, locked)
         try:
-            return conda.install(store, folder, locked or conda_specs(store, platform, version, names))
+            return _from_conda(store, platform, folder, version, names)
         except conda.Unavailable as error:
             if locked:
                 raise
@@ -45,7 +45,8 @@ def provision_cuda(
         except CommandError as error:
             raise _no_toolkit(version, libraries, error.output) from None
 
-    toolkit = store.provide(f"CUDA {version}", locked or [platform, names], install, (1 + len(libraries)) * GB)
+    size = min(1 + len(libraries), 10) * GB  # only a few libraries are large
+    toolkit = store.provide(f"CUDA {version}", locked or [platform, names], install, size)
     return cuda_in(toolkit, platform, version)
 
 
@@ -83,6 +84,26 @@ def conda_specs(store: ToolStore, platform: Platform, version: Release, librarie
     return [f"cuda-version={version.series}", nvcc, "cuda-cccl", "cuda-cudart-static", *packages]
 
 
+def _from_conda(
+    store: ToolStore, platform: Platform, folder: Path, version: Release, libraries: Sequence[str]
+) -> list[str]:
+    """On Linux, what is released apart from the toolkit comes from PyPI, as it will for the wheel's users.
+
+    conda-forge's NCCL needs a newer libstdc++ than manylinux has, and its cuSPARSELt has no header.
+    """
+    if locked := store.locked.get("cuda"):
+        specs, wheels = [pin for pin in locked if "==" not in pin], [pin for pin in locked if "==" in pin]
+    else:
+        apart = [name for name in libraries if cuda_libraries()[name].separate and platform is not Platform.WIN_AMD64]
+        specs = conda_specs(store, platform, version, [name for name in libraries if name not in apart])
+        wheels = [cuda_libraries()[name].package(version.major) for name in apart]
+    pins = conda.install(store, folder, specs)
+    if wheels:
+        pins += nvidia_wheels.install(store, platform, folder / "wheels", wheels, dependencies=False)
+        nvidia_wheels.link_into(next(folder.glob("targets/*")), folder / "wheels")
+    return pins
+
+
 def _pypi_requirements(version: Release, libraries: Sequence[str]) -> list[str]:
     """Every part is named through the metapackage: nvcc's own requirements admit parts of later releases."""
     wanted = [cuda_libraries()[name] for name in libraries if name != "driver"]
@@ -98,10 +119,12 @@ def _from_pypi(
     if platform is Platform.WIN_AMD64:  # they are a whole toolkit as they are
         return pins
     root = folder / "nvidia" / f"cu{version.major}"
-    driver = cuda_libraries()["driver"].conda.format(subdir=conda.SUBDIRS[platform])
-    conda.install(store, folder / "driver", [f"{driver}={version.major}"], dependencies=False)
     (root / "lib" / "stubs").mkdir(exist_ok=True)
-    (root / "lib" / "stubs" / "libcuda.so").symlink_to(next((folder / "driver").rglob("stubs/libcuda.so")))
+    for name in ["driver", *["nvml"] * (root / "include" / "nvml.h").exists()]:  # PyPI has no stub of either
+        library = cuda_libraries()[name]
+        package, stub = library.conda.format(subdir=conda.SUBDIRS[platform]), f"stubs/{library.files[0]}.so"
+        conda.install(store, folder / name, [f"{package}={version.major}"], dependencies=False)
+        (root / "lib" / stub).symlink_to(next((folder / name).rglob(stub)))
     (root / "lib64").symlink_to("lib")
     nvidia_wheels.link_into(root, folder)
     return pins
