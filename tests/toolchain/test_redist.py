@@ -216,7 +216,7 @@ def test_a_download_that_breaks_off_leaves_no_file(tmp_path):
 
     with socket.create_server(("127.0.0.1", 0)) as server:
         threading.Thread(target=answer, daemon=True).start()
-        with pytest.raises(GpuwheelError, match=r"cannot download a\.tar\.xz: .*complete message"):
+        with pytest.raises(GpuwheelError, match=r"cannot download a\.tar\.xz from 127\.0\.0\.1: .*complete message"):
             download(f"http://127.0.0.1:{server.getsockname()[1]}/a.tar.xz", tmp_path / "a.tar.xz")
     assert not list(tmp_path.iterdir())
 

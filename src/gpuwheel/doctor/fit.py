@@ -81,17 +81,12 @@ def _choose(
         except (GpuwheelError, OSError):
             misfits["damaged"] += 1
             continue
-        if (
-            reason := _by_accelerator(offer, environment)
-            or _by_code(offer, environment)
-            or _by_requirement(torch, environment)
-        ):
+        reason = _by_accelerator(offer, environment) or _by_code(offer, environment)
+        if reason := reason or _by_requirement(torch, environment):
             misfits[reason] += 1
             continue
-        is_pinned = offer.label.torch or (torch and "99.0" not in torch)
-        unknown = ["which torch, if any, it is built for"] * bool(
-            environment.torch and not is_pinned and torch is not None
-        )
+        is_open = environment.torch and not offer.label.torch and torch is not None and "99.0" in torch
+        unknown = ["which torch, if any, it is built for"] * bool(is_open)
         return offer, unknown + ["which GPUs it has code for"] * (offer.targets is None), misfits
     if fitting[_MOST_OPENED:]:
         misfits["older, and not looked at"] = len(fitting) - _MOST_OPENED
