@@ -255,6 +255,11 @@ def test_no_code_for_one_of_the_gpus(clinic):
     assert found["commands"] == [BUILD.replace("--out", "--arch=9.0,12.0 --cuda=12.9 --out")]
 
 
+def test_a_gpu_without_a_known_name_is_named_once(clinic):
+    clinic.package(extension(needed=(), code="sm_80"))
+    assert clinic.finding("--gpu=3.7")["message"] == "nothing in pkg 1.0 runs on sm_37; it has sm_80"
+
+
 def test_no_code_in_some_files_is_a_warning(clinic):
     clinic.with_gpus()
     clinic.package(extension(needed=(), code="sm_80;sm_90a"))
@@ -314,6 +319,11 @@ def test_a_package_that_dies_leaves_the_next_one_examined(clinic, start, kind, s
     assert (first["kind"], second["package"]) == (kind, "zebra")
     assert said in first["message"]
     assert ("'einops>=0.7'" in first["fixes"][0]["command"]) == (kind == "import-error")
+
+
+def test_a_requirement_that_is_absent_keeps_its_extras_and_loses_its_marker(clinic):
+    clinic.package(extension(needed=()), start="import jax", requires=['jax[cuda12]>=0.6; os_name == "posix"'])
+    assert clinic.finding()["commands"] == ["uv pip install --python PY 'jax[cuda12]>=0.6'"]
 
 
 def test_a_module_that_nothing_requires_is_not_mended_by_installing_again(clinic):

@@ -73,3 +73,17 @@ def test_condas_torch_for_the_cpu(gpuwheel, tmp_path):
     add(python := tmp_path / "env/bin/python", "xformers==0.0.32.post2")
     found = finding(gpuwheel, python, "xformers")
     assert (found["kind"], found["fixes"][0]["command"].split()[:2]) == ("cpu-torch", ["conda", "install"])
+
+
+def test_a_library_that_torch_has_lost_comes_back_in_the_version_that_it_pins(gpuwheel, tmp_path):
+    python = install(tmp_path / "env", "torch==2.11.0")
+    freeze = (find_uv_bin(), "pip", "freeze", "--python", python)
+    before = output_of(*freeze)
+    output_of(find_uv_bin(), "pip", "uninstall", "--python", python, "nvidia-cufile")
+    assert is_mended_by(gpuwheel, python, "torch", finding(gpuwheel, python, "torch")["fixes"][0]["command"])
+    assert output_of(*freeze) == before
+
+
+def test_a_package_for_a_newer_stable_abi_is_mended_by_an_older_release(gpuwheel, tmp_path):
+    add(python := install(tmp_path / "env", "torch==2.8.0", "numpy"), "torchaudio==2.11.0")
+    assert is_mended_by(gpuwheel, python, "torchaudio", finding(gpuwheel, python, "torchaudio")["fixes"][0]["command"])

@@ -98,8 +98,6 @@ def _request(
         if planned(settings):
             plan = make_plan(settings, project, listed(options.get("only", ())), strict=options.get("strict", False))
     except UsageError as error:
-        if not problems:
-            raise
         problems += error.problems if isinstance(error, SettingsError) else [error]
     if problems:
         raise problems[0] if len(problems) == 1 else SettingsError(problems)

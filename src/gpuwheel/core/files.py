@@ -28,15 +28,17 @@ def replacing(path: Path) -> Iterator[Path]:
             temporary.unlink()
 
 
+def _nearest_existing(folder: Path) -> Path:
+    return next(path for path in (folder.absolute(), *folder.absolute().parents) if path.exists())
+
+
 def require_writable(folder: Path, fix: str) -> None:
-    existing = next(path for path in (folder.absolute(), *folder.absolute().parents) if path.exists())
-    if not os.access(existing, os.W_OK):
+    if not os.access(existing := _nearest_existing(folder), os.W_OK):
         raise UsageError(f"cannot write to {existing}", fix)
 
 
 def require_space(folder: Path, size: int, purpose: str) -> None:
-    existing = next(path for path in (folder, *folder.parents) if path.exists())
-    if (free := shutil.disk_usage(existing).free) < size:
+    if (free := shutil.disk_usage(_nearest_existing(folder)).free) < size:
         raise GpuwheelError(
             f"{purpose} needs about {size / 1e9:.1f} GB in {folder}, where {free / 1e9:.1f} GB are free",
             "Free some space (`gpuwheel cache prune`), or point --cache-dir and GPUWHEEL_TOOLS_DIR at a larger disk.",

@@ -17,8 +17,8 @@ def known_gpus() -> dict[Arch, list[str]]:
 
 def gpu_title(gpu: Arch, name: str = "") -> str:
     """With its `name`, or else that of the best-known one like it."""
-    names = [name] if name else known_gpus().get(Arch(gpu.gfx, gpu.number))
-    return f"{gpu.long_name} ({names[0]})" if names else gpu.long_name
+    name = name or known_gpus().get(Arch(gpu.gfx, gpu.number), [gpu.long_name])[0]
+    return name if name == gpu.long_name else f"{gpu.long_name} ({name})"
 
 
 def parse_gpu(text: str) -> Arch:

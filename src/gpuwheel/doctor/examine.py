@@ -76,7 +76,7 @@ def _diagnoses(patient: Patient, packages: Mapping[str, InstalledPackage]) -> It
 def _unexplained(patient: Patient, packages: Mapping[str, InstalledPackage]) -> Diagnosis:
     trial, torch = patient.trial, patient.environment.torch
     cause = f"`import {trial.failed}` fails: {trial.short_error}"
-    absent = [f"{r.name}{r.specifier}" for r in patient.requirements if canonicalize_name(r.name) not in packages]
+    absent = [str(r) for r in patient.requirements if canonicalize_name(r.name) not in packages]
     if absent and re.match("ModuleNotFoundError|PackageNotFoundError", trial.error):
         return Diagnosis(
             "import-error", cause, [Remedy("Install what it requires", install(patient.environment, *absent))]

@@ -142,7 +142,7 @@ def _pinned(patient: Patient, wanted: str) -> str:
     """As the package itself asks for it. An installer also adds what an installed torch lacks."""
     for requirement in patient.requirements:
         if canonicalize_name(requirement.name) == requirement_name(wanted):
-            return f"{requirement.name}{requirement.specifier}"
+            return str(requirement)
     is_through_extras = any(requirement.name == "cuda-toolkit" for requirement in patient.requirements)
     return f"torch=={patient.package.version}" if patient.is_torch and is_through_extras else wanted
 

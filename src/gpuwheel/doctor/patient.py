@@ -76,12 +76,13 @@ class Patient:
 
     @property
     def requirements(self) -> list[Requirement]:
-        """Those that an installer takes here, from an index."""
+        """Those that an installer takes here, from an index, without their markers."""
         environment = self.environment
         here = {"python_version": str(environment.python.release), "python_full_version": environment.python_version}
         named = (requirement for requirement in self.subject.wheel.requirements if not requirement.url)
         with suppress(ValueError):  # a marker that compares nonsense
-            return [r for r in named if not r.marker or r.marker.evaluate(here | {"extra": ""})]
+            taken = (r for r in named if not r.marker or r.marker.evaluate(here | {"extra": ""}))
+            return [Requirement(str(requirement).partition(";")[0]) for requirement in taken]
         return []
 
     def binary_at(self, path: str) -> Binary | None:
