@@ -54,6 +54,7 @@ class Resources:
     shared: Shelf | None = None
     write_shared: bool = False
     cluster: Cluster | None = None
+    within: Path | None = None  # for a run in a container: a folder of the run outside
 
     @property
     def offered_jobs(self) -> int:
@@ -100,7 +101,7 @@ def buildable(cells: Sequence[Cell], emit: Emit) -> list[Cell]:
 
 @contextmanager
 def open_run(source: Source, settings: Settings, resources: Resources, host: Host, emit: Emit) -> Iterator[Run]:
-    with run_folder(work_folder(resources.cache)) as folder:
+    with run_folder(resources.within or work_folder(resources.cache)) as folder:
         try:
             snapshot = _snapshot(source, resources.tools, resources.cache, folder, host)
             project = read_project(snapshot.folder)

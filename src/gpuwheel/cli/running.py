@@ -61,6 +61,7 @@ def _resources(options: dict[str, Any]) -> Resources:
         mode="fresh" if options["no_cache"] else "verify" if options["verify_cache"] else "reuse",
         shared=open_shelf(place, writable=write_shared) if place else None,
         write_shared=write_shared,
+        within=options.get("within"),
     )
 
 

@@ -17,7 +17,6 @@ from typing import IO, Any, TypeVar
 from gpuwheel.build.container.places import Container
 from gpuwheel.build.container.view import bring_gpuwheel, make_view
 from gpuwheel.build.run import Run
-from gpuwheel.build.workspace import remove_idle_workspaces
 from gpuwheel.core.cell import Cell
 from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.core.events import Emit, Event, StageStarted
@@ -119,7 +118,6 @@ class Inside:
                 if not running.done():  # first, or it could yet create the container
                     run.host.cancel()
                 self.engine.remove(name)
-                remove_idle_workspaces(run.folder.parent, "run-*")
                 raise
 
     def _stage(self, name: str) -> None:
