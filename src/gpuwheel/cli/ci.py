@@ -21,6 +21,7 @@ from gpuwheel.cli.request import Request, open_request, require_cells
 from gpuwheel.core import units
 from gpuwheel.core.errors import UsageError
 from gpuwheel.core.files import replacing, shown_path
+from gpuwheel.ledger.files import writing_to
 from gpuwheel.settings.conditions import Occasion
 from gpuwheel.settings.kinds import literal
 from gpuwheel.settings.model import Settings
@@ -101,7 +102,7 @@ def github(source: str | None, config: Path | None, profile: str | None, **optio
             raise UsageError(
                 f"gpuwheel did not write {shown_path(path)}", "Move it away, or choose another with --out."
             )
-        with replacing(path) as temporary:
+        with writing_to(path), replacing(path) as temporary:
             temporary.write_text(text, encoding="utf-8", newline="\n")
     if status == "stale":
         state = "does not exist" if present is None else "is not what the settings give"
@@ -174,7 +175,7 @@ def plan(source: str | None, config: Path | None, profile: str | None, unfinishe
         values: dict[str, str] = {stage: json.dumps(entries) if entries else "" for stage, entries in rows.items()}
         values |= {"profile": profile or "", "publish": publish, "cache": "restore" * restores}
         values |= {"skip-gate": "tests" * bool(left_out)}
-        with Path(file).open("a", encoding="utf-8") as stream:
+        with writing_to(Path(file)), Path(file).open("a", encoding="utf-8") as stream:
             stream.writelines(f"{name}={value}\n" for name, value in values.items())
     if as_json:
         output.show_json({"jobs": list(map(_job_json, jobs)), "profile": profile or None, "publish": publish or None})

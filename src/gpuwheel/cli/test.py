@@ -23,6 +23,7 @@ from gpuwheel.core.files import replacing, require_writable, shown_path
 from gpuwheel.core.host import cancelling
 from gpuwheel.hosts.local import LocalHost
 from gpuwheel.ledger.dossier import Dossier, open_dossiers
+from gpuwheel.ledger.files import writing_to
 from gpuwheel.settings import kinds
 from gpuwheel.settings.suites import IMPORTS, RUNNERS, Suite
 from gpuwheel.sources.fetch import fetch, take_snapshot
@@ -173,8 +174,8 @@ def _report(outcomes: Sequence[Outcome], junit: Path, *, as_json: bool) -> None:
     ]
     output.say("")
     output.show_table([("wheel", "suite", "with", "GPU", "result"), *rows], err=as_json)
-    with replacing(junit) as temporary:
+    with writing_to(junit), replacing(junit) as temporary:
         temporary.write_bytes(reports.junit(outcomes))
     if summary := os.environ.get("GITHUB_STEP_SUMMARY"):
-        with Path(summary).open("a", encoding="utf-8") as file:
+        with writing_to(Path(summary)), Path(summary).open("a", encoding="utf-8") as file:
             file.write(reports.markdown(outcomes))

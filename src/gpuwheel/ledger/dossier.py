@@ -1,5 +1,7 @@
 """A wheel with all that the ledger beside it knows of those very bytes."""
 
+import zipfile
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,6 +12,7 @@ from gpuwheel.core.cell import Cell
 from gpuwheel.core.files import sha256_of
 from gpuwheel.ledger import files
 from gpuwheel.ledger.builds import BuildRecord, read_record
+from gpuwheel.ledger.copies import private_copy
 from gpuwheel.ledger.foreign import guess_cell
 from gpuwheel.ledger.runs import RunRecord, Status, read_run
 from gpuwheel.settings.model import Settings
@@ -22,12 +25,14 @@ from gpuwheel.wheels.wheel import Wheel, read_wheel
 class Dossier:
     wheel: Wheel
     sha256: str
+    metadata: bytes | None  # its METADATA file, where it has one
     cell: Cell  # from its record; for a wheel that another tool built, from its name and binaries
     build: BuildRecord | None
     runs: Sequence[RunRecord]  # oldest first
 
     @property
     def path(self) -> Path:
+        """Where the wheel was found. Other bytes may lie there by now: see `checked_copy`."""
         return self.wheel.path
 
     def values(self, cell: Cell | None = None) -> dict[str, str]:
@@ -73,13 +78,34 @@ def _exists(cell: Cell) -> bool:
 
 def open_dossiers(paths: Sequence[Path], settings: Settings) -> list[Dossier]:
     folders = {path.parent for path in paths}
-    builds = [read_record(file) for folder in folders for file in files.find(folder, "build")]
-    runs = sorted((read_run(file) for folder in folders for file in files.find(folder, "test")), key=lambda r: r.time)
-    by_digest = {record.sha256: record for record in sorted(builds, key=lambda record: record.time)}
+    records = [read_record(file) for folder in folders for file in files.find(folder, "build")]
+    builds = {record.sha256: record for record in sorted(records, key=lambda record: record.time)}
     dossiers = []
     for path in paths:
-        wheel, sha256 = read_wheel(path), sha256_of(path)
-        build = by_digest.get(sha256)
+        wheel, sha256, metadata = _read_once(path)
+        build = builds.get(sha256)
         cell = Cell.from_json(build.cell) if build else guess_cell(Subject(wheel), settings)
-        dossiers.append(Dossier(wheel, sha256, cell, build, [run for run in runs if run.sha256 == sha256]))
-    return dossiers
+        dossiers.append(Dossier(wheel, sha256, metadata, cell, build, runs=()))
+    return with_latest_runs(dossiers)
+
+
+def with_latest_runs(dossiers: Sequence[Dossier]) -> list[Dossier]:
+    """Return the same wheels, with the test records that lie beside them now."""
+    folders = {dossier.path.parent for dossier in dossiers}
+    records = [read_run(file) for folder in folders for file in files.find(folder, "test")]
+    runs = defaultdict(list)
+    for record in sorted(records, key=lambda record: record.time):
+        runs[record.sha256].append(record)
+    return [replace(dossier, runs=runs[dossier.sha256]) for dossier in dossiers]
+
+
+def _read_once(path: Path) -> tuple[Wheel, str, bytes | None]:
+    """Return a wheel's contents, its sha256 and its METADATA, all from the same bytes."""
+    with private_copy(path, path.name) as copy:
+        with files.writing_to(copy.parent):  # its binaries are unpacked to that disk too
+            wheel = read_wheel(copy)
+        metadata = None
+        if "METADATA" in wheel.info:
+            with zipfile.ZipFile(copy) as archive:
+                metadata = archive.read(f"{wheel.info_folders[0]}/METADATA")
+        return replace(wheel, path=path), sha256_of(copy), metadata

@@ -2,7 +2,8 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -15,11 +16,24 @@ FOLDER = "ledger"
 _Record = TypeVar("_Record")
 
 
+@contextmanager
+def writing_to(place: Path) -> Iterator[None]:
+    """Make an OSError in the block name `place`.
+
+    By itself, a failed write names no file, and a failed copy names its source.
+    """
+    try:
+        yield
+    except OSError as error:
+        error.filename = str(place)
+        raise
+
+
 def write(wheelhouse: Path, kind: str, title: str, fields: Mapping[str, object]) -> Path:
     """Name the file after its contents, so that no record ever replaces another."""
     text = json.dumps({"format": FORMAT, "kind": kind, **fields}, indent=2) + "\n"
     path = wheelhouse / FOLDER / f"{kind}-{title}-{hashlib.sha256(text.encode()).hexdigest()[:12]}.json"
-    with replacing(path) as temporary:
+    with writing_to(path), replacing(path) as temporary:
         temporary.write_text(text, encoding="utf-8")
     return path
 

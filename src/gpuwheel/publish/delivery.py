@@ -1,5 +1,6 @@
 """Compares each shipment with what its target has, and then sends it."""
 
+import errno
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
@@ -38,7 +39,15 @@ class Delivery:
                 item.status = "published"
                 sent(item)
 
-        self.target.send([item.parcel for item in items.values()], note)
+        try:
+            self.target.send([item.parcel for item in items.values()], note)
+        except OSError as error:
+            if not error.filename:
+                raise
+            fix = ""
+            if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                fix = "Free some space there, and run the same command again."
+            raise GpuwheelError(f"{error.strerror}: {error.filename}", fix) from None
         for item in items.values():
             if item.status == "new":  # another publisher was first, with the same bytes
                 item.status = "present"

@@ -6,7 +6,6 @@ No step needs a later one to leave the index working, and the front page, writte
 import hashlib
 import re
 import tempfile
-import zipfile
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -20,6 +19,7 @@ from gpuwheel.core.cell import Cell
 from gpuwheel.core.errors import GpuwheelError, UsageError
 from gpuwheel.ledger import catalogue
 from gpuwheel.ledger.catalogue import Catalogue, Entry, without_old_nightlies
+from gpuwheel.ledger.files import writing_to
 from gpuwheel.publish import pages
 from gpuwheel.publish.parcel import Parcel, Values, other_bytes
 from gpuwheel.publish.retry import until_first
@@ -134,7 +134,8 @@ class IndexTarget:
             for number, parcel in enumerate(new):
                 sidecar = _sidecar(parcel, Path(scratch, str(number)))
                 sidecar.path.parent.mkdir()
-                sidecar.path.write_bytes(_metadata(parcel))
+                with writing_to(sidecar.path):
+                    sidecar.path.write_bytes(_metadata(parcel))
                 files += [parcel, sidecar]
             if self._release:
                 self._release.send(files, lambda _parcel: None)
@@ -206,11 +207,9 @@ class IndexTarget:
 
 
 def _metadata(parcel: Parcel) -> bytes:
-    wheel = parcel.dossier.wheel
-    if "METADATA" not in wheel.info:
+    if parcel.dossier.metadata is None:
         raise UsageError(f"{parcel.name} has no METADATA, so no installer can take it from an index")
-    with zipfile.ZipFile(wheel.path) as archive:
-        return archive.read(f"{wheel.info_folders[0]}/METADATA")
+    return parcel.dossier.metadata
 
 
 def _sidecar(parcel: Parcel, folder: Path) -> Parcel:

@@ -1,6 +1,7 @@
 """A file on its way out, and the protocol of the places that take it."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -8,7 +9,7 @@ from typing import Protocol
 from gpuwheel.core.arch import Targets
 from gpuwheel.core.cell import Cell
 from gpuwheel.core.errors import GpuwheelError
-from gpuwheel.core.files import sha256_of
+from gpuwheel.ledger.copies import checked_copy
 from gpuwheel.ledger.dossier import Dossier
 from gpuwheel.wheels.archive import own_name
 from gpuwheel.wheels.gpu_code import targets_of
@@ -37,11 +38,9 @@ class Parcel:
         """From the binaries, whatever was asked of the build."""
         return targets_of(image for binary in self.dossier.wheel.binaries for image in binary.images)
 
-    def verified(self) -> Path:
-        """Its path, for an upload: a build beside this run may have replaced the file since the gates saw it."""
-        if sha256_of(self.path) != self.sha256:
-            raise GpuwheelError(f"{self.name} has changed since it was checked", "Run `publish` again.")
-        return self.path
+    def checked(self) -> AbstractContextManager[Path]:
+        """Return a private copy of the bytes that the gates saw. No target reads `path` itself."""
+        return checked_copy(self.path, self.name, self.sha256)
 
 
 class Target(Protocol):

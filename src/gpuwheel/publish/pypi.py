@@ -3,17 +3,14 @@
 import glob
 import os
 import re
-import tempfile
 from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cached_property
-from pathlib import Path
 from urllib.parse import urldefrag, urlsplit
 
 from packaging.utils import canonicalize_name
 
 from gpuwheel.core.cell import Cell
 from gpuwheel.core.errors import CommandError, GpuwheelError, UsageError
-from gpuwheel.core.system import SYSTEM
 from gpuwheel.publish.parcel import Parcel, Values
 from gpuwheel.publish.web import Service, hide, read_token
 from gpuwheel.settings.targets import TargetSettings
@@ -108,9 +105,8 @@ class PypiTarget:
         if self._settings.url:
             arguments.append(f"--publish-url={self._settings.url.text}")
         try:
-            with tempfile.TemporaryDirectory(prefix="gpuwheel-") as folder:  # uv goes by the file's name
-                SYSTEM.link(file := Path(folder, parcel.name), parcel.verified().absolute())
-                self._uv.run([*arguments, glob.escape(str(file))], "the upload", env=env, uploads=True)
+            with parcel.checked() as copy:
+                self._uv.run([*arguments, glob.escape(str(copy))], "the upload", env=env, uploads=True)
         except CommandError as error:
             self._projects.clear()
             if self.held(parcel) == parcel.sha256:  # only the answer was lost, or another publisher was first

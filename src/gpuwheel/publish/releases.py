@@ -131,7 +131,7 @@ class Releases:
     def _post(self, release: Release, parcel: Parcel) -> None:
         url = f"{release.upload_url}?name={quote(parcel.name, safe='')}"  # a bare + would end up as a dot
         try:
-            with parcel.verified().open("rb") as file:
+            with parcel.checked() as copy, copy.open("rb") as file:
                 reply = self._service.request(
                     "POST", url, content=file, headers={"Content-Type": "application/octet-stream"}
                 )

@@ -5,6 +5,7 @@ import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
+from pathlib import Path
 from typing import Any, TypeVar
 
 from gpuwheel.core.errors import GpuwheelError, UsageError
@@ -114,15 +115,16 @@ class Bucket:
         return None
 
     def create(self, name: str, parcel: Parcel) -> bool:
-        path, checksum = parcel.verified(), base64.b64encode(bytes.fromhex(parcel.sha256)).decode()
+        checksum = base64.b64encode(bytes.fromhex(parcel.sha256)).decode()
         fields = {"ChecksumSHA256": checksum, "Metadata": {_DIGEST: parcel.sha256}, **self._acl}
 
-        def upload(**where: str) -> None:
-            with path.open("rb") as file:  # boto3's managed upload takes no condition
+        def upload(copy: Path, **where: str) -> None:
+            with copy.open("rb") as file:  # boto3's managed upload takes no condition
                 self._client.put_object(Body=file, IfNoneMatch="*", **where, **fields)
 
         try:
-            self._call("write", name, upload)
+            with parcel.checked() as copy:
+                self._call("write", name, partial(upload, copy))
         except _Taken:
             return False
         return True

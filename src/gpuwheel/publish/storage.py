@@ -12,6 +12,7 @@ from filelock import FileLock
 
 from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.core.files import replacing, sha256_of, shown_path
+from gpuwheel.ledger.files import writing_to
 from gpuwheel.publish.parcel import Parcel, other_bytes
 from gpuwheel.publish.retry import Overtaken
 
@@ -77,7 +78,7 @@ class Folder:
         with FileLock(self._root / LOCK):  # the system lets go of it when its holder is killed
             if self.read(name) != old:
                 raise Overtaken(f"other publishers keep changing {name} in {self.title}")
-            with replacing(self._root / name) as temporary:
+            with writing_to(self._root / name), replacing(self._root / name) as temporary:
                 temporary.write_bytes(data)
 
     def sha256(self, name: str) -> str | None:
@@ -85,13 +86,14 @@ class Folder:
 
     def create(self, name: str, parcel: Parcel) -> bool:
         path = self._root / name
-        path.parent.mkdir(parents=True, exist_ok=True)
         temporary = path.with_name(f".{os.urandom(8).hex()}.partial")
-        try:
-            shutil.copyfile(parcel.verified(), temporary)
-            return self._name_once(temporary, path)
-        finally:
-            temporary.unlink(missing_ok=True)
+        with parcel.checked() as copy, writing_to(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            try:
+                shutil.copyfile(copy, temporary)
+                return self._name_once(temporary, path)
+            finally:
+                temporary.unlink(missing_ok=True)
 
     def _name_once(self, temporary: Path, path: Path) -> bool:
         try:

@@ -16,6 +16,7 @@ from gpuwheel.core.cell import Cell
 from gpuwheel.core.environment import Gpu
 from gpuwheel.core.errors import CommandError, GpuwheelError
 from gpuwheel.core.host import Command, last_line, run_checked
+from gpuwheel.ledger.copies import Changed, checked_copy
 from gpuwheel.ledger.dossier import Dossier
 from gpuwheel.settings.model import CellSettings
 from gpuwheel.sources.network import lack_of_network
@@ -109,7 +110,12 @@ class Environment:
             return str(Provisioned(self.supply.tools, self.cell.platform).python(python).executable)
 
     def install_wheel(self) -> None:
-        self.runner.put({self.wheel.name: self.dossier.path}, self.folder)
+        """Install the very bytes whose sha256 the record will name."""
+        try:
+            with checked_copy(self.dossier.path, self.wheel.name, self.dossier.sha256) as copy:
+                self.runner.put({self.wheel.name: copy}, self.folder)
+        except Changed as error:
+            raise NotRun(error.message, error.fix) from None
         self._install([], self.dossier.wheel.requirements, "installing the wheel")
 
     def install(self, requirements: Sequence[str]) -> None:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from gpuwheel.core.files import replacing, shown_path
+from gpuwheel.ledger.files import writing_to
 from gpuwheel.settings.suites import Case, case_name
 from gpuwheel.testing.cases import Ran
 from gpuwheel.testing.numbers import Mismatch, Numbers, compare, from_json
@@ -51,5 +52,5 @@ def against_reference(cases: Sequence[Ran], file: Path, tolerance: tuple[float, 
 
 def write_reference(cases: Sequence[Ran], file: Path) -> None:
     """One number on each line, for a person to review."""
-    with replacing(file) as temporary:
+    with writing_to(file), replacing(file) as temporary:
         temporary.write_text(json.dumps({ran.name: ran.numbers for ran in cases}, indent=1) + "\n", encoding="utf-8")

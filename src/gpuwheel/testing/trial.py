@@ -10,6 +10,7 @@ from gpuwheel.core.cell import Cell
 from gpuwheel.core.errors import CommandError, GpuwheelError
 from gpuwheel.core.events import Emit
 from gpuwheel.ledger.dossier import Dossier
+from gpuwheel.ledger.files import writing_to
 from gpuwheel.ledger.runs import CaseResult, RunRecord, Status, write_run
 from gpuwheel.settings.model import Settings
 from gpuwheel.settings.suites import IMPORTS, Suite
@@ -85,8 +86,9 @@ class Testing:
             status: Status = "not-run" if isinstance(error, NotRun) else "failed"
             if isinstance(error, CommandError):
                 trial.logs.mkdir(parents=True, exist_ok=True)
-                (log := trial.logs / "setup.log").write_text(error.output, encoding="utf-8")
-                logs[""] = log
+                log = logs[""] = trial.logs / "setup.log"
+                with writing_to(log):
+                    log.write_text(error.output, encoding="utf-8")
         else:
             cases, status = self._judge(trial, list(cases))
         record = RunRecord(
