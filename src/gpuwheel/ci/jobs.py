@@ -11,7 +11,6 @@ from gpuwheel.core.errors import UsageError
 from gpuwheel.matrix.shards import Shard, apportion, divide, pools_of, weight
 from gpuwheel.settings.conditions import Occasion
 from gpuwheel.settings.model import Settings
-from gpuwheel.settings.selector import Selector
 from gpuwheel.settings.suites import IMPORTS, Suite
 
 MAX_JOBS = 256
@@ -101,12 +100,6 @@ def _most_parts(settings: Settings, fewest: int) -> int:
     return min(most, ci.max_jobs or most)
 
 
-def _selects(selector: Selector, cell: Cell) -> bool:
-    """Or one of the Pythons and torches that its wheel stands for."""
-    pythons, torches = (cell.python, *cell.also_pythons), (cell.torch, *cell.also_torches)
-    return any(selector.matches(replace(cell, python=python, torch=torch)) for python in pythons for torch in torches)
-
-
 def _runner(suite: Suite, part: Part, settings: Settings) -> Labels:
     return suite.runs_on or (own_runner(settings) if suite.runner in ("modal", "ssh") else part.runs_on)
 
@@ -116,7 +109,7 @@ def _tests(part: Part, settings: Settings) -> Iterator[Job]:
     names: dict[tuple[Stage, Labels], list[str]] = defaultdict(list)
     untested = set(part.cells)
     for suite in settings.suites:
-        if selected := {cell for cell in part.cells if _selects(suite.select, cell)}:
+        if selected := {cell for cell in part.cells if suite.select.takes_wheel_of(cell)}:
             stage: Stage = "test-modal" if suite.runner == "modal" else "test"
             names[stage, _runner(suite, part, settings)].append(suite.name)
             untested -= selected
@@ -146,7 +139,9 @@ def doubts(jobs: Sequence[Job], settings: Settings) -> Iterator[str]:
 
 
 def publishing(cells: Sequence[Cell], settings: Settings, occasion: Occasion) -> Literal["live", "dry-run", ""]:
-    targets = [target for target in settings.publish if not target.is_off and any(map(target.select.matches, cells))]
+    targets = [
+        target for target in settings.publish if not target.is_off and any(map(target.select.takes_wheel_of, cells))
+    ]
     if not (targets and settings.build_wheels):
         return ""
     return "live" if any(target.is_due(occasion, unattended=True) for target in targets) else "dry-run"

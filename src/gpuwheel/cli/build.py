@@ -25,7 +25,7 @@ from gpuwheel.core import units
 from gpuwheel.core.cell import Cell
 from gpuwheel.core.errors import OutOfTime, UsageError
 from gpuwheel.core.events import StepFinished
-from gpuwheel.core.files import require_writable, shown_path
+from gpuwheel.core.files import require_writable, sha256_of, shown_path
 from gpuwheel.ledger.builds import BuildRecord, newest_records
 
 build_options = together(
@@ -63,8 +63,9 @@ def command(source: str | None, locked: Sequence[Path], **options: Any) -> int:
     if locked and options["match"] is not None:
         raise UsageError("--locked and --match each choose the tools, so give only one of them")
     records = newest_records(locked)
-    with open_request(source, options, [record.cell for record in records.values()]) as request:
-        status, result = build_wheels(narrowed(request, options), options, records)
+    cells = [Cell.from_json(record.cell) for record in records.values()]
+    with open_request(source, options, cells) as request:
+        status, result, _ = build_wheels(narrowed(request, options), options, records)
     if options["as_json"]:
         output.show_json(result)
     return status
@@ -72,8 +73,12 @@ def command(source: str | None, locked: Sequence[Path], **options: Any) -> int:
 
 def build_wheels(
     request: Request, options: dict[str, Any], records: Mapping[str, BuildRecord] | None = None
-) -> tuple[int, dict[str, Any]]:
-    """The exit status and the JSON object. All else is printed. `records` are those of --locked, by cell."""
+) -> tuple[int, dict[str, Any], dict[Path, str]]:
+    """Return the exit status, the JSON object and the sha256 of each file that was made.
+
+    All else is printed. `records` are those of --locked, by cell.
+    """
+    made: dict[Path, str] = {}
     outcomes: dict[Cell, Outcome] = {}
     out, records = options["out"], records or {}
     if not request.settings.build_wheels:
@@ -94,16 +99,27 @@ def build_wheels(
             for outcome in building:
                 progress.end_cell(outcome.cell, "built" if isinstance(outcome, Built) else "failed", outcome.log)
                 outcomes[outcome.cell] = outcome
+                if isinstance(outcome, Built):
+                    made |= _files_of(outcome)
     except OutOfTime as error:
         result = _report(cells, outcomes, progress, as_json=options["as_json"])
         output.show_error(error)
-        return error.exit_status, result
+        return error.exit_status, result, made
     result = _report(cells, outcomes, progress, as_json=options["as_json"])
     for built in (outcome for outcome in outcomes.values() if isinstance(outcome, Built)):
         record = records.get(built.cell.id)
         if record and record.sha256 not in (built.sha256, built.twin and built.twin.sha256):
             output.warn(f"{built.wheel.name} differs from the wheel in its record: the source or settings have changed")
-    return 0 if all(isinstance(outcome, Built) for outcome in outcomes.values()) else 1, result
+    return 0 if all(isinstance(outcome, Built) for outcome in outcomes.values()) else 1, result, made
+
+
+def _files_of(built: Built) -> dict[Path, str]:
+    files = {built.wheel: built.sha256}
+    if built.twin:
+        files[built.twin.wheel] = built.twin.sha256
+    if built.sdist:
+        files[built.sdist] = sha256_of(built.sdist)
+    return files
 
 
 def _report(

@@ -16,7 +16,8 @@ from gpuwheel.core import units
 from gpuwheel.core.errors import UsageError
 from gpuwheel.core.gpus import parse_driver, parse_gpu
 from gpuwheel.settings.loader import find_settings_file, load_settings
-from gpuwheel.wheels.wheel import read_wheel
+from gpuwheel.settings.model import CellSettings, Settings
+from gpuwheel.wheels.wheel import Wheel, read_wheel
 
 
 @click.command("check")
@@ -53,15 +54,17 @@ def command(wheels: Sequence[Path], torch: str | None, as_json: bool, **options:
     unreadable: dict[Path, UsageError] = {}
     for path in find_wheels(wheels):
         try:
-            subject = Subject(read_wheel(path), promises)
+            wheel, own = _read(path, settings)
         except UsageError as error:
             output.show_error(unreadable.setdefault(path, error))
             continue
+        require_rules(own.waive, own.where("waive"))
+        subject = Subject(wheel, promises)
         if torch is not None:
             from gpuwheel.cli.named_torch import named_torch  # it brings uv and an HTTP client
 
             subject = replace(subject, promises=replace(promises, torch=named_torch(torch, subject, settings)))
-        verdicts[path] = judge(subject, settings.waive)
+        verdicts[path] = judge(subject, own.waive)
         _show(path, verdicts[path], as_json=as_json)
     if as_json:
         output.show_json(
@@ -72,6 +75,16 @@ def command(wheels: Sequence[Path], torch: str | None, as_json: bool, **options:
             }
         )
     return UsageError.exit_status if unreadable else int(any(verdict.errors for verdict in verdicts.values()))
+
+
+def _read(path: Path, settings: Settings) -> tuple[Wheel, CellSettings]:
+    """Return the wheel and its cell's settings. The cell matters only if an override waives rules."""
+    if not any("waive" in each.layer.values for each in settings.overrides):
+        return read_wheel(path), settings
+    from gpuwheel.ledger.dossier import open_dossiers  # slow to import
+
+    (dossier,) = open_dossiers([path], settings)
+    return dossier.wheel, settings.for_cell(dossier.cell)
 
 
 def _show(path: Path, verdict: Verdict, *, as_json: bool) -> None:

@@ -1,13 +1,14 @@
 """gpuwheel publish"""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 import click
 
+from gpuwheel.checks.rule import some
 from gpuwheel.cli import output
 from gpuwheel.cli.missing import index_option, missing_option, open_destinations, with_index
 from gpuwheel.cli.options import PATH_OR_TEXT, listed, shared_options, together
@@ -15,19 +16,23 @@ from gpuwheel.cli.request import Request, open_request
 from gpuwheel.cli.wheels import find_wheels
 from gpuwheel.core.errors import GpuwheelError, UsageError
 from gpuwheel.core.events import Event, Notice
-from gpuwheel.ledger.dossier import open_dossiers
+from gpuwheel.ledger.copies import Changed
+from gpuwheel.ledger.dossier import Dossier, open_dossiers, select_wheels
 from gpuwheel.publish.delivery import Consignment, Delivery, prepare
 from gpuwheel.publish.gates import GATES, Docket, Refusal, refusals
 from gpuwheel.publish.index import IndexTarget
 from gpuwheel.publish.parcel import Parcel
-from gpuwheel.publish.shipment import assign, wrap
+from gpuwheel.publish.shipment import Shipment, assign, wrap
+from gpuwheel.publish.targets import Destination
 from gpuwheel.settings.conditions import Occasion
 from gpuwheel.settings.kinds import normal_key, unknown
 from gpuwheel.settings.model import Settings
 from gpuwheel.settings.targets import TargetSettings
+from gpuwheel.wheels.archive import own_name
 
 _STATES = {"new": "not sent", "published": "published", "present": "already there", "kept": "other bytes kept"}
 _SKIPPABLE = (*GATES, "when")
+_NOTHING: dict[str, Any] = {"files": [], "left": [], "refused": [], "failed": [], "held": []}
 
 
 def _gates(_context: click.Context, _parameter: click.Parameter, given: Sequence[str]) -> list[str]:
@@ -73,34 +78,47 @@ def command(wheels: Sequence[Path], source: str | None, **options: Any) -> int:
         raise UsageError("publishing wheels, --yank and --unyank each take a run of their own")
     if options["reason"] is not None and not options["yank"]:
         raise UsageError("--reason goes with --yank")
+    is_sharded = options["shard"] is not None
+    if is_yank and (options["only"] or is_sharded):
+        raise UsageError(
+            "--only and --shard do not narrow --yank or --unyank",
+            "Name the wheels with a glob, as in --yank 'demo-1.0+*-cp312-*'.",
+        )
 
     def planned(settings: Settings) -> bool:
         has_matrix = bool(settings.torch or settings.cuda or settings.rocm or settings.cpu)
-        return has_matrix and not is_yank and "complete" not in options["skip_gate"]
+        return is_sharded or (has_matrix and not is_yank and "complete" not in options["skip_gate"])
 
-    with open_request(source, options, planned=planned) as request:
+    with open_request(source, options | {"builds": False}, planned=planned) as request:
         if is_yank:
             status, result = 0, _yank(request, options)
+        elif request.plan.is_idle_shard:
+            output.say("this shard has no cell")
+            status, result = 0, _NOTHING | {"dry_run": options["dry_run"]}
         else:
-            status, result = publish_wheels(request, find_wheels(wheels or [Path("wheelhouse")]), options)
+            paths = find_wheels(wheels or [Path("wheelhouse")])
+            status, result = publish_wheels(request, open_dossiers(paths, request.settings), options, {})
     if options["as_json"]:
         output.show_json(result)
     return status
 
 
-def publish_wheels(request: Request, paths: Sequence[Path], options: dict[str, Any]) -> tuple[int, dict[str, Any]]:
-    """The exit status and the JSON object. All else is printed."""
+def publish_wheels(
+    request: Request, dossiers: Sequence[Dossier], options: dict[str, Any], made: Mapping[Path, str]
+) -> tuple[int, dict[str, Any]]:
+    """Return the exit status and the JSON object. All else is printed.
+
+    `made` holds the sha256 of each file that this run has built.
+    """
     request = with_index(request, options["index"])
     settings, missing, dry_run = request.settings, options.get("missing", False), options["dry_run"]
     # A role may trust only the runs that publish.
     tables = tuple(t if is_due(t, options) else replace(t, aws_role=None) for t in settings.publish)
     with open_destinations(replace(request, settings=replace(settings, publish=tables))) as destinations:
         held = [destination.target for destination in destinations if not is_due(destination.settings, options)]
-        wheels = [wrap(dossier, settings.suites, request.base) for dossier in open_dossiers(paths, settings)]
-        shipments = assign(wheels, destinations)
+        shipments, left = _assign(request, dossiers, destinations)
+        _require_as_built(shipments, made)
         docket = Docket(shipments, settings, request.base, request.plan.cells, missing)
-        if not docket.wheels:
-            raise UsageError("there is nothing to publish: no target takes any of these wheels", "Check each `select`.")
         for name in options["skip_gate"]:
             output.warn(f"skipping the gate {name}")
         deliveries = []
@@ -113,8 +131,6 @@ def publish_wheels(request: Request, paths: Sequence[Path], options: dict[str, A
             refused = [refusal for delivery in deliveries for refusal in delivery.refusals]
         sending = [] if dry_run else [delivery for delivery in deliveries if delivery.target not in held]
         failed = [] if refused else _send(sending)
-    taken = {wheel.path for wheel in docket.wheels}
-    left = [wheel.name for wheel in wheels if wheel.path not in taken]
     if refused:
         _show_refusals(refused)
     else:
@@ -123,12 +139,38 @@ def publish_wheels(request: Request, paths: Sequence[Path], options: dict[str, A
             output.say(f"a dry run for {target.title}: its conditions do not hold (--skip-gate when publishes anyway)")
     return int(bool(refused or failed)), {
         "files": [_item_json(delivery, item) for delivery in deliveries for item in delivery.items],
-        "left": left,
+        "left": [name for name, _ in left],
         "refused": list(map(asdict, refused)),
         "failed": failed,
         "dry_run": dry_run or len(held) == len(destinations),
         "held": [target.title for target in held],
     }
+
+
+def _assign(
+    request: Request, dossiers: Sequence[Dossier], destinations: Sequence[Destination]
+) -> tuple[list[Shipment], list[tuple[str, str]]]:
+    """Return what each target takes, and the name of each other wheel with the reason."""
+    selected, others = select_wheels(dossiers, request.selection)
+    left = [(own_name(dossier.path), reason) for dossier, reason in others]
+    if not selected:
+        message = "there is nothing to publish: the flags and settings select no wheel"
+        raise UsageError(message, some((f"{name}: {reason}" for name, reason in left), 3))
+    wheels = [wrap(dossier, request.settings.suites, request.base) for dossier in selected]
+    shipments = assign(wheels, destinations)
+    taken = {parcel.path for shipment in shipments for parcel in shipment.parcels}
+    if not taken:
+        message = "there is nothing to publish: no target takes any of these wheels"
+        raise UsageError(message, "Check each `select`.")
+    left += [(wheel.name, "no target takes it") for wheel in wheels if wheel.path not in taken]
+    return shipments, left
+
+
+def _require_as_built(shipments: Sequence[Shipment], made: Mapping[Path, str]) -> None:
+    for shipment in shipments:
+        for parcel in shipment.parcels:
+            if made.get(parcel.path, parcel.sha256) != parcel.sha256:
+                raise Changed(parcel.path, "it was built")
 
 
 def _notice(event: Event) -> None:
@@ -154,12 +196,14 @@ def _show_refusals(refused: Sequence[Refusal]) -> None:
     output.say("Nothing was published." + f" To publish in spite of this, pass --skip-gate {gates}." * bool(gates))
 
 
-def _show(deliveries: Sequence[Delivery], sending: Sequence[Delivery], left: Sequence[str], *, err: bool) -> None:
+def _show(
+    deliveries: Sequence[Delivery], sending: Sequence[Delivery], left: Sequence[tuple[str, str]], *, err: bool
+) -> None:
     rows = []
     for delivery in deliveries:
         states = _STATES if delivery in sending else _STATES | {"new": "would be sent"}
         rows += [(delivery.target.title, i.parcel.name, _tests(i.parcel), states[i.status]) for i in delivery.items]
-    rows += [("", name, "", "no target takes it") for name in left]
+    rows += [("", name, "", reason) for name, reason in left]
     output.show_table([("target", "file", "tests", "result"), *rows], err=err)
 
 

@@ -12,6 +12,8 @@ from gpuwheel.cli.options import shared_options, source_argument
 from gpuwheel.cli.publish import is_due, publish_options, publish_wheels
 from gpuwheel.cli.request import Request, open_request
 from gpuwheel.cli.test import run_tests, testing_options
+from gpuwheel.ledger.copies import Changed
+from gpuwheel.ledger.dossier import open_dossiers, with_latest_runs
 
 
 @click.command("release")
@@ -38,14 +40,19 @@ def _release(request: Request, options: dict[str, Any], reply: dict[str, Any]) -
         for destination in () if options["dry_run"] else destinations:
             if is_due(destination.settings, options):
                 destination.target.require_access()
-    status, reply["build"] = build_wheels(only_missing(request, options) if options["missing"] else request, options)
+    wanted = only_missing(request, options) if options["missing"] else request
+    status, reply["build"], made = build_wheels(wanted, options)
     if status:
         return status
     # Only what this run has built: the output folder may still hold other versions.
     paths = [Path(wheel["path"]) for wheel in reply["build"]["wheels"]]
-    status, reply["test"] = run_tests(request, paths, options)
+    dossiers = open_dossiers(paths, request.settings)
+    for dossier in dossiers:
+        if dossier.sha256 != made[dossier.path]:
+            raise Changed(dossier.path, "it was built")
+    status, reply["test"] = run_tests(request, dossiers, options)
     if status and "tests" not in options["skip_gate"]:
         output.say("Nothing was published.")
         return status
-    status, reply["publish"] = publish_wheels(request, paths, options)
+    status, reply["publish"] = publish_wheels(request, with_latest_runs(dossiers), options, made)
     return status

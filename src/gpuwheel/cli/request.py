@@ -1,22 +1,22 @@
 """What a command is asked to work on: the source, its settings and their plan."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
 from gpuwheel.cli import IdleShard, output
 from gpuwheel.cli.folders import tools_dir
 from gpuwheel.cli.options import listed, parsed, settings_flags
-from gpuwheel.core.cell import Platform
+from gpuwheel.core.cell import Cell, Platform
 from gpuwheel.core.errors import SettingsError, UsageError
 from gpuwheel.core.host import cancelling
-from gpuwheel.matrix.plan import Plan, make_plan
+from gpuwheel.matrix.plan import ANOTHER_SHARD, Plan, make_plan
+from gpuwheel.matrix.replay import replay_plan
 from gpuwheel.matrix.resolve import Skipped
+from gpuwheel.matrix.selection import Selection
 from gpuwheel.matrix.shards import Shard, sdist_maker
-from gpuwheel.settings.kinds import as_list
 from gpuwheel.settings.loader import find_settings_file, load_settings
 from gpuwheel.settings.model import Settings
 from gpuwheel.sources.location import Folder, Git, Location, parse_location
@@ -29,6 +29,7 @@ class Request:
     settings: Settings
     project: Project
     plan: Plan  # empty where none was asked for
+    selection: Selection  # which wheels belong to the cells that were asked for
     base: Path  # the folder of the settings file
     location: Location  # a Folder, once the source has been fetched
     subdirectory: str
@@ -41,7 +42,7 @@ class Request:
 def open_request(
     source: str | None,
     options: dict[str, Any],
-    recorded: Sequence[Mapping[str, Any]] = (),
+    recorded: Sequence[Cell] = (),
     *,
     planned: Callable[[Settings], bool] = lambda _settings: True,
 ) -> Iterator[Request]:
@@ -49,11 +50,11 @@ def open_request(
 
     `recorded` are cells from the ledger, which then take the place of the matrix. `planned` says whether
     these settings need a plan at all. Of the shared flags, `options` needs only `config` and `profile`.
+    A command that takes --shard and compiles nothing adds `builds = False` to them.
     """
-    options = _replaying(options, recorded) if recorded else options
     given = parse_location(source or ".", Path.cwd())
     with fetched(given, is_offline=options.get("offline", False)) as root:
-        yield _request(given, root, source, options, planned)
+        yield _request(given, root, source, options, recorded, planned)
 
 
 @contextmanager
@@ -74,7 +75,12 @@ def fetched(location: Location, *, is_offline: bool = False) -> Iterator[Path]:
 
 
 def _request(
-    given: Location, root: Path, source: str | None, options: dict[str, Any], planned: Callable[[Settings], bool]
+    given: Location,
+    root: Path,
+    source: str | None,
+    options: dict[str, Any],
+    recorded: Sequence[Cell],
+    planned: Callable[[Settings], bool],
 ) -> Request:
     subdirectory = given.subdirectory if isinstance(given, Git) else ""
     file = options["config"] or find_settings_file(project_folder(root, subdirectory))
@@ -94,15 +100,21 @@ def _request(
     if options.get("match") is not None:
         settings = _matching(settings, project, options)
     plan, problems = Plan((), (), ()), list(_unknown_names(settings, base))
+    flagged = {key for _, key, _ in settings_flags(options)}
+    selection = Selection(settings, project, listed(options.get("only", ())), None, flagged)
     try:
-        if planned(settings):
-            plan = make_plan(settings, project, listed(options.get("only", ())), strict=options.get("strict", False))
+        if recorded:
+            settings, plan = replay_plan(recorded, selection)
+        elif planned(settings):
+            plan = make_plan(settings, project, selection.only, strict=options.get("strict", False))
     except UsageError as error:
         problems += error.problems if isinstance(error, SettingsError) else [error]
     if problems:
         raise problems[0] if len(problems) == 1 else SettingsError(problems)
     if options.get("shard") is not None:
-        settings, plan = _sharded(settings, plan, parsed("--shard", Shard.parse, options["shard"]))
+        shard = parsed("--shard", Shard.parse, options["shard"])
+        settings, plan = _sharded(settings, plan, shard, builds=options.get("builds", True))
+        selection = replace(selection, shard={cell.id for cell in plan.cells})
     for warning in plan.warnings:
         output.warn(warning)
     patches = tuple(base / patch for patch in settings.patches)
@@ -110,6 +122,7 @@ def _request(
         settings,
         project,
         plan,
+        selection,
         base,
         location,
         subdirectory,
@@ -146,48 +159,20 @@ def _matching(settings: Settings, project: Project, options: dict[str, Any]) -> 
     return matching(settings, project, environment, [key for _, key, _ in settings_flags(options)])
 
 
-def _sharded(settings: Settings, plan: Plan, shard: Shard) -> tuple[Settings, Plan]:
+def _sharded(settings: Settings, plan: Plan, shard: Shard, *, builds: bool) -> tuple[Settings, Plan]:
+    """A command that `builds` has work only on this machine's platform, and any other on all."""
     taken, here = shard.pick(plan.cells, settings), Platform.current()
     maker = sdist_maker(plan.cells, settings)
-    if maker and not (maker in taken and maker.platform is here):
+    if maker and not (maker in taken and (maker.platform is here or not builds)):
         settings = replace(settings, publish=tuple(replace(target, sdist=False) for target in settings.publish))
     rest = [cell for cell in plan.cells if cell not in taken]
     is_idle = any(cell.platform is here for cell in rest) and all(cell.platform is not here for cell in taken)
     return settings, replace(
         plan,
         cells=tuple(cell for cell in plan.cells if cell in taken),
-        skipped=(*plan.skipped, *(Skipped(cell, "another shard has it", chosen=True) for cell in rest)),
-        is_idle_shard=is_idle or bool(rest and not taken),
+        skipped=(*plan.skipped, *(Skipped(cell, ANOTHER_SHARD, chosen=True) for cell in rest)),
+        is_idle_shard=(builds and is_idle) or bool(rest and not taken),
     )
-
-
-def _replaying(options: dict[str, Any], cells: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-    """The flags that plan `cells` again, whatever the settings' axes say by now. Flags that were given stay."""
-
-    def values(*keys: str) -> list[str]:
-        return [str(value) for cell in cells for key in keys for value in as_list(cell.get(key)) if value]
-
-    cudas = [
-        cell["toolkit"] if str(cell["toolkit"]).startswith(cell["cuda"]) else cell["cuda"]
-        for cell in cells
-        if cell.get("cuda")
-    ]
-    if any(cell.get("vendor_torch") for cell in cells):
-        raise UsageError(
-            "a vendor's torch cannot be fetched again (--locked)", "Build with --match in its environment."
-        )
-    recorded = {"python": values("python", "also_pythons"), "torch": values("torch", "also_torches"), "cuda": cudas}
-    targets = {(*cell.get("archs", ()), *(f"compute_{arch}" for arch in cell.get("ptx", ()))) for cell in cells} - {()}
-    if len(targets) == 1:
-        recorded["arch"] = list(*targets)
-    ids = [
-        cell["id"]
-        for cell in cells
-        if any(fnmatchcase(cell["id"], glob) for glob in listed(options.get("only", ())) or ["*"])
-    ]
-    if not ids:
-        raise UsageError("--only matches none of the cells that --locked has records of")
-    return options | {flag: options[flag] or value for flag, value in recorded.items()} | {"only": ids}
 
 
 def require_cells(plan: Plan) -> None:

@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import asdict, replace
@@ -16,13 +17,14 @@ from gpuwheel.cli.folders import tools_dir
 from gpuwheel.cli.options import PATH_OR_TEXT, listed, parsed, settings_options, together
 from gpuwheel.cli.request import Request, open_request
 from gpuwheel.cli.wheels import find_wheels
+from gpuwheel.core import units
 from gpuwheel.core.cell import Platform
 from gpuwheel.core.errors import SettingsError, UsageError
 from gpuwheel.core.events import Event, StageStarted
 from gpuwheel.core.files import replacing, require_writable, shown_path
 from gpuwheel.core.host import cancelling
 from gpuwheel.hosts.local import LocalHost
-from gpuwheel.ledger.dossier import Dossier, open_dossiers
+from gpuwheel.ledger.dossier import Dossier, open_dossiers, select_wheels
 from gpuwheel.ledger.files import writing_to
 from gpuwheel.settings import kinds
 from gpuwheel.settings.suites import IMPORTS, RUNNERS, Suite
@@ -76,19 +78,30 @@ def command(
 ) -> int:
     """Install each wheel in a new environment, and run the suites. The default is the folder wheelhouse."""
     paths = find_wheels(wheels or [Path("wheelhouse")])
-    wanted = {"id": options["only"], "python": options["python"], "torch": options["torch"]}
-    lists = {axis: listed(given) for axis, given in wanted.items() if given}
-    options["narrowed"] = parsed("--only, --python or --torch", kinds.SELECTOR.read, lists)
-    reading = {"config": config, "profile": profile, "offline": options["offline"]}
+    axes = {axis: list(options[axis]) for axis in ("python", "torch") if options[axis]}
+    for axis, given in axes.items():
+        parsed(f"--{axis}", kinds.SELECTOR.read, {axis: given})
+    options["narrowed"] = kinds.SELECTOR.read(axes)
+    reading = {"config": config, "profile": profile, "offline": options["offline"], "only": options["only"]}
     with open_request(source, reading, planned=lambda _: False) as request:
-        status, reply = run_tests(request, paths, options)
+        status, reply = run_tests(request, _selected(request, paths), options)
     if options["as_json"]:
         output.show_json(reply)
     return status
 
 
-def run_tests(request: Request, paths: Sequence[Path], options: dict[str, Any]) -> tuple[int, dict[str, object]]:
-    trials = _trials(open_dossiers(paths, request.settings), request.settings.suites, options)
+def _selected(request: Request, paths: Sequence[Path]) -> list[Dossier]:
+    selected, others = select_wheels(open_dossiers(paths, request.settings), request.selection)
+    for reason, count in Counter(reason for _, reason in others).items():
+        output.say(f"leaving out {count} of {units.count(len(paths), 'wheel')}: {reason}")
+    if not selected:
+        raise UsageError("there is nothing to test: the flags and settings select no wheel")
+    return selected
+
+
+def run_tests(request: Request, dossiers: Sequence[Dossier], options: dict[str, Any]) -> tuple[int, dict[str, object]]:
+    paths = [dossier.path for dossier in dossiers]
+    trials = _trials(dossiers, request.settings.suites, options)
     for folder in dict.fromkeys(path.parent for path in paths):
         require_writable(folder, "The results are kept beside the wheels, so copy that folder first.")
     with (

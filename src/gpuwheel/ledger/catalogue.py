@@ -127,7 +127,7 @@ def without_old_nightlies(wheels: Sequence[Entry], keep: int | None) -> Sequence
     for entry in wheels:
         if entry.nightly:
             first_added[line(entry)].setdefault(entry.version, entry.added)
-    kept = {key: newest_first(versions)[:keep] for key, versions in first_added.items()}
+    kept = {key: set(newest_first(versions)[:keep]) for key, versions in first_added.items()}
     return [entry for entry in wheels if not entry.nightly or entry.version in kept[line(entry)]]
 
 

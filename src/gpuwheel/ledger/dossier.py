@@ -10,12 +10,15 @@ from gpuwheel.checks.subject import Subject
 from gpuwheel.core import compat
 from gpuwheel.core.cell import Cell
 from gpuwheel.core.files import sha256_of
+from gpuwheel.core.versions import Torch
 from gpuwheel.ledger import files
 from gpuwheel.ledger.builds import BuildRecord, read_record
 from gpuwheel.ledger.copies import private_copy
-from gpuwheel.ledger.foreign import guess_cell
+from gpuwheel.ledger.foreign import Guesser
 from gpuwheel.ledger.runs import RunRecord, Status, read_run
+from gpuwheel.matrix.selection import Selection
 from gpuwheel.settings.model import Settings
+from gpuwheel.settings.selector import stands_for
 from gpuwheel.settings.suites import Suite
 from gpuwheel.settings.template import cell_values
 from gpuwheel.wheels.wheel import Wheel, read_wheel
@@ -41,14 +44,7 @@ class Dossier:
         return cell_values(cell or self.cell) | {"version": self.wheel.name.version.public} | commit
 
     def stands_for(self) -> list[Cell]:
-        """Its cell with each Python and torch that it is meant for, where PyTorch has built that pair."""
-        cell = replace(self.cell, also_pythons=(), also_torches=())
-        pairs = [
-            replace(cell, python=python, torch=torch)
-            for python in (cell.python, *self.cell.also_pythons)
-            for torch in (cell.torch, *self.cell.also_torches)
-        ]
-        return [pair for pair in pairs if pair == cell or _exists(pair)]
+        return stands_for(self.cell)
 
     def demands(self, suites: Sequence[Suite]) -> Iterator[tuple[Suite, Cell]]:
         """Each suite that selects it, with each environment in which that suite has to pass."""
@@ -62,8 +58,9 @@ class Dossier:
 
     def outcome(self, suite: str, definition: str, cell: Cell) -> tuple[Status, RunRecord | None]:
         """The last result on each kind of GPU counts, so a pass on one does not undo a failure on another."""
-        wanted = (suite, definition, str(cell.python), cell.torch and str(cell.torch))
-        runs = [run for run in self.runs if (run.suite, run.definition, run.python, run.torch) == wanted]
+        wanted = (suite, definition, str(cell.python))
+        runs = [run for run in self.runs if (run.suite, run.definition, run.python) == wanted]
+        runs = [run for run in runs if _is_same_torch(run.torch, cell.torch)]
         ended = [run for run in runs if run.status in ("passed", "failed")]
         # A failure before any GPU was reached is undone by any later result.
         last = {tuple(run.gpus): run for run in ended if run.gpus or run is ended[-1]}.values()
@@ -71,22 +68,44 @@ class Dossier:
         return (deciding.status, deciding) if deciding else ("not-run", runs[-1] if runs else None)
 
 
-def _exists(cell: Cell) -> bool:
-    facts = compat.torch_facts(cell.torch) if cell.torch else None
-    return facts is None or facts.certainty == "guess" or cell.python in facts.pythons[cell.platform]
+def _is_same_torch(recorded: str | None, torch: Torch | None) -> bool:
+    """Whether a record names this torch. Labels and settings may spell one release 2.8 or 2.8.0."""
+    if recorded is None or torch is None:
+        return recorded is None and torch is None
+    if recorded == str(torch):
+        return True
+    facts = compat.torch_facts(torch)
+    if torch.nightly or facts is None:
+        return False
+    series = Torch(False, facts.release.series)
+    is_newest_patch = compat.torch_facts(series) == facts
+    return is_newest_patch and recorded in (str(series), str(facts.release))
 
 
 def open_dossiers(paths: Sequence[Path], settings: Settings) -> list[Dossier]:
     folders = {path.parent for path in paths}
     records = [read_record(file) for folder in folders for file in files.find(folder, "build")]
     builds = {record.sha256: record for record in sorted(records, key=lambda record: record.time)}
+    guesser = Guesser(settings)
     dossiers = []
     for path in paths:
         wheel, sha256, metadata = _read_once(path)
         build = builds.get(sha256)
-        cell = Cell.from_json(build.cell) if build else guess_cell(Subject(wheel), settings)
+        cell = Cell.from_json(build.cell) if build else guesser.cell_of(Subject(wheel))
         dossiers.append(Dossier(wheel, sha256, metadata, cell, build, runs=()))
     return with_latest_runs(dossiers)
+
+
+def select_wheels(dossiers: Sequence[Dossier], selection: Selection) -> tuple[list[Dossier], list[tuple[Dossier, str]]]:
+    """Return the wheels of the selected cells, and each of the others with the reason."""
+    selected, others = [], []
+    for dossier in dossiers:
+        reason = selection.why_left_out(dossier.cell, is_recorded=dossier.build is not None)
+        if reason:
+            others.append((dossier, reason))
+        else:
+            selected.append(dossier)
+    return selected, others
 
 
 def with_latest_runs(dossiers: Sequence[Dossier]) -> list[Dossier]:

@@ -1,18 +1,67 @@
 """The cell of a wheel that has no build record, as far as the wheel itself tells."""
 
+import re
 import sys
-from dataclasses import replace
+from collections import defaultdict
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 from gpuwheel.checks.subject import Subject
 from gpuwheel.core import compat
 from gpuwheel.core.arch import Targets
 from gpuwheel.core.cell import CPU, Accelerator, Cell, Platform
+from gpuwheel.core.errors import UsageError
 from gpuwheel.core.versions import Python, Release, Torch
+from gpuwheel.matrix.labels import render_label
+from gpuwheel.matrix.plan import whole_matrix
 from gpuwheel.settings.model import Settings
+from gpuwheel.settings.template import FIELDS, cell_values
+from gpuwheel.sources.project import Project
 from gpuwheel.wheels.gpu_code import targets_of
 
+_NIGHTLY = r"\d+\.\d+\.0\.dev\d{8}"
+# These words stand in a label for what only a build knows.
+_ANY_NIGHTLY, _ANY_TEXT = "anynightly", "anytext"
 
-def guess_cell(subject: Subject, settings: Settings) -> Cell:
+
+@dataclass(frozen=True)
+class Guesser:
+    settings: Settings
+
+    def cell_of(self, subject: Subject) -> Cell:
+        """A wheel with the label of a planned cell is that cell's, as it is for --missing."""
+        guess, name = _guess_cell(subject, self.settings), subject.wheel.name
+        if not name.version.local:
+            return guess
+        pythons = {guess.python, *guess.also_pythons}
+        fitting = [
+            cell
+            for label, cells in self._planned.items()
+            if label.fullmatch(name.version.local)
+            for cell in cells
+            if cell.python in pythons and cell.platform is guess.platform
+        ]
+        if len({(cell.torch, cell.accelerator, cell.cxx11_abi) for cell in fitting}) != 1:
+            return guess
+        return replace(fitting[0], python=guess.python, also_pythons=guess.also_pythons, targets=guess.targets)
+
+    @cached_property
+    def _planned(self) -> dict[re.Pattern[str], list[Cell]]:
+        """The cells of the matrix, by a pattern for their label, which may follow the project's own."""
+        planned = defaultdict(list)
+        for cell in whole_matrix(self.settings, Project()):
+            values = dict.fromkeys(FIELDS, _ANY_TEXT) | cell_values(cell)
+            if values["torch"] == "nightly":
+                values["torch"] = _ANY_NIGHTLY
+            with suppress(UsageError):  # `plan` reports a bad label
+                label = re.escape(render_label(cell, self.settings, values))
+                label = label.replace(_ANY_NIGHTLY, _NIGHTLY).replace(_ANY_TEXT, ".+")
+                planned[re.compile(rf"(.+\.)?{label}")].append(cell)
+        return planned
+
+
+def _guess_cell(subject: Subject, settings: Settings) -> Cell:
     """Of the Pythons and torches in the settings, it stands for those that its tags and requirement allow."""
     python, *also_pythons = _pythons(subject, settings)
     torch, *also_torches = _torches(subject, settings) or (None,)
@@ -42,6 +91,9 @@ def _pythons(subject: Subject, settings: Settings) -> list[Python]:
 
 
 def _torches(subject: Subject, settings: Settings) -> list[Torch]:
+    nightly = re.search(f"torch({_NIGHTLY})", subject.wheel.name.version.local or "")
+    if nightly:
+        return [Torch.parse(nightly[1])]
     if subject.label.torch:
         return [Torch(False, subject.label.torch)]
     if not any(binary.uses_torch for binary in subject.binaries):

@@ -18,6 +18,8 @@ from gpuwheel.settings.model import Settings
 from gpuwheel.sources.project import Project, allows_python
 
 MAX_COMBINATIONS = 50_000
+NOT_ONLY = "it does not match --only"
+ANOTHER_SHARD = "another shard has it"
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,25 @@ class Plan:
 
 def make_plan(settings: Settings, project: Project, only: Sequence[str] = (), *, strict: bool = False) -> Plan:
     """Expand `settings`. `only` holds globs of cell ids, and picks from the finished matrix."""
+    problems: list[UsageError] = []
+    whole = _expand(settings, project, problems, strict=strict)
+    skipped = list(whole.skipped)
+    cells = pick(list(whole.cells), only, skipped)
+    problems += check_labels(cells, settings)
+    if problems:
+        raise SettingsError(problems)
+    return Plan(tuple(cells), tuple(skipped), whole.warnings)
+
+
+def whole_matrix(settings: Settings, project: Project) -> tuple[Cell, ...]:
+    """Return the cells before --only and --shard. Settings that give no matrix have none."""
+    try:
+        return _expand(settings, project, [], strict=False).cells
+    except UsageError:
+        return ()
+
+
+def _expand(settings: Settings, project: Project, problems: list[UsageError], *, strict: bool) -> Plan:
     cells: list[Cell] = []
     skipped: list[Skipped] = []
     guesses: dict[str, None] = {}
@@ -39,7 +60,7 @@ def make_plan(settings: Settings, project: Project, only: Sequence[str] = (), *,
             cell, impossible = (outcome.cell, outcome) if isinstance(outcome, Skipped) else (outcome, None)
             if unsupported and cell.python in unsupported:
                 impossible = Skipped(cell, f"the project requires Python {project.requires_python}")
-            if skip := _ruled_out(cell, settings) or impossible:
+            if skip := ruled_out(cell, settings) or impossible:
                 skipped.append(skip)
             else:
                 cells.append(cell)
@@ -48,7 +69,7 @@ def make_plan(settings: Settings, project: Project, only: Sequence[str] = (), *,
         guesses[f"Python {python} is newer than gpuwheel's data; trying it"] = None
     gaps = [*_gaps(cells, skipped), *_overruled(settings, cells)]
 
-    problems: list[UsageError] = [UsageError(gap, "--strict makes this an error.") for gap in gaps if strict]
+    problems += [UsageError(gap, "--strict makes this an error.") for gap in gaps if strict]
     cells = with_targets(cells, settings, problems)
     if (abi3 := abi3_of(settings, project)) or settings.stable_abi:
         cells = collapse(cells, abi3, settings.stable_abi, skipped)
@@ -57,9 +78,6 @@ def make_plan(settings: Settings, project: Project, only: Sequence[str] = (), *,
     if settings.expect_cells not in (None, len(cells)):
         message = f"the matrix has {len(cells)} cells, not {settings.expect_cells}{settings.where('expect_cells')}"
         problems.append(UsageError(message, "If that is what you meant, change the number."))
-    cells = _pick(cells, only, skipped)
-    if problems := problems + check_labels(cells, settings):
-        raise SettingsError(problems)
     return Plan(tuple(cells), tuple(skipped), (*guesses, *gaps))
 
 
@@ -109,7 +127,7 @@ def _accelerators(torch: Torch | None, settings: Settings) -> list[tuple[Acceler
     ]
 
 
-def _ruled_out(cell: Cell, settings: Settings) -> Skipped | None:
+def ruled_out(cell: Cell, settings: Settings) -> Skipped | None:
     if any(selector.matches(cell) for selector in settings.exclude):
         return Skipped(cell, "it matches `exclude`", chosen=True)
     if settings.only and not any(selector.matches(cell) for selector in settings.only):
@@ -139,15 +157,20 @@ def _overruled(settings: Settings, cells: Sequence[Cell]) -> list[str]:
     return [f"{title} yields no cell: each torch names its own build" for title in unused]
 
 
-def _pick(cells: list[Cell], globs: Sequence[str], skipped: list[Skipped]) -> list[Cell]:
+def matches_only(cell: Cell, globs: Sequence[str]) -> bool:
+    """Whether --only, given these globs or none, takes the cell."""
+    return not globs or any(fnmatchcase(cell.id, glob.lower()) for glob in globs)
+
+
+def pick(cells: list[Cell], globs: Sequence[str], skipped: list[Skipped]) -> list[Cell]:
     if not globs:
         return cells
-    picked = [cell for cell in cells if any(fnmatchcase(cell.id, g.lower()) for g in globs)]
+    picked = [cell for cell in cells if matches_only(cell, globs)]
     if cells and not picked:
         raise UsageError(
             f"--only {','.join(globs)} matches no cell",
             f"It takes globs of whole ids, such as {cells[0].id}.",
         )
     kept = set(picked)
-    skipped += [Skipped(cell, "it does not match --only", chosen=True) for cell in cells if cell not in kept]
+    skipped += [Skipped(cell, NOT_ONLY, chosen=True) for cell in cells if cell not in kept]
     return picked

@@ -48,7 +48,19 @@ def choose_tools(row: Sequence[Cell], matrix: Settings, guesses: dict[str, None]
         else:
             guesses.update(dict.fromkeys(tools.guesses))
             build, is_vendors = (own.build, own.is_vendors) if own else (tools.torch_build, False)
-            yield replace(cell, toolkit=tools.toolkit, torch_build=build, vendor_torch=is_vendors)
+            resolved = replace(cell, toolkit=tools.toolkit, torch_build=build, vendor_torch=is_vendors)
+            if build and build != cell.accelerator:
+                yield _with_toolkit_for_build(cell, resolved, matrix)
+            else:
+                yield resolved
+
+
+def _with_toolkit_for_build(written: Cell, resolved: Cell, matrix: Settings) -> Cell:
+    """An override that selects by torch's build can only be applied once that build is known."""
+    settings = matrix.for_cell(replace(written, torch_build=resolved.torch_build))
+    if not written.cuda:
+        return resolved
+    return replace(resolved, toolkit=settings.toolkit or written.toolkit or written.cuda)
 
 
 def _tools(cell: Cell, facts: TorchFacts | None, settings: CellSettings) -> _Tools:

@@ -1,9 +1,10 @@
 """The target for bare wheels, in a folder or bucket whose index someone else keeps."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from gpuwheel.core.cell import Cell
 from gpuwheel.core.errors import GpuwheelError
+from gpuwheel.publish.listing import Listing
 from gpuwheel.publish.parcel import Parcel, Values
 from gpuwheel.publish.storage import Storage, put
 from gpuwheel.settings.template import Template
@@ -13,7 +14,7 @@ class FilesTarget:
     def __init__(self, url: Template, open_storage: Callable[[str], Storage]) -> None:
         self.title, self._url, self._open = url.text, url, open_storage
         self._storages: dict[str, Storage] = {}
-        self._listings: dict[Storage, list[str]] = {}
+        self._listings: dict[Storage, Listing] = {}
 
     def _storage(self, values: Values) -> Storage:
         if (url := self._url.render(values)) not in self._storages:
@@ -23,9 +24,9 @@ class FilesTarget:
     def place(self, parcel: Parcel) -> str:
         return f"{self._storage(parcel.dossier.values()).title}/{parcel.name}"
 
-    def names(self, project: str, cell: Cell, values: Values) -> Collection[str]:
+    def names(self, project: str, cell: Cell, values: Values) -> Listing:
         if (storage := self._storage(values)) not in self._listings:
-            self._listings[storage] = storage.listing()
+            self._listings[storage] = Listing(storage.listing())
         return self._listings[storage]
 
     def held(self, parcel: Parcel) -> str | None:

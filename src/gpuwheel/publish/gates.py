@@ -1,5 +1,6 @@
 """What must hold before the first upload. Each gate reports all that it finds."""
 
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -95,21 +96,36 @@ def _environment(cell: Cell) -> str:
 
 def _complete(docket: Docket) -> Faults:
     """Each version by itself, so that a wheel left from the last one fills no gap in this one."""
-    for (project, version), sample in {edition_of(wheel): wheel for wheel in docket.wheels}.items():
-        edition = Edition(project, version, sample.dossier.build.commit if sample.dossier.build else None)
-        for shipment in docket.shipments:
-            destination, table = shipment.destination, shipment.destination.settings
-            parcels = [parcel for parcel in shipment.parcels if edition_of(parcel) == (project, version)]
-            offered = {cell.id for parcel in parcels for cell in parcel.dossier.stands_for()}
-            lacking = [cell for cell in docket.planned if table.select.matches(cell) and cell.id not in offered]
-            if docket.missing:
-                lacking = [cell for cell in lacking if not has_cell(destination, cell, edition, docket.settings)]
-            title = f"{project} {version} for {destination.target.title}"
-            if lacking:
-                fix = "Build them." + " If they are published already, pass --missing." * (not docket.missing)
-                yield f"{title} lacks planned cells: {some((cell.id for cell in lacking), 8)}", fix
-            if table.to == "pypi" and table.sdist and parcels and all(parcel.is_wheel for parcel in parcels):
-                yield f"{title} lacks its sdist", "Put it beside the wheels, as `build` does, or set `sdist = false`."
+    samples = {edition_of(wheel): wheel.dossier for wheel in docket.wheels}
+    for shipment in docket.shipments:
+        select = shipment.destination.settings.select
+        wanted = [cell for cell in docket.planned if select.takes_wheel_of(cell)]
+        parcels = defaultdict(list)
+        for parcel in shipment.parcels:
+            parcels[edition_of(parcel)].append(parcel)
+        for (project, version), sample in samples.items():
+            edition = Edition(project, version, sample.build.commit if sample.build else None)
+            own = Shipment(shipment.destination, parcels[project, version])
+            yield from _gaps(docket, own, edition, wanted)
+
+
+def _gaps(docket: Docket, shipment: Shipment, edition: Edition, wanted: Sequence[Cell]) -> Faults:
+    """Report what `shipment`, which holds the files of one version, lacks."""
+    destination, parcels = shipment.destination, shipment.parcels
+    offered = {cell.id for parcel in parcels for cell in parcel.dossier.stands_for()}
+    lacking = [cell for cell in wanted if cell.id not in offered]
+    fix = "Build them. If they are published already, pass --missing."
+    if docket.missing:
+        settings = docket.settings
+        lacking = [cell for cell in lacking if not has_cell(destination, cell, edition, settings)]
+        fix = "Build them."
+    title = f"{edition.project} {edition.version} for {destination.target.title}"
+    if lacking:
+        yield f"{title} lacks planned cells: {some((cell.id for cell in lacking), 8)}", fix
+    needs_sdist = destination.settings.to == "pypi" and destination.settings.sdist
+    if needs_sdist and parcels and all(parcel.is_wheel for parcel in parcels):
+        fix = "Put it beside the wheels, as `build` does, or set `sdist = false`."
+        yield f"{title} lacks its sdist", fix
 
 
 def _pypi_cuda(docket: Docket) -> Faults:

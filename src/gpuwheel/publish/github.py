@@ -3,10 +3,12 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 
 from gpuwheel.core.cell import Cell
 from gpuwheel.core.errors import GpuwheelError, UsageError
+from gpuwheel.publish.listing import Listing
 from gpuwheel.publish.notes import with_table
 from gpuwheel.publish.parcel import Parcel, Values
 from gpuwheel.publish.releases import Asset, Release, Releases
@@ -34,6 +36,7 @@ class GithubTarget:
         self._ref = os.environ.get("GITHUB_REF_NAME")
         self._api = Releases(self._repository, self._token)
         self._seen: dict[str, tuple[Release | None, dict[str, Asset]]] = {}
+        self._listings: dict[str, Listing] = {}
 
     def _tag(self, values: Values) -> str:
         if self._ref:  # without it the field stays as it is, which is enough for a dry run
@@ -42,9 +45,14 @@ class GithubTarget:
             raise UsageError(f"{tag!r} cannot be a git tag{self._settings.where('tag')}")
         return tag
 
+    @cached_property
+    def _listed(self) -> dict[str, Release]:
+        """The releases before this run. Listing them for each new tag would take quadratic time."""
+        return self._api.by_tag()
+
     def _look(self, tag: str) -> tuple[Release | None, dict[str, Asset]]:
         if tag not in self._seen:
-            release = self._api.find(tag)
+            release = self._api.published(tag) or self._listed.get(tag)
             self._seen[tag] = release, self._api.assets(release) if release else {}
         return self._seen[tag]
 
@@ -61,11 +69,14 @@ class GithubTarget:
     def place(self, parcel: Parcel) -> str:
         return f"{self.title}/{self._tag(parcel.dossier.values())}/{parcel.name}"
 
-    def names(self, project: str, cell: Cell, values: Values) -> Collection[str]:
-        release, assets = self._look(self._tag(values))
-        if release and release.draft and not self._settings.draft:  # a run was killed before it published them
-            return []
-        return [name for name, asset in assets.items() if asset.is_whole]
+    def names(self, project: str, cell: Cell, values: Values) -> Listing:
+        tag = self._tag(values)
+        if tag not in self._listings:
+            release, assets = self._look(tag)
+            if release and release.draft and not self._settings.draft:
+                assets = {}  # a run was killed before it published them
+            self._listings[tag] = Listing(name for name, asset in assets.items() if asset.is_whole)
+        return self._listings[tag]
 
     def held(self, parcel: Parcel) -> str | None:
         return self._api.sha256(asset) if (asset := self._asset(parcel)) else None

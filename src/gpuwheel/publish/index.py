@@ -6,6 +6,7 @@ No step needs a later one to leave the index working, and the front page, writte
 import hashlib
 import re
 import tempfile
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -21,6 +22,7 @@ from gpuwheel.ledger import catalogue
 from gpuwheel.ledger.catalogue import Catalogue, Entry, without_old_nightlies
 from gpuwheel.ledger.files import writing_to
 from gpuwheel.publish import pages
+from gpuwheel.publish.listing import Listing
 from gpuwheel.publish.parcel import Parcel, Values, other_bytes
 from gpuwheel.publish.retry import until_first
 from gpuwheel.publish.storage import Storage, Stored, put
@@ -83,10 +85,18 @@ class IndexTarget:
     def place(self, parcel: Parcel) -> str:
         return self._release.place(parcel) if self._release else f"{self.title}/{self._path(parcel)}"
 
-    def names(self, project: str, cell: Cell, values: Values) -> Collection[str]:
-        """Without those that a killed run left off the pages, so that --missing finishes its work too."""
-        variant, (current, _, finished) = self._variant(cell, values), self._first_look
-        return [entry.file for entry in current.wheels if entry.variant == variant and entry.added <= finished]
+    @cached_property
+    def _listings(self) -> dict[str, Listing]:
+        """By variant, and without what a killed run left off the pages, which --missing then adds."""
+        current, _, finished = self._first_look
+        files = defaultdict(list)
+        for entry in current.wheels:
+            if entry.added <= finished:
+                files[entry.variant].append(entry.file)
+        return {variant: Listing(names) for variant, names in files.items()}
+
+    def names(self, project: str, cell: Cell, values: Values) -> Listing:
+        return self._listings.get(self._variant(cell, values), Listing())
 
     def held(self, parcel: Parcel) -> str | None:
         if entry := self._before.by_path.get(path := self._path(parcel)):

@@ -3,13 +3,11 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache
 
 from packaging.utils import canonicalize_name, parse_sdist_filename
 from packaging.version import Version
 
 from gpuwheel.core.cell import Cell
-from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.core.versions import Python
 from gpuwheel.matrix.labels import render_build_number, render_label
 from gpuwheel.publish.targets import Destination
@@ -33,10 +31,10 @@ def lacking_cells(
     lacking = set()
     for destination in destinations:
         table = destination.settings
-        selected = [cell for cell in cells if table.select.matches(cell)]
+        selected = [cell for cell in cells if table.select.takes_wheel_of(cell)]
         absent = [cell for cell in selected if not has_cell(destination, cell, edition, settings)]
         if selected and not absent and table.to == "pypi" and table.sdist:
-            names = destination.target.names(edition.project, selected[0], {})
+            names = destination.target.names(edition.project, selected[0], {}).names
             if not any(is_sdist_of(name, edition.project, edition.version) for name in names):
                 absent = selected[:1]  # its build makes the sdist
         lacking.update(absent)
@@ -54,22 +52,14 @@ def has_cell(destination: Destination, cell: Cell, edition: Edition, settings: S
     values |= {"commit": edition.commit[:7]} if edition.commit else {}
     label = "" if destination.settings.to == "pypi" else render_label(cell, settings, values)
     number = render_build_number(cell, settings, values)
+    listing = destination.target.names(edition.project, cell, values)
     return any(
-        canonicalize_name(edition.project) in ("", canonicalize_name(name.distribution))
-        and Version(name.version.public) == Version(edition.version.public)
-        and _has_label(name.version, label, edition.version)
+        _has_label(name.version, label, edition.version)
         and number in ("", name.build)
         and (name.platform == "any" or name.known_platform is cell.platform)
         and _suits(name, cell.python)
-        for name in filter(None, map(_wheel_name, destination.target.names(edition.project, cell, values)))
+        for name in listing.wheels_of(edition.project, edition.version)
     )
-
-
-@lru_cache(maxsize=1 << 16)  # every cell asks about the same names
-def _wheel_name(file: str) -> WheelName | None:
-    with suppress(GpuwheelError, ValueError):
-        return WheelName.parse(file)
-    return None
 
 
 def _has_label(version: Version, label: str, own: Version) -> bool:

@@ -1,6 +1,7 @@
 """The pages of an index, each made from the catalogue alone."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cache
 from urllib.parse import quote
@@ -43,13 +44,20 @@ def _href(entry: Entry) -> str:
 def changed_pages(catalogue: Catalogue, since: int) -> Iterator[tuple[str, bytes]]:
     """The folder and text of each page for installers that has changed after the revision `since`."""
     folders = sorted(folder for folder, revision in catalogue.pages.items() if revision > since)
+    files = defaultdict(list)
+    for entry in catalogue.wheels:
+        files[entry.folder].append(entry)
     for folder in folders:
-        files = [(entry, _href(entry)) for entry in catalogue.wheels if entry.folder == folder]
-        yield f"{folder}/", _render("project.html", catalogue, title=folder.rpartition("/")[2], files=files)
-    pairs = sorted(folder.rpartition("/")[::2] for folder in catalogue.pages)
+        links = [(entry, _href(entry)) for entry in files[folder]]
+        title = folder.rpartition("/")[2]
+        yield f"{folder}/", _render("project.html", catalogue, title=title, files=links)
+    projects = defaultdict(list)
+    for folder in sorted(catalogue.pages):
+        variant, _, project = folder.rpartition("/")
+        projects[variant].append(project)
     for variant in sorted({folder.rpartition("/")[0] for folder in folders}):
-        projects = [project for other, project in pairs if other == variant]
-        yield f"{variant}/", _render("variant.html", catalogue, title=variant, projects=projects)
+        page = _render("variant.html", catalogue, title=variant, projects=projects[variant])
+        yield f"{variant}/", page
 
 
 def front_page(catalogue: Catalogue) -> bytes:

@@ -1,6 +1,6 @@
 """A file on its way out, and the protocol of the places that take it."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +11,7 @@ from gpuwheel.core.cell import Cell
 from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.ledger.copies import checked_copy
 from gpuwheel.ledger.dossier import Dossier
+from gpuwheel.publish.listing import Listing
 from gpuwheel.wheels.archive import own_name
 from gpuwheel.wheels.gpu_code import targets_of
 
@@ -51,7 +52,7 @@ class Target(Protocol):
     def place(self, parcel: Parcel) -> str:
         """Where it goes. Two parcels with one place cannot both be published."""
 
-    def names(self, project: str, cell: Cell, values: Values) -> Collection[str]:
+    def names(self, project: str, cell: Cell, values: Values) -> Listing:
         """The files that are published where this cell's wheel would go."""
 
     def held(self, parcel: Parcel) -> str | None:

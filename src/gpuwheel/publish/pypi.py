@@ -3,7 +3,7 @@
 import glob
 import os
 import re
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from urllib.parse import urldefrag, urlsplit
 
@@ -11,6 +11,7 @@ from packaging.utils import canonicalize_name
 
 from gpuwheel.core.cell import Cell
 from gpuwheel.core.errors import CommandError, GpuwheelError, UsageError
+from gpuwheel.publish.listing import Listing
 from gpuwheel.publish.parcel import Parcel, Values
 from gpuwheel.publish.web import Service, hide, read_token
 from gpuwheel.settings.targets import TargetSettings
@@ -49,6 +50,7 @@ class PypiTarget:
         self._secret = self._login and self._login[1]
         self._service = Service(self.title, self._secret, f"Check `index-url` and ${self._variable}.")
         self._projects: dict[str, dict[str, str]] = {}
+        self._listings: dict[str, Listing] = {}
 
     @cached_property
     def _index(self) -> str:
@@ -70,10 +72,12 @@ class PypiTarget:
     def place(self, parcel: Parcel) -> str:
         return f"{self.title.rstrip('/')}/{parcel.name}"
 
-    def names(self, project: str, cell: Cell, values: Values) -> Collection[str]:
+    def names(self, project: str, cell: Cell, values: Values) -> Listing:
         if not project:
             raise UsageError(f"--missing needs the project's name to ask {self.title}", "Give it in pyproject.toml.")
-        return self._files(project).keys()
+        if project not in self._listings:
+            self._listings[project] = Listing(self._files(project))
+        return self._listings[project]
 
     def held(self, parcel: Parcel) -> str | None:
         if (link := self._files(parcel.dossier.wheel.name.distribution).get(parcel.name)) is None:

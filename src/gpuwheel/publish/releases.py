@@ -66,12 +66,18 @@ class Releases:
             yield from reply.json()
             url = reply.links.get("next", {}).get("url")
 
+    def published(self, tag: str) -> Release | None:
+        reply = self._service.get(f"{self._api}/releases/tags/{quote(tag, safe='')}")
+        return Release.of(reply.json()) if reply else None
+
+    def by_tag(self) -> dict[str, Release]:
+        """List drafts too, of which several can share a tag. Every publisher takes the oldest."""
+        releases = map(Release.of, self._all("releases"))
+        ranked = sorted(releases, key=lambda release: (release.draft, release.id), reverse=True)
+        return {release.tag: release for release in ranked}
+
     def find(self, tag: str) -> Release | None:
-        """Drafts are not found by tag, and several can share one. Every publisher takes the oldest."""
-        if reply := self._service.get(f"{self._api}/releases/tags/{quote(tag, safe='')}"):
-            return Release.of(reply.json())
-        found = [Release.of(data) for data in self._all("releases") if data["tag_name"] == tag]
-        return min(found, key=lambda release: (release.draft, release.id), default=None)
+        return self.published(tag) or self.by_tag().get(tag)
 
     def reread(self, release: Release) -> Release:
         return Release.of(patiently(lambda: self._service.request("GET", f"{self._api}/releases/{release.id}")).json())

@@ -1,18 +1,19 @@
 """Decides which files each target takes."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from packaging.utils import canonicalize_name
+from packaging.utils import canonicalize_name, parse_sdist_filename
 from packaging.version import Version
 
 from gpuwheel.core.files import sha256_of
 from gpuwheel.ledger.dossier import Dossier
-from gpuwheel.publish.missing import is_sdist_of
 from gpuwheel.publish.parcel import Parcel
 from gpuwheel.publish.targets import Destination
 from gpuwheel.settings.suites import Suite
+from gpuwheel.settings.targets import for_pypi
 
 
 @dataclass(frozen=True)
@@ -46,17 +47,26 @@ def edition_of(parcel: Parcel) -> tuple[str, Version]:
 
 
 def assign(wheels: Sequence[Parcel], destinations: Sequence[Destination]) -> list[Shipment]:
+    tables = [destination.settings for destination in destinations]
+    labelled = {_build_of(wheel) for wheel in wheels if _label(wheel)}
+
+    def is_twin(wheel: Parcel) -> bool:
+        if wheel.dossier.build:
+            return wheel.dossier.build.twin
+        is_for_pypi = for_pypi(wheel.dossier.cell, tables) is not None
+        return is_for_pypi and not _label(wheel) and _build_of(wheel) in labelled
+
     shipments = []
     for destination in destinations:
         table = destination.settings
-        selected = [parcel for parcel in wheels if table.select.matches(parcel.dossier.cell)]
+        selected = [wheel for wheel in wheels if table.select.takes_wheel_of(wheel.dossier.cell)]
         if table.to == "pypi":
             # A labelled wheel with no twin stays in, for the gates to say why PyPI will not have it.
-            bare = {(edition_of(p), p.dossier.cell.id) for p in selected if not _label(p)}
-            taken = [p for p in selected if not _label(p) or (edition_of(p), p.dossier.cell.id) not in bare]
+            bare = {_build_of(wheel) for wheel in selected if not _label(wheel)}
+            taken = [wheel for wheel in selected if not (_label(wheel) and _build_of(wheel) in bare)]
             taken += _sdists(taken) if table.sdist else []
         else:
-            taken = [parcel for parcel in selected if not (parcel.dossier.build and parcel.dossier.build.twin)]
+            taken = [wheel for wheel in selected if not is_twin(wheel)]
         shipments.append(Shipment(destination, taken))
     return shipments
 
@@ -65,11 +75,22 @@ def _label(parcel: Parcel) -> str | None:
     return parcel.dossier.wheel.name.version.local
 
 
+def _build_of(parcel: Parcel) -> object:
+    """Return what a wheel and its twin have in common."""
+    return edition_of(parcel), parcel.dossier.cell.id
+
+
 def _sdists(wheels: Sequence[Parcel]) -> list[Parcel]:
-    """Those that lie beside wheels of their version."""
+    """Return the sdists that lie beside wheels of their version."""
+    paths: dict[object, Path] = {}
+    for folder in {wheel.path.parent for wheel in wheels}:
+        for path in sorted(folder.glob("*.tar.gz")):
+            with suppress(ValueError):
+                paths[folder, parse_sdist_filename(path.name)] = path
     found: dict[tuple[str, Version], Parcel] = {}
     for wheel in wheels:
-        for path in () if edition_of(wheel) in found else sorted(wheel.path.parent.glob("*.tar.gz")):
-            if is_sdist_of(path.name, *edition_of(wheel)):
-                found[edition_of(wheel)] = Parcel(path, sha256_of(path), wheel.dossier)
+        edition = edition_of(wheel)
+        sdist = paths.get((wheel.path.parent, edition))
+        if sdist and edition not in found:
+            found[edition] = Parcel(sdist, sha256_of(sdist), wheel.dossier)
     return list(found.values())

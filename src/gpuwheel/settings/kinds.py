@@ -10,8 +10,10 @@ from gpuwheel.core.arch import Targets
 from gpuwheel.core.cell import Platform
 from gpuwheel.core.libraries import cuda_libraries
 from gpuwheel.core.versions import Python, Range, Release, Torch, parse_cuda, parse_rocm
-from gpuwheel.settings.selector import AXES, Selector, parse_test
+from gpuwheel.settings.selector import AXES, TORCH_BUILD, Selector, parse_test
 from gpuwheel.settings.template import Template
+
+_TITLES = {"python": "c?python", "torch": "(py)?torch", "cuda": "cuda", "rocm": "rocm"}
 
 
 @dataclass(frozen=True)
@@ -117,10 +119,8 @@ def axis(name: str, parse: Callable[[str], Sequence[object]], title: str = "") -
     """
 
     def read(value: object) -> tuple[object, ...]:
-        texts = list(map(_text, as_list(value)))
-        if title:
-            texts = [re.sub(rf"(?i)\b(?:{title})\s*(?=[<>=!~]|\s[0-9])", "", text) for text in texts]
-        return tuple(dict.fromkeys(parsed for text in texts for word in _split(text) for parsed in parse(word)))
+        words = [word for text in as_list(value) for word in _words(_text(text), title)]
+        return tuple(dict.fromkeys(parsed for word in words for parsed in parse(word)))
 
     return Kind(name, read, _list_schema(_scalar_schema("string", "number")))
 
@@ -136,8 +136,10 @@ def not_empty(kind: Kind) -> Kind:
     return Kind(kind.name, read, kind.schema)
 
 
-def _split(text: str) -> list[str]:
-    """Split at commas and spaces, except between the bounds of a range."""
+def _words(text: str, title: str) -> list[str]:
+    """Drop `title`, and split at commas and spaces, except between the bounds of a range."""
+    if title:
+        text = re.sub(rf"(?i)\b(?:{title})\s*(?=[<>=!~]|\s[0-9])", "", text)
     bound = r"(?:[<>]=?|[!~]=)\s*[^,;\s<>]+"
     return re.findall(rf"{bound}(?:[\s,]*{bound})*|[^,;\s]+", re.sub(r"==\s+", "==", text))
 
@@ -161,7 +163,7 @@ def _pythons(text: str) -> list[Python]:
 def _torches(text: str) -> list[Torch]:
     text = text.lower()
     version, plus, build = text.partition("+")
-    if plus and not re.fullmatch(r"cpu|cu1[0-9]{2}|rocm[0-9]+(\.[0-9]+){1,2}", build):
+    if plus and not TORCH_BUILD.fullmatch(build):
         raise ValueError(f"{text!r} is not one of PyTorch's builds, such as 2.8.0+cu128; for a vendor's, use --match")
     if plus:
         return [replace(torch, build=build) for torch in _torches(version)]
@@ -225,12 +227,24 @@ def _requirement(text: str) -> Template:
     return template
 
 
+def _alternatives(text: str, title: str) -> list[str]:
+    """Split a selector's text as an axis would, but keep a whole range such as ==2.9.*,!=2.9.0."""
+    words = _words(text, title)
+    is_range = all(map(Range.is_one, words))
+    if is_range and not all(word.startswith("==") for word in words):
+        return [",".join(words)]
+    return words or [text]
+
+
 def _selector(value: object) -> Selector:
     axes = {}
     for key, patterns in as_table(value).items():
         if (name := normal_key(key).replace("platforms", "platform")) not in AXES:
             raise ValueError(unknown("axis", key, AXES))
-        axes[name] = [parse_test(name, p if isinstance(p, bool) else _text(p)) for p in as_list(patterns)]
+        texts = list(map(as_word, as_list(patterns)))
+        if name in _TITLES:  # versions are written as on their axis, and an empty text is an error
+            texts = [word for text in texts for word in _alternatives(text, _TITLES[name])]
+        axes[name] = [parse_test(name, text) for text in texts]
     return Selector(axes)
 
 
@@ -268,10 +282,10 @@ TEMPLATE = text_as("template", _template)
 COMMANDS = list_of("shell commands (templates)", TEMPLATE)
 WHEEL_COMMANDS = list_of(COMMANDS.name, text_as("template", Template.parse))
 REQUIREMENTS = list_of("requirements (templates)", text_as("requirement", _requirement))
-PYTHONS = not_empty(axis("versions", _pythons, "c?python"))
-TORCHES = axis("versions", _torches, "(py)?torch")
-CUDAS = axis("versions", _cudas, "cuda")
-ROCMS = axis("versions", lambda text: [parse_rocm(text)], "rocm")
+PYTHONS = not_empty(axis("versions", _pythons, _TITLES["python"]))
+TORCHES = axis("versions", _torches, _TITLES["torch"])
+CUDAS = axis("versions", _cudas, _TITLES["cuda"])
+ROCMS = axis("versions", lambda text: [parse_rocm(text)], _TITLES["rocm"])
 PLATFORMS = not_empty(axis("names", lambda text: [Platform.parse(text)]))
 TOOLKIT = text_as("version", _toolkit)
 TORCH_CUDA = text_as('`"exact"`, `"nearest"` or a version', _torch_cuda)

@@ -2,15 +2,17 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
-from functools import cache
+from functools import cache, partial
 
 from gpuwheel.core import compat
-from gpuwheel.core.cell import Cell, Platform
+from gpuwheel.core.cell import Accelerator, Cell, Platform
 from gpuwheel.core.versions import Python, Range, Release, Torch, parse_cuda, parse_rocm
 
 Test = Callable[[Cell], bool]
+
+TORCH_BUILD = re.compile(r"cpu|cu1[0-9]{2}|rocm[0-9]+(\.[0-9]+){1,2}")
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,26 @@ class Selector:
                 return False
         return True
 
+    def takes_wheel_of(self, cell: Cell) -> bool:
+        """Whether it matches any Python and torch that the cell's wheel is meant for."""
+        return any(map(self.matches, stands_for(cell)))
+
+
+def stands_for(cell: Cell) -> list[Cell]:
+    """Return the cell with each Python and torch that its wheel is meant for, if PyTorch has both."""
+    built = replace(cell, also_pythons=(), also_torches=())
+    pairs = [
+        replace(built, python=python, torch=torch)
+        for python in (cell.python, *cell.also_pythons)
+        for torch in (cell.torch, *cell.also_torches)
+    ]
+    return [pair for pair in pairs if pair == built or _exists(pair)]
+
+
+def _exists(cell: Cell) -> bool:
+    facts = compat.torch_facts(cell.torch) if cell.torch else None
+    return facts is None or facts.certainty == "guess" or cell.python in facts.pythons[cell.platform]
+
 
 @dataclass(frozen=True)
 class _Axis:
@@ -35,6 +57,7 @@ class _Axis:
     exact: Callable[[str], Test]
     version: Callable[[Cell], Release | None] | None = None
     tag_prefixes: tuple[str, ...] = ()  # as in cp312 and cu128
+    patch: Callable[[Cell], Release | None] | None = None  # the value with its patch, for globs
 
 
 def parse_test(axis_name: str, pattern: str | bool) -> Test:
@@ -43,12 +66,27 @@ def parse_test(axis_name: str, pattern: str | bool) -> Test:
     text = str(pattern).strip().lower()
     if text in ("true", "false"):
         return lambda cell: bool(axis.value(cell)) == (text == "true")
+    if axis_name == "torch" and "+" in text:
+        return _torch_with_build(text)
     if Range.is_one(text) and (version_of := axis.version):
-        allows = cache(Range.parse(text).__contains__)
+        allows = cache(partial(_is_in_range, Range.parse(text)))
         return lambda cell: (version := version_of(cell)) is not None and allows(version)
-    if any(sign in text for sign in "*?["):
+    if _is_glob(text):
         return _glob(axis, text)
     return axis.exact(text)
+
+
+def _is_in_range(allowed: Range, version: Release) -> bool:
+    """A version that names no patch counts as having the patch of a bound in its series."""
+    for sign, bound in allowed.bounds:
+        compared = bound if bound.series == version else version
+        if compared not in Range(((sign, bound),)):
+            return False
+    return True
+
+
+def _is_glob(text: str) -> bool:
+    return any(sign in text for sign in "*?[")
 
 
 def _glob(axis: _Axis, glob: str) -> Test:
@@ -57,7 +95,13 @@ def _glob(axis: _Axis, glob: str) -> Test:
         spellings = [value, *(prefix + value.replace(".", "") for prefix in axis.tag_prefixes)]
         return any(fnmatchcase(text, glob) for text in spellings) or f"{value}.*" == glob  # 2.9.* includes 2.9
 
-    return lambda cell: (value := axis.value(cell)) is not None and matches(str(value))
+    def test(cell: Cell) -> bool:
+        value = axis.value(cell)
+        if value is None:
+            return False
+        return matches(str(value)) or bool(axis.patch and matches(str(axis.patch(cell))))
+
+    return test
 
 
 def _python(text: str) -> Test:
@@ -76,15 +120,56 @@ def _torch(text: str) -> Test:
     torch = Torch.parse(str(compat.torch_releases()[-1].series) if text == "latest" else text)
     if torch.nightly:
         return lambda cell: cell.torch == torch
-    return lambda cell: (release := _torch_release(cell)) is not None and release.within(torch.release)
+
+    def test(cell: Cell) -> bool:
+        release = _torch_release(cell)
+        if not (release and cell.torch):
+            return False
+        if cell.torch.nightly:  # it belongs to its series, but it is none of the releases
+            return release.series == torch.release
+        return release.within(torch.release)
+
+    return test
+
+
+def _torch_with_build(text: str) -> Test:
+    """Read 2.8.0+cu126, which means that one build of PyTorch's."""
+    version, _, build = text.partition("+")
+    if version.startswith("!") or not (_is_glob(build) or TORCH_BUILD.fullmatch(build)):
+        raise ValueError(f"{text!r} is not one of PyTorch's builds, such as 2.8.0+cu128")
+    has_version = parse_test("torch", version)
+    named = None if _is_glob(build) else Accelerator.parse(build)
+
+    def test(cell: Cell) -> bool:
+        if cell.vendor_torch or not has_version(cell):
+            return False
+        own = cell.torch_build or cell.accelerator
+        if named is None:
+            return fnmatchcase(str(own), build)
+        if own.kind == named.kind and own.version and named.version:
+            return _agree(own.version, named.version)
+        return own == named
+
+    return test
+
+
+def _agree(version: Release, wanted: Release) -> bool:
+    """Whether `version` is within `wanted`. One that names no patch agrees with any in its series."""
+    return version.within(wanted) or version == wanted.series
 
 
 def _toolkit_axis(value: Callable[[Cell], Release | None], parse: Callable[[str], Release], *tags: str) -> _Axis:
-    def exact(text: str) -> Test:
-        wanted = Release.parse(text) if text.isdigit() and len(text) < 3 else parse(text).series
-        return lambda cell: (version := value(cell)) is not None and version.within(wanted)
+    def with_patch(cell: Cell) -> Release | None:
+        label = value(cell)
+        if label and cell.toolkit and cell.toolkit.within(label):
+            return cell.toolkit
+        return label
 
-    return _Axis(value, exact, value, tags)
+    def exact(text: str) -> Test:
+        wanted = Release.parse(text) if text.isdigit() and len(text) < 3 else parse(text)
+        return lambda cell: (version := with_patch(cell)) is not None and _agree(version, wanted)
+
+    return _Axis(value, exact, with_patch, tags, with_patch)
 
 
 def _platform(text: str) -> Test:

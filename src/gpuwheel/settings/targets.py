@@ -147,4 +147,4 @@ class TargetSettings(Item):
 def for_pypi(cell: Cell, targets: Sequence[TargetSettings], *, with_sdist: bool = False) -> TargetSettings | None:
     """The first pypi target that takes the cell."""
     able = (t for t in targets if t.to == "pypi" and not t.is_off and (t.sdist or not with_sdist))
-    return next((target for target in able if target.select.matches(cell)), None)
+    return next((target for target in able if target.select.takes_wheel_of(cell)), None)
