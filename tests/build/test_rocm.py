@@ -14,6 +14,10 @@ def test_the_example_gives_a_checked_wheel_without_the_runtime(gpuwheel, tmp_pat
     (built,) = gpuwheel("build", ROOT / "examples" / "histogram", "--python", "3.12", "--json").json["wheels"]
     assert built["path"].endswith("histogram-1.0.0+rocm6.3-cp312-cp312-manylinux_2_28_x86_64.whl")
     assert not built["findings"]
+    (tmp_path / "other.toml").write_text('cuda = "13.0"')
+    flags = ["--config=other.toml", "--locked", built["record"], "--out=again", "--json"]
+    (again,) = gpuwheel("build", ROOT / "examples" / "histogram", *flags).json["wheels"]
+    assert again["sha256"] == built["sha256"]
     (binary,) = gpuwheel("inspect", built["path"], "--json").json["binaries"]
     assert sorted(binary["gfx"]) == ["gfx1100", "gfx90a"]
     assert "libamdhip64.so.6" in binary["needed"]

@@ -5,6 +5,7 @@ import sys
 import pytest
 from support.cli import Ran
 from support.github import TOKEN, fake_github
+from support.publishing import listening
 
 from gpuwheel import cli
 from gpuwheel.publish import retry
@@ -41,6 +42,15 @@ def run(capsys, monkeypatch):
 @pytest.fixture
 def configure(tmp_path):
     return (tmp_path / "gpuwheel.toml").write_text
+
+
+@pytest.fixture
+def server(tmp_path, monkeypatch):
+    monkeypatch.setenv("UV_PUBLISH_TOKEN", "pypi-secret\n")
+    (tmp_path / "served").mkdir()
+    argv = [sys.executable, "-m", "pypiserver", "run", "-i", "127.0.0.1", "--disable-fallback", "-a", ".", "-P", "."]
+    with listening(lambda port: [*argv, "-p", str(port), "served"]) as url:
+        yield url
 
 
 @pytest.fixture

@@ -1,3 +1,4 @@
+import json
 from pathlib import Path
 
 import pytest
@@ -42,6 +43,17 @@ def test_a_failed_import_blocks_and_a_skipped_gate_claims_no_test(run, configure
     ran = run("publish", "--skip-gate=tests")
     assert "untested" in ran.stdout
     assert "skipping the gate tests" in ran.stderr
+
+
+def test_a_suite_and_its_records_match_however_its_name_is_composed(run):
+    composed, decomposed = "\ud55c", "\u1112\u1161\u11ab"
+    Path("gpuwheel.toml").write_text(TARGET + SUITE.replace("kernels", composed), encoding="utf-8")
+    record_run(wheel("wheelhouse"), suite=composed)
+    (record,) = Path("wheelhouse/ledger").iterdir()
+    record.write_text(json.dumps(json.loads(record.read_text()) | {"suite": decomposed}))
+    assert run("publish", "--json").json["files"][0]["suites"] == [composed]
+    (result,) = run("test", f"--suite={decomposed}", "--json", status=1).json["results"]
+    assert result["suite"] == composed
 
 
 def test_the_rules_are_a_gate(run, configure):

@@ -1,11 +1,10 @@
 import hashlib
-import sys
 import tarfile
 from pathlib import Path
 
 import pytest
 from support.projects import TOOLS, member, tiny
-from support.publishing import installed, listening, wheel
+from support.publishing import installed, wheel
 from support.servers import serving
 
 from gpuwheel.publish.pypi import default_index
@@ -13,15 +12,6 @@ from gpuwheel.publish.pypi import default_index
 
 def target(url, more="sdist = false"):
     return f'\n[[publish]]\nto = "pypi"\nurl = "{url}/"\nindex-url = "{url}/simple/"\n{more}\n'
-
-
-@pytest.fixture
-def server(tmp_path, monkeypatch):
-    monkeypatch.setenv("UV_PUBLISH_TOKEN", "pypi-secret\n")
-    (tmp_path / "served").mkdir()
-    argv = [sys.executable, "-m", "pypiserver", "run", "-i", "127.0.0.1", "--disable-fallback", "-a", ".", "-P", "."]
-    with listening(lambda port: [*argv, "-p", str(port), "served"]) as url:
-        yield url
 
 
 def test_a_wheel_is_uploaded_once(run, configure, server, monkeypatch):

@@ -12,6 +12,7 @@ from gpuwheel.cli.folders import cache_dir_option
 from gpuwheel.core import compat
 from gpuwheel.core.errors import UsageError
 from gpuwheel.core.gpus import known_gpus
+from gpuwheel.settings.kinds import normal_name
 
 _T = TypeVar("_T")
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -47,7 +48,7 @@ PATH_OR_TEXT = click.Path(readable=False)  # so that a shell completes it as a p
 source_argument = click.argument("source", required=False, type=PATH_OR_TEXT)
 settings_options = together(
     click.option("--config", type=click.Path(path_type=Path), metavar="FILE", help="The settings file."),
-    click.option("--profile", metavar="NAME", help="Lay [profiles.NAME] over the settings."),
+    click.option("--profile", type=normal_name, metavar="NAME", help="Lay [profiles.NAME] over the settings."),
 )
 axis_options = together(
     *(
@@ -82,7 +83,7 @@ match_option = click.option(
 
 def listed(given: Iterable[str]) -> list[str]:
     """The words of a flag that may be repeated, or hold several with commas between them."""
-    return [word.strip() for text in given for word in text.split(",")]
+    return [normal_name(word.strip()) for text in given for word in text.split(",")]
 
 
 def settings_flags(options: dict[str, Any]) -> list[tuple[str, str, object]]:

@@ -70,7 +70,10 @@ def start_run(request: Request, options: dict[str, Any], emit: Emit, without: Co
     resources, host = _resources(options), LocalHost()
     source = Source(request.location, request.subdirectory, request.patches, without)
     limit, address = options["time_limit"], options["cluster"]
-    timer = threading.Timer(parsed("--time-limit", parse_duration, limit), host.cancel) if limit else None
+    timer = None
+    if limit:
+        seconds = parsed("--time-limit", parse_duration, limit)
+        timer = threading.Timer(min(seconds, threading.TIMEOUT_MAX), host.cancel)
     try:
         if timer:
             timer.start()

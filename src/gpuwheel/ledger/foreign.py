@@ -40,7 +40,7 @@ class Guesser:
             for label, cells in self._planned.items()
             if label.fullmatch(name.version.local)
             for cell in cells
-            if cell.python in pythons and cell.platform is guess.platform
+            if cell.python in pythons and not _contradicts(guess, cell)
         ]
         if len({(cell.torch, cell.accelerator, cell.cxx11_abi) for cell in fitting}) != 1:
             return guess
@@ -59,6 +59,20 @@ class Guesser:
                 label = label.replace(_ANY_NIGHTLY, _NIGHTLY).replace(_ANY_TEXT, ".+")
                 planned[re.compile(rf"(.+\.)?{label}")].append(cell)
         return planned
+
+
+def _contradicts(guess: Cell, planned: Cell) -> bool:
+    """Whether the wheel itself shows another platform, torch or major version of CUDA."""
+    if guess.platform is not planned.platform:
+        return True
+    if guess.cuda and (not planned.cuda or planned.cuda.major != guess.cuda.major):
+        return True
+    if not guess.torch:
+        return False
+    if not planned.torch or planned.torch.nightly:
+        return not (planned.torch and guess.torch.nightly)
+    series = {torch.release.series for torch in (guess.torch, *guess.also_torches)}
+    return planned.torch.release.series not in series
 
 
 def _guess_cell(subject: Subject, settings: Settings) -> Cell:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from gpuwheel.ledger import files
+from gpuwheel.settings.kinds import normal_name
 
 Status = Literal["passed", "failed", "not-run", "updated"]  # updated: it rewrote its reference, which proves nothing
 
@@ -45,9 +46,10 @@ def read_run(path: Path) -> RunRecord:
 
 
 def _parse(data: dict[str, Any]) -> RunRecord:
-    plain = ("wheel", "sha256", "suite", "definition", "python", "torch", "status", "message", "runner", "driver")
+    plain = ("wheel", "sha256", "definition", "python", "torch", "status", "message", "runner", "driver")
     return RunRecord(
         **{name: data[name] for name in plain},
+        suite=normal_name(data["suite"]),
         cases=[CaseResult(**case) for case in data["cases"]],
         gpus=list(map(str, data["gpus"])),
         gpuwheel=data["gpuwheel"],

@@ -45,6 +45,14 @@ def _timeout(text: str) -> float:
     return seconds
 
 
+def _size(text: str) -> str:
+    """Read a size as --cache-size does, and spell it in one way for the workflow."""
+    match = re.fullmatch(r"([0-9]+(?:\.[0-9]+)?)\s*([KMGT])(?:I?B)?", text.strip().upper())
+    if not match or float(match[1]) == 0:
+        raise ValueError(f"expected a size such as 4G or 500M, not {text!r}")
+    return match[1] + match[2]
+
+
 _TIME = kinds.text_as("time", _timeout)
 _STAGE = kinds.choice("build", "task", "test")
 
@@ -103,7 +111,7 @@ class CiSettings(Item):
         "Which runs a newer one for the same ref cancels. Default: `pull-requests`.",
     )
     pull_request_profile: str | None = key(
-        kinds.text_as("text", kinds.literal),
+        kinds.LITERAL_NAME,
         None,
         'The profile of pull requests; `""` for that of other runs. Default: `pr`, if there is one.',
     )
@@ -114,21 +122,19 @@ class CiSettings(Item):
     timeout: float = key(_TIME, 6 * 3600, "For each job that builds or runs a task. Default: `6h`.")
     test_timeout: float = key(_TIME, 6 * 3600, "For each job that tests. Default: `6h`.")
     follow_ups: int = key(kinds.COUNT, 0, "How many more jobs may go on with a build that ran out of time. Default: 0.")
-    max_jobs: int | None = key(kinds.COUNT, None, "The most jobs that the cells are divided among.")
+    max_jobs: int | None = key(kinds.POSITIVE, None, "The most jobs that the cells are divided among.")
     cache: Literal["safe", "always", "never"] = key(
         kinds.choice("safe", "always", "never"),
         "safe",
         "Keep compile steps in GitHub's cache. With `safe` (default), a run that publishes restores none.",
     )
     cache_size: str = key(
-        kinds.text_as("size", _matching(r"[1-9]\d*[MG]", "a size such as 4G or 500M")),
+        kinds.text_as("size", _size),
         "4G",
         "The most that one job keeps there, or hands to its follow-up. Default: `4G`.",
     )
     runs_on: tuple[str, ...] = key(kinds.LABELS, (), "The runner that plans and publishes. Default: GitHub's.")
-    environment: str = key(
-        kinds.text_as("text", kinds.literal), "", "The deployment environment of the job that publishes."
-    )
+    environment: str = key(kinds.LITERAL_NAME, "", "The deployment environment of the job that publishes.")
     publish_secrets: tuple[str, ...] = key(
         kinds.list_of(
             "names", kinds.text_as("name", _matching(r"[A-Z_][A-Z0-9_]*", "the upper-case name of a secret"))
@@ -150,8 +156,6 @@ class CiSettings(Item):
             yield "manual", "nothing would start the workflow"
         if self.follow_ups > MAX_FOLLOW_UPS:
             yield "follow_ups", f"the limit is {MAX_FOLLOW_UPS}"
-        if self.max_jobs == 0:
-            yield "max_jobs", "it cannot be zero"
         for attribute in ("branches", "tags", "pull_requests", "paths", "pull_request_paths"):
             patterns = getattr(self, attribute)
             if isinstance(patterns, tuple) and patterns and all(pattern.startswith("!") for pattern in patterns):

@@ -50,12 +50,14 @@ def _translated(stars: str, atom: str, repeat: str) -> str:
 
 def passes(name: str, patterns: Sequence[str]) -> bool:
     """The last pattern that matches decides, and one that starts with `!` says no."""
+    name = kinds.normal_name(name)
     return next((not p.startswith("!") for p in reversed(patterns) if _regex(p).fullmatch(name)), False)
 
 
 def _pattern(text: str) -> str:
-    _regex(kinds.literal(text))
-    return text
+    pattern = kinds.literal(kinds.normal_name(text))
+    _regex(pattern)
+    return pattern
 
 
 def _repository(text: str) -> str:

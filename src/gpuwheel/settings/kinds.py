@@ -1,6 +1,7 @@
 """The kinds of value that a setting can hold: how each is read, and how it is described."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -28,6 +29,11 @@ class Kind:
 
 def normal_key(key: str) -> str:
     return key.strip().lower().replace("_", "-")
+
+
+def normal_name(name: str) -> str:
+    """Compose the accents of a name. macOS and some editors write é as two characters."""
+    return unicodedata.normalize("NFC", name)
 
 
 def unknown(what: str, word: str, choices: Iterable[str]) -> str:
@@ -81,9 +87,19 @@ def _boolean(value: object) -> bool:
 
 
 def _count(value: object) -> int:
-    if not re.fullmatch(r"[0-9]+", str(value)):
+    text = str(value).strip()
+    if not re.fullmatch(r"[0-9]+", text):
         raise ValueError(f"expected a whole number, not {_describe(value)}")
-    return int(str(value))
+    if len(text) > 9:
+        raise ValueError(f"{text[:20]} is too large")
+    return int(text)
+
+
+def _positive(value: object) -> int:
+    number = _count(value)
+    if number == 0:
+        raise ValueError("it cannot be zero")
+    return number
 
 
 def _scalar_schema(*types: str) -> dict[str, Any]:
@@ -139,7 +155,7 @@ def not_empty(kind: Kind) -> Kind:
 def _words(text: str, title: str) -> list[str]:
     """Drop `title`, and split at commas and spaces, except between the bounds of a range."""
     if title:
-        text = re.sub(rf"(?i)\b(?:{title})\s*(?=[<>=!~]|\s[0-9])", "", text)
+        text = re.sub(rf"(?i)\b(?:{title})\s*(?=[<>!~]|==|\s[0-9])", "", text)
     bound = r"(?:[<>]=?|[!~]=)\s*[^,;\s<>]+"
     return re.findall(rf"{bound}(?:[\s,]*{bound})*|[^,;\s]+", re.sub(r"==\s+", "==", text))
 
@@ -229,6 +245,8 @@ def _requirement(text: str) -> Template:
 
 def _alternatives(text: str, title: str) -> list[str]:
     """Split a selector's text as an axis would, but keep a whole range such as ==2.9.*,!=2.9.0."""
+    if "[" in text:  # a glob's brackets may hold a comma
+        return [text]
     words = _words(text, title)
     is_range = all(map(Range.is_one, words))
     if is_range and not all(word.startswith("==") for word in words):
@@ -275,8 +293,11 @@ BOOLEANS = Kind(
     "booleans", lambda value: tuple(dict.fromkeys(map(_boolean, as_list(value)))), _list_schema(BOOLEAN.schema)
 )
 COUNT = Kind("whole number", _count, {"type": "integer", "minimum": 0})
+POSITIVE = Kind(COUNT.name, _positive, {"type": "integer", "minimum": 1})
 TEXT = text_as("text", str)
-LABELS = list_of("labels", text_as("label", literal))
+NAME = text_as("text", normal_name)
+LITERAL_NAME = text_as("text", lambda text: literal(normal_name(text)))
+LABELS = list_of("labels", LITERAL_NAME)
 GLOBS = axis("names or globs", lambda name: [name])
 TEMPLATE = text_as("template", _template)
 COMMANDS = list_of("shell commands (templates)", TEMPLATE)

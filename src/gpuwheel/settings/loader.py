@@ -46,6 +46,7 @@ def load_settings(
     layers = [base]
 
     known = reader.profiles(*profiles) if profiles else {}
+    profile = profile and kinds.normal_name(profile)
     if profile in known:
         layers.append(known[profile][0])
         overrides += known[profile][1]
@@ -149,10 +150,13 @@ class _Reader:
         return rest, None if typed is None else (table[typed], place / typed)
 
     def profiles(self, value: object, place: Place) -> dict[str, tuple[Layer, list[Override]]]:
-        return {
-            name: self.matrix_table(self._table(table, place / name), place / name)
-            for name, table in self._table(value, place).items()
-        }
+        profiles = {}
+        for typed, table in self._table(value, place).items():
+            name, here = kinds.normal_name(typed), place / typed
+            if name in profiles:
+                self._report(f"the name {name!r} is used twice", here)
+            profiles[name] = self.matrix_table(self._table(table, here), here)
+        return profiles
 
     def matrix_table(self, table: Mapping[str, Any], place: Place) -> tuple[Layer, list[Override]]:
         rest, found = self.take(table, "overrides", place)

@@ -3,7 +3,9 @@
 import itertools
 import math
 import re
+import unicodedata
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal
 
@@ -35,9 +37,23 @@ def _gpu(given: object) -> bool | str:
 
 
 def _tolerance(text: str) -> float:
-    if not (re.fullmatch(r"[0-9._eE+-]+", text) and 0 <= float(text) < math.inf):
-        raise ValueError(f"expected a number such as 1e-5, not {text!r}")
-    return float(text)
+    with suppress(ValueError):
+        if 0 <= float(text) < math.inf:
+            return float(text)
+    raise ValueError(f"expected a number such as 1e-5, not {text!r}")
+
+
+def _timeout(text: str) -> float:
+    seconds = parse_duration(text)
+    if seconds == 0:
+        raise ValueError("it cannot be zero")
+    return seconds
+
+
+def _is_name(text: str) -> bool:
+    """Scripts such as Thai and Devanagari write letters with marks that `\\w` does not match."""
+    letters = "".join(c for c in text if not unicodedata.category(c).startswith("M"))
+    return len(text) <= 60 and bool(re.fullmatch(r"\w[\w .-]*", letters))
 
 
 def _pattern(text: str) -> re.Pattern[str]:
@@ -56,7 +72,7 @@ _TOLERANCE = kinds.text_as("number", _tolerance)
 
 @dataclass(frozen=True)
 class Suite(Item):
-    name: str = key(kinds.TEXT, "", "Names it in results. Required.")
+    name: str = key(kinds.NAME, "", "Names it in results. Required.")
     command: Template = key(
         _TEMPLATE, Template(""), "The shell command of each case. It runs in `{project}`. Required."
     )
@@ -75,14 +91,14 @@ class Suite(Item):
     )
     select: Selector = key(kinds.SELECTOR, Selector({}), "The wheels that it tests. Default: all.")
     timeout: float = key(
-        kinds.text_as("time", parse_duration), 3600, "For `setup` and for each case, as in `5m`. Default: `1h`."
+        kinds.text_as("time", _timeout), 3600, "For `setup` and for each case, as in `5m`. Default: `1h`."
     )
     matrix: Mapping[str, tuple[Value, ...]] = key(
         Kind("table of lists", _matrix, {"type": "object"}),
         {},
         "One case for each combination. Each key is a template field. A value is one word, or a list of words.",
     )
-    max_parallel: int | None = key(kinds.COUNT, None, "Cases at a time. Default: one for each GPU.")
+    max_parallel: int | None = key(kinds.POSITIVE, None, "Cases at a time. Default: one for each GPU.")
     baseline: Case | None = key(
         Kind("table", lambda table: {k: _value(v) for k, v in kinds.as_table(table).items()}, {"type": "object"}),
         None,
@@ -128,15 +144,13 @@ class Suite(Item):
         return digest_of(texts, self.matrix, judging)[:16]
 
     def problems(self) -> Iterator[tuple[str, str]]:
-        if not re.fullmatch(r"\w[\w .-]{0,59}", self.name) or self.name == IMPORTS:
+        if not _is_name(self.name) or self.name == IMPORTS:
             yield (
                 "name",
                 f"a suite needs a `name` of up to 60 letters, digits, spaces and hyphens, other than {IMPORTS!r}",
             )
         if not self.command.text.strip():
             yield "command", "a suite needs a `command`"
-        if self.max_parallel == 0 or self.timeout == 0:
-            yield ("timeout" if self.max_parallel else "max_parallel"), "it cannot be zero"
         for name in self.files or ():
             if name.startswith("/") or ".." in name.split("/") or not name.strip("./"):
                 yield "files", f"{name!r} is not a path inside the project"

@@ -67,7 +67,7 @@ class TargetSettings(Item):
         "has none, and with the C++ ABI where `cxx11-abi` is set.",
     )
     keep_nightlies: int | None = key(
-        kinds.COUNT, None, "`index`: how many nightly versions of each variant stay. Default: all."
+        kinds.POSITIVE, None, "`index`: how many nightly versions of each variant stay. Default: all."
     )
     acl: str | None = key(kinds.choice(*_ACLS), None, "`index`, `files`: the ACL of each object on S3.")
     aws_role: str | None = key(
@@ -111,8 +111,6 @@ class TargetSettings(Item):
         for attribute in sorted(self.places.keys() - _KEYS_OF[self.to] - {"to", "select", "when"}):
             yield attribute, f'`{attribute.replace("_", "-")}` has no meaning with to = "{self.to}"'
         yield from self._problems_with_addresses()
-        if self.keep_nightlies == 0:
-            yield "keep_nightlies", "it cannot be zero"
         known = [*(name for name in FIELDS if name != "wheel"), "ref"]
         for name in sorted(self.tag.fields - set(known)) if self.tag else ():
             yield "tag", kinds.unknown("field", name, known)
