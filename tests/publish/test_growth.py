@@ -10,7 +10,11 @@ import gpuwheel
 
 STEP = 12
 SOURCES = str(Path(gpuwheel.__file__).parent)
-MATRIX = 'python = "3.12"\ncuda = ["12.8", "13.0"]\nsuites = [{ name = "kernels", command = "true" }]\n'
+MATRIX = """
+python = "3.12"
+cuda = ["12.8", "13.0"]
+suites = [{ name = "kernels", command = "true" }]
+"""
 
 
 def lines_run(action):

@@ -149,7 +149,8 @@ def test_a_selector_takes_the_same_wheels_everywhere(commands, matrix, selector,
     if matrix != "own-labels":  # --missing cannot know {commit} outside a repository
         assert commands.plan("--missing") == taken
     if matrix != "abi3":  # there, `only` would build the wheel for 3.13 itself
-        for key, expected in {"only": taken, "exclude": set(commands.cells.values()) - taken}.items():
+        others = set(commands.cells.values()) - taken
+        for key, expected in {"only": taken, "exclude": others}.items():
             commands.configure(f"{text}{key} = [{{ {selector} }}]")
             assert commands.plan() == expected
             assert commands.published("recorded", "--index=site") == expected
@@ -167,8 +168,8 @@ def test_only_tests_a_wheel_with_every_python_that_publish_demands(commands):
 def test_a_planned_label_does_not_overrule_what_a_wheel_says(run, configure):
     configure('python = "3.12"\ntorch = "2.9"\ncuda = "12.8"\nlocal-version = "{accelerator}"')
     wheel("wheelhouse", "1.0+torch2.8.cu128")
-    (refusal,) = run("publish", "--index=site", "--skip-gate=rules", "--json", status=1).json["refused"]
-    assert "lacks planned cells: cp312-torch2.9-cu128" in refusal["message"]
+    ran = run("publish", "--index=site", "--skip-gate=rules", status=1)
+    assert "lacks planned cells: cp312-torch2.9-cu128" in ran.stderr
 
 
 def test_a_wheel_for_any_python_belongs_to_each_of_its_cells(run, configure):

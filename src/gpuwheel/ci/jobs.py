@@ -139,9 +139,8 @@ def doubts(jobs: Sequence[Job], settings: Settings) -> Iterator[str]:
 
 
 def publishing(cells: Sequence[Cell], settings: Settings, occasion: Occasion) -> Literal["live", "dry-run", ""]:
-    targets = [
-        target for target in settings.publish if not target.is_off and any(map(target.select.takes_wheel_of, cells))
-    ]
+    targets = [target for target in settings.publish if not target.is_off]
+    targets = [target for target in targets if any(map(target.select.takes_wheel_of, cells))]
     if not (targets and settings.build_wheels):
         return ""
     return "live" if any(target.is_due(occasion, unattended=True) for target in targets) else "dry-run"

@@ -110,7 +110,8 @@ def build_wheels(
         record = records.get(built.cell.id)
         if record and record.sha256 not in (built.sha256, built.twin and built.twin.sha256):
             output.warn(f"{built.wheel.name} differs from the wheel in its record: the source or settings have changed")
-    return 0 if all(isinstance(outcome, Built) for outcome in outcomes.values()) else 1, result, made
+    has_failed = any(isinstance(outcome, Failed) for outcome in outcomes.values())
+    return int(has_failed), result, made
 
 
 def _files_of(built: Built) -> dict[Path, str]:

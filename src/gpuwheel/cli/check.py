@@ -78,7 +78,7 @@ def command(wheels: Sequence[Path], torch: str | None, as_json: bool, **options:
 
 
 def _read(path: Path, settings: Settings) -> tuple[Wheel, CellSettings]:
-    """Return the wheel and its cell's settings. The cell matters only if an override waives rules."""
+    """Return the wheel and its cell's settings. The cell matters only for a `waive`."""
     if not any("waive" in each.layer.values for each in settings.overrides):
         return read_wheel(path), settings
     from gpuwheel.ledger.dossier import open_dossiers  # slow to import

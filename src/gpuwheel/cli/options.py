@@ -48,7 +48,12 @@ PATH_OR_TEXT = click.Path(readable=False)  # so that a shell completes it as a p
 source_argument = click.argument("source", required=False, type=PATH_OR_TEXT)
 settings_options = together(
     click.option("--config", type=click.Path(path_type=Path), metavar="FILE", help="The settings file."),
-    click.option("--profile", type=normal_name, metavar="NAME", help="Lay [profiles.NAME] over the settings."),
+    click.option(
+        "--profile",
+        type=normal_name,
+        metavar="NAME",
+        help="Lay [profiles.NAME] over the settings.",
+    ),
 )
 axis_options = together(
     *(

@@ -89,7 +89,7 @@ def command(wheels: Sequence[Path], source: str | None, **options: Any) -> int:
         has_matrix = bool(settings.torch or settings.cuda or settings.rocm or settings.cpu)
         return is_sharded or (has_matrix and not is_yank and "complete" not in options["skip_gate"])
 
-    with open_request(source, options | {"builds": False}, planned=planned) as request:
+    with open_request(source, options, planned=planned, builds=False) as request:
         if is_yank:
             status, result = 0, _yank(request, options)
         elif request.plan.is_idle_shard:
@@ -97,7 +97,8 @@ def command(wheels: Sequence[Path], source: str | None, **options: Any) -> int:
             status, result = 0, _NOTHING | {"dry_run": options["dry_run"]}
         else:
             paths = find_wheels(wheels or [Path("wheelhouse")])
-            status, result = publish_wheels(request, open_dossiers(paths, request.settings), options, {})
+            dossiers = open_dossiers(paths, request.settings)
+            status, result = publish_wheels(request, dossiers, options, made={})
     if options["as_json"]:
         output.show_json(result)
     return status
@@ -197,7 +198,11 @@ def _show_refusals(refused: Sequence[Refusal]) -> None:
 
 
 def _show(
-    deliveries: Sequence[Delivery], sending: Sequence[Delivery], left: Sequence[tuple[str, str]], *, err: bool
+    deliveries: Sequence[Delivery],
+    sending: Sequence[Delivery],
+    left: Sequence[tuple[str, str]],
+    *,
+    err: bool,
 ) -> None:
     rows = []
     for delivery in deliveries:

@@ -45,16 +45,17 @@ def open_request(
     recorded: Sequence[Cell] = (),
     *,
     planned: Callable[[Settings], bool] = lambda _settings: True,
+    builds: bool = True,
 ) -> Iterator[Request]:
     """Read SOURCE and its settings, and plan. A source that was fetched lasts as long as the context.
 
     `recorded` are cells from the ledger, which then take the place of the matrix. `planned` says whether
     these settings need a plan at all. Of the shared flags, `options` needs only `config` and `profile`.
-    A command that takes --shard and compiles nothing adds `builds = False` to them.
+    `builds` is false for a command that takes the wheels of every platform.
     """
     given = parse_location(source or ".", Path.cwd())
     with fetched(given, is_offline=options.get("offline", False)) as root:
-        yield _request(given, root, source, options, recorded, planned)
+        yield _request(given, root, source, options, recorded, planned, builds=builds)
 
 
 @contextmanager
@@ -81,6 +82,8 @@ def _request(
     options: dict[str, Any],
     recorded: Sequence[Cell],
     planned: Callable[[Settings], bool],
+    *,
+    builds: bool,
 ) -> Request:
     subdirectory = given.subdirectory if isinstance(given, Git) else ""
     file = options["config"] or find_settings_file(project_folder(root, subdirectory))
@@ -113,7 +116,7 @@ def _request(
         raise problems[0] if len(problems) == 1 else SettingsError(problems)
     if options.get("shard") is not None:
         shard = parsed("--shard", Shard.parse, options["shard"])
-        settings, plan = _sharded(settings, plan, shard, builds=options.get("builds", True))
+        settings, plan = _sharded(settings, plan, shard, builds=builds)
         selection = replace(selection, shard={cell.id for cell in plan.cells})
     for warning in plan.warnings:
         output.warn(warning)
@@ -159,7 +162,13 @@ def _matching(settings: Settings, project: Project, options: dict[str, Any]) -> 
     return matching(settings, project, environment, [key for _, key, _ in settings_flags(options)])
 
 
-def _sharded(settings: Settings, plan: Plan, shard: Shard, *, builds: bool) -> tuple[Settings, Plan]:
+def _sharded(
+    settings: Settings,
+    plan: Plan,
+    shard: Shard,
+    *,
+    builds: bool,
+) -> tuple[Settings, Plan]:
     """A command that `builds` has work only on this machine's platform, and any other on all."""
     taken, here = shard.pick(plan.cells, settings), Platform.current()
     maker = sdist_maker(plan.cells, settings)

@@ -82,7 +82,8 @@ def command(
     for axis, given in axes.items():
         parsed(f"--{axis}", kinds.SELECTOR.read, {axis: given})
     options["narrowed"] = kinds.SELECTOR.read(axes)
-    reading = {"config": config, "profile": profile, "offline": options["offline"], "only": options["only"]}
+    reading: dict[str, Any] = {"config": config, "profile": profile}
+    reading |= {"offline": options["offline"], "only": options["only"]}
     with open_request(source, reading, planned=lambda _: False) as request:
         status, reply = run_tests(request, _selected(request, paths), options)
     if options["as_json"]:
@@ -99,7 +100,11 @@ def _selected(request: Request, paths: Sequence[Path]) -> list[Dossier]:
     return selected
 
 
-def run_tests(request: Request, dossiers: Sequence[Dossier], options: dict[str, Any]) -> tuple[int, dict[str, object]]:
+def run_tests(
+    request: Request,
+    dossiers: Sequence[Dossier],
+    options: dict[str, Any],
+) -> tuple[int, dict[str, object]]:
     paths = [dossier.path for dossier in dossiers]
     trials = _trials(dossiers, request.settings.suites, options)
     for folder in dict.fromkeys(path.parent for path in paths):

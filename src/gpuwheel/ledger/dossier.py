@@ -96,7 +96,10 @@ def open_dossiers(paths: Sequence[Path], settings: Settings) -> list[Dossier]:
     return with_latest_runs(dossiers)
 
 
-def select_wheels(dossiers: Sequence[Dossier], selection: Selection) -> tuple[list[Dossier], list[tuple[Dossier, str]]]:
+def select_wheels(
+    dossiers: Sequence[Dossier],
+    selection: Selection,
+) -> tuple[list[Dossier], list[tuple[Dossier, str]]]:
     """Return the wheels of the selected cells, and each of the others with the reason."""
     selected, others = [], []
     for dossier in dossiers:

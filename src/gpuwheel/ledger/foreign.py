@@ -44,11 +44,12 @@ class Guesser:
         ]
         if len({(cell.torch, cell.accelerator, cell.cxx11_abi) for cell in fitting}) != 1:
             return guess
-        return replace(fitting[0], python=guess.python, also_pythons=guess.also_pythons, targets=guess.targets)
+        planned = replace(fitting[0], python=guess.python, also_pythons=guess.also_pythons)
+        return replace(planned, targets=guess.targets)
 
     @cached_property
     def _planned(self) -> dict[re.Pattern[str], list[Cell]]:
-        """The cells of the matrix, by a pattern for their label, which may follow the project's own."""
+        """The cells of the matrix, by a pattern for a local version that ends with their label."""
         planned = defaultdict(list)
         for cell in whole_matrix(self.settings, Project()):
             values = dict.fromkeys(FIELDS, _ANY_TEXT) | cell_values(cell)

@@ -50,7 +50,13 @@ def whole_matrix(settings: Settings, project: Project) -> tuple[Cell, ...]:
         return ()
 
 
-def _expand(settings: Settings, project: Project, problems: list[UsageError], *, strict: bool) -> Plan:
+def _expand(
+    settings: Settings,
+    project: Project,
+    problems: list[UsageError],
+    *,
+    strict: bool,
+) -> Plan:
     cells: list[Cell] = []
     skipped: list[Skipped] = []
     guesses: dict[str, None] = {}

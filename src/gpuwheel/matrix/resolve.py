@@ -48,7 +48,12 @@ def choose_tools(row: Sequence[Cell], matrix: Settings, guesses: dict[str, None]
         else:
             guesses.update(dict.fromkeys(tools.guesses))
             build, is_vendors = (own.build, own.is_vendors) if own else (tools.torch_build, False)
-            resolved = replace(cell, toolkit=tools.toolkit, torch_build=build, vendor_torch=is_vendors)
+            resolved = replace(
+                cell,
+                toolkit=tools.toolkit,
+                torch_build=build,
+                vendor_torch=is_vendors,
+            )
             if build and build != cell.accelerator:
                 yield _with_toolkit_for_build(cell, resolved, matrix)
             else:

@@ -33,7 +33,7 @@ class Selection:
             reasons = [self._why_ruled_out(each) for each in served]
             if all(reasons):
                 return reasons[0]
-            # As in a plan, --only goes by the cell that was built. Only a record tells which it was.
+            # As in a plan, --only goes by the cell that was built. Only a record tells that.
             cells = [cell] if is_recorded else served
         cells = [each for each in cells if matches_only(each, self.only)]
         if not cells:
@@ -51,7 +51,7 @@ class Selection:
 
     def _why_ruled_out(self, cell: Cell) -> str | None:
         skipped = ruled_out(cell, self.settings)
-        if skipped:
+        if skipped and not cell.vendor_torch:  # only --match builds that, and it lifts `exclude`
             return skipped.reason
         flag = self.contradicted_flag(cell)
         return f"it does not match {flag}" if flag else None

@@ -101,4 +101,5 @@ def _compare(delivery: Delivery, *, missing: bool) -> Iterator[GpuwheelError]:
 def _is_listed(target: Target, parcel: Parcel) -> bool:
     """As opposed to left by a killed run, where no installer finds it."""
     dossier = parcel.dossier
-    return parcel.name in target.names(dossier.wheel.name.distribution, dossier.cell, dossier.values()).names
+    listing = target.names(dossier.wheel.name.distribution, dossier.cell, dossier.values())
+    return parcel.name in listing.names

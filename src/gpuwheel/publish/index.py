@@ -87,7 +87,7 @@ class IndexTarget:
 
     @cached_property
     def _listings(self) -> dict[str, Listing]:
-        """By variant, and without what a killed run left off the pages, which --missing then adds."""
+        """The files of each variant. One that a killed run left off the pages is still missing."""
         current, _, finished = self._first_look
         files = defaultdict(list)
         for entry in current.wheels:

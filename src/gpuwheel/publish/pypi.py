@@ -110,7 +110,8 @@ class PypiTarget:
             arguments.append(f"--publish-url={self._settings.url.text}")
         try:
             with parcel.checked() as copy:
-                self._uv.run([*arguments, glob.escape(str(copy))], "the upload", env=env, uploads=True)
+                arguments.append(glob.escape(str(copy)))
+                self._uv.run(arguments, "the upload", env=env, uploads=True)
         except CommandError as error:
             self._projects.clear()
             if self.held(parcel) == parcel.sha256:  # only the answer was lost, or another publisher was first

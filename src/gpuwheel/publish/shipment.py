@@ -63,7 +63,7 @@ def assign(wheels: Sequence[Parcel], destinations: Sequence[Destination]) -> lis
         if table.to == "pypi":
             # A labelled wheel with no twin stays in, for the gates to say why PyPI will not have it.
             bare = {_build_of(wheel) for wheel in selected if not _label(wheel)}
-            taken = [wheel for wheel in selected if not (_label(wheel) and _build_of(wheel) in bare)]
+            taken = [each for each in selected if not (_label(each) and _build_of(each) in bare)]
             taken += _sdists(taken) if table.sdist else []
         else:
             taken = [wheel for wheel in selected if not is_twin(wheel)]

@@ -122,7 +122,11 @@ class CiSettings(Item):
     timeout: float = key(_TIME, 6 * 3600, "For each job that builds or runs a task. Default: `6h`.")
     test_timeout: float = key(_TIME, 6 * 3600, "For each job that tests. Default: `6h`.")
     follow_ups: int = key(kinds.COUNT, 0, "How many more jobs may go on with a build that ran out of time. Default: 0.")
-    max_jobs: int | None = key(kinds.POSITIVE, None, "The most jobs that the cells are divided among.")
+    max_jobs: int | None = key(
+        kinds.POSITIVE,
+        None,
+        "The most jobs that the cells are divided among.",
+    )
     cache: Literal["safe", "always", "never"] = key(
         kinds.choice("safe", "always", "never"),
         "safe",
@@ -134,7 +138,11 @@ class CiSettings(Item):
         "The most that one job keeps there, or hands to its follow-up. Default: `4G`.",
     )
     runs_on: tuple[str, ...] = key(kinds.LABELS, (), "The runner that plans and publishes. Default: GitHub's.")
-    environment: str = key(kinds.LITERAL_NAME, "", "The deployment environment of the job that publishes.")
+    environment: str = key(
+        kinds.LITERAL_NAME,
+        "",
+        "The deployment environment of the job that publishes.",
+    )
     publish_secrets: tuple[str, ...] = key(
         kinds.list_of(
             "names", kinds.text_as("name", _matching(r"[A-Z_][A-Z0-9_]*", "the upper-case name of a secret"))

@@ -36,7 +36,7 @@ class Selector:
 
 
 def stands_for(cell: Cell) -> list[Cell]:
-    """Return the cell with each Python and torch that its wheel is meant for, if PyTorch has both."""
+    """Return the cell with each pair of Python and torch that its wheel is meant for."""
     built = replace(cell, also_pythons=(), also_torches=())
     pairs = [
         replace(built, python=python, torch=torch)
@@ -48,7 +48,9 @@ def stands_for(cell: Cell) -> list[Cell]:
 
 def _exists(cell: Cell) -> bool:
     facts = compat.torch_facts(cell.torch) if cell.torch else None
-    return facts is None or facts.certainty == "guess" or cell.python in facts.pythons[cell.platform]
+    if facts is None or facts.certainty == "guess":
+        return True
+    return cell.python in facts.pythons[cell.platform]
 
 
 @dataclass(frozen=True)
@@ -154,7 +156,7 @@ def _torch_with_build(text: str) -> Test:
 
 
 def _agree(version: Release, wanted: Release) -> bool:
-    """Whether `version` is within `wanted`. One that names no patch agrees with any in its series."""
+    """Whether `version` is within `wanted`. Without a patch, it agrees with any in its series."""
     return version.within(wanted) or version == wanted.series
 
 

@@ -91,14 +91,20 @@ class Suite(Item):
     )
     select: Selector = key(kinds.SELECTOR, Selector({}), "The wheels that it tests. Default: all.")
     timeout: float = key(
-        kinds.text_as("time", _timeout), 3600, "For `setup` and for each case, as in `5m`. Default: `1h`."
+        kinds.text_as("time", _timeout),
+        3600,
+        "For `setup` and for each case, as in `5m`. Default: `1h`.",
     )
     matrix: Mapping[str, tuple[Value, ...]] = key(
         Kind("table of lists", _matrix, {"type": "object"}),
         {},
         "One case for each combination. Each key is a template field. A value is one word, or a list of words.",
     )
-    max_parallel: int | None = key(kinds.POSITIVE, None, "Cases at a time. Default: one for each GPU.")
+    max_parallel: int | None = key(
+        kinds.POSITIVE,
+        None,
+        "Cases at a time. Default: one for each GPU.",
+    )
     baseline: Case | None = key(
         Kind("table", lambda table: {k: _value(v) for k, v in kinds.as_table(table).items()}, {"type": "object"}),
         None,

@@ -67,7 +67,9 @@ class TargetSettings(Item):
         "has none, and with the C++ ABI where `cxx11-abi` is set.",
     )
     keep_nightlies: int | None = key(
-        kinds.POSITIVE, None, "`index`: how many nightly versions of each variant stay. Default: all."
+        kinds.POSITIVE,
+        None,
+        "`index`: how many nightly versions of each variant stay. Default: all.",
     )
     acl: str | None = key(kinds.choice(*_ACLS), None, "`index`, `files`: the ACL of each object on S3.")
     aws_role: str | None = key(
