@@ -56,6 +56,17 @@ def test_a_suite_and_its_records_match_however_its_name_is_composed(run):
     assert result["suite"] == composed
 
 
+@pytest.mark.parametrize(("torch", "status"), [("2.5.1", 0), ("2.5.0", 1)])
+def test_a_record_counts_for_its_torch_however_that_is_spelt(run, configure, torch, status):
+    suite = SUITE.replace("13.0", "12.4")
+    configure(TARGET + suite)
+    record_run(wheel("wheelhouse", "1.0+cu124torch2.5"))  # with the newest patch, 2.5.1
+    label = 'local-version = "{accelerator}torch{torch_series}"'
+    configure(f'torch = "{torch}"\n{label}\n{TARGET}{suite}')
+    refused = run("publish", "--json", status=status).json["refused"]
+    assert [refusal["gate"] for refusal in refused] == ["tests"] * status
+
+
 def test_the_rules_are_a_gate(run, configure):
     configure(TARGET)
     wheel("wheelhouse", "1.0").rename("wheelhouse/demo-1.0+cu130-py3-none-any.whl")
