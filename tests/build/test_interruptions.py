@@ -5,6 +5,7 @@ import time
 
 import psutil
 import pytest
+from support.processes import all_end, living, started
 from support.projects import tiny
 
 pytestmark = pytest.mark.compiler
@@ -32,10 +33,6 @@ def hanging(gpuwheel):
             child.kill()
 
 
-def living(processes):
-    return [process for process in processes if process.is_running() and process.status() != psutil.STATUS_ZOMBIE]
-
-
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM])
 def test_an_interruption_leaves_nothing_behind(gpuwheel, hanging, ending):
     process, children = hanging
@@ -47,12 +44,24 @@ def test_an_interruption_leaves_nothing_behind(gpuwheel, hanging, ending):
     assert list(gpuwheel.folder.glob("cache/work/run-*")) == []
 
 
-def test_after_kill_9_the_finished_steps_are_reused(gpuwheel, hanging):
+def test_after_kill_9_nothing_goes_on_and_the_finished_steps_are_reused(gpuwheel, hanging):
     hanging[0].kill()
     hanging[0].wait()
+    assert all_end(hanging[1])
     (wheel,) = gpuwheel("build", "source", "--json").json["wheels"]
     assert wheel["steps"]["ran"] == 1  # module.cpp
     assert list(gpuwheel.folder.glob("cache/work/run-*")) == []
+
+
+def test_an_interruption_ends_the_daemon_of_a_hook_that_has_finished(gpuwheel):
+    daemon = f"setsid sh -c 'echo $$ > {gpuwheel.folder}/daemon; exec sleep 300' &"
+    waits = f"echo $$ > {gpuwheel.folder}/next; sleep 300"
+    tiny(gpuwheel.folder / "source", f'before-build = ["{daemon}", "{waits}"]')
+    with gpuwheel.start("build", "source") as process:
+        hooks = [started(gpuwheel.folder / name) for name in ("daemon", "next")]
+        process.send_signal(signal.SIGINT)
+        assert process.wait(20) == 130
+    assert living(hooks) == []
 
 
 def test_the_time_limit_has_a_status_of_its_own(gpuwheel):

@@ -42,6 +42,7 @@ def test_every_module_that_windows_can_reach_imports(wine):
         "import gpuwheel, importlib, pkgutil\n"
         "names = {module.name for module in pkgutil.walk_packages(gpuwheel.__path__, 'gpuwheel.')}\n"
         "names -= {'gpuwheel.__main__', 'gpuwheel.hosts.posix'}\n"
+        "names -= {'gpuwheel.hosts.keeper', 'gpuwheel.hosts.keeper_client'}\n"
         "print(len([importlib.import_module(name) for name in sorted(names)]))"
     )
     assert int(wine.python("-c", script, cwd=wine.root).stdout) > 200

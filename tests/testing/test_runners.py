@@ -16,10 +16,12 @@ from types import SimpleNamespace
 import psutil
 import pytest
 from support.files import write_files
+from support.processes import all_end, living, started, wait_until
 from support.projects import TOOLS, output_of
 
 from gpuwheel.cli import gpuwheel as commands
 from gpuwheel.core.versions import Python
+from gpuwheel.hosts.modal import ModalHost
 
 pytestmark = pytest.mark.compiler
 
@@ -79,21 +81,21 @@ def test_a_suite_runs_over_ssh_and_leaves_nothing(lab, ssh):
     assert not any("ecret" in log.read_text() for log in lab.folder.glob("wheelhouse/logs/*/*.log"))
 
 
-def test_cancelling_ends_the_remote_process(lab, ssh):
+@pytest.mark.parametrize(("ending", "status"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])
+def test_cancelling_or_killing_ends_the_remote_process(lab, ssh, ending, status):
     lab.wheel()
     command = f"setsid -w sh -c 'echo $$ > {lab.folder}/pid; exec sleep 300'"
     write_files(
         lab.folder, {"gpuwheel.toml": f'[[suites]]\nname = "s"\ngpu = false\ncommand = "{command}"\n{ssh.keys}'}
     )
-    with lab.gpuwheel.start("test") as process:
-        while not ((mark := lab.folder / "pid").exists() and mark.read_text()):
-            assert process.poll() is None, process.communicate()
-            time.sleep(0.05)
-        remote = psutil.Process(int(mark.read_text()))
-        process.send_signal(signal.SIGINT)
+    with lab.gpuwheel.start("test", env={"TMPDIR": str(lab.folder)}) as process:
+        remote = started(lab.folder / "pid")
+        process.send_signal(ending)
         process.communicate(timeout=30)
-    assert process.returncode == 130
-    assert not remote.is_running() or remote.status() == psutil.STATUS_ZOMBIE
+    assert process.returncode == status
+    if ending == signal.SIGKILL:
+        assert all_end([remote])
+    assert living([remote]) == []
 
 
 def test_a_machine_that_cannot_be_reached_is_not_run(lab):
@@ -127,12 +129,16 @@ ENGINE = """
 """
 
 
+def write_engine(state, engine, variables):
+    image = {"PATH": with_python(), "HOME": str(state), "TMPDIR": str(state), "UV_OFFLINE": "1", **variables}
+    write_files(state, {engine: f"    #!{sys.executable} -IS{ENGINE}", "image.json": json.dumps(image)})
+    (state / engine).chmod(0o755)
+
+
 @pytest.mark.parametrize(("engine", "gpus"), [("docker", "--gpus=all"), ("podman", "--device=nvidia.com/gpu=all")])
 def test_a_container_gets_the_gpus_and_is_removed(lab, tmp_path_factory, engine, gpus):
     state = tmp_path_factory.mktemp("engine")
-    image = {"PATH": with_python(), "HOME": str(state), "TMPDIR": str(state), "UV_OFFLINE": "1", **lab.with_gpus}
-    write_files(state, {engine: f"    #!{sys.executable} -IS{ENGINE}", "image.json": json.dumps(image)})
-    (state / engine).chmod(0o755)
+    write_engine(state, engine, lab.with_gpus)
     keys = 'runner = "container"\nimage = "tests:{accelerator}"\nrunner-options = "--shm-size=1g"'
     env = TOKEN | {"GPUWHEEL_CONTAINER_ENGINE": str(state / engine)}
     (result,) = lab.test(SUITE.replace("gpu = false", keys), files=FILES, env=env).json["results"]
@@ -143,13 +149,35 @@ def test_a_container_gets_the_gpus_and_is_removed(lab, tmp_path_factory, engine,
     assert list(state.glob("*.running")) == []
 
 
+def test_a_container_is_removed_after_kill_9(lab, tmp_path_factory):
+    state = tmp_path_factory.mktemp("engine")
+    write_engine(state, "docker", {})
+    lab.wheel()
+    suite = f"""
+        [[suites]]
+        name = "s"
+        gpu = false
+        runner = "container"
+        image = "tests"
+        command = "echo $$ > {state}/pid; sleep 300"
+    """
+    write_files(lab.folder, {"gpuwheel.toml": suite})
+    env = {"GPUWHEEL_CONTAINER_ENGINE": str(state / "docker"), "TMPDIR": str(state)}
+    with lab.gpuwheel.start("test", env=env) as process:
+        started(state / "pid")
+        assert list(state.glob("*.running"))
+        process.kill()
+    assert wait_until(lambda: not list(state.glob("*.running")))
+
+
 def bound_to(real, fake):
     """`fake`, which first checks that the real function would take its arguments. It gets them by name."""
 
     def call(*arguments, **keywords):
         signature = inspect.signature(real)
-        own = [None] * ("self" in signature.parameters)
-        return fake(**{k: v for k, v in signature.bind(*own, *arguments, **keywords).arguments.items() if k != "self"})
+        own = signature.parameters.keys() & {"self", "cls"}
+        given = signature.bind(*own, *arguments, **keywords).arguments
+        return fake(**{name: value for name, value in given.items() if name not in own})
 
     return call
 
@@ -175,7 +203,7 @@ def sandboxes(lab, monkeypatch, tmp_path_factory):
         return SimpleNamespace(stdin=stdin, stdout=process.stdout, wait=bound_to(ContainerProcess.wait, process.wait))
 
     def create(**keywords):
-        created.append(sandbox := SimpleNamespace(**keywords, ended=False))
+        created.append(sandbox := SimpleNamespace(**keywords, ended=False, object_id="sb-1"))
 
         def copy_from_local(local_path, remote_path):
             shutil.copy(local_path, remote_path)
@@ -201,3 +229,15 @@ def test_modal_gets_one_sandbox_which_is_always_ended(lab, sandboxes, monkeypatc
     (sandbox,) = sandboxes
     assert (sandbox.gpu, sandbox.ended) == ("L4:2", True)
     assert sandbox.timeout > 2 * 3600
+
+
+def test_the_command_for_after_a_kill_ends_modals_sandbox(sandboxes, monkeypatch):
+    import modal
+
+    host = ModalHost()
+    host.start(None, None, 60)
+    by_id = {sandbox.object_id: sandbox for sandbox in sandboxes}
+    from_id = bound_to(modal.Sandbox.from_id, lambda sandbox_id: by_id[sandbox_id])
+    monkeypatch.setattr(modal.Sandbox, "from_id", from_id)
+    exec(host.ending().argv[-1])
+    assert [sandbox.ended for sandbox in sandboxes] == [True]

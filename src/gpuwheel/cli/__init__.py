@@ -87,6 +87,12 @@ def gpuwheel() -> None:
     """Build CUDA wheels for a whole Python, torch and CUDA matrix."""
 
 
+def _end_leftovers() -> None:
+    from gpuwheel.hosts.local import end_leftovers  # slow to import
+
+    end_leftovers()
+
+
 def main() -> NoReturn:
     adopt_synonyms()
     SYSTEM.interrupt_on_stop()
@@ -96,6 +102,7 @@ def main() -> NoReturn:
         error.show()
         sys.exit(error.exit_code)
     except (click.Abort, Cancelled, KeyboardInterrupt):
+        _end_leftovers()
         output.say("interrupted")
         sys.exit(_INTERRUPTED)
     except (GpuwheelError, OSError) as error:

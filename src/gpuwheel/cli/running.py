@@ -19,7 +19,7 @@ from gpuwheel.compiler.shared_store import open_shelf
 from gpuwheel.core.errors import Cancelled, OutOfTime, UsageError
 from gpuwheel.core.events import Emit
 from gpuwheel.core.units import parse_duration
-from gpuwheel.hosts.local import LocalHost
+from gpuwheel.hosts.local import LocalHost, end_leftovers
 from gpuwheel.sources.network import offline
 
 compile_options = together(
@@ -84,6 +84,7 @@ def start_run(request: Request, options: dict[str, Any], emit: Emit, without: Co
         ):
             yield run
     except Cancelled:  # Ctrl-C comes as KeyboardInterrupt, so this was the timer
+        end_leftovers()
         raise OutOfTime(
             f"stopped at the time limit of {limit}",
             "Every finished step is in the cache. Run the same command again to go on.",

@@ -31,7 +31,7 @@ class ContainerHost(RemoteHost):
         self._local = LocalHost()
 
     def start(self, image: str, options: Sequence[str], seconds: int) -> None:
-        """It removes itself after `seconds`, should gpuwheel be killed."""
+        """It removes itself after `seconds`, should nothing be left here to remove it."""
         argv = [self._engine, "run", "--detach", "--rm", "--init", f"--name={self._name}", "--entrypoint=sleep"]
         run_checked(self._local, Command([*argv, *options, "--", image, str(seconds)]), f"starting {image}")
 
@@ -46,4 +46,7 @@ class ContainerHost(RemoteHost):
 
     def cancel(self) -> None:
         self._local.cancel()
-        LocalHost().run(Command([self._engine, "rm", "--force", self._name]))
+        LocalHost().run(self.ending())
+
+    def ending(self) -> Command:
+        return Command([self._engine, "rm", "--force", self._name])

@@ -8,6 +8,7 @@ import tempfile
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import IO
 
@@ -15,9 +16,15 @@ from gpuwheel.core.errors import Cancelled, GpuwheelError
 from gpuwheel.core.host import MAX_LOGGED, Command, Result
 
 if sys.platform == "win32":
-    from gpuwheel.hosts.windows import Family, end_all
+    from gpuwheel.hosts.windows import Family, after_kill, end_all, end_leftovers
 else:
+    from gpuwheel.hosts.keeper_client import after_kill, end_leftovers
     from gpuwheel.hosts.posix import Family, end_all
+
+__all__ = ["INHERITED_LOCKS", "LocalHost", "after_kill", "end_leftovers"]
+
+# The descriptors of the locks that this thread's commands inherit. See locks.py.
+INHERITED_LOCKS: ContextVar[tuple[int, ...]] = ContextVar("inherited locks", default=())
 
 _WATCH_SECONDS = 0.1
 
@@ -58,16 +65,19 @@ class LocalHost:
             if self._cancelled:
                 raise Cancelled
             try:
-                family = Family(command, stdin, stdout, stderr)
+                family = Family(command, stdin, stdout, stderr, INHERITED_LOCKS.get())
             except (FileNotFoundError, PermissionError) as error:
                 raise GpuwheelError(
                     f"cannot run {error.filename or command.argv[0]}: {error.strerror}",
                     "Check that it is installed, executable and on PATH.",
                 ) from None
             self._running.add(family)
-        # If Ctrl-C ends this wait, the family stays listed for `cancel`.
-        with _watched(family, command.watch) as seen:
-            family.wait()
+        try:
+            with _watched(family, command.watch) as seen:
+                family.wait()
+        except KeyboardInterrupt:
+            self.cancel()  # now, while the caller still has its locks and folders
+            raise
         result = family.result(seen)
         with self._lock:
             self._running.discard(family)
@@ -79,10 +89,10 @@ class LocalHost:
         shutil.copytree(folder, target, dirs_exist_ok=True)
 
     def cancel(self) -> None:
+        """No `run` returns before the last process is gone, since its caller may then free a lock."""
         with self._lock:
             self._cancelled = True
-            running = set(self._running)
-        end_all(running)
+            end_all(self._running)
 
 
 @contextmanager

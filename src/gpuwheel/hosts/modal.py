@@ -2,13 +2,14 @@
 
 import io
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
 from gpuwheel.core.errors import Cancelled, GpuwheelError
-from gpuwheel.core.host import MAX_LOGGED, Result
+from gpuwheel.core.host import MAX_LOGGED, Command, Result
 from gpuwheel.hosts.remote import RemoteHost, unpacking
 
 _LONGEST = 24 * 3600
@@ -37,7 +38,7 @@ class ModalHost(RemoteHost):
             raise Cancelled
 
     def start(self, image: str | None, gpu: str | None, seconds: int) -> None:
-        """It ends by itself after `seconds`, should gpuwheel be killed."""
+        """It ends by itself after `seconds`, should nothing be left here to end it."""
         modal = self._modal
         with self._talking():
             app = modal.App.lookup("gpuwheel", create_if_missing=True)
@@ -71,6 +72,10 @@ class ModalHost(RemoteHost):
         with self._talking():
             self._sandbox.filesystem.copy_from_local(archive, copy := "/tmp/gpuwheel-files.tar")
         return self._shell(f"{unpacking(target, copy)} && rm {copy}".encode(), None)
+
+    def ending(self) -> Command:
+        script = f"import modal; modal.Sandbox.from_id({self._sandbox.object_id!r}).terminate()"
+        return Command([sys.executable, "-P", "-c", script])
 
     def cancel(self) -> None:
         self._cancelled = True

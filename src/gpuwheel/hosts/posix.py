@@ -2,19 +2,20 @@
 
 import mmap
 import os
-import resource
-import signal
-import subprocess
+import select
 import sys
 import time
-from collections.abc import Collection
+import weakref
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
 import psutil
 
+from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.core.host import Command, Result
+from gpuwheel.hosts import keeper, keeper_client
 
 assert sys.platform != "win32"
 
@@ -22,47 +23,66 @@ _GRACE_SECONDS = 2
 
 
 class Family:
-    """A started command, and all that it starts."""
+    """A started command, and all that it starts. The keeper is its parent."""
 
     def __init__(
-        self, command: Command, stdin: IO[bytes] | None, stdout: IO[bytes] | None, stderr: IO[bytes] | None
+        self,
+        command: Command,
+        stdin: IO[bytes] | None,
+        stdout: IO[bytes] | None,
+        stderr: IO[bytes] | None,
+        locks: Sequence[int],
     ) -> None:
-        self._process = subprocess.Popen(
-            command.argv,
-            cwd=command.cwd,
-            env=command.env,
-            stdin=stdin,
-            stdout=stdout,
-            stderr=stderr,
-            start_new_session=not command.attached,
-        )
-        self.pid = self._process.pid
+        self._program = command.argv[0]
+        with open(os.devnull, "r+b") as null:  # noqa: PTH123 (for a stream that was closed at the start)
+            streams = [
+                (stdin or sys.__stdin__ or null).fileno(),
+                (stdout or sys.__stdout__ or null).fileno(),
+                (stderr or sys.__stderr__ or null).fileno(),
+            ]
+            self._line = keeper_client.start(command, streams, locks)
+        weakref.finalize(self, self._line.close)
+        try:
+            answer = keeper.receive(self._line)
+        except EOFError:
+            raise self._keeper_lost() from None
+        if isinstance(answer, Exception):
+            raise answer
+        self.pid: int = answer
 
     def memory(self) -> int:
         return _memory_of(self.pid)
 
     def kill(self) -> None:
-        with suppress(ProcessLookupError):
-            os.killpg(self.pid, signal.SIGKILL)
+        with suppress(ConnectionError):
+            self._line.sendall(b"x")
+
+    def has_ended(self) -> bool:
+        """Whether the command itself is gone, after which its id may be another process's."""
+        poll = select.poll()
+        poll.register(self._line, select.POLLIN)
+        return bool(poll.poll(0))
 
     def wait(self) -> None:
-        os.waitid(os.P_PID, self.pid, os.WEXITED | os.WNOWAIT)  # the id stays ours until `result`
+        try:
+            self._status, self._seconds, self._peak = keeper.receive(self._line)
+        except EOFError:
+            _end_sessions({self.pid})
+            raise self._keeper_lost() from None
 
     def result(self, seen: Collection[int]) -> Result:
         """`seen` is what `memory` said while it ran."""
-        _, status, usage = os.wait4(self.pid, 0)
-        self._process.returncode = os.waitstatus_to_exitcode(status)
-        # A child starts with its parent's peak, which hides a smaller one of its own.
-        is_inherited = seen and usage.ru_maxrss <= resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-        return Result(
-            self._process.returncode,
-            cpu_seconds=usage.ru_utime + usage.ru_stime,
-            peak_memory=max(seen) if is_inherited else max([usage.ru_maxrss * 1024, *seen]),
-        )
+        return Result(self._status, cpu_seconds=self._seconds, peak_memory=max([self._peak, *seen]))
+
+    def _keeper_lost(self) -> GpuwheelError:
+        return GpuwheelError(f"the process through which gpuwheel runs {self._program} was killed")
 
 
 def end_all(families: Collection[Family]) -> None:
-    leaders = {family.pid for family in families}
+    _end_sessions({family.pid for family in families if not family.has_ended()})
+
+
+def _end_sessions(leaders: set[int]) -> None:
     asked: set[psutil.Process] = set()
     deadline = time.monotonic() + _GRACE_SECONDS
     while alive := _members(leaders, asked):

@@ -26,6 +26,10 @@ class RemoteHost(ABC):
     @abstractmethod
     def cancel(self) -> None: ...
 
+    @abstractmethod
+    def ending(self) -> Command:
+        """The local command that ends all that runs there, for when gpuwheel has been killed."""
+
     def run(self, command: Command) -> Result:
         variables = [] if command.env is None else ["-i", *(f"{name}={value}" for name, value in command.env.items())]
         # env would take a program whose path has a "=" in it for one more variable.

@@ -23,8 +23,11 @@ class SshHost(RemoteHost):
         return self._local.run(Command([*self._ssh, unpacking(target)], stdin=archive))
 
     def cancel(self) -> None:
-        """A remote command outlives its client, so it is found by its mark and ended."""
         self._local.cancel()
+        LocalHost().run(self.ending())
+
+    def ending(self) -> Command:
+        """A remote command outlives its client, so it is found by its mark and ended."""
         script = f"""
             for signal in TERM KILL KILL; do
                 found=$(grep -lz '^{self.mark}$' /proc/[0-9]*/environ 2>/dev/null | cut -d/ -f3)
@@ -32,4 +35,4 @@ class SshHost(RemoteHost):
                 kill -$signal $found; sleep 1
             done
         """
-        LocalHost().run(Command([*self._ssh, "sh"], stdin=script.encode()))
+        return Command([*self._ssh, "sh"], stdin=script.encode())

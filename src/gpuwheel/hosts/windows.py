@@ -1,5 +1,6 @@
 """A command's processes on Windows: a job object, which also keeps those whose parent has ended."""
 
+import atexit
 import ctypes
 import errno
 import os
@@ -7,8 +8,8 @@ import subprocess
 import sys
 import time
 import weakref
-from collections.abc import Collection
-from contextlib import suppress
+from collections.abc import Collection, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
 from ctypes import wintypes
 from pathlib import Path
 from typing import IO
@@ -23,7 +24,9 @@ _kernel = ctypes.WinDLL("kernel32")
 _kernel.CreateJobObjectW.restype = _kernel.OpenProcess.restype = wintypes.HANDLE
 _SUSPENDED = 0x4
 _MAY_ASSIGN = 0x101  # PROCESS_SET_QUOTA and PROCESS_TERMINATE
-_ACCOUNTING, _PROCESS_LIST = 1, 3
+_ACCOUNTING, _PROCESS_LIST, _EXTENDED_LIMITS = 1, 3, 9
+_KILL_ON_JOB_CLOSE = 0x2000
+_THIS_PROCESS = wintypes.HANDLE(-1)
 _TICKS_PER_SECOND = 10_000_000
 _SECONDS_TO_END = 5
 
@@ -36,12 +39,55 @@ class _ProcessList(ctypes.Structure):
     _fields_ = (("assigned", wintypes.DWORD), ("listed", wintypes.DWORD), ("ids", ctypes.c_size_t * 1024))
 
 
+class _Limits(ctypes.Structure):
+    """JOBOBJECT_EXTENDED_LIMIT_INFORMATION, as a 64-bit process lays it out."""
+
+    _fields_ = (
+        ("times", ctypes.c_int64 * 2),
+        ("flags", wintypes.DWORD),
+        ("others", ctypes.c_uint64 * 15),
+    )
+
+
+def _limit_run(flags: int) -> None:
+    limits = _Limits(flags=flags)
+    _kernel.SetInformationJobObject(_RUN_JOB, _EXTENDED_LIMITS, ctypes.byref(limits), ctypes.sizeof(limits))
+
+
+# gpuwheel is in this job, so all that it starts is too. It has the only handle, which Windows closes
+# however it ends. An ordinary end spares what commands left on purpose, such as MSVC's PDB server.
+_RUN_JOB = wintypes.HANDLE(_kernel.CreateJobObjectW(None, None))
+_limit_run(_KILL_ON_JOB_CLOSE)
+_kernel.AssignProcessToJobObject(_RUN_JOB, _THIS_PROCESS)
+
+
+@atexit.register
+def _spare_leftovers() -> None:
+    _limit_run(0)
+
+
+def end_leftovers() -> None:
+    """Have all that commands have left running killed as gpuwheel ends."""
+    atexit.unregister(_spare_leftovers)
+
+
+def after_kill(command: Command) -> AbstractContextManager[None]:
+    """No process outlives a killed gpuwheel here, so none could run `command`."""
+    return nullcontext()
+
+
 class Family:
     """A started command, and all that it starts. It shares the console, so Ctrl-C reaches it too."""
 
     def __init__(
-        self, command: Command, stdin: IO[bytes] | None, stdout: IO[bytes] | None, stderr: IO[bytes] | None
+        self,
+        command: Command,
+        stdin: IO[bytes] | None,
+        stdout: IO[bytes] | None,
+        stderr: IO[bytes] | None,
+        locks: Sequence[int],
     ) -> None:
+        """Windows does not let a child inherit `locks`."""
         self._process = subprocess.Popen(
             [_locate(command), *command.argv[1:]],
             cwd=command.cwd,

@@ -16,7 +16,7 @@ from gpuwheel.core.errors import CommandError, GpuwheelError
 from gpuwheel.core.host import Command, Host, last_line, run_checked
 from gpuwheel.core.system import SYSTEM, OperatingSystem, Posix
 from gpuwheel.hosts.container import ContainerHost, find_engine, gpu_options
-from gpuwheel.hosts.local import LocalHost
+from gpuwheel.hosts.local import LocalHost, after_kill
 from gpuwheel.hosts.modal import ModalHost
 from gpuwheel.hosts.ssh import SshHost
 from gpuwheel.settings.suites import Suite
@@ -110,9 +110,14 @@ def _start(suite: Suite, image: str | None, vendor: str, seconds: int, stack: Ex
     if suite.runner == "local":
         return LocalHost()
     if suite.runner == "ssh":
-        return SshHost(str(suite.host), suite.runner_options)
+        machine = SshHost(str(suite.host), suite.runner_options)
+        stack.enter_context(after_kill(machine.ending()))
+        return machine
     if suite.runner == "container":
-        stack.callback((container := ContainerHost(engine := find_engine())).cancel)
+        engine = find_engine()
+        container = ContainerHost(engine)
+        stack.enter_context(after_kill(container.ending()))
+        stack.callback(container.cancel)
         gpus: Sequence[str] = gpu_options(engine, vendor) if suite.gpu else ()
         container.start(str(image), [*gpus, *suite.runner_options], seconds)
         return container
@@ -120,6 +125,7 @@ def _start(suite: Suite, image: str | None, vendor: str, seconds: int, stack: Ex
     kind = suite.gpu if isinstance(suite.gpu, str) and suite.gpu != "all" else "any"
     count = min(suite.max_parallel or 1, len(suite.cases))
     sandbox.start(image, (f"{kind}:{count}" if count > 1 else kind) if suite.gpu else None, seconds)
+    stack.enter_context(after_kill(sandbox.ending()))
     return sandbox
 
 

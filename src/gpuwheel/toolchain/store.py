@@ -10,6 +10,7 @@ from filelock import FileLock
 
 from gpuwheel.core.files import digest_of, replacing, require_space
 from gpuwheel.core.host import Host
+from gpuwheel.hosts.locks import lock_with_commands
 from gpuwheel.sources.network import require_network
 from gpuwheel.sources.tree import remove_tree, tree_size
 from gpuwheel.sources.uv import Uv
@@ -54,7 +55,7 @@ class ToolStore:
             require_network(title)
             self.announce(title)
         self.root.mkdir(parents=True, exist_ok=True)
-        with FileLock(self.root / f".{folder.name}.lock"):
+        with lock_with_commands(self.root / f".{folder.name}.lock"):
             if installed := _finished(folder):
                 return installed
             remove_tree(folder)
