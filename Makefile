@@ -7,7 +7,7 @@ demo: .venv/ready
 	$(BIN)/gpuwheel build examples/rmsnorm
 
 test: .venv/ready
-	$(BIN)/pytest -n auto
+	$(BIN)/pytest -n auto $(TEST_FLAGS)
 
 test-slow: .venv/ready
 	$(BIN)/pytest -m slow

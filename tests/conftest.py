@@ -23,6 +23,36 @@ os.environ |= {
 os.environ["GPUWHEEL_CUDA_MIRROR"] = str(Path(__file__).parent / "support")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--no-skips", action="store_true", help="fail any skipped test that needs no GPU")
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: item.get_closest_marker("early") is None)
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if not item.get_closest_marker("gpu") and not hasattr(report, "wasxfail"):
+        refuse_skip(report, item.config)
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    report = yield
+    refuse_skip(report, collector.config)
+    return report
+
+
+def refuse_skip(report, config):
+    if report.skipped and config.getoption("--no-skips"):
+        _, _, reason = report.longrepr
+        report.outcome = "failed"
+        report.longrepr = f"--no-skips does not allow this. {reason}"
+
+
 @pytest.fixture
 def gpuwheel(tmp_path):
     return Gpuwheel(tmp_path)
