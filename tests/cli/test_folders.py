@@ -4,11 +4,16 @@ import codecs
 import json
 import subprocess
 import sys
+import tempfile
+from pathlib import Path
 
 import pytest
 from support.containers import find_bwrap
 from support.files import write_wheel
 from support.projects import tiny
+
+from gpuwheel.cli.folders import tools_dir
+from gpuwheel.core.files import sha256_of
 
 pytestmark = pytest.mark.compiler
 
@@ -59,3 +64,61 @@ def test_a_full_disk_is_one_error_and_loses_nothing(tmp_path):
     assert ["No space left on device" in line for line in errors] == [True, True], done.stderr
     assert done.stdout.startswith("kernel.cu\npyproject.toml\nrest\n")
     assert done.returncode == 0
+
+
+@pytest.mark.parametrize("name", ["臨" * 30, "t" * 200], ids=["cjk", "long"])
+def test_a_temporary_folder_too_long_for_a_socket(gpuwheel, name):
+    with tempfile.TemporaryDirectory(dir="/tmp") as short:  # so that it has few characters in all
+        Path(short, name).mkdir()
+        ran = gpuwheel(
+            "exec", tiny(gpuwheel.folder / "source"), "--", "gcc", "-dumpversion", env={"TMPDIR": f"{short}/{name}"}
+        )
+    assert ran.stdout.startswith("1")
+
+
+def test_a_read_only_tools_folder_serves_a_whole_build_and_names_what_it_lacks(gpuwheel, tmp_path):
+    (plain,) = gpuwheel("build", tiny(tmp_path / "source"), "--json").json["wheels"]
+    (tmp_path / "home").mkdir()
+    (tmp_path / "tmp").mkdir()
+    script = f"""
+        export HOME="$PWD/home" TMPDIR="$PWD/tmp" GPUWHEEL_TOOLS_DIR="{tools_dir()}"; unset XDG_CACHE_HOME
+        gpuwheel build source --out offline --offline && gpuwheel build source --out online
+        gpuwheel test online
+        gpuwheel build source --python 3.9 --out lacking
+    """
+    empty = [word for path in tools_dir().glob("python-3.9-*") for word in ("--tmpfs", path)]
+    read_only = [word for path in (tools_dir(), tmp_path / "home") for word in ("--ro-bind", path, path)]
+    done = mounted([*read_only, *empty], script, tmp_path)
+    assert [sha256_of(wheel) for wheel in tmp_path.glob("o*line/*.whl")] == [plain["sha256"]] * 2, done.stderr
+    assert "passed: native files imported" in done.stdout, done.stderr
+    assert f"Python 3.9 is not in {tools_dir()}, which cannot be written to" in done.stderr
+    assert list((tmp_path / "tmp").iterdir()) == []
+
+
+def test_a_read_only_home_names_each_folder_and_what_moves_it(tmp_path):
+    tiny(tmp_path / "source")
+    (home := tmp_path / "home").mkdir()
+    script = """
+        export HOME="$PWD/home"; unset XDG_CACHE_HOME GPUWHEEL_TOOLS_DIR GPUWHEEL_CACHE_DIR
+        gpuwheel build source; echo "---" >&2; gpuwheel build source --cache-dir cache
+        echo "---" >&2; gpuwheel cache prune --tools
+    """
+    cache, tools, pruning = mounted(["--ro-bind", home, home], script, tmp_path).stderr.split("---")
+    assert f"cannot write to {home}" in cache
+    assert "--cache-dir or GPUWHEEL_CACHE_DIR" in cache
+    assert f"is not in {home}/.cache/gpuwheel/tools, which cannot be written to" in tools
+    assert "GPUWHEEL_TOOLS_DIR" in tools
+    assert f"cannot write to {home}" in pruning
+
+
+def test_a_user_without_a_home_is_told_what_to_set_and_can_then_build(gpuwheel, tmp_path):
+    gpuwheel("build", tiny(tmp_path / "source"))
+    script = f"""
+        unset HOME XDG_CACHE_HOME GPUWHEEL_TOOLS_DIR
+        gpuwheel cache info
+        GPUWHEEL_TOOLS_DIR="{tools_dir()}" gpuwheel build source --cache-dir 'my cache'
+    """
+    done = mounted(["--unshare-user", "--uid", "54321"], f'export TMPDIR="$PWD"; {script}', tmp_path)
+    assert "error: there is no home folder to keep gpuwheel's tools in" in done.stderr
+    assert "GPUWHEEL_TOOLS_DIR" in done.stderr
+    assert done.returncode == 0, done.stderr

@@ -43,3 +43,10 @@ def test_a_tool_that_was_moved_is_fetched_again(tmp_path):
 def test_disk_space_is_checked_before_the_download(tmp_path):
     with pytest.raises(GpuwheelError, match=r"gcc 13 needs about .* GB are free"):
         provide(tmp_path, pytest.fail, 10**18)
+
+
+def test_a_moved_tool_that_cannot_be_installed_again_says_where_it_belongs(tmp_path, monkeypatch):
+    provide(tmp_path / "old", lambda _: ["first"])
+    monkeypatch.setattr("gpuwheel.toolchain.store.is_writable", lambda _: False)
+    with pytest.raises(GpuwheelError, match=f"gcc 13 was installed in {tmp_path / 'old'}, and works only there"):
+        provide((tmp_path / "old").rename(tmp_path / "new"), pytest.fail)

@@ -1,5 +1,6 @@
 """The folders in which cells are built."""
 
+import os
 import re
 import tempfile
 from collections.abc import Iterator
@@ -9,6 +10,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from gpuwheel.core.files import digest_of, require_writable
 from gpuwheel.sources.tree import remove_tree, tree_size
 
 
@@ -39,13 +41,20 @@ def work_folder(cache: Path) -> Path:
     """Below the cache, unless its path has characters that build scripts forget to quote."""
     if re.fullmatch(r"[\w/.+-]+", cache.as_posix().removeprefix(cache.drive), re.ASCII):
         return cache / "work"
-    return Path(tempfile.gettempdir()).resolve() / f"gpuwheel-work-{Path.home().name}"
+    user = digest_of(os.path.expanduser("~"))[:8]  # noqa: PTH111 (never raises)
+    return Path(tempfile.gettempdir()).resolve() / f"gpuwheel-work-{user}"
+
+
+def require_writable_work(work: Path) -> None:
+    fix = f"Builds take place in {work}. Move that with --cache-dir or GPUWHEEL_CACHE_DIR."
+    require_writable(work, fix)
 
 
 def remove_idle_workspaces(work: Path, pattern: str) -> int:
     """Remove those whose lock nobody holds, as after a run that was killed. Returns the bytes freed."""
     freed = 0
-    if work.is_dir():
+    if os.path.isdir(work):  # noqa: PTH112 (never raises)
+        require_writable_work(work)
         with FileLock(work / "lock"):
             for old in (path for path in work.glob(pattern) if path.name.startswith(("run-", "exec-"))):
                 with suppress(Timeout, OSError), FileLock(old / "lock", timeout=0):
@@ -57,6 +66,7 @@ def remove_idle_workspaces(work: Path, pattern: str) -> int:
 @contextmanager
 def run_folder(work: Path) -> Iterator[Path]:
     """A folder for this run alone."""
+    require_writable_work(work)
     work.mkdir(parents=True, exist_ok=True, mode=0o700)
     remove_idle_workspaces(work, "run-*")
     with FileLock(work / "lock"):

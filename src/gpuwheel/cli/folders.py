@@ -2,11 +2,13 @@
 
 import os
 import re
+from contextlib import suppress
 from pathlib import Path
 
 import click
 
 from gpuwheel.core.errors import UsageError
+from gpuwheel.core.files import expand_home
 
 cache_dir_option = click.option(
     "--cache-dir",
@@ -19,19 +21,26 @@ cache_size_option = click.option(
 )
 
 
-def _users_cache() -> Path:
+def _default(name: str, fix: str) -> Path:
     import platformdirs  # `plan` has no use for it
 
-    return platformdirs.user_cache_path("gpuwheel")
+    # With no home to be found, some versions of platformdirs raise, and others leave the ~.
+    with suppress(RuntimeError):
+        return (platformdirs.user_cache_path("gpuwheel") / name).expanduser().resolve()
+    raise UsageError(f"there is no home folder to keep gpuwheel's {name} in", fix)
 
 
 def tools_dir() -> Path:
     chosen = os.environ.get("GPUWHEEL_TOOLS_DIR")
-    return Path(chosen or _users_cache() / "tools").expanduser().resolve()
+    if chosen:
+        return expand_home(Path(chosen)).resolve()
+    return _default("tools", "Set HOME, or both GPUWHEEL_TOOLS_DIR and GPUWHEEL_CACHE_DIR.")
 
 
 def cache_dir(chosen: Path | None) -> Path:
-    return (chosen or _users_cache() / "cache").expanduser().resolve()
+    if chosen:
+        return expand_home(chosen).resolve()
+    return _default("cache", "Set HOME or GPUWHEEL_CACHE_DIR, or pass --cache-dir.")
 
 
 def parse_size(text: str, flag: str) -> int:

@@ -1,6 +1,7 @@
 """The one server of a run, to which every launcher hands its call."""
 
 import json
+import os
 import socket
 import socketserver
 import tempfile
@@ -16,11 +17,12 @@ from gpuwheel.compiler.call import Call, Reply
 from gpuwheel.compiler.dispatch import Dispatch
 from gpuwheel.compiler.session import Session
 from gpuwheel.compiler.steps import StepRunner
-from gpuwheel.core.errors import Cancelled, GpuwheelError
+from gpuwheel.core.errors import Cancelled, GpuwheelError, UsageError
+from gpuwheel.core.files import is_writable
 from gpuwheel.core.system import SYSTEM
 
 _SYNONYMS = {"gcc": ["cc"], "g++": ["c++"]}
-_LONGEST_SOCKET_FOLDER = 70  # a socket's whole path is limited to about 100 bytes
+_LONGEST_SOCKET_FOLDER = 80  # in bytes: a socket's whole path may have 107, and we add 25
 
 
 class Coordinator(socketserver.ThreadingTCPServer):
@@ -78,7 +80,13 @@ class _Handler(socketserver.StreamRequestHandler):
 @contextmanager
 def coordinating(runner: StepRunner) -> Iterator[Coordinator]:
     """The socket lies in a folder that only this user can enter."""
-    parent = None if len(tempfile.gettempdir()) < _LONGEST_SOCKET_FOLDER or not SYSTEM.has_unix_sockets else "/tmp"
+    parent = tempfile.gettempdir()
+    if SYSTEM.has_unix_sockets and len(os.fsencode(parent)) > _LONGEST_SOCKET_FOLDER:
+        if not is_writable(Path("/tmp")):
+            message = f"{parent} is too long a path for a socket, and /tmp cannot be written to"
+            fix = f"Let TMPDIR name a folder whose path has at most {_LONGEST_SOCKET_FOLDER} bytes."
+            raise UsageError(message, fix)
+        parent = "/tmp"
     with (
         tempfile.TemporaryDirectory(prefix="gpuwheel-", dir=parent) as folder,
         Coordinator(Path(folder), runner) as coordinator,

@@ -28,13 +28,29 @@ def replacing(path: Path) -> Iterator[Path]:
             temporary.unlink()
 
 
+def expand_home(path: Path) -> Path:
+    try:
+        return path.expanduser()
+    except RuntimeError:
+        message = f"cannot find the home folder that {path} starts with"
+        raise UsageError(message, "Set HOME, or give the whole path.") from None
+
+
 def _nearest_existing(folder: Path) -> Path:
-    return next(path for path in (folder.absolute(), *folder.absolute().parents) if path.exists())
+    """A folder that this user may not enter counts as the nearest."""
+    paths = (folder.absolute(), *folder.absolute().parents)
+    return next(filter(os.path.exists, paths))
+
+
+def is_writable(folder: Path) -> bool:
+    """Whether files can be made in `folder`, which need not exist yet."""
+    existing = _nearest_existing(folder)
+    return existing.is_dir() and os.access(existing, os.W_OK | os.X_OK)
 
 
 def require_writable(folder: Path, fix: str) -> None:
-    if not os.access(existing := _nearest_existing(folder), os.W_OK):
-        raise UsageError(f"cannot write to {existing}", fix)
+    if not is_writable(folder):
+        raise UsageError(f"cannot write to {_nearest_existing(folder)}", fix)
 
 
 def require_space(folder: Path, size: int, purpose: str) -> None:

@@ -14,7 +14,8 @@ def s3_client(purpose: str, **config: object) -> Any:
     except ImportError:
         raise UsageError(f"{purpose} on S3 needs boto3", "Install gpuwheel with its `s3` extra.") from None
     try:
-        return boto3.client("s3", config=Config(connect_timeout=5, **config))
+        # boto3.client would use the default session, which threads cannot share.
+        return boto3.Session().client("s3", config=Config(connect_timeout=5, **config))
     except (BotoCoreError, ValueError) as error:
         raise UsageError(f"the AWS settings are unusable: {error}") from None
 

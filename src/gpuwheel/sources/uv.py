@@ -2,6 +2,7 @@
 
 import os
 import sys
+import sysconfig
 import tempfile
 import tomllib
 from collections.abc import Iterable, Mapping, Sequence
@@ -12,9 +13,15 @@ from typing import Any
 from uv import find_uv_bin
 
 from gpuwheel.core.cell import Platform
+from gpuwheel.core.files import is_writable
 from gpuwheel.core.host import Command, Host, run_checked
 from gpuwheel.core.versions import Python
-from gpuwheel.sources.network import run_fetching
+from gpuwheel.sources.network import is_offline, run_fetching
+from gpuwheel.sources.uv_cache import temporary_cache
+
+# Python 3.11 shows other threads this table while it is still filling it, which fails find_uv_bin.
+# Every command that has threads imports this module before it starts them.
+sysconfig.get_config_vars()
 
 # These would send uv to another environment or another torch than the one that it is given.
 _DROPPED = ("UV_SYSTEM_PYTHON", "UV_TORCH_BACKEND", "VIRTUAL_ENV", "PYTHONPATH")
@@ -37,7 +44,20 @@ class Package:
 @dataclass(frozen=True)
 class Uv:
     host: Host
-    cache: Path
+    cache_folder: Path
+
+    @property
+    def cache(self) -> Path:
+        """Offline, what a read-only cache holds is all that there is, and nothing new can come."""
+        if is_offline() and not is_writable(self.cache_folder):
+            return temporary_cache(self.cache_folder)
+        return self.cache_for_new_wheels
+
+    @property
+    def cache_for_new_wheels(self) -> Path:
+        if is_writable(self.cache_folder):
+            return self.cache_folder
+        return temporary_cache()
 
     def run(
         self,

@@ -167,7 +167,7 @@ class Environment:
         """With the runner's own variables, until the survey has sifted them."""
         flags = ["--quiet", "--color=never", *["--offline"] * self.supply.offline]
         if self.runner.kind == "local":
-            flags.append(f"--cache-dir={self.supply.tools.uv.cache}")
+            flags.append(f"--cache-dir={self.supply.tools.uv.cache_for_new_wheels}")
         command = Command([self.runner.uv, *flags, *arguments], self.folder, self.env or None)
         run_checked(self.runner.host, command, what)
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from gpuwheel.core.cell import Platform
 from gpuwheel.core.errors import GpuwheelError
+from gpuwheel.core.files import require_writable
 from gpuwheel.core.host import Command
 from gpuwheel.sources.network import run_fetching
 from gpuwheel.toolchain.store import ToolStore
@@ -35,6 +36,7 @@ def dependencies_of(store: ToolStore, spec: str) -> list[str]:
 
 
 def _ask(store: ToolStore, action: str, specs: Sequence[str], **arguments: object) -> list[str]:
+    require_writable(store.root / "conda", "Let GPUWHEEL_TOOLS_DIR name a folder that you can write to.")
     request = {"action": action, "specs": list(specs), "cache": str(store.root / "conda"), **arguments}
     worker = Path(__file__).with_name("conda_worker.py")
     command = Command([sys.executable, "-P", worker], stdin=json.dumps(request).encode())

@@ -12,7 +12,7 @@ from typing import Any, Self
 
 from gpuwheel.core.cell import Platform
 from gpuwheel.core.errors import CommandError, GpuwheelError
-from gpuwheel.core.files import require_space
+from gpuwheel.core.files import expand_home, require_space
 from gpuwheel.core.host import Command
 from gpuwheel.core.libraries import cuda_libraries
 from gpuwheel.core.versions import Release
@@ -61,7 +61,7 @@ class Mirror:
         text = os.environ.get("GPUWHEEL_CUDA_MIRROR") or setting or _NVIDIA
         if re.match(r"(https?|file)://", text):
             return cls(text.rstrip("/"))
-        if not (folder := Path(text).expanduser()).is_dir():
+        if not (folder := expand_home(Path(text))).is_dir():
             raise GpuwheelError(f"the CUDA mirror {cls(text)} is neither a folder nor an http(s) address", _MIRROR_FIX)
         return cls(folder.resolve().as_uri())
 

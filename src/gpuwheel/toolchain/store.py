@@ -8,7 +8,8 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from gpuwheel.core.files import digest_of, replacing, require_space
+from gpuwheel.core.errors import UsageError
+from gpuwheel.core.files import digest_of, is_writable, replacing, require_space, require_writable
 from gpuwheel.core.host import Host
 from gpuwheel.hosts.locks import lock_with_commands
 from gpuwheel.sources.network import require_network
@@ -51,6 +52,7 @@ class ToolStore:
         folder = self.root / f"{title.lower().replace(' ', '-')}-{digest_of(_RECIPES, request)[:10]}"
         if installed := _finished(folder):
             return installed
+        self._require_writable(title, folder)
         if not is_local:
             require_network(title)
             self.announce(title)
@@ -70,9 +72,23 @@ class ToolStore:
                 mark.write_text(json.dumps({"folder": str(folder), "pins": pins}), encoding="utf-8")
         return Installed(folder, tuple(pins))
 
+    def _require_writable(self, title: str, folder: Path) -> None:
+        """A read-only folder will do for as long as it has every tool that is asked for."""
+        if is_writable(self.root):
+            return
+        fix = "Let GPUWHEEL_TOOLS_DIR name a folder that you can write to, or have its owner run this once."
+        mark = _read_mark(folder)
+        if mark:
+            message = f"{title} was installed in {mark.folder.parent}, and works only there"
+            fix = f"Mount the tools at that path. {self.root} cannot be written to, so it cannot be installed again."
+        else:
+            message = f"{title} is not in {self.root}, which cannot be written to"
+        raise UsageError(message, fix)
+
 
 def remove_tools(root: Path) -> int:
     """Remove what gpuwheel has put into `root`, and nothing else. Returns the bytes freed."""
+    require_writable(root, "Only its owner can remove the tools. GPUWHEEL_TOOLS_DIR chooses the folder.")
     before = tree_size(root)
     for lock in root.glob(".*.lock"):
         with FileLock(lock):
@@ -85,8 +101,15 @@ def remove_tools(root: Path) -> int:
 
 
 def _finished(folder: Path) -> Installed | None:
+    """conda packages record their prefix, so a tool that was moved does not count."""
+    mark = _read_mark(folder)
+    if mark and mark.folder == folder:
+        return mark
+    return None
+
+
+def _read_mark(folder: Path) -> Installed | None:
     with suppress(OSError, ValueError, KeyError):
         mark = json.loads((folder / "gpuwheel.json").read_text(encoding="utf-8"))
-        if mark["folder"] == str(folder):  # conda packages record their prefix, so a moved tool is made again
-            return Installed(folder, tuple(mark["pins"]))
+        return Installed(Path(mark["folder"]), tuple(mark["pins"]))
     return None

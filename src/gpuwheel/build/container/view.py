@@ -139,11 +139,12 @@ def _pass_variables(view: View, cells: Sequence[CellSettings], *, needs_aws: boo
             view.passed.add(name)
     view.passed |= {name for settings in cells for name in variables.passed(settings)} - {"PATH", "HOME"}
 
-    configuration = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
+    home = Path(os.path.expanduser("~"))  # noqa: PTH111 (never raises)
+    configuration = Path(os.environ.get("XDG_CONFIG_HOME") or home / ".config")
     for name in ("uv/uv.toml", "pip/pip.conf"):
         view.show(configuration / name, HOME / ".config" / name)
     for name in (".netrc", *[".aws"] * needs_aws):
-        view.show(Path.home() / name, HOME / name)
+        view.show(home / name, HOME / name)
     view.show(Path("/etc/uv/uv.toml"))
 
 

@@ -1,0 +1,54 @@
+"""uv must be able to write to its cache, even to read from it. These replace a read-only one."""
+
+import atexit
+import os
+import shutil
+import stat
+import tempfile
+import threading
+from contextlib import suppress
+from pathlib import Path
+
+from gpuwheel.core.system import SYSTEM
+from gpuwheel.sources.tree import remove_tree
+
+# How the folders' names start in which the owner's uv may be at work.
+_UNFINISHED = (".tmp", "builds-v")
+
+_lock = threading.Lock()
+_made: dict[Path | None, Path] = {}
+
+
+def temporary_cache(original: Path | None = None) -> Path:
+    """A cache that lasts until gpuwheel ends.
+
+    With `original`, it has all that is in there, but cannot take a new wheel: the unpacked wheels
+    are far too many to copy, so they stay where they are.
+    """
+    with _lock:
+        if original not in _made:
+            folder = Path(tempfile.mkdtemp(prefix="gpuwheel-uv-cache-"))
+            atexit.register(remove_tree, folder)
+            if original:
+                _fill(folder, original)
+            _made[original] = folder
+        return _made[original]
+
+
+def _fill(copy: Path, folder: Path) -> None:
+    """What this user may not read is left out."""
+    with suppress(PermissionError, FileNotFoundError, NotADirectoryError):
+        for path in folder.iterdir():
+            target = copy / path.name
+            if path.name.startswith(_UNFINISHED) or not os.access(path, os.R_OK):
+                continue
+            if path.is_symlink():
+                target.symlink_to(path.readlink())
+            elif path.name.startswith("archive-v") or folder.name == "gpuwheel-sdists":
+                SYSTEM.link(target, path)
+            elif path.is_dir():
+                target.mkdir()
+                _fill(target, path)
+            else:
+                shutil.copy2(path, target)
+                target.chmod(target.stat().st_mode | stat.S_IWUSR)
