@@ -14,6 +14,8 @@ from support.projects import tiny
 
 from gpuwheel.cli.folders import tools_dir
 from gpuwheel.core.files import sha256_of
+from gpuwheel.hosts.local import LocalHost
+from gpuwheel.sources.uv import Uv
 
 pytestmark = pytest.mark.compiler
 
@@ -122,3 +124,22 @@ def test_a_user_without_a_home_is_told_what_to_set_and_can_then_build(gpuwheel, 
     assert "error: there is no home folder to keep gpuwheel's tools in" in done.stderr
     assert "GPUWHEEL_TOOLS_DIR" in done.stderr
     assert done.returncode == 0, done.stderr
+
+
+def test_uv_works_offline_from_a_cache_without_write_bits_and_with_a_closed_home(tmp_path):
+    Uv(LocalHost(), tmp_path / "uv").install_into(tmp_path / "first", ["six==1.16.0"], [])
+    (tmp_path / "home").mkdir(mode=0)
+    program = """if True:
+        from pathlib import Path
+        from gpuwheel.hosts.local import LocalHost
+        from gpuwheel.sources.uv import Uv
+        uv = Uv(LocalHost(), Path("uv").absolute())
+        uv.resolve(["six==1.16.0"], ["--python-version=3.99"])
+        uv.install_into(Path("second").absolute(), ["six==1.16.0"], [])
+    """
+    script = f"""
+        chmod -R a-w uv; HOME="$PWD/home" UV_OFFLINE=1 "{sys.executable}" -c '{program}'
+        chmod -R u+rwX uv home
+    """
+    done = mounted(["--unshare-user", "--uid", "54321", "--cap-drop", "ALL"], script, tmp_path)
+    assert (tmp_path / "second" / "six.py").is_file(), done.stderr

@@ -73,6 +73,8 @@ class Uv:
         variables |= {"UV_CACHE_DIR": str(self.cache), "UV_PYTHON_DOWNLOADS": "never", "NO_COLOR": "1"}
         variables["UV_PYTHON"] = sys.executable  # where no interpreter is named, none need be on PATH
         with tempfile.TemporaryDirectory(prefix="gpuwheel-uv-") as folder:
+            if not _can_enter_home():  # where uv would fail to look for its own Pythons
+                variables.setdefault("UV_PYTHON_INSTALL_DIR", str(Path(folder, "pythons")))
             for name, lines in (files or {}).items():
                 Path(folder, name).write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
             return (run_checked if uploads else run_fetching)(
@@ -102,6 +104,10 @@ class Uv:
             "pins.txt",
         ]
         self.run(arguments, f"fetching {', '.join(pins)}", files={"pins.txt": pins})
+
+
+def _can_enter_home() -> bool:
+    return os.path.isdir(os.path.expanduser("~/."))  # noqa: PTH111, PTH112 (never raise)
 
 
 def binaries_for(platform: Platform) -> list[str]:

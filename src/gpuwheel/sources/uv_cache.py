@@ -10,10 +10,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from gpuwheel.core.system import SYSTEM
-from gpuwheel.sources.tree import remove_tree
+from gpuwheel.sources.tree import remove_tree, tree_size
 
 # How the folders' names start in which the owner's uv may be at work.
 _UNFINISHED = (".tmp", "builds-v")
+_LARGEST_COPIED = 300_000_000  # more than a build requirement, and less than a torch
 
 _lock = threading.Lock()
 _made: dict[Path | None, Path] = {}
@@ -22,8 +23,8 @@ _made: dict[Path | None, Path] = {}
 def temporary_cache(original: Path | None = None) -> Path:
     """A cache that lasts until gpuwheel ends.
 
-    With `original`, it has all that is in there, but cannot take a new wheel: the unpacked wheels
-    are far too many to copy, so they stay where they are.
+    With `original`, it has all that is in there, but may not take a new wheel: the unpacked wheels
+    are slow to copy, so they stay where they are if they can.
     """
     with _lock:
         if original not in _made:
@@ -44,7 +45,9 @@ def _fill(copy: Path, folder: Path) -> None:
                 continue
             if path.is_symlink():
                 target.symlink_to(path.readlink())
-            elif path.name.startswith("archive-v") or folder.name == "gpuwheel-sdists":
+            elif path.name.startswith("archive-v"):
+                _share_wheels(target, path)
+            elif folder.name == "gpuwheel-sdists":
                 SYSTEM.link(target, path)
             elif path.is_dir():
                 target.mkdir()
@@ -52,3 +55,16 @@ def _fill(copy: Path, folder: Path) -> None:
             else:
                 shutil.copy2(path, target)
                 target.chmod(target.stat().st_mode | stat.S_IWUSR)
+
+
+def _share_wheels(copy: Path, archives: Path) -> None:
+    """After `chmod -R a-w`, a link will not do: uv installs RECORD with its mode, and then edits it."""
+    if archives.stat().st_mode & stat.S_IWUSR:
+        SYSTEM.link(copy, archives)
+        return
+    copy.mkdir()
+    for wheel in archives.iterdir():
+        if tree_size(wheel) <= _LARGEST_COPIED:
+            shutil.copytree(wheel, copy / wheel.name)
+            for path in (copy / wheel.name, *(copy / wheel.name).rglob("*")):
+                path.chmod(path.stat().st_mode | stat.S_IWUSR)
