@@ -9,6 +9,7 @@ import time
 from pathlib import Path, PurePosixPath
 from types import SimpleNamespace
 
+import psutil
 import pytest
 from support.cli import Gpuwheel
 from support.containers import DIGEST, IMAGE, StandIn
@@ -241,6 +242,18 @@ def test_the_container_ends_with_gpuwheel(gpuwheel, engine, ending, status):
         wait_until(lambda: not engine.running)
     else:
         assert (engine.running, list(gpuwheel.folder.glob("cache/work/run-*"))) == ([], [])
+
+
+@pytest.mark.compiler
+def test_the_container_ends_by_itself_if_the_keeper_is_killed_too(gpuwheel, engine):
+    tiny(gpuwheel.folder, HANGS)
+    with gpuwheel.start("build", env=engine.env) as process:
+        wait_until((gpuwheel.folder / "marks/started").exists, process)
+        (keeper,) = psutil.Process(process.pid).children()
+        process.send_signal(signal.SIGSTOP)  # so that neither can react to the other's end
+        keeper.kill()
+        process.kill()
+    wait_until(lambda: not engine.running)
 
 
 @pytest.mark.compiler

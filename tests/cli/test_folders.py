@@ -127,7 +127,9 @@ def test_a_user_without_a_home_is_told_what_to_set_and_can_then_build(gpuwheel, 
 
 
 def test_uv_works_offline_from_a_cache_without_write_bits_and_with_a_closed_home(tmp_path):
-    Uv(LocalHost(), tmp_path / "uv").install_into(tmp_path / "first", ["six==1.16.0"], [])
+    uv = Uv(LocalHost(), tmp_path / "uv")
+    uv.resolve(["six==1.16.0"], ["--python-version=3.99"])
+    uv.install_into(tmp_path / "first", ["six==1.16.0"], [])
     (tmp_path / "home").mkdir(mode=0)
     program = """if True:
         from pathlib import Path

@@ -105,10 +105,21 @@ def run(given, image):
         container = subprocess.Popen(argv, env=env, stdin=None if given.interactive else subprocess.DEVNULL)
         (mark := STATE / f"{given.name}.running").write_text(str(container.pid))
         status = container.wait()
-        mark.unlink()
+        mark.unlink(missing_ok=True)
         with suppress(BrokenPipeError):
             os.write(report, str(status if status >= 0 else 128 - status).encode())
     os._exit(0)
+
+
+def remove(mark):
+    """As with podman, a container whose monitor was killed stays listed until it is removed."""
+    with suppress(FileNotFoundError):
+        try:
+            os.kill(int(mark.read_text()), signal.SIGKILL)
+        except ProcessLookupError:
+            mark.unlink()
+        while mark.exists():
+            time.sleep(0.02)
 
 
 def main():
@@ -118,10 +129,7 @@ def main():
     if given.verb == "info":
         sys.stdout.write(json.dumps(ENGINE["info"]))
     elif given.verb == "rm":
-        with suppress(FileNotFoundError, ProcessLookupError):
-            os.kill(int((mark := STATE / f"{given.name}.running").read_text()), signal.SIGKILL)
-            while mark.exists():
-                time.sleep(0.02)
+        remove(STATE / f"{given.name}.running")
     elif not (image := find(given.image)):
         refuse(f"manifest for {given.image} not found", 1)
     elif given.verb == "pull":

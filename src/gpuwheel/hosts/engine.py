@@ -70,7 +70,10 @@ class Engine:
 
     def remove(self, name: str) -> None:
         """A container outlives the `run` that started it. This works after the host has been cancelled, too."""
-        LocalHost().run(Command([self.program, "rm", "--force", name]))
+        LocalHost().run(self.removal(name))
+
+    def removal(self, name: str) -> Command:
+        return Command([self.program, "rm", "--force", name])
 
 
 def user_options(info: dict[str, Any], uid: int, gid: int) -> list[str]:

@@ -22,6 +22,7 @@ from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.core.events import Emit, Event, StageStarted
 from gpuwheel.core.host import Command, Result
 from gpuwheel.hosts.engine import Engine, Mount
+from gpuwheel.hosts.local import after_kill
 from gpuwheel.settings.selector import Selector
 from gpuwheel.toolchain.provisioned import Provisioned
 from gpuwheel.toolchain.store import ToolStore
@@ -109,7 +110,11 @@ class Inside:
         inside = [str(python), "-I", "-m", f"{__package__}.worker", str(folder)]
         argv = self.engine.run_argv(name, [*view.options, *terminal, *self.container.options], self.image, inside)
         self._stage(f"starting {self.image}")
-        with (folder / "messages").open("w+b") as messages, ThreadPoolExecutor(1) as pool:
+        with (
+            after_kill(self.engine.removal(name)),
+            (folder / "messages").open("w+b") as messages,
+            ThreadPoolExecutor(1) as pool,
+        ):
             running = pool.submit(run.host.run, Command(argv, attached=bool(terminal)))
             try:
                 ended = yield from self._relay(messages, running)

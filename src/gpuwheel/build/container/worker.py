@@ -49,7 +49,7 @@ class _WithImage:
 
 
 def _stop_with(lock: Path) -> None:
-    """The gpuwheel outside holds this while it lives. If it is killed, nobody else would end the container."""
+    """The gpuwheel outside holds this while it lives. If its keeper is killed too, nobody else ends the container."""
     with FileLock(lock).acquire(poll_interval=0.5):
         os.kill(os.getpid(), signal.SIGTERM)
 
