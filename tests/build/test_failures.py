@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import pytest
+from support.files import write_files
 from support.projects import tiny
 
 from gpuwheel.ledger.builds import read_record
@@ -66,3 +67,27 @@ def test_a_failing_hook_keeps_the_wheel_back(gpuwheel):
 def test_a_missing_cuda_library_is_fetched_and_the_build_tried_again(gpuwheel):
     tiny(gpuwheel.folder, files={"kernel.cu": "#include <nvml.h>\n__global__ void k() {}"})
     assert "trying again with cuda-libraries = ['nvml']" in gpuwheel("build").stderr
+
+
+FAULTY = """
+import gpuwheel.build.cell as cell
+
+write_record = cell.write_record
+
+def faulty(folder, record):
+    if "cu128" in record.wheel:
+        raise TypeError("nobody expected this")
+    return write_record(folder, record)
+
+cell.write_record = faulty
+"""
+
+
+def test_a_fault_in_gpuwheel_fails_only_its_cell_and_is_logged(gpuwheel, tmp_path):
+    project = tiny(tmp_path / "project")
+    env = {"PYTHONPATH": str(write_files(tmp_path / "fault", {"sitecustomize.py": FAULTY}))}
+    ran = gpuwheel("build", project, "--cuda=12.8,13.0", "--json", status=1, env=env)
+    (failed,), (built,) = ran.json["failed"], ran.json["wheels"]
+    assert "fault in gpuwheel, not in the project: TypeError: nobody expected" in failed["error"]
+    assert "in _deliver\n" in Path(failed["log"]).read_text()
+    assert list(tmp_path.glob("wheelhouse/*.whl")) == [Path(built["path"])]

@@ -55,13 +55,19 @@ def _build_inside(
                 yield outcome
     except (GpuwheelError, OSError) as error:
         yield from (out.failure(cell, error, time.monotonic() - started) for cell in waiting)
+    except Exception as error:
+        yield from (out.crash(cell, error, time.monotonic() - started) for cell in waiting)
 
 
 def _build_here(
     run: Run, cells: Sequence[Cell], wheelhouse: Wheelhouse, locks: Locks, sdist_maker: Cell | None
 ) -> Iterator[Outcome]:
     def build(cell: Cell) -> Outcome:
-        return CellBuild(run, cell, wheelhouse, locks.get(cell.id, {}), with_sdist=cell == sdist_maker).outcome()
+        started, locked = time.monotonic(), locks.get(cell.id, {})
+        try:
+            return CellBuild(run, cell, wheelhouse, locked, with_sdist=cell == sdist_maker).outcome()
+        except (Exception, SystemExit) as error:  # a library may call sys.exit
+            return wheelhouse.crash(cell, error, time.monotonic() - started)
 
     with ThreadPoolExecutor(run.resources.cells_at_once) as pool:
         try:

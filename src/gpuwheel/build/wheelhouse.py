@@ -1,6 +1,7 @@
 """The output folder, and what became of each cell."""
 
 import shutil
+import traceback
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -91,6 +92,18 @@ class Wheelhouse:
         else:
             message, fix = str(error), diagnose(str(error)).fix
         unlogged = error.output if isinstance(error, CommandError) and not error.logged else ""
-        with suppress(OSError), self.log_of(cell).open("a", encoding="utf-8", errors="replace") as log:
-            log.write(f"{unlogged}\nerror: {message}\n{fix}\n")
+        return self._failed(cell, seconds, unlogged, message, fix)
+
+    def crash(self, cell: Cell, error: BaseException, seconds: float) -> Failed:
+        """Fail the cell for an exception that gpuwheel did not expect, and log its traceback."""
+        summary = f"{type(error).__name__}: {error}".partition("\n")[0]
+        message = f"this is a fault in gpuwheel, not in the project: {summary}"
+        fix = "Please report it with the cell's log, which has the traceback."
+        return self._failed(cell, seconds, "".join(traceback.format_exception(error)), message, fix)
+
+    def _failed(self, cell: Cell, seconds: float, details: str, message: str, fix: str) -> Failed:
+        with suppress(OSError):
+            self.log_of(cell).parent.mkdir(parents=True, exist_ok=True)
+            with self.log_of(cell).open("a", encoding="utf-8", errors="replace") as log:
+                log.write(f"{details}\nerror: {message}\n{fix}\n")
         return Failed(cell, self.log_of(cell), seconds, message, fix, ())
