@@ -25,7 +25,7 @@ from gpuwheel.core.files import require_space, sha256_of
 from gpuwheel.ledger.builds import BuildRecord, write_record
 from gpuwheel.settings.model import CellSettings
 from gpuwheel.settings.targets import for_pypi
-from gpuwheel.sources.tree import copy_tree, remove_tree, tree_size
+from gpuwheel.sources.tree import remove_tree, tree_size
 from gpuwheel.wheels.wheel import read_wheel
 
 _ROOM_TO_BUILD = 500_000_000
@@ -40,12 +40,13 @@ class CellBuild:
         self._workspace = Workspace(run.folder / cell.id)
         self._started = time.monotonic()
         self._verdict = Verdict((), ())
+        self._half_delivered: list[Path] = []  # taken back if the cell fails after all
 
     def outcome(self) -> Outcome:
-        """Whatever goes wrong in this cell is its outcome, and leaves the other cells alone."""
-        settings = self._run.settings.for_cell(self._cell)
+        """Build the cell. A failure with a known cause is returned, not raised."""
         try:
             self._out.start_log(self._cell)
+            settings = self._run.settings.for_cell(self._cell)
             while True:
                 try:
                     return self._attempt(settings)
@@ -58,8 +59,12 @@ class CellBuild:
                 finally:
                     remove_tree(self._workspace.root)
         except (GpuwheelError, OSError) as error:
-            failed = self._out.failure(self._cell, error, self._elapsed(), self._workspace.source)
+            source = self._run.snapshot.root_in(self._workspace.source)
+            failed = self._out.failure(self._cell, error, self._elapsed(), source)
             return replace(failed, findings=self._verdict.findings)
+        finally:
+            for path in self._half_delivered:
+                path.unlink(missing_ok=True)
 
     def _stage(self, name: str) -> None:
         self._run.emit(StageStarted(self._cell.id, name))
@@ -68,9 +73,9 @@ class CellBuild:
         run, workspace, log = self._run, self._workspace, self._log
         kit = gather(run, self._cell, settings, self._locked)
         self._stage("preparing")
-        require_space(workspace.root, tree_size(run.snapshot.root) + _ROOM_TO_BUILD, "the build")
-        copy_tree(run.snapshot.root, workspace.source)
-        with open_bench(run, self._cell, settings, kit, workspace, workspace.source) as bench:
+        require_space(workspace.root, tree_size(run.snapshot.top) + _ROOM_TO_BUILD, "the build")
+        source = run.snapshot.copy_to(workspace.source)
+        with open_bench(run, self._cell, settings, kit, workspace, source) as bench:
             backend.install_requirements(bench)
             backend.run_hooks(bench, "before-build", settings.before_build, log)
             self._stage("compiling")
@@ -127,9 +132,11 @@ class CellBuild:
                 twin=bool(delivered),
             )
             path = self._out.deliver(self._cell, wheel)
+            self._half_delivered.append(path)
             delivered.append((path, record.sha256, write_record(self._out.folder, record)))
         twin = Twin(*delivered[1]) if delivered[1:] else None
         sdist = sdist and self._out.deliver(self._cell, sdist)
+        self._half_delivered.clear()
         tally, findings = bench.session.tally, self._verdict.findings
         return Built(self._cell, self._log, self._elapsed(), *delivered[0], tally, findings, twin, sdist)
 

@@ -12,7 +12,7 @@ from packaging.version import Version
 from gpuwheel.build import backend
 from gpuwheel.build.bench import Bench
 from gpuwheel.core.errors import GpuwheelError
-from gpuwheel.sources.tree import copy_tree, remove_tree
+from gpuwheel.sources.tree import remove_tree
 from gpuwheel.wheels import archive, metadata
 from gpuwheel.wheels.archive import WheelName
 
@@ -35,7 +35,7 @@ def write_twin(wheel: Path, epoch: int) -> Path | None:
 def build_sdist(bench: Bench, wheel: Path, log: Path) -> Path:
     """In the cell's environment, since a setup.py may import torch, but from a copy that no build has touched."""
     remove_tree(bench.workspace.source)
-    copy_tree(bench.run.snapshot.root, bench.workspace.source)
+    bench.run.snapshot.copy_to(bench.workspace.source)
     raw = backend.build_distribution(bench, "sdist", log)
     name = WheelName.parse(wheel.name)
     sdist = bench.workspace.root / f"{name.distribution}-{name.version.public}.tar.gz"

@@ -23,10 +23,10 @@ from gpuwheel.core.events import Emit, Notice
 from gpuwheel.core.host import Command, Host, last_line, run_checked
 from gpuwheel.core.system import SYSTEM
 from gpuwheel.settings.model import Settings
+from gpuwheel.sources import git
 from gpuwheel.sources.fetch import Snapshot, fetch, take_snapshot
-from gpuwheel.sources.location import Location
+from gpuwheel.sources.location import Folder, Location
 from gpuwheel.sources.project import Project, read_project
-from gpuwheel.sources.tree import copy_tree
 from gpuwheel.toolchain.store import ToolStore
 from gpuwheel.wheels.archive import ZIP_EPOCH
 
@@ -119,7 +119,13 @@ def _snapshot(source: Source, tools: Path, cache: Path, folder: Path, host: Host
     root = fetch(source.location, folder / "fetched", ToolStore(tools, host).uv)
     without = {*source.without, tools, cache, folder.parent} - {root}
     return take_snapshot(
-        host, root, folder / "source", subdirectory=source.subdirectory, patches=source.patches, without=without
+        host,
+        root,
+        folder / "source",
+        subdirectory=source.subdirectory,
+        patches=source.patches,
+        without=without,
+        is_users_folder=isinstance(source.location, Folder),
     )
 
 
@@ -171,8 +177,10 @@ def _epoch() -> int:
 def _run_version_command(settings: Settings, snapshot: Snapshot, scratch: Path, host: Host) -> Version | None:
     if settings.version_command is None:
         return None
-    copy_tree(snapshot.root, scratch)
-    command = Command(SYSTEM.shell("-c", settings.version_command), scratch / snapshot.subdirectory)
+    folder = snapshot.copy_to(scratch) / snapshot.subdirectory
+    # The cache may lie in a repository that has nothing to do with the source.
+    env = git.environment() | {"GIT_CEILING_DIRECTORIES": str(scratch.parent)}
+    command = Command(SYSTEM.shell("-c", settings.version_command), folder, env)
     printed = run_checked(host, command, f"`version-command`{settings.where('version_command')}")
     try:
         return Version(last_line(printed))

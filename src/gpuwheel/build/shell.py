@@ -48,8 +48,9 @@ def run_in_cell(run: Run, cell: Cell, argv: Sequence[str], origin: str, in_place
     kit = gather(run, cell, settings, {})
     with FileLock(workspace.root / "lock"):
         if not in_place:
-            refresh_copy(run.snapshot.root, workspace.source, workspace.root / "copied")
-        with open_bench(run, cell, settings, kit, workspace, in_place or workspace.source) as bench:
+            refresh_copy(run.snapshot.top, workspace.source, workspace.root / "copied")
+        source = in_place or run.snapshot.root_in(workspace.source)
+        with open_bench(run, cell, settings, kit, workspace, source) as bench:
             backend.install_requirements(bench)
             run.emit(StageStarted(cell.id, f"running in {bench.project}"))
             words = [Template(word).render(bench.values) for word in argv]

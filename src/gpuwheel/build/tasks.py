@@ -14,7 +14,7 @@ from gpuwheel.core.cell import Cell
 from gpuwheel.core.events import StageStarted
 from gpuwheel.core.system import SYSTEM
 from gpuwheel.settings.tasks import Task
-from gpuwheel.sources.tree import copy_tree, remove_tree
+from gpuwheel.sources.tree import remove_tree
 
 _DRIVER_LIBRARIES = ("libcuda.so", "libnvidia-ml.so")
 
@@ -28,10 +28,10 @@ def run_task(run: Run, cell: Cell, task: Task, origin: str, *, quiet: bool) -> R
     with FileLock(workspace.root / "lock"):
         for folder in (workspace.source, workspace.venv, build, prefix):
             remove_tree(folder)
-        copy_tree(run.snapshot.root, workspace.source)
+        source = run.snapshot.copy_to(workspace.source)
         build.mkdir()
         prefix.mkdir()
-        with open_bench(run, cell, settings, kit, workspace, workspace.source) as bench:
+        with open_bench(run, cell, settings, kit, workspace, source) as bench:
             backend.install_requirements(bench)
             values = {**bench.values, "build": str(build), "prefix": str(prefix), "jobs": str(run.resources.jobs)}
             own = {name: text.render(values) for name, text in task.environment.items()}

@@ -16,7 +16,7 @@ from packaging.requirements import Requirement
 
 from gpuwheel.core.errors import CommandError, GpuwheelError, UsageError
 from gpuwheel.core.host import Host
-from gpuwheel.sources import git
+from gpuwheel.sources import git, repository
 from gpuwheel.sources.http import download
 from gpuwheel.sources.location import Folder, Git, Location, Sdist, SdistUrl
 from gpuwheel.sources.project import project_folder
@@ -35,9 +35,19 @@ _DAMAGED = (tarfile.TarError, zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, 
 class Snapshot:
     """A private, patched copy of the source. Edits to the original no longer reach the run."""
 
+    top: Path  # `root`, or the top of the git repository that `root` is a folder of
     root: Path
     subdirectory: Path
     commit: str | None
+
+    def root_in(self, copy: Path) -> Path:
+        """Return where the source lies in a copy of `top`."""
+        return copy / self.root.relative_to(self.top)
+
+    def copy_to(self, target: Path) -> Path:
+        """Make a copy to work in, and return where the source lies in it."""
+        copy_tree(self.top, target)
+        return self.root_in(target)
 
     @property
     def folder(self) -> Path:
@@ -83,15 +93,22 @@ def take_snapshot(
     subdirectory: str,
     patches: Sequence[Path],
     without: Collection[Path],
+    is_users_folder: bool = True,
 ) -> Snapshot:
-    copy_tree(root, target, without=without, leftovers=False)
-    git.detach(host, root, target)
+    """Copy the source at `root`. Only a user's own folder can be part of a repository above it."""
+    is_sdist = (root / "PKG-INFO").is_file()
+    top = repository.top_of(root) if is_users_folder and not is_sdist else root
+    copy = target / root.relative_to(top)
+    copy_tree(root, copy, without=without, leftovers=False, repositories=False)
+    if not patches:  # now, so that it does not count as a change. A patch may expect the mark
+        _drop_bom(project_folder(copy, subdirectory) / "pyproject.toml")
+    repository.copy_repositories(host, top, target, root)
     for patch in patches:
-        git.apply_patch(host, target, patch)
-    folder = project_folder(target, subdirectory)
+        git.apply_patch(host, copy, patch)
+    folder = project_folder(copy, subdirectory)
     _drop_bom(folder / "pyproject.toml")
-    is_sdist = (root / "PKG-INFO").is_file() and not (root / ".git").exists()
-    return Snapshot(target, folder.relative_to(target.resolve()), None if is_sdist else git.commit_of(host, root))
+    commit = repository.commit_of(host, target)
+    return Snapshot(target, copy, folder.relative_to(copy.resolve()), commit)
 
 
 def _drop_bom(file: Path) -> None:

@@ -1,7 +1,6 @@
 """What gpuwheel asks of git."""
 
 import os
-import shutil
 from pathlib import Path
 
 from gpuwheel.core.errors import CommandError, UsageError
@@ -9,11 +8,24 @@ from gpuwheel.core.host import Command, Host
 from gpuwheel.sources.location import Git
 from gpuwheel.sources.network import require_network, run_fetching
 
+# git sets these for its hooks. They would lead every command to the user's repository.
+_REPOSITORY_VARIABLES = (
+    "GIT_DIR",
+    "GIT_WORK_TREE",
+    "GIT_INDEX_FILE",
+    "GIT_COMMON_DIR",
+    "GIT_OBJECT_DIRECTORY",
+)
+
+
+def environment() -> dict[str, str]:
+    """Return the variables with which git finds the repository by its folder, and never prompts."""
+    kept = {name: value for name, value in os.environ.items() if name not in _REPOSITORY_VARIABLES}
+    return kept | {"GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0"}
+
 
 def _git(host: Host, folder: Path, what: str, *arguments: str | Path) -> str:
-    inherited = {k: v for k, v in os.environ.items() if k not in ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")}
-    env = inherited | {"GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0"}
-    return run_fetching(host, Command(["git", *arguments], folder, env), what).strip()
+    return run_fetching(host, Command(["git", *arguments], folder, environment()), what).strip()
 
 
 def _refusal(error: CommandError, fix: str = "") -> UsageError:
@@ -37,27 +49,6 @@ def clone(host: Host, source: Git, target: Path) -> None:
         _git(host, target, "fetching the submodules", *local, "submodule", "update", "--init", "--recursive")
     except CommandError as error:
         raise _refusal(error) from None
-
-
-def commit_of(host: Host, folder: Path) -> str | None:
-    if not shutil.which("git"):
-        return None
-    try:
-        return _git(host, folder, "reading the commit", "rev-parse", "HEAD")
-    except CommandError:
-        return None
-
-
-def detach(host: Host, original: Path, copy: Path) -> None:
-    """Give the copy of a worktree or submodule a repository of its own, in place of the link to the user's."""
-    if not (copy / ".git").is_file():
-        return
-    (copy / ".git").unlink()
-    if commit := commit_of(host, original):
-        what = "copying the repository"
-        _git(host, copy, what, "clone", "--shared", "--bare", "--", original, ".git")
-        _git(host, copy, what, "config", "core.bare", "false")
-        _git(host, copy, what, "reset", "--quiet", commit)
 
 
 def apply_patch(host: Host, folder: Path, patch: Path) -> None:

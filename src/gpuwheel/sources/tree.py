@@ -13,22 +13,33 @@ _CACHE_NAMES = {"__pycache__", ".tox", ".nox", ".eggs"}
 _CACHE_MARKS = {"pyvenv.cfg", "conda-meta", "CACHEDIR.TAG", "CMakeCache.txt", "meson-private"}
 
 
-def copy_tree(source: Path, target: Path, *, without: Collection[Path] = (), leftovers: bool = True) -> None:
+def copy_tree(
+    source: Path,
+    target: Path,
+    *,
+    without: Collection[Path] = (),
+    leftovers: bool = True,
+    repositories: bool = True,
+) -> None:
     """Copy `source` into `target` as writable files from which no link leads back out.
 
     With `leftovers` false, environments, caches and build folders stay behind: a build system would
     take their objects as up to date, or pack another Python's modules into the wheel.
+    With `repositories` false, so does everything named `.git`.
     """
 
     def copy(path: Path, copied: Path, ancestors: tuple[Path, ...]) -> None:
         # Path.resolve raises for a loop of links.
         real = Path(os.path.realpath(path)) if path.is_symlink() or path.is_dir() else path
+        if path.name == ".git" and not repositories:
+            return
         if path in without or (not leftovers and ancestors and is_leftover(path)):
             return
         if path.is_symlink() and (real.is_relative_to(source) or not real.exists()):
             _clear(copied)
             if real.is_relative_to(source):
                 copied.symlink_to(os.path.relpath(target / real.relative_to(source), copied.parent))
+                shutil.copystat(path, copied, follow_symlinks=False)  # git goes by its time
         elif path.is_dir():
             if not any(ancestor.is_relative_to(real) for ancestor in ancestors):
                 copied.mkdir(parents=True, exist_ok=True)
@@ -64,7 +75,7 @@ def _clear(path: Path) -> None:
 def _copy_file(path: Path, copied: Path) -> None:
     _clear(copied)
     # Large, and git never rewrites one. But they are read-only, and removing a link must not have to change that.
-    if ".git" in path.parts and "objects" in path.parts[-3:] and SYSTEM.removes_read_only_files:
+    if ".git" in copied.parts and "objects" in copied.parts[-3:] and SYSTEM.removes_read_only_files:
         with suppress(OSError):
             copied.hardlink_to(path)
             return

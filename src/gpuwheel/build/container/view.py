@@ -66,7 +66,7 @@ def make_view(run: Run, folder: Path, cells: Sequence[CellSettings], mounts: Ite
     view.home.mkdir()
     view.mount(Mount(view.home, HOME))
     _pass_variables(view, cells, needs_aws=isinstance(resources.shared, S3Shelf))
-    for objects in _borrowed_objects(run.snapshot.root / ".git" / "objects"):
+    for objects in _borrowed_objects(run.snapshot.top / ".git" / "objects"):
         view.show(objects)
     for mirror in (Path(settings.cuda_mirror) for settings in cells if settings.cuda_mirror):
         if mirror.is_absolute():
