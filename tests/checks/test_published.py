@@ -45,7 +45,9 @@ def test_check_finds_the_known_faults_and_no_error_in_a_sound_wheel(gpuwheel, fe
     known = set(PUBLISHED[file_name]["rules"])
     is_broken = bool(known & {"false-manylinux", "loose-torch", "missing-library"})
     findings = gpuwheel("check", fetched(file_name), "--json", status=int(is_broken)).json["findings"]
-    assert known <= {finding["rule"] for finding in findings}
+    found = {finding["rule"] for finding in findings}
+    assert known <= found
+    assert not (found - known) & {"undefined-symbol", "wrong-numpy"}
 
 
 def test_symbols_are_resolved_against_released_torches(gpuwheel, fetched):

@@ -75,6 +75,25 @@ def plain_library(**options):
     return library(exports=(), **options)
 
 
+def needs_by_path():
+    data = library(needed=("build-libown.so",), rpath="$ORIGIN").replace(b"build-lib", b"build/lib")
+    return {"pkg/m.so": data, "pkg/libown.so": plain_library()}
+
+
+def with_texts(*texts):
+    """A module with the string literals that NumPy's or pybind11's headers would give it."""
+    data = "".join(f"{text}\0" for text in texts).encode()
+    return {"imports": ("PyImport_ImportModule",), "sections": ((".rodata", data),)}
+
+
+NUMPY_1 = with_texts("numpy.core._multiarray_umath", "_ARRAY_API is not PyCapsule object")
+NUMPY_2 = with_texts(
+    "numpy._core._multiarray_umath",
+    "_ARRAY_API is not PyCapsule object",
+    "module was compiled against NumPy C-API version 0x%x (NumPy 2.0) but",
+)
+OLD_PYBIND11 = with_texts("pybind11 numpy support requires numpy >= 1.7.0")
+ANSWER = {"imports": ("_Z6answerv",)}
 CUBLAS_13 = {"needed": ("libcublas.so.13",)}
 FAULTS = [
     ("broken-metadata", "lacks RECORD", Case(edit=lambda m: {n: d for n, d in m.items() if "RECORD" not in n})),
@@ -127,6 +146,18 @@ FAULTS = [
     ("unreachable-library", "m.libs/libown.so", Case({"needed": ("libown.so",), "rpath": "$ORIGIN/../../m.libs"}, files=lambda: {"m.libs/libown.so": plain_library()})),
     ("unproven-library", "plugin.so: may not find libcublas.so.13", Case(files=lambda: {"plugin.so": plain_library(**CUBLAS_13)})),
     ("unproven-library", "libarrow.so", Case({"needed": ("libarrow.so",)}, requires=["pyarrow"])),
+    ("missing-library", "build/libown.so, a path of the build machine", Case(files=needs_by_path)),
+    ("undefined-symbol", "the device link is missing", Case({"imports": ("__cudaRegisterLinkedBinary_1_k_cu",)}, requires=["tensorflow"])),
+    ("undefined-symbol", "--hip-link", Case(uses(NEW_ABI, "__hip_fatbin_12ab"), requires=["torch==2.8.0"])),
+    ("undefined-symbol", "undefined symbol: answer()", Case(ANSWER, requires=["numpy"])),
+    ("undefined-symbol", "pkg/libown.so has that, but is not linked", Case(ANSWER, files=lambda: {"pkg/libown.so": library(exports=("_Z6answerv",))})),
+    ("undefined-symbol", "link with -lcuda", Case({"imports": ("cuLaunchKernel",)})),
+    ("undefined-symbol", "version OWN_2, which libown.so lacks", Case({"versions": (("libown.so", "OWN_2"),), "rpath": "$ORIGIN"}, files=lambda: {"pkg/libown.so": library(exports=("newer0",), flags=("-Wl,-soname,libown.so,--default-symver",))})),
+    ("wrong-numpy", "needs numpy<2, but the wheel requires numpy>=1.20, which allows 2.0", Case(NUMPY_1, requires=["numpy>=1.20"])),
+    ("wrong-numpy", "needs numpy>=2.0, but the wheel requires numpy, which allows 1.26", Case(NUMPY_2, requires=["numpy"])),
+    ("wrong-numpy", "a pybind11 that supports only NumPy 1", Case(OLD_PYBIND11, requires=["numpy"])),
+    ("unproven-numpy", "does not require numpy<2", Case(NUMPY_1)),
+    ("unproven-numpy", "pkg/new.so: is built for NumPy 2.0", Case(NUMPY_1, requires=["numpy<2"], files=lambda: {"pkg/new.so": library(**NUMPY_2)})),
     ("missing-torch", "pkg/m.so", Case(uses(NEW_ABI), requires=["torch; sys_platform == 'win32'"])),
     ("missing-torch", "pkg/m.so", Case(uses(NEW_ABI), requires=["torch==2.8.0; extra == 'test'"])),
     ("loose-torch", "allows 2.40 to any later one", Case(uses(NEW_ABI), requires=["torch>=2.40"])),
@@ -162,7 +193,8 @@ def test_a_library_near_2_gib(tmp_path):
 
 
 def test_every_rule_has_a_case():
-    assert RULES.keys() == {rule for rule, _, _ in FAULTS} | {"large-library"}
+    elsewhere = {"large-library", "unproven-symbol"}  # the second in tests/build/test_symbols.py
+    assert RULES.keys() == {rule for rule, _, _ in FAULTS} | elsewhere
 
 
 SOUND = {
@@ -181,6 +213,14 @@ SOUND = {
         files=lambda: {"libs/liba.so": plain_library(needed=("libb.so",)), "libs/libb.so": plain_library()},
     ),
     "the driver's stub": Case({"needed": ("libcuda.so.1",)}, files=lambda: {"lib/stubs/libcuda.so": plain_library()}),
+    "symbols that glibc, libstdc++ or Python may have": Case({"imports": ("shm_open", "_Znwm", "_ZNSt6thread4joinEv", "_ZN9__gnu_cxx5stuffEv", "PyList_New")}),
+    "a symbol that a requirement may load": Case(ANSWER, requires=["tensorflow"]),
+    "a symbol that torch may have": Case(uses(NEW_ABI, "_ZN3fmt5printEv", "cublasCreate_v2"), requires=["torch==2.8.0"]),
+    "a symbol that the package may load": Case(ANSWER, files=lambda: {"pkg/__init__.py": "CDLL(name, RTLD_GLOBAL)"}),
+    "a plug-in with its host's symbols": Case(files=lambda: {"pkg/plugin.so": plain_library(**ANSWER)}),
+    "a bound that fits NumPy 1": Case(NUMPY_1, requires=["numpy<2"]),
+    "a Python without NumPy 2": Case(NUMPY_1, requires=["numpy"], tags="cp38-cp38-linux_x86_64"),
+    "a Python without NumPy 1": Case(NUMPY_2, requires=["numpy"], tags="cp313-cp313-linux_x86_64"),
     "a module for each Python": Case(tags="py3-none-linux_x86_64", files=lambda: {f"n.cpython-3{n}-x86_64-linux-gnu.so": library() for n in (12, 13)}),
 }  # fmt: skip
 

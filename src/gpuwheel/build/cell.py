@@ -13,12 +13,13 @@ from gpuwheel.build.diagnose import remedy
 from gpuwheel.build.finish import finish
 from gpuwheel.build.for_pypi import build_sdist, write_twin
 from gpuwheel.build.kit import gather
+from gpuwheel.build.libraries import CellLibraries
 from gpuwheel.build.run import Run
 from gpuwheel.build.wheelhouse import Built, Outcome, Twin, Wheelhouse
 from gpuwheel.build.workspace import Workspace
 from gpuwheel.checks.judge import Verdict, judge
 from gpuwheel.checks.subject import Promises, Subject
-from gpuwheel.core.cell import Cell
+from gpuwheel.core.cell import Cell, Platform
 from gpuwheel.core.errors import CommandError, GpuwheelError
 from gpuwheel.core.events import Notice, StageStarted
 from gpuwheel.core.files import require_space, sha256_of
@@ -83,17 +84,20 @@ class CellBuild:
             self._stage("finishing")
             wheel = finish(bench, raw, log)
             backend.run_hooks(bench, "after-build", settings.after_build, log, wheel=str(wheel))
-            verdicts = {wheel: self._judge(bench, wheel)}
+            libraries = CellLibraries(bench)
+            verdicts = {wheel: self._judge(bench, wheel, libraries)}
             if for_pypi(self._cell, run.settings.publish) and (twin := write_twin(wheel, run.epoch)):
-                verdicts[twin] = self._judge(bench, twin)
+                verdicts[twin] = self._judge(bench, twin, libraries)
                 self._verdict = verdicts[wheel]
             return self._deliver(bench, verdicts, build_sdist(bench, wheel, log) if self._with_sdist else None)
 
-    def _judge(self, bench: Bench, wheel: Path) -> Verdict:
+    def _judge(self, bench: Bench, wheel: Path, libraries: CellLibraries) -> Verdict:
         cell, tally = self._cell, bench.session.tally
         if tally.wrong:  # in a call whose failure the project's build script let pass
             raise GpuwheelError("\n".join(tally.wrong))
         promises = Promises(cell, bench.settings.archs is not None, self._run.settings.stable_abi)
+        if cell.platform is not Platform.WIN_AMD64:  # there, the linker resolves every symbol
+            promises = replace(promises, libraries=libraries)
         matched = self._run.settings.matched
         if matched and matched.gpus and cell.targets:  # any code that runs there will do
             promises = replace(promises, targets_were_asked_for=False, gpus=matched.archs, driver=matched.driver_branch)

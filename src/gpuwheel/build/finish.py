@@ -9,6 +9,7 @@ from packaging.version import Version
 
 from gpuwheel.build import requirements
 from gpuwheel.build.bench import Bench
+from gpuwheel.build.numpy_requirement import check_numpy_allowed, numpy_requirement
 from gpuwheel.build.repair import linux, windows
 from gpuwheel.core.cell import Platform
 from gpuwheel.core.libraries import cuda_libraries, cuda_library_of
@@ -60,7 +61,11 @@ def _requirements(bench: Bench, folder: Path, binaries: Sequence[Binary], values
     if cuda:
         derived += requirements.nvidia_requirements(cuda, binaries, _from_torch(bench, cuda.version.major))
     configured = [Requirement(template.render(values)) for template in bench.settings.requires]
-    merged = requirements.merge(metadata.read_requirements(folder), derived, configured)
+    own = metadata.read_requirements(folder)
+    if numpy := numpy_requirement(bench, binaries):
+        derived.append(numpy)
+        check_numpy_allowed(requirements.merge(own, [], configured), numpy, bench.cell.python)
+    merged = requirements.merge(own, derived, configured)
     if torch and pin and pin.specifier:
         requirements.check_torch_allowed(merged, torch.version)
     return merged

@@ -41,8 +41,8 @@ class _Search:
         self._places: dict[str, dict[str, Binary]] = {}
         for binary in subject.binaries:
             self._places.setdefault(binary.path.name, {})[str(binary.installed.parent)] = binary
-        self._required = {canonicalize_name(requirement.name) for requirement in subject.requirements}
-        self._has_torch = "torch" in self._required or any(binary.uses_torch for binary in subject.binaries)
+        self._required = subject.required
+        self._has_torch = subject.has_torch
 
     def load(self, start: Binary, *, is_entry: bool) -> tuple[set[object], list[Gap]]:
         """Breadth first, as the loader goes. A name that is loaded already is not searched for again."""
@@ -54,7 +54,10 @@ class _Search:
             folders, passed_on = (own, inherited) if binary.elf.is_runpath else (own | inherited, own | inherited)
             for name in (name for name in binary.needed if name not in names):
                 names.add(name)
-                if places := self._places.get(posixpath.basename(name)):
+                if "/" in name and not name.startswith("$"):  # the loader does not search for it
+                    text = f"needs the file {name}, a path of the build machine: that library had no SONAME"
+                    found.append(Gap(binary, name, "missing", text, is_entry))
+                elif places := self._places.get(posixpath.basename(name)):
                     reached = next((other for folder, other in places.items() if folder in folders), None)
                     library = reached or next(iter(places.values()))
                     queue += [(library, passed_on)] if library.elf else []
@@ -76,7 +79,8 @@ class _Search:
             return self._nvidia(binary, name, library, folders, is_entry=is_entry)
         if self._has_torch and name.startswith(("libgomp", "libshm", "libcaffe2")):
             return None
-        could_supply = {r for r in self._required if not r.startswith("nvidia-")} - _PLAIN_PACKAGES
+        suppliers, outside = self._subject.possible_suppliers, self._subject.promises.libraries
+        could_supply = name in outside.of_packages(suppliers) if outside else bool(suppliers)
         is_certain = is_entry and not could_supply and not self._subject.wheel.loads_libraries
         return Gap(
             binary, name, "missing", f"needs {name}, which is neither in the wheel nor on every system", is_certain
@@ -103,7 +107,7 @@ class _Search:
             text = f"needs {name}, but the wheel allows torch {other.release}, which brings CUDA {other.cuda_major}"
             return Gap(binary, name, "missing", text, is_entry)
         text = f"needs {name}, but the wheel does not require {library.package(majors[0])}"
-        return Gap(binary, name, "missing", text, is_entry and not (preloads and self._required - _PLAIN_PACKAGES))
+        return Gap(binary, name, "missing", text, is_entry and not (preloads and self._subject.other_requirements))
 
     def _supplied(self, major: int) -> set[str]:
         """NVIDIA's libraries that the requirements bring, for one CUDA major version."""
@@ -114,7 +118,3 @@ class _Search:
                 direct |= set(cuda_libraries()) & requirement.extras
                 direct |= set(cuda_libraries()) if "all" in requirement.extras else set()
         return direct | {brought for name in direct for brought in cuda_libraries()[name].brings}
-
-
-# Common requirements that supply no shared library to others.
-_PLAIN_PACKAGES = {"numpy", "torch", "packaging", "ninja", "einops", "setuptools", "typing-extensions", "pytest"}

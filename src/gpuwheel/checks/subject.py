@@ -1,11 +1,11 @@
 """What the rules look at: a wheel, and what is claimed or demanded of it."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Literal
+from typing import Literal, Protocol
 
 from packaging.markers import UndefinedComparison, UndefinedEnvironmentName
 from packaging.requirements import Requirement
@@ -20,12 +20,33 @@ from gpuwheel.core.gpus import gpu_title
 from gpuwheel.core.versions import Python, Release, Torch
 from gpuwheel.wheels.binary import Binary
 from gpuwheel.wheels.label import Label
+from gpuwheel.wheels.linkage import Linkage
 from gpuwheel.wheels.torch_abi import TorchLibraries
 from gpuwheel.wheels.wheel import Wheel
 
 Destination = Literal["pypi", "github"]
 
 _FOR_DEVELOPERS = re.compile(r"test|dev|doc|lint|bench|example|typing|build|^ci$")
+# Common requirements that supply no shared library to others.
+_PLAIN_PACKAGES = {"numpy", "torch", "packaging", "ninja", "einops", "setuptools", "typing-extensions", "pytest"}
+
+
+class Libraries(Protocol):
+    """The libraries outside a wheel. Only a build has them at hand."""
+
+    def find(self, name: str) -> Linkage | None:
+        """Return the library that the loader would take for this name, if it is at hand."""
+
+    def of_packages(self, names: Collection[str]) -> Mapping[str, Linkage]:
+        """Return the libraries of those of these packages that the build had, by file name."""
+
+    @property
+    def interpreter(self) -> frozenset[str] | None:
+        """The symbols that Python offers to its modules, if they can be read."""
+
+    @property
+    def linkable(self) -> Sequence[str]:
+        """The names of the libraries that a project may have forgotten to link."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +61,7 @@ class Promises:
     torch: TorchLibraries | None = None
     destinations: Sequence[Destination] = ()
     gpu_names: Mapping[Arch, str] = field(default_factory=dict)  # as their owner knows them
+    libraries: Libraries | None = None
 
     def title_of(self, gpu: Arch) -> str:
         return gpu_title(gpu, self.gpu_names.get(gpu, ""))
@@ -114,9 +136,31 @@ class Subject:
         return True
 
     @cached_property
+    def required(self) -> set[str]:
+        """The normalised names of its requirements."""
+        return {canonicalize_name(requirement.name) for requirement in self.requirements}
+
+    @cached_property
+    def other_requirements(self) -> set[str]:
+        """The names of the requirements that may bring or load libraries, torch apart."""
+        return self.required - _PLAIN_PACKAGES
+
+    @cached_property
+    def possible_suppliers(self) -> set[str]:
+        """The names of the requirements whose libraries are not known."""
+        return {name for name in self.other_requirements if not name.startswith("nvidia-")}
+
+    @cached_property
+    def has_torch(self) -> bool:
+        return "torch" in self.required or any(binary.uses_torch for binary in self.binaries)
+
+    @cached_property
     def torch_specifier(self) -> SpecifierSet | None:
-        """None if it does not require torch. An extra's requirement counts only where there is no other."""
-        found = [r for r in self.requirements if canonicalize_name(r.name) == "torch"]
+        return self.specifier_of("torch")
+
+    def specifier_of(self, package: str) -> SpecifierSet | None:
+        """None if it does not require it. An extra's requirement counts only where there is no other."""
+        found = [r for r in self.requirements if canonicalize_name(r.name) == package]
         found = [r for r in found if self._applies(r, "")] or found[:1]
         return SpecifierSet(",".join(str(r.specifier) for r in found)) if found else None
 

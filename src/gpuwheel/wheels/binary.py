@@ -14,6 +14,7 @@ from gpuwheel.wheels.archive import installed_path
 from gpuwheel.wheels.elf import is_loadable_header, parse_elf
 from gpuwheel.wheels.gpu_code import Container, Image, targets_of
 from gpuwheel.wheels.linkage import Linkage
+from gpuwheel.wheels.numpy_abi import NumpyUse, read_numpy_use
 from gpuwheel.wheels.pe import parse_pe
 from gpuwheel.wheels.view import Damaged, View
 
@@ -33,6 +34,7 @@ class Binary:
     containers: tuple[Container, ...] = ()
     size: int = 0
     has_code_elsewhere: bool = False
+    numpy: NumpyUse | None = None
 
     @property
     def elf(self) -> Linkage | None:
@@ -139,7 +141,7 @@ def _read(path: PurePosixPath, view: View) -> Binary | None:
         is_elsewhere = hip.is_kept_elsewhere(view, sections.get(".hipFatBinSegment", range(0)))
         bundles = sections.get(".hip_fatbin", range(0)) if not is_elsewhere else range(0)
         containers = (*fatbin.find_containers(view, sections), *hip.find_bundles(view, bundles))
-        return Binary(path, linkage, containers, view.size, is_elsewhere)
+        return Binary(path, linkage, containers, view.size, is_elsewhere, read_numpy_use(view, linkage))
     if hip.starts_a_bundle(view.head(64)):
         containers = tuple(hip.find_bundles(view, range(view.size)))
     else:

@@ -23,6 +23,8 @@ _LAYOUTS: Any = ELFStructs(little_endian=True, elfclass=64)
 _LAYOUTS.create_basic_structs()
 _LAYOUTS.create_advanced_structs()
 _SYMBOL = struct.Struct("<IBxH16x")  # name, binding and section of an Elf64_Sym
+_RELOCATION = struct.Struct("<12xI8x")  # the symbol of an Elf64_Rela
+_RELOCATIONS_AT_ONCE = 65536 * _RELOCATION.size
 _WEAK = 2
 _MAX_SYMBOLS = 1_000_000
 _MAX_ENTRIES = 2000  # of the dynamic table, and of the version needs
@@ -113,6 +115,29 @@ class _Elf:
                     raise Damaged("it needs more symbol versions than any real file")
         return dict(found)
 
+    def defined_versions(self) -> frozenset[str]:
+        names = set()
+        for address in self.dynamic["DT_VERDEF"][:1]:
+            for offset, entry in self._chain(_LAYOUTS.Elf_Verdef, self.offset_of(address), "vd_next"):
+                first = self._entry(_LAYOUTS.Elf_Verdaux, offset + entry.vd_aux)
+                names.add(self.strings[first.vda_name])
+        return frozenset(names)
+
+    def relocated_symbols(self) -> set[int]:
+        """Return the indexes of the symbols that the loader looks up."""
+        indexes: set[int] = set()
+        for table, size in (("DT_RELA", "DT_RELASZ"), ("DT_JMPREL", "DT_PLTRELSZ")):
+            if not any(self.dynamic[size][:1]) or not self.dynamic[table]:
+                continue
+            start = self.offset_of(self.dynamic[table][0])
+            end = start + self.dynamic[size][0] // _RELOCATION.size * _RELOCATION.size
+            for offset in range(start, end, _RELOCATIONS_AT_ONCE):
+                data = self.view.exactly(min(_RELOCATIONS_AT_ONCE, end - offset), offset)
+                indexes.update(index for (index,) in _RELOCATION.iter_unpack(data))
+                if len(indexes) > _MAX_SYMBOLS:
+                    raise Damaged("it relocates more symbols than any real file")
+        return indexes
+
     def _chain(self, layout: Any, offset: int, link: str) -> Iterator[tuple[int, Any]]:
         for _ in range(_MAX_ENTRIES + 1):
             yield offset, (entry := self._entry(layout, offset))
@@ -120,19 +145,20 @@ class _Elf:
                 return
             offset += entry[link]
 
-    def symbols(self, versions: dict[int, tuple[str, str]]) -> tuple[tuple[Import, ...], frozenset[str]]:
+    def symbols(self, versions: dict[int, tuple[str, str]]) -> tuple[dict[int, Import], frozenset[str]]:
+        """Return the imports by their index, and the exports."""
         by_type = {section.sh_type: section for section in self.sections}
         table, indexes = (self.contents(by_type[t]) if t in by_type else b"" for t in ("SHT_DYNSYM", "SHT_GNU_versym"))
         if len(table) % _SYMBOL.size or len(table) > _MAX_SYMBOLS * _SYMBOL.size:
             raise Damaged(f"its symbol table has {len(table):,} bytes")
-        imports, exports = [], set()
+        imports, exports = {}, set()
         for number, (start, info, section) in enumerate(_SYMBOL.iter_unpack(table) if self.strings.data else ()):
             if start and section:
                 exports.add(self.strings[start])
             elif start:
                 index = int.from_bytes(indexes[2 * number : 2 * number + 2], "little") & 0x7FFF
-                imports.append(Import(self.strings[start], *versions.get(index, ("", "")), info >> 4 == _WEAK))
-        return tuple(imports), frozenset(exports)
+                imports[number] = Import(self.strings[start], *versions.get(index, ("", "")), info >> 4 == _WEAK)
+        return imports, frozenset(exports)
 
     def x86_level(self) -> int:
         notes = b"".join(self.view.head(256, s.p_offset) for s in self.segments if s.p_type == "PT_GNU_PROPERTY")
@@ -152,10 +178,11 @@ def parse_elf(view: View) -> Linkage:
     rpath = "".join(elf.strings[start] for start in (dynamic["DT_RUNPATH"] or dynamic["DT_RPATH"])[-1:])
     stacks = [segment.p_flags for segment in elf.segments if segment.p_type == "PT_GNU_STACK"]
     machine = _MACHINES.get(elf.header.e_machine, str(elf.header.e_machine))
+    unused = imports.keys() - elf.relocated_symbols()
     return Linkage(
         needed=tuple(elf.strings[start] for start in dynamic["DT_NEEDED"]),
         rpath=tuple(rpath.split(":")) if rpath else (),
-        imports=imports,
+        imports=tuple(imports.values()),
         exports=exports,
         machine=machine,
         is_runpath=bool(dynamic["DT_RUNPATH"]),
@@ -165,6 +192,10 @@ def parse_elf(view: View) -> Linkage:
         executable_stack=bool(stacks[-1] & 1) if stacks else machine == "x86_64" and bool(dynamic["DT_STRTAB"]),
         misaligned_segments=sum((load.p_vaddr - load.p_offset) % 4096 != 0 for load in elf.loads),
         x86_level=elf.x86_level() if machine == "x86_64" else 1,
+        is_program=any(segment.p_type == "PT_INTERP" for segment in elf.segments),
+        defined_versions=elf.defined_versions(),
+        unused_imports=frozenset(imports[index].name for index in unused),
+        constants=elf.extents.get(".rodata", range(0)),
     )
 
 

@@ -35,6 +35,10 @@ class Linkage:
     executable_stack: bool = False
     misaligned_segments: int = 0
     x86_level: int = 1
+    is_program: bool = False
+    defined_versions: frozenset[str] = frozenset()
+    unused_imports: frozenset[str] = frozenset()  # in no relocation, so the loader ignores them
+    constants: range = range(0)  # where its string literals are in the file, if that is known
 
     def newest(self, family: str) -> Release | None:
         """The newest symbol version of GLIBC, GLIBCXX or the like that it needs."""

@@ -36,6 +36,7 @@ def parse_pe(view: View) -> Linkage:
         format="pe",
         machine=_MACHINES.get(pe.FILE_HEADER.Machine, hex(pe.FILE_HEADER.Machine)),
         gpu_sections={name: extents[name[:8]] for name in GPU_SECTIONS if name[:8] in extents},
+        constants=extents.get(".rdata", range(0)),
     )
 
 

@@ -42,9 +42,11 @@ class View:
     def unpack(self, layout: struct.Struct, offset: int) -> tuple[Any, ...]:
         return layout.unpack(self.exactly(layout.size, offset))
 
-    def find(self, needle: bytes, start: int) -> int:
-        """The next place of `needle`, or -1."""
+    def find(self, needle: bytes, start: int, stop: int | None = None) -> int:
+        """The next place of `needle`, or -1. With `stop`, the search ends at or soon after that."""
         for position, chunk in self._chunks(start, overlap=len(needle) - 1):
+            if stop is not None and position >= stop:
+                break
             if (found := chunk.find(needle)) >= 0:
                 return position + found
         return -1

@@ -29,7 +29,10 @@ MAX_METADATA = 16 << 20
 MAX_HEADERS = 512 << 10  # some projects put a whole licence there
 _CHUNK = 1 << 20
 _THREADS = 4
-_LOADS_LIBRARIES = re.compile(rb"CDLL|LoadLibrary|load_library|dlopen|pathfinder")
+_MOST_NAMED = 100
+_LOADS_LIBRARIES = re.compile(rb"CDLL|LoadLibrary|load_library|dlopen|pathfinder|RTLD_GLOBAL")
+_LOADS_GLOBALLY = re.compile(rb"RTLD_GLOBAL|setdlopenflags")
+_LIBRARY_NAME = re.compile(rb"""(?<![\w+-])([\w+-]{1,99})\.so\b|find_library\(\s*["']([\w+-]{1,99})""")
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,8 @@ class Member:
     digest: str  # as RECORD spells it, by the algorithm that RECORD names
     binary: Binary | None
     loads_libraries: bool
+    loads_globally: bool = False
+    named_libraries: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -80,10 +85,20 @@ class Wheel:
         paths = (installed_path(member.info.filename) for member in self.members)
         return set(filter(str.isidentifier, {top.partition(".")[0] for path in paths for top in path.parts[1:2]}))
 
-    @property
+    @cached_property
     def loads_libraries(self) -> bool:
         """Whether its Python code may load libraries itself, before a module needs them."""
         return any(member.loads_libraries for member in self.members)
+
+    @cached_property
+    def loads_globally(self) -> bool:
+        """Whether its Python code may make a library's symbols visible to all modules."""
+        return any(member.loads_globally for member in self.members)
+
+    @cached_property
+    def named_libraries(self) -> set[str]:
+        """The libraries that are named in Python code that loads some, without `lib` and `.so`."""
+        return {name for member in self.members for name in member.named_libraries}
 
 
 def read_wheel(path: Path) -> Wheel:
@@ -144,7 +159,8 @@ def _read_members(archive: zipfile.ZipFile, files: list[zipfile.ZipInfo], record
 
 def _read_member(archive: zipfile.ZipFile, info: zipfile.ZipInfo, algorithm: str, stop: threading.Event) -> Member:
     """A binary is inflated into a temporary file, since its tables lie at its end."""
-    path, loads_libraries = PurePosixPath(info.filename), False
+    path, loads_libraries, loads_globally = PurePosixPath(info.filename), False, False
+    named: set[str] = set()
     digest = hashlib.new(algorithm if algorithm in ("sha384", "sha512") else "sha256")
     with archive.open(info) as source, ExitStack() as stack:
         chunk = source.read(_CHUNK)
@@ -153,10 +169,14 @@ def _read_member(archive: zipfile.ZipFile, info: zipfile.ZipInfo, algorithm: str
             digest.update(chunk)
             if copy:
                 copy.write(chunk)
-            loads_libraries |= path.suffix in (".py", ".pth") and bool(_LOADS_LIBRARIES.search(chunk))
+            if path.suffix in (".py", ".pth") and _LOADS_LIBRARIES.search(chunk):
+                loads_libraries = True
+                loads_globally |= bool(_LOADS_GLOBALLY.search(chunk))
+                for file, stem in _LIBRARY_NAME.findall(chunk)[:_MOST_NAMED]:
+                    named.add((file.removeprefix(b"lib") or stem).decode())
             chunk = source.read(_CHUNK)
         if source.tell() != info.file_size:
             raise Damaged("it is shorter than the list of members says")
         binary = read_binary(path, View(copy)) if copy else None
     spelt = f"{digest.name}={base64.urlsafe_b64encode(digest.digest()).decode().rstrip('=')}"
-    return Member(info, spelt, binary, loads_libraries)
+    return Member(info, spelt, binary, loads_libraries, loads_globally, frozenset(named))

@@ -1,6 +1,7 @@
 """Repairs a wheel for Linux: strips it, sets its RPATHs, and lets auditwheel bundle what nothing else provides."""
 
 import os
+import re
 import sys
 import sysconfig
 from collections.abc import Iterable, Sequence
@@ -16,6 +17,9 @@ from gpuwheel.wheels.binary import Binary, read_binaries
 from gpuwheel.wheels.elf import code_digest, is_loadable, read_elf
 from gpuwheel.wheels.linkage import is_relative
 
+_LIBRT = "librt.so.1"
+_IN_LIBRT = re.compile(r"shm_(open|unlink)|timer_(create|delete|[gs]ettime)|(aio|mq)_[a-z]+(64)?")
+
 
 def repair(bench: Bench, folder: Path, name: WheelName, log: Path) -> tuple[WheelName, list[Binary]]:
     """Change the unpacked wheel in `folder`. Returns the name and the binaries that it then has."""
@@ -24,6 +28,7 @@ def repair(bench: Bench, folder: Path, name: WheelName, log: Path) -> tuple[Whee
         # First: stripping what patchelf has touched can misalign it.
         _strip(bench, [folder / binary.path for binary in binaries if binary.elf], log)
         _set_rpaths(bench, folder, binaries, log)
+        _link_librt(bench, folder, binaries, log)
         name = _bundle(bench, folder, name, _prepare_bundling(bench, binaries, log), log)
         binaries = list(read_binaries(folder))  # with those that were bundled, which have needs of their own
         _set_rpaths(bench, folder, binaries, log)
@@ -52,6 +57,16 @@ def _set_rpaths(bench: Bench, folder: Path, binaries: Sequence[Binary], log: Pat
         if binary.elf and entries != binary.elf.rpath and not rpath.overwrite_rpath(path, entries):
             change = ["--force-rpath", "--set-rpath", ":".join(entries)] if entries else ["--remove-rpath"]
             _tool(bench, "setting the RPATH", ["patchelf", *change, path], log)
+
+
+def _link_librt(bench: Bench, folder: Path, binaries: Sequence[Binary], log: Path) -> None:
+    """Add the librt that cudart_static needs, and that projects forget since glibc 2.34 merged it."""
+    for binary in binaries:
+        if not binary.elf or binary.uses_torch or _LIBRT in binary.needed:  # torch loads it
+            continue
+        unlinked = (s.name for s in binary.elf.imports if not s.version and not s.is_weak)
+        if any(map(_IN_LIBRT.fullmatch, unlinked)):
+            _tool(bench, "linking librt", ["patchelf", "--add-needed", _LIBRT, folder / binary.path], log)
 
 
 def _prepare_bundling(bench: Bench, binaries: Sequence[Binary], log: Path) -> list[str]:

@@ -1,0 +1,132 @@
+"""Symbols that a binary needs"""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+from gpuwheel.checks import symbol_names
+from gpuwheel.checks.rule import grouped, rule, some
+from gpuwheel.checks.subject import Subject
+from gpuwheel.checks.symbols import Undefined, missing_versions, undefined_symbols
+from gpuwheel.core.libraries import cuda_libraries, library_stem
+from gpuwheel.wheels.binary import Binary
+from gpuwheel.wheels.demangle import demangle
+
+_MODULE_FILE = re.compile(r"(\w+)\.(?:abi3|cpython-[\w-]+)\.so", re.ASCII)
+_MOST_EXPLAINED = 200  # of one file's symbols
+_NO_CUDA_DEVICE_LINK = (
+    "It has relocatable device code (-rdc=true), but the device link is missing. "
+    "In CMake, set CUDA_RESOLVE_DEVICE_SYMBOLS; in torch's CUDAExtension, pass dlink=True; "
+    "otherwise link the object that `nvcc -dlink` makes"
+)
+_NO_HIP_DEVICE_LINK = (
+    "It has relocatable device code (-fgpu-rdc), but the device link is missing. Link with `hipcc -fgpu-rdc --hip-link`"
+)
+_NOT_DEFINED = (
+    "Nothing that it links defines that. A source file or a library may be left out of the build, "
+    'a template not instantiated, or `extern "C"` used on one side only'
+)
+
+
+@rule(
+    "error",
+    fix="Compile or link what is missing. If something else loads it first with RTLD_GLOBAL, waive this rule.",
+)
+def undefined_symbol(subject: Subject) -> Iterator[str]:
+    """A module cannot be loaded, since nothing that it can reach has a symbol that it needs. Linux only."""
+    certain = (found for found in undefined_symbols(subject) if found.is_certain)
+    yield from _messages(subject, certain)
+    yield from grouped(
+        (f"needs the symbol version {version}, which {library} lacks", binary.path)
+        for binary, version, library in missing_versions(subject)
+    )
+    if subject.promises.libraries:
+        yield from _misnamed_modules(subject)
+
+
+@rule("warning", fix="If nothing loads that symbol first with RTLD_GLOBAL, mend it as for an error.")
+def unproven_symbol(subject: Subject) -> Iterator[str]:
+    """As the rule above, but the file may be a plug-in, or another package may supply the symbol. Only in `build`."""
+    if subject.promises.libraries:
+        doubtful = (found for found in undefined_symbols(subject) if not found.is_certain)
+        yield from _messages(subject, doubtful)
+
+
+def _messages(subject: Subject, undefined: Iterable[Undefined]) -> Iterator[str]:
+    """Yield one message for each file and cause."""
+    by_file: dict[Binary, list[str]] = defaultdict(list)
+    for found in undefined:
+        by_file[found.binary].append(found.symbol)
+    for binary, symbols in by_file.items():
+        by_cause: dict[str, list[str]] = defaultdict(list)
+        symbols.sort(key=lambda symbol: (not symbol_names.is_of_device_link(symbol), symbol))
+        for symbol in symbols[:_MOST_EXPLAINED]:
+            by_cause[_cause(subject, binary, symbol)].append(demangle(symbol)[:200])
+        for cause, names in by_cause.items():
+            yield f"{binary.path}: undefined symbol: {some(names)}\n{cause}"
+
+
+def _cause(subject: Subject, binary: Binary, symbol: str) -> str:
+    assert binary.elf is not None
+    if symbol_names.is_of_device_link(symbol):
+        return _NO_HIP_DEVICE_LINK if symbol.startswith("__hip") else _NO_CUDA_DEVICE_LINK
+    for imported in binary.elf.imports:
+        if imported.name == symbol and imported.library:
+            return f"It was linked to another {imported.library} than the one that it will load"
+    if owner := _library_with(subject, symbol):
+        return f"{owner} has that, but is not linked"
+    if twin := _other_linkage(subject, symbol):
+        return f'{demangle(twin)} is defined, but only one of the two is `extern "C"`'
+    family = symbol_names.family_of(symbol)
+    if family == symbol_names.PYTHON and subject.promises.cell:
+        return f"Python {subject.promises.cell.python} does not have that"
+    if family in cuda_libraries():
+        library = cuda_libraries()[family].files[0]
+        if library not in map(library_stem, binary.needed):
+            return f"If that is a function of {library}, link with -l{library.removeprefix('lib')}"
+    return _NOT_DEFINED
+
+
+def _library_with(subject: Subject, symbol: str) -> str | None:
+    for other in subject.binaries:
+        if other.elf and symbol in other.elf.exports:
+            return str(other.path)
+    if outside := subject.promises.libraries:
+        for name in outside.linkable:
+            library = outside.find(name)
+            if library and symbol in library.exports:
+                return f"{name} (-l{library_stem(name).removeprefix('lib')})"
+    return None
+
+
+def _other_linkage(subject: Subject, symbol: str) -> str | None:
+    """Return the C function for an undefined C++ one, or the reverse, if the wheel exports it."""
+    plain = symbol_names.plain_name(symbol)
+    mangled = f"_Z{len(plain)}{plain}"
+    for other in subject.binaries:
+        exports = other.elf.exports if other.elf else frozenset()
+        if plain != symbol and plain in exports:
+            return plain
+        if plain == symbol and (twins := [name for name in exports if name.startswith(mangled)]):
+            return min(twins)
+    return None
+
+
+def _misnamed_modules(subject: Subject) -> Iterator[str]:
+    """Python looks for an init function that is named after the file."""
+    if subject.wheel.loads_libraries:  # then it may be loaded as a plain library
+        return
+    for binary in subject.binaries:
+        match = _MODULE_FILE.fullmatch(binary.path.name)
+        if not match or not binary.elf:
+            continue
+        name = binary.path.parent.name if match[1] == "__init__" else match[1]
+        exports = binary.elf.exports
+        if f"PyInit_{name}" in exports or f"PyModExport_{name}" in exports:
+            continue
+        others = sorted(s for s in exports if symbol_names.plain_name(s).startswith("PyInit_"))
+        if others:
+            yield (
+                f"{binary.path}: Python needs the C function PyInit_{name} to import it, "
+                f"but it defines {some(map(demangle, others))}"
+            )

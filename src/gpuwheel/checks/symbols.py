@@ -1,0 +1,245 @@
+"""Follows the dynamic loader: would each symbol that a wheel's binaries need be found?
+
+Python, ctypes and torch load a file with RTLD_NOW and RTLD_LOCAL. A symbol must then be in that
+file, in a library that it needs however indirectly, or in the process's global scope. That scope
+has the interpreter, glibc, and whatever was loaded with RTLD_GLOBAL.
+"""
+
+import posixpath
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from gpuwheel.checks import symbol_names
+from gpuwheel.checks.manylinux import is_system_library
+from gpuwheel.checks.subject import Subject
+from gpuwheel.core.libraries import cuda_libraries, cuda_library_of, is_rocm_library, library_stem
+from gpuwheel.wheels.binary import Binary
+from gpuwheel.wheels.linkage import Import, Linkage
+
+_LOADED_BY_EVERY_PYTHON = ("libc.so.6", "libm.so.6", "libdl.so.2", "libpthread.so.0", "libutil.so.1")
+_LOADED_GLOBALLY_BY_TORCH = "libtorch_global_deps.so"
+
+
+@dataclass(frozen=True)
+class Undefined:
+    binary: Binary
+    symbol: str
+    is_certain: bool  # False where the file may never be loaded, or something unseen may supply it
+
+
+@dataclass
+class _Scope:
+    """All that the loader searches for one file."""
+
+    binaries: list[Binary] = field(default_factory=list)  # the wheel's own
+    exports: list[frozenset[str]] = field(default_factory=list)
+    families: set[str] = field(default_factory=set)  # libraries known only by how they name symbols
+    has_unread_c_library: bool = False
+    has_unknown_library: bool = False
+
+    def may_have(self, symbol: str) -> bool:
+        if any(symbol in exports for exports in self.exports):
+            return True
+        if symbol_names.is_of_device_link(symbol):  # these are never shared between packages
+            return False
+        if self.has_unknown_library or symbol_names.family_of(symbol) in self.families:
+            return True
+        return self.has_unread_c_library and not symbol_names.is_foreign_to_c_libraries(symbol)
+
+
+def undefined_symbols(subject: Subject) -> list[Undefined]:
+    """Without the build's libraries at hand, only what the wheel proves is returned."""
+    found = list(_Resolver(subject).undefined())
+    if subject.promises.libraries:
+        return found
+    return [undefined for undefined in found if undefined.is_certain]
+
+
+def missing_versions(subject: Subject) -> Iterator[tuple[Binary, str, str]]:
+    """Yield each binary with a symbol version and the library that lacks it."""
+    resolver = _Resolver(subject)
+    for binary in resolver.loaded_for_certain():
+        assert binary.elf is not None
+        for version, name in binary.elf.versions:
+            if name not in binary.needed or is_system_library(name):  # other rules cover these
+                continue
+            defined = [library.defined_versions for library in resolver.libraries_named(name)]
+            if defined and all(versions and version not in versions for versions in defined):
+                yield binary, version, name
+
+
+class _Resolver:
+    def __init__(self, subject: Subject) -> None:
+        self._subject, self._outside = subject, subject.promises.libraries
+        self._binaries = [
+            binary for binary in subject.binaries if binary.elf and binary.elf.machine == subject.platform.machine
+        ]
+        self._by_name: dict[str, list[Binary]] = defaultdict(list)
+        for binary in self._binaries:
+            self._by_name[binary.path.name].append(binary)
+        needed = {posixpath.basename(name) for binary in self._binaries for name in binary.needed}
+        # The linker has resolved a program's symbols. A helper is judged with what loads it.
+        self._roots = [
+            binary
+            for binary in self._binaries
+            if binary.elf and not binary.elf.is_program and binary.path.name not in needed
+        ]
+
+    def libraries_named(self, name: str) -> list[Linkage]:
+        own = self._by_name.get(posixpath.basename(name))
+        if own:
+            return [binary.elf for binary in own if binary.elf]
+        library = self._outside.find(name) if self._outside else None
+        return [library] if library else []
+
+    def loaded_for_certain(self) -> list[Binary]:
+        roots = filter(self._is_loaded, self._roots)
+        return list(dict.fromkeys(b for root in roots for b in self._scope_of(root).binaries))
+
+    def undefined(self) -> Iterator[Undefined]:
+        """A helper is relocated once, so it is enough that one of its users supplies a symbol."""
+        missing: dict[Binary, list[str]] = {}
+        loaded: set[Binary] = set()
+        for root in self._roots:
+            scope = self._scope_of(root)
+            if self._is_loaded(root):
+                loaded.update(scope.binaries)
+            for binary in scope.binaries:
+                if binary not in missing:
+                    missing[binary] = self._needs(binary)
+                missing[binary] = [name for name in missing[binary] if not scope.may_have(name)]
+        for binary, symbols in missing.items():
+            for symbol in symbols:
+                if undefined := self._judge(binary, symbol, is_loaded=binary in loaded):
+                    yield undefined
+
+    def _is_loaded(self, root: Binary) -> bool:
+        """Whether the package loads this file for certain. Any other may be a plug-in."""
+        wheel = self._subject.wheel
+        if root.is_module or root.uses_torch:
+            return True
+        if not self._outside:
+            return False
+        is_named = library_stem(root.path.name).removeprefix("lib") in wheel.named_libraries
+        return is_named or (wheel.loads_libraries and not self._subject.entries)
+
+    def _needs(self, binary: Binary) -> list[str]:
+        assert binary.elf is not None
+        unused = binary.elf.unused_imports
+        strong = (s for s in binary.elf.imports if not s.is_weak and s.name not in unused)
+        return [symbol.name for symbol in strong if not self._was_seen_by_the_linker(symbol)]
+
+    def _was_seen_by_the_linker(self, symbol: Import) -> bool:
+        """A symbol has a version only if its library had it. That holds unless ours is another."""
+        if not symbol.library:
+            return False
+        return is_system_library(symbol.library) or not self.libraries_named(symbol.library)
+
+    def _scope_of(self, root: Binary) -> _Scope:
+        assert root.elf is not None
+        scope = _Scope([root], [root.elf.exports])
+        interpreter = self._outside.interpreter if self._outside else None
+        if interpreter:
+            scope.exports.append(interpreter)
+        else:
+            scope.families.add(symbol_names.PYTHON)
+        self._load(scope, [*root.needed, *_LOADED_BY_EVERY_PYTHON])
+        if self._subject.has_torch and not self._outside:
+            scope.has_unknown_library = True
+        elif self._subject.has_torch and self.libraries_named(_LOADED_GLOBALLY_BY_TORCH):
+            self._load(scope, [_LOADED_GLOBALLY_BY_TORCH])
+        elif self._subject.has_torch:
+            scope.families |= {name for name, library in cuda_libraries().items() if library.pypi}
+        return scope
+
+    def _load(self, scope: _Scope, names: Iterable[str]) -> None:
+        queue = [(name, True) for name in names]  # with whether the wheel itself asks for it
+        seen = set()
+        for name, is_direct in queue:
+            if name in seen:
+                continue
+            seen.add(name)
+            own = self._by_name.get(posixpath.basename(name), [])
+            scope.binaries += own
+            libraries = self.libraries_named(name)
+            for library in libraries:
+                scope.exports.append(library.exports)
+                queue += [(other, bool(own)) for other in library.needed]
+            # A file without section headers shows no symbols at all.
+            if not any(library.exports or library.imports for library in libraries):
+                _add_unread(scope, name, is_direct=is_direct)
+
+    def _judge(self, binary: Binary, symbol: str, *, is_loaded: bool) -> Undefined | None:
+        """Nothing that the binary can reach has the symbol. Could something else have put it there?"""
+        wheel = self._subject.wheel
+        owners = [other for other in self._binaries if other.elf and symbol in other.elf.exports]
+        if owners and (wheel.loads_globally or not is_loaded):
+            return None
+        if symbol_names.is_of_device_link(symbol):
+            return Undefined(binary, symbol, is_certain=True)
+        if wheel.loads_globally and self._may_be_preloaded(symbol):
+            return None
+        has_doubt = (
+            not is_loaded
+            or (wheel.loads_globally and self._names_foreign_libraries)
+            or (bool(owners) and self._has_native_loader(besides=[binary, *owners]))
+            or self._requirement_may_have(symbol)
+        )
+        return Undefined(binary, symbol, is_certain=not has_doubt)
+
+    def _may_be_preloaded(self, symbol: str) -> bool:
+        """Whether a library that the package's Python code may load with RTLD_GLOBAL has it."""
+        if symbol_names.family_of(symbol) not in (None, symbol_names.PYTHON):
+            return True
+        return self._preloadable.may_have(symbol)
+
+    @cached_property
+    def _preloadable(self) -> _Scope:
+        scope = _Scope()
+        names = [binary.path.name for binary in self._binaries if binary.elf and binary.elf.exports]
+        if self._outside:
+            named = self._subject.wheel.named_libraries
+            linkable = self._outside.linkable
+            names += [name for name in linkable if library_stem(name).removeprefix("lib") in named]
+        self._load(scope, names)
+        return scope
+
+    @cached_property
+    def _names_foreign_libraries(self) -> bool:
+        known = [*self._by_name, *(self._outside.linkable if self._outside else ())]
+        stems = {library_stem(name).removeprefix("lib") for name in known}
+        named = self._subject.wheel.named_libraries
+        foreign = [name for name in named - stems if not cuda_library_of(f"lib{name}.so")]
+        return bool(foreign) or not self._outside
+
+    def _has_native_loader(self, besides: list[Binary]) -> bool:
+        """Whether another module may call dlopen with RTLD_GLOBAL."""
+        for entry in self._subject.entries:
+            # cudart_static calls dlopen too, for the driver.
+            has_static_runtime = entry.containers and not any(map(cuda_library_of, entry.needed))
+            is_candidate = entry not in besides and not has_static_runtime
+            if is_candidate and entry.elf and any(s.name == "dlopen" for s in entry.elf.imports):
+                return True
+        return False
+
+    def _requirement_may_have(self, symbol: str) -> bool:
+        """A package such as TensorFlow loads its libraries globally when it is imported."""
+        suppliers = self._subject.possible_suppliers
+        if not self._outside:
+            return bool(suppliers)
+        libraries = self._outside.of_packages(suppliers).values()
+        return any(symbol in library.exports for library in libraries)
+
+
+def _add_unread(scope: _Scope, name: str, *, is_direct: bool) -> None:
+    """Take note of a library that is not at hand."""
+    if library := cuda_library_of(name):
+        scope.families |= {library.name, *library.brings}
+    elif is_rocm_library(name):
+        scope.families |= {symbol_names.ROCM, "nccl"}
+    elif is_system_library(name) or not is_direct:
+        scope.has_unread_c_library = True
+    else:
+        scope.has_unknown_library = True
