@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import textwrap
 from pathlib import Path
 
 import pytest
@@ -62,24 +63,42 @@ def test_the_nanobind_example_is_one_abi3_wheel_that_requires_cublas(gpuwheel, t
 
 
 @pytest.mark.slow
-def test_the_slim_and_the_full_torch_give_the_same_wheel(gpuwheel):
+def test_the_slim_and_the_full_torch_give_the_same_wheel(gpuwheel, tmp_path):
     example = ROOT / "examples" / "rmsnorm"
     (gpuwheel.folder / "full.toml").write_text('torch = "2.11"\ntorch-environment = "full"')
     slim = build_one(gpuwheel, example, "--out=slim")
     full = build_one(gpuwheel, example, "--out=full", "--config=full.toml", "--no-cache")
     assert slim.read_bytes() == full.read_bytes()
     assert requirements_of(slim) == ["torch<2.12,>=2.11.0"]
+    output_of(install(tmp_path / "env", slim), "-I", "-c", "import rmsnorm, rmsnorm._C")
+
+
+# Each script loads the compiled module by name, since a package may go on without it.
+REAL_PACKAGES = {
+    "torchsort==0.1.10 --torch=2.8": """
+        import torch, torchsort, torchsort.isotonic_cuda
+        ranks = torchsort.soft_rank(torch.tensor([[3.0, 1.0, 2.0]]), regularization_strength=0.01)
+        assert ranks.round().tolist() == [[3, 1, 2]]
+    """,
+    "torch-spline-conv==1.2.2 --torch=2.11": """
+        import torch, torch_spline_conv
+        assert torch.ops.torch_spline_conv.cuda_version() // 1000 == 13
+    """,
+    "causal-conv1d==1.7.0 --torch=2.11": """
+        import torch, causal_conv1d, causal_conv1d_cuda
+        assert callable(causal_conv1d_cuda.causal_conv1d_fwd)
+    """,
+    "cuvec==6.0.1 --cuda=12.8": """
+        import cuvec, cuvec.cuvec_cpython, cuvec.cuvec_pybind11
+        assert callable(cuvec.cuvec_cpython.dev_sync)
+    """,
+}
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "arguments",
-    [
-        "torchsort==0.1.10 --torch=2.8",
-        "torch-spline-conv==1.2.2 --torch=2.11",
-        "causal-conv1d==1.7.0 --torch=2.11",
-        "cuvec==6.0.1 --cuda=12.8",
-    ],
-)
-def test_a_package_from_the_index_builds(gpuwheel, arguments):
-    assert build_one(gpuwheel, *arguments.split()).name.endswith("-manylinux_2_28_x86_64.whl")
+@pytest.mark.parametrize("arguments", REAL_PACKAGES)
+def test_a_package_from_the_index_builds_and_imports(gpuwheel, tmp_path, arguments):
+    wheel = build_one(gpuwheel, *arguments.split())
+    assert wheel.name.endswith("-manylinux_2_28_x86_64.whl")
+    python = install(tmp_path / "env", wheel)
+    output_of(python, "-I", "-c", textwrap.dedent(REAL_PACKAGES[arguments]))
