@@ -78,7 +78,9 @@ def test_a_wheel_for_a_vendors_torch_is_built_against_it_and_pinned_to_it(clinic
     clinic.torch(NGC, "13.0", ("_ZN3c106vendorEv",))
     clinic.install("unrelated", "1", {"unrelated.py": ""})
     clinic.with_gpus()
-    source = tiny(gpuwheel.folder / "source", 'environment.TINY_FLAGS = "-arch=sm_80"')
+    link = f"-Wl,--no-as-needed '{clinic.site}/torch/lib/libc10.so'"
+    settings = f'environment = {{ TINY_FLAGS = "-arch=sm_80", LDFLAGS = "{link}" }}'
+    source = tiny(gpuwheel.folder / "source", settings)
     start = "import importlib.util, torch\nassert not importlib.util.find_spec('unrelated')\n"
     (source / "setup.py").write_text(start + (source / "setup.py").read_text())
     with (source / "module.cpp").open("a") as module:
