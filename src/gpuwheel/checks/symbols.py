@@ -14,7 +14,7 @@ from functools import cached_property
 from gpuwheel.checks import symbol_names
 from gpuwheel.checks.manylinux import is_system_library
 from gpuwheel.checks.subject import Subject
-from gpuwheel.core.libraries import cuda_libraries, cuda_library_of, is_rocm_library, library_stem
+from gpuwheel.core.libraries import cuda_libraries, cuda_library_of, is_rocm_library, is_torch_library, library_stem
 from gpuwheel.wheels.binary import Binary
 from gpuwheel.wheels.linkage import Import, Linkage
 
@@ -201,8 +201,10 @@ class _Resolver:
         names = [binary.path.name for binary in self._binaries if binary.elf and binary.elf.exports]
         if self._outside:
             named = self._subject.wheel.named_libraries
-            linkable = self._outside.linkable
-            names += [name for name in linkable if library_stem(name).removeprefix("lib") in named]
+            for name in self._outside.linkable:
+                # torch's need not be named, as in CDLL(torch._C.__file__, RTLD_GLOBAL).
+                if is_torch_library(name) or library_stem(name).removeprefix("lib") in named:
+                    names.append(name)
         self._load(scope, names)
         return scope
 
