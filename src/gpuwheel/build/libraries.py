@@ -122,7 +122,8 @@ class CellLibraries:
     def _system_folders(self) -> list[Path]:
         """The compiler's come first, with the glibc that the wheel's tag promises."""
         kit = self._bench.kit
-        command = Command([kit.compiler.cxx, "-print-search-dirs"], env={**self._bench.env, "LC_ALL": "C"})
+        env = {**self._bench.env, "LC_ALL": "C"}
+        command = Command([kit.compiler.cxx, "-print-search-dirs"], env=env)
         listing = re.search(r"(?m)^libraries: =?(.*)", self._bench.run.host.run(command).output)
         folders = list(map(Path, listing[1].split(":"))) if listing else []
         if kit.rocm:

@@ -20,7 +20,8 @@ _NO_CUDA_DEVICE_LINK = (
     "otherwise link the object that `nvcc -dlink` makes"
 )
 _NO_HIP_DEVICE_LINK = (
-    "It has relocatable device code (-fgpu-rdc), but the device link is missing. Link with `hipcc -fgpu-rdc --hip-link`"
+    "It has relocatable device code (-fgpu-rdc), but the device link is missing. "
+    "Link it with hipcc, and pass -fgpu-rdc and --hip-link there as well"
 )
 _NOT_DEFINED = (
     "Nothing that it links defines that. A source file or a library may be left out of the build, "
@@ -30,10 +31,11 @@ _NOT_DEFINED = (
 
 @rule(
     "error",
-    fix="Compile or link what is missing. If something else loads it first with RTLD_GLOBAL, waive this rule.",
+    fix="Compile or link what is missing. If something else loads it first with RTLD_GLOBAL, "
+    "add this rule to `waive` in the settings.",
 )
 def undefined_symbol(subject: Subject) -> Iterator[str]:
-    """A module cannot be loaded, since nothing that it can reach has a symbol that it needs. Linux only."""
+    """A module cannot load: nothing that it can reach has a symbol that it needs. Linux only."""
     certain = (found for found in undefined_symbols(subject) if found.is_certain)
     yield from _messages(subject, certain)
     yield from grouped(
@@ -44,9 +46,9 @@ def undefined_symbol(subject: Subject) -> Iterator[str]:
         yield from _misnamed_modules(subject)
 
 
-@rule("warning", fix="If nothing loads that symbol first with RTLD_GLOBAL, mend it as for an error.")
+@rule("warning", fix="If nothing loads it first with RTLD_GLOBAL, mend it as for an error.")
 def unproven_symbol(subject: Subject) -> Iterator[str]:
-    """As the rule above, but the file may be a plug-in, or another package may supply the symbol. Only in `build`."""
+    """As above, but the file may be a plug-in, or another package may supply the symbol."""
     if subject.promises.libraries:
         doubtful = (found for found in undefined_symbols(subject) if not found.is_certain)
         yield from _messages(subject, doubtful)

@@ -24,9 +24,9 @@ def wrong_numpy(subject: Subject) -> Iterator[str]:
     yield from _conflicts(subject, _useless_versions(subject))
 
 
-@rule("warning", fix="Unless the package can do without this file, require a NumPy that it works with.")
+@rule("warning", fix="Unless this file is optional, require a NumPy that it works with.")
 def unproven_numpy(subject: Subject) -> Iterator[str]:
-    """The wheel does not require NumPy, or allows one that only some binaries work with. They may be optional."""
+    """The wheel does not require NumPy, or allows one that only some of its binaries work with."""
     if subject.specifier_of("numpy") is not None:
         if not _useless_versions(subject):
             yield from _conflicts(subject, _installable_versions(subject))

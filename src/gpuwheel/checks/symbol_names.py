@@ -27,11 +27,12 @@ _FAMILIES = {
     "cudnn": r"cudnn[A-Z]|_ZNK?5cudnn",
     "nccl": r"p?nccl[A-Z]",
     "nvshmem": r"(_Z\d+)?nvshmem",
-    ROCM: r"(_Z\d+|__)?(hip|miopen)[A-Z]|(_Z\d+)?(hip|roc)(blas|fft|rand|solver|sparse|rtc|tensor|tx|tracer)"
+    ROCM: r"(_Z\d+|__)?(hip|miopen)[A-Z]"
+    r"|(_Z\d+)?(hip|roc)(blas|fft|rand|solver|sparse|rtc|tensor|tx|tracer)"
     r"|_ZNK?\d+(hip|roc|miopen)|hsa_|amd_comgr|rsmi_",
 }
 _ANY_FAMILY = re.compile("|".join(f"(?P<{name}>{pattern})" for name, pattern in _FAMILIES.items()))
-_DEVICE_LINK = re.compile(r"__cudaRegisterLinkedBinary|__fatbinwrap_|__hip_fatbin|__hip_gpubin_handle")
+_DEVICE_LINK = re.compile(r"__cudaRegisterLinkedBinary|__fatbinwrap_|__hip_(fatbin|gpubin_handle)")
 # A C++ function, variable, vtable or typeinfo whose name is not in std or a reserved namespace.
 _PROJECTS_CXX = re.compile(r"_Z(T[VIST])?(N[KVRO]*)?\d+(?!\d|__)")
 

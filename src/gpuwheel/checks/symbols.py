@@ -14,11 +14,23 @@ from functools import cached_property
 from gpuwheel.checks import symbol_names
 from gpuwheel.checks.manylinux import is_system_library
 from gpuwheel.checks.subject import Subject
-from gpuwheel.core.libraries import cuda_libraries, cuda_library_of, is_rocm_library, is_torch_library, library_stem
+from gpuwheel.core.libraries import (
+    cuda_libraries,
+    cuda_library_of,
+    is_rocm_library,
+    is_torch_library,
+    library_stem,
+)
 from gpuwheel.wheels.binary import Binary
 from gpuwheel.wheels.linkage import Import, Linkage
 
-_LOADED_BY_EVERY_PYTHON = ("libc.so.6", "libm.so.6", "libdl.so.2", "libpthread.so.0", "libutil.so.1")
+_LOADED_BY_EVERY_PYTHON = (
+    "libc.so.6",
+    "libm.so.6",
+    "libdl.so.2",
+    "libpthread.so.0",
+    "libutil.so.1",
+)
 _LOADED_GLOBALLY_BY_TORCH = "libtorch_global_deps.so"
 
 
@@ -73,9 +85,8 @@ def missing_versions(subject: Subject) -> Iterator[tuple[Binary, str, str]]:
 class _Resolver:
     def __init__(self, subject: Subject) -> None:
         self._subject, self._outside = subject, subject.promises.libraries
-        self._binaries = [
-            binary for binary in subject.binaries if binary.elf and binary.elf.machine == subject.platform.machine
-        ]
+        machine = subject.platform.machine
+        self._binaries = [b for b in subject.binaries if b.elf and b.elf.machine == machine]
         self._by_name: dict[str, list[Binary]] = defaultdict(list)
         for binary in self._binaries:
             self._by_name[binary.path.name].append(binary)
@@ -172,7 +183,7 @@ class _Resolver:
                 _add_unread(scope, name, is_direct=is_direct)
 
     def _judge(self, binary: Binary, symbol: str, *, is_loaded: bool) -> Undefined | None:
-        """Nothing that the binary can reach has the symbol. Could something else have put it there?"""
+        """Weigh a symbol that the binary cannot reach: something else may load it globally."""
         wheel = self._subject.wheel
         owners = [other for other in self._binaries if other.elf and symbol in other.elf.exports]
         if owners and (wheel.loads_globally or not is_loaded):

@@ -1,8 +1,8 @@
 """Gives a copy of the source git repositories of its own, which answer as the user's do.
 
 Version tools ask git for the nearest tag, and whether the tree is dirty. Each work tree in the copy
-therefore gets a plain `.git` folder with the same HEAD, refs and index, however the original is laid
-out (see gitrepository-layout). Nothing in that folder lets git write to the user's repository.
+therefore gets a plain `.git` folder with the same HEAD, refs and index, however the original is
+laid out (see gitrepository-layout). Nothing in it lets git write to the user's repository.
 """
 
 import os
@@ -125,7 +125,7 @@ def _first_line(file: Path) -> str:
 
 
 def _object_stores(objects: Path) -> Iterator[Path]:
-    """Yield this folder of objects, and those that it borrows from, as after `clone --reference`."""
+    """Yield this folder of objects and those that it borrows from, as after `clone --reference`."""
     stores = [objects.resolve()]
     for store in stores:
         yield store
@@ -151,7 +151,8 @@ def _copy_state(layout: _Layout, target: Path) -> None:
     """Copy the refs, the index and the configuration."""
     for name in ("objects", "refs", "info", "logs"):
         (target / name).mkdir(parents=True)
-    for folder, patterns in ((layout.common, _SHARED_BY_WORKTREES), (layout.own, _OWN_TO_A_WORKTREE)):
+    parts = ((layout.common, _SHARED_BY_WORKTREES), (layout.own, _OWN_TO_A_WORKTREE))
+    for folder, patterns in parts:
         for pattern in patterns:
             for path in folder.glob(pattern):
                 copy_tree(path.resolve(), target / path.relative_to(folder))
