@@ -46,3 +46,8 @@ def test_a_bad_flag_is_refused_before_any_work(gpuwheel, flags, message):
     ran = gpuwheel("build", "--cuda=13.0", "--json", *flags.split(), status=2)
     assert message in ran.stderr
     assert message in ran.json["error"]
+
+
+def test_a_bad_size_names_the_variable_that_gave_it(gpuwheel):
+    said = gpuwheel("cache", "info", env={"GPUWHEEL_CACHE_SIZE": "lots"}, status=2).stderr
+    assert "GPUWHEEL_CACHE_SIZE takes a size" in said

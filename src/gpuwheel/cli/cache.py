@@ -6,7 +6,7 @@ import click
 
 from gpuwheel.build.workspace import remove_idle_workspaces, work_folder
 from gpuwheel.cli import folders, output
-from gpuwheel.cli.folders import cache_dir_option, cache_size_option, parse_size, tools_dir
+from gpuwheel.cli.folders import cache_dir_option, cache_size_option, tools_dir
 from gpuwheel.compiler import store
 from gpuwheel.core import units
 from gpuwheel.sources.tree import tree_size
@@ -24,7 +24,7 @@ def command() -> None:
 @output.json_option
 def info(cache_dir: Path | None, cache_size: str, as_json: bool) -> None:
     """Show where compile results and tools are kept, and their size."""
-    cache, limit = folders.cache_dir(cache_dir), parse_size(cache_size, "--cache-size")
+    cache, limit = folders.cache_dir(cache_dir), folders.cache_size(cache_size)
     sizes = [status.st_size for status, _ in store.entries(store.steps_folder(cache))]
     parts: dict[str, dict[str, object]] = {
         "steps": {"path": str(store.steps_folder(cache)), "bytes": sum(sizes), "entries": len(sizes), "limit": limit},
@@ -49,7 +49,7 @@ def info(cache_dir: Path | None, cache_size: str, as_json: bool) -> None:
 def prune(cache_dir: Path | None, cache_size: str, everything: bool, tools: bool, as_json: bool) -> None:
     """Remove the least recently used compile results, down to --cache-size."""
     cache = folders.cache_dir(cache_dir)
-    freed = store.prune(store.steps_folder(cache), 0 if everything else parse_size(cache_size, "--cache-size"))
+    freed = store.prune(store.steps_folder(cache), 0 if everything else folders.cache_size(cache_size))
     freed += remove_idle_workspaces(work_folder(cache), "*" if everything else "run-*")
     freed += remove_tools(tools_dir()) if tools else 0
     if as_json:

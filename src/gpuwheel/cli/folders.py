@@ -43,6 +43,12 @@ def cache_dir(chosen: Path | None) -> Path:
     return _default("cache", "Set HOME or GPUWHEEL_CACHE_DIR, or pass --cache-dir.")
 
 
+def cache_size(text: str) -> int:
+    if text == os.environ.get("GPUWHEEL_CACHE_SIZE"):
+        return parse_size(text, "GPUWHEEL_CACHE_SIZE")
+    return parse_size(text, "--cache-size")
+
+
 def parse_size(text: str, flag: str) -> int:
     if not (match := re.fullmatch(r"(\d+(?:\.\d+)?)\s*([kmgt])(?:i?b)?|0", text.strip().lower())):
         raise UsageError(f"{flag} takes a size such as 7G or 512M, not {text!r}")

@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from gpuwheel.build.run import Resources, Run, Source, open_run
-from gpuwheel.cli.folders import cache_dir, cache_size_option, parse_size, tools_dir
+from gpuwheel.cli.folders import cache_dir, cache_size, cache_size_option, parse_size, tools_dir
 from gpuwheel.cli.options import parsed, together
 from gpuwheel.cli.request import Request
 from gpuwheel.compiler.cluster.pool import open_cluster
@@ -57,7 +57,7 @@ def _resources(options: dict[str, Any]) -> Resources:
         cache=cache_dir(options["cache_dir"]),
         jobs=options["jobs"] or usable_cores(),
         memory=min(memory, parse_size(options["memory"], "--memory")) if options["memory"] else memory,
-        cache_size=parse_size(options["cache_size"], "--cache-size"),
+        cache_size=cache_size(options["cache_size"]),
         mode="fresh" if options["no_cache"] else "verify" if options["verify_cache"] else "reuse",
         shared=open_shelf(place, writable=write_shared) if place else None,
         write_shared=write_shared,

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Protocol
 
 from gpuwheel.core.errors import UsageError
-from gpuwheel.core.files import replacing
+from gpuwheel.core.files import expand_home, replacing
 from gpuwheel.sources.s3 import s3_client, split_s3
 
 
@@ -65,7 +65,7 @@ def open_shelf(place: str, *, writable: bool) -> Shelf:
         return S3Shelf(*split_s3(place))
     if "://" in place:
         raise UsageError(f"--shared-cache takes a folder or s3://BUCKET/PREFIX, not {place}")
-    folder = Path(place).expanduser().absolute()
+    folder = expand_home(Path(place)).absolute()
     if writable and folder.parent.is_dir():
         with suppress(OSError):  # then it is reported at its first use
             folder.mkdir(exist_ok=True)

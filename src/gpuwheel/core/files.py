@@ -20,7 +20,8 @@ def replacing(path: Path) -> Iterator[Path]:
         yield temporary
         temporary.replace(path)
     except OSError as error:
-        if str(temporary) in map(str, (error.filename, error.filename2)):  # a name that no user has heard of
+        # A failed write names no file, and no user has heard of the temporary one.
+        if error.errno and (error.filename is None or str(temporary) in map(str, (error.filename, error.filename2))):
             error.filename = str(path)
         raise
     finally:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote
 
+from gpuwheel.core.files import expand_home
 from gpuwheel.publish.files import FilesTarget
 from gpuwheel.publish.index import IndexTarget
 from gpuwheel.publish.parcel import Target
@@ -25,7 +26,9 @@ def locate(url: str, base: Path) -> str:
     """One spelling for each folder or prefix. A relative folder starts at `base`."""
     if url.startswith("s3://"):
         return url.rstrip("/")
-    return str((base / Path(unquote(url[7:]) if url.startswith("file://") else url).expanduser()).resolve())
+    if url.startswith("file://"):
+        url = unquote(url.removeprefix("file://"))
+    return str((base / expand_home(Path(url))).resolve())
 
 
 def open_destination(table: TargetSettings, settings: Settings, base: Path, uv: Uv) -> Destination:
