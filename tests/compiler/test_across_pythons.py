@@ -19,6 +19,12 @@ def test_a_file_that_does_not_use_python_is_compiled_once(workshop):
     assert second.digest() == first.digest()
 
 
+def test_nor_does_it_matter_that_the_file_uses_what_pythons_headers_include(workshop):
+    files = {"k.cpp": BY_ACCIDENT + 'long size() { struct stat s; stat(".", &s); return abs(s.st_size) + time(0); }'}
+    workshop.run(files, GXX)
+    assert workshop.run_as_if_fresh(files, GXX, python="3.13").ran == []
+
+
 def test_exact_reuse_keeps_the_real_headers(workshop):
     files = {"k.cpp": BY_ACCIDENT + "int one() { return 1; }"}
     workshop.run(files, GXX, reuse="exact")
@@ -29,6 +35,10 @@ def program(declarations, expression):
     return f'{BY_ACCIDENT}{declarations}\nint main() {{ printf("%g", (double)({expression})); }}'
 
 
+IS_COMPLETE = (
+    "template <class T> auto size_of(int) -> decltype(sizeof(T)) { return sizeof(T); }\n"
+    "template <class T> size_t size_of(long) { return 0; }"
+)
 # Each prints the same with and without the stand-ins only if gpuwheel notices that Python matters to it.
 TIED = {
     "a version test": program("#if PY_VERSION_HEX >= 0x030d0000\n#define N 13\n#else\n#define N 12\n#endif", "N"),
@@ -42,6 +52,15 @@ TIED = {
     "a type of Python with a plain name": program("", "sizeof(_typeobject)"),
     "an overload that Python's includes bring": program("", "abs(-1.5)"),
     "a header that Python includes": program("", "sizeof(pthread_key_t) + sizeof(timeval)"),
+    "a type that every Python's includes complete": program(IS_COMPLETE, "size_of<struct stat>(0)"),
+    "a type that only some Pythons' includes complete": program(IS_COMPLETE, "size_of<struct itimerval>(0)"),
+    "a type that Python completes": program(IS_COMPLETE, "size_of<struct _object>(0)"),
+    "a function that only some Pythons' includes declare": program(
+        "template <class T> auto has(T t) -> decltype(gettimeofday(t, nullptr)) { return 1; }\n"
+        "int has(...) { return 0; }",
+        "has((timeval*)nullptr)",
+    ),
+    "a type that a feature macro picks": program("#include <typeinfo>", "strlen(typeid(fpos_t).name())"),
 }
 
 
@@ -52,6 +71,12 @@ def test_a_file_that_depends_on_python_behaves_as_with_the_real_headers(workshop
     for python in ("3.12", "3.14t"):
         real = workshop.run(files, script, python=python, reuse="exact", mode="fresh").output
         assert workshop.run(files, script, python=python).output == real
+
+
+def test_the_stand_ins_add_no_overload_that_the_limited_api_leaves_out(workshop):
+    """With <stdlib.h>, div(long, long) would give a larger result."""
+    files = {"k.cpp": program("#include <cstdio>\n#include <cstdlib>", "sizeof(div(1L, 1L))")}
+    assert workshop.run(files, f"{GXX} -DPy_LIMITED_API=0x030b0000; g++ k.o -o main; ./main").output == "8"
 
 
 def test_a_failure_without_python_is_remembered(workshop):
@@ -103,6 +128,13 @@ def test_a_file_with_bindings_runs_cicc_for_one_architecture(workshop, include):
     second = workshop.run_as_if_fresh(files, script, archs=ARCHS, python="3.13")
     assert ciccs(second) == ["cicc compute_90"]
     assert second.reason("cicc compute_80") == SAME_OWN_TEXT
+
+
+def test_what_a_fingerprint_found_never_serves_the_default_level(workshop):
+    files, script = with_bindings(module(1)), "nvcc $PYINC -Iinclude -c k.cu -o k.o"
+    workshop.run(files, script, archs=ARCHS, reuse="torch")
+    assert ciccs(workshop.run(files, script, archs=ARCHS, python="3.13", reuse="torch")) == []
+    assert ciccs(workshop.run(files, script, archs=ARCHS, python="3.13")) == ["cicc compute_80", "cicc compute_90"]
 
 
 DEVICE_CODE_DIFFERS = {

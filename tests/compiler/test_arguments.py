@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from gpuwheel.compiler import gcc, nvcc
+from gpuwheel.compiler import gcc, hip, nvcc
 from gpuwheel.compiler.archs import ArchPolicy
 from gpuwheel.compiler.call import NotUnderstood, words_of
 from gpuwheel.compiler.linking import stable_link_words
@@ -83,11 +83,80 @@ def test_a_gcc_compile_is_taken_apart():
         "--coverage",
         "-x c++-header",
         "b.c",
+        "-fa-flag-of-a-later-gcc",
+        "-mcpu=native+crc",
+        "-gdwarf-5 -g3",
+        "-fdiagnostics-format=sarif-file",
+        "-ftime-report",
+        "-E",
+        "-MF a.d",
+        "-MD -MF -",
     ],
 )
 def test_a_flag_with_a_hidden_effect_is_not_understood(flags):
     with pytest.raises(NotUnderstood):
         compile_of(f"{flags} -c a.c")
+
+
+# From torch's cpp_extension, CMake, meson, pybind11, Python's own CFLAGS and distributions' hardening.
+REAL_GCC_FLAGS = """
+    -O3 -Ofast -g -g0 -g1 -DNDEBUG -std=gnu++17 -fPIC -pthread -pipe -w -Wall -Wextra -Werror -Wno-unused-function
+    -fopenmp -fvisibility=hidden -fvisibility-inlines-hidden -flto=auto -fno-fat-lto-objects -ffunction-sections
+    -fdata-sections -fwrapv -fno-strict-overflow -fno-strict-aliasing -fno-plt -fstack-protector-strong
+    -fstack-clash-protection -fcf-protection -fexceptions -fasynchronous-unwind-tables -fno-omit-frame-pointer
+    -mno-omit-leaf-frame-pointer -ftree-vectorize -march=x86-64-v3 -mtune=haswell -mavx2 -mf16c -m64 -ffast-math
+    -funroll-loops -fno-math-errno -fno-trapping-math -ffp-contract=off -fdiagnostics-color=always -Winvalid-pch
+    -fabi-version=11 -faligned-new -fpermissive -fno-gnu-unique -fno-semantic-interposition -fno-merge-constants
+    -Wp,-D_FORTIFY_SOURCE=2 -grecord-gcc-switches -ffile-prefix-map=/a=b --param ssp-buffer-size=4 -Wl,-z,now
+"""
+REAL_NVCC_FLAGS = """
+    --generate-dependencies-with-compile --dependency-output k.d -MT k.o -forward-unknown-to-host-compiler -x cu
+    -O3 -std=c++17 --std c++20 -U__CUDA_NO_HALF_OPERATORS__ --expt-relaxed-constexpr --expt-extended-lambda
+    --extended-lambda --use_fast_math --threads 4 -t0 -lineinfo --generate-line-info --compiler-options '-fPIC'
+    -Xcompiler=-fPIC -fPIC -fopenmp -Wall -Wno-deprecated-gpu-targets --Werror all-warnings -w -g -G -m64 -lcuda
+    --ptxas-options=-v -Xptxas -O2,-allow-expensive-optimizations=true --ptxas-options=--register-usage-level=10
+    -Xptxas=-warn-spills -Xptxas -dlcm=ca -Xcudafe --diag_suppress=177,--diag_suppress=set_but_not_used
+    -Xfatbin -compress-all --compress-mode=size --diag-suppress 20012 --resource-usage --ftemplate-backtrace-limit=0
+    --fmad=false --ftz true -maxrregcount=64 --default-stream per-thread -rdc=true --relocatable-device-code true
+    -allow-unsupported-compiler -static-global-template-stub=false --cudart shared -isystem /x -Wl,-z,now --shared
+"""
+REAL_HIPCC_FLAGS = """
+    -O3 -std=c++17 -fPIC -fno-gpu-rdc --offload-arch=gfx942 -x hip -fgpu-flush-denormals-to-zero --offload-compress
+    -fno-offload-uniform-block -munsafe-fp-atomics -mllvm -enable-post-misched=0 -mllvm --lsr-drop-solution=1
+    -mllvm -amdgpu-early-inline-all=true -mllvm --amdgpu-kernarg-preload-count=16 -Wno-unused-result -MD -MF k.d
+"""
+
+
+def test_the_flags_of_real_projects_are_understood(tmp_path):
+    assert compile_of(f"{REAL_GCC_FLAGS} -c a.c").source == "a.c"
+    listed = nvcc.for_listing(nvcc.parse(shlex.split(f"{REAL_NVCC_FLAGS} -c k.cu"), Path(), {}))
+    assert [argument.value for argument in listed if not argument.flag] == ["k.cu"]
+    assert "k.hip" in hip.for_listing(hip.parse(shlex.split(f"{REAL_HIPCC_FLAGS} -c k.hip"), Path()), tmp_path)
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--fdevice-time-trace trace",
+        "--fdevice-syntax-only",
+        "-src-in-ptx",
+        "-pg",
+        "--a-flag-of-a-later-nvcc",
+        "-Xptxas -v,--output-file=other",
+        "-Xptxas '-O2 -optf more'",
+        "-Xcudafe --xref=names",
+        "-Xcicc --dump-ir",
+    ],
+)
+def test_nor_is_such_a_flag_of_nvcc(flags):
+    with pytest.raises(NotUnderstood):
+        nvcc.for_listing(nvcc.parse(shlex.split(f"{flags} -c k.cu"), Path(), {}))
+
+
+@pytest.mark.parametrize("flags", ["-save-temps", "-Xclang -load", "-mllvm -print-after-all", "-Xarch_host -g3"])
+def test_nor_is_such_a_flag_of_clang(flags, tmp_path):
+    with pytest.raises(NotUnderstood):
+        hip.for_listing(hip.parse(shlex.split(f"{flags} -c k.hip"), Path()), tmp_path)
 
 
 def test_labels_hide_the_folder_and_the_python():

@@ -100,3 +100,9 @@ def test_the_machines_cuda_is_out_of_reach(workshop, tmp_path, monkeypatch):
 def test_another_nvcc_refuses_to_run(workshop):
     other = TOOLS.cuda(Release.parse("12.8"), ())
     assert nvcc.GUARD in workshop.run(KERNEL, f"{other.nvcc} -c k.cu", status=1).output
+
+
+def test_a_build_can_make_a_socket_in_its_temporary_folder(workshop):
+    """The cell's own folder has a longer path than a socket may have."""
+    script = "python -c 'import multiprocessing; print(multiprocessing.Manager().list([1]))'"
+    assert workshop.run({}, script, resources={"cache": workshop.root / ("deep" * 20)}).output == "[1]\n"

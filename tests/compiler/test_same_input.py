@@ -8,7 +8,8 @@ import pytest
 pytestmark = pytest.mark.compiler
 
 NVCC = "nvcc -c k.cu -o k.o"
-GXX = "g++ -Ifirst -Isecond -c k.cpp -o k.o"
+# Only files of some age let the launcher skip the preprocessor the next time.
+GXX = "sleep 0.2; g++ -Ifirst -Isecond -c k.cpp -o k.o"
 KERNEL = {"k.cu": '#include "scale.h"\n__global__ void k(float* x) { *x *= kScale; }', "scale.h": "#define kScale 2"}
 
 
@@ -82,6 +83,14 @@ CHANGES = {
     "data that the assembler reads": (
         {"k.cpp": 'asm(".section .rodata\\n.incbin \\"table.bin\\"\\n.text");', "table.bin": b"old"},
         {"table.bin": b"new"},
+    ),
+    "a new header hides the one that gcc includes by itself": (
+        {"k.cpp": f"#ifndef VALUE\n#define VALUE 1\n#endif\n{VALUE}"},
+        {"first/stdc-predef.h": "#define VALUE 2"},
+    ),
+    "a new header answers a __has_include that is split over lines": (
+        {"k.cpp": f"#if __has_inc\\\nlude(/**/<v>)\n#define VALUE 2\n#else\n#define VALUE 1\n#endif\n{VALUE}"},
+        {"second/v": ""},
     ),
 }
 

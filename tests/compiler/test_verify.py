@@ -24,7 +24,7 @@ def test_truncated_entries_are_compiled_again(workshop):
 
 
 def test_verifying_finds_a_wrong_preprocessed_text(workshop):
-    workshop.run({"k.cpp": "int one;"}, "sleep 0.1; g++ -c k.cpp")
+    workshop.run({"k.cpp": "int one;"}, "sleep 0.2; g++ -c k.cpp")
     for path in stored(workshop):
         entry = Entry.decode(key := path.parent.name + path.name, path.read_bytes())
         if "text" in entry.files:

@@ -2,6 +2,7 @@
 
 import hashlib
 import itertools
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -30,6 +31,7 @@ class Done:
     output: str
     steps: list[StepFinished]
     notices: list[str]
+    preprocessed: int  # how often the preprocessor ran
 
     @property
     def ran(self):
@@ -48,6 +50,16 @@ class Done:
         return str(container.targets)
 
 
+def plain_environment(bench):
+    """The cell's variables, with its real compilers first on PATH."""
+    folders = [str(program.parent) for program in bench.session.compilers.programs.values()]
+    return {**bench.env, "PATH": ":".join([*folders, bench.env["PATH"]]), "NVCC_APPEND_FLAGS": ""}
+
+
+def times_preprocessed(bench):
+    return len(bench.run.coordinator.runner.history._this_run["preprocess"])
+
+
 @dataclass
 class Workshop:
     """Every command runs in a new folder, with the one cache. $PYINC holds the -I flag for Python's headers."""
@@ -55,7 +67,9 @@ class Workshop:
     root: Path
     _numbers: itertools.count = field(default_factory=itertools.count)
 
-    def run(self, files, script, *, status=0, mode="reuse", resources=None, **keys):
+    @contextmanager
+    def open(self, files, *, mode="reuse", resources=None, **keys):
+        """Yield a cell that is ready for commands, and the list to which its events go."""
         number, events = next(self._numbers), []
         folder = write_files(self.root / ("x" * number) / f"source{number}", files)
         flags = [("test", key.replace("_", "-"), value) for key, value in (DEFAULTS | keys).items()]
@@ -66,13 +80,18 @@ class Workshop:
         with open_run(Source(Folder(folder), "", ()), settings, limits, LocalHost(), events.append) as run:
             kit = gather(run, cell, settings, {})
             with open_bench(run, cell, settings, kit, Workspace(run.folder / "cell"), folder) as bench:
-                env = {**bench.env, "PYINC": f"-I{kit.python.include}"}
-                result = run.host.run(Command(["sh", "-ec", script], folder, env))
+                yield bench, events
+
+    def run(self, files, script, *, status=0, plain=False, **keys):
+        """With `plain`, the script's gcc, g++ and nvcc are the real ones, with no launcher in front."""
+        with self.open(files, **keys) as (bench, events):
+            folder, env = bench.project, plain_environment(bench) if plain else bench.env
+            env = {**env, "PYINC": f"-I{bench.kit.python.include}"}
+            result = bench.run.host.run(Command(["sh", "-ec", script], folder, env))
         assert result.status == status, result.output
         steps = [event for event in events if isinstance(event, StepFinished)]
-        return Done(
-            folder, result.output, steps, [event.text for event in events if isinstance(event, Notice) and event.cell]
-        )
+        notices = [event.text for event in events if isinstance(event, Notice) and event.cell]
+        return Done(folder, result.output, steps, notices, times_preprocessed(bench))
 
     def run_as_if_fresh(self, files, script, **keys):
         """Run with the cache, and show that k.o comes out as it does without."""

@@ -69,11 +69,12 @@ def open_bench(
     (venv.site / "conda.pth").write_text("".join(f"{folder}\n" for folder in borrowed), encoding="utf-8")
 
     values = _template_values(run, cell, kit, project)
-    env = _environment(run, cell, settings, kit, workspace) | variables.switches(cell, project)
+    temporary = run.coordinator.short_path_to(workspace.temporary)
+    env = _environment(run, cell, settings, kit, workspace, temporary) | variables.switches(cell, project)
     chosen = variables.passed(settings) | {name: text.render(values) for name, text in settings.environment.items()}
     env = laid_over(env, chosen)
 
-    session = Session(cell.id, _compilers(run, cell, settings, kit, workspace, source, venv), run.emit)
+    session = Session(cell.id, _compilers(run, cell, settings, kit, workspace, source, venv, temporary), run.emit)
     with run.coordinator.serving(session, workspace.shim / "bin"):
         yield Bench(run, cell, settings, kit, workspace, project, venv, session, values, env)
 
@@ -94,7 +95,9 @@ def _template_values(run: Run, cell: Cell, kit: Kit, project: Path) -> dict[str,
     return values
 
 
-def _environment(run: Run, cell: Cell, settings: CellSettings, kit: Kit, workspace: Workspace) -> dict[str, str]:
+def _environment(
+    run: Run, cell: Cell, settings: CellSettings, kit: Kit, workspace: Workspace, temporary: Path
+) -> dict[str, str]:
     env = variables.inherited(settings)
     home, path = workspace.shim, env.get("PATH", os.defpath)
     packages = [kit.packages.folder] if kit.packages else []
@@ -103,7 +106,7 @@ def _environment(run: Run, cell: Cell, settings: CellSettings, kit: Kit, workspa
     env |= {
         "PATH": search_path([home / "bin", workspace.venv / "bin", *(f / "bin" for f in packages), *rest]),
         "VIRTUAL_ENV": str(workspace.venv),
-        "TMPDIR": str(workspace.temporary),
+        "TMPDIR": str(temporary),
         "CC": str(home / "bin" / "gcc"),
         "CXX": str(home / "bin" / "g++"),
         "NVCC_APPEND_FLAGS": nvcc.GUARD,
@@ -133,12 +136,21 @@ def _environment(run: Run, cell: Cell, settings: CellSettings, kit: Kit, workspa
 
 
 def _compilers(
-    run: Run, cell: Cell, settings: CellSettings, kit: Kit, workspace: Workspace, source: Path, venv: Venv
+    run: Run,
+    cell: Cell,
+    settings: CellSettings,
+    kit: Kit,
+    workspace: Workspace,
+    source: Path,
+    venv: Venv,
+    temporary: Path,
 ) -> Compilers:
     msvc = kit.compiler.cxx if kit.compiler.family == "msvc" else None
     programs = {} if msvc else {"gcc": kit.compiler.cc, "g++": kit.compiler.cxx}
     labels = {
         workspace.root: paths.WORK,
+        workspace.temporary: paths.TEMPORARY,
+        temporary: paths.TEMPORARY,
         source: paths.SOURCE,
         venv.site: paths.SITE,
         kit.python.include: paths.PYTHON,

@@ -1,10 +1,13 @@
 """One call of a compiler, and the answer to it."""
 
+import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from gpuwheel.core.system import SYSTEM
+# Such a path leads to another file in each process.
+_OWN_STREAM = re.compile(r"/dev/(std(in|out|err)\b|fd/|tty\b)|/proc/(thread-)?self/fd/")
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,10 @@ class NotUnderstood(Exception):
     """The call has something whose effect is unknown, so the real compiler must have it."""
 
 
+class NeedsItsCaller(Exception):
+    """The call uses its caller's open files, so the launcher itself must become the real compiler."""
+
+
 @dataclass(frozen=True)
 class Argument:
     """An option with its value, however the two were joined, or (with no `flag`) an input file."""
@@ -47,15 +54,26 @@ def words_of(arguments: Sequence[Argument]) -> list[str]:
     return [word for argument in arguments for word in argument.words]
 
 
-def split_arguments(words: Sequence[str], with_value: frozenset[str], attached: tuple[str, ...]) -> Iterator[Argument]:
-    """`with_value` are the flags that take the next word, and `attached` those that a value may run on from."""
+def split_arguments(
+    words: Sequence[str],
+    with_value: frozenset[str],
+    attached: tuple[str, ...],
+    *,
+    any_flag_takes_equals: bool = False,
+) -> Iterator[Argument]:
+    """`with_value` are the flags that take the next word, and `attached` those that a value may run on from.
+
+    To gcc, the `=` in `-o=x` is part of the value. To nvcc it is not.
+    """
     rest = iter(words)
     for word in rest:
         flag, equals, value = word.partition("=")
         if word in with_value:
-            value = next(rest, "")
-            yield Argument(word, value, (word, value))
-        elif equals and flag in with_value:
+            following = next(rest, None)
+            if following is None:
+                raise NotUnderstood(f"{word} has no value")
+            yield Argument(word, following, (word, following))
+        elif equals and flag in with_value and (any_flag_takes_equals or flag.startswith("--")):
             yield Argument(flag, value, (word,))
         elif prefix := next((prefix for prefix in attached if word.startswith(prefix)), None):
             yield Argument(prefix, word.removeprefix(prefix), (word,))
@@ -65,8 +83,12 @@ def split_arguments(words: Sequence[str], with_value: frozenset[str], attached: 
             yield Argument("", word, (word,))
 
 
-def read_options_file(path: Path) -> list[str]:
-    try:
-        return SYSTEM.split(path.read_text(encoding="utf-8", errors="surrogateescape"))
-    except (OSError, ValueError) as error:
-        raise NotUnderstood(f"the options file {path.name}") from error
+def names_a_stream(word: str) -> bool:
+    """Whether `word` has a path such as /dev/stdin, which only the caller's own process can follow."""
+    return _OWN_STREAM.search(word) is not None
+
+
+def read_options_file(path: Path) -> str:
+    if names_a_stream(str(path)) or not path.is_file():  # reading a pipe would empty it
+        raise NotUnderstood(f"the options file {path.name}")
+    return os.fsdecode(path.read_bytes())

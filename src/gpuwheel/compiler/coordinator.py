@@ -37,7 +37,7 @@ class Coordinator(socketserver.ThreadingTCPServer):
         else:
             super().__init__(("127.0.0.1", 0), _Handler)
             self._address = str(self.server_address[1])
-        self.runner = runner
+        self.runner, self._folder = runner, folder
         self._sessions: dict[str, Session] = {}
 
     @contextmanager
@@ -53,6 +53,14 @@ class Coordinator(socketserver.ThreadingTCPServer):
             yield
         finally:
             del self._sessions[token]
+
+    def short_path_to(self, folder: Path) -> Path:
+        """Return a path to `folder` that leaves room for a socket, as Python's multiprocessing needs."""
+        if not SYSTEM.has_unix_sockets:
+            return folder
+        link = self._folder / uuid.uuid4().hex[:8]
+        link.symlink_to(folder)
+        return link
 
     def answer(self, message: bytes) -> Reply:
         request = json.loads(message)

@@ -2,9 +2,11 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+
+from gpuwheel.compiler.call import NotUnderstood
 
 
 @dataclass(frozen=True)
@@ -12,6 +14,15 @@ class Depfile:
     path: str
     target: str  # already escaped
     phony: bool  # an empty rule for each header, so that make survives its removal
+
+    @staticmethod
+    def is_asked_for(flags: Mapping[str, str]) -> bool:
+        """`flags` are the call's -M flags, with their values."""
+        if not flags:
+            return False
+        if not flags.keys() & {"-MD", "-MMD"} or flags.get("-MF") == "-":
+            raise NotUnderstood("its dependency file")
+        return True
 
     @staticmethod
     def escape(name: str) -> str:

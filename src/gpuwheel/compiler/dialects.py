@@ -9,9 +9,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from gpuwheel.compiler import gcc, hip, nvcc
-from gpuwheel.compiler.call import Argument, Call, NotUnderstood, option, words_of
+from gpuwheel.compiler.call import Argument, Call, NotUnderstood, Reply, option, words_of
 from gpuwheel.compiler.depfile import Depfile
-from gpuwheel.compiler.device_link import link_script
+from gpuwheel.compiler.device_link import write_link_script
 from gpuwheel.compiler.recipe import Recipe, cuda_recipe, host_recipe
 from gpuwheel.compiler.session import Session
 from gpuwheel.compiler.steps import StepRunner
@@ -36,6 +36,10 @@ class Gcc:
     def parse(self) -> list[Argument]:
         return gcc.parse(self.call.arguments, self.call.cwd)
 
+    def untouched(self) -> Reply:
+        """Hand over a call whose arguments could not even be read."""
+        return Reply(exec=[self.program, *self.call.arguments], env=self.call.env)
+
     def enforce(self, arguments: list[Argument], *, has_input: bool) -> list[Argument]:
         return arguments
 
@@ -47,12 +51,15 @@ class Gcc:
         return gcc.linker_words(arguments)
 
     def whole_compile(self, arguments: Sequence[Argument]) -> list[str]:
-        return [self.program, *words_of(arguments), *self._compilers.paths.prefix_maps()]
+        """The project's own prefix maps come after gpuwheel's, so that they win."""
+        return [self.program, *self._compilers.paths.prefix_maps(), *words_of(arguments)]
 
     def whole_link(self, arguments: Sequence[Argument], scratch: Path) -> list[str]:
         return [self.program, *words_of(arguments)]
 
     def _listing(self, words: Sequence[str], **variables: str) -> str:
+        if any("\n" in word for word in words):
+            raise NotUnderstood("an argument has a line break")
         listing = self._runner.host.run(Command([self.program, *words], self.call.cwd, {**self.call.env, **variables}))
         if listing.status:
             raise NotUnderstood(f"{self.call.tool} refuses it")
@@ -62,6 +69,11 @@ class Gcc:
 class Nvcc(Gcc):
     def parse(self) -> list[Argument]:
         return nvcc.parse(self.call.arguments, self.call.cwd, self._given.env)
+
+    def untouched(self) -> Reply:
+        given = self._given.env
+        flags = {name: given[name].replace(nvcc.GUARD, "") for name in nvcc.FLAG_VARIABLES if name in given}
+        return Reply(exec=[self.program, *self.call.arguments], env={**self.call.env, **flags})
 
     def enforce(self, arguments: list[Argument], *, has_input: bool) -> list[Argument]:
         if has_input:
@@ -82,12 +94,12 @@ class Nvcc(Gcc):
     def whole_compile(self, arguments: Sequence[Argument]) -> list[str]:
         # nvcc splits such a value at commas and spaces.
         maps = (flag for flag in self._compilers.paths.prefix_maps() if not re.search(r"[^\w/.+=-]", flag))
-        return [self.program, *words_of(arguments), *(f"-Xcompiler={flag}" for flag in maps)]
+        return [self.program, *(f"-Xcompiler={flag}" for flag in maps), *words_of(arguments)]
 
     def whole_link(self, arguments: Sequence[Argument], scratch: Path) -> list[str]:
         if not {argument.flag for argument in arguments} & {*SHOWS_ITS_WORK, "-run", "-lib"}:
             with suppress(NotUnderstood):
-                return ["sh", "-ec", link_script(self._dry_run(arguments, scratch), self.call.cwd, scratch)]
+                return ["sh", "-e", str(write_link_script(self._dry_run(arguments, scratch), self.call.cwd, scratch))]
         return super().whole_link(arguments, scratch)
 
     def _dry_run(self, arguments: Sequence[Argument], keep: Path) -> str:

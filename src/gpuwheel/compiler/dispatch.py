@@ -1,16 +1,27 @@
 """Answers one compiler call: applies the cell's policy, and splits the call if it is understood."""
 
+import os
 import sys
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
 from gpuwheel.compiler import gcc
-from gpuwheel.compiler.call import Argument, Call, NotUnderstood, Reply, option, words_of
+from gpuwheel.compiler.call import (
+    Argument,
+    Call,
+    NeedsItsCaller,
+    NotUnderstood,
+    Reply,
+    names_a_stream,
+    option,
+    words_of,
+)
+from gpuwheel.compiler.depfile import Depfile
 from gpuwheel.compiler.dialects import DIALECTS, SHOWS_ITS_WORK, NvccWithMsvc
 from gpuwheel.compiler.history import Work
 from gpuwheel.compiler.linking import stable_link_words
-from gpuwheel.compiler.recipe import OBJECT
+from gpuwheel.compiler.recipe import OBJECT, Recipe
 from gpuwheel.compiler.reuse import WrongReuse
 from gpuwheel.compiler.session import Session
 from gpuwheel.compiler.steps import StepFailed, StepRunner
@@ -21,10 +32,18 @@ from gpuwheel.core.host import Command
 from gpuwheel.wheels.elf import code_digest, is_loadable
 
 _COMPILES = {"-c", "-dc", "-dw"}
-_MAKES_NO_LIBRARY = {"-S", "-fsyntax-only", "-r", "-ptx", "-cubin", "-fatbin", "-cuda", "-optix-ir", "-ltoir"}
-_MAKES_NO_LIBRARY |= {"-dlink", "-lib", "-run"}
+_MAKES_NO_OBJECT = {"-S", "-fsyntax-only", "-ptx", "-cubin", "-fatbin", "-cuda", "-optix-ir", "-ltoir"}
+_MAKES_NO_LIBRARY = {*_MAKES_NO_OBJECT, "-r", "-dlink", "-lib", "-run"}
 _ONLY_PRINTS = {"-E", "-M", "-MM", "-###", "-dryrun"}
 _ABI_MACRO = "_GLIBCXX_USE_CXX11_ABI"
+# These make gcc write a file of its own, or run other programs than those that a step's key names.
+_CHANGE_A_COMPILE = (
+    "DEPENDENCIES_OUTPUT",
+    "SUNPRO_DEPENDENCIES",
+    "GCC_COMPARE_DEBUG",
+    "GCC_EXEC_PREFIX",
+    "COMPILER_PATH",
+)
 
 
 class Dispatch:
@@ -37,19 +56,58 @@ class Dispatch:
     def reply(self) -> Reply:
         try:
             parsed = self._dialect.parse()
-        except (NotUnderstood, ValueError):
-            return Reply(exec=[self._program, *self._call.arguments], env=self._call.env)
+        except (NotUnderstood, OSError):
+            return self._dialect.untouched()
         arguments = self._enforce(parsed)
-        flags = {argument.flag for argument in arguments}
-        if "" not in flags or flags & _ONLY_PRINTS or option("", "-") in arguments:
+        try:
+            return self._answer(arguments)
+        except NeedsItsCaller:
             return Reply(exec=[self._program, *words_of(arguments)], env=self._call.env)
+
+    def _answer(self, arguments: Sequence[Argument]) -> Reply:
+        flags = {argument.flag for argument in arguments}
+        if "" not in flags or flags & _ONLY_PRINTS or any(map(self._is_a_stream, arguments)):
+            raise NeedsItsCaller
         if self._dialect.why_whole:
             return self._unsplit(arguments, self._dialect.why_whole)
         if special := flags & (_MAKES_NO_LIBRARY | SHOWS_ITS_WORK):
             return self._unsplit(arguments, f"not understood: {min(special)}")
-        if flags & _COMPILES and (len(self._sources(arguments)) < 2 or "-o" in flags):
-            return self._compile(arguments)
-        return self._compile_each(arguments, link=not flags & _COMPILES)
+        if self._makes_only_precompiled_headers(arguments):
+            return self._unsplit(arguments, "it makes a precompiled header")
+        links = not flags & _COMPILES
+        try:
+            if links or (len(self._sources(arguments)) > 1 and "-o" not in flags):
+                return self._compile_each(arguments, link=links)
+            return self._run_recipe(*self._recipe(arguments))
+        except NotUnderstood as doubt:
+            reason = f"not understood: {doubt}"
+        except StepFailed as failure:
+            if failure.is_the_machines:  # success by another way would give other bytes
+                message = f"{self._call.tool}: error: out of memory or disk space\n"
+                return Reply(1, stderr=failure.result.output + message)
+            # The real compiler words the error better, and may not fail at all: -Werror is stricter
+            # on preprocessed text.
+            reason = "one of its steps failed"
+        return self._unsplit(self._with_stable_link(arguments) if links else arguments, reason)
+
+    def _is_a_stream(self, argument: Argument) -> bool:
+        if argument == option("", "-") or any(map(names_a_stream, argument.words)):
+            return True
+        if argument.flag not in ("", "-o"):
+            return False
+        path = self._call.cwd / argument.value
+        return os.path.islink(path) and names_a_stream(str(path.readlink()))  # noqa: PTH114 (never raises)
+
+    def _makes_only_precompiled_headers(self, arguments: Sequence[Argument]) -> bool:
+        language = "none"
+        for argument in arguments:
+            if argument.flag == "-x":
+                language = argument.value
+            elif not argument.flag:
+                by_suffix = language == "none" and argument.value.endswith(gcc.HEADER_SUFFIXES)
+                if not (by_suffix or language.endswith("-header")):
+                    return False
+        return True
 
     def _enforce(self, arguments: list[Argument]) -> list[Argument]:
         compilers = self._compilers
@@ -76,72 +134,76 @@ class Dispatch:
         suffixes = (".cu", ".hip", *gcc.LANGUAGES)
         return [argument for argument in arguments if not argument.flag and argument.value.endswith(suffixes)]
 
-    def _compile(self, arguments: Sequence[Argument]) -> Reply:
+    def _recipe(self, arguments: Sequence[Argument]) -> tuple[Recipe, Depfile | None]:
+        for name in _CHANGE_A_COMPILE:
+            if self._call.env.get(name):
+                raise NotUnderstood(f"{name} is set")
+        recipe, depfile = self._dialect.recipe(arguments)
+        source, output = self._call.cwd / recipe.source, self._call.cwd / recipe.output
+        if not source.is_file():  # a pipe can be read only once
+            raise NotUnderstood("its input is not a file")
+        if not output.parent.is_dir():
+            raise NotUnderstood("its output's folder is missing")
+        if output.is_symlink() or (output.exists() and (not output.is_file() or output.samefile(source))):
+            raise NotUnderstood("its output cannot simply be replaced")
+        return recipe, depfile
+
+    def _run_recipe(self, recipe: Recipe, depfile: Depfile | None) -> Reply:
+        unit = Unit(recipe, self._call, self._session, self._runner)
         try:
-            recipe, depfile = self._dialect.recipe(arguments)
-            if not (output := self._call.cwd / recipe.output).parent.is_dir():
-                raise NotUnderstood("its output's folder is missing")
-            unit = Unit(recipe, self._call, self._session, self._runner)
             compiled = compile_unit(unit)
-        except NotUnderstood as doubt:
-            return self._unsplit(arguments, f"not understood: {doubt}")
-        except StepFailed as failure:
-            if failure.is_the_machines:  # success by another way would give other bytes
-                return Reply(
-                    1, stderr=f"{failure.result.output}{self._call.tool}: error: out of memory or disk space\n"
-                )
-            # The real compiler words the error better, and may not fail at all: -Werror is stricter
-            # on preprocessed text.
-            return self._unsplit(arguments, "one of its steps failed")
         except WrongReuse as error:
             self._session.tally.wrong.append(error.message)
             raise
-        with replacing(output) as temporary:
+        with replacing(self._call.cwd / recipe.output) as temporary:
             temporary.write_bytes(compiled.files[OBJECT].read())
         if depfile:
             depfile.write(self._call.cwd, (path for text in unit.texts.values() for path in text.files))
         return Reply(stderr=compiled.messages)
 
     def _compile_each(self, arguments: Sequence[Argument], *, link: bool) -> Reply:
-        """Take apart a call that compiles several files, or that compiles and links."""
+        """Take apart a call that compiles several files, or that compiles and links.
+
+        It is all or nothing: the real compiler names its side outputs after the whole call.
+        """
         sources = self._sources(arguments)
-        if not sources:
-            return self._link(arguments)
+        others = [argument.value for argument in arguments if not argument.flag and argument not in sources]
         # An "input" that does not exist is the value of a flag that is not known here.
-        if any(
-            a.flag in ("-x", "-MD", "-MMD") or not (a.flag or (self._call.cwd / a.value).exists()) for a in arguments
-        ):
-            return self._link(arguments) if link else self._unsplit(arguments)
+        is_plain = all((self._call.cwd / name).exists() for name in others) if link else not others
+        if not sources or not is_plain or any(a.flag in ("-x", "-MD", "-MMD") for a in arguments):
+            raise NotUnderstood("it takes several files at once")
         options = [argument for argument in arguments if argument.flag not in ("", "-o")]
         with tempfile.TemporaryDirectory(dir=self._compilers.temporary) as folder:
             objects = {source: option("", f"{folder}/{number}.o") for number, source in enumerate(sources)}
-            replies = []
+            recipes = []
             for source in sources:
                 output = [option("-c"), option("-o", objects[source].value)] if link else []
-                replies.append(self._compile([*options, source, *output]))
-                if replies[-1].status:
-                    break
-            else:
-                if link:
-                    replies.append(self._link([objects.get(argument, argument) for argument in arguments]))
+                recipes.append(self._recipe([*options, source, *output]))
+            replies = [self._run_recipe(*recipe) for recipe in recipes]
+            if link:
+                linked = [objects.get(argument, argument) for argument in arguments]
+                replies.append(self._unsplit(self._with_stable_link(linked), "it is a link"))
         return Reply(replies[-1].status, "".join(r.stdout for r in replies), "".join(r.stderr for r in replies))
 
-    def _link(self, arguments: Sequence[Argument]) -> Reply:
+    def _with_stable_link(self, arguments: Sequence[Argument]) -> list[Argument]:
         given = self._dialect.linker_words(arguments)
-        stable = [option("-Xlinker", word) for word in (*stable_link_words(given), *self._compilers.linker_words)]
-        return self._unsplit([*arguments, *stable])
+        words = (*stable_link_words(given), *self._compilers.linker_words)
+        return [*arguments, *(option("-Xlinker", word) for word in words)]
 
-    def _unsplit(self, arguments: Sequence[Argument], reason: str = "it takes several files at once") -> Reply:
+    def _unsplit(self, arguments: Sequence[Argument], reason: str) -> Reply:
         """Give the call to the real compiler, once the machine has room for it."""
-        call, sources, label = self._call, self._sources(arguments), self._compilers.paths.label
-        output = next((argument.value for argument in arguments if argument.flag == "-o"), "a.out")
+        call, label = self._call, self._compilers.paths.label
+        sources = self._sources(arguments)
+        flags = {argument.flag for argument in arguments}
+        if flags & {*_COMPILES, *_MAKES_NO_OBJECT, "-x"} or self._makes_only_precompiled_headers(arguments):
+            sources = [argument for argument in arguments if not argument.flag]
+        output = next((argument.value for argument in reversed(arguments) if argument.flag == "-o"), "a.out")
         work = Work(self._compilers.project, label(output, call.cwd), call.tool if sources else "link")
         with tempfile.TemporaryDirectory(dir=self._runner.scratch) as scratch:
-            argv = (
-                self._dialect.whole_compile(arguments)
-                if sources
-                else self._dialect.whole_link(arguments, Path(scratch))
-            )
+            if sources:
+                argv = self._dialect.whole_compile(arguments)
+            else:
+                argv = self._dialect.whole_link(arguments, Path(scratch))
             result = self._runner.run_command(work, Command(argv, call.cwd, call.env))
         if sources:
             self._session.count_unsplit(label(sources[0].value, call.cwd), reason)

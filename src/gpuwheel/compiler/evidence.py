@@ -1,65 +1,30 @@
 """Proves, without running it, that the preprocessor would do again what it did before.
 
-It would if it gets the same command, if each file that it read is unchanged, and if its searches end the
-same way. A list of dependencies shows only the files: a new header may hide an old one, or answer a
-`__has_include`. So every name that those files could search for is also looked up in every folder searched.
+It would if it gets the same command, if each file that it read has the same contents, and if each name
+that it searched for leads to the same one of those files, or to none, in every folder where it could
+look. The disk is examined after the run, so what changed during it or just before proves nothing.
 """
 
-import hashlib
+# ruff: noqa: PTH118, PTH120
+
 import os
-import re
+import time
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from gpuwheel.compiler.disk import Files, Walk
+from gpuwheel.compiler.probes import find_probes
 from gpuwheel.core.files import digest_of
 
-# Anything that is quoted like a header, anywhere: it may reach #include or __has_include through a macro.
-_HEADER_NAME = re.compile(rb'[<"]([\w+-]*[./][\w./+ -]*)[>"]')
-_BARE_HEADER_NAME = re.compile(rb'(?:include|INCLUDE)\w*\s*\(?\s*[<"]([^<>"\n\0]+)[>"]')
-_COMPUTED_PROBE = re.compile(rb'(?:has_include|HAS_INCLUDE)\w*\s*\(\s*[^<"\s]')
-_BEYOND_CONTENTS = re.compile(rb"#\s*embed\b")
+_ALWAYS_INCLUDED = "stdc-predef.h"
+_PRECOMPILED = ".gch"
 
 
-@dataclass(frozen=True)
-class _Scan:
-    names: frozenset[bytes]
-    is_plain: bool  # its contents are all that the preprocessor takes from it
-    probes_unseen_names: bool  # it gives __has_include a macro, which may put any name together
-
-
-class Files:
-    """What is known about files, for as long as they stay the same. One run reads a header once."""
-
-    def __init__(self) -> None:
-        self._digests: dict[tuple[int, ...], str] = {}
-        self._scans: dict[str, _Scan] = {}
-
-    def digest(self, path: str, *, unchanged_since: int | None = None) -> str | None:
-        """None if there is no such file, or if it has changed since that time."""
-        try:
-            status = os.stat(path)  # noqa: PTH116 (thousands for each call)
-            if unchanged_since is not None and status.st_mtime_ns > unchanged_since < status.st_ctime_ns:
-                return None
-            identity = (status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-            if identity not in self._digests:
-                self._digests[identity] = hashlib.sha256(Path(path).read_bytes()).hexdigest()[:32]
-            return self._digests[identity]
-        except OSError:
-            return None
-
-    def scan(self, path: str, digest: str) -> _Scan:
-        if digest not in self._scans:
-            data = Path(path).read_bytes()
-            is_plain = b"__TIMESTAMP__" not in data and not (b"embed" in data and _BEYOND_CONTENTS.search(data))
-            self._scans[digest] = _Scan(header_names(data), is_plain, bool(_COMPUTED_PROBE.search(data)))
-        return self._scans[digest]
-
-
-def header_names(data: bytes) -> frozenset[bytes]:
-    return frozenset((*_HEADER_NAME.findall(data), *_BARE_HEADER_NAME.findall(data)))
+class _Unsure(Exception):
+    """Something was found whose effect on the preprocessor cannot be recorded."""
 
 
 @dataclass(frozen=True)
@@ -68,6 +33,7 @@ class Search:
 
     cwd: Path
     folders: Sequence[str]
+    forced: Sequence[str]  # what -include names
     bases: Sequence[str]  # `folders` and other known ones: every path is recorded below one of them
 
     def encode(self, path: str) -> tuple[int, str]:
@@ -91,49 +57,120 @@ class Search:
 
 @dataclass(frozen=True)
 class Evidence:
-    files: Sequence[tuple[int, str, str]]  # a base, the rest of the path, the digest
-    neighbours: Sequence[tuple[int, str]]  # files whose folder is searched for what they include in quotes
-    names: Mapping[str, Sequence[str]]  # by their first part
-    found: str  # the digest of which names exist in which folders
+    files: Sequence[tuple[int, str]]  # each file that was read: a base, and the rest of its path
+    names: Sequence[str]  # of the headers that were searched for
+    state: str  # the digest of those files' contents, and of where those names lead
 
     def holds(self, search: Search, files: Files) -> bool:
-        for number, rest, digest in self.files:
-            if files.digest(search.full(search.decode(number, rest))) != digest:
-                return False
-        return _found(search, self.neighbours, self.names) == self.found
-
-
-def gather(
-    search: Search, read: Iterable[str], own: Collection[str], arguments: Sequence[str], files: Files, started: int
-) -> Evidence | None:
-    """The evidence for a run that began at `started` and has `read` those files. None if none would be enough."""
-    recorded, names = [], set(header_names(os.fsencode(" ".join(arguments))))
-    for path in read:
-        digest = files.digest(search.full(path), unchanged_since=started)
-        if digest is None or not (scan := files.scan(search.full(path), digest)).is_plain:
-            return None
-        if scan.probes_unseen_names and path in own:  # the toolchain's only wrap it, for names that are spelt out
-            return None
-        number, rest = search.encode(path)
-        recorded.append((number, rest, digest))
-        names |= scan.names
-        parts = os.fsencode(rest).strip(b"/").split(b"/")  # however its name was put together, it is one of these
-        names.update(b"/".join(parts[start:]) for start in range(len(parts)))
-    by_first_part = defaultdict(list)
-    for name in sorted(map(os.fsdecode, names)):
-        by_first_part[name.partition("/")[0]].append(name)
-    neighbours = list({os.path.dirname(path): search.encode(path) for path in own}.values())  # noqa: PTH120
-    return Evidence(recorded, neighbours, by_first_part, _found(search, neighbours, by_first_part))
-
-
-def _found(search: Search, neighbours: Sequence[tuple[int, str]], names: Mapping[str, Sequence[str]]) -> str:
-    folders = [*search.folders, *(os.path.dirname(search.decode(*file)) for file in neighbours)]  # noqa: PTH120
-    found = []
-    for number, folder in enumerate(map(search.full, folders)):
+        read = [search.decode(*file) for file in self.files]
         try:
-            entries = {*os.listdir(folder), ".", "..", ""}  # noqa: PTH208
-        except OSError:
-            continue
-        for first in sorted(entries & names.keys()):
-            found += [(number, n) for n in names[first] if os.path.isfile(os.path.join(folder, n))]  # noqa: PTH113, PTH118
-    return digest_of(found)
+            return _State(search, files).digest(read, self.names) == self.state
+        except (_Unsure, OSError):
+            return False
+
+
+class Recorder:
+    """Made just before the preprocessor runs, and asked for the evidence afterwards."""
+
+    def __init__(self, search: Search, files: Files) -> None:
+        self._search, self._files = search, files
+        self._started = time.time_ns()
+        self._before = Walk()
+        for path in (".", *search.bases, *search.forced):
+            self._before.resolve(search.full(path))
+
+    def evidence(
+        self, read: Sequence[str], own: Collection[str], included: Collection[str], flags: Sequence[str]
+    ) -> Evidence | None:
+        """Return None if no evidence would be enough."""
+        state = _State(self._search, self._files)
+        try:
+            names = sorted({_ALWAYS_INCLUDED, *included, *self._probed(read, own, flags)})
+            digest = state.digest(read, names)
+        except (_Unsure, OSError):
+            return None
+        if not state.walk.was_the_same_at(self._started, self._before):
+            return None
+        return Evidence([self._search.encode(path) for path in read], names, digest)
+
+    def _probed(self, read: Sequence[str], own: Collection[str], flags: Sequence[str]) -> Iterator[str]:
+        found = [(find_probes(os.fsencode("\n".join(flags))), True)]
+        for path in read:
+            content = self._files.content(self._search.full(path))
+            if content is None:  # #line can name any file
+                raise _Unsure
+            found.append((content.probes, path in own))
+        for probes, is_own in found:
+            # The toolchain's headers hide a name only in a wrapper, and their uses of it spell the name out.
+            if probes.has_other_inputs or (probes.has_hidden_names and is_own):
+                raise _Unsure
+            yield from probes.names
+
+
+class _State:
+    """One look at the disk. Files and folders are numbered, so that no path of one run is part of it."""
+
+    def __init__(self, search: Search, files: Files) -> None:
+        self._search, self._files = search, files
+        self.walk = Walk()
+        self._numbers: dict[object, int] = {}
+
+    def digest(self, read: Sequence[str], names: Sequence[str]) -> str:
+        facts: list[object] = []
+        for number, path in enumerate(read):
+            resolved = self.walk.resolve(self._search.full(path))
+            if resolved is None:
+                raise _Unsure
+            contents, second = self._contents_and_time(resolved)
+            self._numbers.setdefault(resolved, number)
+            self._numbers.setdefault((contents, second), number)
+            facts.append((contents, self._leads_to(path)))
+
+        by_first_part = defaultdict(list)
+        for name in names:
+            for variant in (name, name + _PRECOMPILED):
+                by_first_part[variant.partition("/")[0].casefold()].append(variant)
+        # A name in quotes is first looked for beside the file that includes it.
+        folders = [*self._search.folders, *dict.fromkeys(os.path.dirname(path) for path in read)]
+        facts += [self._look_in(folder or ".", number, by_first_part) for number, folder in enumerate(folders)]
+
+        for name in self._search.forced:
+            for folder in (".", *self._search.folders):
+                path = os.path.join(folder, name)
+                facts.append((self._leads_to(path), self._leads_to(path + _PRECOMPILED)))
+        return digest_of(facts)
+
+    def _look_in(self, folder: str, number: int, names: dict[str, list[str]]) -> object:
+        resolved = self.walk.resolve(self._search.full(folder))
+        if resolved is None or not self.walk.is_folder(resolved):
+            return None
+        present = self.walk.names_in(resolved) | {"", ".", ".."}
+        found = []
+        for first_part in sorted(present & names.keys()):
+            for name in names[first_part]:
+                target = self._leads_to(os.path.join(folder, name))
+                if target:
+                    found.append((name, target))
+        # gcc drops a folder that is on its search path twice, under whatever names.
+        return self._numbers.setdefault(resolved, number), found
+
+    def _leads_to(self, path: str) -> tuple[int | None, int | None, bool] | None:
+        """Say which of the files that were read `path` leads to, and which one it is a twin of.
+
+        `#pragma once` makes gcc skip a twin, which has the same contents and time, without a line
+        marker. And gcc knows a system header by its resolved path if that is the shorter one.
+        """
+        resolved = self.walk.resolve(self._search.full(path))
+        if resolved is None or self.walk.is_folder(resolved):
+            return None
+        if path.endswith(_PRECOMPILED):
+            raise _Unsure
+        twin = self._numbers.get(self._contents_and_time(resolved))
+        return self._numbers.get(resolved), twin, len(resolved) < len(path)
+
+    def _contents_and_time(self, resolved: str) -> tuple[str, int]:
+        status = self.walk.entries[resolved]
+        digest = self._files.digest(resolved, status)
+        if status is None or digest is None:
+            raise _Unsure
+        return digest, int(status.st_mtime)

@@ -12,16 +12,13 @@ from gpuwheel.compiler import gcc
 from gpuwheel.compiler.archs import ArchPolicy
 from gpuwheel.compiler.call import Argument, NotUnderstood, option, split_arguments, words_of
 from gpuwheel.compiler.recipe import MODULE_ID, OBJECT, Recipe, Task
+from gpuwheel.compiler.safe_flags import is_safe_for_clang
 from gpuwheel.core.arch import Arch
 
 _TARGET_FLAGS = ("--offload-arch", "--amdgpu-target", "--cuda-gpu-arch")
 _WITH_VALUE = (*_TARGET_FLAGS, "-mllvm", "-Xclang", "-Xarch_device", "-Xarch_host", "-Xoffload-linker", "-target")
 _CC1_PREPROCESSOR = (*gcc.PREPROCESSOR, "-internal-isystem", "-internal-externc-isystem", "-cxx-isystem", "-c-isystem")
-# These write files beside the object, or read what the preprocessed text does not show.
-_HIDDEN_EFFECT = re.compile(
-    r".*=native|-+save-|-g(split-dwarf|embed-source|3)|-MJ|-+serialize-diag|-include-pch|--coverage|--genco"
-    r"|-f(profile|coverage|plugin|pass-plugin|module|stack-usage|save-|time-|debug-macro|sanitize)|-Wp,-M"
-)
+_ALWAYS_SAFE = ("", "-c", "-o", "-x", *gcc.DEPFILE, *gcc.LINKER)
 # clang names a file's private symbols after this id, which it would otherwise make from the path.
 _WITH_ID = ("/bin/sh", "-c", f'read -r id <{MODULE_ID}; exec "$@" "-cuid=$id"', "sh")
 
@@ -31,7 +28,7 @@ class _Pass(gcc.GccCompile):
     """One run of clang's preprocessor, for the host or for one GPU."""
 
     def preprocess_words(self, prefix_maps: Sequence[str]) -> list[str]:
-        maps = (flag.replace("-ffile-", "-fmacro-", 1) for flag in prefix_maps)
+        maps = (flag for flag in prefix_maps if flag.startswith("-fmacro-"))
         return [*self.preprocess_flags(), *maps, self.source]
 
 
@@ -57,8 +54,9 @@ def fit_targets(arguments: Sequence[Argument], policy: ArchPolicy) -> tuple[list
 
 
 def for_listing(arguments: Sequence[Argument], keep: Path) -> list[str]:
-    if flag := next(filter(_HIDDEN_EFFECT.match, words_of(arguments)), None):
-        raise NotUnderstood(flag)
+    for argument in arguments:
+        if not (argument.flag in _ALWAYS_SAFE or gcc.is_for_the_preprocessor(argument) or is_safe_for_clang(argument)):
+            raise NotUnderstood(" ".join(argument.words))
     kept = [a for a in arguments if a.flag not in (*gcc.DEPFILE, "-o") and not a.flag.startswith("-parallel-jobs")]
     return words_of([option("-###"), option("-no-integrated-cpp"), *kept, option("-o", str(keep / OBJECT))])
 
@@ -80,17 +78,20 @@ def hip_recipe(listing: str, keep: Path, output: str, cwd: Path, tools: Sequence
             tasks.append(_task(argv, keep, made, cwd, tools))
     if len(sources := {text.source for text in passes.values()}) != 1 or not tasks or OBJECT not in tasks[-1].outputs:
         raise NotUnderstood("clang does not make one object of one file")
-    return Recipe(sources.pop(), output, compiler, passes, tasks, {})
+    warnings = "".join(re.findall(r"^\S+: warning: .*\n", listing, re.MULTILINE))
+    return Recipe(sources.pop(), output, compiler, passes, tasks, {}, warnings)
 
 
 def _pass(words: Sequence[str]) -> _Pass:
     *flags, dash_o, output, dash_x, language, source = words
     if (dash_o, dash_x) != ("-o", "-x"):
         raise NotUnderstood("clang's preprocessing")
+    if "-include-pch" in flags:
+        raise NotUnderstood("it uses a precompiled header")
     arguments = list(split_arguments(flags, frozenset(_CC1_PREPROCESSOR), ()))
     preprocessor = tuple(argument for argument in arguments if argument.flag in _CC1_PREPROCESSOR)
     code = words_of([argument for argument in arguments if argument.flag not in _CC1_PREPROCESSOR])
-    return _Pass(source, output, language, preprocessor, tuple(code), None)
+    return _Pass(source, output, language, preprocessor, tuple(code), None, is_for_clang=True)
 
 
 def _task(argv: Sequence[str], keep: Path, made: set[str], cwd: Path, tools: Sequence[Path]) -> Task:

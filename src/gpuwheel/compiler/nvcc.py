@@ -3,23 +3,26 @@
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from gpuwheel.compiler.call import Argument, read_options_file, split_arguments
+from gpuwheel.compiler.call import Argument, NotUnderstood, read_options_file, split_arguments
 from gpuwheel.compiler.depfile import Depfile
-from gpuwheel.core.system import SYSTEM
+from gpuwheel.compiler.quoting import split_nvcc_file, split_nvcc_variable
+from gpuwheel.compiler.safe_flags import is_safe_for_nvcc
 
 # Put into NVCC_APPEND_FLAGS and taken out again by the launcher, so that any other nvcc refuses to run.
 GUARD = "--not-the-nvcc-of-gpuwheel"
 FLAG_VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")
 
+# Most options have their long name, with one dash less, as their short name. These are the others.
 _SHORT_NAMES = {
     "--compile": "-c",
     "--device-c": "-dc",
     "--device-w": "-dw",
+    "--device-link": "-dlink",
+    "--no-device-link": "-nodlink",
+    "--relocatable-link": "-r",
     "--verbose": "-v",
-    "--keep": "-keep",
     "--save-temps": "-keep",
     "-save-temps": "-keep",
-    "--dryrun": "-dryrun",
     "--preprocess": "-E",
     "--generate-dependencies": "-M",
     "--generate-nonsystem-dependencies": "-MM",
@@ -27,13 +30,24 @@ _SHORT_NAMES = {
     "--generate-nonsystem-dependencies-with-compile": "-MMD",
     "--generate-dependency-targets": "-MP",
     "--dlink-time-opt": "-dlto",
-    **{f"-{flag}": flag for flag in ("-ptx", "-cubin", "-fatbin", "-cuda", "-optix-ir", "-ltoir", "-lib", "-run")},
-    "--device-link": "-dlink",
-    "--use-local-env": "-use-local-env",
+    "--lto": "-dlto",
+    "-lto": "-dlto",
+    "--debug": "-g",
+    "--device-debug": "-G",
+    "--generate-line-info": "-lineinfo",
+    "--disable-warnings": "-w",
+    "--resource-usage": "-res-usage",
+    "--display-error-number": "-err-no",
+    "--no-display-error-number": "-no-err-no",
+    "--extensible-whole-program": "-ewp",
+    "--relocatable-ptx": "-reloc-ptx",
+    "--objdir-as-tempdir": "-objtemp",
+    "--no-exceptions": "-noeh",
+    "--no-host-device-initializer-list": "-nohdinitlist",
+    "--no-host-device-move-forward": "-nohdmoveforward",
 }
 _SHORT_NAMES_WITH_VALUE = {
     "--output-file": "-o",
-    "--x": "-x",
     "--compiler-bindir": "-ccbin",
     "--generate-code": "-gencode",
     "--gpu-architecture": "-arch",
@@ -55,45 +69,90 @@ _SHORT_NAMES_WITH_VALUE = {
     "--nvlink-options": "-Xnvlink",
     "--archive-options": "-Xarchive",
     "--output-directory": "-odir",
-    "--keep-dir": "-keep-dir",
-    "--time": "-time",
-    "--std": "-std",
-    "--cudart": "-cudart",
-    "--Werror": "-Werror",
-    "--diag-suppress": "-diag-suppress",
-    "--maxrregcount": "-maxrregcount",
+    "--archiver-binary": "-arbin",
+    "--libdevice-directory": "-ldir",
+    "--target-directory": "-target-dir",
+    "--optimize": "-O",
+    "--Ofast-compile": "-Ofc",
+    "--optimization-info": "-opt-info",
+    "--machine": "-m",
+    "--relocatable-device-code": "-rdc",
+    "--entries": "-e",
+    "--brief-diagnostics": "-brief-diag",
+    "--jump-table-density": "-jtd",
+    "--host-linker-script": "-hls",
 }
-_WITH_VALUE = frozenset((*_SHORT_NAMES_WITH_VALUE, *_SHORT_NAMES_WITH_VALUE.values(), "-Xfatbin", "-Xcudafe", "-Xcicc"))
+_OTHERS_WITH_VALUE = (
+    *("x", "std", "cudart", "cudadevrt", "keep-dir", "time", "run-args", "sanitize", "frandom-seed"),
+    *("Werror", "diag-error", "diag-suppress", "diag-warn", "Xfatbin", "Xcudafe", "Xcicc"),
+    *("maxrregcount", "ftz", "prec-div", "prec-sqrt", "fmad", "dopt", "default-stream"),
+    *("split-compile", "split-compile-extended", "compress-mode", "fdevice-time-trace"),
+    *("ftemplate-depth", "ftemplate-backtrace-limit", "device-stack-protector"),
+    *("static-global-template-stub", "device-entity-has-hidden-visibility"),
+)
+_WITH_VALUE = frozenset(
+    (
+        *_SHORT_NAMES_WITH_VALUE,
+        *_SHORT_NAMES_WITH_VALUE.values(),
+        *(dashes + name for name in _OTHERS_WITH_VALUE for dashes in ("-", "--")),
+    )
+)
+_NOT_LIBRARIES = ("-lib", "-link", "-lineinfo", "-ltoir", "-ldir")
 _DEPFILE = ("-MD", "-MMD", "-MP", "-MF", "-MT")
 
 
 def parse(words: Sequence[str], cwd: Path, env: Mapping[str, str]) -> list[Argument]:
     """All that nvcc would see, with each flag under its short name."""
-    before, after = (SYSTEM.split(env.get(name, "")) for name in FLAG_VARIABLES)
-    arguments: list[Argument] = []
-    for argument in _split([word for word in (*before, *words, *after) if word != GUARD]):
-        if argument.flag == "-optf":
-            for name in argument.value.split(","):
-                arguments += _split(read_options_file(cwd / name))
-        else:
-            arguments.append(argument)
+    before, after = (split_nvcc_variable(env.get(name, "")) for name in FLAG_VARIABLES)
+    return _expand([word for word in (*before, *words, *after) if word != GUARD], cwd, ())
+
+
+def _expand(words: Sequence[str], cwd: Path, within: tuple[str, ...]) -> list[Argument]:
+    """Replace each options file with its arguments, which may name more such files."""
+    arguments = []
+    for argument in split_arguments(words, _WITH_VALUE, ("-D", "-U", "-I", "-L"), any_flag_takes_equals=True):
+        flag = _short_name(argument.flag)
+        if flag != "-optf":
+            arguments.append(Argument(flag, argument.value, argument.words))
+            continue
+        for name in argument.value.split(","):
+            if name in within:
+                raise NotUnderstood(f"{name} includes itself")
+            arguments += _expand(split_nvcc_file(read_options_file(cwd / name)), cwd, (*within, name))
     return arguments
 
 
-def _split(words: Sequence[str]) -> Iterator[Argument]:
-    for argument in split_arguments(words, _WITH_VALUE, ("-D", "-U", "-I", "-L")):
-        flag = _SHORT_NAMES.get(argument.flag) or _SHORT_NAMES_WITH_VALUE.get(argument.flag, argument.flag)
-        yield Argument("-t" if flag[:2] == "-t" and flag[2:].isdigit() else flag, argument.value, argument.words)
+def _short_name(flag: str) -> str:
+    short = _SHORT_NAMES.get(flag) or _SHORT_NAMES_WITH_VALUE.get(flag)
+    if short:
+        return short
+    if flag.startswith("--"):
+        return flag[1:]
+    if flag.startswith("-t") and flag[2:].isdigit():
+        return "-t"
+    if flag.startswith("-l") and flag not in _NOT_LIBRARIES:
+        return "-l"
+    return flag
 
 
 def for_listing(arguments: Sequence[Argument]) -> list[Argument]:
     """Without what the launcher does itself: the depfile, and running architectures side by side."""
+    for argument in arguments:
+        if argument.flag and not is_safe_for_nvcc(argument):
+            raise NotUnderstood(" ".join(argument.words))
     return [argument for argument in arguments if argument.flag not in (*_DEPFILE, "-t")]
+
+
+def read_listing(listing: str) -> tuple[list[str], str]:
+    """Split the output of `nvcc --dryrun` into its commands and settings, and nvcc's own warnings."""
+    lines = [line for line in listing.split("\n") if line]
+    warnings = "".join(f"{line}\n" for line in lines if not line.startswith("#$ "))
+    return [line[3:] for line in lines if line.startswith("#$ ")], warnings
 
 
 def depfile(arguments: Sequence[Argument], output: str) -> Depfile | None:
     given = {argument.flag: argument.value for argument in arguments if argument.flag in _DEPFILE}
-    if not given.keys() & {"-MD", "-MMD"}:
+    if not Depfile.is_asked_for(given):
         return None
     path = given.get("-MF") or str(Path(output).with_suffix(".d"))
     return Depfile(path, Depfile.escape(given.get("-MT") or output), "-MP" in given)

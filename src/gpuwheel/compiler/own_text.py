@@ -12,9 +12,10 @@ from dataclasses import dataclass
 
 from gpuwheel.compiler import paths
 
-_NOT_OWN: tuple[str, ...] = (paths.PYTHON, paths.GCC, paths.CUDA, paths.NVIDIA, paths.ROCM, paths.CLANG)
+_NOT_OWN: tuple[str, ...] = (paths.PYTHON, paths.CUDA, paths.NVIDIA, paths.ROCM)
 _NOT_OWN += (paths.STAND_INS, f"{paths.SITE}/torch")
-_NOT_OWN_PREFIXES = ("<", "/usr/include/", "/usr/lib/gcc/", *(f"{folder}/" for folder in _NOT_OWN))
+_STANDARD_PREFIXES = ("/usr/include/", "/usr/lib/gcc/", f"{paths.GCC}/", f"{paths.CLANG}/")
+_NOT_OWN_PREFIXES = ("<", *_STANDARD_PREFIXES, *(f"{folder}/" for folder in _NOT_OWN))
 _C_API = re.compile(rb"(?<!\w)(?:_?Py[A-Z_]|THP[A-Z]|PY_)")
 _STRING = re.compile(rb'''(?<!')"(?:[^"\\\n]+|\\.)*+"''')  # torch's checks expand to messages that name PyTorch
 _PYBIND = re.compile(rb"pybind11|(?<!\w)py\s*::")
@@ -22,6 +23,10 @@ _PYBIND = re.compile(rb"pybind11|(?<!\w)py\s*::")
 
 def is_own(label: str) -> bool:
     return not label.startswith(_NOT_OWN_PREFIXES) and not _is_pybind(label)
+
+
+def is_standard(label: str) -> bool:
+    return label.startswith(_STANDARD_PREFIXES)
 
 
 def is_pythons(label: str) -> bool:

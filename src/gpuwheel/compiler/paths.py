@@ -7,6 +7,7 @@ from pathlib import Path
 
 SOURCE = "/gpuwheel/src"
 WORK = "/gpuwheel/work"
+TEMPORARY = f"{WORK}/tmp"
 SITE = "/gpuwheel/site"
 PYTHON = "/gpuwheel/python"
 GCC = "/gpuwheel/gcc"
@@ -19,7 +20,7 @@ STAND_INS = "/gpuwheel/stand-ins"
 
 # The parts of a folder's name that build systems make from a random number or the Python version.
 _VOLATILE = re.compile(
-    rf"(?<={WORK}/tmp/)[^/]+(?=/|$)|(?<=/\.mesonpy-)\w+|(?<=/TryCompile-)\w+|(?<=/cmTC_)\w+"
+    rf"(?<={TEMPORARY}/)[^/]+(?=/|$)|(?<=/\.mesonpy-)\w+|(?<=/TryCompile-)\w+|(?<=/cmTC_)\w+"
     r"|(?<=/meson-private/tmp)\w+|(?<![a-z])(?:cpython-|cp|python)3\.?[0-9]+t?"
 )
 
@@ -47,13 +48,29 @@ class PathMap:
         return self._any_label.sub(lambda match: self._folders[match[0]], text)
 
     def prefix_maps(self, mentioned: Iterable[str] = ()) -> list[str]:
-        """The flags that make gcc use labels for `__FILE__`, below known folders and `mentioned` paths."""
+        """The flags that make gcc use labels in `__FILE__` and debug information.
+
+        -ffile-prefix-map would do both, but gcc lets it win over a project's own -fmacro-prefix-map.
+        """
+        maps = self._maps(mentioned)
+        return [f"-f{kind}-prefix-map={folder}={label}" for kind in ("macro", "debug") for folder, label in maps]
+
+    def as_in_file_macro(self, paths: Iterable[str], mentioned: Iterable[str]) -> list[str]:
+        """How `__FILE__` spells each of `paths` under `prefix_maps(mentioned)`."""
+        maps = self._maps(mentioned)[::-1]
+        spellings = []
+        for path in paths:
+            folder, label = next((pair for pair in maps if path.startswith(pair[0])), ("", ""))
+            spellings.append(label + path.removeprefix(folder))
+        return spellings
+
+    def _maps(self, mentioned: Iterable[str]) -> list[tuple[str, str]]:
+        """The known folders and those `mentioned`, longest last, since gcc takes the last that matches."""
         maps = dict(self._labels)
         for folder in (Path(path) for path in mentioned if path.startswith("/")):
             if (label := self.label(str(folder), folder)) != self.label_text(os.path.normpath(folder)):
                 maps[str(folder)] = label
-        # gcc takes the last one that matches.
-        return [f"-ffile-prefix-map={folder}={maps[folder]}" for folder in sorted(maps, key=len)]
+        return [(folder, maps[folder]) for folder in sorted(maps, key=len)]
 
 
 def _any_of(folders: Iterable[str]) -> re.Pattern[str]:

@@ -1,15 +1,15 @@
 """The steps that make one object, as gcc takes them or as `nvcc --dryrun` lists them."""
 
 import re
-import shlex
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
 
-from gpuwheel.compiler import gcc
+from gpuwheel.compiler import gcc, nvcc
 from gpuwheel.compiler.call import NotUnderstood, words_of
 from gpuwheel.compiler.gcc import GccCompile
+from gpuwheel.compiler.quoting import split_simple_command
 
 OBJECT = "unit.o"
 MODULE_ID = "unit.module_id"
@@ -43,11 +43,13 @@ class Recipe:
     passes: Mapping[str, GccCompile]  # the preprocessing that makes each text
     tasks: Sequence[Task]
     env: Mapping[str, str]
+    messages: str = ""  # what the driver itself said about the call
 
 
 def host_recipe(compiler: str, call: GccCompile) -> Recipe:
     name, language = ("unit.i", "cpp-output") if call.language == "c" else ("unit.ii", "c++-cpp-output")
-    task = _host_task(compiler, [*call.code, "-x", language, name], {name: name})
+    # The comments that mark a fall-through are gone from the text.
+    task = _host_task(compiler, [*call.code, "-Wno-implicit-fallthrough", "-x", language, name], {name: name})
     return Recipe(call.source, call.output, compiler, {name: call}, [task], {})
 
 
@@ -57,19 +59,20 @@ def _host_task(compiler: str, words: Sequence[str], inputs: Mapping[str, str]) -
 
 def cuda_recipe(listing: str, keep: str, cwd: Path, toolkit: Path, label: Callable[[str], str]) -> Recipe:
     """Read the output of `nvcc --dryrun --keep --keep-dir KEEP -c`."""
-    env, commands = _commands(listing)
+    lines, warnings = nvcc.read_listing(listing)
+    env, commands = _commands(lines)
     *early, last = commands or [[]]
     if "-c" not in last:
         raise NotUnderstood("nvcc does not end with one host compile")
-    final = gcc.as_compile(gcc.parse(last[1:], cwd), "gcc")
+    final = _gcc_call(last, cwd, "-c")
     if not early:  # a .cpp file
-        return host_recipe(last[0], final)
+        return replace(host_recipe(last[0], final), messages=warnings)
 
     passes, tasks = {}, []
     made = {MODULE_ID}
     for argv in early:
         if argv[0] == last[0] and "-E" in argv:
-            text = gcc.as_compile(gcc.parse(argv[1:], cwd), "gcc")
+            text = replace(_gcc_call(argv, cwd, "-E"), is_for_nvcc=True)
             passes[text.output] = text
             made.add(text.output)
         else:
@@ -89,23 +92,24 @@ def cuda_recipe(listing: str, keep: str, cwd: Path, toolkit: Path, label: Callab
     flags = [a for a in flags if not a.value.startswith("__CUDA_ARCH_LIST__=")]  # all of its uses are expanded
     inputs = {"unit.cudafe1.cpp": final.source, "unit.cudafe1.stub.c": stub, "unit.fatbin.c": fatbin[0]}
     tasks.append(_host_task(last[0], [*final.code, *words_of(flags), "-x", "c++", "unit.cudafe1.cpp"], inputs))
-    return Recipe(sources.pop(), final.output, last[0], passes, tasks, env)
+    return Recipe(sources.pop(), final.output, last[0], passes, tasks, env, warnings)
 
 
-def _commands(listing: str) -> tuple[dict[str, str], list[list[str]]]:
+def _gcc_call(argv: Sequence[str], cwd: Path, action: str) -> GccCompile:
+    call = gcc.as_compile(gcc.parse(argv[1:], cwd), "gcc", action)
+    if call.depfile:
+        raise NotUnderstood("a dependency file of the host compiler")
+    return call
+
+
+def _commands(lines: Sequence[str]) -> tuple[dict[str, str], list[list[str]]]:
     env: dict[str, str] = {}
     commands = []
-    for line in (line[3:] for line in listing.splitlines() if line.startswith("#$ ")):
+    for line in lines:
         if setting := re.match(r"(\w+)=(.*)", line):
             env[setting[1]] = setting[2]
         elif not line.startswith("rm "):
-            line = line.replace('"$CICC_PATH/', f'"{env.get("CICC_PATH")}/')  # noqa: PLW2901
-            if "$" in line or "`" in line:
-                raise NotUnderstood("nvcc would let a shell expand an argument")
-            try:
-                commands.append(shlex.split(line))
-            except ValueError as error:
-                raise NotUnderstood("nvcc's quoting") from error
+            commands.append(split_simple_command(line.replace('"$CICC_PATH/', f'"{env.get("CICC_PATH")}/')))
     return {name: env[name] for name in ("PATH", "LD_LIBRARY_PATH", "NVVMIR_LIBRARY_DIR") if name in env}, commands
 
 

@@ -1,7 +1,8 @@
 """Finds a step's result in the store, or has it made.
 
 Equal input proves equal output, and is tried first. The two other ways apply to cicc only, and reuse its
-PTX across inputs that differ, on the evidence that each names. What they find is never stored as exact.
+PTX across inputs that differ, on the evidence that each names. What they find is stored under keys
+of their own, so a result never serves a `reuse` level that asks for more evidence.
 """
 
 import hashlib

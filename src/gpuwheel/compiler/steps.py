@@ -15,7 +15,7 @@ from gpuwheel.compiler.admission import Admission, Cost, Ticket
 from gpuwheel.compiler.blob import Blob
 from gpuwheel.compiler.cluster.pool import Cluster
 from gpuwheel.compiler.cluster.worker import Worker, WorkerFailed
-from gpuwheel.compiler.evidence import Files
+from gpuwheel.compiler.disk import Files
 from gpuwheel.compiler.history import History, Record, Work
 from gpuwheel.compiler.names import renumber_strings
 from gpuwheel.compiler.store import Entry, Store
@@ -23,7 +23,7 @@ from gpuwheel.core.files import digest_of
 from gpuwheel.core.host import KILLED, Command, Host, Result, last_line
 
 # Part of every key. Raise it when the same key would now give another result.
-_KEY_VERSION = 2
+_KEY_VERSION = 3
 # gcc would record its folder in debug information. This is the same folder under a name that never changes.
 _HERE = "/proc/self/cwd"
 _FIXED = {"LC_ALL": "C", "PWD": _HERE}

@@ -2,17 +2,18 @@
 
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
-from gpuwheel.compiler import paths
+from gpuwheel.compiler import hazards, paths, raw_strings
 from gpuwheel.compiler.blob import Blob
-from gpuwheel.compiler.call import NotUnderstood
+from gpuwheel.compiler.gcc import GccCompile
 from gpuwheel.compiler.names import hide_arch_list
 from gpuwheel.compiler.own_text import OwnText, is_own, is_pythons, own_text
 
 _MARKER = re.compile(rb'(\n# \d+ ")([^"\\\n]*(?:\\.[^"\\\n]*)*)')
-_READS_A_FILE = re.compile(rb'\.inc(?:bin\b|lude\s*\\")')
+_INCLUDE = re.compile(rb'\n#(?:include|include_next|import) [<"](.*)[>"](?=\n)')  # as -dI prints it
+_TIMESTAMP = re.compile(rb':\d\d:\d\d \d{4}"')  # what __TIMESTAMP__ ends with
 
 
 @dataclass(frozen=True)
@@ -22,18 +23,27 @@ class Text:
     own: OwnText | None  # only where Python's headers, or their stand-ins, were read
     hidden_names: Mapping[str, str]  # see names.hide_arch_list
     messages: str = ""
+    # These two are known only where the preprocessor has just run.
+    included: frozenset[str] = frozenset()  # every name that was included, even to no effect
+    has_timestamp: bool = False
 
     @property
     def reads_python(self) -> bool:
         return any(map(is_pythons, self.files.values()))
 
+    def pieces(self) -> Iterator[tuple[str, bytes]]:
+        """Yield the label and the text of each run of lines from one file."""
+        parts = _MARKER.split(b"\n" + self.blob.read())
+        for label, rest in zip(parts[2::3], parts[3::3], strict=True):
+            yield os.fsdecode(label), rest.partition(b"\n")[2]
 
-def normalise(text: bytes, label: Callable[[str], str], *, for_cicc: bool = False) -> Text:
+
+def normalise(text: bytes, call: GccCompile, label: Callable[[str], str], *, for_cicc: bool = False) -> Text:
     """Rewrite the line markers, and no other path: one in a string literal is the program's business."""
-    if _READS_A_FILE.search(text):
-        raise NotUnderstood("its assembly reads a file that the preprocessor never sees")
     text, hidden_names = hide_arch_list(text) if for_cicc else (text, {})
-    parts = _MARKER.split(b"\n" + text)  # text, then in threes: a marker's start, its path, all up to the next
+    between_includes = _INCLUDE.split(b"\n" + raw_strings.mask(text))
+    text = b"\n".join(between_includes[::2])
+    parts = _MARKER.split(text)  # text, then in threes: a marker's start, its path, all up to the next
     files: dict[str, str] = {}
     spellings, own = {}, set()
     for quoted in dict.fromkeys(parts[2::3]):
@@ -44,10 +54,18 @@ def normalise(text: bytes, label: Callable[[str], str], *, for_cicc: bool = Fals
         if is_own(name):
             own.add(spellings[quoted])
     parts[2::3] = map(spellings.__getitem__, parts[2::3])
-    pieces = (
+    pieces = [
         (file, int(start[3:-2]), rest.partition(b"\n")[2])
         for start, file, rest in zip(parts[1::3], parts[2::3], parts[3::3], strict=True)
         if file in own
-    )
+    ]
+    hazards.check(call, text, b"\n".join(piece for _, _, piece in pieces), files)
     is_near_python = any(is_pythons(name) or name.startswith(paths.STAND_INS) for name in files.values())
-    return Text(Blob.of(b"".join(parts)[1:]), files, own_text(pieces) if is_near_python else None, hidden_names)
+    return Text(
+        blob=Blob.of(raw_strings.unmask(b"".join(parts))[1:]),
+        files=files,
+        own=own_text(pieces) if is_near_python else None,
+        hidden_names=hidden_names,
+        included=frozenset(map(os.fsdecode, set(between_includes[1::2]))),
+        has_timestamp=_TIMESTAMP.search(text) is not None,
+    )

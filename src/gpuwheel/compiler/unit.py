@@ -5,13 +5,14 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cache
 from pathlib import Path
 from typing import TypeVar
 
 from gpuwheel.compiler import explain
 from gpuwheel.compiler.blob import Blob
 from gpuwheel.compiler.call import Argument, Call
+from gpuwheel.compiler.gcc import PREFIX_MAP
 from gpuwheel.compiler.history import Work
 from gpuwheel.compiler.names import show_arch_list
 from gpuwheel.compiler.own_text import is_own
@@ -47,11 +48,7 @@ class Unit:
         self.source = self._label(recipe.source)
         self._finder = Finder(runner, by_fingerprint=self._compilers.reuse == "torch")
         self._ciccs = [task for task in recipe.tasks if task.tool == "cicc"]
-
-    @cached_property
-    def texts(self) -> Texts:
-        """With the cell's real headers."""
-        return self.preprocess()
+        self.texts = self.preprocess()  # with the cell's real headers
 
     def preprocess(self, first_folder: Path | None = None) -> Texts:
         preprocessor = Preprocessor(self.recipe.compiler, self.call, self._compilers, self.runner, self._label)
@@ -95,7 +92,8 @@ class Unit:
                 files[task.outputs[own]].set_result(blob)
             return messages
 
-        messages = [*(text.messages for text in texts.values()), *_side_by_side(run, self.recipe.tasks)]
+        messages = [self.recipe.messages, *(text.messages for text in texts.values())]
+        messages += _side_by_side(run, self.recipe.tasks)
         results = {name: future.result() for name, future in files.items() if future.done()}
         return Compiled(results, self._compilers.paths.restore("".join(dict.fromkeys(messages))))
 
@@ -117,14 +115,16 @@ class Unit:
         tools = compilers.gcc_identity + (compilers.nvcc_identity if self._ciccs else "")
         digests = {name: blob.digest for name, blob in inputs.items()}
         key = key_of(tools, argv, digests)
-        extra = []
+        command = list(task.argv)
         if task.tool == "host":
-            # LTO would name its sections at random. The comments that mark a fall-through are gone from the text.
-            extra = [*compilers.paths.prefix_maps(), f"-frandom-seed={key}", "-Wno-implicit-fallthrough"]
+            # The text has labels in place of folders, so the project's prefix maps must have them too.
+            command = [compilers.paths.label_text(word) if PREFIX_MAP.match(word) else word for word in command]
+            # LTO would name its sections at random.
+            command += [*compilers.paths.prefix_maps(), f"-frandom-seed={key}"]
         return Step(
             key=key,
             work=Work(compilers.project, self.source, task.tool, task.arch),
-            argv=(*task.argv, *extra),
+            argv=tuple(command),
             env={"PATH": self.call.env.get("PATH", os.defpath), **self.recipe.env},
             inputs=inputs,
             outputs=tuple(task.outputs),
@@ -153,6 +153,7 @@ class Unit:
         flags = [self._compilers.paths.label_text(word) for word in given.preprocess_flags()]
         own_key = key_of(
             "own text",
+            self._compilers.reuse,  # at the weaker level, this PTX or the witness's may come from a fingerprint
             text.own.digest_without_module_line,
             (sources, [flag for flag in flags if not flag.startswith("-I")], self._compilers.torch_identity),
             {name: value for name, value in step.described.items() if not name.endswith(".ii")},

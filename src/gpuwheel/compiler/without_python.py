@@ -6,9 +6,11 @@ store, so cached and uncached builds agree.
 
 from pathlib import Path
 
+from gpuwheel.compiler.declarations import declare_the_same
 from gpuwheel.compiler.reuse import WrongReuse
-from gpuwheel.compiler.steps import StepFailed, key_of
+from gpuwheel.compiler.steps import StepFailed, StepRunner, key_of
 from gpuwheel.compiler.store import Entry
+from gpuwheel.compiler.text import Text
 from gpuwheel.compiler.unit import Compiled, Texts, Unit
 
 STAND_INS = Path(__file__).with_name("stand_ins")
@@ -41,7 +43,7 @@ def compile_unit(unit: Unit) -> Compiled:
 
 
 def _without_python(unit: Unit, texts: Texts) -> Texts | None:
-    """The texts with stand-ins for Python's headers, if nothing in the file's own text changes by that."""
+    """The texts with stand-ins for Python's headers, if the file's own text cannot tell the difference."""
     # In C, a function that only Python.h declares would still compile, with the wrong type.
     is_cxx = all(text.language in ("c++", "hip") for text in unit.recipe.passes.values())
     if unit.session.compilers.reuse == "exact" or not is_cxx or not any(t.reads_python for t in texts.values()):
@@ -54,8 +56,19 @@ def _without_python(unit: Unit, texts: Texts) -> Texts | None:
         if failure.is_the_machines:
             raise
         return None
-    is_same = all(not lean[name].reads_python and lean[name].own == text.own for name, text in texts.items())
-    return lean if is_same else None
+    if any(lean[name].reads_python or lean[name].own != text.own for name, text in texts.items()):
+        return None
+    return lean if all(_declare_the_same(unit.runner, text, lean[name]) for name, text in texts.items()) else None
+
+
+def _declare_the_same(runner: StepRunner, real: Text, lean: Text) -> bool:
+    """Comparing two texts takes a second, so the answer is stored."""
+    key = key_of("same declarations", real.blob.digest, lean.blob.digest)
+    entry = runner.recall(key)
+    if entry is None:
+        entry = Entry(messages="same" if declare_the_same(real, lean) else "different")
+        runner.store.put(key, entry)
+    return entry.messages == "same"
 
 
 def _machine_code(compiled: Compiled) -> dict[str, str]:
