@@ -33,6 +33,13 @@ def test_another_folder_and_another_python_need_no_preprocessing(workshop, tool,
     assert workshop.run(files, script, python="3.13").preprocessed == 0
 
 
+@pytest.mark.compiler
+def test_nor_does_a_build_whose_working_folder_is_being_written_to(workshop):
+    """nvcc has gcc look there first for cuda_runtime.h."""
+    script = "mkdir build; cd build; sleep 0.2; touch other.o; nvcc -c ../k.cu"
+    assert [workshop.run({"k.cu": ""}, script).preprocessed for _ in range(2)] == [2, 0]
+
+
 TWIN = "#pragma once\n" + version(1)
 TWINS = {"a/x.h": TWIN, "b/x.h": TWIN, "k.cpp": f'#include "a/x.h"\n{version(0)}#include "b/x.h"{MAIN}'}
 VERSIONS = {"v1/x.h": version(1), "v2/x.h": version(2), "k.cpp": f"#include <x.h>{MAIN}"}

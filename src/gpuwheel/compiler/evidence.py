@@ -76,7 +76,8 @@ class Recorder:
         self._search, self._files = search, files
         self._started = time.time_ns()
         self._before = Walk()
-        for path in (".", *search.bases, *search.forced):
+        precompiled = [name + _PRECOMPILED for name in search.forced]
+        for path in (*search.bases, *search.forced, *precompiled):
             self._before.resolve(search.full(path))
 
     def evidence(
