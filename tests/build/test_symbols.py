@@ -85,11 +85,15 @@ module unlinked 'int mangled();' 'mangled()'
 lib libhelper.so 'int absent(); int help() { return absent(); }'
 module helped 'int help();' 'help()' -lhelper
 module old_name '' 1 && mv old_name.abi3.so new_name.abi3.so
+echo '{ local: *; };' > ../nothing.map
+module hidden '' 1 -Wl,--version-script=../nothing.map
+lib no_binding.so 'int work() { return 1; }'
 """
 
 
 def test_each_way_to_leave_a_symbol_undefined_is_named(gpuwheel):
-    (failed,) = build(gpuwheel, BROKEN, status=1, requires=["tqdm"])["failed"]
+    start = "from .no_binding import work"
+    (failed,) = build(gpuwheel, BROKEN, status=1, start=start, requires=["tqdm"])["failed"]
     expected = {
         "rdc": "the device link is missing",
         "source": "answer\nNothing that it links defines that",
@@ -103,6 +107,8 @@ def test_each_way_to_leave_a_symbol_undefined_is_named(gpuwheel):
         "unlinked": "demo/libc_side.so has that, but is not linked",
         "libhelper": "absent()",
         "new_name": "PyInit_new_name to import it, but it defines PyInit_old_name",
+        "hidden": "PyInit_hidden to import it, but its source file is left out",
+        "no_binding": "PyInit_no_binding to import it",
     }
     found = faults_by_file(failed)
     assert found.keys() == expected.keys()
@@ -123,12 +129,15 @@ module indirect 'int inner();' 'inner()' -Wl,--no-as-needed -louter
 lib libfirst.so 'int loaded_first() { return 42; }'
 module later 'int loaded_first();' 'loaded_first()'
 module borrower 'extern "C" int of_a_requirement();' '(of_a_requirement(), 42)'
+lib for_ctypes.abi3.so 'extern "C" int Py_IsInitialized(); int run() { return Py_IsInitialized(); }'
 lib libplugin.so 'int of_a_host(); int plug() { return of_a_host(); }'
 echo 'int main() {}' > ../main.c && gcc -static ../main.c -o static.bin
 """
 LOADS_FIRST = """
 import ctypes, os, supplier
 ctypes.CDLL(os.path.dirname(__file__) + "/libfirst.so", ctypes.RTLD_GLOBAL)
+for_ctypes = ctypes.CDLL(os.path.dirname(__file__) + "/for_ctypes.abi3.so")
+from . import for_ctypes
 """
 SUPPLIER = """
 import ctypes, os
@@ -158,9 +167,10 @@ def test_a_module_that_loads_is_delivered(gpuwheel, tmp_path):
 
 def test_a_library_for_ctypes_fails_too_and_the_rule_can_be_waived(gpuwheel):
     script = "lib libcalled.so 'int absent(); int call() { return absent(); }'"
-    start = 'import ctypes\nctypes.CDLL("libcalled.so")'
+    script += "\nmodule old_name '' 1 && mv old_name.abi3.so new_name.abi3.so"
+    start = 'import ctypes, demo.new_name\nctypes.CDLL("libcalled.so")'
     (failed,) = build(gpuwheel, script, status=1, start=start)["failed"]
-    assert faults_by_file(failed).keys() == {"libcalled"}
+    assert faults_by_file(failed).keys() == {"libcalled", "new_name"}
     settings = 'cuda = "13.0"\nwaive = "undefined-symbol"'
     assert build(gpuwheel, script, status=0, start=start, settings=settings)["wheels"]
 
