@@ -10,8 +10,10 @@ from pathlib import Path
 
 import boto3
 import pytest
+from support.files import write_files
 from support.publishing import wheel
 
+from gpuwheel.build.wheelhouse import Wheelhouse
 from gpuwheel.cli import publish, release
 from gpuwheel.ledger import copies, dossier
 from gpuwheel.publish.retry import Passing
@@ -168,6 +170,30 @@ def test_release_publishes_only_what_it_built_and_tested(run, configure, monkeyp
     after(monkeypatch, release, stage, partial(by_rename, path, rebuilt()))
     assert f"{path.name} has changed since" in run("release", "--index=site", status=1).stderr
     assert not Path("site").exists()
+
+
+@pytest.mark.compiler
+def test_release_refuses_an_sdist_that_is_replaced_on_delivery(run, configure, server, monkeypatch):
+    files = {
+        "pyproject.toml": '[project]\nname = "demo"\nversion = "1.0"\n',
+        "setup.py": "from setuptools import *\nsetup(ext_modules=[Extension('d', ['d.c'])])",
+        "d.c": "void* PyInit_d() { return 0; }",
+    }
+    deliver = Wheelhouse.deliver
+
+    def deliver_and_replace(*arguments):
+        path = deliver(*arguments)
+        if path.name.endswith(".tar.gz"):
+            by_rename(path, b"of another run")
+        return path
+
+    monkeypatch.setattr(Wheelhouse, "deliver", deliver_and_replace)
+    write_files(Path(), files)
+    target = f'to = "pypi", url = "{server}/", index-url = "{server}/simple/"'
+    configure(f'python = "3.12"\ncpu = true\npublish = [{{ {target} }}]')
+    ran = run("release", "--skip-gate=tests", status=1)
+    assert "demo-1.0.tar.gz has changed since it was built" in ran.stderr
+    assert not list(Path("served").iterdir())
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full")

@@ -15,7 +15,7 @@ from gpuwheel.build.for_pypi import build_sdist, write_twin
 from gpuwheel.build.kit import gather
 from gpuwheel.build.libraries import CellLibraries
 from gpuwheel.build.run import Run
-from gpuwheel.build.wheelhouse import Built, Outcome, Twin, Wheelhouse
+from gpuwheel.build.wheelhouse import Built, Outcome, Sdist, Twin, Wheelhouse
 from gpuwheel.build.workspace import Workspace
 from gpuwheel.checks.judge import Verdict, judge
 from gpuwheel.checks.subject import Promises, Subject
@@ -139,10 +139,12 @@ class CellBuild:
             self._half_delivered.append(path)
             delivered.append((path, record.sha256, write_record(self._out.folder, record)))
         twin = Twin(*delivered[1]) if delivered[1:] else None
-        sdist = sdist and self._out.deliver(self._cell, sdist)
+        source = None
+        if sdist:  # hashed in the workspace, where no other run can replace it
+            source = Sdist(self._out.deliver(self._cell, sdist), sha256_of(sdist))
         self._half_delivered.clear()
         tally, findings = bench.session.tally, self._verdict.findings
-        return Built(self._cell, self._log, self._elapsed(), *delivered[0], tally, findings, twin, sdist)
+        return Built(self._cell, self._log, self._elapsed(), *delivered[0], tally, findings, twin, source)
 
     def _elapsed(self) -> float:
         return time.monotonic() - self._started

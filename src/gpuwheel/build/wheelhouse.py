@@ -25,6 +25,12 @@ class Twin:
 
 
 @dataclass(frozen=True)
+class Sdist:
+    path: Path
+    sha256: str
+
+
+@dataclass(frozen=True)
 class Built:
     cell: Cell
     log: Path
@@ -35,7 +41,7 @@ class Built:
     tally: Tally
     findings: Sequence[Finding]
     twin: Twin | None = None
-    sdist: Path | None = None
+    sdist: Sdist | None = None
 
 
 @dataclass(frozen=True)

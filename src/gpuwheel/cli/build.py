@@ -25,7 +25,7 @@ from gpuwheel.core import units
 from gpuwheel.core.cell import Cell
 from gpuwheel.core.errors import OutOfTime, UsageError
 from gpuwheel.core.events import StepFinished
-from gpuwheel.core.files import require_writable, sha256_of, shown_path
+from gpuwheel.core.files import require_writable, shown_path
 from gpuwheel.ledger.builds import BuildRecord, newest_records
 
 build_options = together(
@@ -119,7 +119,7 @@ def _files_of(built: Built) -> dict[Path, str]:
     if built.twin:
         files[built.twin.wheel] = built.twin.sha256
     if built.sdist:
-        files[built.sdist] = sha256_of(built.sdist)
+        files[built.sdist.path] = built.sdist.sha256
     return files
 
 
@@ -136,11 +136,13 @@ def _report(
     output.say("")
     rows = [_row(outcomes[cell]) if cell in outcomes else (cell.id, "unfinished", "", "", "") for cell in cells]
     output.show_table([("cell", "wheel", "size", "time", "steps reused"), *rows], err=as_json)
-    for path in filter(None, (path for b in built for path in (b.twin.wheel if b.twin else None, b.sdist))):
-        click.echo(output.as_text(f"for PyPI: {path.name}"), err=as_json)
+    for outcome in built:
+        for path in _files_of(outcome):
+            if path != outcome.wheel:
+                click.echo(output.as_text(f"for PyPI: {path.name}"), err=as_json)
     return {
         "wheels": [entry for outcome in built for entry in _wheels_json(outcome, progress.steps[outcome.cell.id])],
-        "sdist": next((str(outcome.sdist) for outcome in built if outcome.sdist), None),
+        "sdist": next((str(outcome.sdist.path) for outcome in built if outcome.sdist), None),
         "failed": list(map(_failed_json, failed)),
         "unfinished": [cell.id for cell in cells if cell not in outcomes],
     }
