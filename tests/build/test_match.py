@@ -1,5 +1,6 @@
 """`--match` builds for one environment, against the torch that is there."""
 
+import json
 from pathlib import Path
 
 import pytest
@@ -94,5 +95,6 @@ def test_a_wheel_for_a_vendors_torch_is_built_against_it_and_pinned_to_it(clinic
         f"Requires-Dist: torch=={NGC}"
     ]
     assert "0 errors" in gpuwheel("check", wheel).stdout
+    assert json.loads(Path(built["record"]).read_text())["matched"]
     assert "--match" in gpuwheel("build", source, "--locked=wheelhouse", status=2).stderr
     output_of(find_uv_bin(), "pip", "install", "--offline", "--python", clinic.python, wheel)

@@ -25,10 +25,10 @@ MATRICES = {
 }
 
 
-def record(path, cell, *, twin=False):
+def record(path, cell, **optional):
     sha256 = hashlib.sha256(path.read_bytes()).hexdigest()
-    fields = (path.name, sha256, cell.to_json(), None, {}, [], [], "0.1.0", "2026-01-01", twin)
-    return write_record(path.parent, BuildRecord(*fields))
+    fields = (path.name, sha256, cell.to_json(), None, {}, [], [], "0.1.0", "2026-01-01")
+    return write_record(path.parent, BuildRecord(*fields, **optional))
 
 
 def tags_of(cell):
@@ -210,6 +210,20 @@ def test_a_wheel_that_is_left_out_is_listed_with_the_reason(run, configure):
     assert "it matches `exclude`" in ran.stderr
     assert "it does not match --cuda" in ran.stderr
     assert "do not narrow --yank" in run("publish", "--yank=1.0", "--only=cp312-*", status=2).stderr
+
+
+def test_exclude_spares_a_matched_wheel_and_one_that_test_is_given_by_name(commands):
+    commands.build_everything('python = ["3.11", "3.12", "3.13"]\ncpu = true')
+    cells = whole_matrix(load_settings(Path("gpuwheel.toml")), Project())
+    paths = sorted(Path("foreign").glob("*.whl"))
+    excluded, matched, planned = (cell.id for cell in cells)
+    record(paths[1], cells[1], matched=True)
+    commands.configure('python = ["3.11", "3.13"]\ncpu = true\nexclude = [{ python = "<3.13" }]')
+    assert commands.tested("foreign") == {matched, planned}
+    assert commands.published("foreign", "--index=site") == {matched, planned}
+    assert commands.published(*paths, "--index=site") == {matched, planned}
+    assert commands.tested(*paths) == {excluded, matched, planned}
+    assert commands.tested(*paths, "--only=cp313-*") == {planned}
 
 
 def test_check_waives_what_an_override_waives_for_the_wheels_cell(run, configure):

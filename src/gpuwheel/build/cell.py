@@ -134,6 +134,7 @@ class CellBuild:
                 gpuwheel=importlib.metadata.version("gpuwheel"),
                 time=now,
                 twin=bool(delivered),
+                matched=self._run.settings.matched is not None,
             )
             path = self._out.deliver(self._cell, wheel)
             self._half_delivered.append(path)

@@ -85,14 +85,16 @@ def command(
     reading: dict[str, Any] = {"config": config, "profile": profile}
     reading |= {"offline": options["offline"], "only": options["only"]}
     with open_request(source, reading, planned=lambda _: False) as request:
-        status, reply = run_tests(request, _selected(request, paths), options)
+        status, reply = run_tests(request, _selected(request, paths, wheels), options)
     if options["as_json"]:
         output.show_json(reply)
     return status
 
 
-def _selected(request: Request, paths: Sequence[Path]) -> list[Dossier]:
-    selected, others = select_wheels(open_dossiers(paths, request.settings), request.selection)
+def _selected(request: Request, paths: Sequence[Path], named: Sequence[Path]) -> list[Dossier]:
+    """A wheel that the user has `named` is tested even if the settings would not build it."""
+    dossiers = open_dossiers(paths, request.settings)
+    selected, others = select_wheels(dossiers, request.selection, exempt=set(named))
     for reason, count in Counter(reason for _, reason in others).items():
         output.say(f"leaving out {count} of {units.count(len(paths), 'wheel')}: {reason}")
     if not selected:

@@ -23,10 +23,14 @@ class BuildRecord:
     gpuwheel: str
     time: str
     twin: bool = False  # the copy without a label, for PyPI
+    matched: bool = False  # built with --match, which lifts `exclude` and `only`
 
 
 def write_record(wheelhouse: Path, record: BuildRecord) -> Path:
-    return files.write(wheelhouse, "build", record.cell["id"], asdict(record))
+    fields = asdict(record)
+    if not record.matched:
+        del fields["matched"]
+    return files.write(wheelhouse, "build", record.cell["id"], fields)
 
 
 def read_record(path: Path) -> BuildRecord:
@@ -45,6 +49,7 @@ def _parse(data: dict[str, Any]) -> BuildRecord:
         gpuwheel=data["gpuwheel"],
         time=str(data["time"]),
         twin=bool(data["twin"]),
+        matched=bool(data.get("matched")),
     )
 
 

@@ -2,7 +2,7 @@
 
 import zipfile
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -99,11 +99,18 @@ def open_dossiers(paths: Sequence[Path], settings: Settings) -> list[Dossier]:
 def select_wheels(
     dossiers: Sequence[Dossier],
     selection: Selection,
+    exempt: Collection[Path] = (),
 ) -> tuple[list[Dossier], list[tuple[Dossier, str]]]:
-    """Return the wheels of the selected cells, and each of the others with the reason."""
+    """Return the wheels of the selected cells, and each of the others with the reason.
+
+    `exclude` and `only` apply neither to the files in `exempt` nor to what --match has built.
+    """
     selected, others = [], []
     for dossier in dossiers:
-        reason = selection.why_left_out(dossier.cell, is_recorded=dossier.build is not None)
+        cell, build = dossier.cell, dossier.build
+        is_matched = cell.vendor_torch or bool(build and build.matched)
+        is_exempt = is_matched or dossier.path in exempt
+        reason = selection.why_left_out(cell, is_recorded=build is not None, is_exempt=is_exempt)
         if reason:
             others.append((dossier, reason))
         else:

@@ -21,16 +21,17 @@ class Selection:
     shard: Collection[str] | None  # the ids of the cells that --shard took
     flagged: Collection[str]  # the settings that a flag has replaced
 
-    def why_left_out(self, cell: Cell, *, is_recorded: bool) -> str | None:
+    def why_left_out(self, cell: Cell, *, is_recorded: bool, is_exempt: bool) -> str | None:
         """Say why the wheel of `cell` is not selected, or return None if it is.
 
         A wheel of the matrix is selected when `plan` lists its cell. Any other wheel, such as one
         that was built with other flags, is selected unless a setting or a flag rules it out.
+        `exclude` and `only` do not apply to one that `is_exempt`.
         """
         served = stands_for(cell)
         cells = [each for each in served if each.id in self._matrix]
         if not cells:
-            reasons = [self._why_ruled_out(each) for each in served]
+            reasons = [self._why_ruled_out(each, is_exempt=is_exempt) for each in served]
             if all(reasons):
                 return reasons[0]
             # As in a plan, --only goes by the cell that was built. Only a record tells that.
@@ -49,9 +50,9 @@ class Selection:
                 return flag
         return None
 
-    def _why_ruled_out(self, cell: Cell) -> str | None:
+    def _why_ruled_out(self, cell: Cell, *, is_exempt: bool) -> str | None:
         skipped = ruled_out(cell, self.settings)
-        if skipped and not cell.vendor_torch:  # only --match builds that, and it lifts `exclude`
+        if skipped and not is_exempt:
             return skipped.reason
         flag = self.contradicted_flag(cell)
         return f"it does not match {flag}" if flag else None
