@@ -87,6 +87,10 @@ module helped 'int help();' 'help()' -lhelper
 module old_name '' 1 && mv old_name.abi3.so new_name.abi3.so
 echo '{ local: *; };' > ../nothing.map
 module hidden '' 1 -Wl,--version-script=../nothing.map
+module prefixed '' 1 && mv prefixed.abi3.so libprefixed.so
+lib libshared.so 'int of_one_user(); int share() { return of_one_user(); }'
+module one 'int share(); int of_one_user() { return 1; }' 'share()' -lshared
+module other 'int share();' 'share()' -lshared
 lib no_binding.so 'int work() { return 1; }'
 """
 
@@ -108,6 +112,8 @@ def test_each_way_to_leave_a_symbol_undefined_is_named(gpuwheel):
         "libhelper": "absent()",
         "new_name": "PyInit_new_name to import it, but it defines PyInit_old_name",
         "hidden": "PyInit_hidden to import it, but its source file is left out",
+        "libprefixed": "set its PREFIX",
+        "libshared": "of_one_user()\ndemo/one.abi3.so has that",
         "no_binding": "PyInit_no_binding to import it",
     }
     found = faults_by_file(failed)
@@ -123,6 +129,8 @@ module unused '' 42 -Wl,--undefined=never_called
 module libm 'volatile double x = 1764;' 'sqrt(x)' -nodefaultlibs
 lib libcallback.so 'int of_the_module(); int help() { return of_the_module(); }'
 module host 'int help(); int of_the_module() { return 42; }' 'help()' -lcallback
+module guest 'int help();' 'help()' -lcallback
+module shim '' 42 && mv shim.abi3.so libshim.so && lib shim.abi3.so '' -Wl,--no-as-needed -lshim
 lib libinner.so 'int inner() { return 42; }'
 lib libouter.so '' -Wl,--no-as-needed -linner
 module indirect 'int inner();' 'inner()' -Wl,--no-as-needed -louter
@@ -137,7 +145,7 @@ LOADS_FIRST = """
 import ctypes, os, supplier
 ctypes.CDLL(os.path.dirname(__file__) + "/libfirst.so", ctypes.RTLD_GLOBAL)
 for_ctypes = ctypes.CDLL(os.path.dirname(__file__) + "/for_ctypes.abi3.so")
-from . import for_ctypes
+from . import for_ctypes, host, shim
 """
 SUPPLIER = """
 import ctypes, os
@@ -156,7 +164,7 @@ def test_a_module_that_loads_is_delivered(gpuwheel, tmp_path):
     (built,) = build(gpuwheel, SOUND, status=0, **options)["wheels"]
     doubts = (f["message"] for f in built["findings"] if f["rule"] == "unproven-symbol")
     assert sorted(text.partition(".")[0] for text in doubts) == ["demo/borrower", "demo/libplugin"]
-    names = "kernels, weak, unused, libm, host, indirect, later, borrower"
+    names = "kernels, weak, unused, libm, guest, shim, indirect, later, borrower"
     script = f"from demo import {names}; print({{module.value for module in ({names})}})"
     assert output_of(install(tmp_path / "env", built["path"], supplier), "-c", script) == "{42}"
     gpuwheel("check", built["path"])

@@ -1,21 +1,17 @@
 """Symbols that a binary needs"""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from gpuwheel.checks import symbol_names
+from gpuwheel.checks.init_functions import modules_without_init
 from gpuwheel.checks.rule import grouped, rule, some
 from gpuwheel.checks.subject import Subject
 from gpuwheel.checks.symbols import Undefined, missing_versions, undefined_symbols
 from gpuwheel.core.libraries import cuda_libraries, library_stem
-from gpuwheel.wheels.archive import installed_path
 from gpuwheel.wheels.binary import Binary
 from gpuwheel.wheels.demangle import demangle
-from gpuwheel.wheels.python_imports import certainly_imported, module_name
 
-_MODULE_FILE = re.compile(r"\w+\.(abi3|cpython-[\w-]+)\.so", re.ASCII)
-_IMPORTABLE_FILE = re.compile(rf"{_MODULE_FILE.pattern}|\w+\.so", re.ASCII)
 _MOST_EXPLAINED = 200  # of one file's symbols
 _NO_CUDA_DEVICE_LINK = (
     "It has relocatable device code (-rdc=true), but the device link is missing. "
@@ -46,7 +42,7 @@ def undefined_symbol(subject: Subject) -> Iterator[str]:
         for binary, version, library in missing_versions(subject)
     )
     if subject.promises.libraries:
-        yield from _modules_without_init(subject)
+        yield from modules_without_init(subject)
 
 
 @rule("warning", fix="If nothing loads it first with RTLD_GLOBAL, mend it as for an error.")
@@ -115,55 +111,3 @@ def _other_linkage(subject: Subject, symbol: str) -> str | None:
         if plain == symbol and (twins := [name for name in exports if name.startswith(mangled)]):
             return min(twins)
     return None
-
-
-def _modules_without_init(subject: Subject) -> Iterator[str]:
-    """Python looks for an init function that is named after the file."""
-    lacking = _files_without_init(subject)
-    imported = certainly_imported(subject.wheel, lacking)
-    for module, binary in lacking.items():
-        if module not in imported and not _looks_like_a_module(subject, binary):
-            continue
-        cause = "its source file is left out of the build, or the function is hidden"
-        if others := _init_functions(binary):
-            cause = f"it defines {some(map(demangle, others))}"
-        function = f"PyInit_{module.rpartition('.')[2]}"
-        yield f"{binary.path}: Python needs the C function {function} to import it, but {cause}"
-
-
-def _looks_like_a_module(subject: Subject, binary: Binary) -> bool:
-    """The suffix is not enough: setuptools gives it to libraries for ctypes and torch.ops too."""
-    assert binary.elf is not None
-    if subject.wheel.loads_libraries or not _MODULE_FILE.fullmatch(binary.path.name):
-        return False
-    families = {symbol_names.family_of(symbol.name) for symbol in binary.elf.imports}
-    return symbol_names.PYTHON in families or bool(_init_functions(binary))
-
-
-def _init_functions(binary: Binary) -> list[str]:
-    assert binary.elf is not None
-    exports = binary.elf.exports
-    return sorted(name for name in exports if symbol_names.plain_name(name).startswith("PyInit_"))
-
-
-def _files_without_init(subject: Subject) -> dict[str, Binary]:
-    """Return the files that `import` would find and then fail on, by module name."""
-    lacking, sound = {}, set()
-    for binary in subject.binaries:
-        if binary.elf and _IMPORTABLE_FILE.fullmatch(binary.path.name):
-            module = module_name(binary.installed)
-            name = module.rpartition(".")[2]
-            if {f"PyInit_{name}", f"PyModExport_{name}"} & binary.elf.exports:
-                sound.add(module)
-            else:
-                lacking[module] = binary
-    for member in subject.wheel.members:  # a package wins over a file of its name
-        path = installed_path(member.info.filename)
-        if path.name == "__init__.py":
-            sound.add(module_name(path))
-    needed = {name for binary in subject.binaries for name in binary.needed}
-    return {
-        module: binary
-        for module, binary in lacking.items()
-        if module not in sound and (binary.is_module or binary.path.name not in needed)
-    }

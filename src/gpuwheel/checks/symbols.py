@@ -23,6 +23,7 @@ from gpuwheel.core.libraries import (
 )
 from gpuwheel.wheels.binary import Binary
 from gpuwheel.wheels.linkage import Import, Linkage
+from gpuwheel.wheels.python_imports import mentions, module_name
 
 _LOADED_BY_EVERY_PYTHON = (
     "libc.so.6",
@@ -85,6 +86,7 @@ def missing_versions(subject: Subject) -> Iterator[tuple[Binary, str, str]]:
 class _Resolver:
     def __init__(self, subject: Subject) -> None:
         self._subject, self._outside = subject, subject.promises.libraries
+        self._is_mentioned: dict[Binary, bool] = {}
         machine = subject.platform.machine
         self._binaries = [b for b in subject.binaries if b.elf and b.elf.machine == machine]
         self._by_name: dict[str, list[Binary]] = defaultdict(list)
@@ -95,7 +97,8 @@ class _Resolver:
         self._roots = [
             binary
             for binary in self._binaries
-            if binary.elf and not binary.elf.is_program and binary.path.name not in needed
+            if binary.elf and not binary.elf.is_program
+            if binary.path.name not in needed or _is_importable(binary)
         ]
 
     def libraries_named(self, name: str) -> list[Linkage]:
@@ -110,21 +113,28 @@ class _Resolver:
         return list(dict.fromkeys(b for root in roots for b in self._scope_of(root).binaries))
 
     def undefined(self) -> Iterator[Undefined]:
-        """A helper is relocated once, so it is enough that one of its users supplies a symbol."""
-        missing: dict[Binary, list[str]] = {}
-        loaded: set[Binary] = set()
+        users: dict[Binary, dict[Binary, _Scope]] = defaultdict(dict)
         for root in self._roots:
             scope = self._scope_of(root)
-            if self._is_loaded(root):
-                loaded.update(scope.binaries)
             for binary in scope.binaries:
-                if binary not in missing:
-                    missing[binary] = self._needs(binary)
-                missing[binary] = [name for name in missing[binary] if not scope.may_have(name)]
-        for binary, symbols in missing.items():
-            for symbol in symbols:
-                if undefined := self._judge(binary, symbol, is_loaded=binary in loaded):
+                users[binary][root] = scope
+        for binary, scopes in users.items():
+            for symbol in self._needs(binary):
+                lacking = [root for root, scope in scopes.items() if not scope.may_have(symbol)]
+                suppliers = scopes.keys() - lacking
+                if not lacking or any(map(self._may_be_loaded_first, suppliers)):
+                    continue
+                is_loaded = any(map(self._is_loaded, lacking))
+                if undefined := self._judge(binary, symbol, is_loaded=is_loaded):
                     yield undefined
+
+    def _may_be_loaded_first(self, root: Binary) -> bool:
+        """A helper is relocated once, so it is enough that its first user supplies a symbol."""
+        if not self._outside or not root.is_module:
+            return True
+        if root not in self._is_mentioned:
+            self._is_mentioned[root] = mentions(self._subject.wheel, module_name(root.installed))
+        return self._is_mentioned[root]
 
     def _is_loaded(self, root: Binary) -> bool:
         """Whether the package loads this file for certain. Any other may be a plug-in."""
@@ -244,6 +254,12 @@ class _Resolver:
             return bool(suppliers)
         libraries = self._outside.of_packages(suppliers).values()
         return any(symbol in library.exports for library in libraries)
+
+
+def _is_importable(binary: Binary) -> bool:
+    """A helper may also export init functions, but not the one that is named after its file."""
+    name = binary.path.name.partition(".")[0]
+    return binary.elf is not None and f"PyInit_{name}" in binary.elf.exports
 
 
 def _add_unread(scope: _Scope, name: str, *, is_direct: bool) -> None:

@@ -1,6 +1,7 @@
-"""Which modules a wheel's Python code imports for certain."""
+"""Which modules a wheel's Python code imports."""
 
 import ast
+import re
 import zipfile
 from collections.abc import Collection, Iterator
 from contextlib import suppress
@@ -25,7 +26,7 @@ def certainly_imported(wheel: Wheel, modules: Collection[str]) -> set[str]:
     imported: set[str] = set()
     taken: set[str] = set()  # by `from package import name`, which prefers an attribute
     attributes: set[str] = set()
-    for path, tree in _sources(wheel, modules):
+    for path, tree in _trees(wheel, modules):
         package = ".".join(path.parent.parts[1:])
         for statement in tree.body:
             if isinstance(statement, ast.Import):
@@ -43,18 +44,27 @@ def certainly_imported(wheel: Wheel, modules: Collection[str]) -> set[str]:
     return imported & set(modules)
 
 
-def _sources(wheel: Wheel, modules: Collection[str]) -> Iterator[tuple[PurePosixPath, ast.Module]]:
-    """Parse each __init__.py, and each other Python file that mentions one of `modules`."""
-    last_names = {module.rpartition(".")[2].encode() for module in modules}
+def mentions(wheel: Wheel, module: str) -> bool:
+    """Whether any Python file has the last part of the module's name, and so may import it."""
+    word = re.compile(rf"\b{re.escape(module.rpartition('.')[2])}\b".encode())
+    return any(word.search(source) for _, source in _sources(wheel))
+
+
+def _sources(wheel: Wheel) -> Iterator[tuple[PurePosixPath, bytes]]:
     with zipfile.ZipFile(wheel.path) as archive:
         for member in wheel.members:
             path = installed_path(member.info.filename)
-            if path.suffix != ".py" or member.info.file_size > _LARGEST_SOURCE:
-                continue
-            source = archive.read(member.info)
-            if path.name == "__init__.py" or any(name in source for name in last_names):
-                with suppress(SyntaxError, ValueError, RecursionError):  # as for a newer Python
-                    yield path, ast.parse(source)
+            if path.suffix == ".py" and member.info.file_size <= _LARGEST_SOURCE:
+                yield path, archive.read(member.info)
+
+
+def _trees(wheel: Wheel, modules: Collection[str]) -> Iterator[tuple[PurePosixPath, ast.Module]]:
+    """Parse each __init__.py, and each other Python file that mentions one of `modules`."""
+    last_names = {module.rpartition(".")[2].encode() for module in modules}
+    for path, source in _sources(wheel):
+        if path.name == "__init__.py" or any(name in source for name in last_names):
+            with suppress(SyntaxError, ValueError, RecursionError):  # as for a newer Python
+                yield path, ast.parse(source)
 
 
 def _origin(statement: ast.ImportFrom, package: str) -> str:

@@ -30,7 +30,10 @@ MAX_HEADERS = 512 << 10  # some projects put a whole licence there
 _CHUNK = 1 << 20
 _THREADS = 4
 _MOST_NAMED = 100
-_LOADS_LIBRARIES = re.compile(rb"CDLL|PyDLL|LoadLibrary|load_library|dlopen|pathfinder|RTLD_GLOBAL")
+_LOADS_LIBRARIES = re.compile(
+    rb"CDLL|PyDLL|LoadLibrary|load_library|dlopen|pathfinder|RTLD_GLOBAL"  # as plain libraries
+    rb"|ExtensionFileLoader"
+)
 _LOADS_GLOBALLY = re.compile(rb"RTLD_GLOBAL|setdlopenflags")
 _LIBRARY_NAME = re.compile(rb"""(?<![\w+-])([\w+-]{1,99})\.so\b|find_library\(\s*["']([\w+-]{1,99})""")
 
