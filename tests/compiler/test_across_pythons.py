@@ -60,6 +60,10 @@ TIED = {
         "int has(...) { return 0; }",
         "has((timeval*)nullptr)",
     ),
+    "a typedef of Python that hides a function": program(
+        "namespace lib { struct C { operator unsigned() { return 55; } }; int digit(C) { return 7; } }",
+        "digit(lib::C{})",
+    ),
     "a type that a feature macro picks": program("#include <typeinfo>", "strlen(typeid(fpos_t).name())"),
 }
 
@@ -135,6 +139,14 @@ def test_what_a_fingerprint_found_never_serves_the_default_level(workshop):
     workshop.run(files, script, archs=ARCHS, reuse="torch")
     assert ciccs(workshop.run(files, script, archs=ARCHS, python="3.13", reuse="torch")) == []
     assert ciccs(workshop.run(files, script, archs=ARCHS, python="3.13")) == ["cicc compute_80", "cicc compute_90"]
+
+
+def test_a_library_that_changes_for_one_architecture_is_compiled_again(workshop):
+    script = "nvcc $PYINC -Iinclude -c k.cu -o k.o"
+    for value in (1, 2):
+        files = with_bindings(module(1))
+        files["include/pybind11/pybind11.h"] += f"#if __CUDA_ARCH__ == 800\n__device__ int value = {value};\n#endif"
+        assert "cicc compute_80" in workshop.run(files, script, archs=ARCHS).ran
 
 
 DEVICE_CODE_DIFFERS = {

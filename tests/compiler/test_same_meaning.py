@@ -31,6 +31,14 @@ CALLS = {
         },
         f"g++ -c k.cpp{RUN}",
     ),
+    "a raw string after a string that ends in R": (
+        {"k.cpp": '#include <stdio.h>\nint main() { printf("%s%s", "VECTOR",R"(\n#include <a.h>\n)"); }'},
+        f"g++ -c k.cpp{RUN}",
+    ),
+    "#pragma GCC target in C++": (
+        {"k.cpp": f'#pragma GCC target("avx2")\n#ifdef __AVX2__\n#define V 1\n#else\n#define V 0\n#endif{PRINTS}'},
+        f"g++ -c k.cpp{RUN}",
+    ),
     "quotes in a variable of nvcc": (SIZE, f"NVCC_APPEND_FLAGS='-DN=\"1 2\"' nvcc -c k.cpp -o k.o{RUN}"),
     "quotes that only nvcc can read": (SIZE, f'NVCC_PREPEND_FLAGS=\'-DN=1 -DX="a\\"b"\' nvcc -c k.cpp -o k.o{RUN}'),
     "escaped quotes in an options file": (SIZE | {"o": r"-DN=\"12\""}, f"nvcc -optf o -c k.cpp -o k.o{RUN}"),
@@ -51,6 +59,21 @@ CALLS = {
     "an object on standard output": (EMPTY, "g++ -S k.cpp -o /dev/stdout | grep -c main:"),
     "an output that is a link": (EMPTY, "ln -s elsewhere.o k.o; g++ -c k.cpp; ls"),
     "an output that is the input": (EMPTY, "g++ -c k.cpp -o k.cpp 2>/dev/null || cat k.cpp"),
+    "a program that would replace its source": (EMPTY, "g++ k.cpp -o ./k.cpp 2>/dev/null || cat k.cpp"),
+    "an output that is a folder": (EMPTY, "for o in . out/; do g++ -MD -c k.cpp -o $o 2>/dev/null || echo no; done"),
+    "the caller's own folder": (EMPTY, "g++ -c k.cpp -o /proc/self/cwd/x.o; ls"),
+    "more objects than fit on a command line": (
+        EMPTY | {"e.c": "", "o": f"{'./' * 1000}e.o " * 1500},
+        "gcc -c e.c k.cpp; g++ k.o @o -o k; ls",
+    ),
+    "two inputs of a device link with one name": (
+        {f"{name}/k.cu": f"__device__ void {name}() {{}}" for name in "xy"},
+        f"for d in x y; do nvcc {SM_90} -rdc=true -ptx $d/k.cu -o $d/k.ptx; done; nvcc {SM_90} -dlink ?/k.ptx; ls",
+    ),
+    "dependencies without system headers": (
+        {"k.cpp": '#include <stdio.h>\n#include "a.h"\n#include <b.h>', "a.h": "", "system/b.h": ""},
+        "for run in 1 2; do sleep 0.2; g++ -isystem system -MMD -c k.cpp; xargs <k.d | tr -d '\\n ' ; done",
+    ),
     "a flag without its value": (EMPTY, "g++ -c k.cpp -o 2>/dev/null || echo refused"),
     "an equals sign in a value": (EMPTY, "g++ -c k.cpp -o=k.o; ls"),
     "long names of flags": (EMPTY, "g++ --compile k.cpp --output=other.o; ls"),
@@ -79,7 +102,14 @@ def test_the_launcher_prints_what_the_plain_compiler_prints(workshop, call):
 
 
 @pytest.mark.parametrize(
-    "call", ["directives in a raw string", "twice escaped quotes there", "the project's file map", "nvcc's own warning"]
+    "call",
+    [
+        "directives in a raw string",
+        "twice escaped quotes there",
+        "the project's file map",
+        "nvcc's own warning",
+        "#pragma GCC target in C++",
+    ],
 )
 def test_and_these_are_still_reused(workshop, call):
     first, second = (workshop.run(*CALLS[call]) for _ in range(2))

@@ -16,6 +16,11 @@ MAIN = '\n#include <stdio.h>\nint main() { printf("%s ", V); }'
 SHOW = 'show() { sleep 0.2; g++ "$@" -c -o ../k.o; g++ ../k.o -o ../k; ../k; }; cd p\n'
 
 
+WRAPPER = (
+    "#ifdef __has_include\n#define FMT_HAS_INCLUDE(x) __has_include(x)\n#else\n#define FMT_HAS_INCLUDE(x) 0\n#endif\n"
+)
+
+
 def version(number):
     return f'#undef V\n#define V "{number}"\n'
 
@@ -27,7 +32,12 @@ def in_p(files):
 @pytest.mark.compiler
 @pytest.mark.parametrize(("tool", "source"), [("g++", "k.cpp"), ("nvcc", "k.cu")])
 def test_another_folder_and_another_python_need_no_preprocessing(workshop, tool, source):
-    files = {source: '#include <vector>\n#include "a.h"\n#include NAME', "inc/a.h": "", "inc/b.h": "", "inc/c.h": ""}
+    files = {
+        source: '#include <vector>\n#include "a.h"\n#include NAME',
+        "inc/a.h": "",
+        "inc/b.h": "",
+        "inc/c.h": WRAPPER,
+    }
     script = f'sleep 0.2; {tool} $PYINC -I$PWD/inc -Imissing -include $PWD/inc/c.h "-DNAME=<b.h>" -c $PWD/{source}'
     assert workshop.run(files, script).preprocessed > 0
     assert workshop.run(files, script, python="3.13").preprocessed == 0
@@ -80,6 +90,26 @@ CHANGES = {
         {"x.h": version(0), "k.cpp": f'#include "x.h"{MAIN}', "v1.h": version(1), "v2.h": version(2)},
         "show k.cpp; for v in 1 2; do g++ v$v.h -o x.h.gch; show k.cpp; done",
         "0 1 2 ",
+    ),
+    "a folder of precompiled headers appears": (
+        {"x.h": version(0), "k.cpp": f'#include "x.h"{MAIN}', "v1.h": version(1)},
+        "show k.cpp; mkdir x.h.gch; g++ v1.h -o x.h.gch/one; show k.cpp",
+        "0 1 ",
+    ),
+    "a header appears whose name is the parameter of a macro": (
+        {"k.cpp": f"#define HAVE(name) __has_include(<name.h>)\n{version(1)}#if HAVE(x)\n{version(2)}#endif{MAIN}"},
+        "show -I. k.cpp; touch x.h; show -I. k.cpp",
+        "1 2 ",
+    ),
+    "a header appears that a wrapper asks for": (
+        {"k.cpp": f"{WRAPPER}{version(1)}#if FMT_HAS_INCLUDE(<x.h>)\n{version(2)}#endif{MAIN}"},
+        "show -I. k.cpp; touch x.h; show -I. k.cpp",
+        "1 2 ",
+    ),
+    "the time of the file is quoted again": (
+        {"k.cpp": f"#define TEXT(x) #x\n#define QUOTE(x) TEXT(x)\n#define V (QUOTE(__TIMESTAMP__) + 21){MAIN}"},
+        "for year in 2001 2002; do touch -d $year-06-01 k.cpp; show k.cpp; done",
+        '2001" 2002" ',
     ),
     "a forced header appears in the working folder": (
         VERSIONS | {"k.cpp": MAIN},

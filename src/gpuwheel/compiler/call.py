@@ -6,8 +6,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+_LONGEST_OPTIONS_FILE = 1 << 20
 # Such a path leads to another file in each process.
-_OWN_STREAM = re.compile(r"/dev/(std(in|out|err)\b|fd/|tty\b)|/proc/(thread-)?self/fd/")
+_OWN_STREAM = re.compile(r"/dev/(std(in|out|err)\b|fd/|tty\b)|/proc/(thread-)?self/(fd|cwd)/")
 
 
 @dataclass(frozen=True)
@@ -91,4 +92,7 @@ def names_a_stream(word: str) -> bool:
 def read_options_file(path: Path) -> str:
     if names_a_stream(str(path)) or not path.is_file():  # reading a pipe would empty it
         raise NotUnderstood(f"the options file {path.name}")
-    return os.fsdecode(path.read_bytes())
+    data = path.read_bytes()
+    if b"\0" in data or len(data) > _LONGEST_OPTIONS_FILE:
+        raise NotUnderstood(f"{path.name} does not fit on a command line")
+    return os.fsdecode(data)

@@ -8,12 +8,14 @@ import re
 from dataclasses import dataclass
 from typing import Self
 
+from gpuwheel.compiler import paths
 from gpuwheel.compiler.own_text import is_own, is_standard
 from gpuwheel.compiler.text import Text
 
 _NAME = re.compile(rb"[A-Za-z_]\w*")
 _CALLED = re.compile(rb"\b([A-Za-z_]\w*+)\s*[(<]")
 _USING = re.compile(rb"using (?:std)?::(\w+);")
+_TYPEDEF = re.compile(rb"typedef\b[^;(){}]*?(?:\(\s*\*\s*)?(\w+)\s*[;)]")
 # A keyword and the name of a type, and what starts its definition if one follows.
 _TYPE = re.compile(rb"(struct|union|class)\s+(?:__attribute__\s*\(\(.*?\)\)\s+)?(\w++)\s*+(?:final\s*)?(\{|:(?!:)|;|)")
 
@@ -23,10 +25,12 @@ class _Parts:
     own: bytes
     headers: bytes  # all that is not own
     standard_lines: frozenset[bytes]
+    python_typedefs: frozenset[bytes]
 
     @classmethod
     def of(cls, text: Text) -> Self:
         own, headers, standard = [], [], []
+        typedefs: set[bytes] = set()
         kinds = {label: (is_own(label), is_standard(label)) for label in text.files.values()}
         for label, piece in text.pieces():
             is_own_file, is_standard_file = kinds.get(label, (True, False))
@@ -36,7 +40,10 @@ class _Parts:
                 headers.append(piece)
             if is_standard_file:
                 standard.append(piece)
-        return cls(b"\n".join(own), b"\n".join(headers), frozenset(b"\n".join(standard).split(b"\n")))
+            if label.startswith(f"{paths.PYTHON}/"):
+                typedefs.update(_TYPEDEF.findall(piece))
+        standard_lines = frozenset(b"\n".join(standard).split(b"\n"))
+        return cls(b"\n".join(own), b"\n".join(headers), standard_lines, frozenset(typedefs))
 
     def types(self) -> tuple[set[bytes], set[bytes]]:
         """Return the types that are defined, and those that are declared without a definition."""
@@ -57,6 +64,8 @@ def declare_the_same(first: Text, second: Text) -> bool:
     if complete_in_only_one & set(_NAME.findall(one.own)):
         return False
     called = set(_CALLED.findall(one.own))
+    if called & (one.python_typedefs ^ other.python_typedefs):  # digit(x) is a cast with Python's headers
+        return False
     return not (_has_more_functions(one, other, called) or _has_more_functions(other, one, called))
 
 

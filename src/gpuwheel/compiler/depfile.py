@@ -14,6 +14,11 @@ class Depfile:
     path: str
     target: str  # already escaped
     phony: bool  # an empty rule for each header, so that make survives its removal
+    has_system_headers: bool
+
+    @staticmethod
+    def default_path(output: str) -> str:
+        return f"{os.path.splitext(output)[0]}.d"  # noqa: PTH122 (pathlib refuses an empty name)
 
     @staticmethod
     def is_asked_for(flags: Mapping[str, str]) -> bool:
@@ -30,6 +35,6 @@ class Depfile:
 
     def write(self, cwd: Path, files: Iterable[str]) -> None:
         """`files` come from line markers, where `#line` can name one that does not exist."""
-        names = [self.escape(name) for name in dict.fromkeys(files) if (cwd / name).is_file()]
+        names = [self.escape(name) for name in dict.fromkeys(files) if os.path.isfile(cwd / name)]  # noqa: PTH113
         rules = [f"{self.target}: " + " \\\n ".join(names), *(f"{name}:" for name in names[1:] if self.phony)]
         (cwd / self.path).write_bytes(os.fsencode("\n".join(rules) + "\n"))

@@ -97,7 +97,11 @@ class Nvcc(Gcc):
         return [self.program, *(f"-Xcompiler={flag}" for flag in maps), *words_of(arguments)]
 
     def whole_link(self, arguments: Sequence[Argument], scratch: Path) -> list[str]:
-        if not {argument.flag for argument in arguments} & {*SHOWS_ITS_WORK, "-run", "-lib"}:
+        flags = {argument.flag for argument in arguments}
+        # A listing names the intermediate files of each input after its stem.
+        inputs = [Path(argument.value) for argument in arguments if not argument.flag]
+        stems = [path.stem for path in inputs if path.suffix not in (".o", ".a", ".so")]
+        if len(set(stems)) == len(stems) and not flags & {*SHOWS_ITS_WORK, "-run", "-lib"}:
             with suppress(NotUnderstood):
                 return ["sh", "-e", str(write_link_script(self._dry_run(arguments, scratch), self.call.cwd, scratch))]
         return super().whole_link(arguments, scratch)

@@ -1,5 +1,6 @@
 """Answers one compiler call: applies the cell's policy, and splits the call if it is understood."""
 
+import itertools
 import os
 import sys
 import tempfile
@@ -142,7 +143,7 @@ class Dispatch:
         source, output = self._call.cwd / recipe.source, self._call.cwd / recipe.output
         if not source.is_file():  # a pipe can be read only once
             raise NotUnderstood("its input is not a file")
-        if not output.parent.is_dir():
+        if not output.parent.is_dir() or recipe.output.endswith(("/", "/.")):
             raise NotUnderstood("its output's folder is missing")
         if output.is_symlink() or (output.exists() and (not output.is_file() or output.samefile(source))):
             raise NotUnderstood("its output cannot simply be replaced")
@@ -158,7 +159,8 @@ class Dispatch:
         with replacing(self._call.cwd / recipe.output) as temporary:
             temporary.write_bytes(compiled.files[OBJECT].read())
         if depfile:
-            depfile.write(self._call.cwd, (path for text in unit.texts.values() for path in text.files))
+            lists = (text.dependencies(with_system_headers=depfile.has_system_headers) for text in unit.texts.values())
+            depfile.write(self._call.cwd, itertools.chain.from_iterable(lists))
         return Reply(stderr=compiled.messages)
 
     def _compile_each(self, arguments: Sequence[Argument], *, link: bool) -> Reply:
@@ -172,6 +174,9 @@ class Dispatch:
         is_plain = all((self._call.cwd / name).exists() for name in others) if link else not others
         if not sources or not is_plain or any(a.flag in ("-x", "-MD", "-MMD") for a in arguments):
             raise NotUnderstood("it takes several files at once")
+        places = {os.path.realpath(self._call.cwd / source.value) for source in sources}
+        if os.path.realpath(self._call.cwd / _output_of(arguments)) in places:
+            raise NotUnderstood("its output is one of its inputs")
         options = [argument for argument in arguments if argument.flag not in ("", "-o")]
         with tempfile.TemporaryDirectory(dir=self._compilers.temporary) as folder:
             objects = {source: option("", f"{folder}/{number}.o") for number, source in enumerate(sources)}
@@ -197,7 +202,7 @@ class Dispatch:
         flags = {argument.flag for argument in arguments}
         if flags & {*_COMPILES, *_MAKES_NO_OBJECT, "-x"} or self._makes_only_precompiled_headers(arguments):
             sources = [argument for argument in arguments if not argument.flag]
-        output = next((argument.value for argument in reversed(arguments) if argument.flag == "-o"), "a.out")
+        output = _output_of(arguments)
         work = Work(self._compilers.project, label(output, call.cwd), call.tool if sources else "link")
         with tempfile.TemporaryDirectory(dir=self._runner.scratch) as scratch:
             if sources:
@@ -211,6 +216,10 @@ class Dispatch:
             self._session.tally.linked.add(code_digest(call.cwd / output))
         status = result.status if result.status >= 0 else 128 - result.status
         return Reply(status, _text(result.stdout), _text(result.stderr))
+
+
+def _output_of(arguments: Sequence[Argument]) -> str:
+    return next((argument.value for argument in reversed(arguments) if argument.flag == "-o"), "a.out")
 
 
 def _text(output: bytes) -> str:

@@ -14,6 +14,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 from gpuwheel.compiler.disk import Files, Walk
 from gpuwheel.compiler.probes import find_probes
@@ -108,13 +109,25 @@ class Recorder:
             yield from probes.names
 
 
+class _Target(NamedTuple):
+    """The file that a path leads to, by the numbers of the files that were read."""
+
+    same_as: int | None
+    # `#pragma once` makes gcc skip a file with the contents and time of another, without a line marker.
+    twin_of: int | None
+    # gcc knows a system header by its resolved path if that is the shorter one.
+    is_shorter_when_resolved: bool
+
+
 class _State:
     """One look at the disk. Files and folders are numbered, so that no path of one run is part of it."""
 
     def __init__(self, search: Search, files: Files) -> None:
         self._search, self._files = search, files
         self.walk = Walk()
-        self._numbers: dict[object, int] = {}
+        self._file_numbers: dict[str, int] = {}  # by resolved path
+        self._twin_numbers: dict[tuple[str, int], int] = {}  # by contents and time
+        self._folder_numbers: dict[str, int] = {}
 
     def digest(self, read: Sequence[str], names: Sequence[str]) -> str:
         facts: list[object] = []
@@ -123,8 +136,8 @@ class _State:
             if resolved is None:
                 raise _Unsure
             contents, second = self._contents_and_time(resolved)
-            self._numbers.setdefault(resolved, number)
-            self._numbers.setdefault((contents, second), number)
+            self._file_numbers.setdefault(resolved, number)
+            self._twin_numbers.setdefault((contents, second), number)
             facts.append((contents, self._leads_to(path)))
 
         by_first_part = defaultdict(list)
@@ -153,21 +166,18 @@ class _State:
                 if target:
                     found.append((name, target))
         # gcc drops a folder that is on its search path twice, under whatever names.
-        return self._numbers.setdefault(resolved, number), found
+        return self._folder_numbers.setdefault(resolved, number), found
 
-    def _leads_to(self, path: str) -> tuple[int | None, int | None, bool] | None:
-        """Say which of the files that were read `path` leads to, and which one it is a twin of.
-
-        `#pragma once` makes gcc skip a twin, which has the same contents and time, without a line
-        marker. And gcc knows a system header by its resolved path if that is the shorter one.
-        """
+    def _leads_to(self, path: str) -> _Target | None:
         resolved = self.walk.resolve(self._search.full(path))
-        if resolved is None or self.walk.is_folder(resolved):
+        if resolved is None:
             return None
-        if path.endswith(_PRECOMPILED):
+        if path.endswith(_PRECOMPILED):  # which may be a folder of them
             raise _Unsure
-        twin = self._numbers.get(self._contents_and_time(resolved))
-        return self._numbers.get(resolved), twin, len(resolved) < len(path)
+        if self.walk.is_folder(resolved):
+            return None
+        twin = self._twin_numbers.get(self._contents_and_time(resolved))
+        return _Target(self._file_numbers.get(resolved), twin, len(resolved) < len(path))
 
     def _contents_and_time(self, resolved: str) -> tuple[str, int]:
         status = self.walk.entries[resolved]

@@ -17,10 +17,11 @@ DEPFILE = ("-MF", "-MT", "-MQ", "-MD", "-MMD", "-MP")
 LINKER = ("-L", "-l", "-Xlinker", "-Wl,", "-z", "-u", "-T", "-shared", "-rdynamic", "-s", "-pie", "-no-pie")
 _WITH_VALUE = frozenset(
     {*PREPROCESSOR, *DEPFILE[:3], "-o", "-x", "-L", "-l", "-z", "-u", "-T", "-B", "--param", "-aux-info"}
-    | {"-Xlinker", "-Xassembler", "-Xpreprocessor", "--output", "--language"}
+    | {"-Xlinker", "-Xassembler", "-Xpreprocessor", "--output", "--language", "--include", "--std"}
 )
 _ATTACHED = (
     "-I",
+    "-include",
     "-isystem",
     "-iquote",
     "-idirafter",
@@ -44,6 +45,7 @@ _SHORT_NAMES = {
     "--user-dependencies": "-MM",
     "--output": "-o",
     "--language": "-x",
+    "--include": "-include",
     "--shared": "-shared",
     "--verbose": "-v",
 }
@@ -117,7 +119,7 @@ def as_compile(arguments: Sequence[Argument], tool: str, action: str = "-c") -> 
             preprocessor.append(argument)
         elif flag in ("-c", action, *DEPFILE, *LINKER):
             pass
-        elif is_safe_for_gcc(flag):
+        elif is_safe_for_gcc(f"-Wa,{argument.value}" if flag == "-Xassembler" else flag):
             code += argument.words
         else:
             raise NotUnderstood(flag)
@@ -133,8 +135,8 @@ def depfile(arguments: Sequence[Argument], output: str) -> Depfile | None:
     if not Depfile.is_asked_for(given):
         return None
     targets = [a.value if a.flag == "-MT" else Depfile.escape(a.value) for a in arguments if a.flag in ("-MT", "-MQ")]
-    path = given.get("-MF") or str(Path(output).with_suffix(".d"))
-    return Depfile(path, " ".join(targets) or Depfile.escape(output), "-MP" in given)
+    path = given.get("-MF") or Depfile.default_path(output)
+    return Depfile(path, " ".join(targets) or Depfile.escape(output), "-MP" in given, "-MMD" not in given)
 
 
 def linker_words(arguments: Sequence[Argument]) -> Iterator[str]:

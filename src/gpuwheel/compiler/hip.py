@@ -16,7 +16,16 @@ from gpuwheel.compiler.safe_flags import is_safe_for_clang
 from gpuwheel.core.arch import Arch
 
 _TARGET_FLAGS = ("--offload-arch", "--amdgpu-target", "--cuda-gpu-arch")
-_WITH_VALUE = (*_TARGET_FLAGS, "-mllvm", "-Xclang", "-Xarch_device", "-Xarch_host", "-Xoffload-linker", "-target")
+_WITH_VALUE: tuple[str, ...] = (
+    *_TARGET_FLAGS,
+    "-mllvm",
+    "-Xclang",
+    "-Xarch_device",
+    "-Xarch_host",
+    "-Xoffload-linker",
+    "-target",
+)
+_WITH_VALUE += ("-include-pch",)  # which would otherwise be read as -include with a value
 _CC1_PREPROCESSOR = (*gcc.PREPROCESSOR, "-internal-isystem", "-internal-externc-isystem", "-cxx-isystem", "-c-isystem")
 _ALWAYS_SAFE = ("", "-c", "-o", "-x", *gcc.DEPFILE, *gcc.LINKER)
 # clang names a file's private symbols after this id, which it would otherwise make from the path.

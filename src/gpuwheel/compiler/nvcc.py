@@ -154,8 +154,8 @@ def depfile(arguments: Sequence[Argument], output: str) -> Depfile | None:
     given = {argument.flag: argument.value for argument in arguments if argument.flag in _DEPFILE}
     if not Depfile.is_asked_for(given):
         return None
-    path = given.get("-MF") or str(Path(output).with_suffix(".d"))
-    return Depfile(path, Depfile.escape(given.get("-MT") or output), "-MP" in given)
+    path = given.get("-MF") or Depfile.default_path(output)
+    return Depfile(path, Depfile.escape(given.get("-MT") or output), "-MP" in given, "-MMD" not in given)
 
 
 def linker_words(arguments: Sequence[Argument]) -> Iterator[str]:

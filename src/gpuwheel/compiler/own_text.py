@@ -33,6 +33,13 @@ def is_pythons(label: str) -> bool:
     return label.startswith(f"{paths.PYTHON}/") or _is_pybind(label)
 
 
+def varies_with_python(label: str) -> bool:
+    """Whether it is one of Python's headers, or a part of the C library that only some Pythons include."""
+    if label.startswith("/usr/include/"):
+        return "/sys/" in label or "/bits/" in label
+    return label.startswith((f"{paths.PYTHON}/", f"{paths.GCC}/"))
+
+
 def _is_pybind(label: str) -> bool:
     return "/include/pybind11/" in label
 

@@ -111,6 +111,7 @@ class Preprocessor:
             "labels": list(text.files.values()),
             "own": text.own and asdict(text.own),
             "hidden_names": text.hidden_names,
+            "system_labels": sorted(text.system_labels),
         }
         files = {"text": text.blob, "facts": Blob.of(json.dumps(facts).encode())}
         self.runner.store.put_local(key, Entry(files, text.messages))
@@ -125,4 +126,6 @@ class Preprocessor:
         paths = (search.decode(*file) for file in evidence.files)
         files = dict(zip(paths, facts["labels"], strict=True))
         own = OwnText(**facts["own"]) if facts["own"] else None
-        return Text(entry.files["text"], files, own, facts["hidden_names"], entry.messages)
+        return Text(
+            entry.files["text"], files, own, facts["hidden_names"], frozenset(facts["system_labels"]), entry.messages
+        )

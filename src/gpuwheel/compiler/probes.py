@@ -12,6 +12,11 @@ _SPLICE = re.compile(rb"(?:\\|\?\?/)[ \t]*\r?\n")
 _PROBE = re.compile(rb'(?:has_include|HAS_INCLUDE)\w*(?:\s*\(\s*(?:<([^>\n\0]+)>|"([^"\n\0]+)")\s*\))?')
 # These come before a mention that only asks whether the compiler has __has_include.
 _ASKS_FOR_SUPPORT = re.compile(rb"(?:\bdefined[\s(]*|#\s*(?:ifn?def|undef)\s+|#\s*(?:endif|else)\b.*)\w*\Z")
+# Such a wrapper hides nothing, because its own uses are found by its name.
+_WRAPPER = re.compile(
+    rb"#\s*define\s+\w*HAS_INCLUDE\w*\((\w+)\)[ \t]+(?:__has_include\(\1\)|[01]|false)[ \t\r]*$", re.M
+)
+_DEFINITION = re.compile(rb"\bdefine\b")
 _OTHER_INPUT = re.compile(rb"(?:#|%:)\s*embed\b|__has_embed\s*\(|GCC\s+dependency")
 
 
@@ -27,10 +32,14 @@ def find_probes(data: bytes) -> Probes:
     has_other_inputs = (b"embed" in data or b"dependency" in data) and bool(_OTHER_INPUT.search(data))
     names, has_hidden_names = set(), False
     if b"has_include" in data or b"HAS_INCLUDE" in data:
+        data = _WRAPPER.sub(b"", data)
         for match in _PROBE.finditer(data):
-            line_start = data.rfind(b"\n", 0, match.start()) + 1
-            if match[1] or match[2]:
-                names.add(os.fsdecode(match[1] or match[2]))
-            elif not _ASKS_FOR_SUPPORT.search(data[line_start : match.start()]):
+            before = data[data.rfind(b"\n", 0, match.start()) + 1 : match.start()]
+            angled, quoted = match.groups()
+            if angled or quoted:
+                names.add(os.fsdecode(angled or quoted))
+            # In a definition, the parts of <name.h> can be macros.
+            is_spelt_out = quoted or (angled and not _DEFINITION.search(before))
+            if not is_spelt_out and not _ASKS_FOR_SUPPORT.search(before):
                 has_hidden_names = True
     return Probes(frozenset(names), has_hidden_names, has_other_inputs)

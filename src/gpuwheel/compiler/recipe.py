@@ -132,7 +132,7 @@ def _device_task(argv: Sequence[str], keep: str, made: set[str], cwd: Path, labe
             words.append(label(word))
         elif word.startswith("--ident="):
             words.append(f"--ident={label(word.removeprefix('--ident='))}")
-        elif "/" in word or (cwd / word.rpartition("=")[2][:200]).is_file():
+        elif "/" in word or (not word.startswith("-") and not word.isdigit() and (cwd / word[:200]).is_file()):
             raise NotUnderstood(f"{tool} is given the file {word}")
         elif word != "--gen_module_id_file":  # nvcc's own id holds the path, and often the time
             words.append(word)

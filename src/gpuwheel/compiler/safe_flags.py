@@ -40,8 +40,8 @@ def is_safe_for_nvcc(argument: Argument) -> bool:
 
 def _is_listed(flag: str, compiler: str) -> bool:
     table = read_data("flags")[compiler]
-    if flag.startswith("-f"):
-        return _matches(flag.removeprefix("-f").removeprefix("no-"), table["features"])
+    if flag.startswith("-f") and _matches(flag[2:].removeprefix("no-"), table["features"]):
+        return True
     return _matches(flag, table["flags"])
 
 

@@ -12,8 +12,9 @@ from gpuwheel.compiler.names import hide_arch_list
 from gpuwheel.compiler.own_text import OwnText, is_own, is_pythons, own_text
 
 _MARKER = re.compile(rb'(\n# \d+ ")([^"\\\n]*(?:\\.[^"\\\n]*)*)')
+_SYSTEM_HEADER = b'" 1 3'  # the flags of the marker with which such a header starts
 _INCLUDE = re.compile(rb'\n#(?:include|include_next|import) [<"](.*)[>"](?=\n)')  # as -dI prints it
-_TIMESTAMP = re.compile(rb':\d\d:\d\d \d{4}"')  # what __TIMESTAMP__ ends with
+_TIMESTAMP = re.compile(rb':\d\d:\d\d \d{4}\\*"')  # what __TIMESTAMP__ ends with
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,7 @@ class Text:
     files: Mapping[str, str]  # the label of each file that went into it, by the path that gcc gave
     own: OwnText | None  # only where Python's headers, or their stand-ins, were read
     hidden_names: Mapping[str, str]  # see names.hide_arch_list
+    system_labels: frozenset[str]  # of the files that were included as system headers
     messages: str = ""
     # These two are known only where the preprocessor has just run.
     included: frozenset[str] = frozenset()  # every name that was included, even to no effect
@@ -30,6 +32,9 @@ class Text:
     @property
     def reads_python(self) -> bool:
         return any(map(is_pythons, self.files.values()))
+
+    def dependencies(self, *, with_system_headers: bool) -> list[str]:
+        return [path for path, label in self.files.items() if with_system_headers or label not in self.system_labels]
 
     def pieces(self) -> Iterator[tuple[str, bytes]]:
         """Yield the label and the text of each run of lines from one file."""
@@ -59,6 +64,7 @@ def normalise(text: bytes, call: GccCompile, label: Callable[[str], str], *, for
         for start, file, rest in zip(parts[1::3], parts[2::3], parts[3::3], strict=True)
         if file in own
     ]
+    markers = zip(parts[2::3], parts[3::3], strict=True)
     hazards.check(call, text, b"\n".join(piece for _, _, piece in pieces), files)
     is_near_python = any(is_pythons(name) or name.startswith(paths.STAND_INS) for name in files.values())
     return Text(
@@ -66,6 +72,7 @@ def normalise(text: bytes, call: GccCompile, label: Callable[[str], str], *, for
         files=files,
         own=own_text(pieces) if is_near_python else None,
         hidden_names=hidden_names,
+        system_labels=frozenset(os.fsdecode(file) for file, rest in markers if rest.startswith(_SYSTEM_HEADER)),
         included=frozenset(map(os.fsdecode, set(between_includes[1::2]))),
         has_timestamp=_TIMESTAMP.search(text) is not None,
     )

@@ -15,7 +15,7 @@ from gpuwheel.compiler.call import Argument, Call
 from gpuwheel.compiler.gcc import PREFIX_MAP
 from gpuwheel.compiler.history import Work
 from gpuwheel.compiler.names import show_arch_list
-from gpuwheel.compiler.own_text import is_own
+from gpuwheel.compiler.own_text import varies_with_python
 from gpuwheel.compiler.preprocess import Preprocessor
 from gpuwheel.compiler.recipe import MODULE_ID, Recipe, Task
 from gpuwheel.compiler.reuse import PTX, STUB, Finder, Sibling
@@ -145,9 +145,11 @@ class Unit:
         witness = max(alike, key=lambda other: stub in other.outputs.values())
         if task is witness or PTX not in witness.outputs:
             return None
-        # A definition in an own file can change torch's headers and leave no trace in own text.
+        # Own text shows neither a change to another header, nor a definition that changes one.
         sources = {
-            label: self.runner.files.digest(f"{self.call.cwd / p}") for p, label in text.files.items() if is_own(label)
+            label: self.runner.files.digest(str(self.call.cwd / path))
+            for path, label in text.files.items()
+            if not varies_with_python(label)
         }
         given = self.recipe.passes[task.inputs[_DEVICE_TEXT]]
         flags = [self._compilers.paths.label_text(word) for word in given.preprocess_flags()]
