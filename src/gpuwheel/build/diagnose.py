@@ -12,9 +12,10 @@ from gpuwheel.settings.model import CellSettings
 _ERRORS = (
     r"(?::\d+|\(\d+\)|cc1\w*): (?:fatal |catastrophic )?error\b"
     r"|^(?:nvcc|ptxas|nvlink|fatbinary).*\b(?:fatal|error)\s*:",
-    r"error LNK\d+"
+    r"error LNK\d+|relocation (?:truncated to fit|overflow)"
+    r"|^Killed$|^(?:cc1\w*|LLVM ERROR): out of memory|^terminate called .* 'std::bad_alloc'"
     r"|undefined reference to|\bld(?:\.\w+)?: (?:cannot|error)|^(?:gcc|g\+\+|\S+-g(?:cc|\+\+)): (?:fatal )?error",
-    r"^CMake Error|^\S*meson\.build:\d+:\d+: ERROR|^ninja: error",
+    r"^CMake Error|^\S*meson\.build:\d+:\d+: ERROR|^ninja: error|^g?make\S*: \*\*\* No rule",
     r"^[\w.]*(?:Error|Exception): ",
     r"(?i)^\s*(?:\w+: )?(?:error|fatal)\b|^\s*\u00d7",
 )
@@ -36,19 +37,32 @@ class Diagnosis:
 
 def diagnose(output: str) -> Diagnosis:
     lines = re.sub(r"\x1b\[[0-9;]*[mK]", "", output).strip().splitlines()
+    error = _first_error(lines)
+    excerpt = "\n".join(line[:400] for line in error[: 1 + _CONTEXT]).strip()
+    return Diagnosis(excerpt, _known_fix("\n".join(error), output))
+
+
+def _first_error(lines: list[str]) -> list[str]:
+    """Return the most telling error with the lines that belong to it, or else the last lines."""
     starts = (number for pattern in _ERRORS for number, line in enumerate(lines) if re.search(pattern, line))
-    start = next(starts, max(len(lines) - _CONTEXT - 1, 0))
-    excerpt = lines[start : start + 1]
-    for line in lines[start + 1 : start + 1 + _CONTEXT]:
-        if line[:1].strip() and any(re.search(pattern, excerpt[0]) for pattern in _ERRORS):
-            break  # what belongs to an error is indented
-        excerpt.append(line)
-    return Diagnosis("\n".join(line[:400] for line in excerpt).strip(), _known_fix("\n".join(lines)))
+    start = next(starts, None)
+    if start is None:
+        return lines[-1 - _CONTEXT :]
+    error = [lines[start]]
+    for line in lines[start + 1 :]:
+        # What belongs to an error is indented, except where the message starts on the next line.
+        continues_message = len(error) == 1 and error[0].rstrip().endswith("Error:")
+        if line[:1].strip() and not continues_message:
+            break
+        error.append(line)
+    return error
 
 
-def _known_fix(output: str) -> str:
+def _known_fix(error: str, output: str) -> str:
+    """Other text in the log, such as a warning or a list of variables, says nothing of the cause."""
     for cause in read_data("causes")["cause"]:
-        if match := re.search(cause["pattern"], output, re.MULTILINE):
+        match = re.search(cause["pattern"], output if cause.get("anywhere") else error, re.MULTILINE)
+        if match:
             return match.expand(cause["fix"])
     return ""
 
