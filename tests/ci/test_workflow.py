@@ -191,7 +191,11 @@ def test_what_cannot_work_on_githubs_runners_is_a_warning(ask, settings, warning
     assert warning in ask(BASE + settings, "ci", "github")["stderr"]
 
 
-@pytest.mark.parametrize("install", ["", 'ci.install = "git+https://example.invalid/gpuwheel@abc"'])
-def test_a_gpuwheel_from_a_clone_warns_that_the_jobs_take_another(gpuwheel, install):
-    (gpuwheel.folder / "gpuwheel.toml").write_text(f"cuda = 13.0\n{install}")
-    assert ("from the package index" in gpuwheel("ci", "github").stderr) == (not install)
+@pytest.mark.parametrize(
+    ("install", "requirement"),
+    [("git+https://example.invalid/g@abc", "gpuwheel @ git+https://example.invalid/g@abc"), ("1.2", "gpuwheel==1.2")],
+)
+def test_the_settings_can_name_the_gpuwheel_to_install(gpuwheel, install, requirement):
+    (gpuwheel.folder / "gpuwheel.toml").write_text(f'cuda = 13.0\nci.install = "{install}"')
+    assert "its jobs" not in gpuwheel("ci", "github").stderr
+    assert requirement in (gpuwheel.folder / ".github/workflows/gpuwheel.yml").read_text()

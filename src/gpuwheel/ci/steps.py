@@ -56,11 +56,11 @@ def gpuwheel(command: str, site: Site, flags: Mapping[str, str]) -> tuple[str, d
     return " ".join(words), env
 
 
-def install(ci: CiSettings, version: str, extras: Collection[str] = ()) -> list[Data]:
+def install(origin: str, extras: Collection[str] = ()) -> list[Data]:
     """Before the checkout, so that no file of the project has a say in what is installed."""
-    name, wanted = "gpuwheel" + f"[{','.join(extras)}]" * bool(extras), ci.install or version
+    name = f"gpuwheel[{','.join(extras)}]" if extras else "gpuwheel"
     env = {
-        "REQUIREMENT": f"{name} @ {wanted}" if "://" in wanted else f"{name}=={wanted}",
+        "REQUIREMENT": f"{name} @ {origin}" if "://" in origin else f"{name}=={origin}",
         "UV_TOOL_DIR": f"{TEMP}/tools",
         "UV_TOOL_BIN_DIR": f"{TEMP}/bin",
     }
@@ -78,12 +78,12 @@ def checkout(*, submodules: bool, history: bool = False) -> Data:
     return action("actions/checkout", "Check out", inputs)
 
 
-def preparation(ci: CiSettings, stage: str, version: str, extras: Collection[str] = ()) -> Iterator[Data]:
+def preparation(ci: CiSettings, stage: str, origin: str, extras: Collection[str] = ()) -> Iterator[Data]:
     """The start of a job that runs the project's code."""
     if ci.free_disk:
         when = "runner.environment == 'github-hosted' && runner.os == 'Linux'"
         yield script("Free disk space", f"sudo rm -rf {_SDKS}", {}, when=when)
-    yield from install(ci, version, extras)
+    yield from install(origin, extras)
     yield checkout(submodules=ci.submodules, history=ci.full_history)
     for number, step in enumerate(ci.steps, 1):
         if stage in step.before:

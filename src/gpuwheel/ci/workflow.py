@@ -33,7 +33,7 @@ class Workflow:
     site: Site
     settings: Settings
     for_pull_requests: Settings | None  # where they have a profile of their own
-    version: str  # of gpuwheel
+    origin: str  # the version or address of the gpuwheel to install
 
     @property
     def _ci(self) -> CiSettings:
@@ -85,7 +85,7 @@ class Workflow:
         """One that reads the project's settings, and runs none of its code."""
         labels, settings = own_runner(self.settings), self.settings
         checkout = steps.checkout(submodules=self._ci.submodules and bool(settings.source or settings.subdirectory))
-        start = [*steps.install(self._ci, self.version, extras), checkout]
+        start = [*steps.install(self.origin, extras), checkout]
         job = head | {"runs-on": list(labels) if labels[1:] else labels[0]}
         job.setdefault("permissions", {"contents": "read"})
         return job | {"steps": [*start, *own_steps]}
@@ -124,7 +124,7 @@ class Workflow:
     def _compiling(self, stage: str, step: Data, turn: int = 1) -> Iterator[Data]:
         """`step`, with all that comes before it and with its cache."""
         ci = self._ci
-        yield from steps.preparation(ci, stage, self.version)
+        yield from steps.preparation(ci, stage, self.origin)
         stem = re.sub(r"[^\w-]", "_", PurePosixPath(self.site.workflow).stem, flags=re.ASCII)
         prefix = f"{stem}-{_expression('matrix.id')}-"
         run = f"{_expression('github.run_id')}-{_expression('github.run_attempt')}-{turn}"
@@ -175,7 +175,7 @@ class Workflow:
         env |= secrets("MODAL_TOKEN_ID", "MODAL_TOKEN_SECRET") if is_modal else {}
         return self._matrix_job("test", needs, _ALL_WELL, f"needs.plan.outputs.{stage}", self._ci.test_timeout) | {
             "steps": [
-                *steps.preparation(self._ci, "test", self.version, ["modal"] * is_modal),
+                *steps.preparation(self._ci, "test", self.origin, ["modal"] * is_modal),
                 steps.download("Fetch the wheels", f"wheels-{_expression('matrix.wheels')}", "wheelhouse"),
                 steps.script("Test", line, env),
                 steps.upload("Keep the results", f"results-{job}", "wheelhouse/ledger/test-*.json"),

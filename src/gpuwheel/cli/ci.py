@@ -79,7 +79,9 @@ def _for_pull_requests(source: str | None, config: Path | None, profile: str, us
 )
 def github(source: str | None, config: Path | None, profile: str | None, **options: Any) -> int:
     """Write the workflow that plans, builds, tests and publishes. SOURCE is the project's folder (default: .)."""
+    from gpuwheel.ci.origin import Origin, find_origin
     from gpuwheel.ci.text import HEADER, as_yaml  # yaml is slow to import
+    from gpuwheel.hosts.local import LocalHost
 
     request = _read(source, config, profile)
     settings, other = request.settings, _pull_request_profile(request.settings, profile)
@@ -93,7 +95,11 @@ def github(source: str | None, config: Path | None, profile: str | None, **optio
             output.warn(doubt)
     path, site = _site(source, config, profile, options["out"], settings)
     variant = for_pull_requests.settings if for_pull_requests else None
-    text = as_yaml(data := Workflow(site, settings, variant, metadata.version("gpuwheel")).data())
+    origin = Origin(settings.ci.install)
+    if not settings.ci.install:
+        origin = find_origin(metadata.distribution("gpuwheel"), LocalHost())
+    data = Workflow(site, settings, variant, origin.install).data()
+    text = as_yaml(data)
 
     present = path.read_text(encoding="utf-8", errors="replace") if path.exists() else None
     status = "current" if present == text else "stale" if options["check"] else "written"
@@ -111,10 +117,8 @@ def github(source: str | None, config: Path | None, profile: str | None, **optio
         output.show_json({"path": str(path), "status": status, "jobs": list(data["jobs"])})
     elif status != "stale":
         click.echo(output.as_text(f"{shown_path(path)} is {status}"))
-        own = metadata.distribution("gpuwheel")
-        if status == "written" and not settings.ci.install and own.read_text("direct_url.json"):
-            message = f"its jobs take gpuwheel {own.version} from the package index, and this one came from elsewhere"
-            output.warn(message, 'To use the same, set `install = "git+URL@COMMIT"` in the [ci] table.')
+    if status == "written" and origin.doubt:
+        output.warn(origin.doubt, 'To choose another, set `install = "git+URL@COMMIT"` in the [ci] table.')
     return int(status == "stale")
 
 

@@ -156,7 +156,7 @@ class CiSettings(Item):
             _matching(r"\d[\w.!+]*|(git\+)?(https|file)://[^\s;]+", "a version, or an address such as git+https://…"),
         ),
         "",
-        "The gpuwheel that the jobs install. Default: the version that wrote the workflow.",
+        "The gpuwheel that the jobs install. Default: the one that wrote the workflow, from where that came.",
     )
 
     def problems(self) -> Iterator[tuple[str, str]]:
