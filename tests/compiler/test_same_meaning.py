@@ -74,6 +74,10 @@ CALLS = {
         {"k.cpp": '#include <stdio.h>\n#include "a.h"\n#include <b.h>', "a.h": "", "system/b.h": ""},
         "for run in 1 2; do sleep 0.2; g++ -isystem system -MMD -c k.cpp; xargs <k.d | tr -d '\\n ' ; done",
     ),
+    "a header that is a system header only once": (
+        {"k.cpp": '#include <b.h>\n#include "./system/b.h"', "system/b.h": ""},
+        "g++ -isystem system -MMD -c k.cpp; grep -l b.h k.d",
+    ),
     "a flag without its value": (EMPTY, "g++ -c k.cpp -o 2>/dev/null || echo refused"),
     "an equals sign in a value": (EMPTY, "g++ -c k.cpp -o=k.o; ls"),
     "long names of flags": (EMPTY, "g++ --compile k.cpp --output=other.o; ls"),

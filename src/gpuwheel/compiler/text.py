@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from gpuwheel.compiler import hazards, paths, raw_strings
@@ -12,7 +12,6 @@ from gpuwheel.compiler.names import hide_arch_list
 from gpuwheel.compiler.own_text import OwnText, is_own, is_pythons, own_text
 
 _MARKER = re.compile(rb'(\n# \d+ ")([^"\\\n]*(?:\\.[^"\\\n]*)*)')
-_SYSTEM_HEADER = b'" 1 3'  # the flags of the marker with which such a header starts
 _INCLUDE = re.compile(rb'\n#(?:include|include_next|import) [<"](.*)[>"](?=\n)')  # as -dI prints it
 _TIMESTAMP = re.compile(rb':\d\d:\d\d \d{4}\\*"')  # what __TIMESTAMP__ ends with
 
@@ -23,7 +22,7 @@ class Text:
     files: Mapping[str, str]  # the label of each file that went into it, by the path that gcc gave
     own: OwnText | None  # only where Python's headers, or their stand-ins, were read
     hidden_names: Mapping[str, str]  # see names.hide_arch_list
-    system_labels: frozenset[str]  # of the files that were included as system headers
+    system_labels: frozenset[str]  # of the files that were only ever included as system headers
     messages: str = ""
     # These two are known only where the preprocessor has just run.
     included: frozenset[str] = frozenset()  # every name that was included, even to no effect
@@ -64,7 +63,6 @@ def normalise(text: bytes, call: GccCompile, label: Callable[[str], str], *, for
         for start, file, rest in zip(parts[1::3], parts[2::3], parts[3::3], strict=True)
         if file in own
     ]
-    markers = zip(parts[2::3], parts[3::3], strict=True)
     hazards.check(call, text, b"\n".join(piece for _, _, piece in pieces), files)
     is_near_python = any(is_pythons(name) or name.startswith(paths.STAND_INS) for name in files.values())
     return Text(
@@ -72,7 +70,18 @@ def normalise(text: bytes, call: GccCompile, label: Callable[[str], str], *, for
         files=files,
         own=own_text(pieces) if is_near_python else None,
         hidden_names=hidden_names,
-        system_labels=frozenset(os.fsdecode(file) for file, rest in markers if rest.startswith(_SYSTEM_HEADER)),
+        system_labels=_system_labels(zip(parts[2::3], parts[3::3], strict=True)),
         included=frozenset(map(os.fsdecode, set(between_includes[1::2]))),
         has_timestamp=_TIMESTAMP.search(text) is not None,
     )
+
+
+def _system_labels(markers: Iterable[tuple[bytes, bytes]]) -> frozenset[str]:
+    """`markers` are each marker's label and what follows it. Flag 1 starts a file, and 3 marks a system header."""
+    system, others = set(), set()
+    for label, rest in markers:
+        if rest.startswith(b'" 1 3'):
+            system.add(label)
+        elif rest.startswith(b'" 1'):
+            others.add(label)
+    return frozenset(map(os.fsdecode, system - others))
