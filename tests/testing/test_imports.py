@@ -112,3 +112,45 @@ def test_a_stable_abi_wheel_meets_each_torch(lab):
     with serving(lab.folder / "index") as index:
         lab.test(settings.replace("INDEX", index.url))
     assert (lab.folder / "seen").read_text().split() == ["2.10.0", "2.11.0"]
+
+
+@pytest.fixture
+def with_two_indexes(lab):
+    """Test beside an index that, like PyTorch's, lists an old release of another package."""
+    releases = {
+        "pytorch": ["torch-2.11.0+cu130", "helper-1", "vision-1+cu130"],
+        "default": ["torch-2.11.1", "helper-2", "vision-2"],
+    }
+    for index, stems in releases.items():
+        for stem in stems:
+            name = stem.partition("-")[0]
+            files = {f"{name}.py": f"print({stem!r})"}
+            write_wheel(lab.folder / "served" / index / name, f"{stem}-py3-none-any.whl", files)
+
+    def test(requires, env=None, status=0):
+        lab.wheel(version="1.0+cu130torch2.11", requires=requires)
+        settings = f"""
+            torch-index = "{server.url}/pytorch"
+            [[suites]]
+            name = "s"
+            gpu = false
+            requires = "vision"
+            command = "python -c 'import torch, helper, vision' > {lab.folder}/seen"
+        """
+        env = {"UV_DEFAULT_INDEX": f"{server.url}/default", **(env or {})}
+        return lab.test(settings, env=env, status=status)
+
+    with serving(lab.folder / "served") as server:
+        yield test
+
+
+def test_torchs_index_does_not_hide_newer_releases_of_other_packages(lab, with_two_indexes):
+    # uv refuses this value, whereas a real one would send it to PyTorch's own servers.
+    with_two_indexes(["torch", "helper>=2", "torch<2; extra == 'old'"], {"UV_TORCH_BACKEND": "other"})
+    seen = (lab.folder / "seen").read_text().split()
+    assert seen == ["torch-2.11.0+cu130", "helper-2", "vision-1+cu130"]
+
+
+def test_torch_itself_never_comes_from_another_index(lab, with_two_indexes):
+    assert "torch>=2.11.1" in with_two_indexes(["torch>=2.11.1", "helper"], status=1).stderr
+    assert not (lab.folder / "seen").exists()

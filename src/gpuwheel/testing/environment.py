@@ -1,5 +1,6 @@
 """A new environment on a runner, with a wheel and only what that declares."""
 
+import json
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -25,7 +26,7 @@ from gpuwheel.testing.borrowing import Lender
 from gpuwheel.testing.runner import NotRun, Runner
 from gpuwheel.toolchain.provisioned import Provisioned
 from gpuwheel.toolchain.store import ToolStore
-from gpuwheel.toolchain.torch_index import index_options, torch_requirement
+from gpuwheel.toolchain.torch_index import index_url, torch_requirement
 
 _NOT_THERE = re.compile(r"not found in the provided package locations|Failed to fetch")
 
@@ -132,7 +133,8 @@ class Environment:
             "linked.txt": "\n".join(self._linked),  # uv must never remove these, through their links
         }
         self.runner.put(files, self.folder)
-        flags = ["-r", "wanted.txt", "-c", "limits.txt", "--excludes", "linked.txt", *self._sources()]
+        flags = ["-r", "wanted.txt", "-c", "limits.txt", "--excludes", "linked.txt", *self._find_links()]
+        flags += self._index_flags(requirements)
         try:
             self._uv(["pip", "install", "--python", self.python, *flags], what)
         except CommandError as error:
@@ -150,16 +152,34 @@ class Environment:
             self.runner.ask(self.lender.executable, "link", request, what="linking the requirements")
             self._linked |= names
 
-    def _sources(self) -> list[str]:
-        cell, runner = self.cell, self.runner
+    def _find_links(self) -> list[str]:
+        runner = self.runner
         folders = [f"{runner.folder}/links{n}" for n in range(len(self.supply.find_links))]
         local = [str(folder.absolute()) for folder in self.supply.find_links]
-        flags = [f"--find-links={folder}" for folder in (local if runner.kind == "local" else folders)]
+        return [f"--find-links={folder}" for folder in (local if runner.kind == "local" else folders)]
+
+    def _index_flags(self, requirements: Sequence[Requirement]) -> list[str]:
+        """Take torch from its index alone, and any other package from there if it has a fit.
+
+        PyTorch's index also lists old releases of requests, tqdm and others. By default, uv would
+        look no further for those.
+        """
+        index = self._torch_index()
+        if not index:
+            return []
+        folder = self.folder / "torch-source"
+        project = _torch_project(index, [*self.dossier.wheel.requirements, *requirements])
+        self.runner.put({"pyproject.toml": project}, folder)
+        strategy = "--index-strategy=unsafe-first-match"
+        return [f"--index={index}", strategy, "-r", f"{folder.name}/pyproject.toml"]
+
+    def _torch_index(self) -> str | None:
+        cell = self.cell
         if self.supply.offline or not (cell.torch and cell.torch_build) or "torch" in self._linked:
-            return flags
+            return None
         index = self.settings.torch_index.render(self.dossier.values(cell)) if self.settings.torch_index else None
         try:
-            return [*flags, *index_options(self.supply.tools.uv, cell.torch, cell.torch_build, cell.platform, index)]
+            return index_url(self.supply.tools.uv, cell.torch, cell.torch_build, cell.platform, index)
         except GpuwheelError as error:
             raise NotRun(error.message, error.fix) from None
 
@@ -168,8 +188,30 @@ class Environment:
         flags = ["--quiet", "--color=never", *["--offline"] * self.supply.offline]
         if self.runner.kind == "local":
             flags.append(f"--cache-dir={self.supply.tools.uv.cache_for_new_wheels}")
-        command = Command([self.runner.uv, *flags, *arguments], self.folder, self.env or None)
+        env = dict(self.env)
+        if self.cell.torch:
+            env.pop("UV_TORCH_BACKEND", None)  # it would replace the torch that the wheel is for
+        command = Command([self.runner.uv, *flags, *arguments], self.folder, env or None)
         run_checked(self.runner.host, command, what)
+
+
+def _torch_project(index: str, requirements: Sequence[Requirement]) -> str:
+    """Return a pyproject.toml, since only there can uv tie one package to an index."""
+    torches = []
+    for requirement in requirements:
+        if canonicalize_name(requirement.name) == "torch" and not requirement.url:
+            torches.append(str(requirement))
+    return f"""
+        [project]
+        name = "gpuwheel-torch-source"
+        version = "0"
+        dependencies = {json.dumps(torches)}
+
+        [tool.uv]
+        workspace = {{}}
+        sources.torch.index = "gpuwheel-torch"
+        index = [{{ name = "gpuwheel-torch", url = {json.dumps(index, ensure_ascii=False)} }}]
+    """
 
 
 def passed_variables(globs: Sequence[str]) -> dict[str, str]:

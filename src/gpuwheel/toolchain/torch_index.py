@@ -18,11 +18,15 @@ def torch_requirement(torch: Torch) -> str:
 
 
 def index_options(uv: Uv, torch: Torch, build: Accelerator, platform: Platform, configured: str | None) -> list[str]:
-    """uv's flags for the configured index; else none where PyPI has that build; else those for PyTorch's."""
+    url = index_url(uv, torch, build, platform, configured)
+    return [f"--index={url}"] if url else []
+
+
+def index_url(uv: Uv, torch: Torch, build: Accelerator, platform: Platform, configured: str | None) -> str | None:
+    """Return the configured index; else None where PyPI has that build; else PyTorch's index."""
     facts = compat.torch_facts(torch)
     on_pypi = facts and build == facts.pypi_build(platform)
-    url = configured or (None if on_pypi and not torch.nightly else _pytorch_index(uv, torch, build))
-    return [f"--index={url}"] if url else []
+    return configured or (None if on_pypi and not torch.nightly else _pytorch_index(uv, torch, build))
 
 
 def _pytorch_index(uv: Uv, torch: Torch, build: Accelerator) -> str:
