@@ -202,8 +202,11 @@ def sandboxes(lab, monkeypatch, tmp_path_factory):
         )
         return SimpleNamespace(stdin=stdin, stdout=process.stdout, wait=bound_to(ContainerProcess.wait, process.wait))
 
-    def create(**keywords):
+    def create(args=(), **keywords):
         created.append(sandbox := SimpleNamespace(**keywords, ended=False, object_id="sb-1"))
+        # A sandbox lives only as long as its command, which by default is the image's CMD.
+        if args[:1] != ("sleep",) or int(args[1]) < sandbox.timeout:
+            raise modal.exception.SandboxTerminatedError
 
         def copy_from_local(local_path, remote_path):
             shutil.copy(local_path, remote_path)

@@ -43,7 +43,9 @@ class ModalHost(RemoteHost):
         with self._talking():
             app = modal.App.lookup("gpuwheel", create_if_missing=True)
             base = modal.Image.from_registry(image).entrypoint([]) if image else modal.Image.debian_slim()
-            self._sandbox = modal.Sandbox.create(app=app, image=base, gpu=gpu, timeout=min(seconds, _LONGEST))
+            timeout = min(seconds, _LONGEST)
+            # Without a command, a sandbox runs its image's CMD and ends when that exits.
+            self._sandbox = modal.Sandbox.create("sleep", str(timeout), app=app, image=base, gpu=gpu, timeout=timeout)
 
     def _shell(self, script: bytes, log: Path | None) -> Result:
         """The two streams are separate pipes, of which one could fill while the other is read. So stderr is a file."""
