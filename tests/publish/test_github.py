@@ -29,6 +29,16 @@ def test_a_release_is_filled_before_it_is_published(run, github, monkeypatch):
     assert not github.writes
 
 
+def test_a_commit_with_other_workflows_is_released_once_it_has_its_tag(run, github, monkeypatch):
+    monkeypatch.setenv("GITHUB_SHA", "abc123")
+    github.commits_with_other_workflows.add("abc123")
+    name = wheel("wheelhouse").name
+    assert "push the tag v1.0 yourself" in " ".join(run("publish", status=1).stderr.split())
+    github.tags.add("v1.0")
+    run("publish")
+    assert github.names() == [name]
+
+
 def test_a_draft_is_found_again_and_keeps_its_notes(run, github, configure):
     configure('publish = [{ to = "github", draft = true, tag = "wheels/{version}" }]')
     run("publish", wheel("first", "1.0+cu128"))

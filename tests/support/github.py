@@ -20,6 +20,7 @@ class Github:
     def __init__(self):
         self.releases, self.assets, self.faults, self.writes = {}, {}, [], []
         self.immutable, self.digests, self.lists_drafts, self.page_size = False, True, True, 100
+        self.tags, self.commits_with_other_workflows = set(), set()
         self.url, self._ids = "", itertools.count(1)
         self.app = app = Flask(__name__)
         app.before_request(self._authorise)
@@ -29,6 +30,7 @@ class Github:
         app.route(f"{_REPOSITORY}/releases/<int:number>", methods=["GET", "PATCH", "DELETE"])(self._release)
         app.get(f"{_REPOSITORY}/releases/<int:number>/assets")(self._list_assets)
         app.route(f"{_REPOSITORY}/releases/assets/<int:number>", methods=["GET", "DELETE"])(self._asset)
+        app.get(f"{_REPOSITORY}/git/ref/tags/<path:tag>")(self._tag)
         app.post("/uploads/<int:number>")(self._upload)
         app.get("/download/<tag>/<name>")(self._download)
 
@@ -59,8 +61,15 @@ class Github:
     def _by_tag(self, tag):
         return self._published(tag) or abort(404)
 
+    def _tag(self, tag):
+        if tag not in self.tags and not self._published(tag):
+            abort(404)
+        return {"ref": f"refs/tags/{tag}"}
+
     def _create(self):
         fields, number = dict(request.json), next(self._ids)
+        if fields.get("target_commitish") in self.commits_with_other_workflows:
+            return jsonify(message="Resource not accessible by integration"), 403
         assert fields["draft"], "an immutable release would take no assets"
         body = "Generated notes" if fields.pop("generate_release_notes", False) else None
         upload_url = f"{self.url}/uploads/{number}{{?name,label}}"

@@ -111,12 +111,27 @@ class GithubTarget:
                 "generate_release_notes": self._settings.notes,
                 "prerelease": all(parcel.dossier.wheel.name.version.is_prerelease for parcel in group),
             }
-            if os.environ.get("GITHUB_REPOSITORY") == self._repository and (commit := os.environ.get("GITHUB_SHA")):
-                fields["target_commitish"] = commit  # else a new tag marks wherever the default branch is by then
+            commit = self._commit_for_new_tag(tag)
+            if commit:
+                fields["target_commitish"] = commit
             release = self._fill(self._api.find_or_draft(tag, **fields), group, sent)
             if release.draft and not self._settings.draft:
                 release = self._publish(release, group, sent)
             self._seen[tag] = release, self._api.assets(release)
+
+    def _commit_for_new_tag(self, tag: str) -> str | None:
+        """Without a commit, a new tag marks wherever the default branch is by then.
+
+        An existing tag gets none: GitHub would not use it, but would still refuse a commit whose
+        workflows differ from the default branch's.
+        """
+        commit = os.environ.get("GITHUB_SHA")
+        if not commit or os.environ.get("GITHUB_REPOSITORY") != self._repository:
+            return None
+        release, _ = self._look(tag)
+        if release or self._api.has_tag(tag):
+            return None
+        return commit
 
     def _fill(self, release: Release, parcels: Sequence[Parcel], sent: Callable[[Parcel], None]) -> Release:
         assets = self._api.assets(release)

@@ -70,6 +70,9 @@ class Releases:
         reply = self._service.get(f"{self._api}/releases/tags/{quote(tag, safe='')}")
         return Release.of(reply.json()) if reply else None
 
+    def has_tag(self, tag: str) -> bool:
+        return self._service.get(f"{self._api}/git/ref/tags/{quote(tag)}") is not None
+
     def by_tag(self) -> dict[str, Release]:
         """List drafts too, of which several can share a tag. Every publisher takes the oldest."""
         releases = map(Release.of, self._all("releases"))
@@ -88,8 +91,7 @@ class Releases:
         def attempt() -> Release:
             if found := self.find(tag):
                 return found
-            body = {"tag_name": tag, "name": tag, "draft": True, **fields}
-            ours = Release.of(self._service.request("POST", f"{self._api}/releases", json=body).json())
+            ours = self._draft(tag, fields)
             first = self.find(tag) or ours  # a new draft may be missing from the list for a while
             if first.draft and first.id >= ours.id:
                 return ours
@@ -97,6 +99,21 @@ class Releases:
             return first
 
         return patiently(attempt)
+
+    def _draft(self, tag: str, fields: Mapping[str, object]) -> Release:
+        body = {"tag_name": tag, "name": tag, "draft": True, **fields}
+        try:
+            reply = self._service.request("POST", f"{self._api}/releases", json=body)
+        except Refused as error:
+            commit = fields.get("target_commitish")
+            if not commit or error.status not in (403, 404):
+                raise
+            fix = (
+                f"{self._fix}\nIf the workflows of {commit} differ from the default branch's, "
+                f"GITHUB_TOKEN cannot tag it: push the tag {tag} yourself, and publish again."
+            )
+            raise Refused(error.message, fix, error.status) from None
+        return Release.of(reply.json())
 
     def update(self, release: Release, **fields: object) -> Release:
         url, body = f"{self._api}/releases/{release.id}", {"tag_name": release.tag, **fields}
