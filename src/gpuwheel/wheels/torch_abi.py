@@ -43,10 +43,12 @@ def read_torch(source: Path | zipfile.ZipFile, only: str = "") -> TorchLibraries
 
 def read_torch_version(root: Path | zipfile.Path) -> tuple[Version, Accelerator]:
     text = (root / "torch/version.py").read_text(encoding="utf-8")
-    found = dict(re.findall(r"(?m)^(__version__|cuda|hip)\b.*= ['\"]([^'\"]+)", text))
+    found = dict(re.findall(r"(?m)^(__version__|cuda|hip|rocm)\b.*= ['\"]([^'\"]+)", text))
     build = CPU
-    if toolkit := re.match(r"\d+\.\d+", found.get("hip") or found.get("cuda", "")):
-        build = Accelerator("rocm" if "hip" in found else "cuda", Release.parse(toolkit[0]))
+    # HIP's version is not ROCm's: ROCm 10.0 has HIP 7.15. Older torches record only HIP's.
+    rocm = found.get("rocm") or found.get("hip")
+    if toolkit := re.match(r"\d+\.\d+", rocm or found.get("cuda", "")):
+        build = Accelerator("rocm" if rocm else "cuda", Release.parse(toolkit[0]))
     return Version(found["__version__"]), build
 
 
