@@ -11,6 +11,10 @@ from pathlib import Path
 class _Handler(SimpleHTTPRequestHandler):
     def do_GET(self):
         self.server.requests.append((self.path, self.headers["Range"]))
+        fault = self.server.faults.pop(0) if self.server.faults else None
+        if fault:
+            self._fail(fault)
+            return
         wanted = re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers["Range"] or "")
         path = Path(self.translate_path(self.path))
         if not (wanted and self.server.sends_ranges and path.is_file()):
@@ -24,15 +28,28 @@ class _Handler(SimpleHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(part)
 
+    def _fail(self, fault):
+        if fault != "cut":
+            self.send_error(fault)
+            return
+        self.send_response(206 if self.headers["Range"] else 200)
+        self.send_header("Content-Length", "1000")
+        self.end_headers()
+        self.wfile.write(b"the start of a longer file")
+
     def log_message(self, *_):
         pass
 
 
 @contextmanager
 def serving(folder, *, ranges=True):
-    """Yields the server, with its `url`, and in `requests` the path and range of each GET so far."""
+    """Yields the server, with its `url`, and in `requests` the path and range of each GET so far.
+
+    `faults` holds what goes wrong with the next requests: a status, "cut" or None.
+    """
     with ThreadingHTTPServer(("127.0.0.1", 0), partial(_Handler, directory=folder)) as server:
         server.url, server.requests, server.sends_ranges = f"http://127.0.0.1:{server.server_port}", [], ranges
+        server.faults = []
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         try:
             yield server

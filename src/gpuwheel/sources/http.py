@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
 import httpx
+import tenacity
 
 from gpuwheel.core.errors import GpuwheelError, UsageError
 from gpuwheel.core.files import replacing, sha256_of
@@ -17,6 +18,10 @@ from gpuwheel.sources.network import NETWORK_FIX, NoNetwork, require_network
 
 _BLOCK = 1 << 20
 _LARGEST_PAGE = 64 << 20
+FIRST_PAUSE = 0.5
+_ATTEMPTS = 4
+# Not a failure to connect, which mostly means that there is no network and should be said at once.
+_BROKEN_OFF = (httpx.ReadError, httpx.ReadTimeout, httpx.WriteError, httpx.RemoteProtocolError)
 
 
 class NotFound(GpuwheelError):
@@ -31,6 +36,21 @@ def new_client(**options: Any) -> httpx.Client:
         raise UsageError(f"cannot read the certificates of SSL_CERT_FILE: {error.strerror or error}") from None
     except (ValueError, httpx.InvalidURL):  # whose words may hold a password
         raise UsageError("HTTPS_PROXY, HTTP_PROXY or ALL_PROXY is no http(s):// or socks5:// address") from None
+
+
+def _may_pass(error: BaseException) -> bool:
+    if isinstance(error, httpx.HTTPStatusError):
+        return error.response.is_server_error or error.response.status_code in (408, 429)
+    return isinstance(error, _BROKEN_OFF)
+
+
+def _retrying() -> tenacity.Retrying:
+    return tenacity.Retrying(
+        retry=tenacity.retry_if_exception(_may_pass),
+        wait=tenacity.wait_exponential(FIRST_PAUSE),
+        stop=tenacity.stop_after_attempt(_ATTEMPTS),
+        reraise=True,
+    )
 
 
 @contextmanager
@@ -56,9 +76,8 @@ def download(url: str, target: Path, sha256: str = "") -> None:
     """`target` appears only when it is whole, and has the `sha256` if one is given."""
     with replacing(target) as partial:
         if not url.startswith("file:"):
-            with _client(url) as client, client.stream("GET", url) as response, partial.open("wb") as file:
-                for chunk in response.raise_for_status().iter_raw():
-                    file.write(chunk)
+            with _client(url) as client:
+                _retrying()(_save, client, url, partial)
         elif (source := Path(url2pathname(urlsplit(url).path))).is_file():
             shutil.copyfile(source, partial)
         else:
@@ -67,10 +86,21 @@ def download(url: str, target: Path, sha256: str = "") -> None:
             raise GpuwheelError(f"{target.name} has the sha256 {actual}, but {sha256} was expected")
 
 
+def _save(client: httpx.Client, url: str, target: Path) -> None:
+    with client.stream("GET", url) as response, target.open("wb") as file:
+        for chunk in response.raise_for_status().iter_raw():
+            file.write(chunk)
+
+
 def read_page(url: str, headers: Mapping[str, str] | None = None) -> tuple[str, bytes]:
     """Its address after any redirect, and its contents."""
     headers = {"Accept": "text/html, */*;q=0.5", "Accept-Encoding": "gzip", **(headers or {})}
-    with _client(url) as client, client.stream("GET", url, headers=headers) as response:
+    with _client(url) as client:
+        return _retrying()(_read_page, client, url, headers)
+
+
+def _read_page(client: httpx.Client, url: str, headers: Mapping[str, str]) -> tuple[str, bytes]:
+    with client.stream("GET", url, headers=headers) as response:
         data = bytearray()
         for chunk in response.raise_for_status().iter_bytes():
             data += chunk
@@ -85,6 +115,9 @@ class _RemoteFile(io.RawIOBase):
         self._size = int(self._get(0, 1).headers["content-range"].rpartition("/")[2])
 
     def _get(self, start: int, length: int) -> httpx.Response:
+        return _retrying()(self._get_once, start, length)
+
+    def _get_once(self, start: int, length: int) -> httpx.Response:
         with self._client.stream("GET", self._url, headers={"Range": f"bytes={start}-{start + length - 1}"}) as reply:
             if reply.raise_for_status().status_code != httpx.codes.PARTIAL_CONTENT:
                 raise GpuwheelError("the server does not send parts of a file")
