@@ -58,6 +58,15 @@ def test_passing_failures_are_retried_after_the_pause_that_is_asked_for(run, git
     assert [asset["data"] for asset in github.assets.values()] == [path.read_bytes()]
 
 
+def test_a_secondary_rate_limit_that_names_no_pause_gets_a_minute(run, github, monkeypatch):
+    pauses = []
+    monkeypatch.setattr(time, "sleep", pauses.append)
+    github.faults = ["bare limit"]
+    name = wheel("wheelhouse").name
+    run("publish")
+    assert (github.names(), max(pauses)) == ([name], 60)
+
+
 def test_a_lasting_failure_leaves_a_draft_for_the_next_run(run, github):
     github.faults = ["starter"] * 6
     wheel("wheelhouse")

@@ -15,7 +15,7 @@ _REPOSITORY = "/repos/acme/demo"
 
 
 class Github:
-    """`faults` holds what goes wrong with the next uploads: "starter", "lost", "limit" or None."""
+    """`faults` holds what goes wrong with the next uploads: "starter", "lost", "limit", "bare limit" or None."""
 
     def __init__(self):
         self.releases, self.assets, self.faults, self.writes = {}, {}, [], []
@@ -116,6 +116,9 @@ class Github:
             return jsonify(errors=[{"code": "already_exists", "field": "name"}]), 422
         if (fault := self.faults.pop(0) if self.faults else None) == "limit":
             return Response("secondary rate limit", 403, {"Retry-After": "1"})
+        if fault == "bare limit":
+            message = "You have exceeded a secondary rate limit. Please wait a few minutes."
+            return jsonify(message=message), 403, {"X-RateLimit-Remaining": "900"}
         asset = {"id": next(self._ids), "release": number, "name": name, "state": "uploaded", "data": data}
         self.assets[asset["id"]] = asset | ({"state": "starter", "data": b""} if fault == "starter" else {})
         return ("Bad Gateway", 502) if fault else (self._shown(asset), 201)

@@ -14,6 +14,8 @@ from gpuwheel.core.errors import GpuwheelError, UsageError
 from gpuwheel.publish.retry import Passing, patiently
 from gpuwheel.sources.http import new_client
 
+_SECONDARY_LIMIT_WAIT = 60  # what GitHub's documentation asks for where no header says
+
 
 def read_token(*variables: str) -> str | None:
     """From the first variable that is set. A pasted secret often ends with a line break."""
@@ -87,6 +89,8 @@ class Service:
         request, status = reply.request, reply.status_code
         message = f"{self._title} answered {request.method} {request.url.path} with {status}: {said}"
         wait = _asked_wait(reply.headers)
+        if wait is None and "secondary rate limit" in said.lower():
+            wait = _SECONDARY_LIMIT_WAIT
         if status >= 500 or status in (408, 429) or (status == 403 and wait is not None):
             return Passing(message, wait or 0)
         return Refused(message, self._fix * (status in (401, 403, 404)), status)
