@@ -21,6 +21,7 @@ from support.projects import TOOLS, output_of
 
 from gpuwheel.cli import gpuwheel as commands
 from gpuwheel.core.versions import Python
+from gpuwheel.hosts.container import ContainerHost, gpu_options
 from gpuwheel.hosts.modal import ModalHost
 
 pytestmark = pytest.mark.compiler
@@ -117,10 +118,15 @@ ENGINE = """
     for verb, flags in {run: "--detach --rm --init", exec_: "--interactive", rm: "--force"}.items():
         for flag in flags.split():
             verb.add_argument(flag, action="store_true", required=True)
-    for flag in ("--name", "--entrypoint", "--gpus", "--device", "--shm-size", "image", "seconds"):
+    for flag in ("--name", "--entrypoint", "--gpus", "--device", "--shm-size", "--ipc", "image", "seconds"):
         run.add_argument(flag)
+    run.add_argument("--security-opt", choices=["label=disable"])
     exec_.add_argument("name"), exec_.add_argument("command", nargs=argparse.REMAINDER), rm.add_argument("name")
     given = parser.parse_args()
+    if given.verb == "run":
+        assert given.security_opt or not (given.gpus or given.device), "SELinux denies the GPUs"
+        assert given.shm_size or given.ipc, "64 MB of shared memory is too little"
+        assert not (given.shm_size and given.ipc), "cannot set shmsize in the host IPC namespace"
     mark = state / f"{given.name}.running"
     if given.verb == "exec":
         assert mark.exists()
@@ -147,6 +153,18 @@ def test_a_container_gets_the_gpus_and_is_removed(lab, tmp_path_factory, engine,
     assert json.loads(calls.splitlines()[0])[-5:-1] == [gpus, "--shm-size=1g", "--", "tests:cu130"]
     assert "ecret" not in calls
     assert list(state.glob("*.running")) == []
+
+
+@pytest.mark.parametrize(
+    ("own", "sizes"),
+    [([], ["--shm-size=8g"]), (["--ipc", "host"], []), (["--shm-size=1g"], ["--shm-size=1g"])],
+)
+def test_a_container_gets_shared_memory_unless_the_suite_chooses(tmp_path, own, sizes):
+    write_engine(tmp_path, "podman", {})
+    engine = str(tmp_path / "podman")
+    ContainerHost(engine).start("tests", [*gpu_options(engine, "cuda"), *own], 60)
+    words = json.loads((tmp_path / "calls").read_text())
+    assert [word for word in words if word.startswith("--shm-size")] == sizes
 
 
 def test_a_container_is_removed_after_kill_9(lab, tmp_path_factory):

@@ -19,9 +19,23 @@ def find_engine() -> str:
 
 
 def gpu_options(engine: str, vendor: str) -> list[str]:
+    unlabelled = "--security-opt=label=disable"  # SELinux would deny the container the devices
     if vendor == "rocm":
-        return ["--device=/dev/kfd", "--device=/dev/dri", "--group-add=video"]
-    return ["--device=nvidia.com/gpu=all" if "podman" in Path(engine).name else "--gpus=all"]
+        return [unlabelled, "--device=/dev/kfd", "--device=/dev/dri", "--group-add=video"]
+    if "podman" in Path(engine).name:
+        return [unlabelled, "--device=nvidia.com/gpu=all"]
+    return [unlabelled, "--gpus=all"]
+
+
+def _shared_memory_options(options: Sequence[str]) -> list[str]:
+    """The default of 64 MB is too little for NCCL and for torch's data loaders.
+
+    The user's own options win, and podman refuses a size where the memory is shared with others.
+    """
+    flags = {option.partition("=")[0] for option in options}
+    if flags & {"--shm-size", "--ipc", "--pod"}:
+        return []
+    return ["--shm-size=8g"]
 
 
 class ContainerHost(RemoteHost):
@@ -33,6 +47,7 @@ class ContainerHost(RemoteHost):
     def start(self, image: str, options: Sequence[str], seconds: int) -> None:
         """It removes itself after `seconds`, should nothing be left here to remove it."""
         argv = [self._engine, "run", "--detach", "--rm", "--init", f"--name={self._name}", "--entrypoint=sleep"]
+        argv += _shared_memory_options(options)
         run_checked(self._local, Command([*argv, *options, "--", image, str(seconds)]), f"starting {image}")
 
     def _shell(self, script: bytes, log: Path | None) -> Result:
