@@ -1,5 +1,7 @@
 import json
+import os
 import re
+import subprocess
 from contextlib import suppress
 
 import pytest
@@ -73,6 +75,16 @@ def test_the_names_of_files_stay_text_too(workflow, tmp_path):
     assert "EVIL" not in str(scripts_and_expressions(workflow("", *arguments)))
     with pytest.raises(UsageError, match="cannot hold an expression"):
         workflow("", "./${{ EVIL }}")
+
+
+def test_each_checkout_allows_long_paths(workflow):
+    steps = [step for job in workflow(BASE)["jobs"].values() for step in job["steps"]]
+    answers = set()
+    for step in steps:
+        if step.get("uses", "").startswith("actions/checkout@"):
+            env = os.environ | step.get("env", {})
+            answers.add(subprocess.check_output(["git", "config", "core.longpaths"], env=env))
+    assert answers == {b"true\n"}
 
 
 def test_a_projects_own_script_arrives_as_it_was_written(workflow):

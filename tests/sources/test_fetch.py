@@ -147,6 +147,20 @@ def test_a_repository_is_checked_out_at_its_revision_with_submodules(tmp_path, f
     assert git(root, "describe", "--tags") == "v1"
 
 
+def test_long_paths_are_allowed_in_each_checkout(tmp_path, fetched, git, commit, monkeypatch):
+    library, project = tmp_path / "library", tmp_path / "project"
+    commit(library, {"header.h": ""})
+    commit(project, {"version": "0"})
+    git(project, "submodule", "add", library.as_uri(), "vendor")
+    commit(project, {"version": "1"})
+    hook = f"#!/bin/sh\ngit config --default false core.longpaths >> {tmp_path}/seen"
+    write_files(tmp_path, {"hooks/post-checkout": hook, "config": f"[core]\nhooksPath = {tmp_path}/hooks"})
+    (tmp_path / "hooks/post-checkout").chmod(0o755)
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(tmp_path / "config"))
+    fetched(f"git+{project.as_uri()}")
+    assert (tmp_path / "seen").read_text().split() == ["true", "true"]
+
+
 @pytest.mark.parametrize(("suffix", "message"), [("-absent", "cloning failed"), ("@v9", "fetching v9 failed")])
 def test_a_bad_repository_or_revision_is_bad_input(tmp_path, fetched, commit, suffix, message):
     commit(tmp_path / "project", {"a": ""})

@@ -21,6 +21,12 @@ ACTIONS = {
 TEMP = "${{ runner.temp }}"
 CACHE = f"{TEMP}/cache"
 _SDKS = "/usr/share/dotnet /usr/share/swift /usr/local/lib/android /usr/local/.ghcup /opt/hostedtoolcache/CodeQL"
+# Git on Windows refuses paths of over 260 characters, which CUTLASS has. Elsewhere this does nothing.
+_LONG_PATHS = {
+    "GIT_CONFIG_COUNT": "1",
+    "GIT_CONFIG_KEY_0": "core.longpaths",
+    "GIT_CONFIG_VALUE_0": "true",
+}
 
 
 @dataclass(frozen=True)
@@ -75,7 +81,7 @@ def checkout(*, submodules: bool, history: bool = False) -> Data:
     inputs: Data = {"persist-credentials": False}
     inputs |= {"submodules": "recursive"} if submodules else {}
     inputs |= {"fetch-depth": 0} if history else {}
-    return action("actions/checkout", "Check out", inputs)
+    return action("actions/checkout", "Check out", inputs) | {"env": dict(_LONG_PATHS)}
 
 
 def preparation(ci: CiSettings, stage: str, origin: str, extras: Collection[str] = ()) -> Iterator[Data]:

@@ -25,7 +25,9 @@ def environment() -> dict[str, str]:
 
 
 def _git(host: Host, folder: Path, what: str, *arguments: str | Path) -> str:
-    return run_fetching(host, Command(["git", *arguments], folder, environment()), what).strip()
+    # Git on Windows otherwise refuses paths of over 260 characters, which CUTLASS has.
+    command = Command(["git", "-c", "core.longpaths=true", *arguments], folder, environment())
+    return run_fetching(host, command, what).strip()
 
 
 def _refusal(error: CommandError, fix: str = "") -> UsageError:

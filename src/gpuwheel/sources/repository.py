@@ -42,6 +42,7 @@ worktree = ..
 fsmonitor = false
 checkStat = minimal
 trustctime = false
+longpaths = true
 """
 _EXACT_STAT = ("-c", "core.checkStat=default", "-c", "core.trustctime=true")
 
