@@ -6,6 +6,7 @@ import tomllib
 from pathlib import Path
 
 import pytest
+import tomlkit
 from jsonschema import validate
 from support.projects import ROOT, TOOLS, output_of
 
@@ -51,7 +52,10 @@ select = { platform = "linux_*" }
 def test_each_plans_its_cells_with_no_warning(ask, name, profile, count):
     plan = ask(FILES[name], "plan", f"--profile={profile}")
     assert (len(plan["cells"]), plan["stderr"]) == (count, "")
-    assert ask(FILES[name], "ci", "github", f"--profile={profile}")["stderr"] == ""
+    # Without `install`, a warning would depend on whether this checkout has been pushed.
+    settings = tomllib.loads(FILES[name])
+    settings.setdefault("ci", {})["install"] = f"git+https://example.org/gpuwheel@{'0' * 40}"
+    assert ask(tomlkit.dumps(settings), "ci", "github", f"--profile={profile}")["stderr"] == ""
     validate(tomllib.loads(FILES[name]), json.loads((ROOT / "docs/gpuwheel.schema.json").read_text()))
 
 
