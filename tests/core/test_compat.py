@@ -38,3 +38,8 @@ def test_a_series_stands_for_its_newest_patch():
 def test_the_abi_follows_torch_and_another_is_for_a_vendor(torch, cuda, platform, asked, abi, vendor):
     cell = Cell(Python(12), Torch.parse(torch), Accelerator("cuda", Release(cuda)), asked, Platform(platform))
     assert (compat.cxx11_abi(cell), compat.is_for_vendor_torch(cell)) == (abi, vendor)
+
+
+@pytest.mark.parametrize(("toolkit", "gcc"), [("11.3", 9), ("11.4", 10), ("11.5", 10), ("11.6", 11)])
+def test_an_old_toolkit_gets_a_gcc_that_it_and_torch_accept(toolkit, gcc):
+    assert compat.cuda_facts(Release.parse(toolkit)).gcc == gcc
