@@ -21,7 +21,7 @@ def test_a_build_sees_the_switches_and_only_the_variables_that_were_let_in(gpuwh
     tiny(gpuwheel.folder, settings, {"setup.py": "# reads OWN_FORCE_BUILD"})
     outside = {"LET_IN": "1", "SECRET": "1", "CXXFLAGS": "-O0", "MAKEFLAGS": "s"}
     ran = gpuwheel("exec", "--arch=8.0,9.0a+PTX", "--env=GIVEN=a=b", "--", *PRINT_VARIABLES, env=outside)
-    expected = {"FORCE_CUDA": "1", "TORCH_CUDA_ARCH_LIST": "8.0;9.0a+PTX", "CUDAARCHS": "80-real;90a"}
+    expected = {"FORCE_CUDA": "1", "TORCH_CUDA_ARCH_LIST": "8.0;9.0a+PTX", "CUDAARCHS": "80;90a"}
     expected |= {"MAMBA_FORCE_BUILD": "TRUE", "OWN_FORCE_BUILD": "TRUE", "WHERE": "3.12/13.0", "GIVEN": "a=b"}
     assert expected.items() <= ran.json.items()
     assert outside.keys() & ran.json.keys() == {"LET_IN"}

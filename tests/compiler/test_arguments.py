@@ -27,6 +27,12 @@ def gencode(*codes):
         ("8.6", gencode("sm_80", "sm_90"), gencode("sm_80"), "not asked for: sm_90"),
         ("12.0", gencode("sm_80", "compute_80"), gencode("compute_80"), "not asked for: sm_80"),
         ("10.0f", gencode("sm_100"), gencode("sm_100f"), ""),
+        (
+            "8.0 9.0+PTX",
+            gencode("sm_80", "compute_80", "sm_90", "compute_90"),
+            gencode("sm_80", "sm_90", "compute_90"),
+            "",
+        ),
         # Never added to, never emptied, and no suffix is changed.
         ("8.0 9.0", gencode("sm_90a"), gencode("sm_90a"), ""),
         ("8.0", gencode("sm_90a"), gencode("sm_90a"), ""),
@@ -38,6 +44,13 @@ def test_targets_are_fitted_to_the_cell(wanted, given, expected, said):
     assert " ".join(words_of(arguments)) == expected
     assert said in change
     assert bool(said) == bool(change)
+
+
+def test_with_no_archs_a_project_keeps_all_that_the_toolkit_has():
+    policy = ArchPolicy(Targets.parse("8.0"), allowed=Targets.parse("8.0 8.7 9.0a").archs)
+    arguments, change = policy.apply(nvcc.parse(gencode("sm_70", "sm_87", "sm_90a").split(), Path(), {}))
+    assert " ".join(words_of(arguments)) == gencode("sm_87", "sm_90a")
+    assert change == "dropped targets that this toolkit lacks: sm_70"
 
 
 def test_forced_targets_replace_the_projects():

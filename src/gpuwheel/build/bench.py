@@ -16,6 +16,7 @@ from gpuwheel.compiler import nvcc, paths
 from gpuwheel.compiler.archs import ArchPolicy
 from gpuwheel.compiler.session import Compilers, Session
 from gpuwheel.compiler.without_python import STAND_INS
+from gpuwheel.core import compat
 from gpuwheel.core.cell import Cell
 from gpuwheel.core.files import digest_of
 from gpuwheel.settings.model import CellSettings
@@ -70,7 +71,8 @@ def open_bench(
 
     values = _template_values(run, cell, kit, project)
     temporary = run.coordinator.short_path_to(workspace.temporary)
-    env = _environment(run, cell, settings, kit, workspace, temporary) | variables.switches(cell, project)
+    env = _environment(run, cell, settings, kit, workspace, temporary)
+    env |= variables.switches(cell, project, archs_were_asked_for=_has_asked_for_archs(settings))
     chosen = variables.passed(settings) | {name: text.render(values) for name, text in settings.environment.items()}
     env = laid_over(env, chosen)
 
@@ -135,6 +137,17 @@ def _environment(
     return env
 
 
+def _has_asked_for_archs(settings: CellSettings) -> bool:
+    return settings.archs is not None or settings.force_archs
+
+
+def _arch_policy(cell: Cell, settings: CellSettings) -> ArchPolicy:
+    facts = compat.cuda_facts(cell.toolkit) if cell.cuda and cell.toolkit else None
+    if facts and facts.known and not _has_asked_for_archs(settings):
+        return ArchPolicy(cell.targets, allowed=facts.archs)
+    return ArchPolicy(cell.targets, settings.force_archs)
+
+
 def _compilers(
     run: Run,
     cell: Cell,
@@ -182,7 +195,7 @@ def _compilers(
         is_provisioned=settings.tools == "provisioned",
         reuse=settings.reuse,
         paths=paths.PathMap(labels),
-        archs=ArchPolicy(cell.targets, settings.force_archs),
+        archs=_arch_policy(cell, settings),
         project=run.project.name,
         temporary=workspace.temporary,
         cxx11_abi=cell.cxx11_abi,

@@ -50,13 +50,33 @@ def dropped_switches(settings: CellSettings, folder: Path, environ: Mapping[str,
     )
 
 
-def switches(cell: Cell, folder: Path) -> dict[str, str]:
+def switches(cell: Cell, folder: Path, *, archs_were_asked_for: bool) -> dict[str, str]:
     """What the usual build scripts need to hear, to compile for this cell on a machine without a GPU."""
     data = read_data("switches")
     spellings = _spellings(cell.targets)
     forced = dict.fromkeys(re.findall(r"\b[A-Z][A-Z0-9_]*_FORCE_BUILD\b", _setup_script(folder)), "TRUE")
     table = data["always"] | data.get(cell.accelerator.kind, {})
+    if cell.cuda and not archs_were_asked_for:
+        for name in _hiding_own_archs(folder):
+            table.pop(name)
     return forced | {name: value.format_map(spellings) for name, value in table.items()}
+
+
+def _hiding_own_archs(folder: Path) -> list[str]:
+    """Return the variables that would replace a list of architectures which the project has itself."""
+    script, names = _setup_script(folder), []
+    for name in ("TORCH_CUDA_ARCH_LIST", "FLASH_ATTN_CUDA_ARCHS"):
+        # As in os.getenv(NAME, "8.0"), os.environ.setdefault(NAME, "8.0") and os.environ[NAME] = "8.0".
+        if re.search(rf"""{name}["']\s*(?:,|\]\s*=|\)\s*or)\s*["']\d""", script):
+            names.append(name)
+    files = [*folder.glob("CMakeLists.txt"), *folder.glob("cmake/*.cmake")]
+    cmake = "\n".join(file.read_text(encoding="utf-8", errors="replace") for file in files)
+    lists = re.findall(r'(?im)^\s*set\s*\(\s*CMAKE_CUDA_ARCHITECTURES\s+"?(\d|native)', cmake)
+    if lists and "native" not in lists:  # CMake refuses `native` on a machine without a GPU
+        names.append("CMAKE_ARGS")
+        if "ENV{CUDAARCHS}" in cmake:
+            names.append("CUDAARCHS")
+    return names
 
 
 def _setup_script(folder: Path) -> str:
@@ -66,10 +86,10 @@ def _setup_script(folder: Path) -> str:
 
 def _spellings(targets: Targets) -> dict[str, str]:
     plain = targets.without_family_suffix()  # torch refuses `f`; the launcher puts it back
-    cmake = {(True, True): "", (True, False): "-real", (False, True): "-virtual"}
     return {
         "torch_archs": ";".join(arch.dotted + "+PTX" * (arch in plain.ptx) for arch in plain.every),
-        "cmake_archs": ";".join(f"{a}{cmake[a in targets.archs, a in targets.ptx]}" for a in targets.every),
+        # Some projects accept nothing but plain numbers. The launcher takes out the code that they add.
+        "cmake_archs": ";".join(map(str, targets.every)),
         "gfx_archs": ";".join(map(str, targets.archs)),
         "gfx_words": " ".join(map(str, targets.archs)),
         # FlashAttention knows one number for each generation.

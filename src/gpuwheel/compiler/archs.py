@@ -1,11 +1,12 @@
 """Fits the GPU targets of one nvcc call to those that the cell asked for.
 
 A file's own targets are deliberate: a kernel may exist for sm_90a alone. So targets are only dropped,
-never added or changed, unless the project names none of its own or the user forces them.
+never added or changed, unless the project names none of its own or the user forces them. Where the user
+has asked for none, only those that the toolkit cannot compile for are dropped.
 """
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 from gpuwheel.compiler.call import Argument
@@ -34,6 +35,8 @@ class _Code:
 class ArchPolicy:
     wanted: Targets
     force: bool = False
+    # Only where `wanted` is a default: what the toolkit compiles for, all of which the project may keep.
+    allowed: Collection[Arch] = ()
 
     def apply(self, arguments: Sequence[Argument]) -> tuple[list[Argument], str]:
         """The new arguments, and a sentence about the change if the user should hear of it."""
@@ -52,15 +55,23 @@ class ArchPolicy:
             return list(arguments), ""
         if is_single or set(given) == set(wanted):
             return list(arguments), ""
-        # torch refuses the `f` suffix, so the build was told the list without it.
-        if not given or set(given) == set(_codes_for(self.wanted.without_family_suffix())):
+        if not given or set(given) in self._as_told_to_the_build():
             return _with(rest, wanted), ""
         if self.force:
             return _with(rest, wanted), f"replaced the project's targets {_names(given)} with {_names(wanted)}"
-        kept = self._needed(given)
+        if self.allowed:
+            kept = [code for code in given if code.arch in self.allowed and code.virtual in self.allowed]
+            why = "that this toolkit lacks"
+        else:
+            kept, why = self._needed(given), "that were not asked for"
         if not kept or set(kept) == set(given):
             return list(arguments), ""
-        return _with(rest, kept), f"dropped targets that were not asked for: {_names(set(given) - set(kept))}"
+        return _with(rest, kept), f"dropped targets {why}: {_names(set(given) - set(kept))}"
+
+    def _as_told_to_the_build(self) -> list[set[_Code]]:
+        """torch is told the list without the `f` suffix. CMake is told plain numbers, which add PTX to each."""
+        for_cmake = Targets.of(self.wanted.every, self.wanted.every)
+        return [set(_codes_for(self.wanted.without_family_suffix())), set(_codes_for(for_cmake))]
 
     def _needed(self, given: Sequence[_Code]) -> list[_Code]:
         """For each wanted target, the given code that serves it best."""
