@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
 from gpuwheel.core.compat import read_data
-from gpuwheel.core.libraries import cuda_libraries
+from gpuwheel.core.libraries import LATEST, cuda_libraries, separate_names, split_version
 from gpuwheel.settings.model import CellSettings
 
 # In order of worth: what a compiler said explains more than what its callers said afterwards.
@@ -20,6 +20,9 @@ _ERRORS = (
     r"(?i)^\s*(?:\w+: )?(?:error|fatal)\b|^\s*\u00d7",
 )
 _CONTEXT = 4
+_LACKS_A_NAME = re.compile(
+    r"is undefined|not (been )?declared|has no member|does not name|#error|static assertion|unsuitable version"
+)
 _MISSING = re.compile(
     r"(?:fatal error:|Cannot open include file:) '?(?P<header>[^\s']+)'?: No such file"
     r"|(?:cannot find -l|LNK\d+: cannot open (?:input )?file '"
@@ -36,10 +39,13 @@ class Diagnosis:
 
 
 def diagnose(output: str) -> Diagnosis:
-    lines = re.sub(r"\x1b\[[0-9;]*[mK]", "", output).strip().splitlines()
-    error = _first_error(lines)
+    error = _first_error(_plain_lines(output))
     excerpt = "\n".join(line[:400] for line in error[: 1 + _CONTEXT]).strip()
     return Diagnosis(excerpt, _known_fix("\n".join(error), output))
+
+
+def _plain_lines(output: str) -> list[str]:
+    return re.sub(r"\x1b\[[0-9;]*[mK]", "", output).strip().splitlines()
 
 
 def _first_error(lines: list[str]) -> list[str]:
@@ -69,15 +75,32 @@ def _known_fix(error: str, output: str) -> str:
 
 def remedy(output: str, settings: CellSettings, *, has_torch: bool) -> tuple[CellSettings, str] | None:
     """Settings with which another try may succeed, and what to tell the user. Finished steps are not repeated."""
-    missing = _missing_libraries(output) - set(settings.cuda_libraries)
+    missing = _missing_libraries(output) - {split_version(text)[0] for text in settings.cuda_libraries}
     if missing and settings.tools == "provisioned":
         names = sorted({*settings.cuda_libraries, *missing})
         text = f"the project needs {', '.join(sorted(missing))}; trying again with cuda-libraries = {names}"
+        return replace(settings, cuda_libraries=tuple(names)), text
+    too_old = _too_old_libraries(output) & set(settings.cuda_libraries)
+    if too_old and settings.tools == "provisioned" and not has_torch:
+        names = [name + LATEST if name in too_old else name for name in settings.cuda_libraries]
+        text = (
+            f"the project may need a newer {', '.join(sorted(too_old))}; trying again with cuda-libraries = {names}. "
+            f"To install beside torch, name the oldest version that serves, as in {min(too_old)}>=VERSION"
+        )
         return replace(settings, cuda_libraries=tuple(names)), text
     if has_torch and settings.torch_environment == "slim" and re.search(r"No module named '(triton|nvidia)", output):
         text = 'the build imports what the slim environment lacks; trying again with torch-environment = "full"'
         return replace(settings, torch_environment="full"), text
     return None
+
+
+def _too_old_libraries(output: str) -> set[str]:
+    """Return the libraries of which the first error misses a name, or refuses the version."""
+    error = " ".join(_first_error(_plain_lines(output))[:2])
+    message = re.split(r"(?i)\berror\b", error, maxsplit=1)[-1]  # a file may be named after a library
+    if not _LACKS_A_NAME.search(message):
+        return set()
+    return {name for name in separate_names() if re.search(rf"(?i)\b{name}", message)}
 
 
 def _missing_libraries(output: str) -> set[str]:

@@ -9,6 +9,7 @@ from gpuwheel.build.run import Run
 from gpuwheel.core import compat
 from gpuwheel.core.cell import Cell, Platform
 from gpuwheel.core.events import Notice, StageStarted
+from gpuwheel.core.libraries import LATEST, separate_names
 from gpuwheel.settings.model import CellSettings
 from gpuwheel.settings.template import cell_values
 from gpuwheel.toolchain.borrowed import borrow_python, borrow_torch
@@ -63,6 +64,8 @@ def gather(run: Run, cell: Cell, settings: CellSettings, locked: Mapping[str, Se
     torch = borrow_torch(store, matched, matched.torch) if cell.torch and matched and matched.torch else None
     lacks_headers = (msvc and cell.torch) or (torch and torch.lacks_library_headers)
     libraries = [*settings.cuda_libraries, *(_IN_TORCHS_HEADERS if lacks_headers else ())]
+    if cell.torch:  # torch brings its own, so the version that is linked does not become a requirement
+        libraries = [name + LATEST if name in separate_names() else name for name in libraries]
     cuda = toolchain.cuda(toolkit, libraries) if toolkit else None
     compiler = msvc or toolchain.host_compiler(settings.gcc or facts.gcc)
     rocm = toolchain.rocm(cell.rocm, compiler) if cell.rocm else None

@@ -5,6 +5,9 @@ from dataclasses import dataclass
 from functools import cache
 
 from gpuwheel.core.compat import read_data
+from gpuwheel.core.versions import Release
+
+LATEST = "==latest"  # after a name in `cuda-libraries`
 
 _TORCH_LIBRARY = re.compile(r"lib(torch(_cpu|_cuda\w*|_hip|_xpu|_python|_global_deps)?|c10(_cuda|_hip|_xpu)?)")
 _DRIVER_DLLS = {"nvcuda": "libcuda", "nvml": "libnvidia-ml"}
@@ -31,6 +34,12 @@ class CudaLibrary:
     toolkit_soname: bool = False
     with_torch: bool = True
     brings: tuple[str, ...] = ()
+    oldest: tuple[tuple[str, str], ...] = ()
+
+    def oldest_for(self, cuda: Release) -> str:
+        """Return the version to link with this CUDA: that of the last entry which is not after it."""
+        fitting = [version for since, version in self.oldest if Release.parse(since).parts <= cuda.parts]
+        return fitting[-1] if fitting else self.oldest[0][1]
 
     def package(self, cuda_major: int) -> str:
         return f"{self.pypi}-cu{cuda_major}" if self.separate or cuda_major < 13 else self.pypi
@@ -46,8 +55,19 @@ def cuda_libraries() -> dict[str, CudaLibrary]:
     for name, entry in read_data("libraries").items():
         fields = {key.replace("-", "_"): value for key, value in entry.items()}
         fields.update({key: tuple(entry.get(key, ())) for key in ("files", "headers", "brings")})
+        fields["oldest"] = tuple(entry.get("oldest", {}).items())
         libraries[name] = CudaLibrary(name, **fields)
     return libraries
+
+
+def separate_names() -> list[str]:
+    return [name for name, library in cuda_libraries().items() if library.separate]
+
+
+def split_version(text: str) -> tuple[str, str]:
+    """Split an entry of `cuda-libraries`, such as nccl>=2.28, into the name and all that follows."""
+    name = re.split("[<>=!~]", text)[0]
+    return name, text.removeprefix(name)
 
 
 def library_stem(file_name: str) -> str:

@@ -9,7 +9,7 @@ from typing import Any
 from gpuwheel.core import compat
 from gpuwheel.core.arch import Targets
 from gpuwheel.core.cell import Platform
-from gpuwheel.core.libraries import cuda_libraries
+from gpuwheel.core.libraries import LATEST, cuda_libraries, split_version
 from gpuwheel.core.versions import Python, Range, Release, Torch, parse_cuda, parse_rocm
 from gpuwheel.settings.selector import AXES, TORCH_BUILD, Selector, parse_test
 from gpuwheel.settings.template import Template
@@ -221,9 +221,20 @@ def _abi3(value: object) -> bool | Python:
 
 
 def _library(text: str) -> list[str]:
-    if (name := normal_key(text).removeprefix("lib").replace("cublaslt", "cublas")) not in cuda_libraries():
-        raise ValueError(unknown("CUDA library", text, cuda_libraries()))
-    return [name]
+    typed, version = split_version(text.lower())
+    name = normal_key(typed).removeprefix("lib").replace("cublaslt", "cublas")
+    if name not in cuda_libraries():
+        raise ValueError(unknown("CUDA library", text[: len(typed)] or text, cuda_libraries()))
+    if version and not cuda_libraries()[name].separate:
+        raise ValueError(f"{name} comes with the toolkit, so `toolkit` chooses its version")
+    if version not in ("", LATEST) and not re.fullmatch(r"(>=|==)\d+(\.\d+)*", version):
+        raise ValueError(f"expected {name}>=VERSION, {name}==VERSION or {name}{LATEST}, not {text!r}")
+    return [name + version]
+
+
+def _libraries(value: object) -> object:
+    texts = [re.sub(r"\s*([<>=!~]+)\s*", r"\1", _text(text)) for text in as_list(value)]
+    return axis("names", _library).read(texts)
 
 
 def _template(text: str) -> Template:
@@ -310,7 +321,7 @@ ROCMS = axis("versions", lambda text: [parse_rocm(text)], _TITLES["rocm"])
 PLATFORMS = not_empty(axis("names", lambda text: [Platform.parse(text)]))
 TOOLKIT = text_as("version", _toolkit)
 TORCH_CUDA = text_as('`"exact"`, `"nearest"` or a version', _torch_cuda)
-LIBRARIES = axis("names", _library)
+LIBRARIES = Kind("names", _libraries, _list_schema(_scalar_schema("string", "number")))
 ABI3 = Kind("boolean or version", _abi3, _LOOSE)
 TARGETS = Kind(
     "architectures",

@@ -76,7 +76,7 @@ class CellSettings(Table):
         kinds.COUNT, None, "The major version of the fetched gcc. Default: one that nvcc and torch accept."
     )
     cuda_libraries: tuple[str, ...] = key(
-        kinds.LIBRARIES, (), "NVIDIA libraries to build against, such as `cublas`, `cudnn` and `nccl`."
+        kinds.LIBRARIES, (), "NVIDIA libraries to build against, such as `cublas`, `cudnn` and `nccl>=2.28`."
     )
     cuda_mirror: str | None = key(
         kinds.TEXT, None, "Where NVIDIA's redistributable archives are, for releases that conda-forge lacks."

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from gpuwheel.core.cell import Platform
 from gpuwheel.core.errors import CommandError, GpuwheelError
-from gpuwheel.core.libraries import cuda_libraries
+from gpuwheel.core.libraries import cuda_libraries, split_version
 from gpuwheel.core.versions import Release
-from gpuwheel.toolchain import conda, nvidia_wheels, redist
+from gpuwheel.toolchain import conda, nvidia_wheels, redist, separate_libraries
 from gpuwheel.toolchain.store import GB, Installed, ToolStore
 from gpuwheel.toolchain.tools import Cuda
 
@@ -19,12 +19,13 @@ _COMPILER_PACKAGE = re.compile(r"nvcc|nvvm|crt|cudart|cuda-runtime")
 def provision_cuda(
     store: ToolStore, platform: Platform, version: Release, libraries: Sequence[str], mirror: str | None = None
 ) -> Cuda:
-    names = sorted({*_ALWAYS, *libraries})
+    names = sorted({*_ALWAYS, *(split_version(text)[0] for text in libraries)})
+    separate = separate_libraries.requirements(version, libraries)
     locked = store.locked.get("cuda")
 
     def from_archives(folder: Path, why_not_conda: str = "") -> list[str]:
         try:
-            return redist.install(store, redist.Mirror.chosen(mirror), platform, folder, version, names)
+            return redist.install(store, redist.Mirror.chosen(mirror), platform, folder, version, names, separate)
         except redist.Unavailable as error:
             raise _no_toolkit(version, libraries, f"{error.message}\n{why_not_conda}") from None
 
@@ -34,19 +35,20 @@ def provision_cuda(
         if locked and "==" in locked[0]:
             return _from_pypi(store, platform, folder, version, locked)
         try:
-            return _from_conda(store, platform, folder, version, names)
+            return _from_conda(store, platform, folder, version, names, separate)
         except conda.Unavailable as error:
             if locked:
                 raise
             if version.major < 13:  # before 13, PyPI's packages have no nvcc
                 return from_archives(folder, error.fix)
         try:
-            return _from_pypi(store, platform, folder, version, _pypi_requirements(version, names))
+            pins = separate_libraries.resolve(store, platform, separate)
+            return _from_pypi(store, platform, folder, version, [_toolkit_requirement(version, names), *pins])
         except CommandError as error:
             raise _no_toolkit(version, libraries, error.output) from None
 
     size = min(1 + len(libraries), 10) * GB  # only a few libraries are large
-    toolkit = store.provide(f"CUDA {version}", locked or [platform, names], install, size)
+    toolkit = store.provide(f"CUDA {version}", locked or [platform, names, *separate], install, size)
     return cuda_in(toolkit, platform, version)
 
 
@@ -85,7 +87,12 @@ def conda_specs(store: ToolStore, platform: Platform, version: Release, librarie
 
 
 def _from_conda(
-    store: ToolStore, platform: Platform, folder: Path, version: Release, libraries: Sequence[str]
+    store: ToolStore,
+    platform: Platform,
+    folder: Path,
+    version: Release,
+    libraries: Sequence[str],
+    separate: Sequence[str],
 ) -> list[str]:
     """On Linux, what is released apart from the toolkit comes from PyPI, as it will for the wheel's users.
 
@@ -96,7 +103,7 @@ def _from_conda(
     else:
         apart = [name for name in libraries if cuda_libraries()[name].separate and platform is not Platform.WIN_AMD64]
         specs = conda_specs(store, platform, version, [name for name in libraries if name not in apart])
-        wheels = [cuda_libraries()[name].package(version.major) for name in apart]
+        wheels = separate_libraries.resolve(store, platform, separate) if apart else []
     pins = conda.install(store, folder, specs)
     if wheels:
         pins += nvidia_wheels.install(store, platform, folder / "wheels", wheels, dependencies=False)
@@ -104,12 +111,11 @@ def _from_conda(
     return pins
 
 
-def _pypi_requirements(version: Release, libraries: Sequence[str]) -> list[str]:
+def _toolkit_requirement(version: Release, libraries: Sequence[str]) -> str:
     """Every part is named through the metapackage: nvcc's own requirements admit parts of later releases."""
     wanted = [cuda_libraries()[name] for name in libraries if name != "driver"]
     extras = ["nvcc", "crt", "nvvm", "cccl", *(library.name for library in wanted if not library.separate)]
-    separate = [library.package(version.major) for library in wanted if library.separate]
-    return [f"cuda-toolkit[{','.join(extras)}]=={version}.*", *separate]
+    return f"cuda-toolkit[{','.join(extras)}]=={version}.*"
 
 
 def _from_pypi(

@@ -17,7 +17,7 @@ from gpuwheel.core.host import Command
 from gpuwheel.core.libraries import cuda_libraries
 from gpuwheel.core.versions import Release
 from gpuwheel.sources.http import NotFound, download
-from gpuwheel.toolchain import nvidia_wheels
+from gpuwheel.toolchain import nvidia_wheels, separate_libraries
 from gpuwheel.toolchain.store import ToolStore
 
 _NVIDIA = "https://developer.download.nvidia.com/compute/cuda/redist"
@@ -92,7 +92,13 @@ def release_in(pins: Sequence[str]) -> Release | None:
 
 
 def install(
-    store: ToolStore, mirror: Mirror, platform: Platform, folder: Path, version: Release, libraries: Sequence[str]
+    store: ToolStore,
+    mirror: Mirror,
+    platform: Platform,
+    folder: Path,
+    version: Release,
+    libraries: Sequence[str],
+    separate: Sequence[str],
 ) -> list[str]:
     """Fill `folder` as NVIDIA's installer would, and return the pins. Those that the store has locked are replayed."""
     locked = store.locked.get("cuda", ())
@@ -101,12 +107,14 @@ def install(
         release, manifest = mirror.manifest(release_in(locked) or version)
         components = _replayed(manifest, platform, [pin for pin in locked if re.fullmatch(r"\w+=[^=]+=\w+", pin)])
     else:
-        wheels = _wheels(version, libraries)
+        _require_packages(version, libraries)
         release, manifest = mirror.manifest(version)
         components = _wanted(manifest, platform, libraries)
     require_space(folder, _UNPACKED_PER_PACKED * sum(part.size for part in components), f"CUDA {release}")
     pins = [f"{_RELEASE_PIN}{release}", *(part.pin for part in components)]
     try:
+        if not locked:  # what is released apart from the toolkit comes from PyPI, as it will for the wheel's users
+            wheels = separate_libraries.resolve(store, platform, separate)
         pins += nvidia_wheels.install(store, platform, folder / "wheels", wheels, dependencies=False) if wheels else []
     except CommandError as error:
         if "No solution found" not in error.output:
@@ -118,12 +126,10 @@ def install(
     return pins
 
 
-def _wheels(version: Release, libraries: Sequence[str]) -> list[str]:
-    """What is released apart from the toolkit comes from PyPI, as it will for the wheel's users."""
+def _require_packages(version: Release, libraries: Sequence[str]) -> None:
     wanted = [cuda_libraries()[name] for name in libraries]
     if lacking := [library.package(version.major) for library in wanted if library.since > version.major]:
         raise Unavailable(f"NVIDIA publishes no {' and no '.join(lacking)}, which the wheel would require.")
-    return [library.package(version.major) for library in wanted if library.separate]
 
 
 def _wanted(manifest: Mapping[str, Any], platform: Platform, libraries: Sequence[str]) -> list[Component]:
