@@ -4,9 +4,7 @@ import hashlib
 import io
 import json
 import os
-import socket
 import tarfile
-import threading
 import zipfile
 from pathlib import Path, PurePosixPath
 
@@ -209,15 +207,10 @@ def test_nothing_is_unpacked_outside_the_toolkit(mirror, fetch, tmp_path, files)
 
 
 def test_a_download_that_breaks_off_leaves_no_file(tmp_path):
-    def answer():
-        with server.accept()[0] as connection:
-            connection.recv(4096)
-            connection.sendall(b"HTTP/1.1 200 OK\r\nContent-Length: 100\r\n\r\nhalf")
-
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        threading.Thread(target=answer, daemon=True).start()
+    with serving(tmp_path) as server:
+        server.faults += ["cut"] * 4  # at every attempt
         with pytest.raises(GpuwheelError, match=r"cannot download a\.tar\.xz from 127\.0\.0\.1: .*complete message"):
-            download(f"http://127.0.0.1:{server.getsockname()[1]}/a.tar.xz", tmp_path / "a.tar.xz")
+            download(f"{server.url}/a.tar.xz", tmp_path / "a.tar.xz")
     assert not list(tmp_path.iterdir())
 
 
