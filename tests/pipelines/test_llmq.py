@@ -1,0 +1,26 @@
+"""The example in examples/pipelines/llmq."""
+
+import json
+
+from support.ci import PIPELINES, PULL
+
+
+def test_workflow(workflow, outputs, tmp_path):
+    text = PIPELINES["llmq"]
+    written = workflow(text)
+    assert written["on"] == {
+        "push": {"branches": ["master", "dev", "release-*"]},
+        "pull_request": {"branches": ["master", "dev"]},
+        "workflow_dispatch": {},
+    }
+    assert [name for name, job in written["jobs"].items() if "secrets." in str(job)] == ["test-modal"]
+    assert written["jobs"]["publish"]["permissions"] == {"contents": "write"}
+    assert "test-modal" in written["jobs"]["publish"]["needs"]
+    runs = [("workflow_dispatch", "refs/heads/dev"), ("push", "refs/heads/release-1"), ("push", "refs/heads/dev"), PULL]
+    assert [outputs(text, *run)["publish"] for run in runs] == ["live", "live", "dry-run", "dry-run"]
+
+    for head, suites, skipped in [("Acme/Demo", 1, ""), ("someone/demo", 0, "tests")]:
+        (event := tmp_path / "event").write_text(json.dumps({"pull_request": {"head": {"repo": {"full_name": head}}}}))
+        found = outputs(text, *PULL, GITHUB_EVENT_PATH=str(event))
+        assert (len(found["test-modal"]), found["skip-gate"]) == (suites, skipped)
+        assert [(row["wheels"], row["names"]) for row in found["test"]] == [("cu130-linux_x86_64", "import")]
