@@ -1,12 +1,30 @@
-"""Locks that stay taken for as long as the commands that were started under them run."""
+"""Locks on files, between runs on one machine."""
 
+import atexit
+import os
+import sys
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 from filelock import FileLock
 
 from gpuwheel.hosts.local import INHERITED_LOCKS
+
+# Windows needs no lock for `hold`, since it refuses to delete a file that is open.
+if sys.platform != "win32":
+    import fcntl
+
+_held: dict[Path, BinaryIO] = {}
+_changing_held = threading.Lock()
+
+
+@atexit.register
+def _release_all() -> None:
+    for file in list(_held.values()):
+        file.close()
 
 
 @contextmanager
@@ -22,3 +40,41 @@ def lock_with_commands(path: Path) -> Iterator[None]:
             yield
         finally:
             INHERITED_LOCKS.reset(token)
+
+
+def hold(path: Path) -> bool:
+    """Keep other processes from `delete_unless_held(path)`, and return whether it is still there."""
+    with _changing_held:
+        try:
+            file = path.open("rb")
+        except OSError:
+            return False
+        if sys.platform != "win32":
+            fcntl.flock(file, fcntl.LOCK_SH)
+        if not os.fstat(file.fileno()).st_nlink:  # it was deleted before the lock was taken
+            file.close()
+            return False
+        _release(path)
+        _held[path] = file
+        return True
+
+
+def delete_unless_held(path: Path) -> bool:
+    """End this process's hold on `path`, delete it unless another has one, and return whether it did."""
+    with _changing_held:
+        _release(path)
+        try:
+            if sys.platform == "win32":
+                path.unlink()
+            else:
+                with path.open("r+b") as file:
+                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    path.unlink()
+        except (BlockingIOError, PermissionError, FileNotFoundError):
+            return False
+        return True
+
+
+def _release(path: Path) -> None:
+    if path in _held:
+        _held.pop(path).close()

@@ -98,6 +98,7 @@ class Uv:
             "install",
             "--quiet",
             "--no-deps",
+            "--link-mode=hardlink",  # symbolic links would break when the cache is cleaned
             f"--target={folder}",
             *options,
             "-r",

@@ -1,4 +1,4 @@
-"""uv must be able to write to its cache, even to read from it. These replace a read-only one."""
+"""What uv's cache holds, and stand-ins for a read-only one: uv must write to it even to read it."""
 
 import atexit
 import os
@@ -9,6 +9,8 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 
+from packaging.utils import canonicalize_name
+
 from gpuwheel.core.system import SYSTEM
 from gpuwheel.sources.tree import remove_tree, tree_size
 
@@ -18,6 +20,12 @@ _LARGEST_COPIED = 300_000_000  # more than a build requirement, and less than a 
 
 _lock = threading.Lock()
 _made: dict[Path | None, Path] = {}
+
+
+def cached_packages(cache: Path) -> set[str]:
+    """Return the names of the wheels that lie unpacked in `cache`, which uv has no command to list."""
+    folders = cache.glob("archive-v*/*/*.dist-info")
+    return {canonicalize_name(folder.name.partition("-")[0]) for folder in folders}
 
 
 def temporary_cache(original: Path | None = None) -> Path:

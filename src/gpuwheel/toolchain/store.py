@@ -11,7 +11,7 @@ from filelock import FileLock
 from gpuwheel.core.errors import UsageError
 from gpuwheel.core.files import digest_of, is_writable, replacing, require_space, require_writable
 from gpuwheel.core.host import Host
-from gpuwheel.hosts.locks import lock_with_commands
+from gpuwheel.hosts.locks import delete_unless_held, hold, lock_with_commands
 from gpuwheel.sources.network import require_network
 from gpuwheel.sources.tree import remove_tree, tree_size
 from gpuwheel.sources.uv import Uv
@@ -47,10 +47,14 @@ class ToolStore:
         size: int = GB,
         *,
         is_local: bool = False,
+        is_held: bool = False,
     ) -> Installed:
-        """Return the tool for `request`, first letting `install` fill its folder and list its packages."""
-        folder = self.root / f"{title.lower().replace(' ', '-')}-{digest_of(_RECIPES, request)[:10]}"
-        if installed := _finished(folder):
+        """Return the tool for `request`, first letting `install` fill its folder and list its packages.
+
+        With `is_held`, no other run can drop the tool while this one lasts.
+        """
+        folder = self.root / f"{_slug(title)}-{digest_of(_RECIPES, request)[:10]}"
+        if installed := _finished(folder, is_held=is_held):
             return installed
         self._require_writable(title, folder)
         if not is_local:
@@ -58,7 +62,7 @@ class ToolStore:
             self.announce(title)
         self.root.mkdir(parents=True, exist_ok=True)
         with lock_with_commands(self.root / f".{folder.name}.lock"):
-            if installed := _finished(folder):
+            if installed := _finished(folder, is_held=is_held):
                 return installed
             remove_tree(folder)
             require_space(folder, size, title)
@@ -70,7 +74,16 @@ class ToolStore:
                 raise
             with replacing(folder / "gpuwheel.json") as mark:
                 mark.write_text(json.dumps({"folder": str(folder), "pins": pins}), encoding="utf-8")
+            if is_held:
+                hold(folder / "gpuwheel.json")
         return Installed(folder, tuple(pins))
+
+    def remove_unless_held(self, title: str) -> None:
+        """Remove the finished tools that have this title, except those that another run holds."""
+        for mark in list(self.root.glob(f"{_slug(title)}-*/gpuwheel.json")):
+            with FileLock(self.root / f".{mark.parent.name}.lock"):
+                if delete_unless_held(mark):
+                    remove_tree(mark.parent)
 
     def _require_writable(self, title: str, folder: Path) -> None:
         """A read-only folder will do for as long as it has every tool that is asked for."""
@@ -100,8 +113,14 @@ def remove_tools(root: Path) -> int:
     return before - tree_size(root)
 
 
-def _finished(folder: Path) -> Installed | None:
+def _slug(title: str) -> str:
+    return title.lower().replace(" ", "-")
+
+
+def _finished(folder: Path, *, is_held: bool) -> Installed | None:
     """conda packages record their prefix, so a tool that was moved does not count."""
+    if is_held and not hold(folder / "gpuwheel.json"):
+        return None
     mark = _read_mark(folder)
     if mark and mark.folder == folder:
         return mark

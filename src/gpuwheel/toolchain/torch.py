@@ -76,9 +76,8 @@ class TorchSupplier:
 
         newest = date.today() if torch.nightly and not torch.date else facts.release  # when to look again
         request = [wanted, build, index, cell.platform, full, newest]
-        installed = self.store.provide(
-            f"torch {torch} {build} {cell.python.tag}", request, install, (7 if full else 2) * GB
-        )
+        size = (7 if full else 2) * GB
+        installed = self.store.provide(torch_title(cell), request, install, size, is_held=True)
         return TorchInstall(installed.folder, installed.pins)
 
     def _install(
@@ -114,6 +113,10 @@ class TorchSupplier:
             venv = Venv.create(self.store.uv, Path(folder), self.python, torch.site, torch.stubs)
             command = Command([venv.python, "-c", "import torch"], Path(folder), SYSTEM.essentials())
             run_checked(self.store.host, command, "importing torch")
+
+
+def torch_title(cell: Cell) -> str:
+    return f"torch {cell.torch} {cell.torch_build} {cell.python.tag}"
 
 
 def _check_build(site: Path, build: Accelerator) -> None:
