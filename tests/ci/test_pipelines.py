@@ -28,10 +28,13 @@ cancel = "never"
 cache = "always"
 environment = "release"
 free-disk = true
+step-timeout = "1h"
+test-step-timeout = "10m"
 [[ci.steps]]
 uses = "actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1"
 inputs = { repository = "acme/data", path = "data", persist-credentials = false }
 before = ["build", "test"]
+timeout = "5m"
 select = { platform = "linux_*" }
 """
 

@@ -175,6 +175,10 @@ def test_a_profile_can_have_a_workflow_of_its_own(workflow):
         ("ci.tags = 'v[0-9'", "not a filter pattern"),
         ("ci.schedule = 'daily'", "30 2"),
         ("ci.timeout = '5'", "from 1m"),
+        ("ci.step-timeout = '10'", "a step may take from 1m to 6h"),
+        ("ci.steps = [{ run = 'a', timeout = '7h' }]", "a step may take from 1m to 6h"),
+        ("ci = { timeout = '1h', step-timeout = '2h' }", "raise `timeout`"),
+        ("ci = { test-timeout = '1h', test-step-timeout = '2h' }", "raise `test-timeout`"),
         ("ci.follow-ups = 11", "the limit is 10"),
         ("ci.install = 'https://me:secret@example.org/a.whl'", "cannot hold a user"),
         ("ci.pull-request-profile = 'quick'", "unknown profile"),
@@ -211,3 +215,43 @@ def test_the_settings_can_name_the_gpuwheel_to_install(gpuwheel, install, requir
     (gpuwheel.folder / "gpuwheel.toml").write_text(f'cuda = 13.0\nci.install = "{install}"')
     assert "its jobs" not in gpuwheel("ci", "github").stderr
     assert requirement in (gpuwheel.folder / ".github/workflows/gpuwheel.yml").read_text()
+
+
+def test_a_steps_time_limit_is_not_its_jobs(workflow):
+    jobs = workflow("""
+        python = "3.12"
+        cuda = "13.0"
+        tasks = [{ name = "a", run = "make" }]
+        [ci]
+        follow-ups = 1
+        step-timeout = "60 min"
+        test-step-timeout = "10m"
+        steps = [{ name = "Own", run = "true", timeout = "90s", before = "test" }]
+    """)["jobs"]
+    limits = {}
+    for name in ("build", "build-2", "task", "test"):
+        assert jobs[name]["timeout-minutes"] == 360
+        for step in jobs[name]["steps"]:
+            if "timeout-minutes" in step:
+                limits[name, step["name"]] = step["timeout-minutes"]
+    assert limits == {
+        ("build", "Build"): 60,
+        ("build-2", "Build"): 60,
+        ("task", "Run the task"): 60,
+        ("test", "Own"): 2,
+        ("test", "Test"): 10,
+    }
+
+
+@pytest.mark.parametrize(
+    ("keys", "limit"),
+    [
+        ("timeout = '1h'", "54m"),
+        ("step-timeout = '1h'", "58m"),
+        ("step-timeout = '1m'", "54s"),
+        ("timeout = '1h', step-timeout = '1h'", "54m"),
+    ],
+)
+def test_a_build_stops_itself_before_either_limit(workflow, keys, limit):
+    steps = workflow(f"python = '3.12'\ncuda = '13.0'\nci = {{ {keys} }}")["jobs"]["build"]["steps"]
+    assert [step["env"]["TIME_LIMIT"] for step in steps if step.get("id") == "build"] == [limit]

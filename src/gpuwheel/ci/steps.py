@@ -94,9 +94,9 @@ def preparation(ci: CiSettings, stage: str, origin: str, extras: Collection[str]
     for number, step in enumerate(ci.steps, 1):
         if stage in step.before:
             when = f"contains(matrix.steps, {number})" if step.select else ""
-            yield _without_blanks(
-                {"name": step.name, "if": when, "run": step.run, "uses": step.uses, "with": dict(step.inputs)}
-            )
+            data: Data = {"name": step.name, "if": when, "run": step.run, "uses": step.uses}
+            data["with"] = dict(step.inputs)
+            yield limited(_without_blanks(data), step.timeout)
 
 
 def upload(title: str, name: str, path: str, *, when: str = "", days: int = 0) -> Data:
@@ -113,7 +113,18 @@ def minutes(seconds: float) -> int:
     return math.ceil(seconds / 60)
 
 
+def limited(step: Data, seconds: float | None) -> Data:
+    if seconds is None:
+        return step
+    return step | {"timeout-minutes": minutes(seconds)}
+
+
 def time_limit(ci: CiSettings) -> str:
-    """Leaves the job time for its other steps, and for saving what it has done."""
+    """Return when a build must stop itself, so that GitHub does not kill it.
+
+    The job needs time for its other steps too. The step only needs time to report.
+    """
     seconds = int(ci.timeout - min(ci.timeout / 10, 1800))
+    if ci.step_timeout:
+        seconds = min(seconds, int(ci.step_timeout - min(ci.step_timeout / 10, 120)))
     return f"{seconds // 60}m" if seconds >= 600 else f"{seconds}s"

@@ -136,7 +136,7 @@ class Workflow:
             yield steps.action("actions/cache/restore", "Restore the cache", cache | {"restore-keys": prefix}, when)
         if ci.cache != "never" or (ci.follow_ups and stage == "build"):
             step["env"] |= {"GPUWHEEL_CACHE_DIR": CACHE, "GPUWHEEL_CACHE_SIZE": ci.cache_size}
-        yield step
+        yield steps.limited(step, ci.step_timeout)
         if ci.cache != "never":
             yield steps.action("actions/cache/save", "Save the cache", cache, _expression("!cancelled()"))
 
@@ -177,7 +177,7 @@ class Workflow:
             "steps": [
                 *steps.preparation(self._ci, "test", self.origin, ["modal"] * is_modal),
                 steps.download("Fetch the wheels", f"wheels-{_expression('matrix.wheels')}", "wheelhouse"),
-                steps.script("Test", line, env),
+                steps.limited(steps.script("Test", line, env), self._ci.test_step_timeout),
                 steps.upload("Keep the results", f"results-{job}", "wheelhouse/ledger/test-*.json"),
                 steps.upload("Keep the logs", f"logs-{job}", "wheelhouse/logs", when=_expression("!cancelled()")),
             ]

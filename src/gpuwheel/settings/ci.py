@@ -14,6 +14,7 @@ from gpuwheel.settings.selector import Selector
 
 MAX_FOLLOW_UPS = 10
 _LONGEST_JOB = 5 * 24 * 3600  # on a self-hosted runner
+_LONGEST_STEP = 6 * 3600  # on any runner
 _LONGEST_SCRIPT = 21_000
 
 
@@ -45,6 +46,13 @@ def _timeout(text: str) -> float:
     return seconds
 
 
+def _step_timeout(text: str) -> float:
+    seconds = parse_duration(text)
+    if not 60 <= seconds <= _LONGEST_STEP:
+        raise ValueError(f"a step may take from 1m to 6h, not {text!r}")
+    return seconds
+
+
 def _size(text: str) -> str:
     """Read a size as --cache-size does, and spell it in one way for the workflow."""
     match = re.fullmatch(r"([0-9]+(?:\.[0-9]+)?)\s*([KMGT])(?:I?B)?", text.strip().upper())
@@ -54,6 +62,7 @@ def _size(text: str) -> str:
 
 
 _TIME = kinds.text_as("time", _timeout)
+_STEP_TIME = kinds.text_as("time", _step_timeout)
 _STAGE = kinds.choice("build", "task", "test")
 
 
@@ -73,6 +82,7 @@ class Step(Item):
         "The jobs that run it, after the checkout. Default: `build` and `task`.",
     )
     select: Selector | None = key(kinds.SELECTOR, None, "Only the jobs that have such a cell.")
+    timeout: float | None = key(_STEP_TIME, None, "For this step. Default: only the job's limit.")
 
     def problems(self) -> Iterator[tuple[str, str]]:
         if bool(self.run.strip()) == bool(self.uses):
@@ -121,6 +131,12 @@ class CiSettings(Item):
     steps: tuple[Step, ...] = key(items(Step), (), "The project's own steps.")
     timeout: float = key(_TIME, 6 * 3600, "For each job that builds or runs a task. Default: `6h`.")
     test_timeout: float = key(_TIME, 6 * 3600, "For each job that tests. Default: `6h`.")
+    step_timeout: float | None = key(
+        _STEP_TIME, None, "For the one step of a job that builds or runs the task. Default: none."
+    )
+    test_step_timeout: float | None = key(
+        _STEP_TIME, None, "For the one step that installs the wheels and tests them. Default: none."
+    )
     follow_ups: int = key(kinds.COUNT, 0, "How many more jobs may go on with a build that ran out of time. Default: 0.")
     max_jobs: int | None = key(
         kinds.POSITIVE,
@@ -164,6 +180,10 @@ class CiSettings(Item):
             yield "manual", "nothing would start the workflow"
         if self.follow_ups > MAX_FOLLOW_UPS:
             yield "follow_ups", f"the limit is {MAX_FOLLOW_UPS}"
+        if self.step_timeout and self.step_timeout > self.timeout:
+            yield "step_timeout", "a step cannot outlast its job; raise `timeout`"
+        if self.test_step_timeout and self.test_step_timeout > self.test_timeout:
+            yield "test_step_timeout", "a step cannot outlast its job; raise `test-timeout`"
         for attribute in ("branches", "tags", "pull_requests", "paths", "pull_request_paths"):
             patterns = getattr(self, attribute)
             if isinstance(patterns, tuple) and patterns and all(pattern.startswith("!") for pattern in patterns):
