@@ -12,7 +12,7 @@ from gpuwheel.settings.schema import schema_text
 from gpuwheel.settings.suites import Suite
 from gpuwheel.settings.targets import TargetSettings
 from gpuwheel.settings.tasks import Task
-from gpuwheel.settings.template import FIELDS
+from gpuwheel.settings.template import ALL_FIELDS
 
 DOCS = Path(__file__).resolve().parents[1] / "docs"
 _START = "<!-- `make docs` writes what follows, from the settings model. -->"
@@ -50,7 +50,7 @@ def _reference() -> list[str]:
         "## Keys of `[[ci.steps]]`",
         _key_table(keys_of(Step).values()),
         "## Template fields",
-        _table(("Field", "Value"), ((f"`{{{name}}}`", meaning) for name, meaning in FIELDS.items())),
+        _table(("Field", "Value"), ((f"`{{{name}}}`", meaning) for name, meaning in ALL_FIELDS.items())),
     ]
 
 

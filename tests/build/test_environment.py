@@ -30,6 +30,31 @@ def test_a_build_sees_the_switches_and_only_the_variables_that_were_let_in(gpuwh
     assert "MAKEFLAGS" not in ran.stderr  # make sets it for whatever it runs
 
 
+def test_the_ref_is_that_of_the_workflow_or_else_what_git_has_checked_out(gpuwheel):
+    source = tiny(gpuwheel.folder / "source", 'environment = { FROM = "wheel-{ref}" }')
+
+    def show(ref="", status=0):
+        return gpuwheel("exec", source, "--", "printenv", "FROM", env={"GITHUB_REF_NAME": ref}, status=status)
+
+    def git(*arguments):
+        output_of("git", "-c", "user.name=a", "-c", "user.email=a@example.org", *arguments, cwd=source)
+
+    assert "{ref} has no value" in show(status=1).stderr
+    git("init", "--initial-branch=fix/one")
+    git("commit", "--allow-empty", "-m", "One")
+    git("tag", "v1")
+    assert show().stdout == "wheel-fix/one\n"
+    assert show("7/merge").stdout == "wheel-7/merge\n"
+    git("checkout", "--detach")
+    assert show().stdout == "wheel-v1\n"
+
+
+def test_a_variable_can_name_the_cells_toolkit(gpuwheel):
+    tiny(gpuwheel.folder, 'environment = { CUDA_DIR = "{cuda_home}", HIP_DIR = "{rocm_home}" }')
+    script = 'test -z "$HIP_DIR" -a -f $CUDA_DIR/include/cuda.h && $CUDA_DIR/bin/nvcc --version'
+    assert "release 12.8" in gpuwheel("exec", "--cuda=12.8", "--", "sh", "-c", script).stdout
+
+
 def test_exec_keeps_what_it_made_and_follows_the_source(gpuwheel):
     source = tiny(gpuwheel.folder / "source", files={"old.txt": ""})
     gpuwheel("exec", source, "--", "touch", "made-{python_tag}")

@@ -23,14 +23,24 @@ def test_only_fields_are_filled(cells, text, expected):
     assert Template.parse(text).render(cell_values(cells["old"])) == expected
 
 
-def test_a_cell_decides_all_fields_but_those_of_a_build(cells):
+def test_a_cell_decides_all_fields_but_those_of_a_build(cells, monkeypatch):
+    monkeypatch.delenv("GITHUB_REF_NAME", raising=False)
     assert FIELDS.keys() ^ cell_values(cells["cpu"]).keys() == {"version", "commit", "project", "wheel"}
 
 
-def test_a_field_without_a_value_says_how_to_get_one():
+def test_the_ref_of_a_workflows_run_is_known_without_a_build(cells, monkeypatch):
+    monkeypatch.setenv("GITHUB_REF_NAME", "release/1.0")
+    assert Template.parse("image:{ref}").render(cell_values(cells["cpu"])) == "image:release/1.0"
+
+
+@pytest.mark.parametrize(
+    ("text", "fix"),
+    [("{version}", "version-command"), ("{ref}", "GITHUB_REF_NAME"), ("{cuda_home}", "`environment`")],
+)
+def test_a_field_without_a_value_says_how_to_get_one(text, fix):
     with pytest.raises(UsageError, match="has no value") as caught:
-        Template.parse("{version}").render({})
-    assert "version-command" in caught.value.fix
+        Template.parse(text).render({})
+    assert fix in caught.value.fix
 
 
 @pytest.mark.parametrize(

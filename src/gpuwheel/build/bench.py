@@ -69,7 +69,7 @@ def open_bench(
     borrowed = [folder for site in sites for folder in kit.packages.folder.glob(site)] if kit.packages else ()
     (venv.site / "conda.pth").write_text("".join(f"{folder}\n" for folder in borrowed), encoding="utf-8")
 
-    values = _template_values(run, cell, kit, project)
+    values = _template_values(run, cell, kit, project, workspace.shim)
     temporary = run.coordinator.short_path_to(workspace.temporary)
     env = _environment(run, cell, settings, kit, workspace, temporary)
     env |= variables.switches(cell, project, archs_were_asked_for=_has_asked_for_archs(settings))
@@ -86,8 +86,12 @@ def laid_over(env: Mapping[str, str], chosen: Mapping[str, str]) -> dict[str, st
     return {**env, **chosen, **added}
 
 
-def _template_values(run: Run, cell: Cell, kit: Kit, project: Path) -> dict[str, str]:
+def _template_values(run: Run, cell: Cell, kit: Kit, project: Path, home: Path) -> dict[str, str]:
     values = cell_values(cell) | {"project": str(project)}
+    values["cuda_home"] = str(home) if kit.cuda else ""
+    values["rocm_home"] = str(home) if kit.rocm else ""
+    if run.snapshot.ref:
+        values["ref"] = run.snapshot.ref
     if version := run.version or run.project.version:
         values["version"] = str(version).partition("+")[0]
     if run.snapshot.commit:

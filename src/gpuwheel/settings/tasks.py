@@ -7,11 +7,16 @@ from dataclasses import dataclass
 from gpuwheel.settings import kinds
 from gpuwheel.settings.keys import Item, key
 from gpuwheel.settings.selector import Selector
-from gpuwheel.settings.template import FIELDS, Template
+from gpuwheel.settings.template import ALL_FIELDS, Template
 
 TASK_FIELDS = ("build", "prefix", "jobs")
 
-_COMMANDS = kinds.list_of("shell commands (templates)", kinds.text_as("template", Template))
+
+def _template(text: str) -> Template:
+    return Template(text, is_checked=True)  # by Task.problems, which knows the fields of a task
+
+
+_COMMANDS = kinds.list_of("shell commands (templates)", kinds.text_as("template", _template))
 
 
 @dataclass(frozen=True)
@@ -24,7 +29,7 @@ class Task(Item):
     installed: tuple[Template, ...] = key(
         _COMMANDS, (), "Run after that copy and `{build}` are deleted, so that only `{prefix}` is left."
     )
-    environment: Mapping[str, Template] = key(kinds.variables(Template), {}, "Variables, over the cell's.")
+    environment: Mapping[str, Template] = key(kinds.variables(_template), {}, "Variables, over the cell's.")
     driver_stub: bool = key(
         kinds.BOOLEAN, False, "Let programs load the toolkit's stub as `libcuda.so.1`, where there is no driver."
     )
@@ -34,7 +39,7 @@ class Task(Item):
             yield "name", "a task needs a `name` of up to 60 letters, digits and hyphens"
         if not self.run:
             yield "run", "a task needs `run`"
-        known = [*(name for name in FIELDS if name != "wheel"), *TASK_FIELDS]
+        known = [*(name for name in ALL_FIELDS if name != "wheel"), *TASK_FIELDS]
         texts = {"run": self.run, "installed": self.installed, "environment": self.environment.values()}
         for attribute, templates in texts.items():
             for name in sorted({field for template in templates for field in template.fields} - set(known)):

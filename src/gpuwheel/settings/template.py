@@ -1,9 +1,10 @@
 """Templates: text in which `{python}` and the like stand for a cell's values."""
 
+import os
 import re
 import shlex
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 from gpuwheel.core import compat
@@ -32,6 +33,14 @@ FIELDS = {
     "wheel": "the finished wheel (in `after-build`, and in a suite's `command`)",
 }
 
+# The run decides these. They are not reserved: a suite's matrix may have keys of the same names.
+RUN_FIELDS = {
+    "ref": "the branch or tag: `$GITHUB_REF_NAME`, or in a build the one that git has checked out",
+    "cuda_home": "the folder of the cell's CUDA and its `cuda-libraries` (in a build or a task)",
+    "rocm_home": "the folder of the cell's ROCm (in a build or a task)",
+}
+ALL_FIELDS = FIELDS | RUN_FIELDS
+
 # ${name} belongs to the shell, and braces around anything but a lower-case name are plain text.
 _FIELD = re.compile(r"\{(\{[a-z][a-z0-9_-]*\})\}|(?<!\$)\{([a-z][a-z0-9_-]*)\}")
 
@@ -45,21 +54,28 @@ _SHELL_SYNTAX = {
 _WHY_UNKNOWN = {
     "version": "The project works out its version while it builds. Set `version-command` to know it before.",
     "commit": "The source is not in a git repository.",
+    "ref": "No branch or tag is known here. Set GITHUB_REF_NAME to its name.",
+    **dict.fromkeys(
+        ("cuda_home", "rocm_home"),
+        "The folder exists only while a cell builds. Use it in `environment`, `config-settings`, a hook or a task.",
+    ),
 }
 
 
 @dataclass(frozen=True)
 class Template:
     text: str
+    is_checked: bool = field(default=False, compare=False)  # if so, every field needs a value
 
     @classmethod
     def parse(cls, text: str) -> Self:
         for _, name in _FIELD.findall(text):
-            if name and name.replace("-", "_") not in FIELDS:
+            if name and name.replace("-", "_") not in ALL_FIELDS:
                 raise ValueError(
-                    f"{{{name}}} is not one of the fields {', '.join(FIELDS)}; write {{{{{name}}}}} to keep it as text"
+                    f"{{{name}}} is not one of the fields {', '.join(ALL_FIELDS)}; "
+                    f"write {{{{{name}}}}} to keep it as text"
                 )
-        return cls(text)
+        return cls(text, is_checked=True)
 
     @property
     def fields(self) -> set[str]:
@@ -77,8 +93,8 @@ class Template:
             if match[1]:
                 return match[1]
             name = match[2].replace("-", "_")
-            if name not in FIELDS and name not in values:  # in a text that was not parsed, as a command's argument
-                return match[0]
+            if name not in FIELDS and name not in values and not self.is_checked:
+                return match[0]  # as in a command's argument
             if name not in values:
                 raise UsageError(f"{{{name}}} has no value in {self.text!r}", _WHY_UNKNOWN.get(name, ""))
             words = [value] if isinstance(value := values[name], str) else value
@@ -109,7 +125,7 @@ def _open_quote(script: str) -> str:
 
 
 def cell_values(cell: Cell) -> dict[str, str]:
-    """The fields that a cell alone decides. An axis that it lacks is empty."""
+    """Return the fields that are known without a build. An axis that the cell lacks is empty."""
     values = {
         "cell": cell.id,
         "python": cell.python,
@@ -125,4 +141,6 @@ def cell_values(cell: Cell) -> dict[str, str]:
         "platform": cell.platform,
         "archs": cell.targets,
     }
+    if ref := os.environ.get("GITHUB_REF_NAME"):
+        values["ref"] = ref
     return {name: str(value or "") for name, value in values.items()}

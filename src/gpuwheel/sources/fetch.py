@@ -2,6 +2,7 @@
 
 import codecs
 import gzip
+import os
 import re
 import sys
 import zipfile
@@ -39,6 +40,7 @@ class Snapshot:
     root: Path
     subdirectory: Path
     commit: str | None
+    ref: str | None  # the branch or tag
 
     def root_in(self, copy: Path) -> Path:
         """Return where the source lies in a copy of `top`."""
@@ -108,7 +110,10 @@ def take_snapshot(
     folder = project_folder(copy, subdirectory)
     _drop_bom(folder / "pyproject.toml")
     commit = repository.commit_of(host, target)
-    return Snapshot(target, copy, folder.relative_to(copy.resolve()), commit)
+    ref = os.environ.get("GITHUB_REF_NAME")
+    if commit and not ref:
+        ref = repository.ref_of(host, target)
+    return Snapshot(target, copy, folder.relative_to(copy.resolve()), commit, ref)
 
 
 def _drop_bom(file: Path) -> None:

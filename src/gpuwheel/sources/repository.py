@@ -105,6 +105,15 @@ def commit_of(host: Host, copy: Path) -> str | None:
     return None if result.status else result.stdout.decode().strip()
 
 
+def ref_of(host: Host, copy: Path) -> str | None:
+    """Return the branch that is checked out, or else a tag of the commit."""
+    for question in (("branch", "--show-current"), ("describe", "--tags", "--exact-match")):
+        name = os.fsdecode(_git(host, copy, *question).stdout).strip()
+        if name:
+            return name
+    return None
+
+
 def _layout_of(work_tree: Path) -> _Layout | None:
     """git is not asked, since it refuses a folder of another owner."""
     own = work_tree / ".git"
