@@ -27,6 +27,10 @@ def test_the_example_gives_a_checked_wheel_without_the_runtime(gpuwheel, tmp_pat
     gpuwheel("check", built["path"], "--gpu", "gfx90a,gfx1100")
     assert "gfx942" in gpuwheel("check", built["path"], "--gpu", "gfx942", status=1).stderr
 
+    flags = ["--source", ROOT / "examples" / "histogram", "--suite=import", "--json"]
+    (result,) = gpuwheel("test", built["path"], *flags).json["results"]
+    assert result["status"] == "passed"
+
     runtime = TOOLS.rocm(Release((6, 3)), TOOLS.host_compiler(13)).root / "lib"
     script = "import histogram; print(sum(histogram.count(b'')))"
     assert output_of(install(tmp_path / "env", built["path"]), "-c", script, env={"LD_LIBRARY_PATH": runtime}) == "0"

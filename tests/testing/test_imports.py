@@ -1,7 +1,8 @@
 """The environment that a wheel is tested in."""
 
 import pytest
-from support.files import write_wheel
+from support.binaries import compiled
+from support.files import write_files, write_wheel
 from support.projects import TOOLS, install, member
 from support.servers import serving
 
@@ -154,3 +155,52 @@ def test_torchs_index_does_not_hide_newer_releases_of_other_packages(lab, with_t
 def test_torch_itself_never_comes_from_another_index(lab, with_two_indexes):
     assert "torch>=2.11.1" in with_two_indexes(["torch>=2.11.1", "helper"], status=1).stderr
     assert not (lab.folder / "seen").exists()
+
+
+HIP = """
+int hipGetDeviceCount(int* count) { *count = 1; return 0; }
+const char* hipGetErrorString(int status) { return "no error"; }
+"""
+ASKS_FOR_A_GPU = """
+int hipGetDeviceCount(int*), hipblasCreate(void), count = 7; const char* hipGetErrorString(int);
+int status = hipGetDeviceCount(&count);
+if (!status || count || !strlen(hipGetErrorString(status)) || !hipblasCreate()) abort()
+"""
+
+
+@pytest.fixture
+def rocm(lab):
+    """The files of a ROCm 7 to link against. Like AMD's, only its runtime has symbol versions."""
+    (lab.folder / "versions").write_text("hip_4.2 { hip*; };")
+    flags = ("-Wl,-soname,libamdhip64.so.7", f"-Wl,--version-script={lab.folder}/versions")
+    runtime = write_files(lab.folder / "driver", {"libamdhip64.so.7": compiled(HIP, *flags)})
+    blas = lab.library("libhipblas.so.3", "int hipblasCreate(void) { return 0; }")
+    return (str(runtime / "libamdhip64.so.7"), str(blas), "-Wl,-z,now")
+
+
+def test_a_rocm_wheel_loads_on_a_machine_without_rocm(lab, rocm):
+    lab.wheel(start=ASKS_FOR_A_GPU, flags=rocm, version="1.0+rocm7.1")
+    suite = """suites = [{ name = "s", gpu = false, command = "python -c 'import pkg._C'" }]"""
+    results = {result["suite"]: result for result in lab.test(suite, "--suite=s,import").json["results"]}
+    assert results["s"]["status"] == "passed"
+    assert results["import"]["message"].endswith("stubbed libamdhip64.so.7, libhipblas.so.3")
+
+
+def test_the_machines_own_rocm_is_never_stubbed(lab, rocm):
+    start = "int hipGetDeviceCount(int*), count; if (hipGetDeviceCount(&count)) abort()"
+    lab.wheel(start=start, flags=rocm, version="1.0+rocm7.1")
+    (result,) = lab.test("", env={"LD_LIBRARY_PATH": str(lab.folder / "driver")}).json["results"]
+    assert result["message"] == "native files imported: 1; no kernel ran"
+
+
+@pytest.mark.parametrize(
+    ("label", "call", "error"),
+    [
+        ("rocm7.1", "hipMisspelt", "undefined symbol: hipMisspelt"),
+        ("rocm7.1", "forgotten", "undefined symbol: forgotten"),
+        ("cu130", "hipblasCreate", "libamdhip64.so.7: cannot open shared object"),
+    ],
+)
+def test_stubs_of_rocm_do_not_hide_a_broken_wheel(lab, rocm, label, call, error):
+    lab.wheel(start=f"{ASKS_FOR_A_GPU}; int {call}(void); {call}()", flags=rocm, version=f"1.0+{label}")
+    assert error in lab.test("", status=1).stderr

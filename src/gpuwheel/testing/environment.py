@@ -119,6 +119,13 @@ class Environment:
             raise NotRun(error.message, error.fix) from None
         self._install([], self.dossier.wheel.requirements, "installing the wheel")
 
+    def add_libraries(self, files: Mapping[str, Path]) -> None:
+        """Copy local libraries to the runner, for every later command to find."""
+        folder = self.folder / "stubs"
+        self.runner.put(files, folder)
+        searched = [str(folder), *self.env.get("LD_LIBRARY_PATH", "").split(":")]
+        self.env["LD_LIBRARY_PATH"] = ":".join(dict.fromkeys(filter(None, searched)))
+
     def install(self, requirements: Sequence[str]) -> None:
         if requirements:
             self._install(requirements, list(map(Requirement, requirements)), "installing the suite's requirements")

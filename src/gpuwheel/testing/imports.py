@@ -1,12 +1,15 @@
 """Imports all of a wheel's native code in a child process."""
 
 import re
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from gpuwheel.checks.search import gaps
 from gpuwheel.checks.subject import Subject
 from gpuwheel.core.errors import CommandError, GpuwheelError
 from gpuwheel.core.libraries import cuda_libraries, cuda_library_of
+from gpuwheel.testing import rocm_stubs
 from gpuwheel.testing.environment import Environment
 from gpuwheel.testing.runner import NotRun
 from gpuwheel.toolchain import conda
@@ -15,19 +18,29 @@ _STUBS = {"libcuda.so.1": "driver", "libnvidia-ml.so.1": "nvml"}
 _WITHOUT_STUBS = {"nvcuda.dll", "nvml.dll"}
 
 
-def import_everything(environment: Environment) -> int:
-    """Returns how many files were loaded."""
+@dataclass(frozen=True)
+class Imported:
+    count: int  # of native files
+    rocm_stubs: Sequence[str]
+
+    def __str__(self) -> str:
+        text = f"native files imported: {self.count}; no kernel ran"
+        if self.rocm_stubs:
+            text += f"; stubbed {', '.join(self.rocm_stubs)}"
+        return text
+
+
+def import_everything(environment: Environment, *, uses_gpu: bool) -> Imported:
     subject = Subject(environment.dossier.wheel)
     groups = _groups(subject)
     _supply_stubs(environment)
-    try:
-        request = {"first": ["torch"] * any(binary.uses_torch for binary in subject.entries), "groups": groups}
-        answer = environment.runner.ask(environment.python, "imports", request, environment.env, "importing")
-    except CommandError as error:
-        last = ["its modules", *re.findall(r"(?m)^importing ([^\r\n]*)", error.output)][-1]
-        raise CommandError(f"importing {last.lstrip('/')} failed", error.output) from None
+    uses_torch = any(binary.uses_torch for binary in subject.entries)
+    request = {"first": ["torch"] if uses_torch else [], "groups": groups}
+    # torch brings its own ROCm, and a kernel needs the real one.
+    may_stub = environment.cell.accelerator.kind == "rocm" and not (uses_torch or uses_gpu)
+    libraries, stubbed = _load(environment, request, may_stub_rocm=may_stub)
     # The loader's cache cannot be taken out of reach, so what was found through it is looked at afterwards.
-    for path in map(PurePosixPath, answer["libraries"]):
+    for path in map(PurePosixPath, libraries):
         library = cuda_library_of(path.name)
         is_installed = {"site-packages", "dist-packages"} & set(path.parts)
         if library and library.pypi and not is_installed and "missing-library" not in environment.settings.waive:
@@ -35,7 +48,28 @@ def import_everything(environment: Environment) -> int:
                 f"the wheel loaded {path}, which a machine without a CUDA toolkit lacks",
                 'Require its package and add its folder to the RPATH, or set waive = ["missing-library"].',
             )
-    return len(groups)
+    return Imported(len(groups), stubbed)
+
+
+def _load(environment: Environment, request: object, *, may_stub_rocm: bool) -> tuple[list[str], list[str]]:
+    """Return the libraries that were loaded, and the names of ROCm's that had to be stubbed.
+
+    A stub is only made after the loader has missed the library, so it never hides a real one.
+    """
+    runner = environment.runner
+    stubbed: list[str] = []
+    while True:
+        try:
+            answer = runner.ask(environment.python, "imports", request, environment.env, "importing")
+            return answer["libraries"], stubbed
+        except CommandError as error:
+            output = error.output
+        missing = rocm_stubs.missing_library(environment.dossier.wheel, output)
+        if not may_stub_rocm or not missing or missing in stubbed:
+            last = ["its modules", *re.findall(r"(?m)^importing ([^\r\n]*)", output)][-1]
+            raise CommandError(f"importing {last.lstrip('/')} failed", output)
+        rocm_stubs.supply_stub(environment, missing)
+        stubbed.append(missing)
 
 
 def _groups(subject: Subject) -> list[list[str]]:
@@ -66,9 +100,7 @@ def _supply_stubs(environment: Environment) -> None:
         stubs = {name: _stub(environment, name) for name in needed}
     except GpuwheelError as error:
         raise NotRun(f"there is no driver, and no stub of it: {error.message}") from None
-    environment.runner.put(stubs, folder := environment.folder / "stubs")
-    searched = filter(None, (str(folder), environment.env.get("LD_LIBRARY_PATH")))
-    environment.env["LD_LIBRARY_PATH"] = ":".join(searched)
+    environment.add_libraries(stubs)
 
 
 def _stub(environment: Environment, name: str) -> Path:

@@ -80,9 +80,10 @@ class _Session:
         environment.create()
         gpus = usable_gpus(suite, environment)
         environment.install_wheel()
-        count = import_everything(environment)  # before the suite's requirements can make up for a missing one
+        # This comes before the suite's requirements can make up for a missing one.
+        imported = import_everything(environment, uses_gpu=bool(gpus))
         if suite is ONLY_IMPORTS:
-            return conclude(trial, environment, message=f"native files imported: {count}; no kernel ran")
+            return conclude(trial, environment, message=str(imported))
         environment.install([template.render(values) for template in suite.requires])
         trial.logs.mkdir(parents=True)
         self._set_up(trial, environment, gpus, values, trials)

@@ -4,7 +4,7 @@ import importlib.metadata
 import re
 import zipfile
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -69,12 +69,28 @@ def write_stubs(host: Host, compiler: HostCompiler, torch_lib: Path, folder: Pat
             symbols[stubbed[0]] |= {s for s in elf.imports if not s.library and _UNVERSIONED_SYMBOL.match(s.name)}
     folder.mkdir()
     for name, imports in symbols.items():
-        versions = defaultdict(list)
-        for symbol in imports:
-            versions[symbol.version].append(f"{symbol.name};")
-        argv = [str(compiler.cc), "-shared", "-fPIC", "-nostdlib", "-xc", "-", "-o", name, f"-Wl,-soname,{name}"]
-        if script := "".join(f"{v} {{ {' '.join(names)} }};\n" for v, names in versions.items() if v):
-            (folder / "versions").write_text(script, encoding="utf-8")
-            argv.append("-Wl,--version-script=versions")
-        source = "".join(f"int {function}(void) {{ return 1; }}\n" for function in {s.name for s in imports})
-        run_checked(host, Command(argv, folder, stdin=source.encode()), f"building a stub of {name}")
+        build_stub(host, compiler, folder / name, imports, _failing)
+
+
+def _failing(function: str) -> str:
+    return f"int {function}(void) {{ return 1; }}"
+
+
+def build_stub(
+    host: Host,
+    compiler: HostCompiler,
+    file: Path,
+    imports: Collection[Import],
+    define: Callable[[str], str],
+) -> None:
+    """Build a library that exports `imports` with their versions. `define` gives each one's C code."""
+    folder, name = file.parent, file.name
+    versions = defaultdict(list)
+    for symbol in imports:
+        versions[symbol.version].append(f"{symbol.name};")
+    argv = [str(compiler.cc), "-shared", "-fPIC", "-nostdlib", "-xc", "-", "-o", name, f"-Wl,-soname,{name}"]
+    if script := "".join(f"{v} {{ {' '.join(names)} }};\n" for v, names in versions.items() if v):
+        (folder / "versions").write_text(script, encoding="utf-8")
+        argv.append("-Wl,--version-script=versions")
+    source = "\n".join(map(define, {symbol.name for symbol in imports}))
+    run_checked(host, Command(argv, folder, stdin=source.encode()), f"building a stub of {name}")
