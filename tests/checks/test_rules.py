@@ -186,6 +186,15 @@ def test_a_fault_is_found_with_its_evidence(tmp_path, rule, evidence, case):
     assert any(evidence in finding.message for finding in findings), findings
 
 
+@pytest.mark.parametrize("code", ["sm_90a", "sm_80 sm_90a", "sm_90a compute_90a"])
+def test_ptx_is_not_advised_for_code_that_is_tied_to_one_gpu(tmp_path, code):
+    (finding,) = Case(code=[code]).findings(tmp_path)
+    assert finding.rule == "no-ptx"
+    assert "+PTX" not in finding.fix
+    assert "`compute_90`" in finding.fix
+    assert Case(code=[f"{code} compute_90"]).findings(tmp_path) == []
+
+
 def test_a_library_near_2_gib(tmp_path):
     wheel = read_wheel(write_wheel(tmp_path, f"m-1-{TAGS}.whl", {"m.so": library()}))
     members = [replace(m, binary=m.binary and replace(m.binary, size=2_000_000_000)) for m in wheel.members]

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from gpuwheel.checks.rule import grouped, rule, some
+from gpuwheel.checks.rule import Fault, grouped, rule, some
 from gpuwheel.checks.subject import Subject
 from gpuwheel.core.arch import Arch, Targets
 from gpuwheel.core.gpus import ZSTD_DRIVER, driver_for, gpu_title, known_gpus
@@ -87,15 +87,29 @@ def partial_target(subject: Subject) -> Iterator[str]:
             yield f"{binary.path} has no code for {some(gaps, 6)} source files"
 
 
-@rule("warning", fix="Add `+PTX` to the newest architecture.")
-def no_ptx(subject: Subject) -> Iterator[str]:
-    """The wheel has no PTX, and no machine code for the newest GPUs."""
+@rule("warning", fix="Add `+PTX` to the newest architecture that has no `a` or `f` suffix.")
+def no_ptx(subject: Subject) -> Iterator[str | Fault]:
+    """The wheel has neither machine code nor PTX that runs on the newest GPUs."""
     built = _built(subject)
-    if not (subject.promises.targets or subject.promises.gpus or built.ptx):
-        newest = max((arch.number for arch in built.archs), default=0)
-        later = [gpu for gpu in known_gpus() if gpu.number // 10 > newest // 10]
-        if newest and later:
-            yield f"the wheel has no PTX, so nothing runs on {gpu_title(later[0])} or later GPUs"
+    if subject.promises.targets or subject.promises.gpus:
+        return
+    if any(not arch.suffix for arch in built.ptx):
+        return
+    number = max((arch.number for arch in built.every), default=0)
+    later = [gpu for gpu in known_gpus() if gpu.number // 10 > number // 10]
+    if not (number and later):
+        return
+    lack = f"only PTX {some(built.ptx)}" if built.ptx else "no PTX"
+    message = f"the wheel has {lack}, so nothing runs on {gpu_title(later[0])} or later GPUs"
+    newest = min(arch for arch in built.every if arch.number == number)
+    if not newest.suffix:
+        yield message
+        return
+    yield Fault(
+        message,
+        f"Code for {newest.long_name} cannot run there, even as PTX. If the kernels also compile "
+        f"without the suffix, add `compute_{number}` to the architectures. If not, waive this rule.",
+    )
 
 
 @rule("warning", fix="If the kernels allow it, build for the family: `10.0f` or `12.0f`, from CUDA 12.9 on.")

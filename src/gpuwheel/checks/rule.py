@@ -7,9 +7,19 @@ from typing import Literal
 from gpuwheel.checks.subject import Subject
 
 Severity = Literal["error", "warning"]  # an error: some user's install will fail
-Judge = Callable[[Subject], Iterator[str]]
 
 _SHOWN = 3
+
+
+@dataclass(frozen=True)
+class Fault:
+    """A message for which the rule's usual fix would be wrong, with the right one."""
+
+    message: str
+    fix: str
+
+
+Judge = Callable[[Subject], Iterator[str | Fault]]
 
 
 @dataclass(frozen=True)
@@ -29,7 +39,12 @@ class Rule:
     judge: Judge
 
     def findings(self, subject: Subject) -> list[Finding]:
-        return [Finding(self.name, self.severity, text, self.fix) for text in dict.fromkeys(self.judge(subject))]
+        found = dict.fromkeys(self.judge(subject))
+        faults = [Fault(each, self.fix) if isinstance(each, str) else each for each in found]
+        return [Finding(self.name, self.severity, fault.message, fault.fix) for fault in faults]
+
+    def messages(self, subject: Subject) -> list[str]:
+        return [finding.message for finding in self.findings(subject)]
 
 
 def rule(severity: Severity, *, fix: str) -> Callable[[Judge], Rule]:

@@ -33,10 +33,10 @@ def no_code(patient: Patient) -> Iterator[Diagnosis]:
             cause = f"{package} holds no GPU code. If it should, it was built where it found no GPU or toolkit"
             yield Diagnosis("no-gpu-code", cause, [remedies.rebuilding(patient)], "warning")
         return
-    for text in gpu_code.missing_target.judge(subject):
+    for text in gpu_code.missing_target.messages(subject):
         yield Diagnosis("no-kernel-image", text.replace("the wheel", str(package), 1), [_another_build(patient)])
     # torch has kernels for single chips, which it calls only on those.
-    if not patient.is_torch and (gaps := list(gpu_code.partial_target.judge(subject))):
+    if not patient.is_torch and (gaps := gpu_code.partial_target.messages(subject)):
         cause = "\n".join([f"some kernels of {package} do not run on your GPU, perhaps on purpose", *gaps])
         yield Diagnosis(
             "some-kernels", cause, [Remedy("If one of them fails", remedies.rebuilding(patient).command)], "warning"
@@ -46,7 +46,7 @@ def no_code(patient: Patient) -> Iterator[Diagnosis]:
 def old_driver(patient: Patient) -> Iterator[Diagnosis]:
     """`check` must allow for a library that is never loaded. Here each is known to count, so each is judged alone."""
     alone = (Subject(patient.package.as_wheel([binary]), patient.subject.promises) for binary in patient.binaries)
-    if faults := [fault for subject in alone for fault in gpu_code.driver_too_old.judge(subject)]:
+    if faults := [fault for subject in alone for fault in gpu_code.driver_too_old.messages(subject)]:
         file, _, fault = faults[0].partition(": ")
         cause = (
             f"your driver is too old for {patient.package}: {fault.replace('needs', 'it needs', 1)}\nThat is in {file}"
