@@ -7,6 +7,13 @@ from gpuwheel.core.versions import Python
 from gpuwheel.sources.project import Project, project_folder, read_project, requirement_name
 
 NAMED = Project("my-demo", "1.2", SpecifierSet(">=3.10"))
+SCIKIT_BUILD = """
+[tool.scikit-build]
+wheel.py-api = 'cp312'
+[[tool.scikit-build.overrides]]
+wheel.py-api = ''
+"""
+MESON = "[tool.meson-python]\nlimited-api = true\n"
 
 
 @pytest.mark.parametrize(
@@ -19,11 +26,14 @@ NAMED = Project("my-demo", "1.2", SpecifierSet(">=3.10"))
         ("pyproject.toml", "build-system.requires = ['torchvision']", Project()),
         ("pyproject.toml", "build-system.requires = 3\nproject = { version = 1, requires-python = 'new' }", Project()),
         ("pyproject.toml", "tool.scikit-build.wheel.py-api = 'cp312'", Project(abi3=Python(12))),
-        ("pyproject.toml", "tool.scikit-build.wheel.py-api = 'py3'", Project(abi3=True)),
+        ("pyproject.toml", "tool.scikit-build.wheel.py-api = 'py3'", Project(abi3=True, is_abi_none=True)),
         ("pyproject.toml", "tool.meson-python.limited-api = true", Project(abi3=True)),
         ("pyproject.toml", "tool.distutils.bdist_wheel.py-limited-api = 'cp39'", Project(abi3=Python(9))),
         ("setup.cfg", "[bdist_wheel]\npy_limited_api = cp310", Project(abi3=Python(10))),
         ("setup.cfg", "[bdist_wheel]\npy-limited-api = cp310", Project(abi3=Python(10))),
+        ("pyproject.toml", SCIKIT_BUILD + "if.platform-system = 'linux'", Project()),
+        ("pyproject.toml", SCIKIT_BUILD + "if.abi-flags = 't'", Project(abi3=Python(12))),
+        ("pyproject.toml", MESON + "args.setup = ['-Dpython.allow_limited_api=false']", Project()),
         ("setup.cfg", "bdist_wheel, in no section", Project()),
     ],
 )

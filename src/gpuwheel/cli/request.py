@@ -16,6 +16,7 @@ from gpuwheel.matrix.plan import ANOTHER_SHARD, Plan, make_plan
 from gpuwheel.matrix.replay import replay_plan
 from gpuwheel.matrix.resolve import Skipped
 from gpuwheel.matrix.selection import Selection
+from gpuwheel.matrix.serving import after_patches, describe_findings, with_stable_abi
 from gpuwheel.matrix.shards import Shard, sdist_maker
 from gpuwheel.settings.loader import find_settings_file, load_settings
 from gpuwheel.settings.model import Settings
@@ -102,6 +103,10 @@ def _request(
 
     if options.get("match") is not None:
         settings = _matching(settings, project, options)
+    patches = tuple(base / patch for patch in settings.patches)
+    project = after_patches(project, patches)
+    if folder and (settings.torch or project.mentions_torch):
+        settings = with_stable_abi(settings, project_folder(folder, subdirectory), recorded)
     plan, problems = Plan((), (), ()), list(_unknown_names(settings, base))
     flagged = {key for _, key, _ in settings_flags(options)}
     selection = Selection(settings, project, listed(options.get("only", ())), None, flagged)
@@ -120,7 +125,9 @@ def _request(
         selection = replace(selection, shard={cell.id for cell in plan.cells})
     for warning in plan.warnings:
         output.warn(warning)
-    patches = tuple(base / patch for patch in settings.patches)
+    finding = describe_findings(settings, project, plan.cells)
+    if finding and not recorded:
+        output.say(finding)
     return Request(
         settings,
         project,

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
 from packaging.specifiers import SpecifierSet
 
@@ -10,11 +11,11 @@ from gpuwheel.core.cell import Accelerator, Platform
 from gpuwheel.core.errors import UsageError
 from gpuwheel.core.versions import Python, Release, Torch
 from gpuwheel.init.traits import Traits
+from gpuwheel.matrix.serving import holds_for_matrix
 from gpuwheel.settings.model import Settings
 from gpuwheel.sources.project import allows_python
 
 _FIRST_TORCH_FOR_CXX20 = Release((2, 14))
-_FIRST_STABLE_TORCH = Release((2, 9))
 _FETCHED_ROCM = "6.3"
 
 
@@ -41,16 +42,20 @@ def _line(key: str, value: str | bool | Iterable[object], comment: str = "") -> 
 
 def _axes(traits: Traits, given: Settings, *, is_remote: bool) -> Iterator[str]:
     torches = given.torch or (_torches(traits, traits.torch, given) if traits.torch is not None else ())
-    built = " one abi3 wheel serves them all" * bool(traits.abi3)
-    yield _line("python", given.python or _pythons(traits, torches), built.strip())
-    if traits.abi3 and (traits.abi3_is_in_setup_py or is_remote):  # else `plan` reads it for itself
+    built = ""
+    if traits.abi3:
+        kind = "wheel" if traits.is_abi_none else "abi3 wheel"
+        built = f"one {kind} serves them all, so only the oldest is built"
+    yield _line("python", given.python or _pythons(traits, torches), built)
+    # `plan` does not read a remote source, and a setup.py may grow beyond what it can follow.
+    if traits.abi3 and (traits.abi3_is_in_setup_py or is_remote):
         yield _line("abi3", traits.abi3 is True or str(traits.abi3), "as the project says")
     if torches:
         allows_newer = not traits.torch or f"{_FIRST_TORCH_FOR_CXX20}.0" in traits.torch
         is_capped = traits.forces_cxx17 and allows_newer and not given.torch
         why = f"from {_FIRST_TORCH_FOR_CXX20} on it needs C++20, and setup.py asks for less" * is_capped
         yield _line("torch", (f"{torch}+{torch.build}".rstrip("+") for torch in torches), why)
-    if torches and traits.stable_abi:
+    if torches and _is_stable(traits, replace(given, torch=tuple(torches))):
         yield _line("stable-abi", True, "only torch's stable headers are used, so the oldest torch is built")
     is_only_hip = traits.has_hip and not traits.has_cuda and not given.cuda and not torches
     is_amd = bool(given.rocm) or is_only_hip or (_asks_for_amd(given) and not torches)
@@ -69,6 +74,10 @@ def _axes(traits: Traits, given: Settings, *, is_remote: bool) -> Iterator[str]:
     else:
         example = ["gfx90a", "gfx942"] if is_amd and not cudas else ["8.0", "9.0+PTX"]
         yield "# " + _line("archs", example, "fewer GPUs build faster; the default has the common ones")
+
+
+def _is_stable(traits: Traits, given: Settings) -> bool:
+    return traits.stable_abi is not None and holds_for_matrix(traits.stable_abi, given)
 
 
 def _asks_for_amd(given: Settings) -> bool:
@@ -99,18 +108,19 @@ def _suits(release: Release, traits: Traits, given: Settings) -> bool:
 
 def _torches(traits: Traits, allowed: SpecifierSet, given: Settings) -> list[Torch]:
     """The two newest that it allows; of a stable ABI's, the oldest and the newest."""
+    stable_abi = traits.stable_abi if _is_stable(traits, given) else None
     fitting = {
         release.series: release
         for release in compat.torch_releases()
         if str(release) in allowed and not (traits.forces_cxx17 and release >= _FIRST_TORCH_FOR_CXX20)
-        if not (traits.stable_abi and release < _FIRST_STABLE_TORCH) and _suits(release, traits, given)
+        if not (stable_abi and release < stable_abi.oldest) and _suits(release, traits, given)
     }
     if not fitting:
         wanted = f"the project's torch{allowed} and Python" + ", and that toolkit" * bool(given.cuda or given.rocm)
         raise UsageError(f"no torch that gpuwheel knows suits {wanted}", "Pass --torch.")
     newest = {release.series: release for release in compat.torch_releases()}
     torches = [Torch(False, series if release == newest[series] else release) for series, release in fitting.items()]
-    return sorted({torches[0], torches[-1]}) if traits.stable_abi and allowed else torches[-2:]
+    return sorted({torches[0], torches[-1]}) if stable_abi and allowed else torches[-2:]
 
 
 def _pythons(traits: Traits, torches: Sequence[Torch]) -> list[Python]:

@@ -16,6 +16,7 @@ from gpuwheel.core.errors import UsageError
 from gpuwheel.core.libraries import cuda_libraries
 from gpuwheel.core.versions import Python
 from gpuwheel.sources.project import lookup, read_project, read_pyproject, requirement_name, specifier_of, text_of
+from gpuwheel.sources.stable_abi import StableAbi, find_stable_abi
 from gpuwheel.sources.tree import is_leftover
 
 _BACKENDS = {"setuptools": "setuptools", "scikit_build_core": "scikit-build-core", "mesonpy": "meson-python"}
@@ -36,9 +37,10 @@ class Traits:
     backend: str
     requires_python: SpecifierSet | None
     abi3: bool | Python
-    abi3_is_in_setup_py: bool  # where `plan` does not see it
+    abi3_is_in_setup_py: bool
+    is_abi_none: bool
     torch: SpecifierSet | None  # None if it builds without torch
-    stable_abi: bool
+    stable_abi: StableAbi | None
     forces_cxx17: bool
     has_cuda: bool
     has_hip: bool
@@ -63,17 +65,16 @@ def read_traits(folder: Path) -> Traits:
     declared = _texts(lookup(pyproject, "build-system", "requires"))
     dependencies = [*_texts(lookup(pyproject, "project", "dependencies")), *_install_requires(folder, pyproject, setup)]
     backend = str(lookup(pyproject, "build-system", "build-backend") or "setuptools").partition(".")[0]
-    limited = re.search(r"""py_limited_api["']?\s*[:=]\s*["']cp3(\d+)""", setup)
     tests = next((name for name in ("tests", "test") if any(folder.glob(f"{name}/**/*test*.py"))), None)
     uses_torch = project.mentions_torch or bool(of_torch)
     return Traits(
         backend=_BACKENDS.get(backend, backend),
         requires_python=project.requires_python or _python_requires(setup),
-        abi3=project.abi3 or (Python(int(limited[1])) if limited else False),
-        abi3_is_in_setup_py=bool(limited and not project.abi3),
+        abi3=project.abi3,
+        abi3_is_in_setup_py=project.tag_is_in_setup_py,
+        is_abi_none=project.is_abi_none,
         torch=_allowed_torch([*declared, *dependencies]) if uses_torch else None,
-        stable_abi=bool(of_torch)
-        and all(re.match("torch/(csrc/(stable|inductor/aoti_torch/c)|headeronly)/", n) for n in of_torch),
+        stable_abi=find_stable_abi(folder),
         forces_cxx17=bool(re.search(r"std[=:]c\+\+1[47]", setup)) and "c++20" not in setup,
         has_cuda=any(path.suffix in (".cu", ".cuh") for path in files) or any(n.startswith("cuda") for n in includes),
         has_hip=any(path.suffix == ".hip" for path in files) or any(name.startswith("hip/") for name in includes),

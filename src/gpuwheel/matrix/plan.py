@@ -33,9 +33,11 @@ class Plan:
 def make_plan(settings: Settings, project: Project, only: Sequence[str] = (), *, strict: bool = False) -> Plan:
     """Expand `settings`. `only` holds globs of cell ids, and picks from the finished matrix."""
     problems: list[UsageError] = []
-    whole = _expand(settings, project, problems, strict=strict)
+    whole = _expand(settings, project, problems, strict=strict, judges_targets=not only)
     skipped = list(whole.skipped)
     cells = pick(list(whole.cells), only, skipped)
+    if only:  # --arch need not suit the cells that are left out
+        cells = with_targets(cells, settings, problems)
     problems += check_labels(cells, settings)
     if problems:
         raise SettingsError(problems)
@@ -45,7 +47,7 @@ def make_plan(settings: Settings, project: Project, only: Sequence[str] = (), *,
 def whole_matrix(settings: Settings, project: Project) -> tuple[Cell, ...]:
     """Return the cells before --only and --shard. Settings that give no matrix have none."""
     try:
-        return _expand(settings, project, [], strict=False).cells
+        return _expand(settings, project, [], strict=False, judges_targets=False).cells
     except UsageError:
         return ()
 
@@ -56,6 +58,7 @@ def _expand(
     problems: list[UsageError],
     *,
     strict: bool,
+    judges_targets: bool,
 ) -> Plan:
     cells: list[Cell] = []
     skipped: list[Skipped] = []
@@ -76,9 +79,9 @@ def _expand(
     gaps = [*_gaps(cells, skipped), *_overruled(settings, cells)]
 
     problems += [UsageError(gap, "--strict makes this an error.") for gap in gaps if strict]
-    cells = with_targets(cells, settings, problems)
+    cells = with_targets(cells, settings, problems if judges_targets else [])
     if (abi3 := abi3_of(settings, project)) or settings.stable_abi:
-        cells = collapse(cells, abi3, settings.stable_abi, skipped)
+        cells = collapse(cells, abi3, settings.stable_abi, skipped, is_abi_none=project.is_abi_none)
     if settings.reduce == "cover":
         cells = cover(cells, skipped)
     if settings.expect_cells not in (None, len(cells)):

@@ -11,22 +11,31 @@ from gpuwheel.matrix.resolve import Skipped
 _SEARCH_BUDGET = 100_000  # cells looked at, before `cover` settles for the best that it has found
 
 
-def collapse(cells: Sequence[Cell], abi3: bool | Python, stable_abi: bool, skipped: list[Skipped]) -> list[Cell]:
+def collapse(
+    cells: Sequence[Cell],
+    abi3: bool | Python,
+    stable_abi: bool,
+    skipped: list[Skipped],
+    *,
+    is_abi_none: bool,
+) -> list[Cell]:
     """Keep only the cells that the wheel of an older Python (abi3) or an older torch (stable ABI) does not serve."""
     groups = defaultdict(list)
     for cell in cells:
-        # Free-threaded Pythons have no stable ABI.
-        any_python = abi3 and not cell.python.free_threaded and (abi3 is True or cell.python >= abi3)
+        # Free-threaded Pythons have no stable ABI, but they take a wheel that needs none.
+        fits_abi = is_abi_none or not cell.python.free_threaded
+        any_python = abi3 and fits_abi and (abi3 is True or cell.python >= abi3)
         python, torch = None if any_python else cell.python, None if stable_abi else cell.torch
         groups[python, torch, cell.accelerator, cell.cxx11_abi, cell.platform, cell.toolkit, cell.targets].append(cell)
 
+    tag = "no Python ABI" if is_abi_none else "abi3"
     served: dict[Cell, list[Cell]] = {}
     for group in groups.values():
         built: list[Cell] = []
         for cell in sorted(group, key=lambda cell: (cell.torch, cell.python)):
             if older := next((other for other in built if other.python <= cell.python), None):
                 served[older].append(cell)
-                skipped.append(Skipped(cell, _why_served(cell, older), chosen=True))
+                skipped.append(Skipped(cell, _why_served(cell, older, tag), chosen=True))
             else:
                 built.append(cell)
                 served[cell] = []
@@ -41,12 +50,12 @@ def collapse(cells: Sequence[Cell], abi3: bool | Python, stable_abi: bool, skipp
     ]
 
 
-def _why_served(cell: Cell, older: Cell) -> str:
+def _why_served(cell: Cell, older: Cell, tag: str) -> str:
     if cell.torch == older.torch:
-        return f"abi3: the wheel for Python {older.python} serves it"
+        return f"{tag}: the wheel for Python {older.python} serves it"
     if cell.python == older.python:
         return f"stable ABI: the wheel for torch {older.torch} serves it"
-    return f"abi3 and stable ABI: the wheel for Python {older.python} and torch {older.torch} serves it"
+    return f"{tag} and stable ABI: the wheel for Python {older.python} and torch {older.torch} serves it"
 
 
 def cover(cells: Sequence[Cell], skipped: list[Skipped]) -> list[Cell]:

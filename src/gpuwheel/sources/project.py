@@ -28,6 +28,8 @@ class Project:
     abi3: bool | Python = False  # a Python: from that one on
     needs_torch: bool = False  # by its build requirements
     mentions_torch: bool = False  # there, or in a build script, which may take it for granted
+    is_abi_none: bool = False  # its wheel is tagged like py3-none, and serves free-threaded Pythons too
+    tag_is_in_setup_py: bool = False
 
 
 def project_folder(root: Path, subdirectory: str) -> Path:
@@ -52,13 +54,18 @@ def read_project(folder: Path) -> Project:
     requires = lookup(pyproject, "build-system", "requires")
     version = lookup(pyproject, "project", "version") or info.get("version")
     needs_torch = "torch" in map(requirement_name, requires if isinstance(requires, list) else ())
+    declared = _declared_tag(pyproject, folder)
+    scripted = _scripted_tag(text_of(folder / "setup.py"), pyproject)
+    tag = scripted or declared
     return Project(
         name=requirement_name(lookup(pyproject, "project", "name") or info.get("name", "")),
         version=version if isinstance(version, str) else None,
         requires_python=specifier_of(lookup(pyproject, "project", "requires-python") or info.get("requires-python")),
-        abi3=_abi3(pyproject, folder),
+        abi3=_served_pythons(tag),
         needs_torch=needs_torch,
         mentions_torch=needs_torch or any(_USES_TORCH.search(text_of(folder / name)) for name in _BUILD_SCRIPTS),
+        is_abi_none=tag.startswith("py"),
+        tag_is_in_setup_py=bool(scripted) and scripted != declared,
     )
 
 
@@ -102,19 +109,47 @@ def _bdist_wheel_options(setup_cfg: str) -> dict[str, str]:
     return {}
 
 
-def _abi3(pyproject: dict[str, Any], folder: Path) -> bool | Python:
-    options = lookup(pyproject, "tool", "distutils", "bdist_wheel") or _bdist_wheel_options(
-        text_of(folder / "setup.cfg")
-    )
-    tag = str(
-        lookup(pyproject, "tool", "scikit-build", "wheel", "py-api")
-        or lookup(options, "py-limited-api")
-        or lookup(options, "py_limited_api")
-        or ""
-    )
+def _declared_tag(pyproject: dict[str, Any], folder: Path) -> str:
+    """Return cp312 or cp3 for an abi3 wheel, py39 or py3 for one with no ABI, or else nothing."""
+    scikit_build = lookup(pyproject, "tool", "scikit-build")
+    tag = lookup(scikit_build, "wheel", "py-api")
+    if tag:
+        overrides = lookup(scikit_build, "overrides")
+        if isinstance(overrides, list) and any(_may_change(tag, each) for each in overrides):
+            return ""
+        return str(tag)
+    meson = lookup(pyproject, "tool", "meson-python")
+    if lookup(meson, "limited-api") is True:
+        return "" if "allow_limited_api=false" in str(lookup(meson, "args")) else "cp3"
+    options = lookup(pyproject, "tool", "distutils", "bdist_wheel")
+    options = options or _bdist_wheel_options(text_of(folder / "setup.cfg"))
+    return str(lookup(options, "py-limited-api") or lookup(options, "py_limited_api") or "")
+
+
+def _may_change(tag: object, override: object) -> bool:
+    """Whether an override of scikit-build-core may give another tag to a Python that has a GIL."""
+    if lookup(override, "wheel", "py-api") in (None, tag):
+        return False
+    is_free_threaded = lookup(override, "if") in ({"abi-flags": "t"}, {"abi-flags": "^t$"})
+    return not (is_free_threaded and str(tag).startswith("cp"))
+
+
+def _scripted_tag(setup_py: str, pyproject: dict[str, Any]) -> str:
+    """Return the tag that setup.py fixes, in the same spelling."""
+    backend = str(lookup(pyproject, "build-system", "build-backend") or "setuptools")
+    if "bdist_wheel" not in setup_py or not backend.startswith("setuptools"):
+        return ""
+    from gpuwheel.sources.setup_py import SetupScript
+
+    python, abi = SetupScript(setup_py).wheel_tag() or ("", "")
+    # A wheel that is tagged cp312-none is for that Python alone.
+    return python if (python[:2], abi) in (("cp", "abi3"), ("py", "none")) else ""
+
+
+def _served_pythons(tag: str) -> bool | Python:
     with suppress(ValueError):
         return Python.parse(tag)
-    return tag.startswith("py") or lookup(pyproject, "tool", "meson-python", "limited-api") is True
+    return tag == "cp3" or tag.startswith("py")
 
 
 def lookup(table: Any, *keys: str) -> Any:
