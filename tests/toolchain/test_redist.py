@@ -44,6 +44,8 @@ COMPONENTS = {
     "cuda_cccl": {"include/cub/cub.cuh": b""},
     "cuda_nvrtc": library("libnvrtc", "11.2", "11.8.89"),
     "cuda_cupti": library("libcupti", "11.8", "2022.3.0"),
+    "cuda_nvprof": {"bin/nvprof": b""},
+    "cuda_profiler_api": {"include/cuda_profiler_api.h": b"", "include/cudaProfiler.h": b""},
     "libcublas": library("libcublas", "11", "11.11.3.6"),
     "libcusparse": library("libcusparse", "11", "11.7.5.86"),
     "libcusolver": library("libcusolver", "11", "11.4.1.48"),
@@ -74,6 +76,9 @@ def pack(path, top, files):
 def publish(folder, release="11.8.0", components=COMPONENTS, system="linux-x86_64", **changes):
     """Write archives and a manifest as NVIDIA does. `changes` replace fields of every entry."""
     manifest = {"release_date": "2022-10-03"}
+    if Release.parse(release) < Release((11, 8)):  # when these headers were still part of nvprof
+        components = dict(components)
+        components["cuda_nvprof"] = components["cuda_nvprof"] | components.pop("cuda_profiler_api")
     for name, files in components.items():
         top = f"{name}-{system}-{release}-archive"
         path = folder / name / system / (top + (".zip" if "windows" in system else ".tar.xz"))
@@ -141,6 +146,12 @@ def test_a_series_takes_its_last_update_and_a_lock_the_one_that_it_had(mirror, f
 
     publish(mirror.folder, "11.7.0", COMPONENTS | {"cuda_nvcc": {"bin/nvcc": b"another"}})
     assert "cuda_nvcc is not the 11.7.0 whose sha256" in failure_of(fetch, tmp_path, "11.7.0", locked=pins)
+
+
+@pytest.mark.parametrize("release", ["11.6.2", "11.7.1", "11.8.0"])
+def test_the_profilers_headers_come_from_whichever_archive_has_them(mirror, fetch, release):
+    publish(mirror.folder, release)
+    assert (fetch(release, ["profiler"]).include / "cuda_profiler_api.h").is_file()
 
 
 def test_a_folder_is_a_mirror_and_arm_servers_have_their_own_archives(tmp_path, monkeypatch, fetch):

@@ -24,6 +24,7 @@ class CudaLibrary:
     name: str
     conda: str
     redist: str = ""
+    redist_before_11_8: str = ""
     files: tuple[str, ...] = ()
     headers: tuple[str, ...] = ()
     pypi: str = ""
@@ -40,6 +41,12 @@ class CudaLibrary:
         """Return the version to link with this CUDA: that of the last entry which is not after it."""
         fitting = [version for since, version in self.oldest if Release.parse(since).parts <= cuda.parts]
         return fitting[-1] if fitting else self.oldest[0][1]
+
+    def component(self, cuda: Release) -> str:
+        """Return the name of its archive in NVIDIA's manifest of that toolkit."""
+        if self.redist_before_11_8 and cuda < Release((11, 8)):
+            return self.redist_before_11_8
+        return self.redist
 
     def package(self, cuda_major: int) -> str:
         return f"{self.pypi}-cu{cuda_major}" if self.separate or cuda_major < 13 else self.pypi

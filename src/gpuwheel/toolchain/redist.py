@@ -109,7 +109,7 @@ def install(
     else:
         _require_packages(version, libraries)
         release, manifest = mirror.manifest(version)
-        components = _wanted(manifest, platform, libraries)
+        components = _wanted(manifest, platform, release, libraries)
     require_space(folder, _UNPACKED_PER_PACKED * sum(part.size for part in components), f"CUDA {release}")
     pins = [f"{_RELEASE_PIN}{release}", *(part.pin for part in components)]
     try:
@@ -132,9 +132,11 @@ def _require_packages(version: Release, libraries: Sequence[str]) -> None:
         raise Unavailable(f"NVIDIA publishes no {' and no '.join(lacking)}, which the wheel would require.")
 
 
-def _wanted(manifest: Mapping[str, Any], platform: Platform, libraries: Sequence[str]) -> list[Component]:
+def _wanted(
+    manifest: Mapping[str, Any], platform: Platform, release: Release, libraries: Sequence[str]
+) -> list[Component]:
     own = [library for name in libraries if not (library := cuda_libraries()[name]).separate]
-    needed = {"cuda_nvcc", *(library.redist for library in own)}
+    needed = {"cuda_nvcc", *(library.component(release) for library in own)}
     # Which of these exist differs from release to release.
     welcome = {"cuda_cccl", "cuda_thrust", *(cuda_libraries()[name].redist for lib in own for name in lib.brings)}
     found = {name: part for name in sorted(needed | welcome) if (part := _component(manifest, platform, name))}
