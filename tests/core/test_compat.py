@@ -19,6 +19,12 @@ def test_every_toolkit_compiles_its_own_defaults():
         assert set(facts.default_targets.every) <= facts.archs, series
 
 
+def test_pypi_lacks_the_newest_python_of_some_torches():
+    facts, build = compat.torch_facts(Torch.parse("2.14")), Accelerator.parse("cu130")
+    assert facts.is_on_pypi(build, Platform.LINUX_X86_64, Python(14))
+    assert not facts.is_on_pypi(build, Platform.LINUX_X86_64, Python(15))
+
+
 def test_a_series_stands_for_its_newest_patch():
     assert compat.torch_facts(Torch.parse("2.1")).release == Release((2, 1, 2))
 

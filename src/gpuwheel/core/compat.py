@@ -28,6 +28,10 @@ class TorchFacts:
     pythons: Mapping[Platform, frozenset[Python]]
     builds: Mapping[Platform, tuple[Accelerator, ...]]
     new_abi_builds: tuple[str, ...] | None  # None: all of them
+    pythons_not_on_pypi: frozenset[Python]
+
+    def is_on_pypi(self, build: Accelerator, platform: Platform, python: Python | None) -> bool:
+        return build == self.pypi_build(platform) and python not in self.pythons_not_on_pypi
 
     def pypi_build(self, platform: Platform) -> Accelerator:
         is_arm_cuda = platform is Platform.LINUX_AARCH64 and self.release >= _FIRST_ARM_CUDA_ON_PYPI
@@ -89,6 +93,8 @@ def _released(release: Release) -> TorchFacts:
     for platform in Platform:
         is_main = platform is Platform.LINUX_X86_64
         lacking = [] if is_main else entry.get("python-x86-only", [])
+        if platform is Platform.WIN_AMD64:
+            lacking = [*lacking, *entry.get("python-linux-only", [])]
         pythons[platform] = frozenset(Python.parse(text) for text in entry["python"] if text not in lacking)
         builds[platform] = (
             *(Accelerator("cuda", Release.parse(v)) for v in cuda.get(platform, cuda["linux_x86_64"])),
@@ -102,6 +108,7 @@ def _released(release: Release) -> TorchFacts:
         pythons=pythons,
         builds=builds,
         new_abi_builds=None if entry["cxx11-abi"] is True else tuple(entry["cxx11-abi"]),
+        pythons_not_on_pypi=frozenset(map(Python.parse, entry.get("python-not-on-pypi", []))),
     )
 
 

@@ -55,9 +55,9 @@ def _builds(environment: Environment, release: Release) -> tuple[Accelerator, ..
 
 def _is_on_pypi(environment: Environment, release: Release, build: Accelerator) -> bool:
     facts = compat.torch_facts(Torch(False, release))
-    return bool(
-        facts and environment.platform is Platform.LINUX_X86_64 and build == Accelerator("cuda", facts.pypi_cuda)
-    )
+    if facts is None or environment.platform is not Platform.LINUX_X86_64:
+        return False
+    return facts.is_on_pypi(build, environment.platform, environment.python)
 
 
 def _installing(environment: Environment, title: str, release: Release, build: Accelerator) -> Remedy:

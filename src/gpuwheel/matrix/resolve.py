@@ -1,6 +1,6 @@
 """Settles one combination: its toolkit, its build of torch and its GPU targets, or why it cannot exist."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from gpuwheel.core import compat
@@ -10,6 +10,8 @@ from gpuwheel.core.compat import TorchFacts
 from gpuwheel.core.errors import UsageError
 from gpuwheel.core.versions import Release
 from gpuwheel.settings.model import CellSettings, Settings
+
+_OWN_INDEX = "; if `torch-index` has it, set that in an override that selects both"
 
 
 @dataclass(frozen=True)
@@ -27,9 +29,14 @@ class _Tools:
     torch_build: Accelerator | None = None
     guesses: tuple[str, ...] = ()
     impossible: str = ""
+    never_built: str = ""  # as far as the data knows
 
 
 class _Impossible(Exception):
+    pass
+
+
+class _NeverBuilt(Exception):
     pass
 
 
@@ -43,21 +50,58 @@ def choose_tools(row: Sequence[Cell], matrix: Settings, guesses: dict[str, None]
             previous, tools = settings, _tools(cell, facts, settings)
         if tools.impossible:
             yield Skipped(cell, tools.impossible)
-        elif facts and not _has_python(facts, cell):
-            yield Skipped(cell, f"torch {cell.torch} has no build for Python {cell.python}{_where(cell)}")
+            continue
+        lacking = _lacking(cell, facts, tools)
+        refusals = [reason for axis, reason in lacking.items() if not _has_own_index(cell, axis, matrix)]
+        if refusals:
+            advice = _OWN_INDEX if settings.torch_index else ""
+            yield Skipped(cell, refusals[0] + advice)
+            continue
+        guesses.update(dict.fromkeys(tools.guesses))
+        for reason in lacking.values():
+            guesses[f"by gpuwheel's data, {reason}; trying `torch-index` for it"] = None
+        build, is_vendors = (own.build, own.is_vendors) if own else (tools.torch_build, False)
+        resolved = replace(cell, toolkit=tools.toolkit, torch_build=build, vendor_torch=is_vendors)
+        if build and build != cell.accelerator:
+            yield _with_toolkit_for_build(cell, resolved, matrix)
         else:
-            guesses.update(dict.fromkeys(tools.guesses))
-            build, is_vendors = (own.build, own.is_vendors) if own else (tools.torch_build, False)
-            resolved = replace(
-                cell,
-                toolkit=tools.toolkit,
-                torch_build=build,
-                vendor_torch=is_vendors,
-            )
-            if build and build != cell.accelerator:
-                yield _with_toolkit_for_build(cell, resolved, matrix)
-            else:
-                yield resolved
+            yield resolved
+
+
+def _lacking(cell: Cell, facts: TorchFacts | None, tools: _Tools) -> dict[str, str]:
+    """Return each axis for whose value the data has no build of this torch, with the reason."""
+    reasons = {}
+    if tools.never_built:
+        reasons["accelerator"] = tools.never_built
+    if facts and not _has_python(facts, cell):
+        reasons["python"] = f"torch {cell.torch} has no build for Python {cell.python}{_where(cell)}"
+    return reasons
+
+
+def _has_own_index(cell: Cell, axis: str, matrix: Settings) -> bool:
+    """Return whether `torch-index` is set for this very pair of torch and `axis`.
+
+    An index for a whole matrix is mostly a mirror, which has no more than PyTorch built. So each of
+    the two axes must have only one value, or be selected by the override that sets the index.
+    """
+    if not matrix.for_cell(cell).torch_index:
+        return False
+    selected: Collection[str] = ()
+    for override in matrix.overrides:
+        if "torch_index" in override.layer.values and override.select.matches(cell):
+            selected = override.select.axes
+    if "id" in selected:
+        return True
+    accelerators = len(matrix.cuda or ()) + len(matrix.rocm) + matrix.cpu
+    singles_out = {
+        "torch": len(matrix.torch) == 1 or "torch" in selected,
+        "python": len(matrix.python) <= 1 or "python" in selected,
+        "accelerator": accelerators <= 1 or bool({"cuda", "rocm", "accelerator"}.intersection(selected)),
+    }
+    # The other platforms lack some of the builds that this one has.
+    is_main = cell.platform is Platform.LINUX_X86_64
+    has_platform = is_main or len(matrix.platforms) <= 1 or "platform" in selected
+    return singles_out["torch"] and singles_out[axis] and has_platform
 
 
 def _with_toolkit_for_build(written: Cell, resolved: Cell, matrix: Settings) -> Cell:
@@ -75,6 +119,8 @@ def _tools(cell: Cell, facts: TorchFacts | None, settings: CellSettings) -> _Too
         torch_build = _torch_build(cell, facts, settings, notes) if facts else None
     except _Impossible as reason:
         return _Tools(impossible=str(reason))
+    except _NeverBuilt as reason:
+        return _Tools(toolkit, cell.accelerator, tuple(notes), never_built=str(reason))
     return _Tools(toolkit, torch_build, tuple(notes))
 
 
@@ -126,7 +172,7 @@ def _torch_build(cell: Cell, facts: TorchFacts, settings: CellSettings, notes: l
         notes.append(f"gpuwheel's data has no build of {torch} for {cell.accelerator.title}; trying it")
         return cell.accelerator
     others = f" (only for {', '.join(map(str, built))})" if built else ""
-    raise _Impossible(f"PyTorch never built {torch} for {cell.accelerator.title}{_where(cell)}{others}")
+    raise _NeverBuilt(f"PyTorch never built {torch} for {cell.accelerator.title}{_where(cell)}{others}")
 
 
 def with_targets(cells: Sequence[Cell], matrix: Settings, problems: list[UsageError]) -> list[Cell]:
