@@ -2,20 +2,27 @@
 
 import os
 import subprocess
+import zipfile
+from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from support.files import write_files, write_wheel
 from support.projects import TOOLS, output_of
 from support.servers import serving
 
+from gpuwheel.build import kit
+from gpuwheel.core.cell import Accelerator, Platform
 from gpuwheel.core.errors import GpuwheelError
-from gpuwheel.core.versions import Python
+from gpuwheel.core.versions import Python, Torch
 from gpuwheel.hosts.local import LocalHost
 from gpuwheel.matrix.plan import make_plan
 from gpuwheel.settings.loader import load_settings
 from gpuwheel.sources.project import Project
+from gpuwheel.toolchain.provisioned import Provisioned
 from gpuwheel.toolchain.store import ToolStore
 from gpuwheel.toolchain.torch import TorchSupplier
+from gpuwheel.toolchain.torch_libraries import find_torch
 from gpuwheel.toolchain.venv import Venv
 
 pytestmark = pytest.mark.compiler
@@ -26,7 +33,7 @@ LOADS_CUBLAS = """
 """
 
 
-def write_index(folder, *, cuda="13.0", at_import=""):
+def write_index(folder, *, cuda="13.0", at_import="", requires=("nvidia-cublas",)):
     sources = {
         "cublas.c": "int cublasCreate(void) { return 0; }",
         "cublas.map": "libcublas.so.13 { cublasCreate; };",
@@ -44,12 +51,31 @@ def write_index(folder, *, cuda="13.0", at_import=""):
     torch = {
         "torch/__init__.py": f"{LOADS_CUBLAS}    {at_import}",
         "torch/version.py": f"__version__ = '2.11.1'\ncuda: str = '{cuda}'",
+        "torch/include/ATen/cuda/CUDAContext.h": "",
         "torch/lib/libtorch_cuda.so": (folder / "libtorch_cuda.so").read_bytes(),
     }
     for version in ("2.11.0", "2.11.1", "2.12.0"):
-        write_wheel(folder / "torch", f"torch-{version}-py3-none-any.whl", torch, ["nvidia-cublas"])
+        write_wheel(folder / "torch", f"torch-{version}-py3-none-any.whl", torch, requires)
     write_wheel(folder / "helper", "helper-1-py3-none-any.whl", {"helper.py": ""}, ["torch==2.12.0"])
+    write_wheel(folder / "triton", "triton-3-py3-none-any.whl")
+    for project in filter(Path.is_dir, folder.iterdir()):
+        write_page(project)
     return folder
+
+
+def write_page(project):
+    """Like PyTorch's nightly pages, it offers each wheel's metadata, and gives no hashes."""
+    links = []
+    for wheel in sorted(project.glob("*.whl")):
+        with zipfile.ZipFile(wheel) as zipped:
+            (metadata,) = [name for name in zipped.namelist() if name.endswith("/METADATA")]
+            Path(f"{wheel}.metadata").write_bytes(zipped.read(metadata))
+        links.append(f'<a href="{wheel.name}" data-core-metadata="true">{wheel.name}</a>')
+    (project / "index.html").write_text("\n".join(links))
+
+
+def whole_downloads(index):
+    return [Path(path).name for path, part in index.requests if path.endswith(".whl") and not part]
 
 
 def provide(folder, url):
@@ -108,3 +134,40 @@ def test_a_torch_for_another_cuda_is_refused(tmp_path):
     with serving(write_index(tmp_path / "index", cuda="12.8")) as index, pytest.raises(GpuwheelError) as caught:
         provide(tmp_path, index.url)
     assert caught.value.message == "the torch that was fetched is built for CUDA 12.8, not for CUDA 13.0"
+
+
+def test_without_hashes_torch_is_downloaded_once_and_nothing_else_whole(tmp_path):
+    with serving(write_index(tmp_path / "index", requires=["nvidia-cublas", "triton"])) as index:
+        torch, _, warnings = provide(tmp_path, index.url)
+    assert (torch.packages["triton"], warnings) == ("3", [])
+    assert whole_downloads(index) == ["torch-2.11.1-py3-none-any.whl"]
+
+
+def test_the_wheel_for_a_platform_is_found_without_a_download(tmp_path):
+    tags = ["manylinux_2_28_aarch64", "manylinux_2_28_x86_64", "win_amd64"]
+    for tag in tags:
+        write_wheel(tmp_path / "torch", f"torch-2.11.0+cu126-py3-none-{tag}.whl")
+    write_page(tmp_path / "torch")
+    uv, build = ToolStore(tmp_path / "tools", LocalHost()).uv, Accelerator.parse("cu126")
+    with serving(tmp_path) as index:
+        found = {p: find_torch(uv, Torch.parse("2.11"), build, p, index.url).url for p in Platform}
+    assert all(url.endswith(f"{platform.machine}.whl") for platform, url in found.items())
+    assert whole_downloads(index) == []
+
+
+def test_the_toolkit_supplies_the_headers_that_the_fetched_torch_lacks(tmp_path, monkeypatch):
+    """Its index has cuBLAS alone, as torch 1.13 requires."""
+    asked, python, gcc = [], TOOLS.python(Python(12)), TOOLS.host_compiler(13)
+    monkeypatch.setattr(Provisioned, "cuda", lambda _self, _version, libraries: asked.extend(libraries))
+    monkeypatch.setattr(Provisioned, "python", lambda *_: python)
+    monkeypatch.setattr(Provisioned, "host_compiler", lambda *_: gcc)
+    with serving(write_index(tmp_path / "index")) as index:
+        flags = [("", "torch", "2.11"), ("", "python", "3.12"), ("", "torch-index", index.url)]
+        settings = load_settings(None, None, flags)
+        (cell,) = make_plan(settings, Project()).cells
+        resources = SimpleNamespace(tools=tmp_path / "tools")
+        run = SimpleNamespace(resources=resources, host=LocalHost(), settings=settings, emit=print)
+        torch = kit.gather(run, cell, settings, {}).torch
+    assert asked == ["cusolver", "cusparse"]
+    (torch.include / "cublas_v2.h").unlink()
+    assert torch.libraries_without_headers == ["cublas", "cusolver", "cusparse"]

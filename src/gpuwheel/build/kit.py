@@ -21,9 +21,6 @@ from gpuwheel.toolchain.system import System
 from gpuwheel.toolchain.tools import Cuda, HostCompiler, Interpreter, Rocm, Toolchain
 from gpuwheel.toolchain.torch import TorchInstall, TorchSupplier
 
-# Their headers come with the requirements of PyTorch's wheel for Linux. Other torches have only the libraries.
-_IN_TORCHS_HEADERS = ("cublas", "cusolver", "cusparse")
-
 
 @dataclass(frozen=True)
 class Kit:
@@ -60,13 +57,11 @@ def gather(run: Run, cell: Cell, settings: CellSettings, locked: Mapping[str, Se
     assert facts is not None
     toolkit = cell.toolkit if cell.cuda else None
     msvc = find_msvc(store, toolkit) if cell.platform is Platform.WIN_AMD64 else None  # before any download
+    installed_cuda = None
+    if toolkit and settings.tools == "system":  # likewise
+        installed_cuda = toolchain.cuda(toolkit, settings.cuda_libraries)
     matched = run.settings.matched
     torch = borrow_torch(store, matched, matched.torch) if cell.torch and matched and matched.torch else None
-    lacks_headers = (msvc and cell.torch) or (torch and torch.lacks_library_headers)
-    libraries = [*settings.cuda_libraries, *(_IN_TORCHS_HEADERS if lacks_headers else ())]
-    if cell.torch:  # torch brings its own, so the version that is linked does not become a requirement
-        libraries = [name + LATEST if name in separate_names() else name for name in libraries]
-    cuda = toolchain.cuda(toolkit, libraries) if toolkit else None
     compiler = msvc or toolchain.host_compiler(settings.gcc or facts.gcc)
     rocm = toolchain.rocm(cell.rocm, compiler) if cell.rocm else None
     borrowed = borrow_python(matched, sees_system_headers=compiler.root is None) if matched else None
@@ -75,10 +70,22 @@ def gather(run: Run, cell: Cell, settings: CellSettings, locked: Mapping[str, Se
         supplier = TorchSupplier(store, python, compiler, lambda text: run.emit(Notice(text, cell.id)))
         index = settings.torch_index.render(cell_values(cell)) if settings.torch_index else None
         torch = supplier.provide(cell, index, full=settings.torch_environment == "full")
+    cuda = installed_cuda
+    if toolkit and not cuda:
+        cuda = toolchain.cuda(toolkit, _libraries(settings, torch))
     file = _environment_file(run, cell, settings)
     specs = [*file.specs, *(spec.render(cell_values(cell)) for spec in settings.conda_packages)]
     packages = provision_packages(store, specs, cell.python) if specs else None
     return Kit(store, compiler, cuda, rocm, python, torch, packages, file.requirements)
+
+
+def _libraries(settings: CellSettings, torch: TorchInstall | None) -> list[str]:
+    """Return the libraries to fetch with the toolkit."""
+    if torch is None:
+        return list(settings.cuda_libraries)
+    libraries = [*settings.cuda_libraries, *torch.libraries_without_headers]
+    # torch brings its own, so the version that is linked does not become a requirement.
+    return [name + LATEST if name in separate_names() else name for name in libraries]
 
 
 def _environment_file(run: Run, cell: Cell, settings: CellSettings) -> EnvironmentFile:

@@ -1,6 +1,7 @@
 """uv: the one way in which gpuwheel asks Python package indexes for anything."""
 
 import os
+import re
 import sys
 import sysconfig
 import tempfile
@@ -81,9 +82,19 @@ class Uv:
                 self.host, Command([find_uv_bin(), *arguments], Path(folder), variables), what
             )
 
+    def pins(self, requirements: Sequence[str], options: Sequence[str | Path]) -> dict[str, str]:
+        """Return the version of each package that `requirements` lead to. Only metadata is read."""
+        text = self.run(
+            ["pip", "compile", "--quiet", "--no-generate-hashes", *options, "requirements.in"],
+            f"resolving {', '.join(requirements)}",
+            files={"requirements.in": requirements},
+        )
+        return dict(re.findall(r"(?m)^([\w.-]+)(?:\[.*\])?==(\S+)", text))
+
     def resolve(
         self, requirements: Sequence[str], options: Sequence[str | Path], *, config: Sequence[str] = ()
     ) -> list[Package]:
+        """Like `pins`, with the files. uv downloads each one whose index gives no hash for it."""
         text = self.run(
             ["pip", "compile", "--quiet", "--format=pylock.toml", *options, "requirements.in"],
             f"resolving {', '.join(requirements)}",
@@ -115,6 +126,10 @@ def binaries_for(platform: Platform) -> list[str]:
     """The options that choose the wheels of `platform`, whatever this machine is."""
     name = "x86_64-pc-windows-msvc" if platform is Platform.WIN_AMD64 else f"{platform.machine}-manylinux_2_28"
     return [f"--python-platform={name}", "--only-binary=:all:"]
+
+
+def as_pins(versions: Mapping[str, str]) -> list[str]:
+    return [f"{name}=={version}" for name, version in versions.items()]
 
 
 def python_request(python: Python) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from gpuwheel.core.cell import Platform
-from gpuwheel.sources.uv import binaries_for
+from gpuwheel.sources.uv import as_pins, binaries_for
 from gpuwheel.toolchain.store import ToolStore
 
 
@@ -14,7 +14,7 @@ def install(
     """Unpack the wheels into `folder`, and return their pins."""
     machine = binaries_for(platform)
     options = machine if dependencies else [*machine, "--no-deps"]
-    pins = [package.pin for package in store.uv.resolve(requirements, options)]
+    pins = as_pins(store.uv.pins(requirements, options))
     store.uv.install_into(folder, pins, machine)
     return pins
 

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from gpuwheel.core.cell import Platform
 from gpuwheel.core.libraries import LATEST, cuda_libraries, split_version
 from gpuwheel.core.versions import Release
-from gpuwheel.sources.uv import binaries_for
+from gpuwheel.sources.uv import as_pins, binaries_for
 from gpuwheel.toolchain.store import ToolStore
 
 
@@ -36,5 +36,5 @@ def resolve(store: ToolStore, platform: Platform, wanted: Sequence[str]) -> list
     for requirement in wanted:
         resolution = "lowest" if "=" in requirement else "highest"
         options = [*binaries_for(platform), "--no-deps", f"--resolution={resolution}"]
-        pins += [package.pin for package in store.uv.resolve([requirement], options)]
+        pins += as_pins(store.uv.pins([requirement], options))
     return pins

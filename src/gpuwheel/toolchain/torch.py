@@ -1,7 +1,7 @@
 """Fetches exactly the torch that a cell builds against."""
 
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
@@ -14,13 +14,15 @@ from gpuwheel.core.errors import CommandError, GpuwheelError
 from gpuwheel.core.host import Command, last_line, run_checked
 from gpuwheel.core.system import SYSTEM
 from gpuwheel.sources.tree import remove_tree
-from gpuwheel.sources.uv import Package
+from gpuwheel.sources.uv import as_pins
 from gpuwheel.toolchain import slim
 from gpuwheel.toolchain.store import GB, ToolStore
 from gpuwheel.toolchain.tools import HostCompiler, Interpreter
-from gpuwheel.toolchain.torch_index import index_options, torch_requirement
+from gpuwheel.toolchain.torch_index import TorchIndex, index_url, torch_requirement
 from gpuwheel.toolchain.venv import Venv
 from gpuwheel.wheels.torch_abi import read_torch_version
+
+_LIBRARY_HEADERS = {"cublas": "cublas_v2.h", "cusolver": "cusolverDn.h", "cusparse": "cusparse.h"}
 
 
 @dataclass(frozen=True)
@@ -38,8 +40,14 @@ class TorchInstall:
         return self.folder / "include"
 
     @property
-    def lacks_library_headers(self) -> bool:
-        return (self.site / "torch/include/ATen/cuda").is_dir() and not (self.include / "cusparse.h").exists()
+    def libraries_without_headers(self) -> list[str]:
+        """The libraries whose headers torch's own include, but which did not come with it.
+
+        The headers are in the packages that torch requires. Some builds bundle the libraries instead.
+        """
+        if not (self.site / "torch/include/ATen/cuda").is_dir():
+            return []
+        return [name for name, file in _LIBRARY_HEADERS.items() if not (self.include / file).exists()]
 
     @property
     def stubs(self) -> list[Path]:
@@ -68,11 +76,12 @@ class TorchSupplier:
         wanted = self.store.locked.get("torch") or [torch_requirement(torch)]
 
         def install(folder: Path) -> list[str]:
-            indexes = index_options(self.store.uv, torch, build, cell.platform, index)
-            options: list[str | Path] = ["--python", self.python.executable, *indexes]
-            packages = self.store.uv.resolve(wanted, options)
-            self._install(folder, packages, options, build, full=full)
-            return [package.pin for package in packages]
+            uv = self.store.uv
+            url = index_url(uv, torch, build, cell.platform, index, cell.python)
+            source = TorchIndex(uv, url, cell.platform, ["--python", self.python.executable])
+            versions = uv.pins(wanted, source.options)
+            self._install(folder, versions, source, build, full=full)
+            return as_pins(versions)
 
         newest = date.today() if torch.nightly and not torch.date else facts.release  # when to look again
         request = [wanted, build, index, cell.platform, full, newest]
@@ -83,20 +92,22 @@ class TorchSupplier:
     def _install(
         self,
         folder: Path,
-        packages: list[Package],
-        options: list[str | Path],
+        versions: Mapping[str, str],
+        source: TorchIndex,
         build: Accelerator,
         *,
         full: bool,
     ) -> None:
         torch = TorchInstall(folder, ())
-        rest = [package for package in packages if slim.is_left_out(package.name)]
-        self.store.uv.install_into(torch.site, [p.pin for p in packages if p not in rest], options)
+        rest = {name: version for name, version in versions.items() if slim.is_left_out(name)}
+        needed = {name: version for name, version in versions.items() if name not in rest}
+        libraries = {name: version for name, version in rest.items() if slim.is_library(name)}
+        self.store.uv.install_into(torch.site, as_pins(needed), source.options)
         _check_build(torch.site, build)
         torch.include.mkdir()
         if rest and not full:
             try:
-                slim.fetch_headers([package for package in rest if slim.is_library(package.name)], torch.include)
+                slim.fetch_headers(source.wheels(libraries), torch.include)
                 slim.write_stubs(self.store.host, self.compiler, torch.site / "torch" / "lib", folder / "stubs")
                 return self._probe(torch)
             except GpuwheelError as error:
@@ -104,7 +115,7 @@ class TorchSupplier:
                 self.warn(f"fetching all of torch's libraries, because {error.message}" + (detail and f": {detail}"))
                 remove_tree(folder / "stubs")
         if rest:
-            self.store.uv.install_into(torch.site, [package.pin for package in rest], options)
+            self.store.uv.install_into(torch.site, as_pins(rest), source.options)
             slim.copy_headers(torch.site, torch.include)
         return self._probe(torch)
 

@@ -14,7 +14,7 @@ from gpuwheel.core.versions import Python, Torch
 from gpuwheel.sources.http import open_remote
 from gpuwheel.sources.uv import Package, Uv, binaries_for
 from gpuwheel.toolchain.store import ToolStore
-from gpuwheel.toolchain.torch_index import index_options, torch_requirement
+from gpuwheel.toolchain.torch_index import TorchIndex, index_url, torch_requirement
 from gpuwheel.wheels.torch_abi import TorchLibraries, read_torch
 from gpuwheel.wheels.view import Damaged
 
@@ -22,11 +22,12 @@ _FILE = "symbols.json.zst"
 
 
 def find_torch(uv: Uv, torch: Torch, build: Accelerator, platform: Platform, index: str | None = None) -> Package:
-    """Its wheel for the newest Python, on which its C++ symbols do not depend."""
+    """Find its wheel for some Python, on which its C++ symbols do not depend."""
     facts = compat.torch_facts(torch)
-    python = max(facts.pythons[platform]).release if facts else Python(13).release
-    options = ["--no-deps", f"--python-version={python}", *binaries_for(platform)]
-    return uv.resolve([torch_requirement(torch)], [*options, *index_options(uv, torch, build, platform, index)])[0]
+    python = max(facts.pythons[platform] - facts.pythons_not_on_pypi) if facts else Python(13)
+    target = [f"--python-version={python.release}", *binaries_for(platform)]
+    source = TorchIndex(uv, index_url(uv, torch, build, platform, index), platform, target)
+    return source.wheels(uv.pins([torch_requirement(torch)], ["--no-deps", *source.options]))[0]
 
 
 def read_remote_torch(package: Package, only: str = "") -> TorchLibraries:
