@@ -1,5 +1,6 @@
 """However a run ends, no process and no partial wheel is left, and the next run goes on from there."""
 
+import re
 import signal
 import time
 
@@ -67,5 +68,30 @@ def test_an_interruption_ends_the_daemon_of_a_hook_that_has_finished(gpuwheel):
 def test_the_time_limit_has_a_status_of_its_own(gpuwheel):
     tiny(gpuwheel.folder, 'before-build = "sleep 300"')
     ran = gpuwheel("build", "--time-limit=2s", "--json", status=75)
-    assert ran.json == {"wheels": [], "sdist": None, "failed": [], "unfinished": ["cp312-cu130-linux_x86_64"]}
+    cell = "cp312-cu130-linux_x86_64"
+    stopped = {"cell": cell, "steps": {"ran": 0, "reused": 0, "unsplit": 0}, "explanation": []}
+    assert ran.json == {"wheels": [], "sdist": None, "failed": [], "unfinished": [cell], "stopped": [stopped]}
     assert "Run the same command again" in ran.stderr
+
+
+def test_an_interrupted_run_reports_and_explains_its_steps(gpuwheel):
+    hook = f"gcc -c first.c; echo $$ > {gpuwheel.folder}/compiled; sleep 300"
+    tiny(gpuwheel.folder / "source", f'before-build = "{hook}"', {"first.c": "int first;"})
+    with gpuwheel.start("build", "source", "--explain") as process:
+        started(gpuwheel.folder / "compiled")
+        process.send_signal(signal.SIGINT)
+        stdout, stderr = process.communicate(timeout=20)
+    assert process.returncode == 130
+    assert stdout.splitlines()[-1].split() == ["cp312-cu130-linux_x86_64", "unfinished", "0", "of", "1"]
+    assert re.search(r"first\.c\n +\S+ +ran +it has not run before", stderr)
+
+
+def test_a_run_that_reaches_its_time_limit_reports_and_explains_its_steps(gpuwheel):
+    tiny(gpuwheel.folder, files={"first.c": "int first;"})
+    gpuwheel("exec", "--", "gcc", "-c", "first.c")  # fetches the tools, and fills the cache
+    tiny(gpuwheel.folder, 'before-build = "gcc -c first.c; sleep 300"')
+    ran = gpuwheel("build", "--time-limit=15s", "--explain", "--json", status=75)
+    (stopped,) = ran.json["stopped"]
+    assert stopped["steps"] == {"ran": 0, "reused": 1, "unsplit": 0}
+    assert [(step["source"], step["reused"]) for step in stopped["explanation"]] == [("first.c", True)]
+    assert "cp312-cu130-linux_x86_64: first.c" in ran.stderr

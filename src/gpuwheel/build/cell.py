@@ -11,12 +11,14 @@ from gpuwheel.build import backend, variables
 from gpuwheel.build.bench import Bench, open_bench
 from gpuwheel.build.diagnose import remedy
 from gpuwheel.build.finish import finish
+from gpuwheel.build.first_wheel import Siblings, standing_for
 from gpuwheel.build.for_pypi import build_sdist, write_twin
+from gpuwheel.build.kept import KeptTree
 from gpuwheel.build.kit import gather
 from gpuwheel.build.libraries import CellLibraries
 from gpuwheel.build.run import Run
-from gpuwheel.build.wheelhouse import Built, Outcome, Sdist, Twin, Wheelhouse
-from gpuwheel.build.workspace import Workspace
+from gpuwheel.build.wheelhouse import Built, Failed, Outcome, Sdist, Twin, Wheelhouse
+from gpuwheel.build.workspace import Workspace, held_folder
 from gpuwheel.checks.judge import Verdict, judge
 from gpuwheel.checks.subject import Promises, Subject
 from gpuwheel.core.cell import Cell, Platform
@@ -27,6 +29,7 @@ from gpuwheel.ledger.builds import BuildRecord, write_record
 from gpuwheel.settings.model import CellSettings
 from gpuwheel.settings.targets import for_pypi
 from gpuwheel.sources.tree import remove_tree, tree_size
+from gpuwheel.wheels.archive import WheelName
 from gpuwheel.wheels.wheel import read_wheel
 
 _ROOM_TO_BUILD = 500_000_000
@@ -34,65 +37,114 @@ _ROOM_TO_BUILD = 500_000_000
 
 class CellBuild:
     def __init__(
-        self, run: Run, cell: Cell, out: Wheelhouse, locked: Mapping[str, Sequence[str]], *, with_sdist: bool
+        self,
+        run: Run,
+        cell: Cell,
+        out: Wheelhouse,
+        locked: Mapping[str, Sequence[str]],
+        siblings: Siblings,
+        sdist_maker: Cell | None,
     ) -> None:
-        self._run, self._cell, self._out, self._locked, self._with_sdist = run, cell, out, locked, with_sdist
+        self._run, self._cell, self._out, self._locked = run, cell, out, locked
+        self._siblings, self._sdist_maker = siblings, sdist_maker
         self._log = out.log_of(cell)
         self._workspace = Workspace(run.folder / cell.id)
+        self._settings = run.settings.for_cell(cell)
         self._started = time.monotonic()
         self._verdict = Verdict((), ())
+        self._wheel: Path | None = None  # the latest form of it in the workspace
+        self._serves: Sequence[Cell] = ()
+        self._uses_stable_abi = False
         self._half_delivered: list[Path] = []  # taken back if the cell fails after all
 
-    def outcome(self) -> Outcome:
-        """Build the cell. A failure with a known cause is returned, not raised."""
+    def outcome(self) -> Outcome | None:
+        """Build the cell, and return None if an older Python's wheel turns out to serve it."""
+        if self._run.resources.keep_failed:
+            return self._outcome_keeping_tree()
+        try:
+            return self._outcome()
+        finally:
+            remove_tree(self._workspace.root)
+
+    def _outcome_keeping_tree(self) -> Outcome | None:
+        """Build where the tree can stay, since the log and the build system remember its path."""
+        with held_folder(self._run.folder.parent, "kept-") as folder:
+            self._workspace = Workspace(folder.path / self._cell.id)
+            outcome = self._outcome()
+            if not (isinstance(outcome, Failed) and self._workspace.source.is_dir()):
+                return outcome
+            folder.stays = True
+            libraries, torch_environment = self._settings.cuda_libraries, self._settings.torch_environment
+            KeptTree(folder.path, self._cell, self._locked, libraries, torch_environment).write()
+            return replace(outcome, kept=folder.path, rejected=self._wheel)
+
+    def _outcome(self) -> Outcome | None:
         try:
             self._out.start_log(self._cell)
-            settings = self._run.settings.for_cell(self._cell)
-            while True:
-                try:
-                    return self._attempt(settings)
-                except CommandError as error:
-                    mended = remedy(error.output, settings, has_torch=bool(self._cell.torch))
-                    if not (mended and self._cell.cuda):
-                        raise
-                    settings, text = mended
-                    self._run.emit(Notice(text, self._cell.id))
-                finally:
-                    remove_tree(self._workspace.root)
+            return self._try_with_remedies()
         except (GpuwheelError, OSError) as error:
             source = self._run.snapshot.root_in(self._workspace.source)
             failed = self._out.failure(self._cell, error, self._elapsed(), source)
             return replace(failed, findings=self._verdict.findings)
+        except (Exception, SystemExit) as error:  # a library may call sys.exit
+            return self._out.crash(self._cell, error, self._elapsed())
         finally:
             for path in self._half_delivered:
                 path.unlink(missing_ok=True)
 
+    def _try_with_remedies(self) -> Built | None:
+        while True:
+            try:
+                return self._attempt(self._settings)
+            except CommandError as error:
+                mended = remedy(error.output, self._settings, has_torch=bool(self._cell.torch))
+                if not (mended and self._cell.cuda):
+                    raise
+                self._settings, text = mended
+                self._run.emit(Notice(text, self._cell.id))
+            self._wheel = None
+            remove_tree(self._workspace.root)
+
     def _stage(self, name: str) -> None:
         self._run.emit(StageStarted(self._cell.id, name))
 
-    def _attempt(self, settings: CellSettings) -> Built:
+    def _attempt(self, settings: CellSettings) -> Built | None:
         run, workspace, log = self._run, self._workspace, self._log
         kit = gather(run, self._cell, settings, self._locked)
         self._stage("preparing")
         require_space(workspace.root, tree_size(run.snapshot.top) + _ROOM_TO_BUILD, "the build")
         source = run.snapshot.copy_to(workspace.source)
         with open_bench(run, self._cell, settings, kit, workspace, source) as bench:
+            bench.session.log = log
             backend.install_requirements(bench)
             backend.run_hooks(bench, "before-build", settings.before_build, log)
             self._stage("compiling")
-            raw = backend.build_distribution(bench, "wheel", log)
-            self._stage("finishing")
-            wheel = finish(bench, raw, log)
-            backend.run_hooks(bench, "after-build", settings.after_build, log, wheel=str(wheel))
-            libraries = CellLibraries(bench)
-            verdicts = {wheel: self._judge(bench, wheel, libraries)}
-            if for_pypi(self._cell, run.settings.publish) and (twin := write_twin(wheel, run.epoch)):
-                verdicts[twin] = self._judge(bench, twin, libraries)
-                self._verdict = verdicts[wheel]
-            return self._deliver(bench, verdicts, build_sdist(bench, wheel, log) if self._with_sdist else None)
+            self._wheel = raw = backend.build_distribution(bench, "wheel", log)
+            name = WheelName.parse(raw.name)
+            self._siblings.wait_for_older(self._cell, name)
+            if self._siblings.is_served(self._cell):
+                return None
+            self._serves = self._siblings.served_by(self._cell, name)
+            return self._finish(replace(bench, cell=standing_for(self._cell, self._serves)), raw)
+
+    def _finish(self, bench: Bench, raw: Path) -> Built:
+        run, log = self._run, self._log
+        self._stage("finishing")
+        self._wheel = wheel = finish(bench, raw, log)
+        backend.run_hooks(bench, "after-build", bench.settings.after_build, log, wheel=str(wheel))
+        libraries = CellLibraries(bench)
+        verdicts = {wheel: self._judge(bench, wheel, libraries)}
+        if for_pypi(bench.cell, run.settings.publish) and (twin := write_twin(wheel, run.epoch)):
+            self._wheel = twin
+            verdicts[twin] = self._judge(bench, twin, libraries)
+            self._wheel, self._verdict = wheel, verdicts[wheel]
+        sdist = None
+        if self._sdist_maker in (self._cell, *self._serves):
+            sdist = build_sdist(bench, wheel, log)
+        return self._deliver(bench, verdicts, sdist)
 
     def _judge(self, bench: Bench, wheel: Path, libraries: CellLibraries) -> Verdict:
-        cell, tally = self._cell, bench.session.tally
+        cell, tally = bench.cell, bench.session.tally
         if tally.wrong:  # in a call whose failure the project's build script let pass
             raise GpuwheelError("\n".join(tally.wrong))
         promises = Promises(cell, bench.settings.archs is not None, self._run.settings.stable_abi)
@@ -101,7 +153,10 @@ class CellBuild:
         matched = self._run.settings.matched
         if matched and matched.gpus and cell.targets:  # any code that runs there will do
             promises = replace(promises, targets_were_asked_for=False, gpus=matched.archs, driver=matched.driver_branch)
-        self._verdict = verdict = judge(Subject(read_wheel(wheel), promises), bench.settings.waive)
+        subject = Subject(read_wheel(wheel), promises)
+        self._verdict = verdict = judge(subject, bench.settings.waive)
+        users = [binary for binary in subject.binaries if binary.uses_torch]
+        self._uses_stable_abi = bool(users) and not any(binary.torch_cxx_imports for binary in users)
         if verdict.errors:
             message = "\n".join(f"{finding.message} [{finding.rule}]" for finding in verdict.errors)
             fixes = list(dict.fromkeys(finding.fix for finding in verdict.errors))
@@ -126,7 +181,7 @@ class CellBuild:
             record = BuildRecord(
                 wheel=wheel.name,
                 sha256=sha256_of(wheel),
-                cell=self._cell.to_json(),
+                cell=bench.cell.to_json(),
                 commit=self._run.snapshot.commit,
                 tools=tools,
                 findings=verdict.findings,
@@ -145,7 +200,8 @@ class CellBuild:
             source = Sdist(self._out.deliver(self._cell, sdist), sha256_of(sdist))
         self._half_delivered.clear()
         tally, findings = bench.session.tally, self._verdict.findings
-        return Built(self._cell, self._log, self._elapsed(), *delivered[0], tally, findings, twin, source)
+        built = Built(self._cell, self._log, self._elapsed(), *delivered[0], tally, findings, twin, source)
+        return replace(built, serves=self._serves, uses_stable_abi=self._uses_stable_abi)
 
     def _elapsed(self) -> float:
         return time.monotonic() - self._started

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
+from gpuwheel.compiler.session import LOGGED_COMMAND
 from gpuwheel.core.compat import read_data
 from gpuwheel.core.libraries import LATEST, cuda_libraries, separate_names, split_version
 from gpuwheel.settings.model import CellSettings
@@ -39,6 +40,7 @@ class Diagnosis:
 
 
 def diagnose(output: str) -> Diagnosis:
+    output = LOGGED_COMMAND.sub("", output)
     error = _first_error(_plain_lines(output))
     excerpt = "\n".join(line[:400] for line in error[: 1 + _CONTEXT]).strip()
     return Diagnosis(excerpt, _known_fix("\n".join(error), output))
@@ -75,6 +77,7 @@ def _known_fix(error: str, output: str) -> str:
 
 def remedy(output: str, settings: CellSettings, *, has_torch: bool) -> tuple[CellSettings, str] | None:
     """Settings with which another try may succeed, and what to tell the user. Finished steps are not repeated."""
+    output = LOGGED_COMMAND.sub("", output)
     missing = _missing_libraries(output) - {split_version(text)[0] for text in settings.cuda_libraries}
     if missing and settings.tools == "provisioned":
         names = sorted({*settings.cuda_libraries, *missing})

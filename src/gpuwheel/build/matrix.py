@@ -12,8 +12,9 @@ from pathlib import Path
 from gpuwheel.build.cell import CellBuild
 from gpuwheel.build.container.inside import Inside, Reopen
 from gpuwheel.build.container.places import Places
+from gpuwheel.build.first_wheel import Siblings
 from gpuwheel.build.run import Run
-from gpuwheel.build.wheelhouse import Outcome, Wheelhouse
+from gpuwheel.build.wheelhouse import Built, Outcome, Wheelhouse
 from gpuwheel.core.cell import Cell
 from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.matrix import shards
@@ -50,7 +51,8 @@ def _build_inside(
         work = partial(_build_here, cells=cells, wheelhouse=out, locks=locks, sdist_maker=sdist_maker)
         with closing(inside.results(work, [out.folder])) as outcomes:
             for outcome in outcomes:
-                waiting.remove(outcome.cell)
+                ended = (outcome.cell, *outcome.serves) if isinstance(outcome, Built) else (outcome.cell,)
+                waiting = [cell for cell in waiting if cell not in ended]
                 out.remember(outcome)
                 yield outcome
     except (GpuwheelError, OSError) as error:
@@ -62,17 +64,24 @@ def _build_inside(
 def _build_here(
     run: Run, cells: Sequence[Cell], wheelhouse: Wheelhouse, locks: Locks, sdist_maker: Cell | None
 ) -> Iterator[Outcome]:
-    def build(cell: Cell) -> Outcome:
-        started, locked = time.monotonic(), locks.get(cell.id, {})
+    siblings = Siblings(cells, run.settings)
+
+    def build(cell: Cell) -> Outcome | None:
+        outcome = None
         try:
-            return CellBuild(run, cell, wheelhouse, locked, with_sdist=cell == sdist_maker).outcome()
-        except (Exception, SystemExit) as error:  # a library may call sys.exit
-            return wheelhouse.crash(cell, error, time.monotonic() - started)
+            if not siblings.is_served(cell):
+                outcome = CellBuild(run, cell, wheelhouse, locks.get(cell.id, {}), siblings, sdist_maker).outcome()
+        except OSError as error:  # around the build, as when its tree cannot be kept
+            outcome = wheelhouse.failure(cell, error, 0)
+        finally:
+            siblings.end(cell, outcome.serves if isinstance(outcome, Built) else ())
+        return outcome
 
     with ThreadPoolExecutor(run.resources.cells_at_once) as pool:
         try:
             for future in as_completed([pool.submit(build, cell) for cell in _interleaved(cells)]):
-                yield future.result()
+                if outcome := future.result():
+                    yield outcome
         except BaseException:
             pool.shutdown(wait=False, cancel_futures=True)
             run.host.cancel()
@@ -84,4 +93,5 @@ def _interleaved(cells: Sequence[Cell]) -> list[Cell]:
     groups = defaultdict(list)
     for cell in cells:
         groups[cell.axis_values[1:]].append(cell)
-    return [cell for row in itertools.zip_longest(*groups.values()) for cell in row if cell]
+    oldest_first = [sorted(group, key=lambda cell: cell.python) for group in groups.values()]
+    return [cell for row in itertools.zip_longest(*oldest_first) for cell in row if cell]

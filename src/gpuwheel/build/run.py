@@ -55,6 +55,7 @@ class Resources:
     write_shared: bool = False
     cluster: Cluster | None = None
     within: Path | None = None  # for a run in a container: a folder of the run outside
+    keep_failed: bool = False
 
     @property
     def offered_jobs(self) -> int:

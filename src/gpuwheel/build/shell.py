@@ -7,7 +7,8 @@ from pathlib import Path
 from filelock import FileLock
 
 from gpuwheel.build import backend
-from gpuwheel.build.bench import open_bench
+from gpuwheel.build.bench import Bench, open_bench
+from gpuwheel.build.kept import KeptTree
 from gpuwheel.build.kit import gather
 from gpuwheel.build.run import Run
 from gpuwheel.build.workspace import Workspace
@@ -42,6 +43,16 @@ def run_attached(run: Run, argv: Sequence[str], folder: Path, env: Mapping[str, 
     return run.host.run(Command(SYSTEM.as_typed(argv), folder, env, attached=True, only_stderr=quiet)).status
 
 
+def run_in_kept_tree(run: Run, kept: KeptTree, argv: Sequence[str], *, quiet: bool) -> Ran:
+    """Run `argv` in the tree as the failed build left it. Nothing is copied or installed again."""
+    workspace = kept.workspace
+    settings = kept.last_settings(run.settings.for_cell(kept.cell))
+    kit = gather(run, kept.cell, settings, kept.locked)
+    source = run.snapshot.root_in(workspace.source)
+    with FileLock(kept.folder / "lock"), open_bench(run, kept.cell, settings, kit, workspace, source) as bench:
+        return _run_on(bench, argv, quiet=quiet)
+
+
 def run_in_cell(run: Run, cell: Cell, argv: Sequence[str], origin: str, in_place: Path | None, *, quiet: bool) -> Ran:
     workspace = lasting_workspace(run, origin, cell.id)
     settings = run.settings.for_cell(cell)
@@ -52,7 +63,11 @@ def run_in_cell(run: Run, cell: Cell, argv: Sequence[str], origin: str, in_place
         source = in_place or run.snapshot.root_in(workspace.source)
         with open_bench(run, cell, settings, kit, workspace, source) as bench:
             backend.install_requirements(bench)
-            run.emit(StageStarted(cell.id, f"running in {bench.project}"))
-            words = [Template(word).render(bench.values) for word in argv]
-            status = run_attached(run, words, bench.project, bench.env, quiet=quiet)
-    return Ran(cell, status, bench.project, bench.session.tally, argv[0])
+            return _run_on(bench, argv, quiet=quiet)
+
+
+def _run_on(bench: Bench, argv: Sequence[str], *, quiet: bool) -> Ran:
+    bench.run.emit(StageStarted(bench.cell.id, f"running in {bench.project}"))
+    words = [Template(word).render(bench.values) for word in argv]
+    status = run_attached(bench.run, words, bench.project, bench.env, quiet=quiet)
+    return Ran(bench.cell, status, bench.project, bench.session.tally, argv[0])

@@ -42,6 +42,18 @@ class Built:
     findings: Sequence[Finding]
     twin: Twin | None = None
     sdist: Sdist | None = None
+    serves: Sequence[Cell] = ()  # planned cells that turned out to need no wheel of their own
+    uses_stable_abi: bool = False  # its binaries use torch, but none of its C++ symbols
+
+    @property
+    def files(self) -> dict[Path, str]:
+        """The sha256 of each file that the cell has delivered."""
+        files = {self.wheel: self.sha256}
+        if self.twin:
+            files[self.twin.wheel] = self.twin.sha256
+        if self.sdist:
+            files[self.sdist.path] = self.sdist.sha256
+        return files
 
 
 @dataclass(frozen=True)
@@ -52,6 +64,8 @@ class Failed:
     error: str
     fix: str
     findings: Sequence[Finding]
+    kept: Path | None = None  # the folder that --keep has left
+    rejected: Path | None = None  # the wheel in that folder
 
 
 Outcome = Built | Failed
@@ -68,7 +82,7 @@ class Wheelhouse:
         if (other := self._makers.setdefault(wheel.name, cell)) != cell:
             raise GpuwheelError(
                 f"{other.id} has already made a wheel named {wheel.name}",
-                "If one wheel serves every Python, set `abi3 = true`.",
+                "If one wheel serves every Python, set `abi3 = true`. If not, name {python} in `local-version`.",
             )
         with replacing(self.folder / wheel.name) as temporary:
             shutil.copyfile(wheel, temporary)

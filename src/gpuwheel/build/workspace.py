@@ -56,11 +56,35 @@ def remove_idle_workspaces(work: Path, pattern: str) -> int:
     if os.path.isdir(work):  # noqa: PTH112 (never raises)
         require_writable_work(work)
         with FileLock(work / "lock"):
-            for old in (path for path in work.glob(pattern) if path.name.startswith(("run-", "exec-"))):
+            for old in (path for path in work.glob(pattern) if path.name.startswith(("run-", "exec-", "kept-"))):
                 with suppress(Timeout, OSError), FileLock(old / "lock", timeout=0):
                     freed += tree_size(old)
                     remove_tree(old)
     return freed
+
+
+@dataclass
+class HeldFolder:
+    """A new folder that no other run removes while it is held."""
+
+    path: Path
+    stays: bool = False  # whether it outlives its holder
+
+
+@contextmanager
+def held_folder(work: Path, prefix: str) -> Iterator[HeldFolder]:
+    with FileLock(work / "lock"):
+        folder = HeldFolder(Path(tempfile.mkdtemp(prefix=prefix, dir=work)))
+        lock = FileLock(folder.path / "lock")
+        lock.acquire()
+    try:
+        yield folder
+    finally:
+        if not folder.stays:
+            remove_tree(folder.path)
+        lock.release()
+        if not folder.stays:
+            remove_tree(folder.path)  # on Windows, a lock that is held keeps its folder
 
 
 @contextmanager
@@ -69,13 +93,5 @@ def run_folder(work: Path) -> Iterator[Path]:
     require_writable_work(work)
     work.mkdir(parents=True, exist_ok=True, mode=0o700)
     remove_idle_workspaces(work, "run-*")
-    with FileLock(work / "lock"):
-        folder = Path(tempfile.mkdtemp(prefix="run-", dir=work))
-        held = FileLock(folder / "lock")
-        held.acquire()
-    try:
-        yield folder
-    finally:
-        remove_tree(folder)
-        held.release()
-        remove_tree(folder)  # on Windows, a lock that is held keeps its folder
+    with held_folder(work, "run-") as folder:
+        yield folder.path

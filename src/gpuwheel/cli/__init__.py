@@ -34,7 +34,7 @@ _COMMANDS = (
 _INTERRUPTED = 130
 # What each command's JSON holds when it has done nothing.
 _NOTHING: dict[str, dict[str, object]] = {
-    "build": {"wheels": [], "sdist": None, "failed": [], "unfinished": []},
+    "build": {"wheels": [], "sdist": None, "failed": [], "unfinished": [], "stopped": []},
     "exec": {"runs": []},
     "release": dict.fromkeys(("build", "test", "publish")),
 }

@@ -1,9 +1,7 @@
 """gpuwheel build"""
 
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import closing
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -12,21 +10,20 @@ import click
 from gpuwheel.build.container.places import place_cells, written_folders
 from gpuwheel.build.matrix import build_cells
 from gpuwheel.build.run import buildable
-from gpuwheel.build.wheelhouse import Built, Failed, Outcome
+from gpuwheel.build.wheelhouse import Built
 from gpuwheel.cli import output
+from gpuwheel.cli.build_report import BuildReport
 from gpuwheel.cli.containers import reopening
 from gpuwheel.cli.missing import check_pypi_cells, index_option, missing_option, narrowed, require_work
 from gpuwheel.cli.options import match_option, shared_options, source_argument, together
-from gpuwheel.cli.progress import Lines, showing_progress, shown_source, steps_json
+from gpuwheel.cli.progress import Lines, showing_progress
 from gpuwheel.cli.request import Request, open_request
 from gpuwheel.cli.running import compile_options, start_run
-from gpuwheel.cli.wheels import annotate, show_findings
-from gpuwheel.core import units
 from gpuwheel.core.cell import Cell
 from gpuwheel.core.errors import OutOfTime, UsageError
-from gpuwheel.core.events import StepFinished
-from gpuwheel.core.files import require_writable, shown_path
+from gpuwheel.core.files import require_writable
 from gpuwheel.ledger.builds import BuildRecord, newest_records
+from gpuwheel.settings.model import Settings
 
 build_options = together(
     click.option(
@@ -37,6 +34,7 @@ build_options = together(
         show_default=True,
         help="The folder for the wheels, their records and the logs.",
     ),
+    click.option("--keep", is_flag=True, help="Keep a failed cell's tree, and print how to open a shell there."),
     missing_option,
     compile_options,
 )
@@ -65,21 +63,19 @@ def command(source: str | None, locked: Sequence[Path], **options: Any) -> int:
     records = newest_records(locked)
     cells = [Cell.from_json(record.cell) for record in records.values()]
     with open_request(source, options, cells) as request:
-        status, result, _ = build_wheels(narrowed(request, options), options, records)
+        status, result, _ = build_wheels(narrowed(request, options), source, options, records)
     if options["as_json"]:
         output.show_json(result)
     return status
 
 
 def build_wheels(
-    request: Request, options: dict[str, Any], records: Mapping[str, BuildRecord] | None = None
+    request: Request, source: str | None, options: dict[str, Any], records: Mapping[str, BuildRecord] | None = None
 ) -> tuple[int, dict[str, Any], dict[Path, str]]:
     """Return the exit status, the JSON object and the sha256 of each file that was made.
 
     All else is printed. `records` are those of --locked, by cell.
     """
-    made: dict[Path, str] = {}
-    outcomes: dict[Cell, Outcome] = {}
     out, records = options["out"], records or {}
     if not request.settings.build_wheels:
         message = f"the settings say that this project has no wheels{request.settings.where('build_wheels')}"
@@ -90,107 +86,53 @@ def build_wheels(
     cells = buildable(request.plan.cells, Lines())
     places = place_cells(cells, request.settings, request.base)
     locks = {cell: record.tools for cell, record in records.items()}
-    try:
-        with (
-            showing_progress(cells, explain=options["explain"]) as progress,
-            start_run(request, options, progress, {out, *written_folders(places)}) as run,
-            closing(build_cells(run, places, out, locks, reopening(request, options, run))) as building,
-        ):
-            for outcome in building:
-                progress.end_cell(outcome.cell, "built" if isinstance(outcome, Built) else "failed", outcome.log)
-                outcomes[outcome.cell] = outcome
-                if isinstance(outcome, Built):
-                    made |= _files_of(outcome)
-    except OutOfTime as error:
-        result = _report(cells, outcomes, progress, as_json=options["as_json"])
-        output.show_error(error)
-        return error.exit_status, result, made
-    result = _report(cells, outcomes, progress, as_json=options["as_json"])
-    for built in (outcome for outcome in outcomes.values() if isinstance(outcome, Built)):
+    stop: OutOfTime | KeyboardInterrupt | None = None
+    with showing_progress(cells, explain=options["explain"]) as progress:
+        report = BuildReport(cells, progress, _exec_command(source, options))
+        try:
+            with (
+                start_run(request, options, progress, {out, *written_folders(places)}) as run,
+                closing(build_cells(run, places, out, locks, reopening(request, options, run))) as building,
+            ):
+                for outcome in building:
+                    report.add(outcome)
+        except (OutOfTime, KeyboardInterrupt) as error:
+            stop = error
+    report.show(on_stderr=options["as_json"])
+    if isinstance(stop, KeyboardInterrupt):
+        raise stop
+    made = {path: sha256 for built in report.built for path, sha256 in built.files.items()}
+    if stop:
+        output.show_error(stop)
+        return stop.exit_status, report.to_json(), made
+    for built in report.built:
         record = records.get(built.cell.id)
-        if record and record.sha256 not in (built.sha256, built.twin and built.twin.sha256):
+        if record and record.sha256 not in built.files.values():
             output.warn(f"{built.wheel.name} differs from the wheel in its record: the source or settings have changed")
-    has_failed = any(isinstance(outcome, Failed) for outcome in outcomes.values())
-    return int(has_failed), result, made
+    _suggest_stable_abi(request.settings, report.built)
+    return (1 if report.failed else 0), report.to_json(), made
 
 
-def _files_of(built: Built) -> dict[Path, str]:
-    files = {built.wheel: built.sha256}
-    if built.twin:
-        files[built.twin.wheel] = built.twin.sha256
-    if built.sdist:
-        files[built.sdist.path] = built.sdist.sha256
-    return files
+def _suggest_stable_abi(settings: Settings, built: Sequence[Built]) -> None:
+    """Only the plan can collapse torches, since that changes a wheel's name and its place in an index."""
+    if settings.stable_abi or "stable_abi" in settings.places or len(settings.torch) < 2:
+        return
+    with_torch = [each for each in built if each.cell.torch]
+    if with_torch and all(each.uses_stable_abi for each in with_torch):
+        output.say("The wheels use only torch's stable ABI. With `stable-abi = true`, one serves every later torch.")
 
 
-def _report(
-    cells: Sequence[Cell], outcomes: Mapping[Cell, Outcome], progress: Lines, *, as_json: bool
-) -> dict[str, Any]:
-    built = [outcome for cell in cells if isinstance(outcome := outcomes.get(cell), Built)]
-    failed = [outcome for cell in cells if isinstance(outcome := outcomes.get(cell), Failed)]
-    for outcome in built:
-        show_findings(f"{outcome.cell.id}: ", outcome.findings)
-    _show_failures(failed)
-    for cell, ended in outcomes.items():
-        annotate(cell.id, ended.findings)
-    output.say("")
-    rows = [_row(outcomes[cell]) if cell in outcomes else (cell.id, "unfinished", "", "", "") for cell in cells]
-    output.show_table([("cell", "wheel", "size", "time", "steps reused"), *rows], err=as_json)
-    for outcome in built:
-        for path in _files_of(outcome):
-            if path != outcome.wheel:
-                click.echo(output.as_text(f"for PyPI: {path.name}"), err=as_json)
-    return {
-        "wheels": [entry for outcome in built for entry in _wheels_json(outcome, progress.steps[outcome.cell.id])],
-        "sdist": next((str(outcome.sdist.path) for outcome in built if outcome.sdist), None),
-        "failed": list(map(_failed_json, failed)),
-        "unfinished": [cell.id for cell in cells if cell not in outcomes],
-    }
-
-
-def _show_failures(failed: Sequence[Failed]) -> None:
-    """A cause that many cells share, such as a lost network, is told once."""
-    by_cause = defaultdict(list)
-    for failure in failed:
-        by_cause[failure.error, failure.fix].append(failure)
-    for first, *others in by_cause.values():
-        headline, _, excerpt = first.error.partition("\n")
-        cells = first.cell.id + f" and {units.count(len(others), 'other cell')}" * bool(others)
-        details = (excerpt, first.fix, f"The full log is {shown_path(first.log)}")
-        output.fail(f"{cells}: {headline}", "\n".join(filter(None, details)))
-
-
-def _row(outcome: Outcome) -> tuple[str, ...]:
-    time = units.duration(outcome.seconds)
-    if isinstance(outcome, Failed):
-        return outcome.cell.id, "FAILED", "", time, ""
-    tally = outcome.tally
-    steps = f"{tally.reused} of {tally.reused + tally.ran}"
-    return outcome.cell.id, outcome.wheel.name, units.size(outcome.wheel.stat().st_size), time, steps
-
-
-def _wheels_json(built: Built, steps: Sequence[StepFinished]) -> Iterator[dict[str, object]]:
-    yield (entry := _built_json(built, steps) | {"twin": False})
-    if twin := built.twin:
-        yield entry | {"path": str(twin.wheel), "sha256": twin.sha256, "record": str(twin.record), "twin": True}
-
-
-def _built_json(built: Built, steps: Sequence[StepFinished]) -> dict[str, object]:
-    return {
-        "cell": built.cell.id,
-        "path": str(built.wheel),
-        "sha256": built.sha256,
-        "record": str(built.record),
-        "log": str(built.log),
-        "seconds": round(built.seconds, 1),
-        "steps": steps_json(built.tally),
-        "findings": list(map(asdict, built.findings)),
-        "explanation": [
-            {"source": shown_source(step.source), "step": step.step, "reused": step.reused, "reason": step.reason}
-            for step in steps
-        ],
-    }
-
-
-def _failed_json(failed: Failed) -> dict[str, object]:
-    return {"cell": failed.cell.id, "error": failed.error, "fix": failed.fix, "log": str(failed.log)}
+def _exec_command(source: str | None, options: dict[str, Any]) -> list[str]:
+    """Return the start of a command that gives `exec` the source and the settings of this build."""
+    words = ["gpuwheel", "exec"]
+    if source:
+        words.append(source)
+    for flag in ("config", "profile", "match", "cache-dir"):
+        value = options.get(flag.replace("-", "_"))
+        if value:
+            words.append(f"--{flag}={value}")
+    for flag in ("python", "torch", "cuda", "rocm", "arch", "env"):
+        words += [f"--{flag}={value}" for value in options[flag]]
+    if options["offline"]:
+        words.append("--offline")
+    return words

@@ -34,7 +34,7 @@ def info(cache_dir: Path | None, cache_size: str, as_json: bool) -> None:
     if as_json:
         output.show_json(parts)
         return
-    titles = ("compile results", "workspaces of exec", "tools")
+    titles = ("compile results", "trees of exec and --keep", "tools")
     amounts = (f"{units.size(sum(sizes))} of {units.size(limit)}", units.size(work), units.size(tools))
     paths = (str(part["path"]) for part in parts.values())
     output.show_table([("what", "size", "folder"), *zip(titles, amounts, paths, strict=True)])
@@ -43,7 +43,7 @@ def info(cache_dir: Path | None, cache_size: str, as_json: bool) -> None:
 @command.command()
 @cache_dir_option
 @cache_size_option
-@click.option("--all", "everything", is_flag=True, help="Remove every compile result, and the workspaces of exec.")
+@click.option("--all", "everything", is_flag=True, help="Remove every compile result, and every kept tree.")
 @click.option("--tools", is_flag=True, help="Remove the downloaded tools too. No build may be running.")
 @output.json_option
 def prune(cache_dir: Path | None, cache_size: str, everything: bool, tools: bool, as_json: bool) -> None:

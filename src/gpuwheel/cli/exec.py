@@ -5,14 +5,16 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import click
 
 from gpuwheel.build.container.inside import Inside
 from gpuwheel.build.container.places import Container, place_cells, written_folders
+from gpuwheel.build.kept import KeptTree
 from gpuwheel.build.run import Run, buildable
-from gpuwheel.build.shell import run_in_cell
+from gpuwheel.build.shell import run_in_cell, run_in_kept_tree
 from gpuwheel.build.tasks import run_task
 from gpuwheel.cli import output
 from gpuwheel.cli.containers import reopening
@@ -45,6 +47,12 @@ class _WithCommand(click.Command):
 @source_argument
 @click.option("--task", multiple=True, metavar="LIST", help="Run these [[tasks]] of the settings, in place of COMMAND.")
 @click.option("--in-place", is_flag=True, help="Run in the source folder itself, and not in the cell's copy.")
+@click.option(
+    "--kept",
+    type=click.Path(file_okay=False, resolve_path=True, path_type=Path),
+    metavar="FOLDER",
+    help="Run in the tree that `build --keep` left of a failed cell.",
+)
 @shared_options
 @match_option
 @compile_options
@@ -54,7 +62,14 @@ def command(argv: list[str], /, source: str | None, **options: Any) -> int:
 
     For COMMAND, each cell has a copy of SOURCE, which is brought up to date and keeps what earlier commands made in it.
     """
-    with open_request(source, options) as request:
+    recorded = []
+    if options["kept"]:
+        if options["task"] or options["in_place"]:
+            raise UsageError("--kept chooses where to run, so it cannot go with --task or --in-place")
+        kept = KeptTree.read(options["kept"])
+        if options["match"] is None:  # which plans its one cell itself
+            recorded.append(kept.cell)
+    with open_request(source, options, recorded) as request:
         tasks = _chosen_tasks(request.settings.tasks, options["task"], argv)
         require_cells(request.plan)
         if options["in_place"] and (tasks or request.patches or not request.users_folder):
@@ -133,6 +148,8 @@ def _run(
     try:
         if isinstance(what, Task):
             ran = run_task(run, cell, what, request.origin, quiet=options["as_json"])
+        elif options["kept"]:
+            ran = run_in_kept_tree(run, KeptTree.read(options["kept"]), what, quiet=options["as_json"])
         else:
             folder = request.users_folder if options["in_place"] else None
             ran = run_in_cell(run, cell, what, request.origin, folder, quiet=options["as_json"])

@@ -5,7 +5,7 @@ import sys
 import threading
 import time
 import uuid
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,7 +14,7 @@ import click
 
 from gpuwheel.cli import output
 from gpuwheel.compiler import paths
-from gpuwheel.compiler.session import Tally
+from gpuwheel.compiler.session import WHOLE_COMPILE, Tally
 from gpuwheel.core.cell import Cell
 from gpuwheel.core.events import Event, Notice, StageStarted, StepFinished
 
@@ -26,6 +26,7 @@ class Lines:
         self._lock = threading.RLock()
         self._explain = explain
         self.steps: dict[str, list[StepFinished]] = defaultdict(list)  # by cell, with --explain
+        self.tallies: dict[str, Tally] = defaultdict(Tally)  # by cell, whether it finishes or not
 
     def __call__(self, event: Event) -> None:
         with self._lock:
@@ -33,9 +34,20 @@ class Lines:
                 text = f"{event.cell}: {event.text}" if event.cell else event.text
                 (output.warn if event.warning else output.say)(text)
                 return
-            if isinstance(event, StepFinished) and self._explain:
-                self.steps[event.cell].append(event)
+            if isinstance(event, StepFinished):
+                self._count(event)
             self._advance(event)
+
+    def _count(self, step: StepFinished) -> None:
+        tally = self.tallies[step.cell]
+        if step.step == WHOLE_COMPILE:
+            tally.unsplit += 1
+        elif step.reused:
+            tally.reused += 1
+        else:
+            tally.ran += 1
+        if self._explain:
+            self.steps[step.cell].append(step)
 
     def show_explanation(self, cell: Cell) -> None:
         by_source = defaultdict(list)
@@ -48,9 +60,9 @@ class Lines:
         if isinstance(event, StageStarted):
             output.say(f"{event.cell}: {event.stage}")
 
-    def end_cell(self, cell: Cell, result: str, log: Path) -> None:
+    def end_cell(self, cell: Cell, result: str, log: Path | None) -> None:
         with self._lock:
-            if log.is_file():
+            if log and log.is_file():
                 _fold(f"{cell.id}: log", log)
             self.show_explanation(cell)
             output.say(f"{cell.id}: {result}")
@@ -68,26 +80,28 @@ class _Live(Lines):
         columns = (SpinnerColumn(), TimeElapsedColumn(), *texts)
         self.rows = Progress(*columns, console=Console(stderr=True), transient=True, refresh_per_second=4)
         self._tasks = {"": self.rows.add_task("", cell=f"0 of {total} cells done", stage="", steps="")}
-        self._steps: Counter[tuple[str, bool]] = Counter()
-        self._done, self._total = 0, total
+        self._done: set[str] = set()
+        self._total = total
 
     def _advance(self, event: StageStarted | StepFinished) -> None:
+        if event.cell in self._done:  # another's wheel serves it, and it is still running
+            return
         if event.cell not in self._tasks:
             self._tasks[event.cell] = self.rows.add_task("", cell=event.cell, stage="", steps="")
         if isinstance(event, StageStarted):
             self.rows.update(self._tasks[event.cell], stage=event.stage)
         else:
-            self._steps[event.cell, event.reused] += 1
-            counts = f"{self._steps[event.cell, False]} run, {self._steps[event.cell, True]} reused"
+            tally = self.tallies[event.cell]
+            counts = f"{tally.ran + tally.unsplit} run, {tally.reused} reused"
             last = output.as_text(f"{Path(event.source).name}: {event.step}")
             self.rows.update(self._tasks[event.cell], steps=f"{counts}  {last}")
 
-    def end_cell(self, cell: Cell, result: str, log: Path) -> None:
+    def end_cell(self, cell: Cell, result: str, log: Path | None) -> None:
         with self._lock:
             if cell.id in self._tasks:
                 self.rows.remove_task(self._tasks.pop(cell.id))
-            self._done += 1
-            self.rows.update(self._tasks[""], cell=f"{self._done} of {self._total} cells done")
+            self._done.add(cell.id)
+            self.rows.update(self._tasks[""], cell=f"{len(self._done)} of {self._total} cells done")
             self.show_explanation(cell)
             output.say(f"{cell.id}: {result}")
 

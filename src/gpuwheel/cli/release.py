@@ -29,19 +29,19 @@ def command(source: str | None, **options: Any) -> int:
     """
     reply: dict[str, Any] = dict.fromkeys(("build", "test", "publish"))
     with open_request(source, options) as request:
-        status = _release(with_index(request, options["index"]), options, reply)
+        status = _release(with_index(request, options["index"]), source, options, reply)
     if options["as_json"]:
         output.show_json(reply)
     return status
 
 
-def _release(request: Request, options: dict[str, Any], reply: dict[str, Any]) -> int:
+def _release(request: Request, source: str | None, options: dict[str, Any], reply: dict[str, Any]) -> int:
     with open_destinations(request) as destinations:  # so that a missing token is found before hours of building
         for destination in () if options["dry_run"] else destinations:
             if is_due(destination.settings, options):
                 destination.target.require_access()
     wanted = only_missing(request, options) if options["missing"] else request
-    status, reply["build"], made = build_wheels(wanted, options)
+    status, reply["build"], made = build_wheels(wanted, source, options)
     if status:
         return status
     # Only what this run has built: the output folder may still hold other versions.

@@ -62,6 +62,7 @@ def _resources(options: dict[str, Any]) -> Resources:
         shared=open_shelf(place, writable=write_shared) if place else None,
         write_shared=write_shared,
         within=options.get("within"),
+        keep_failed=options.get("keep", False),
     )
 
 

@@ -63,7 +63,10 @@ class Dispatch:
         try:
             return self._answer(arguments)
         except NeedsItsCaller:
-            return Reply(exec=[self._program, *words_of(arguments)], env=self._call.env)
+            argv = [self._program, *words_of(arguments)]
+            if any(not argument.flag for argument in arguments):  # not for a mere --version
+                self._session.log_command("runs", argv)
+            return Reply(exec=argv, env=self._call.env)
 
     def _answer(self, arguments: Sequence[Argument]) -> Reply:
         flags = {argument.flag for argument in arguments}
@@ -147,6 +150,7 @@ class Dispatch:
             raise NotUnderstood("its output's folder is missing")
         if output.is_symlink() or (output.exists() and (not output.is_file() or output.samefile(source))):
             raise NotUnderstood("its output cannot simply be replaced")
+        self._session.log_command("runs, step by step", [self._program, *words_of(arguments)])
         return recipe, depfile
 
     def _run_recipe(self, recipe: Recipe, depfile: Depfile | None) -> Reply:
@@ -209,6 +213,8 @@ class Dispatch:
                 argv = self._dialect.whole_compile(arguments)
             else:
                 argv = self._dialect.whole_link(arguments, Path(scratch))
+            # A device link runs from a script that is gone afterwards, so its log has the call behind it.
+            self._session.log_command("runs", argv if sources else [self._program, *words_of(arguments)])
             result = self._runner.run_command(work, Command(argv, call.cwd, call.env))
         if sources:
             self._session.count_unsplit(label(sources[0].value, call.cwd), reason)

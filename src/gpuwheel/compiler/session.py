@@ -1,6 +1,8 @@
 """What the coordinator knows about one cell's build."""
 
+import os
 import re
+import shlex
 import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,6 +12,9 @@ from typing import Literal
 from gpuwheel.compiler.archs import ArchPolicy
 from gpuwheel.compiler.paths import PathMap
 from gpuwheel.core.events import Emit, Notice, StepFinished
+
+WHOLE_COMPILE = "whole compile"  # in place of a step's name
+LOGGED_COMMAND = re.compile(r"gpuwheel runs(?:, step by step)?: .*\n")
 
 
 @dataclass(frozen=True)
@@ -48,6 +53,7 @@ class Session:
     def __init__(self, cell: str, compilers: Compilers, emit: Emit) -> None:
         self.cell, self.compilers = cell, compilers
         self.tally = Tally()
+        self.log: Path | None = None
         self._emit = emit
         self._lock = threading.Lock()
         self._said: set[str] = set()
@@ -59,6 +65,12 @@ class Session:
                 self._said.add(text)
                 self._emit(Notice(text, self.cell, warning))
 
+    def log_command(self, how: str, argv: Sequence[object]) -> None:
+        """Add what really runs to the log, where the build system shows only what it asked for."""
+        if self.log:
+            with self.log.open("ab") as log:
+                log.write(os.fsencode(f"gpuwheel {how}: {shlex.join(map(str, argv))}\n"))
+
     def count_step(self, source: str, step: str, reason: str, *, reused: bool) -> None:
         with self._lock:
             self.tally.ran += not reused
@@ -68,7 +80,7 @@ class Session:
     def count_unsplit(self, source: str, reason: str) -> None:
         with self._lock:
             self.tally.unsplit += 1
-        self._emit(StepFinished(self.cell, source, "whole compile", False, reason))
+        self._emit(StepFinished(self.cell, source, WHOLE_COMPILE, False, reason))
 
     def claim(self, name: str, claimant: str) -> int:
         """How many others asked for `name` before `claimant` did."""

@@ -1,0 +1,54 @@
+"""The tree that `build --keep` leaves of a failed cell, and that `exec --kept` opens again."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal, Self
+
+from gpuwheel.build.workspace import Workspace
+from gpuwheel.core.cell import Cell
+from gpuwheel.core.errors import UsageError
+from gpuwheel.settings.model import CellSettings
+
+_NOTE = "kept.json"
+
+
+@dataclass(frozen=True)
+class KeptTree:
+    """A failed cell's folder, with what is needed to give it the same tools again."""
+
+    folder: Path
+    cell: Cell
+    locked: Mapping[str, Sequence[str]]
+    # A build that is tried again changes these two settings.
+    cuda_libraries: Sequence[str]
+    torch_environment: Literal["slim", "full"]
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        try:
+            note = json.loads((folder / _NOTE).read_bytes())
+            cell = Cell.from_json(note["cell"])
+            return cls(folder, cell, note["locked"], note["cuda_libraries"], note["torch_environment"])
+        except (FileNotFoundError, ValueError, KeyError):
+            message = f"{folder} is not a folder that `build --keep` has left"
+            raise UsageError(message, "Build again with --keep, and use the command that it prints.") from None
+
+    def write(self) -> None:
+        note = {
+            "cell": self.cell.to_json(),
+            "locked": self.locked,
+            "cuda_libraries": self.cuda_libraries,
+            "torch_environment": self.torch_environment,
+        }
+        (self.folder / _NOTE).write_text(json.dumps(note), encoding="utf-8")
+
+    @property
+    def workspace(self) -> Workspace:
+        return Workspace(self.folder / self.cell.id)
+
+    def last_settings(self, settings: CellSettings) -> CellSettings:
+        """Return `settings` as the build's last attempt had them."""
+        libraries = tuple(self.cuda_libraries)
+        return replace(settings, cuda_libraries=libraries, torch_environment=self.torch_environment)
