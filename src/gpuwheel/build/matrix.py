@@ -1,6 +1,7 @@
 """Builds many cells side by side, on this machine and in containers."""
 
 import itertools
+import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
@@ -18,6 +19,8 @@ from gpuwheel.build.wheelhouse import Built, Outcome, Wheelhouse
 from gpuwheel.core.cell import Cell
 from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.matrix import shards
+from gpuwheel.toolchain.drop import drop_torch, drops_torches
+from gpuwheel.toolchain.store import ToolStore
 
 Locks = Mapping[str, Mapping[str, Sequence[str]]]  # for each cell id, the pins of its tools
 
@@ -65,6 +68,8 @@ def _build_here(
     run: Run, cells: Sequence[Cell], wheelhouse: Wheelhouse, locks: Locks, sdist_maker: Cell | None
 ) -> Iterator[Outcome]:
     siblings = Siblings(cells, run.settings)
+    ordered = _torch_by_torch(cells) if drops_torches() else _interleaved(cells)
+    remaining, dropping = set(cells), threading.Lock()
 
     def build(cell: Cell) -> Outcome | None:
         outcome = None
@@ -75,17 +80,25 @@ def _build_here(
             outcome = wheelhouse.failure(cell, error, 0)
         finally:
             siblings.end(cell, outcome.serves if isinstance(outcome, Built) else ())
+        with dropping:
+            remaining.remove(cell)
+            drop_torch(ToolStore(run.resources.tools, run.host), cell, remaining)
         return outcome
 
     with ThreadPoolExecutor(run.resources.cells_at_once) as pool:
         try:
-            for future in as_completed([pool.submit(build, cell) for cell in _interleaved(cells)]):
+            for future in as_completed([pool.submit(build, cell) for cell in ordered]):
                 if outcome := future.result():
                     yield outcome
         except BaseException:
             pool.shutdown(wait=False, cancel_futures=True)
             run.host.cancel()
             raise
+
+
+def _torch_by_torch(cells: Sequence[Cell]) -> list[Cell]:
+    """Order the cells so that few torches are on disk at a time."""
+    return sorted(cells, key=lambda cell: (str(cell.torch), str(cell.torch_build), cell.python))
 
 
 def _interleaved(cells: Sequence[Cell]) -> list[Cell]:
