@@ -33,11 +33,11 @@ def test_the_printed_command_opens_the_failed_tree_with_its_tools(gpuwheel):
     # nvml.h is there only because the build was tried again with it.
     script = """
         cat pyproject.toml.note; echo "$A/$B"; python -c 'import setuptools'
-        sed -i s/NOWHERE/1/ kernel.cu && nvcc -ptx kernel.cu && grep target kernel.ptx; nvcc --version
+        sed -i s/NOWHERE/1/ kernel.cu && nvcc -c kernel.cu -Xptxas -v 2>&1; nvcc --version
     """
     printed = in_shell(gpuwheel, failed, script).stdout
     assert printed.splitlines()[:2] == ["patched", "from profile/it's $x"]
-    assert ".target sm_80" in printed
+    assert "for 'sm_80'" in printed
     assert "release 12.8" in printed
     assert "*x = 1;" in in_shell(gpuwheel, failed, "cat kernel.cu").stdout
     assert (gpuwheel.folder / "my project" / "kernel.cu").read_text() == BROKEN
