@@ -96,7 +96,7 @@ def test_an_environment_file_brings_python_packages_for_the_cells_python(gpuwhee
     [
         ("dependencies: [a", "is not valid YAML"),
         ("name: x", "no list of `dependencies`"),
-        ("dependencies:\n- pip: ['-e .']", "neither a package nor"),
+        ("dependencies:\n- npm: [a]", "neither a package nor"),
     ],
 )
 def test_a_bad_environment_file_names_its_fault(tmp_path, text, message):

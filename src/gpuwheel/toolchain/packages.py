@@ -9,6 +9,7 @@ from gpuwheel.core.errors import UsageError
 from gpuwheel.core.versions import Python
 from gpuwheel.sources.tree import remove_tree
 from gpuwheel.toolchain import conda
+from gpuwheel.toolchain.pip_list import read_pip_list
 from gpuwheel.toolchain.provisioned import python_spec
 from gpuwheel.toolchain.store import Installed, ToolStore
 
@@ -19,7 +20,7 @@ _THE_CELLS_OWN = re.compile(r"python|pip|pytorch|pytorch-(cuda|gpu|cpu)|cudatool
 @dataclass(frozen=True)
 class EnvironmentFile:
     specs: Sequence[str] = ()
-    requirements: Sequence[str] = ()  # its `pip:` list
+    requirements: Sequence[str] = ()  # its `pip:` list, with any options
     other_channels: Sequence[str] = ()
 
 
@@ -40,8 +41,8 @@ def read_environment_file(file: Path, shown: str) -> EnvironmentFile:
         lines = entry.get("pip") if isinstance(entry, dict) else None
         if isinstance(entry, str):
             specs.append(entry.rpartition("::")[2])
-        elif isinstance(lines, list) and all(isinstance(line, str) and not line.startswith("-") for line in lines):
-            requirements += lines
+        elif isinstance(lines, list) and all(isinstance(line, str) for line in lines):
+            requirements += read_pip_list(lines, file, shown)
         else:
             raise UsageError(
                 f"{shown} has an entry that is neither a package nor a `pip` list of requirements: {entry}"

@@ -26,6 +26,8 @@ CONFIG_VARS = {
     "LDCXXSHARED": "g++ -shared",
 }
 
+_NOT_FOR_A_FILE = ("--prerelease", "--allow-insecure-host")  # uv takes these on its command line only
+
 
 @dataclass(frozen=True)
 class Venv:
@@ -67,30 +69,29 @@ class Venv:
         return SYSTEM.site_packages(self.folder)
 
     def install(self, requirements: Sequence[str], constraints: Sequence[str], env: Mapping[str, str]) -> None:
-        """Install `requirements`. Where the environment has a torch, none of them can bring another."""
-        if requirements:
-            self.uv.run(
-                [
-                    "pip",
-                    "install",
-                    "--quiet",
-                    "--python",
-                    self.python,
-                    "-r",
-                    "in",
-                    "-c",
-                    "limits",
-                    "--excludes",
-                    "out",
-                ],
-                f"installing the build requirements {', '.join(requirements)}",
-                files={
-                    "in": requirements,
-                    "limits": constraints,
-                    "out": ["torch"] * self.borrows_torch,
-                },
-                env=env,
-            )
+        """Install `requirements`. Where the environment has a torch, none of them can bring another.
+
+        Options of a requirements file may be among them, and apply to all.
+        """
+        names = [line for line in requirements if not line.startswith("-")]
+        if not names:
+            return
+        flags = [line for line in requirements if line.startswith(_NOT_FOR_A_FILE)]
+        if any(line.startswith("--extra-index-url") for line in requirements):
+            # uv would stop at the first index that has the name, and PyTorch's has old releases of much.
+            flags.append("--index-strategy=unsafe-first-match")
+        files = {
+            "in": [line for line in requirements if line not in flags],
+            "limits": constraints,
+            "out": ["torch"] if self.borrows_torch else [],
+        }
+        arguments = ["-r", "in", "-c", "limits", "--excludes", "out", *dict.fromkeys(flags)]
+        self.uv.run(
+            ["pip", "install", "--quiet", "--python", self.python, *arguments],
+            f"installing the build requirements {', '.join(names)}",
+            files=files,
+            env=env,
+        )
 
     def pins(self) -> list[str]:
         return sorted(f"{d.name}=={d.version}" for d in importlib.metadata.distributions(path=[str(self.site)]))
