@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gpuwheel.build import shim, variables
+from gpuwheel.build.default_folders import redirect_default_folders
 from gpuwheel.build.kit import Kit
 from gpuwheel.build.msvc import msvc_variables
 from gpuwheel.build.run import Run
@@ -29,6 +30,7 @@ _ADDED_TO = {
     "NVCC_APPEND_FLAGS": " ",
     **dict.fromkeys(("PATH", "CMAKE_PREFIX_PATH", "PKG_CONFIG_PATH", "PYTHONPATH"), os.pathsep),
     **dict.fromkeys(("C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH", "LD_LIBRARY_PATH"), ":"),
+    **dict.fromkeys(("LD_PRELOAD", "ASAN_OPTIONS"), ":"),
     **dict.fromkeys(("INCLUDE", "LIB"), ";"),
 }
 _BELOW_A_PREFIX = {
@@ -72,6 +74,8 @@ def open_bench(
     values = _template_values(run, cell, kit, project, workspace.shim)
     temporary = run.coordinator.short_path_to(workspace.temporary)
     env = _environment(run, cell, settings, kit, workspace, temporary)
+    if settings.tools == "provisioned" and kit.compiler.family == "gcc":
+        env |= redirect_default_folders(run.host, kit.compiler, workspace.shim)
     env |= variables.switches(cell, project, archs_were_asked_for=_has_asked_for_archs(settings))
     chosen = variables.passed(settings) | {name: text.render(values) for name, text in settings.environment.items()}
     env = laid_over(env, chosen)

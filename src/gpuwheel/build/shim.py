@@ -3,6 +3,7 @@
 setuptools, CMake, meson and make each look for compilers in their own way, and this satisfies all four.
 """
 
+import json
 import os
 import re
 from collections.abc import Mapping
@@ -12,7 +13,7 @@ from gpuwheel.core.system import SYSTEM
 from gpuwheel.sources.tree import remove_tree
 from gpuwheel.toolchain.tools import Cuda, HostCompiler, Rocm
 
-_CUDA_PROGRAMS = {
+CUDA_PROGRAMS = {
     *("nvcc", "nvcc.profile", "ptxas", "nvlink", "fatbinary", "cicc", "cudafe++", "bin2c"),
     *("cuobjdump", "nvdisasm", "nvprune", "cu++filt", "__nvcc_device_query"),
 }
@@ -27,8 +28,11 @@ def write_shim(home: Path, compiler: HostCompiler, cuda: Cuda | None, rocm: Rocm
         links["include"] = cuda.include
         links |= dict.fromkeys(["lib/x64"] if compiler.family == "msvc" else ["lib", "lib64"], cuda.lib)
         links |= {name: cuda.root / name for name in ("nvvm", "targets", "extras")}
-        others = (SYSTEM.program(cuda.root / "bin", name) for name in _CUDA_PROGRAMS - {"nvcc", "nvcc.profile"})
+        others = (SYSTEM.program(cuda.root / "bin", name) for name in CUDA_PROGRAMS - {"nvcc", "nvcc.profile"})
         links |= {f"bin/{path.name}": path for path in others}
+        version = ".".join(map(str, (*cuda.version.parts, 0)[:3]))
+        facts = {"cuda": {"name": "CUDA SDK", "version": version}}  # as NVIDIA's installer writes it
+        (home / "version.json").write_text(json.dumps(facts, indent=3, separators=(",", " : ")), encoding="ascii")
     if rocm:
         links |= {name: rocm.root / name for name in ("include", "lib", "share", "llvm", "amdgcn", "libexec", ".info")}
         programs = (path for path in rocm.hipcc.parent.iterdir() if path.name.startswith(("hip", "roc")))
@@ -46,13 +50,13 @@ def path_without_cuda(path: str, mirrors: Path) -> list[str]:
     for folder in map(Path, dict.fromkeys(filter(os.path.isabs, path.split(os.pathsep)))):
         if os.path.exists(folder / "nvcc.exe"):  # noqa: PTH110 (on Windows, a toolkit has its folder to itself)
             continue
-        if not any(os.path.exists(folder / name) for name in _CUDA_PROGRAMS):  # noqa: PTH110 (never raises)
+        if not any(os.path.exists(folder / name) for name in CUDA_PROGRAMS):  # noqa: PTH110 (never raises)
             folders.append(str(folder))
             continue
         mirror = mirrors / str(len(folders))
         mirror.mkdir(parents=True)
         for program in folder.iterdir():
-            if program.name not in _CUDA_PROGRAMS:
+            if program.name not in CUDA_PROGRAMS:
                 (mirror / program.name).symlink_to(program)
         folders.append(str(mirror))
     return folders
