@@ -1,7 +1,9 @@
 """Installs a project's build requirements, and calls its PEP 517 backend."""
 
+import importlib.metadata
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal
 
@@ -36,14 +38,33 @@ def install_requirements(bench: Bench) -> None:
 
 
 def build_distribution(bench: Bench, kind: Literal["wheel", "sdist"], log: Path) -> Path:
-    builder = _builder(bench, log)
-    config = {
-        key: [value.render(bench.values) for value in values] if len(values) != 1 else values[0].render(bench.values)
-        for key, values in bench.settings.config_settings.items()
-    }
-    try:
+    builder, config = _builder(bench, log), _config_settings(bench)
+    with _explaining_errors():
         _install(bench, builder.get_requires_for_build(kind, config), with_configured=False)
         return Path(builder.build(kind, bench.workspace.root / "raw", config))
+
+
+def read_version(bench: Bench, log: Path) -> str | None:
+    """Return the version that a wheel would get. None if the backend cannot tell without a build."""
+    with _explaining_errors():
+        folder = _builder(bench, log).prepare("wheel", bench.workspace.root / "raw", _config_settings(bench))
+    if folder is None:
+        return None
+    return importlib.metadata.Distribution.at(folder).version
+
+
+def _config_settings(bench: Bench) -> dict[str, str | list[str]]:
+    config: dict[str, str | list[str]] = {}
+    for key, templates in bench.settings.config_settings.items():
+        values = [template.render(bench.values) for template in templates]
+        config[key] = values[0] if len(values) == 1 else values
+    return config
+
+
+@contextmanager
+def _explaining_errors() -> Iterator[None]:
+    try:
+        yield
     except build.BuildBackendException as error:
         if isinstance(error.exception, GpuwheelError | OSError):
             raise error.exception from None

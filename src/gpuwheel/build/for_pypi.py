@@ -12,11 +12,19 @@ from packaging.version import Version
 from gpuwheel.build import backend
 from gpuwheel.build.bench import Bench
 from gpuwheel.core.errors import GpuwheelError
+from gpuwheel.core.events import Notice
+from gpuwheel.sources.fetch import fetch
+from gpuwheel.sources.location import Sdist
 from gpuwheel.sources.tree import remove_tree
 from gpuwheel.wheels import archive, metadata
 from gpuwheel.wheels.archive import WheelName
+from gpuwheel.wheels.sdist import find_mismatch
 
 _NO_SDIST = "Or set `sdist = false` on the pypi target."
+_GIVE_THE_VERSION = (
+    "Have the project give that version itself, without a label, as with "
+    f'before-sdist = "echo {{version}} > version.txt". {_NO_SDIST}'
+)
 
 
 def write_twin(wheel: Path, epoch: int) -> Path | None:
@@ -34,19 +42,46 @@ def write_twin(wheel: Path, epoch: int) -> Path | None:
 
 def build_sdist(bench: Bench, wheel: Path, log: Path) -> Path:
     """In the cell's environment, since a setup.py may import torch, but from a copy that no build has touched."""
+    name = WheelName.parse(wheel.name)
+    version = Version(name.version.public)
     remove_tree(bench.workspace.source)
     bench.run.snapshot.copy_to(bench.workspace.source)
+    backend.run_hooks(bench, "before-sdist", bench.settings.before_sdist, log, version=str(version))
     raw = backend.build_distribution(bench, "sdist", log)
-    name = WheelName.parse(wheel.name)
-    sdist = bench.workspace.root / f"{name.distribution}-{name.version.public}.tar.gz"
+    sdist = bench.workspace.root / f"{name.distribution}-{version}.tar.gz"
     try:
-        if (version := parse_sdist_filename(raw.name)[1]) != Version(name.version.public):
-            message = f"the sdist has the version {version}, and the wheels {name.version.public}"
-            raise GpuwheelError(message, f"Have the project give that version itself, without a label. {_NO_SDIST}")
+        own_version = parse_sdist_filename(raw.name)[1]
+        if own_version != version:
+            message = f"the sdist has the version {own_version}, and the wheels {version}"
+            raise GpuwheelError(message, _GIVE_THE_VERSION)
         _repack(raw, sdist, bench.run.epoch)
+        mismatch = find_mismatch(sdist, name.distribution, version)
     except (ValueError, tarfile.TarError) as error:
         raise GpuwheelError(f"{raw.name} is not an sdist: {error}", f"Mend the backend. {_NO_SDIST}") from None
+    if mismatch:
+        raise GpuwheelError(f"{sdist.name}: {mismatch}", _GIVE_THE_VERSION)
+    _require_own_version(bench, sdist, version, log)
     return sdist
+
+
+def _require_own_version(bench: Bench, sdist: Path, version: Version, log: Path) -> None:
+    """Refuse an sdist that has its version only from a variable, which a user's installer lacks."""
+    variables = [name for name, text in bench.settings.environment.items() if "version" in text.fields]
+    if not variables:
+        return
+    env = {name: value for name, value in bench.env.items() if name not in variables}
+    without = f"without {', '.join(variables)}"
+    try:
+        project = fetch(Sdist(sdist), bench.workspace.root / "unpacked", bench.kit.store.uv)
+        found = backend.read_version(replace(bench, project=project, env=env), log)
+    except GpuwheelError as error:
+        text = f"{sdist.name} gives no version {without}: {error.message}"
+        bench.run.emit(Notice(text, bench.cell.id, warning=True))
+        return
+    # A project may add a label of its own, such as the date, wherever it is built by hand.
+    if found and Version(Version(found).public) != version:
+        message = f"{sdist.name} builds as version {found} {without}, so pip would refuse it"
+        raise GpuwheelError(message, _GIVE_THE_VERSION)
 
 
 def _repack(raw: Path, sdist: Path, epoch: int) -> None:

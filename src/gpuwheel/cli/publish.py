@@ -160,6 +160,9 @@ def _assign(
     wheels = [wrap(dossier, request.settings.suites, request.base) for dossier in selected]
     shipments = assign(wheels, destinations)
     taken = {parcel.path for shipment in shipments for parcel in shipment.parcels}
+    if not taken and any(shipment.sdist_only for shipment in shipments):
+        message = "there is nothing to publish: no sdist of their version lies beside these wheels"
+        raise UsageError(message, "Put it there, as `build` does.")
     if not taken:
         message = "there is nothing to publish: no target takes any of these wheels"
         raise UsageError(message, "Check each `select`.")

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -13,12 +14,13 @@ from gpuwheel.checks.subject import Destination as Limits
 from gpuwheel.checks.subject import Promises, Subject
 from gpuwheel.core.cell import Cell
 from gpuwheel.ledger.dossier import Dossier
-from gpuwheel.publish.missing import Edition, has_cell
+from gpuwheel.publish.missing import Edition, has_cell, has_sdist
 from gpuwheel.publish.parcel import Parcel
 from gpuwheel.publish.shipment import Shipment, edition_of
 from gpuwheel.publish.variant import other_cuda
 from gpuwheel.settings.model import Settings
 from gpuwheel.settings.suites import IMPORTS
+from gpuwheel.wheels.sdist import NotAnSdist, find_mismatch
 
 _LIMITS = {rule.name for rule in GROUPS[destinations]}
 
@@ -70,6 +72,17 @@ def _findings(docket: Docket, *, of_limits: bool) -> Faults:
             yield f"{wheel.name}: {finding.message} [{finding.rule}]", finding.fix
 
 
+def _rules(docket: Docket) -> Faults:
+    yield from _findings(docket, of_limits=False)
+    parcels = (parcel for shipment in docket.shipments for parcel in shipment.parcels)
+    for sdist in (parcel for parcel in parcels if not parcel.is_wheel):
+        # Whether it takes a file that cannot be read here is for the server to say.
+        with sdist.checked() as copy, suppress(NotAnSdist):
+            mismatch = find_mismatch(copy, *edition_of(sdist))
+            if mismatch:
+                yield f"{sdist.name}: {mismatch}", "Build the sdist again, and do not rename it."
+
+
 def _tests(docket: Docket) -> Faults:
     for wheel in docket.wheels:
         dossier = wheel.dossier
@@ -98,6 +111,9 @@ def _complete(docket: Docket) -> Faults:
     """Each version by itself, so that a wheel left from the last one fills no gap in this one."""
     samples = {edition_of(wheel): wheel.dossier for wheel in docket.wheels}
     for shipment in docket.shipments:
+        if not shipment.destination.settings.wheels:
+            yield from _lacking_sdists(docket, shipment)
+            continue
         select = shipment.destination.settings.select
         wanted = [cell for cell in docket.planned if select.takes_wheel_of(cell)]
         parcels = defaultdict(list)
@@ -107,6 +123,19 @@ def _complete(docket: Docket) -> Faults:
             edition = Edition(project, version, sample.build.commit if sample.build else None)
             own = Shipment(shipment.destination, parcels[project, version])
             yield from _gaps(docket, own, edition, wanted)
+
+
+def _lacking_sdists(docket: Docket, shipment: Shipment) -> Faults:
+    """Report each version whose sdist is not at hand for a target that takes nothing else."""
+    destination, offered = shipment.destination, set(map(edition_of, shipment.parcels))
+    cells = {edition_of(wheel): wheel.dossier.cell for wheel in shipment.sdist_only}
+    for (project, version), cell in cells.items():
+        if (project, version) in offered:
+            continue
+        if docket.missing and has_sdist(destination, cell, Edition(project, version, None)):
+            continue
+        message = f"{project} {version} for {destination.target.title} lacks its sdist"
+        yield message, "Put it beside the wheels, as `build` does."
 
 
 def _gaps(docket: Docket, shipment: Shipment, edition: Edition, wanted: Sequence[Cell]) -> Faults:
@@ -136,7 +165,7 @@ def _pypi_cuda(docket: Docket) -> Faults:
 
 
 GATES: dict[str, Callable[[Docket], Faults]] = {
-    "rules": lambda docket: _findings(docket, of_limits=False),
+    "rules": _rules,
     "limits": lambda docket: _findings(docket, of_limits=True),
     "tests": _tests,
     "complete": _complete,

@@ -32,13 +32,19 @@ def lacking_cells(
     for destination in destinations:
         table = destination.settings
         selected = [cell for cell in cells if table.select.takes_wheel_of(cell)]
-        absent = [cell for cell in selected if not has_cell(destination, cell, edition, settings)]
-        if selected and not absent and table.to == "pypi" and table.sdist:
-            names = destination.target.names(edition.project, selected[0], {}).names
-            if not any(is_sdist_of(name, edition.project, edition.version) for name in names):
-                absent = selected[:1]  # its build makes the sdist
+        absent = []
+        if table.wheels:
+            absent = [cell for cell in selected if not has_cell(destination, cell, edition, settings)]
+        is_sdist_left = selected and not absent and table.to == "pypi" and table.sdist
+        if is_sdist_left and not has_sdist(destination, selected[0], edition):
+            absent = selected[:1]  # its build makes the sdist
         lacking.update(absent)
     return lacking
+
+
+def has_sdist(destination: Destination, cell: Cell, edition: Edition) -> bool:
+    names = destination.target.names(edition.project, cell, {}).names
+    return any(is_sdist_of(name, edition.project, edition.version) for name in names)
 
 
 def is_sdist_of(file: str, project: str, version: Version) -> bool:

@@ -20,6 +20,7 @@ from gpuwheel.settings.targets import for_pypi
 class Shipment:
     destination: Destination
     parcels: Sequence[Parcel]
+    sdist_only: Sequence[Parcel] = ()  # the wheels of which the target wants just the sdist
 
 
 def wrap(dossier: Dossier, suites: Sequence[Suite], base: Path) -> Parcel:
@@ -60,6 +61,9 @@ def assign(wheels: Sequence[Parcel], destinations: Sequence[Destination]) -> lis
     for destination in destinations:
         table = destination.settings
         selected = [wheel for wheel in wheels if table.select.takes_wheel_of(wheel.dossier.cell)]
+        if not table.wheels:
+            shipments.append(Shipment(destination, _sdists(selected), sdist_only=selected))
+            continue
         if table.to == "pypi":
             # A labelled wheel with no twin stays in, for the gates to say why PyPI will not have it.
             bare = {_build_of(wheel) for wheel in selected if not _label(wheel)}

@@ -131,12 +131,28 @@ class CellSettings(Table):
     after_build: tuple[Template, ...] = key(
         kinds.WHEEL_COMMANDS, (), "Run likewise on the finished `{wheel}`, before it is checked."
     )
+    before_sdist: tuple[Template, ...] = key(
+        kinds.COMMANDS,
+        (),
+        "Run likewise before the [sdist](publishing.md#the-sdist) is built, in a new copy.",
+    )
     local_version: Template | None = key(
         kinds.TEMPLATE,
         None,
         'The label after the `+` in the version; `""` for none. Default: `{accelerator}torch{torch}`, '
         "without the torch part for a project that has no torch or uses its stable ABI, and with "
         "`cxx11abi{cxx11_abi}` where `cxx11-abi` is set.",
+    )
+    keep_label_case: bool = key(
+        kinds.BOOLEAN,
+        False,
+        "Keep the label's upper case in the file name, as in `cxx11abiTRUE`. "
+        "See [File names](publishing.md#file-names).",
+    )
+    manylinux: bool = key(
+        kinds.BOOLEAN,
+        True,
+        "`false` tags the repaired wheel `linux_x86_64` or `linux_aarch64`, which PyPI refuses. Default: `true`.",
     )
     build_number: Template | None = key(kinds.TEMPLATE, None, "The wheel's build tag. It starts with a digit.")
     waive: tuple[str, ...] = key(

@@ -16,7 +16,7 @@ _ON_S3 = ("acl", "aws_role", "aws_region")
 _KEYS_OF = {
     "index": {"url", "index_url", "variant", "keep_nightlies", *_ON_S3, "repository", "tag", "notes", "token_variable"},
     "files": {"url", *_ON_S3},
-    "pypi": {"url", "index_url", "sdist", "token_variable"},
+    "pypi": {"url", "index_url", "sdist", "wheels", "token_variable"},
     "github": {"repository", "tag", "draft", "notes", "token_variable"},
 }
 _ACLS = ("private", "public-read", "authenticated-read", "bucket-owner-read", "bucket-owner-full-control")
@@ -86,6 +86,7 @@ class TargetSettings(Item):
     draft: bool = key(kinds.BOOLEAN, False, "`github`: leave a new release as a draft.")
     notes: bool = key(kinds.BOOLEAN, True, "Have GitHub generate a new release's notes. Default: `true`.")
     sdist: bool = key(kinds.BOOLEAN, True, "`pypi`: also build and upload the sdist. Default: `true`.")
+    wheels: bool = key(kinds.BOOLEAN, True, "`pypi`: `false` uploads only the sdist. Default: `true`.")
     token_variable: str | None = key(
         kinds.TEXT,
         None,
@@ -112,6 +113,8 @@ class TargetSettings(Item):
             return
         for attribute in sorted(self.places.keys() - _KEYS_OF[self.to] - {"to", "select", "when"}):
             yield attribute, f'`{attribute.replace("_", "-")}` has no meaning with to = "{self.to}"'
+        if self.to == "pypi" and not (self.wheels or self.sdist):
+            yield "wheels", "the target takes neither wheels nor the sdist; `when = []` switches it off"
         yield from self._problems_with_addresses()
         known = [*(name for name in FIELDS if name != "wheel"), "ref"]
         for name in sorted(self.tag.fields - set(known)) if self.tag else ():
@@ -145,6 +148,9 @@ class TargetSettings(Item):
 
 
 def for_pypi(cell: Cell, targets: Sequence[TargetSettings], *, with_sdist: bool = False) -> TargetSettings | None:
-    """The first pypi target that takes the cell."""
-    able = (t for t in targets if t.to == "pypi" and not t.is_off and (t.sdist or not with_sdist))
-    return next((target for target in able if target.select.takes_wheel_of(cell)), None)
+    """Return the first pypi target that takes the cell's wheel or, `with_sdist`, its sdist."""
+    for target in targets:
+        takes_it = target.sdist if with_sdist else target.wheels
+        if target.to == "pypi" and not target.is_off and takes_it and target.select.takes_wheel_of(cell):
+            return target
+    return None
