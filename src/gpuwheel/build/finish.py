@@ -13,7 +13,7 @@ from gpuwheel.build.numpy_requirement import check_numpy_allowed, numpy_requirem
 from gpuwheel.build.repair import linux, windows
 from gpuwheel.core.cell import Platform
 from gpuwheel.core.libraries import cuda_libraries, cuda_library_of
-from gpuwheel.matrix.labels import render_build_number, render_label
+from gpuwheel.matrix.labels import render_build_number, spell_label
 from gpuwheel.sources.tree import remove_tree
 from gpuwheel.wheels import archive, metadata
 from gpuwheel.wheels.archive import WheelName
@@ -29,9 +29,14 @@ def finish(bench: Bench, raw: Path, log: Path) -> Path:
 
     version = bench.run.version or name.version
     values = {**bench.values, "version": version.public}
+    label = spell_label(bench.cell, bench.run.settings, values)
+    version = labelled(version, label.lower())
+    if not bench.settings.manylinux and name.platform.startswith("manylinux"):
+        name = replace(name, platform=str(bench.cell.platform))
     name = replace(
         name,
-        version=labelled(version, render_label(bench.cell, bench.run.settings, values)),
+        version=version,
+        spelling=_spell(version, label),
         build=render_build_number(bench.cell, bench.run.settings, values) or name.build,
     )
     metadata.stamp(folder, name, _requirements(bench, folder, binaries, values))
@@ -45,6 +50,14 @@ def labelled(version: Version, label: str) -> Version:
     if not label or f".{label}." in f".{version.local}.":
         return version
     return Version(f"{version}{'.' if version.local else '+'}{label}")
+
+
+def _spell(version: Version, label: str) -> str:
+    """Write out `version`, which holds `label` in lower case, with the label's own letters."""
+    if not label:
+        return str(version)
+    before, _, after = str(version).rpartition(label.lower())
+    return before + label + after
 
 
 def _from_torch(bench: Bench, cuda_major: int) -> list[str]:

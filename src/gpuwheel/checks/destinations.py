@@ -49,6 +49,8 @@ def pypi_refusal(subject: Subject) -> Iterator[str]:
     wheel = subject.wheel
     if refused := [tag for tag in wheel.name.platform.split(".") if not _PYPI_PLATFORM.fullmatch(tag)]:
         yield f"PyPI refuses the platform tag {some(refused)}"
+    if wheel.name.variant:
+        yield f"PyPI refuses the variant label {wheel.name.variant} after the tags"
     if not own_name(wheel.path).startswith(f"{wheel.name.distribution}-"):
         yield f"PyPI wants the file name to start with {wheel.name.distribution}"
     if (literal := "-".join(own_name(wheel.path).split("-")[:2]) + ".dist-info") not in wheel.info_folders:

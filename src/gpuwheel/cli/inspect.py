@@ -41,6 +41,8 @@ def command(wheel: Path, everything: bool, as_json: bool) -> None:
 
 
 def _requires(wheel: Wheel) -> list[str]:
+    if wheel.name.variant:
+        return wheel.requirement_lines
     return list(map(str, wheel.requirements))
 
 

@@ -81,6 +81,8 @@ def _offer(
     """None for a file that is no wheel. PyTorch's index gives xformers no label, and tells the build by the folder."""
     with suppress(UsageError):
         name = WheelName.of_file(Path(file))
+        if name.variant:  # pip cannot install it
+            return
         label = Label.of(name.version)
         folders = filter(_BUILD_FOLDER.fullmatch, reversed(location.split("/")[:-1]))
         if not label.accelerator and _ADDRESS.match(location) and (folder := next(folders, None)):

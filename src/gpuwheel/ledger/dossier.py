@@ -9,6 +9,7 @@ from pathlib import Path
 from gpuwheel.checks.subject import Subject
 from gpuwheel.core import compat
 from gpuwheel.core.cell import Cell
+from gpuwheel.core.errors import UsageError
 from gpuwheel.core.files import sha256_of
 from gpuwheel.core.versions import Torch
 from gpuwheel.ledger import files
@@ -107,6 +108,11 @@ def select_wheels(
     """
     selected, others = [], []
     for dossier in dossiers:
+        if dossier.wheel.name.variant:
+            raise UsageError(
+                f"{dossier.path.name} is a variant wheel (PEP 825)",
+                "gpuwheel can inspect and check it, but cannot test or publish it.",
+            )
         cell, build = dossier.cell, dossier.build
         is_matched = cell.vendor_torch or bool(build and build.matched)
         is_exempt = is_matched or dossier.path in exempt

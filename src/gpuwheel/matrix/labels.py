@@ -10,14 +10,21 @@ from gpuwheel.settings.template import FIELDS, Template, cell_values
 
 
 def render_label(cell: Cell, matrix: Settings, values: Mapping[str, str]) -> str:
-    """The label in its normal form, which is the only one that all installers match."""
+    """Return the label in its normal form, in which versions are compared."""
+    return spell_label(cell, matrix, values).lower()
+
+
+def spell_label(cell: Cell, matrix: Settings, values: Mapping[str, str]) -> str:
+    """Return the label as the file name has it."""
     settings = matrix.for_cell(cell)
     torch = "torch{torch}" if cell.torch and not matrix.stable_abi else ""
     abi = "" if cell.cxx11_abi is None else "cxx11abi{cxx11_abi}"
     vendor = ".vendor" * cell.vendor_torch
     text = (settings.local_version or Template("{accelerator}" + torch + abi + vendor)).render(values)
-    label = re.sub(r"[-_.]+", ".", text.lower().removeprefix("+")).strip(".")
-    if not re.fullmatch(r"[a-z0-9.]*", label):
+    label = re.sub(r"[-_.]+", ".", text.removeprefix("+")).strip(".")
+    if not settings.keep_label_case:
+        label = label.lower()
+    if not re.fullmatch(r"[A-Za-z0-9.]*", label):
         raise UsageError(
             f"{text!r} cannot be part of a version{settings.where('local_version')}",
             "A label holds letters, digits and dots only.",

@@ -107,8 +107,15 @@ class IndexTarget:
     def obstacles(self, new: Sequence[Parcel]) -> Iterator[GpuwheelError]:
         keep, entries = self._settings.keep_nightlies, [self._entry(parcel, None) for parcel in new]
         kept = {entry.path for entry in without_old_nightlies(self._before.plus(entries), keep)}
+        published = {entry.path.lower(): entry for entry in self._before.wheels}
         for entry in entries:
-            if not catalogue.SAFE_PATH.fullmatch(entry.path):
+            other = published.get(entry.path.lower(), entry)
+            if other.file != entry.file:
+                yield GpuwheelError(
+                    f"{self.title} already has {other.file}, which installers take for {entry.file}",
+                    "Leave it out, or raise the version or `build-number`.",
+                )
+            elif not catalogue.SAFE_PATH.fullmatch(entry.path):
                 yield GpuwheelError(
                     f"installers would not take a file named {entry.file}", "Give it its own name back."
                 )

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from gpuwheel.core import compat
-from gpuwheel.core.cell import Accelerator, Cell
+from gpuwheel.core.cell import Accelerator, Cell, Platform
 from gpuwheel.core.errors import UsageError
 from gpuwheel.settings.model import Settings
 from gpuwheel.settings.targets import for_pypi
@@ -13,6 +13,12 @@ def require_one_variant(cells: Sequence[Cell], settings: Settings) -> None:
     first: dict[object, Cell] = {}
     for cell in cells:
         target = for_pypi(cell, settings.publish)
+        own = settings.for_cell(cell)
+        if target and not own.manylinux and cell.platform is not Platform.WIN_AMD64:
+            raise UsageError(
+                f"PyPI refuses the tag {cell.platform}, which {cell.id} would get{own.where('manylinux')}",
+                "Remove `manylinux = false`, or send only the sdist with `wheels = false`.",
+            )
         if target and (other := first.setdefault((cell.python, cell.platform), cell)) is not cell:
             raise UsageError(
                 f"{other.id} and {cell.id} would have the same name on PyPI, which takes no label{target.where('to')}",

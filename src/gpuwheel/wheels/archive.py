@@ -7,7 +7,7 @@ import shutil
 import stat
 import time
 import zipfile
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 from typing import Self
 from urllib.parse import unquote
@@ -22,6 +22,9 @@ from gpuwheel.core.versions import Python
 
 ZIP_EPOCH = 315532800  # 1980-01-01, the first date that a zip file can hold
 _UNIX = 3
+# A variant wheel (PEP 825) has one more part after its tags. The Python tag must be a real one, or
+# a name with a stray part before the tags would pass for a variant.
+_VARIANT = re.compile(r"(?P<plain>[^-]+-[^-]+(-\d[^-]*)?-(py|cp|pp)\d[^-]*-[^-]+-[^-]+)-(?P<variant>[0-9a-z_.]+)\.whl")
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,8 @@ class WheelName:
     python: str
     abi: str
     platform: str
+    variant: str = ""
+    spelling: str = field(default="", compare=False)  # the version with its upper-case letters
 
     @classmethod
     def parse(cls, file_name: str) -> Self:
@@ -39,13 +44,19 @@ class WheelName:
             name, version, build, _ = parse_wheel_filename(file_name)
         except InvalidWheelFilename as error:
             raise GpuwheelError(str(error)) from None
-        python, abi, platform = file_name.removesuffix(".whl").split("-")[-3:]
-        return cls(name.replace("-", "_"), version, "".join(map(str, build)), python, abi, platform)
+        _, spelling, *_, python, abi, platform = file_name.removesuffix(".whl").split("-")
+        distribution, number = name.replace("-", "_"), "".join(map(str, build))
+        return cls(distribution, version, number, python, abi, platform, spelling=spelling)
 
     @classmethod
     def of_file(cls, path: Path) -> Self:
+        """Read the name of anyone's wheel. Unlike `parse`, this accepts a variant wheel."""
+        file_name, variant = own_name(path), ""
+        match = _VARIANT.fullmatch(file_name)
+        if match:
+            file_name, variant = f"{match['plain']}.whl", match["variant"]
         try:
-            return cls.parse(own_name(path))
+            return replace(cls.parse(file_name), variant=variant)
         except (GpuwheelError, ValueError):
             raise UsageError(f"{path.name} is not named like a wheel: NAME-VERSION-PYTHON-ABI-PLATFORM.whl") from None
 
@@ -62,11 +73,14 @@ class WheelName:
 
     @property
     def stem(self) -> str:
-        """How the .dist-info and .data folders start."""
+        """How the .dist-info and .data folders start. Some installers go by the exact letters."""
+        if self.spelling.lower() == str(self.version):
+            return f"{self.distribution}-{self.spelling}"
         return f"{self.distribution}-{self.version}"
 
     def __str__(self) -> str:
-        return "-".join(filter(None, (self.stem, self.build, self.python, self.abi, self.platform))) + ".whl"
+        parts = (self.stem, self.build, self.python, self.abi, self.platform, self.variant)
+        return "-".join(filter(None, parts)) + ".whl"
 
 
 def own_name(path: Path) -> str:

@@ -36,6 +36,10 @@ _LOADS_LIBRARIES = re.compile(
 )
 _LOADS_GLOBALLY = re.compile(rb"RTLD_GLOBAL|setdlopenflags")
 _LIBRARY_NAME = re.compile(rb"""(?<![\w+-])([\w+-]{1,99})\.so\b|find_library\(\s*["']([\w+-]{1,99})""")
+_VARIANT_MARKER = re.compile(
+    r"""("[^"]*"|'[^']*') ?(in|not in|==|!=) ?variant_(namespaces|features|properties|label)"""
+    r"""|variant_label ?(in|not in|==|!=) ?("[^"]*"|'[^']*')"""
+)
 
 
 @dataclass(frozen=True)
@@ -74,12 +78,19 @@ class Wheel:
         return _read_record(self.info.get("RECORD", ""))
 
     @cached_property
+    def requirement_lines(self) -> list[str]:
+        return [" ".join(line.split()) for line in self.metadata.get_all("Requires-Dist", [])]
+
+    @cached_property
     def requirements(self) -> list[Requirement]:
-        """The valid ones."""
+        """The valid ones. packaging cannot read a variant wheel's own markers, so they count as true."""
+        lines = self.requirement_lines
+        if self.name.variant:
+            lines = [_VARIANT_MARKER.sub('python_version >= "3"', line) for line in lines]
         found = []
-        for line in self.metadata.get_all("Requires-Dist", []):
+        for line in lines:
             with suppress(InvalidRequirement, RecursionError):
-                found.append(Requirement(" ".join(line.split())))
+                found.append(Requirement(line))
         return found
 
     @cached_property
