@@ -8,7 +8,10 @@ def test_workflow(ask, workflow, outputs):
     written = workflow(text)
     assert written["on"]["push"] == {"branches": ["main"], "tags": ["v[0-9]+*"]}
     assert written["jobs"]["publish"]["permissions"] == {"contents": "read", "id-token": "write"}
-    assert "secrets." not in str(written)
+    assert [name for name, job in written["jobs"].items() if "secrets." in str(job)] == ["publish"]
+    assert "secrets.PYPI_TOKEN" in str(written["jobs"]["publish"])
+    assert "concurrency" not in written
+    assert {row["id"] for row in outputs(text, *PULL)["build"] if row["steps"]} == {"torch2.5.1-rocm6.1-linux_x86_64"}
     assert upstream in written["jobs"]["plan"]["if"]
     jobs = ask(text, "ci", "plan", env={"GITHUB_EVENT_NAME": "pull_request"})["jobs"]
     assert sorted((*job["cells"], *job["runs_on"]) for job in jobs if job["stage"] == "build") == [
