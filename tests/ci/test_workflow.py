@@ -7,6 +7,7 @@ from contextlib import suppress
 import pytest
 import tomlkit
 import yaml
+from support.actions import fill
 from support.files import write_files
 
 from gpuwheel.core.errors import UsageError
@@ -255,3 +256,16 @@ def test_a_steps_time_limit_is_not_its_jobs(workflow):
 def test_a_build_stops_itself_before_either_limit(workflow, keys, limit):
     steps = workflow(f"python = '3.12'\ncuda = '13.0'\nci = {{ {keys} }}")["jobs"]["build"]["steps"]
     assert [step["env"]["TIME_LIMIT"] for step in steps if step.get("id") == "build"] == [limit]
+
+
+@pytest.mark.parametrize(("environment", "value"), [("github-hosted", "1"), ("self-hosted", "0")])
+def test_only_githubs_own_runners_drop_their_torches(workflow, environment, value):
+    settings = "python = '3.12'\ntorch = '2.11'\ntasks = [{ name = 'a', run = 'make' }]\nci.follow-ups = 1"
+    found = {}
+    for job, data in workflow(settings)["jobs"].items():
+        for step in data["steps"]:
+            text = step.get("env", {}).get("GPUWHEEL_DROP_TORCHES")
+            if text:
+                found[job, step["name"]] = fill(text, {"runner": {"environment": environment}})
+    steps = [("build", "Build"), ("build-2", "Build"), ("test", "Test"), ("task", "Run the task")]
+    assert found == dict.fromkeys(steps, value)

@@ -6,6 +6,7 @@ import pytest
 from support.binaries import DRIVER, compiled, fatbin
 from support.cli import Gpuwheel
 from support.files import write_files, write_wheel
+from support.servers import serving
 
 MODULE = """
 #define Py_LIMITED_API 0x030c0000
@@ -13,6 +14,14 @@ MODULE = """
 __attribute__((used)) static const unsigned char code[] = {%s};
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "_C"};
 PyMODINIT_FUNC PyInit__C(void) { %s; return PyModule_Create(&definition); }
+"""
+
+LOOK = """
+import pathlib, sys, torch
+cache = pathlib.Path(sys.argv[2])
+torches = [path.name[6:-10] for path in cache.glob("archive-*/*/torch-*.dist-info")]
+wheels = [path.name for path in cache.glob("archive-*/*/pkg")]
+print(sys.argv[1], torch.v, "cached:", *sorted(torches), *wheels)
 """
 
 
@@ -44,6 +53,26 @@ class Lab:
             self.wheel()
         write_files(self.folder, {"gpuwheel.toml": settings, **(files or {})})
         return self.gpuwheel("test", "--json", *flags, status=status, env={"CUDA_VISIBLE_DEVICES": "", **(env or {})})
+
+    def test_two_torches(self, cache, keys, env):
+        """Run two suites on a wheel for each of two torches. Returns what each found in uv's `cache`."""
+        for torch in ("2.10", "2.11"):
+            files = {"torch.py": f"v = '{torch}.0'"}
+            write_wheel(self.folder / "index/torch", f"torch-{torch}.0-py3-none-any.whl", files)
+            self.wheel(version=f"1.0+cu130torch{torch}", requires=[f"torch=={torch}.*"])
+        suites = ""
+        for name in "ab":
+            suites += f"""
+                [[suites]]
+                name = "{name}"
+                gpu = false
+                setup = "mkdir only-once"
+                command = "python look.py {name} {cache} >> {self.folder}/seen"
+                {keys}
+            """
+        with serving(self.folder / "index") as index:
+            self.test(f'torch-index = "{index.url}"{suites}', files={"look.py": LOOK}, env=env)
+        return (self.folder / "seen").read_text().splitlines()
 
 
 @pytest.fixture

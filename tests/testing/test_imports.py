@@ -7,7 +7,7 @@ from support.projects import TOOLS, install, member
 from support.servers import serving
 
 from gpuwheel.core.files import sha256_of
-from gpuwheel.core.versions import Release
+from gpuwheel.core.versions import Python, Release
 from gpuwheel.ledger.files import find
 from gpuwheel.ledger.runs import read_run
 
@@ -204,3 +204,12 @@ def test_the_machines_own_rocm_is_never_stubbed(lab, rocm):
 def test_stubs_of_rocm_do_not_hide_a_broken_wheel(lab, rocm, label, call, error):
     lab.wheel(start=f"{ASKS_FOR_A_GPU}; int {call}(void); {call}()", flags=rocm, version=f"1.0+{label}")
     assert error in lab.test("", status=1).stderr
+
+
+def test_suites_take_turns_with_each_torch_which_is_then_dropped(lab, tmp_path_factory):
+    tools = tmp_path_factory.mktemp("tools")
+    env = {"GPUWHEEL_TOOLS_DIR": str(tools), "GPUWHEEL_DROP_TORCHES": "1"}
+    env["PATH"] = f"{TOOLS.python(Python(12)).executable.parent}:/usr/bin:/bin"
+    seen = lab.test_two_torches(tools / "uv", "", env)
+    assert seen == [f"{suite} {torch} cached: {torch} pkg" for torch in ("2.10.0", "2.11.0") for suite in "ab"]
+    assert list(tools.glob("uv/archive-*/*")) == []

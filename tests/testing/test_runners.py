@@ -20,6 +20,8 @@ from support.processes import all_end, living, started, wait_until
 from support.projects import TOOLS, output_of
 
 from gpuwheel.cli import gpuwheel as commands
+from gpuwheel.core.errors import UsageError
+from gpuwheel.core.image import Image
 from gpuwheel.core.versions import Python
 from gpuwheel.hosts.container import ContainerHost, gpu_options
 from gpuwheel.hosts.modal import ModalHost
@@ -167,6 +169,15 @@ def test_a_container_gets_shared_memory_unless_the_suite_chooses(tmp_path, own, 
     assert [word for word in words if word.startswith("--shm-size")] == sizes
 
 
+def test_a_container_drops_each_torch_from_its_own_cache(lab, tmp_path_factory):
+    state = tmp_path_factory.mktemp("engine")
+    write_engine(state, "docker", {"UV_OFFLINE": "0", "UV_CACHE_DIR": str(state / "cache")})
+    keys = 'runner = "container"\nimage = "tests"'
+    env = {"GPUWHEEL_CONTAINER_ENGINE": str(state / "docker"), "GPUWHEEL_DROP_TORCHES": "1"}
+    seen = lab.test_two_torches(state / "cache", keys, env)
+    assert seen == [f"{suite} {torch} cached: {torch} pkg" for suite in "ab" for torch in ("2.10.0", "2.11.0")]
+
+
 def test_a_container_is_removed_after_kill_9(lab, tmp_path_factory):
     state = tmp_path_factory.mktemp("engine")
     write_engine(state, "docker", {})
@@ -201,7 +212,49 @@ def bound_to(real, fake):
 
 
 @pytest.fixture
-def sandboxes(lab, monkeypatch, tmp_path_factory):
+def layers(monkeypatch):
+    """The calls that made each image. Modal's own methods run too, since they ask no server."""
+    import modal
+
+    recipes = {}
+
+    def record(name, *, extends):
+        real = getattr(modal.Image, name)
+
+        def call(*arguments, **keywords):
+            image = real(*arguments, **keywords)
+            before = recipes[arguments[0]] if extends else []
+            given = dict(inspect.signature(real).bind(*arguments, **keywords).arguments)
+            given.pop("self", None)
+            recipes[image] = [*before, (name, given)]
+            return image
+
+        monkeypatch.setattr(modal.Image, name, call if extends else staticmethod(call))
+
+    for name in ("from_registry", "debian_slim"):
+        record(name, extends=False)
+    for name in ("entrypoint", "run_commands", "add_local_file", "add_local_dir"):
+        record(name, extends=True)
+    return recipes
+
+
+def build_image(recipe, env):
+    """Run an image's steps on this machine."""
+    from modal.exception import ImageBuildError
+
+    for name, given in recipe:
+        if name.startswith("add_local"):
+            assert given["copy"], "without it, Modal adds the file only when the sandbox starts"
+            copy = shutil.copytree if name == "add_local_dir" else shutil.copyfile
+            copy(given["local_path"], given["remote_path"])
+        for command in given.get("commands", ()):
+            assert "\n" not in command, "Modal makes it one RUN line of a Dockerfile"
+            if subprocess.run(["sh", "-c", command], env=env, cwd=env["HOME"], check=False).returncode:
+                raise ImageBuildError("Image build for im-1 failed.", "im-1")
+
+
+@pytest.fixture
+def sandboxes(lab, layers, monkeypatch, tmp_path_factory):
     """Each that was created. Its commands run on this machine."""
     import modal
     from modal.container_process import ContainerProcess
@@ -221,6 +274,8 @@ def sandboxes(lab, monkeypatch, tmp_path_factory):
         return SimpleNamespace(stdin=stdin, stdout=process.stdout, wait=bound_to(ContainerProcess.wait, process.wait))
 
     def create(args=(), **keywords):
+        assert isinstance(keywords["memory"], int | None), "Modal ignores any other number"
+        build_image(layers[keywords["image"]], env)
         created.append(sandbox := SimpleNamespace(**keywords, ended=False, object_id="sb-1"))
         # A sandbox lives only as long as its command, which by default is the image's CMD.
         if args[:1] != ("sleep",) or int(args[1]) < sandbox.timeout:
@@ -252,11 +307,73 @@ def test_modal_gets_one_sandbox_which_is_always_ended(lab, sandboxes, monkeypatc
     assert sandbox.timeout > 2 * 3600
 
 
+IMAGE_STEPS = r"""
+[[suites]]
+name = "s"
+runner = "modal"
+matrix.n = [1, 2]
+max-parallel = 3
+memory = "1.5 GiB"
+image = "example.org/base:{cuda}"
+image-python = 3.12
+command = "cp ~/made ROOT/seen"
+[[suites.image-steps]]
+copy = "data.json"
+to = "ROOT/file"
+[[suites.image-steps]]
+copy = "scripts/"
+to = "ROOT/folder"
+[[suites.image-steps]]
+run = '''
+# It's a comment.
+cat ROOT/file \
+  ROOT/folder/a > made
+printf '%s' ' {accelerator} 100% \n $HOME' >> made
+'''
+"""
+
+
+@pytest.fixture
+def with_image_steps(lab, monkeypatch, tmp_path_factory):
+    """Run `test` in this process. Returns its status, and the folder that stands for the image's."""
+
+    def test(settings):
+        lab.wheel()
+        root = tmp_path_factory.mktemp("image")
+        files = {"gpuwheel.toml": settings.replace("ROOT", str(root)), "scripts/a": "A", **FILES}
+        monkeypatch.chdir(write_files(lab.folder, files))
+        return commands.main(["test"], standalone_mode=False), root
+
+    return test
+
+
+def test_modals_image_is_made_step_by_step_without_the_wheel(with_image_steps, sandboxes, layers):
+    status, root = with_image_steps(IMAGE_STEPS)
+    assert (status, (root / "seen").read_text()) == (0, r"[1.5]A cu130 100% \n $HOME")
+    (sandbox,) = sandboxes
+    assert (sandbox.gpu, sandbox.memory) == ("any:2", 2 * 1536)
+    base, *steps = layers[sandbox.image]
+    assert base == ("from_registry", {"tag": "example.org/base:13.0", "add_python": "3.12"})
+    assert [name for name, _ in steps] == ["entrypoint", "add_local_file", "add_local_dir", "run_commands"]
+
+
+def test_a_suite_whose_image_step_fails_is_not_run(with_image_steps, sandboxes, capsys):
+    status, _ = with_image_steps(IMAGE_STEPS.replace("# It's a comment.", "false"))
+    assert (status, sandboxes) == (1, [])
+    assert "not run: Modal: Image build for im-1 failed" in capsys.readouterr().err
+
+
+def test_a_missing_file_is_reported_before_modal_is_asked(with_image_steps, sandboxes):
+    with pytest.raises(UsageError, match=r"the project has no absent \(gpuwheel.toml:11"):
+        with_image_steps(IMAGE_STEPS.replace("data.json", "absent"))
+    assert sandboxes == []
+
+
 def test_the_command_for_after_a_kill_ends_modals_sandbox(sandboxes, monkeypatch):
     import modal
 
     host = ModalHost()
-    host.start(None, None, 60)
+    host.start(Image(), None, 60)
     by_id = {sandbox.object_id: sandbox for sandbox in sandboxes}
     from_id = bound_to(modal.Sandbox.from_id, lambda sandbox_id: by_id[sandbox_id])
     monkeypatch.setattr(modal.Sandbox, "from_id", from_id)

@@ -17,6 +17,8 @@ from gpuwheel.settings.targets import TargetSettings
 # A job that had nothing to do is skipped, and by default that would skip all that come after it.
 _ALL_WELL = "!cancelled() && !contains(needs.*.result, 'failure') && !contains(needs.*.result, 'cancelled')"
 _UNFINISHED = "steps.build.outputs.unfinished"
+# GitHub's runners promise 14 GB and are thrown away. A self-hosted one keeps its torches for the next run.
+_DROP_TORCHES = {"GPUWHEEL_DROP_TORCHES": "${{ runner.environment == 'github-hosted' && '1' || '0' }}"}
 _GO_ON = """ || status=$?
 if [ "${status:-0}" != 75 ]; then exit "${status:-0}"; fi
 echo "$JOB" > "$RUNNER_TEMP/$JOB"
@@ -136,6 +138,7 @@ class Workflow:
             yield steps.action("actions/cache/restore", "Restore the cache", cache | {"restore-keys": prefix}, when)
         if ci.cache != "never" or (ci.follow_ups and stage == "build"):
             step["env"] |= {"GPUWHEEL_CACHE_DIR": CACHE, "GPUWHEEL_CACHE_SIZE": ci.cache_size}
+        step["env"] |= _DROP_TORCHES
         yield steps.limited(step, ci.step_timeout)
         if ci.cache != "never":
             yield steps.action("actions/cache/save", "Save the cache", cache, _expression("!cancelled()"))
@@ -173,6 +176,7 @@ class Workflow:
         job, is_modal = _expression("matrix.id"), stage == "test-modal"
         line, env = steps.gpuwheel("test", self.site, {"profile": self._profile, "suite": _expression("matrix.names")})
         env |= secrets("MODAL_TOKEN_ID", "MODAL_TOKEN_SECRET") if is_modal else {}
+        env |= _DROP_TORCHES
         return self._matrix_job("test", needs, _ALL_WELL, f"needs.plan.outputs.{stage}", self._ci.test_timeout) | {
             "steps": [
                 *steps.preparation(self._ci, "test", self.origin, ["modal"] * is_modal),

@@ -1,12 +1,12 @@
 """Where gpuwheel keeps things between runs, and how much."""
 
 import os
-import re
 from contextlib import suppress
 from pathlib import Path
 
 import click
 
+from gpuwheel.core import units
 from gpuwheel.core.errors import UsageError
 from gpuwheel.core.files import expand_home
 
@@ -50,6 +50,7 @@ def cache_size(text: str) -> int:
 
 
 def parse_size(text: str, flag: str) -> int:
-    if not (match := re.fullmatch(r"(\d+(?:\.\d+)?)\s*([kmgt])(?:i?b)?|0", text.strip().lower())):
-        raise UsageError(f"{flag} takes a size such as 7G or 512M, not {text!r}")
-    return int(float(match[1]) * 1024 ** ("kmgt".index(match[2]) + 1)) if match[1] else 0
+    try:
+        return units.parse_size(text)
+    except ValueError:
+        raise UsageError(f"{flag} takes a size such as 7G or 512M, not {text!r}") from None

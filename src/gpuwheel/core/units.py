@@ -12,6 +12,16 @@ def parse_duration(text: str) -> float:
     return sum(float(amount or 0) * unit for amount, unit in zip(match.groups(), (3600, 60, 1), strict=True))
 
 
+def parse_size(text: str) -> int:
+    """Read 7G, 512 MiB or 0, as bytes."""
+    match = re.fullmatch(r"(\d+(?:\.\d+)?)\s*([kmgt])(?:i?b)?|0", text.strip().lower())
+    if not match:
+        raise ValueError(f"expected a size such as 8G or 512M, not {text!r}")
+    if not match[1]:
+        return 0
+    return int(float(match[1]) * 1024 ** ("kmgt".index(match[2]) + 1))
+
+
 def count(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
 

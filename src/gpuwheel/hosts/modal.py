@@ -1,7 +1,9 @@
 """A sandbox on Modal, as a Host."""
 
 import io
+import math
 import os
+import shlex
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -10,6 +12,7 @@ from typing import IO, Any
 
 from gpuwheel.core.errors import Cancelled, GpuwheelError
 from gpuwheel.core.host import MAX_LOGGED, Command, Result
+from gpuwheel.core.image import Copy, Image
 from gpuwheel.hosts.remote import RemoteHost, unpacking
 
 _LONGEST = 24 * 3600
@@ -37,15 +40,40 @@ class ModalHost(RemoteHost):
         if self._cancelled:
             raise Cancelled
 
-    def start(self, image: str | None, gpu: str | None, seconds: int) -> None:
-        """It ends by itself after `seconds`, should nothing be left here to end it."""
+    def start(self, image: Image, gpu: str | None, seconds: int, memory: int | None = None) -> None:
+        """It ends by itself after `seconds`, should nothing be left here to end it.
+
+        `memory` is in bytes. Modal reserves that much, and does not treat it as a limit.
+        """
         modal = self._modal
         with self._talking():
             app = modal.App.lookup("gpuwheel", create_if_missing=True)
-            base = modal.Image.from_registry(image).entrypoint([]) if image else modal.Image.debian_slim()
             timeout = min(seconds, _LONGEST)
             # Without a command, a sandbox runs its image's CMD and ends when that exits.
-            self._sandbox = modal.Sandbox.create("sleep", str(timeout), app=app, image=base, gpu=gpu, timeout=timeout)
+            self._sandbox = modal.Sandbox.create(
+                "sleep",
+                str(timeout),
+                app=app,
+                image=self._describe(image),
+                gpu=gpu,
+                memory=math.ceil(memory / 2**20) if memory else None,
+                timeout=timeout,
+            )
+
+    def _describe(self, image: Image) -> Any:
+        """Return Modal's form of the image. Each call on it is a layer that Modal caches."""
+        if image.name:
+            layers = self._modal.Image.from_registry(image.name, add_python=image.python).entrypoint([])
+        else:
+            layers = self._modal.Image.debian_slim(image.python)
+        for step in image.steps:
+            if not isinstance(step, Copy):
+                layers = layers.run_commands(_one_line(step))
+            elif step.source.is_dir():
+                layers = layers.add_local_dir(step.source, step.target, copy=True)
+            else:
+                layers = layers.add_local_file(step.source, step.target, copy=True)
+        return layers
 
     def _shell(self, script: bytes, log: Path | None) -> Result:
         """The two streams are separate pipes, of which one could fill while the other is read. So stderr is a file."""
@@ -84,3 +112,9 @@ class ModalHost(RemoteHost):
         if self._sandbox:
             with suppress(self._modal.exception.Error):
                 self._sandbox.terminate()
+
+
+def _one_line(script: str) -> str:
+    """Return a command that runs the script. Modal puts it into a Dockerfile, where a line break would end it."""
+    escaped = script.replace("\r\n", "\n").replace("\\", "\\\\").replace("\n", "\\n")
+    return f'sh -ec "$(printf %b {shlex.quote(escaped)})"'

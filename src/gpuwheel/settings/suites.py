@@ -10,9 +10,10 @@ from dataclasses import dataclass
 from typing import Literal
 
 from gpuwheel.core.files import digest_of
-from gpuwheel.core.units import parse_duration
+from gpuwheel.core.units import parse_duration, parse_size
+from gpuwheel.core.versions import Python
 from gpuwheel.settings import kinds
-from gpuwheel.settings.keys import Item, key
+from gpuwheel.settings.keys import Item, items, key
 from gpuwheel.settings.kinds import Kind
 from gpuwheel.settings.selector import Selector
 from gpuwheel.settings.template import FIELDS, Template, Value
@@ -50,6 +51,17 @@ def _timeout(text: str) -> float:
     return seconds
 
 
+def _memory(text: str) -> int:
+    size = parse_size(text)
+    if size < 2**20:
+        raise ValueError(f"{text!r} is less than 1M")
+    return size
+
+
+def _is_inside_project(path: str) -> bool:
+    return not path.startswith("/") and ".." not in path.split("/") and bool(path.strip("./"))
+
+
 def _is_name(text: str) -> bool:
     """Scripts such as Thai and Devanagari write letters with marks that `\\w` does not match."""
     letters = "".join(c for c in text if not unicodedata.category(c).startswith("M"))
@@ -68,6 +80,25 @@ def _pattern(text: str) -> re.Pattern[str]:
 
 _TEMPLATE = kinds.text_as("template", Template)  # its fields are checked once the matrix is known
 _TOLERANCE = kinds.text_as("number", _tolerance)
+
+
+@dataclass(frozen=True)
+class ImageStep(Item):
+    run: Template | None = key(kinds.TEMPLATE, None, "A script for `sh -e`.")
+    copy: str = key(kinds.TEXT, "", "In place of `run`: a file or folder of the project.")
+    to: str = key(kinds.TEXT, "", "The absolute path of the copy in the image.")
+
+    def problems(self) -> Iterator[tuple[str, str]]:
+        if bool(self.run and self.run.text.strip()) == bool(self.copy):
+            yield "run", "a step needs either `run` or `copy`"
+        if self.run and "project" in self.run.fields:
+            yield "run", "the image has no {project}; add a step that copies what it needs"
+        if self.copy and not _is_inside_project(self.copy):
+            yield "copy", f"{self.copy!r} is not a path inside the project"
+        if self.copy and not self.to.startswith("/"):
+            yield "to", "`copy` needs an absolute path in `to`"
+        if self.to and not self.copy:
+            yield "to", "only `copy` has a `to`"
 
 
 @dataclass(frozen=True)
@@ -128,6 +159,21 @@ class Suite(Item):
     )
     runner: Literal["local", "container", "ssh", "modal"] = key(kinds.choice(*RUNNERS), "local", "Where it runs.")
     image: Template | None = key(kinds.TEMPLATE, None, "The image, for `container` and `modal`.")
+    image_python: Python | None = key(
+        kinds.text_as("version", Python.parse),
+        None,
+        "For `modal`: a Python to add to the image, which needs one. The tests still use the wheel's.",
+    )
+    image_steps: tuple[ImageStep, ...] = key(
+        items(ImageStep),
+        (),
+        "For `modal`: [steps that extend the image](testing.md#a-modal-image), each with `run`, or `copy` and `to`.",
+    )
+    memory: int | None = key(
+        kinds.text_as("size", _memory),
+        None,
+        "For `modal`: the memory to reserve for each case that runs at a time, as in `8G`.",
+    )
     host: str | None = key(
         kinds.TEXT, None, "For `ssh`: a name from your ssh configuration, or `ssh://USER@HOST:PORT`."
     )
@@ -144,7 +190,17 @@ class Suite(Item):
 
     def definition(self, reference: bytes) -> str:
         """Changes when what the suite demands does, but not with where or how fast it runs."""
-        commands = [self.command, self.setup, self.requires, self.files, self.environment, self.image, self.gpu]
+        commands: list[object] = [
+            self.command,
+            self.setup,
+            self.requires,
+            self.files,
+            self.environment,
+            self.image,
+            self.gpu,
+        ]
+        if self.image_steps:  # a suite without them keeps the definition of its earlier records
+            commands.append([[step.run, step.copy, step.to] for step in self.image_steps])
         texts = _texts(commands)
         judging = [self.baseline, reference.hex(), self.rtol, self.atol, self.numbers and self.numbers.pattern]
         return digest_of(texts, self.matrix, judging)[:16]
@@ -158,10 +214,12 @@ class Suite(Item):
         if not self.command.text.strip():
             yield "command", "a suite needs a `command`"
         for name in self.files or ():
-            if name.startswith("/") or ".." in name.split("/") or not name.strip("./"):
+            if not _is_inside_project(name):
                 yield "files", f"{name!r} is not a path inside the project"
         if self.runner == "container" and not self.image:
             yield "runner", "a container needs an `image`"
+        if self.runner == "container" and self.image_steps:
+            yield "image_steps", "only Modal runs `image-steps`; a container needs a finished `image`"
         if self.runner == "ssh" and (not self.host or self.host.startswith("-")):
             yield "host", "the ssh runner needs a `host`"
         yield from self._problems_with_cases()

@@ -1,9 +1,10 @@
 """The copy of the project that a suite's commands see."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 
 from gpuwheel.core.errors import UsageError
+from gpuwheel.core.image import Copy, Image
 from gpuwheel.core.system import SYSTEM
 from gpuwheel.settings.suites import Suite
 from gpuwheel.sources.tree import copy_tree
@@ -16,6 +17,24 @@ def chosen_files(suite: Suite, project: Path) -> set[Path] | None:
     if missing := [pattern for pattern, paths in found.items() if not paths]:
         raise UsageError(f"the project has no {missing[0]}{suite.where('files')}")
     return set().union(*found.values())
+
+
+def image_of(suite: Suite, values: Mapping[str, str], project: Callable[[], Path]) -> Image:
+    """Return the suite's image for one cell. The project is only fetched if a step copies from it."""
+    name = suite.image.render(values) if suite.image else None
+    if suite.runner != "modal":
+        return Image(name)
+    steps: list[str | Copy] = []
+    for step in suite.image_steps:
+        if step.run and not step.copy:
+            steps.append(step.run.render_shell(values))
+            continue
+        source = project() / step.copy
+        if not source.exists():
+            raise UsageError(f"the project has no {step.copy}{step.where('copy')}")
+        steps.append(Copy(source, step.to))
+    python = str(suite.image_python) if suite.image_python else None
+    return Image(name, python, tuple(steps))
 
 
 def _is_source_of(path: Path, packages: Collection[str]) -> bool:

@@ -14,6 +14,7 @@ from uv import find_uv_bin
 
 from gpuwheel.core.errors import CommandError, GpuwheelError
 from gpuwheel.core.host import Command, Host, last_line, run_checked
+from gpuwheel.core.image import Image
 from gpuwheel.core.system import SYSTEM, OperatingSystem, Posix
 from gpuwheel.hosts.container import ContainerHost, find_engine, gpu_options
 from gpuwheel.hosts.local import LocalHost, after_kill
@@ -86,7 +87,7 @@ class Runner:
 
 
 @contextmanager
-def open_runner(suite: Suite, image: str | None, vendor: str, seconds: int, scratch: Path) -> Iterator[Runner]:
+def open_runner(suite: Suite, image: Image, vendor: str, seconds: int, scratch: Path) -> Iterator[Runner]:
     """`seconds` is the most that it will be needed for. `scratch` is for a local runner's folder."""
     with ExitStack() as stack:
         try:
@@ -106,7 +107,7 @@ def open_runner(suite: Suite, image: str | None, vendor: str, seconds: int, scra
                 runner.remove(runner.folder)
 
 
-def _start(suite: Suite, image: str | None, vendor: str, seconds: int, stack: ExitStack) -> Host:
+def _start(suite: Suite, image: Image, vendor: str, seconds: int, stack: ExitStack) -> Host:
     if suite.runner == "local":
         return LocalHost()
     if suite.runner == "ssh":
@@ -119,12 +120,14 @@ def _start(suite: Suite, image: str | None, vendor: str, seconds: int, stack: Ex
         stack.enter_context(after_kill(container.ending()))
         stack.callback(container.cancel)
         gpus: Sequence[str] = gpu_options(engine, vendor) if suite.gpu else ()
-        container.start(str(image), [*gpus, *suite.runner_options], seconds)
+        container.start(str(image.name), [*gpus, *suite.runner_options], seconds)
         return container
     stack.callback((sandbox := ModalHost()).cancel)
     kind = suite.gpu if isinstance(suite.gpu, str) and suite.gpu != "all" else "any"
     count = min(suite.max_parallel or 1, len(suite.cases))
-    sandbox.start(image, (f"{kind}:{count}" if count > 1 else kind) if suite.gpu else None, seconds)
+    gpu = f"{kind}:{count}" if count > 1 else kind
+    memory = suite.memory * count if suite.memory else None
+    sandbox.start(image, gpu if suite.gpu else None, seconds, memory)
     stack.enter_context(after_kill(sandbox.ending()))
     return sandbox
 

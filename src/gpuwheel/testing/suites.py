@@ -10,35 +10,83 @@ from pathlib import Path
 from gpuwheel.core.environment import Gpu
 from gpuwheel.core.errors import CommandError, GpuwheelError
 from gpuwheel.core.events import StageStarted
+from gpuwheel.core.image import Image
+from gpuwheel.settings.suites import Suite
 from gpuwheel.sources.tree import remove_tree
 from gpuwheel.testing.cases import run_cases, run_shell, usable_gpus, visible
+from gpuwheel.testing.disk import free_disk, torch_order
 from gpuwheel.testing.environment import Environment, passed_variables
 from gpuwheel.testing.imports import import_everything
-from gpuwheel.testing.project import stage_project
+from gpuwheel.testing.project import image_of, stage_project
 from gpuwheel.testing.runner import NotRun, Runner, open_runner
 from gpuwheel.testing.trial import ONLY_IMPORTS, Outcome, Testing, Trial
+from gpuwheel.toolchain.drop import drops_torches
 
 _SECONDS_TO_INSTALL = 1800
 
 
+@dataclass(frozen=True)
+class _Group:
+    """The trials of one suite that share a runner."""
+
+    image: Image
+    vendor: str
+    trials: Sequence[Trial]
+
+    @property
+    def suite(self) -> Suite:
+        return self.trials[0].suite
+
+
 def run_trials(testing: Testing, trials: Sequence[Trial]) -> Generator[Outcome, None, None]:
-    """Trials that can share a runner do."""
-    groups = defaultdict(list)
+    """Run the trials group by group, or torch by torch where torches are dropped."""
+    groups = _groups(testing, trials)
+    if drops_torches():
+        # Local suites share uv's cache. They take turns with each torch, so that it is fetched once.
+        yield from _run_together(testing, [g for g in groups if g.suite.runner == "local"])
+        groups = [group for group in groups if group.suite.runner != "local"]
+    for group in groups:
+        yield from _run_together(testing, [group])
+
+
+def _groups(testing: Testing, trials: Sequence[Trial]) -> list[_Group]:
+    sharing = defaultdict(list)
     for trial in trials:
-        image = trial.suite.image.render(trial.dossier.values(trial.cell)) if trial.suite.image else None
-        groups[trial.suite.name, image, trial.cell.accelerator.kind == "rocm"].append(trial)
-    for (_, image, is_amd), group in groups.items():
-        suite = group[0].suite
-        seconds = int(len(group) * (_SECONDS_TO_INSTALL + suite.timeout * (len(suite.cases) + len(suite.setup))))
-        with ExitStack() as stack:
+        image = image_of(trial.suite, trial.dossier.values(trial.cell), testing.project)
+        vendor = "rocm" if trial.cell.accelerator.kind == "rocm" else "cuda"
+        sharing[trial.suite.name, image, vendor].append(trial)
+    return [_Group(image, vendor, own) for (_, image, vendor), own in sharing.items()]
+
+
+def _run_together(testing: Testing, groups: Sequence[_Group]) -> Iterator[Outcome]:
+    """Keep the runners of all these groups open until the last trial has ended."""
+    with ExitStack() as stack:
+        queue: list[tuple[Trial, _Session]] = []
+        for group in groups:
             try:
-                runner = stack.enter_context(
-                    open_runner(suite, image, "rocm" if is_amd else "cuda", seconds, testing.scratch)
-                )
+                session = _open_session(testing, group, stack)
             except NotRun as error:
-                yield from (testing.conclude(trial, None, error=error) for trial in group)
+                yield from (testing.conclude(trial, None, error=error) for trial in group.trials)
                 continue
-            yield from _Session(testing, runner).run(group)
+            queue += [(trial, session) for trial in group.trials]
+        if drops_torches():
+            queue.sort(key=lambda entry: torch_order(entry[0]))
+        while queue:
+            trial, session = queue.pop(0)
+            yield session.run(trial)
+            if drops_torches():
+                free_disk(session.runner, testing.supply, trial, [later for later, _ in queue])
+
+
+def _open_session(testing: Testing, group: _Group, stack: ExitStack) -> "_Session":
+    suite = group.suite
+    commands = len(suite.cases) + len(suite.setup)
+    seconds = int(len(group.trials) * (_SECONDS_TO_INSTALL + suite.timeout * commands))
+    runner = stack.enter_context(open_runner(suite, group.image, group.vendor, seconds, testing.scratch))
+    if runner.kind != "local":
+        folders = enumerate(testing.supply.find_links)
+        runner.put({f"links{number}": folder for number, folder in folders}, runner.folder)
+    return _Session(testing, runner, group.trials)
 
 
 @dataclass
@@ -47,32 +95,28 @@ class _Session:
 
     testing: Testing
     runner: Runner
+    trials: Sequence[Trial]
+    _finished: int = 0
     _is_set_up: bool = False
     _setup_failure: GpuwheelError | None = None
 
-    def run(self, trials: Sequence[Trial]) -> Iterator[Outcome]:
-        if self.runner.kind != "local":
-            folders = enumerate(self.testing.supply.find_links)
-            self.runner.put({f"links{number}": folder for number, folder in folders}, self.runner.folder)
-        for number, trial in enumerate(trials):
-            remove_tree(trial.logs)
-            folder = self.runner.folder / str(number)
-            self.runner.put({}, folder)
-            passed, settings = (
-                passed_variables(trial.suite.environment_pass),
-                self.testing.settings.for_cell(trial.cell),
-            )
-            environment = Environment(
-                self.runner, self.testing.supply, trial.dossier, trial.cell, settings, folder, passed
-            )
-            try:
-                outcome = self._try(trial, environment, trials)
-            except GpuwheelError as error:
-                outcome = self.testing.conclude(trial, environment, error=error)
-            self.runner.remove(folder)
-            yield outcome
+    def run(self, trial: Trial) -> Outcome:
+        """Run one trial in a new environment, and delete that."""
+        remove_tree(trial.logs)
+        folder = self.runner.folder / str(self._finished)
+        self.runner.put({}, folder)
+        passed = passed_variables(trial.suite.environment_pass)
+        settings = self.testing.settings.for_cell(trial.cell)
+        environment = Environment(self.runner, self.testing.supply, trial.dossier, trial.cell, settings, folder, passed)
+        try:
+            outcome = self._try(trial, environment)
+        except GpuwheelError as error:
+            outcome = self.testing.conclude(trial, environment, error=error)
+        self.runner.remove(folder)
+        self._finished += 1
+        return outcome
 
-    def _try(self, trial: Trial, environment: Environment, trials: Sequence[Trial]) -> Outcome:
+    def _try(self, trial: Trial, environment: Environment) -> Outcome:
         suite, conclude = trial.suite, self.testing.conclude
         values = trial.dossier.values(trial.cell)
         values |= {"project": str(self.runner.folder / "project"), "wheel": str(environment.wheel)}
@@ -86,7 +130,7 @@ class _Session:
             return conclude(trial, environment, message=str(imported))
         environment.install([template.render(values) for template in suite.requires])
         trial.logs.mkdir(parents=True)
-        self._set_up(trial, environment, gpus, values, trials)
+        self._set_up(trial, environment, gpus, values)
         self.testing.emit(StageStarted(trial.cell.id, f"{suite.name}: running"))
         return conclude(trial, environment, run_cases(suite, environment, gpus, values, trial.logs))
 
@@ -96,9 +140,8 @@ class _Session:
         environment: Environment,
         gpus: Sequence[Gpu],
         values: Mapping[str, str],
-        trials: Sequence[Trial],
     ) -> None:
-        suite, project = trial.suite, self.runner.folder / "project"
+        suite, trials, project = trial.suite, self.trials, self.runner.folder / "project"
         if not self._is_set_up:
             self._is_set_up = True
             packages = {name for other in trials for name in other.dossier.wheel.top_level}

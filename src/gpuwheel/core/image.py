@@ -1,0 +1,19 @@
+"""How to make the image of a sandbox."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Copy:
+    """A step that copies a local file or folder into the image."""
+
+    source: Path
+    target: str
+
+
+@dataclass(frozen=True)
+class Image:
+    name: str | None = None  # in a registry; None is the runner's default image
+    python: str | None = None  # the version to add to it
+    steps: tuple[str | Copy, ...] = ()  # a text is a shell script

@@ -1,0 +1,45 @@
+"""Keeps the tests of many torches within a small disk, for GPUWHEEL_DROP_TORCHES."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+from gpuwheel.core.cell import Cell
+from gpuwheel.core.errors import CommandError
+from gpuwheel.core.host import Command
+from gpuwheel.testing.environment import Supply
+from gpuwheel.testing.runner import Runner
+from gpuwheel.testing.trial import Trial
+from gpuwheel.toolchain.drop import drop_torch
+
+
+def torch_order(trial: Trial) -> tuple[str, str]:
+    """Return a sort key that brings together the trials of each torch, and then of each Python."""
+    return _torch_of(trial.cell), trial.cell.python.tag
+
+
+def _torch_of(cell: Cell) -> str:
+    return f"{cell.torch} {cell.torch_build}"
+
+
+def free_disk(runner: Runner, supply: Supply, trial: Trial, remaining: Sequence[Trial]) -> None:
+    """Remove what uv cached for a finished trial, except what the remaining ones need.
+
+    uv keeps an unpacked copy of the tested wheel too, which can be as large as torch. The disks of
+    ssh and Modal runners are not this machine's, and are left alone.
+    """
+    if supply.offline:
+        return
+    clean = ["cache", "clean", "--quiet"]
+    own_name = trial.dossier.wheel.name.distribution
+    if runner.kind == "local":
+        with suppress(CommandError):  # uv gives up if another process keeps its cache locked
+            supply.tools.uv.run([*clean, own_name], "removing the wheel from uv's cache")
+        drop_torch(supply.tools, trial.cell, [later.cell for later in remaining])
+    elif runner.kind == "container":  # it has a cache of its own
+        if not remaining or _torch_of(remaining[0].cell) != _torch_of(trial.cell):
+            names = []  # the whole cache
+        elif trial.cell.torch and remaining[0].cell.python != trial.cell.python:
+            names = [own_name, "torch"]
+        else:
+            names = [own_name]
+        runner.host.run(Command([runner.uv, *clean, *names], runner.folder))
