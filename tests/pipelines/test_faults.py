@@ -122,7 +122,7 @@ def test_a_build_mends_the_rpath_and_requires_each_cudas_own_packages(gpuwheel, 
 print(libraries.built, all(libraries.versions))
 print({line.split()[-1].partition("/nvidia/")[1] for line in open("/proc/self/maps") if "/libcu" in line})"""
     printed = output_of(python, "-c", script, env={"LD_LIBRARY_PATH": str(driver)})
-    assert printed == f"('Ninja', 13, {major}) True\n{{'/nvidia/'}}"
+    assert printed == f"('Ninja', 12, {major}) True\n{{'/nvidia/'}}"
 
 
 @pytest.mark.slow

@@ -3,13 +3,23 @@
 import json
 
 from support.ci import PIPELINES, PULL
+from support.projects import ROOT
+
+from gpuwheel.settings.loader import load_settings
+
+
+def test_the_22_cases_share_one_image():
+    suites = load_settings(ROOT / "examples/pipelines/llmq/gpuwheel.toml").suites
+    assert {suite.name: len(suite.cases) for suite in suites} == {"recompute": 14, "fixed": 3, "torch-step": 5}
+    assert len({(suite.image, suite.image_python, suite.image_steps) for suite in suites}) == 1
+    assert {(suite.gpu, suite.memory, suite.timeout) for suite in suites} == {("L4", 8192 * 2**20, 300)}
 
 
 def test_workflow(workflow, outputs, tmp_path):
     text = PIPELINES["llmq"]
     written = workflow(text)
     assert written["on"] == {
-        "push": {"branches": ["master", "dev", "release-*"]},
+        "push": {"branches": ["master", "release-*", "dev"]},
         "pull_request": {"branches": ["master", "dev"]},
         "workflow_dispatch": {},
     }

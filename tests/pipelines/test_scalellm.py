@@ -6,6 +6,13 @@ from support.ci import PIPELINES
 def test_workflow(workflow, outputs):
     written, found = workflow(PIPELINES["scalellm"]), outputs(PIPELINES["scalellm"])
     assert written["concurrency"] == {"group": "${{ github.workflow_ref }}", "cancel-in-progress": True}
-    assert [written["jobs"][name]["timeout-minutes"] for name in ("build", "test")] == [60, 10]
-    assert [found[name][0]["runs-on"][-1] for name in ("build", "test")] == ["build", "gpu"]
+    limits = {}
+    for job in ("build", "test"):
+        assert written["jobs"][job]["timeout-minutes"] == 360
+        for step in written["jobs"][job]["steps"]:
+            if "timeout-minutes" in step:
+                limits[step["name"]] = step["timeout-minutes"]
+    assert limits == {"Build": 60, "Test": 10}
+    assert found["build"][0]["runs-on"] == written["jobs"]["plan"]["runs-on"] == ["self-hosted", "linux"]
+    assert found["test"][0]["runs-on"] == ["self-hosted", "linux", "gpu"]
     assert "cache" not in str(written["jobs"]["build"]["steps"][2:]).lower()
