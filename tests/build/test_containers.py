@@ -19,7 +19,9 @@ from support.projects import install, output_of, tiny
 from gpuwheel.build.container.places import place_cells
 from gpuwheel.core.errors import UsageError
 from gpuwheel.core.files import write_script
-from gpuwheel.hosts.engine import Mount, user_options
+from gpuwheel.core.host import Command
+from gpuwheel.hosts.container import ContainerHost
+from gpuwheel.hosts.engine import Mount, own_digest, user_options
 from gpuwheel.matrix.plan import make_plan
 from gpuwheel.settings.loader import load_settings
 from gpuwheel.sources.project import Project
@@ -73,6 +75,30 @@ def test_bad_settings_are_refused_before_any_engine_runs(tmp_path, text, message
 )
 def test_each_kind_of_engine_runs_as_the_caller(info, options):
     assert user_options(info, 7, 8) == options.split()
+
+
+@pytest.mark.parametrize(
+    ("image", "repository"),
+    [
+        ("nvidia/cuda:13.0.0-devel", "docker.io/nvidia/cuda"),
+        ("debian", "docker.io/library/debian"),
+        ("docker.io/library/debian:12", "debian"),
+        ("builder:1", "localhost/builder"),
+        ("example.org:5000/builder", "example.org:5000/builder"),
+        ("example.org/builder:1@sha256:0", "example.org/builder"),
+    ],
+)
+def test_an_image_with_two_names_is_pinned_by_the_one_in_the_settings(image, repository):
+    digests = ["a.example.org/private@sha256:0", f"{repository}@sha256:0"]
+    assert own_digest(image, digests) == digests[1]
+
+
+@pytest.mark.parametrize(("own", "used"), [("home", "home"), ("absent", "gpuwheel-home")])
+def test_a_suite_has_a_home_even_if_the_images_user_has_none(tmp_path, own, used):
+    (tmp_path / "home").mkdir()
+    write_script(tmp_path / "engine", f'shift 3; HOME={tmp_path / own} TMPDIR={tmp_path} exec "$@"')
+    ContainerHost(str(tmp_path / "engine")).run(Command(["sh", "-c", "touch ~/made"]))
+    assert (tmp_path / used / "made").exists()
 
 
 @pytest.fixture
@@ -179,6 +205,7 @@ class TestABuild:
         assert tools["cuda"][0].startswith("nvcc 13.0.")
         assert tools["gcc"][0].startswith("x86_64-conda-linux-gnu-gcc")
         flags = ["--config=settings.toml", "--locked", built.wheel["record"], "--out=again", "--json"]
+        flags.append("--python=3.12")  # a flag that selects must cross into the container too
         again = built.gpuwheel("build", *flags, env=built.env).json["wheels"][0]
         assert (again["sha256"], again["steps"]["ran"]) == (built.wheel["sha256"], 0)
         assert DIGEST in built.engine.calls("run")[-1]
@@ -199,8 +226,27 @@ def test_a_container_that_cannot_start_fails_only_its_own_cells(gpuwheel, engine
     failed = gpuwheel("build", "--python=3.10,3.11,3.12", "--json", env=engine.env, status=1).json["failed"]
     assert failed[0]["error"] == "pulling the image absent failed\nError: manifest for absent not found"
     assert "unrecognized arguments: --no-such-option" in failed[1]["error"]
+    assert failed[1]["fix"].endswith("Check `mounts` and `container-options`.")
     assert failed[2]["error"] == "`before-build` failed\nerror: it got this far"
     assert all(failure["error"] in Path(failure["log"]).read_text() for failure in failed)
+
+
+@pytest.mark.compiler
+def test_a_missing_catatonit_is_named(gpuwheel, engine):
+    tiny(gpuwheel.folder, IN_IMAGE)
+    (engine.state / "no-init").touch()
+    (failed,) = gpuwheel("build", "--json", env=engine.env, status=1).json["failed"]
+    assert failed["fix"] == "Install the package catatonit on the machine."
+
+
+@pytest.mark.compiler
+def test_an_image_without_the_cells_cuda_is_named(gpuwheel, engine):
+    tiny(gpuwheel.folder, f'image = "{IMAGE}"')
+    ran = gpuwheel("build", "--cuda=12.8", "--json", env=engine.env, status=1)
+    (failed,) = ran.json["failed"]
+    assert failed["error"].startswith(f"CUDA 12.8 is not installed in the image {IMAGE}; /opt/")
+    assert failed["fix"].startswith("Point the image's CUDA_HOME at it")
+    assert 'set toolchain = "provisioned"' in failed["fix"]
 
 
 @pytest.mark.parametrize(

@@ -19,8 +19,18 @@ from support.projects import TOOLS
 IMAGE, DIGEST = "example.org/builder:cuda13.0", "example.org/builder@sha256:" + "a" * 64
 CALLER = f"{os.getuid()}:{os.getgid()}"
 ENGINES = {
-    "docker": {"info": {"SecurityOptions": ["name=seccomp,profile=builtin"]}, "user": [CALLER, None]},
-    "podman": {"info": {"host": {"security": {"rootless": True}}}, "user": [CALLER, "keep-id"]},
+    "docker": {
+        "info": {"SecurityOptions": ["name=seccomp,profile=builtin"]},
+        "user": [CALLER, None],
+        "env": {},
+        "failure": 1,
+    },
+    "podman": {
+        "info": {"host": {"security": {"rootless": True}}},
+        "user": [CALLER, "keep-id"],
+        "env": {"container": "podman", "TERM": "xterm"},
+        "failure": 125,
+    },
 }
 
 

@@ -27,15 +27,20 @@ def refuse(text, status=125):
     sys.exit(status)
 
 
+class Parser(argparse.ArgumentParser):
+    def error(self, message):
+        refuse(message)
+
+
 def parse(words):
-    parser = argparse.ArgumentParser(allow_abbrev=False)
+    parser = Parser(allow_abbrev=False)
     verbs = parser.add_subparsers(dest="verb", required=True)
     info, image, pull, run, rm = (
         verbs.add_parser(verb, allow_abbrev=False) for verb in ("info", "image", "pull", "run", "rm")
     )
     image.add_argument("action", choices=["inspect"])
     info.add_argument("--format", choices=["{{json .}}"], required=True)
-    for verb, flag in ((pull, "--quiet"), (run, "--rm"), (run, "--init"), (rm, "--force")):
+    for verb, flag in ((pull, "--quiet"), (run, "--rm"), (run, "--init"), (rm, "--force"), (rm, "--volumes")):
         verb.add_argument(flag, action="store_true", required=True)
     for flag in ("--name", "--entrypoint", "--user", "--workdir"):
         run.add_argument(flag, required=True)
@@ -91,8 +96,11 @@ def bwrap_argv(given, image):
 
 
 def run(given, image):
+    if (STATE / "no-init").exists():
+        missing = "stat /usr/libexec/podman/catatonit: no such file or directory"
+        refuse(f"container-init binary not found on the host: {missing}")
     argv = [*bwrap_argv(given, image), "--", given.entrypoint, *given.arguments]
-    env = {"HOME": "/", **image["env"]}
+    env = {"HOME": "/", "HOSTNAME": os.urandom(6).hex(), **ENGINE["env"], **image["env"]}
     for name, has_value, value in (text.partition("=") for text in given.env):
         env[name] = value if has_value else os.environ[name]
     statuses, report = os.pipe()
@@ -131,13 +139,16 @@ def main():
     elif given.verb == "rm":
         remove(STATE / f"{given.name}.running")
     elif not (image := find(given.image)):
-        refuse(f"manifest for {given.image} not found", 1)
+        refuse(f"manifest for {given.image} not found", ENGINE["failure"])
     elif given.verb == "pull":
         pulled(image).touch()
     elif not pulled(image).exists():
-        refuse(f"No such image: {given.image}", 1)
+        sys.stdout.write("[]\n")
+        refuse(f"No such image: {given.image}", ENGINE["failure"])
     elif given.verb == "image":
-        sys.stdout.write(json.dumps([{"Id": "sha256:" + "1" * 64, "RepoDigests": [image["digest"]]}]))
+        # An image that has a second name has a digest for that too, and they come sorted.
+        digests = ["a.example.org/private@" + image["digest"].partition("@")[2], image["digest"]]
+        sys.stdout.write(json.dumps([{"Id": "1" * 64, "RepoDigests": digests}]))
     else:
         run(given, image)
 

@@ -1,14 +1,24 @@
 """A container of docker or podman, as a Host."""
 
 import os
+import re
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from gpuwheel.core.errors import GpuwheelError
-from gpuwheel.core.host import Command, Result, run_checked
+from gpuwheel.core.errors import CommandError, GpuwheelError
+from gpuwheel.core.host import Command, Result
 from gpuwheel.hosts.local import LocalHost
 from gpuwheel.hosts.remote import RemoteHost, unpacking
+
+# These are the words of podman 4.3 and older, and of later releases.
+_NO_INIT = re.compile(r"(?m)^Error: (container-init binary not found|lookup init binary).*")
+# An image's user may have no home, and uv needs one for its cache and its Pythons.
+_ENSURE_HOME = b"""[ -w "$HOME" ] || {
+    export HOME="${TMPDIR:-/tmp}/gpuwheel-home"
+    mkdir -p "$HOME"
+}
+"""
 
 
 def find_engine() -> str:
@@ -16,6 +26,14 @@ def find_engine() -> str:
     if engine := next(filter(shutil.which, names), None):
         return engine
     raise GpuwheelError(f"a container needs {' or '.join(names)}, which is not installed")
+
+
+def check_init(result: Result) -> None:
+    """Raise an error if `run --init` failed for lack of catatonit, which podman only recommends."""
+    found = _NO_INIT.search(result.output)
+    if result.status and found:
+        message = f"podman needs catatonit to start a container\n{found[0]}"
+        raise GpuwheelError(message, "Install the package catatonit on the machine.")
 
 
 def gpu_options(engine: str, vendor: str) -> list[str]:
@@ -48,12 +66,14 @@ class ContainerHost(RemoteHost):
         """It removes itself after `seconds`, should nothing be left here to remove it."""
         argv = [self._engine, "run", "--detach", "--rm", "--init", f"--name={self._name}", "--entrypoint=sleep"]
         argv += _shared_memory_options(options)
-        run_checked(self._local, Command([*argv, *options, "--", image, str(seconds)]), f"starting {image}")
+        result = self._local.run(Command([*argv, *options, "--", image, str(seconds)]))
+        check_init(result)
+        if result.status:
+            raise CommandError(f"starting {image} failed", result.output)
 
     def _shell(self, script: bytes, log: Path | None) -> Result:
-        return self._local.run(
-            Command([self._engine, "exec", "--interactive", self._name, "sh"], stdin=script, log=log)
-        )
+        argv = [self._engine, "exec", "--interactive", self._name, "sh"]
+        return self._local.run(Command(argv, stdin=_ENSURE_HOME + script, log=log))
 
     def _unpack(self, archive: Path, target: str) -> Result:
         argv = [self._engine, "exec", "--interactive", self._name, "sh", "-c", unpacking(target)]

@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import os
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -49,12 +50,12 @@ class Engine:
         return cls(program, host, user_options(_object(result.stdout), os.getuid(), os.getgid()))
 
     def identify(self, image: str) -> str | None:
-        """A name for this very content, if the machine has it: one that can be pulled, unless it was built here."""
+        """Return the image's digest, or else its id, or None if the machine lacks it."""
         result = self.host.run(Command([self.program, "image", "inspect", "--", image]))
         if result.status:
             return None
         found = _object(result.stdout)
-        return str(next(iter(found.get("RepoDigests") or ()), found.get("Id")))
+        return str(own_digest(image, found.get("RepoDigests") or ()) or found.get("Id"))
 
     def pull(self, image: str) -> str:
         result = self.host.run(Command([self.program, "pull", "--quiet", "--", image]))
@@ -73,7 +74,25 @@ class Engine:
         LocalHost().run(self.removal(name))
 
     def removal(self, name: str) -> Command:
-        return Command([self.program, "rm", "--force", name])
+        """The volumes that an image declares would otherwise stay. Named ones are not touched."""
+        return Command([self.program, "rm", "--force", "--volumes", name])
+
+
+def own_digest(image: str, digests: Sequence[str]) -> str | None:
+    """Prefer the digest in the repository of `image`, since others may not be able to pull another.
+
+    An image has one for each of its names. podman spells them in full, and docker leaves out Docker Hub.
+    """
+    repository = _short_repository(image)
+    for digest in digests:
+        if _short_repository(digest) == repository:
+            return digest
+    return digests[0] if digests else None
+
+
+def _short_repository(image: str) -> str:
+    name = re.sub(r":[\w.-]+$", "", image.partition("@")[0])
+    return name.removeprefix("localhost/").removeprefix("docker.io/").removeprefix("library/")
 
 
 def user_options(info: dict[str, Any], uid: int, gid: int) -> list[str]:

@@ -12,11 +12,12 @@ from gpuwheel.core.errors import CommandError, GpuwheelError
 from gpuwheel.core.host import Command, run_checked
 from gpuwheel.core.system import SYSTEM
 from gpuwheel.core.versions import Python, Release
+from gpuwheel.hosts.image import ImageHost
 from gpuwheel.sources.uv import python_request
 from gpuwheel.toolchain.provisioned import Provisioned
 from gpuwheel.toolchain.tools import BINUTILS, Cuda, HostCompiler, Interpreter, Rocm
 
-_OR_PROVISION = 'or remove toolchain = "system" to let gpuwheel fetch one.'
+_OR_PROVISION = 'or set toolchain = "provisioned" to let gpuwheel fetch one.'
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,7 @@ class System:
     fallback: Provisioned  # for a Python that the machine lacks
 
     def host_compiler(self, gcc: int) -> HostCompiler:
-        cc, cxx = _program("CC", "gcc"), _program("CXX", "g++")
+        cc, cxx = self._program("CC", "gcc"), self._program("CXX", "g++")
         binutils = {name: Path(path) for name in BINUTILS if (path := shutil.which(name))}
         programs = filter(None, (cc, cxx, binutils.get("as")))
         return HostCompiler(cc, cxx, binutils, [self._ask(path, "--version").splitlines()[0] for path in programs])
@@ -40,10 +41,10 @@ class System:
             if release and Release.parse(release[1]).series == version.series:
                 return self._layout(nvcc, version, f"nvcc {release[1]}")
             others.append(f"{nvcc} is {release[1] if release else 'not an nvcc'}")
-        raise GpuwheelError(
-            f"CUDA {version.series} is not installed" + "".join(f"; {other}" for other in others[:1]),
-            f"Point CUDA_HOME at it, let `toolkit` name the installed version, {_OR_PROVISION}",
-        )
+        remedy = _OR_PROVISION
+        if others:
+            remedy = f"let `toolkit` name the installed version, {remedy}"
+        raise self._not_installed(f"CUDA {version.series}", "CUDA_HOME", remedy, others)
 
     def _layout(self, nvcc: str, version: Release, pin: str) -> Cuda:
         """nvcc itself knows where it lives, even when what is on PATH is a script."""
@@ -76,10 +77,8 @@ class System:
                 pins = [f"ROCm {release}", *(line for line in printed.splitlines() if " version" in line)]
                 return Rocm(root, hipcc, own if own.exists() else Path(clang[1], "clang++"), llvm, pins)
             others.append(f"{hipcc} is {release if release and root and clang else 'not a whole ROCm'}")
-        raise GpuwheelError(
-            f"ROCm {version.series} is not installed" + "".join(f"; {other}" for other in others[:1]),
-            "Point ROCM_PATH at it, or name an `image` that has it.",
-        )
+        remedy = "or name an `image` that has it."
+        raise self._not_installed(f"ROCm {version.series}", "ROCM_PATH", remedy, others)
 
     def python(self, version: Python) -> Interpreter:
         request = python_request(version)
@@ -93,6 +92,24 @@ class System:
             return self.fallback.python(version)
         return Interpreter(version, Path(found), Path(include), [f"python {release}"])
 
+    def _program(self, variable: str, default: str) -> Path:
+        name = os.environ.get(variable) or default
+        path = shutil.which(name)
+        if path is None:
+            raise self._not_installed(f"the compiler {name}", variable, _OR_PROVISION)
+        return Path(path).absolute()
+
+    def _not_installed(self, tool: str, variable: str, remedy: str, others: Sequence[str] = ()) -> GpuwheelError:
+        """Say where it was looked for, since the machine may have a tool that its image lacks."""
+        message = f"{tool} is not installed"
+        host = self.fallback.store.host
+        if isinstance(host, ImageHost):
+            message += f" in the image {host.image}"
+            variable = f"the image's {variable}"
+        if others:
+            message += f"; {others[0]}"
+        return GpuwheelError(message, f"Point {variable} at it, {remedy}")
+
     def _ask(self, *argv: str | Path) -> str:
         return run_checked(self.fallback.store.host, Command(argv), f"running {argv[0]}")
 
@@ -102,10 +119,3 @@ def _rocm_release(root: Path | None, printed: str) -> str | None:
     file = root / ".info" / "version" if root else None
     text = file.read_text() if file and file.is_file() else printed.partition("HIP version:")[2]
     return match[0] if (match := re.search(r"\d+\.\d+", text)) else None
-
-
-def _program(variable: str, default: str) -> Path:
-    name = os.environ.get(variable) or default
-    if (path := shutil.which(name)) is None:
-        raise GpuwheelError(f"the compiler {name} is not installed", f"Let {variable} name one, {_OR_PROVISION}")
-    return Path(path).absolute()

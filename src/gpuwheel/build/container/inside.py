@@ -6,11 +6,12 @@ in another the inside lists its events and results as they come.
 
 import os
 import pickle
+import re
 import tempfile
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import IO, Any, TypeVar
 
@@ -21,8 +22,10 @@ from gpuwheel.core.cell import Cell
 from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.core.events import Emit, Event, StageStarted
 from gpuwheel.core.host import Command, Result
+from gpuwheel.hosts.container import check_init
 from gpuwheel.hosts.engine import Engine, Mount
 from gpuwheel.hosts.local import after_kill
+from gpuwheel.matrix.selection import Selection
 from gpuwheel.settings.selector import Selector
 from gpuwheel.toolchain.provisioned import Provisioned
 from gpuwheel.toolchain.store import ToolStore
@@ -34,13 +37,17 @@ Reopen = Callable[[Path, Emit], AbstractContextManager[Run]]
 
 INTERRUPTED = 130
 _TAKEN_OVER = ("settings", "folder", "snapshot", "project", "version", "epoch")
+_REFUSED = 125
 _KILLED = 137
+# The loader says the first, and the engine's init the others, when gpuwheel's Python cannot start.
+_UNFIT_IMAGE = re.compile(r"version `GLIBC_[\d.]+' not found|exec .*(No such file or directory|Exec format error)")
 _POLL_SECONDS = 0.1
 _OUTPUT_LINES = 15
 
 
 @dataclass(frozen=True)
 class Job:
+    image: str
     reopen: Reopen
     work: Callable[[Run], Iterable[object]]
     run: Mapping[str, Any]  # the fields that the run inside takes over
@@ -63,6 +70,8 @@ class _Pickler(pickle.Pickler):
         self._cells = cells
 
     def reducer_override(self, value: object) -> Any:
+        if isinstance(value, Selection):  # what it has cached holds closures too
+            return Selection, tuple(getattr(value, field.name) for field in fields(value))
         if not isinstance(value, Selector):
             return NotImplemented
         return Selector, ({"id": [frozenset(filter(value.matches, self._cells)).__contains__]},)
@@ -102,7 +111,7 @@ class Inside:
         store = ToolStore(run.resources.tools, run.host, lambda title: self._stage(f"fetching {title}"))
         python = bring_gpuwheel(view, Provisioned(store, first.platform))
         shared = {name: getattr(run, name) for name in _TAKEN_OVER}
-        job = Job(self.reopen, work, shared, frozenset(view.passed), view.assigned)
+        job = Job(self.image, self.reopen, work, shared, frozenset(view.passed), view.assigned)
         with (folder / "job").open("wb") as file:
             _Pickler(file, self.cells).dump(job)
 
@@ -149,8 +158,16 @@ class Inside:
         if ended and ended.error:
             raise ended.error
         if not ended:
+            check_init(result)
             headline = f"the container of {self.image} ended early, with status {result.status}"
-            fix = "Check `mounts` and `container-options`, and that the image has glibc 2.28 or newer for this CPU."
-            if result.status == _KILLED:
-                fix = "It was killed. If memory ran out, set a lower --memory."
-            raise GpuwheelError("\n".join([headline, *result.output.strip().splitlines()[-_OUTPUT_LINES:]]), fix)
+            last_lines = result.output.strip().splitlines()[-_OUTPUT_LINES:]
+            raise GpuwheelError("\n".join([headline, *last_lines]), self._fix(result))
+
+    def _fix(self, result: Result) -> str:
+        if result.status == _KILLED:
+            return "It was killed. If memory ran out, set a lower --memory."
+        if _UNFIT_IMAGE.search(result.output):
+            return "The image needs glibc 2.28 or newer, for this machine's kind of CPU."
+        if result.status == _REFUSED and (self.container.mounts or self.container.options):
+            return "The engine refused to run it. Check `mounts` and `container-options`."
+        return ""

@@ -5,47 +5,19 @@ import pickle
 import signal
 import sys
 import threading
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from filelock import FileLock
 
 from gpuwheel.build.container.inside import INTERRUPTED, Ended, Job
 from gpuwheel.core.errors import Cancelled, GpuwheelError
-from gpuwheel.core.host import Command, Host, Result
+from gpuwheel.hosts.image import ImageHost
 
 # These would mix the image's own Python environment into gpuwheel's, and into each cell's.
 _DROPPED = ("PYTHONHOME", "PYTHONPATH", "VIRTUAL_ENV", "UV_SYSTEM_PYTHON", "UV_TORCH_BACKEND")
 # These choose a toolkit. A cell that has one gets them from gpuwheel, and one that has none must not.
 _TOOLKITS = {"CUDA_HOME", "CUDA_PATH", "CUDACXX", "ROCM_HOME", "ROCM_PATH", "HIP_PATH"}
-# Where gpuwheel has folders for these, the image's follow them.
-_SEARCHED = {
-    *("C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH", "LD_LIBRARY_PATH"),
-    *("CMAKE_PREFIX_PATH", "PKG_CONFIG_PATH"),
-}
-
-
-@dataclass(frozen=True)
-class _WithImage:
-    """Gives every command the image's variables, below its own. They are as much a part of it as its programs."""
-
-    host: Host
-    variables: Mapping[str, str]
-
-    def run(self, command: Command) -> Result:
-        if command.env is None:
-            return self.host.run(command)
-        env = {**self.variables, **command.env}
-        for name in _SEARCHED & self.variables.keys() & command.env.keys():
-            env[name] = ":".join(dict.fromkeys(f"{command.env[name]}:{self.variables[name]}".split(":")))
-        return self.host.run(replace(command, env=env))
-
-    def put(self, folder: Path, target: str) -> None:
-        self.host.put(folder, target)
-
-    def cancel(self) -> None:
-        self.host.cancel()
 
 
 def _stop_with(lock: Path) -> None:
@@ -62,7 +34,7 @@ def main(folder: Path) -> None:
         if name not in job.passed:
             os.environ.pop(name, None)
     own = os.environ.keys() - job.passed - job.assigned.keys() - _TOOLKITS
-    image = {name: os.environ[name] for name in own}
+    variables = {name: os.environ[name] for name in own}
     os.environ.update(job.assigned)
 
     sending = threading.Lock()
@@ -74,7 +46,8 @@ def main(folder: Path) -> None:
     (empty := folder / "empty").mkdir()
     try:
         with job.reopen(empty, send) as run:
-            for result in job.work(replace(run, host=_WithImage(run.host, image), **job.run)):
+            host = ImageHost(run.host, job.image, variables)
+            for result in job.work(replace(run, host=host, **job.run)):
                 send(result)
     except GpuwheelError as error:
         send(Ended(GpuwheelError(error.message, error.fix)))
