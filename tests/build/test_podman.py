@@ -186,8 +186,7 @@ def test_the_container_ends_with_gpuwheel(gpuwheel, podman, hanging, ending, sta
         wait_until(lambda: not podman.containers)
     assert podman.containers == []
     assert all_end(inside)
-    if hanging == BUILD:
-        assert wait_until(lambda: not podman("volume", "ls", "--quiet"), 10)
+    assert wait_until(lambda: not podman("volume", "ls", "--quiet"), 10)
 
 
 def test_a_missing_catatonit_is_named(gpuwheel, podman, hanging, tmp_path_factory):

@@ -117,7 +117,7 @@ ENGINE = """
     parser = argparse.ArgumentParser(allow_abbrev=False)
     verbs = parser.add_subparsers(dest="verb")
     run, exec_, rm = (verbs.add_parser(verb) for verb in ("run", "exec", "rm"))
-    for verb, flags in {run: "--detach --rm --init", exec_: "--interactive", rm: "--force"}.items():
+    for verb, flags in {run: "--detach --rm --init", exec_: "--interactive", rm: "--force --volumes"}.items():
         for flag in flags.split():
             verb.add_argument(flag, action="store_true", required=True)
     for flag in ("--name", "--entrypoint", "--gpus", "--device", "--shm-size", "--ipc", "image", "seconds"):

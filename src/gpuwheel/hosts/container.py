@@ -84,4 +84,4 @@ class ContainerHost(RemoteHost):
         LocalHost().run(self.ending())
 
     def ending(self) -> Command:
-        return Command([self._engine, "rm", "--force", self._name])
+        return Command([self._engine, "rm", "--force", "--volumes", self._name])
