@@ -69,7 +69,8 @@ def _from_torch(bench: Bench, cuda_major: int) -> list[str]:
 
 def _requirements(bench: Bench, folder: Path, binaries: Sequence[Binary], values: dict[str, str]) -> list[Requirement]:
     torch, cuda = bench.kit.torch, bench.kit.cuda
-    pin = requirements.torch_requirement(bench.cell, torch.version, binaries) if torch else None
+    target = requirements.stable_target(bench.cell, bench.run.settings, bench.session.tally.torch_targets)
+    pin = requirements.torch_requirement(bench.cell, torch.version, binaries, target) if torch else None
     derived = [pin] if pin else []
     if cuda:
         derived += requirements.nvidia_requirements(cuda, binaries, _from_torch(bench, cuda.version.major))

@@ -1,28 +1,50 @@
 """A wheel's requirements, from what its binaries really need."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from gpuwheel.core import compat
-from gpuwheel.core.cell import Cell
+from gpuwheel.core.cell import Cell, Platform
 from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.core.libraries import CudaLibrary, cuda_library_of
+from gpuwheel.core.versions import Release, Torch
+from gpuwheel.settings.model import Settings
+from gpuwheel.settings.targets import for_pypi
 from gpuwheel.toolchain.tools import Cuda
 from gpuwheel.wheels.binary import Binary
 
 
-def torch_requirement(cell: Cell, version: Version, binaries: Sequence[Binary]) -> Requirement | None:
+def stable_target(cell: Cell, settings: Settings, targets: Collection[Release | None]) -> Release | None:
+    """Return the oldest torch that the wheel can require, if each compile named its target."""
+    if not targets or None in targets:
+        return None
+    if cell.platform is Platform.WIN_AMD64:  # builds call cl directly, so its flags are not seen
+        return None
+    target = max(filter(None, targets))
+    facts = compat.torch_facts(Torch(False, target))
+    if facts is None:
+        return None
+    # A wheel on PyPI has no label, so installers pair it with PyPI's build of any allowed torch.
+    if cell.cuda and for_pypi(cell, settings.publish) and facts.pypi_cuda.major != cell.cuda.major:
+        return None
+    return target
+
+
+def torch_requirement(
+    cell: Cell, version: Version, binaries: Sequence[Binary], target: Release | None = None
+) -> Requirement | None:
     """torch's C++ symbols change with each minor release, and a patch may add some; its C ones stay."""
     if not any(binary.uses_torch for binary in binaries):
         return None
     if compat.is_for_vendor_torch(cell):
         return Requirement(f"torch=={version}" if cell.vendor_torch else "torch")
     if not any(binary.torch_cxx_imports for binary in binaries):
-        return Requirement(f"torch>={version.public}")
+        is_older = target is not None and Version(str(target)) <= version
+        return Requirement(f"torch>={target if is_older else version.public}")
     if version.is_devrelease:
         return Requirement(f"torch=={version.public}")
     return Requirement(f"torch>={version.public},<{version.major}.{version.minor + 1}")

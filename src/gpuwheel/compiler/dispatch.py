@@ -26,6 +26,7 @@ from gpuwheel.compiler.recipe import OBJECT, Recipe
 from gpuwheel.compiler.reuse import WrongReuse
 from gpuwheel.compiler.session import Session
 from gpuwheel.compiler.steps import StepFailed, StepRunner
+from gpuwheel.compiler.torch_target import torch_targets
 from gpuwheel.compiler.unit import Unit
 from gpuwheel.compiler.without_python import compile_unit
 from gpuwheel.core.files import replacing
@@ -58,7 +59,10 @@ class Dispatch:
         try:
             parsed = self._dialect.parse()
         except (NotUnderstood, OSError):
+            self._session.tally.torch_targets.add(None)
             return self._dialect.untouched()
+        if self._sources(parsed):
+            self._session.tally.torch_targets.update(torch_targets(parsed))
         arguments = self._enforce(parsed)
         try:
             return self._answer(arguments)

@@ -12,6 +12,7 @@ from typing import Literal
 from gpuwheel.compiler.archs import ArchPolicy
 from gpuwheel.compiler.paths import PathMap
 from gpuwheel.core.events import Emit, Notice, StepFinished
+from gpuwheel.core.versions import Release
 
 WHOLE_COMPILE = "whole compile"  # in place of a step's name
 LOGGED_COMMAND = re.compile(r"gpuwheel runs(?:, step by step)?: .*\n")
@@ -47,6 +48,7 @@ class Tally:
     unsplit: int = 0  # compiles that went to the real compiler as they were
     wrong: list[str] = field(default_factory=list)  # what --verify-cache found
     linked: set[str] = field(default_factory=set)  # the code digest of each file that was linked
+    torch_targets: set[Release | None] = field(default_factory=set)  # None: that of the cell's torch
 
 
 class Session:
