@@ -62,6 +62,7 @@ def test_the_settings_win(gpuwheel):
         {"csrc/kernel.cu": ""},
         {"gpuwheel.toml": "local-version = '{accelerator}torch{torch}'"},
         {"gpuwheel.toml": "[[overrides]]\nselect = { torch = '2.11' }\narchs = '9.0'"},
+        {"gpuwheel.toml": "torch = ['2.10', '2.11']\nexpect-cells = 2"},
         {"gpuwheel.toml": "patches = 'a.patch'", "a.patch": "+++ b/csrc/kernel.cu"},
     ],
     ids=str,

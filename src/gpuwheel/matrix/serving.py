@@ -41,6 +41,8 @@ def holds_for_matrix(found: StableAbi, settings: Settings) -> bool:
 
 def _tell_torches_apart(settings: Settings) -> bool:
     """Whether the settings are written for a wheel for each torch."""
+    if settings.expect_cells is not None and len(settings.torch) > 1:
+        return True
     if any("torch" in override.select.axes for override in settings.overrides):
         return True
     layers = [settings, *(settings.under(override.layer) for override in settings.overrides)]
