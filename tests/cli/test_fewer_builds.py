@@ -62,7 +62,6 @@ def test_the_settings_win(gpuwheel):
         {"csrc/kernel.cu": ""},
         {"gpuwheel.toml": "local-version = '{accelerator}torch{torch}'"},
         {"gpuwheel.toml": "[[overrides]]\nselect = { torch = '2.11' }\narchs = '9.0'"},
-        {"gpuwheel.toml": "torch = ['2.10', '2.11']\nexpect-cells = 2"},
         {"gpuwheel.toml": "patches = 'a.patch'", "a.patch": "+++ b/csrc/kernel.cu"},
     ],
     ids=str,
@@ -107,3 +106,9 @@ def test_arch_need_suit_only_the_cells_that_only_takes(gpuwheel):
     assert [(cell["cuda"], cell["archs"]) for cell in ran.json["cells"]] == [("13.0", ["120"])]
     errors = gpuwheel("plan", "--arch=12.0", "--only=*-cu*", status=2).stderr
     assert errors.count("error:") == errors.count("CUDA 12.6 cannot compile for sm_120") == 1
+
+
+def test_settings_that_count_a_cell_for_each_torch_keep_them(gpuwheel):
+    settings = "python = '3.12'\ntorch = ['2.10', '2.11']\ncuda = '13.0'\nexpect-cells = 2"
+    write_files(gpuwheel.folder, PROJECT | {"gpuwheel.toml": settings})
+    assert built(gpuwheel("plan", "--json")) == [("3.12", "2.10"), ("3.12", "2.11")]
