@@ -3,7 +3,18 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from gpuwheel.checks import destinations, gpu_code, libraries, linking, loading, metadata, numpy, tags, torch
+from gpuwheel.checks import (
+    beside_torch,
+    destinations,
+    gpu_code,
+    libraries,
+    linking,
+    loading,
+    metadata,
+    numpy,
+    tags,
+    torch,
+)
 from gpuwheel.checks.rule import Finding, Rule
 from gpuwheel.checks.subject import Subject
 from gpuwheel.core.errors import UsageError
@@ -11,7 +22,7 @@ from gpuwheel.settings.kinds import unknown
 
 GROUPS = {
     module: [value for value in vars(module).values() if isinstance(value, Rule)]
-    for module in (metadata, tags, loading, gpu_code, libraries, linking, torch, numpy, destinations)
+    for module in (metadata, tags, loading, gpu_code, libraries, linking, torch, beside_torch, numpy, destinations)
 }
 RULES = {rule.name: rule for rules in GROUPS.values() for rule in rules}
 

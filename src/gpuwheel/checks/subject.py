@@ -59,6 +59,7 @@ class Promises:
     gpus: Sequence[Arch] = ()
     driver: int | None = None
     torch: TorchLibraries | None = None
+    clashes: Sequence[str] = ()  # between the wheel's requirements and that torch's
     destinations: Sequence[Destination] = ()
     gpu_names: Mapping[Arch, str] = field(default_factory=dict)  # as their owner knows them
     libraries: Libraries | None = None
@@ -116,12 +117,19 @@ class Subject:
             named = re.findall(r'extra == "([^"]*)"', str(requirement.marker))[:10]
             return ["", *(extra for extra in named if not _FOR_DEVELOPERS.search(extra))]
 
-        return [r for r in self.wheel.requirements if any(self._applies(r, extra) for extra in extras(r))]
+        return [r for r in self.wheel.requirements if any(self.applies(r, extra) for extra in extras(r))]
 
-    def _applies(self, requirement: Requirement, extra: str) -> bool:
+    @property
+    def python(self) -> Python:
+        """The Python that it is for, or a usual one if it serves many."""
+        oldest = self.wheel.name.oldest_python
+        if oldest and self.wheel.name.abi.startswith("cp"):
+            return oldest
+        return max(oldest or Python(0), Python(12))
+
+    def applies(self, requirement: Requirement, extra: str = "") -> bool:
         is_windows = self.platform is Platform.WIN_AMD64
-        python = self.wheel.name.oldest_python
-        python = python if python and self.wheel.name.abi.startswith("cp") else max(python or Python(0), Python(12))
+        python = self.python
         environment = {
             "sys_platform": "win32" if is_windows else "linux",
             "platform_system": "Windows" if is_windows else "Linux",
@@ -161,7 +169,7 @@ class Subject:
     def specifier_of(self, package: str) -> SpecifierSet | None:
         """None if it does not require it. An extra's requirement counts only where there is no other."""
         found = [r for r in self.requirements if canonicalize_name(r.name) == package]
-        found = [r for r in found if self._applies(r, "")] or found[:1]
+        found = [r for r in found if self.applies(r, "")] or found[:1]
         return SpecifierSet(",".join(str(r.specifier) for r in found)) if found else None
 
     @cached_property

@@ -1,7 +1,6 @@
 """gpuwheel check"""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +26,7 @@ from gpuwheel.wheels.wheel import Wheel, read_wheel
 @click.option(
     "--torch",
     metavar="VERSION",
-    help="Resolve its symbols against this torch: 2.8, 2.8.0+cu126, torch's wheel or its site-packages.",
+    help="Check symbols and requirements against this torch: 2.8, 2.8.0+cu126, torch's wheel or its site-packages.",
 )
 @click.option(
     "--for",
@@ -61,9 +60,9 @@ def command(wheels: Sequence[Path], torch: str | None, as_json: bool, **options:
         require_rules(own.waive, own.where("waive"))
         subject = Subject(wheel, promises)
         if torch is not None:
-            from gpuwheel.cli.named_torch import named_torch  # it brings uv and an HTTP client
+            from gpuwheel.cli.named_torch import with_torch  # it brings uv and an HTTP client
 
-            subject = replace(subject, promises=replace(promises, torch=named_torch(torch, subject, settings)))
+            subject = with_torch(subject, torch, settings)
         verdicts[path] = judge(subject, own.waive)
         _show(path, verdicts[path], as_json=as_json)
     if as_json:

@@ -1,9 +1,16 @@
 """The torch that `check --torch` names."""
 
+import importlib.metadata
+import tempfile
 import zipfile
-from functools import cache
+from collections.abc import Callable, Iterable, Sequence
+from copy import copy
+from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
 
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from gpuwheel.checks.subject import Subject
@@ -11,45 +18,130 @@ from gpuwheel.cli import output
 from gpuwheel.cli.folders import tools_dir
 from gpuwheel.core import compat
 from gpuwheel.core.cell import Accelerator, Cell, Platform
-from gpuwheel.core.errors import UsageError
+from gpuwheel.core.errors import GpuwheelError, UsageError
 from gpuwheel.core.host import cancelling
 from gpuwheel.core.versions import Python, Torch
 from gpuwheel.hosts.local import LocalHost
 from gpuwheel.settings.model import Settings
 from gpuwheel.settings.template import cell_values
+from gpuwheel.sources.uv import Uv
+from gpuwheel.toolchain.beside_torch import Comparison, Resolver, compare
 from gpuwheel.toolchain.store import ToolStore
+from gpuwheel.toolchain.torch_index import index_url, torch_requirement
 from gpuwheel.toolchain.torch_libraries import provide_torch_libraries
 from gpuwheel.wheels.label import Label
 from gpuwheel.wheels.torch_abi import TorchLibraries, read_torch
 from gpuwheel.wheels.view import Damaged
 
 
-def named_torch(text: str, subject: Subject, settings: Settings) -> TorchLibraries:
-    if (path := Path(text)).exists():
-        return _on_disk(path)
+def with_torch(subject: Subject, text: str, settings: Settings) -> Subject:
+    """Add that torch's symbols to the promises, and how its requirements clash with the wheel's."""
+    path = Path(text)
+    if path.exists():
+        libraries = _on_disk(path)
+        comparing = partial(_compare_on_disk, path, subject)
+    else:
+        torch, named = _parse(text)
+        facts = compat.torch_facts(torch)
+        if facts is None:
+            raise UsageError(f"there is no torch {torch} (--torch)")
+        meant = named or _build_for(subject, facts)
+        build = named or _with_same_symbols(meant, facts, subject.platform)
+        libraries = _fetched(torch, build, subject.platform, _index(settings, torch, build, subject))
+        comparing = partial(_compare_released, torch, meant, settings, subject)
+    clashes = _clashes(subject, comparing)
+    return replace(subject, promises=replace(subject.promises, torch=libraries, clashes=clashes))
+
+
+def _parse(text: str) -> tuple[Torch, Accelerator | None]:
     version, _, local = text.partition("+")
     try:
         torch = Torch.parse(str(compat.torch_releases()[-1]) if version.lower() == "latest" else version)
-        named = Label.of(Version(f"0+{local}")).accelerator if local else None
+        return torch, Label.of(Version(f"0+{local}")).accelerator if local else None
     except ValueError:
         raise UsageError(f"{text!r} is neither a path nor a torch such as 2.8 or 2.8.0+cu126 (--torch)") from None
-    if (facts := compat.torch_facts(torch)) is None:
-        raise UsageError(f"there is no torch {torch} (--torch)")
-    build = named or _build_for(subject, facts)
+
+
+def _index(settings: Settings, torch: Torch, build: Accelerator, subject: Subject) -> str | None:
     values = cell_values(Cell(Python(12), torch, build, None, subject.platform, torch_build=build))
-    return _fetched(torch, build, subject.platform, settings.torch_index and settings.torch_index.render(values))
+    return settings.torch_index.render(values) if settings.torch_index else None
 
 
 def _build_for(subject: Subject, facts: compat.TorchFacts) -> Accelerator:
-    """The label's build, unless PyPI's has the same symbols or PyTorch never made that one."""
-    usual, label, platform = Accelerator("cuda", facts.pypi_cuda), subject.label.accelerator, subject.platform
-    if not label or not label.version or label.kind == "cpu":
+    """Return the label's build, or PyPI's if PyTorch never made that one."""
+    label = subject.label.accelerator
+    if label and label.version:
+        for build in reversed(facts.builds[subject.platform]):
+            if build.kind == label.kind and build.version and build.version.within(label.version):
+                return build
+    return Accelerator("cuda", facts.pypi_cuda)
+
+
+def _with_same_symbols(build: Accelerator, facts: compat.TorchFacts, platform: Platform) -> Accelerator:
+    """Return PyPI's build if it exports what `build` does, so that one download serves both."""
+    usual = Accelerator("cuda", facts.pypi_cuda)
+    is_alike = build.kind == "cuda" and build.version and build.version.major == facts.pypi_cuda.major
+    if is_alike and facts.cxx11_abi(build, platform) == facts.cxx11_abi(usual, platform):
         return usual
-    made = [b for b in facts.builds[platform] if b.kind == label.kind and b.version and b.version.within(label.version)]
-    is_alike = label.kind == "cuda" and label.version.major == facts.pypi_cuda.major
-    if not made or (is_alike and facts.cxx11_abi(made[-1], platform) == facts.cxx11_abi(usual, platform)):
-        return usual
-    return made[-1]
+    return build
+
+
+def _clashes(subject: Subject, comparing: Callable[[Uv, list[Requirement]], Comparison]) -> Sequence[str]:
+    """Its requirement of torch itself is left to another rule."""
+    wanted = []
+    for requirement in _applying(subject.wheel.requirements, subject):
+        if canonicalize_name(requirement.name) != "torch":
+            wanted.append(requirement)
+    if not wanted:
+        return ()
+    with cancelling(LocalHost()) as host:
+        try:
+            found = comparing(ToolStore(tools_dir(), host).uv, wanted)
+        except GpuwheelError as error:
+            found = Comparison(unknown=error.message)
+    if found.unknown and not found.clashes:
+        output.warn(f"cannot tell whether {subject.wheel.name} installs beside that torch", found.unknown)
+    return found.clashes
+
+
+def _applying(requirements: Iterable[Requirement], subject: Subject) -> list[Requirement]:
+    """Return those that need no extra. One with an address is left out, so that nothing is fetched from it."""
+    found = []
+    for requirement in requirements:
+        if subject.applies(requirement) and not requirement.url:
+            bare = copy(requirement)
+            bare.marker = None
+            found.append(bare)
+    return found
+
+
+def _compare_released(
+    torch: Torch, build: Accelerator, settings: Settings, subject: Subject, uv: Uv, wanted: list[Requirement]
+) -> Comparison:
+    python, platform = subject.python, subject.platform
+    url = index_url(uv, torch, build, platform, _index(settings, torch, build, subject), python)
+    resolver = Resolver(uv, python, platform, [f"--index={url}"] if url else [])
+    version = resolver.pins([torch_requirement(torch)], "--no-deps")["torch"]
+    if url:  # PyTorch's index also lists old releases of other packages, and uv would look no further
+        resolver = replace(resolver, options=[*resolver.options, "--index-strategy=unsafe-first-match"])
+    return compare(wanted, [Requirement(f"torch=={version}")], resolver)
+
+
+def _compare_on_disk(path: Path, subject: Subject, uv: Uv, wanted: list[Requirement]) -> Comparison:
+    """No index need have this torch, so its requirements stand for it."""
+    places = [str(path), str(path.resolve().parent)] if path.is_dir() else [str(path)]
+    metadata = next(iter(importlib.metadata.distributions(name="torch", path=places)), None)
+    if metadata is None:
+        return Comparison(unknown=f"{path} has no list of torch's requirements")
+    try:
+        torchs = _applying(map(Requirement, metadata.requires or ()), subject)
+    except InvalidRequirement as error:
+        return Comparison(unknown=f"torch's requirements cannot be read: {error}")
+    with tempfile.TemporaryDirectory(prefix="gpuwheel-check-") as folder:
+        excluded = Path(folder, "excluded.txt")
+        excluded.write_text("torch\n", encoding="utf-8")
+        resolver = Resolver(uv, subject.python, subject.platform, ["--excludes", excluded])
+        return compare(wanted, torchs, resolver)
 
 
 @cache

@@ -1,0 +1,16 @@
+"""Installing beside torch"""
+
+from collections.abc import Iterator
+
+from gpuwheel.checks.rule import rule
+from gpuwheel.checks.subject import Subject
+
+
+@rule(
+    "error",
+    fix="Allow the version that torch brings. For one of NVIDIA's libraries, build with torch's CUDA and link "
+    "that version or an older one, which `cuda-libraries` and `toolkit` choose.",
+)
+def clashing_requirements(subject: Subject) -> Iterator[str]:
+    """The wheel's requirements cannot be met together with those of the torch of `--torch`."""
+    yield from subject.promises.clashes
