@@ -202,7 +202,8 @@ def test_a_library_near_2_gib(tmp_path):
 
 
 def test_every_rule_has_a_case():
-    elsewhere = {"large-library", "unproven-symbol"}  # the second in tests/build/test_symbols.py
+    # The last two are in tests/build/test_symbols.py and tests/cli/test_check_beside_torch.py.
+    elsewhere = {"large-library", "unproven-symbol", "clashing-requirements"}
     assert RULES.keys() == {rule for rule, _, _ in FAULTS} | elsewhere
 
 
