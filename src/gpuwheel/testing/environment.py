@@ -186,7 +186,7 @@ class Environment:
             return None
         index = self.settings.torch_index.render(self.dossier.values(cell)) if self.settings.torch_index else None
         try:
-            return index_url(self.supply.tools.uv, cell.torch, cell.torch_build, cell.platform, index)
+            return index_url(self.supply.tools.uv, cell.torch, cell.torch_build, cell.platform, index, cell.python)
         except GpuwheelError as error:
             raise NotRun(error.message, error.fix) from None
 
