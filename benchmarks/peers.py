@@ -12,14 +12,14 @@ from gpuwheel.build.shim import write_shim
 from gpuwheel.cli.folders import tools_dir
 from gpuwheel.core import compat
 from gpuwheel.core.cell import Accelerator, Cell, Platform
+from gpuwheel.core.tree import copy_tree, remove_tree
 from gpuwheel.core.versions import Python, Torch
 from gpuwheel.hosts.local import LocalHost
-from gpuwheel.sources.tree import copy_tree, remove_tree
-from gpuwheel.toolchain import conda
+from gpuwheel.toolchain.conda import install as conda
 from gpuwheel.toolchain.provisioned import Provisioned
+from gpuwheel.toolchain.python.venv import Venv
 from gpuwheel.toolchain.store import ToolStore
-from gpuwheel.toolchain.torch import TorchSupplier
-from gpuwheel.toolchain.venv import Venv
+from gpuwheel.toolchain.torch.install import TorchSupplier
 
 STORE = ToolStore(tools_dir(), LocalHost())
 SLOPPINESS = "include_file_ctime,include_file_mtime,time_macros,locale,system_headers,random_seed"

@@ -11,8 +11,8 @@ from pathlib import Path
 
 from measure import measure
 
-from gpuwheel.publish.index import IndexTarget
-from gpuwheel.publish.storage import Folder
+from gpuwheel.publish.storage.folder import Folder
+from gpuwheel.publish.targets.index import IndexTarget
 from gpuwheel.settings.targets import TargetSettings
 from gpuwheel.wheels import archive
 

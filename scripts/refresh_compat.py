@@ -23,8 +23,8 @@ from gpuwheel.core.cell import Platform
 from gpuwheel.core.errors import CommandError
 from gpuwheel.core.versions import Python, Release
 from gpuwheel.hosts.local import LocalHost
-from gpuwheel.sources.http import open_remote
-from gpuwheel.sources.uv import Uv, binaries_for
+from gpuwheel.net.http import open_remote
+from gpuwheel.net.uv import Uv, binaries_for
 
 DATA = Path(__file__).resolve().parents[1] / "src" / "gpuwheel" / "core" / "data" / "compat.toml"
 

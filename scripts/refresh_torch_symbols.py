@@ -9,8 +9,8 @@ from gpuwheel.core import compat
 from gpuwheel.core.cell import Accelerator, Platform
 from gpuwheel.core.versions import Release, Torch
 from gpuwheel.hosts.local import LocalHost
-from gpuwheel.sources.uv import Uv
-from gpuwheel.toolchain.torch_libraries import find_torch, read_remote_torch
+from gpuwheel.net.uv import Uv
+from gpuwheel.toolchain.torch.libraries import find_torch, read_remote_torch
 
 DATA = Path(__file__).resolve().parents[1] / "src" / "gpuwheel" / "core" / "data" / "torch_symbols.toml"
 HEADING = """\

@@ -7,8 +7,8 @@ import pytest
 from support.projects import ROOT, TOOLS, output_of
 
 from gpuwheel.core.cell import Cell
-from gpuwheel.toolchain.torch import TorchSupplier
-from gpuwheel.toolchain.venv import Venv
+from gpuwheel.toolchain.python.venv import Venv
+from gpuwheel.toolchain.torch.install import TorchSupplier
 
 pytestmark = [pytest.mark.compiler, pytest.mark.network, pytest.mark.early]
 

@@ -8,7 +8,7 @@ from support.files import write_files
 from support.projects import ROOT, install, output_of, tiny
 
 from gpuwheel.core.errors import UsageError
-from gpuwheel.toolchain.packages import read_environment_file
+from gpuwheel.toolchain.conda.packages import read_environment_file
 
 NATIVE = ROOT / "examples" / "native"
 TASKS = """

@@ -11,7 +11,7 @@ from support.binaries import fatbin, hip_bundle, library, with_code
 from support.files import write_wheel
 
 from gpuwheel.checks.judge import RULES, judge
-from gpuwheel.checks.subject import Promises, Subject
+from gpuwheel.checks.wheel_under_check import Promises, Subject
 from gpuwheel.core.arch import Arch
 from gpuwheel.wheels.torch_abi import TorchLibraries
 from gpuwheel.wheels.wheel import read_wheel

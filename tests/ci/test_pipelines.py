@@ -11,7 +11,7 @@ from jsonschema import validate
 from support.ci import PIPELINES
 from support.projects import ROOT, TOOLS, output_of
 
-from gpuwheel.toolchain import conda
+from gpuwheel.toolchain.conda import install as conda
 
 EVERY_FEATURE = """
 python = "3.12"

@@ -1,7 +1,7 @@
 import pytest
 from support.files import write_files
 
-from gpuwheel.compiler.store import Entry, Store, steps_folder
+from gpuwheel.compiler.cache.store import Entry, Store, steps_folder
 from gpuwheel.core.files import digest_of
 from gpuwheel.core.units import parse_duration
 from gpuwheel.hosts.local import LocalHost

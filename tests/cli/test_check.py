@@ -95,5 +95,5 @@ def test_a_bad_flag_is_named(gpuwheel, wheel, flag):
 
 
 def test_nothing_for_provisioning_is_imported():
-    script = "import sys, gpuwheel.cli.check, gpuwheel.cli.inspect; print(*sys.modules)"
+    script = "import sys, gpuwheel.cli.commands.check, gpuwheel.cli.commands.inspect; print(*sys.modules)"
     assert not {"rattler", "uv", "httpx", "build", "rich"} & set(output_of(sys.executable, "-c", script).split())

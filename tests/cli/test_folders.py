@@ -15,7 +15,7 @@ from support.projects import tiny
 from gpuwheel.cli.folders import tools_dir
 from gpuwheel.core.files import sha256_of
 from gpuwheel.hosts.local import LocalHost
-from gpuwheel.sources.uv import Uv
+from gpuwheel.net.uv import Uv
 
 pytestmark = pytest.mark.compiler
 
@@ -134,7 +134,7 @@ def test_uv_works_offline_from_a_cache_without_write_bits_and_with_a_closed_home
     program = """if True:
         from pathlib import Path
         from gpuwheel.hosts.local import LocalHost
-        from gpuwheel.sources.uv import Uv
+        from gpuwheel.net.uv import Uv
         uv = Uv(LocalHost(), Path("uv").absolute())
         uv.resolve(["six==1.16.0"], ["--python-version=3.99"])
         uv.install_into(Path("second").absolute(), ["six==1.16.0"], [])

@@ -10,7 +10,7 @@ from support.projects import PROJECTS, tiny
 from support.servers import serving
 
 from gpuwheel.core.files import sha256_of
-from gpuwheel.sources.network import adopt_synonyms
+from gpuwheel.net.network import adopt_synonyms
 
 PROXIES = ("HTTPS_PROXY", "HTTP_PROXY", "ALL_PROXY", "https_proxy", "http_proxy", "all_proxy")
 

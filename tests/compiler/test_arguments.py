@@ -5,11 +5,11 @@ from pathlib import Path
 
 import pytest
 
-from gpuwheel.compiler import gcc, hip, nvcc
-from gpuwheel.compiler.archs import ArchPolicy
-from gpuwheel.compiler.call import NotUnderstood, words_of
-from gpuwheel.compiler.linking import stable_link_words
-from gpuwheel.compiler.paths import SOURCE, WORK, PathMap
+from gpuwheel.compiler.drivers import gcc, hip, nvcc
+from gpuwheel.compiler.drivers.archs import ArchPolicy
+from gpuwheel.compiler.drivers.linking import stable_link_words
+from gpuwheel.compiler.preprocess.paths import SOURCE, WORK, PathMap
+from gpuwheel.compiler.server.call import NotUnderstood, words_of
 from gpuwheel.core.arch import Targets
 
 

@@ -15,14 +15,14 @@ from support.dask import Dask, has_ended, until
 from support.projects import TOOLS, tiny
 from support.servers import serving
 
-from gpuwheel.compiler.admission import Admission
-from gpuwheel.compiler.blob import Blob
+from gpuwheel.compiler.cache.history import Record, Work
+from gpuwheel.compiler.cache.store import Store
 from gpuwheel.compiler.cluster import agent
 from gpuwheel.compiler.cluster.pool import open_cluster
 from gpuwheel.compiler.cluster.tool import find_tool
-from gpuwheel.compiler.history import Record, Work
-from gpuwheel.compiler.steps import Step, StepFailed, StepRunner
-from gpuwheel.compiler.store import Store
+from gpuwheel.compiler.graph.blob import Blob
+from gpuwheel.compiler.graph.steps import Step, StepFailed, StepRunner
+from gpuwheel.compiler.scheduler.scheduler import Admission
 from gpuwheel.core.errors import UsageError
 from gpuwheel.core.files import write_script
 from gpuwheel.core.versions import Release

@@ -15,7 +15,7 @@ import pytest
 from support.edits import EditedProject
 from support.workshop import plain_environment, times_preprocessed
 
-from gpuwheel.compiler.paths import SOURCE
+from gpuwheel.compiler.preprocess.paths import SOURCE
 
 pytestmark = pytest.mark.compiler
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpuwheel.compiler.fingerprint import reachable
+from gpuwheel.compiler.reuse.fingerprint import reachable
 
 KERNEL = b"__global__ void k(A *a, B *b){ int __cuda_local_var_%d_5_non_const___T%d = *a + *b; }"
 

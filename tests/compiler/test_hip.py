@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 from support.projects import TOOLS
 
-from gpuwheel.compiler import hip
-from gpuwheel.compiler.archs import ArchPolicy
-from gpuwheel.compiler.call import words_of
+from gpuwheel.compiler.drivers import hip
+from gpuwheel.compiler.drivers.archs import ArchPolicy
+from gpuwheel.compiler.server.call import words_of
 from gpuwheel.core.arch import Targets
 from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.core.versions import Release

@@ -6,7 +6,7 @@ import pytest
 from support.files import write_files
 from support.projects import TOOLS
 
-from gpuwheel.compiler import nvcc
+from gpuwheel.compiler.drivers import nvcc
 from gpuwheel.core.files import write_script
 from gpuwheel.core.versions import Release
 

@@ -9,11 +9,11 @@ from contextlib import ExitStack
 import pytest
 from support.files import write_files
 
-from gpuwheel.compiler.admission import Admission, Cost, Machine
-from gpuwheel.compiler.history import History, Record, Work
-from gpuwheel.compiler.machine import usable_cores, usable_memory
-from gpuwheel.compiler.steps import StepRunner
-from gpuwheel.compiler.store import Store
+from gpuwheel.compiler.cache.history import History, Record, Work
+from gpuwheel.compiler.cache.store import Store
+from gpuwheel.compiler.graph.steps import StepRunner
+from gpuwheel.compiler.scheduler.machine import usable_cores, usable_memory
+from gpuwheel.compiler.scheduler.scheduler import Admission, Cost, Machine
 from gpuwheel.core.host import Command
 from gpuwheel.hosts.local import LocalHost
 

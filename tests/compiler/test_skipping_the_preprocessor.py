@@ -7,8 +7,8 @@ from types import SimpleNamespace
 import pytest
 from support.files import write_files
 
-from gpuwheel.compiler.disk import Files, is_older
-from gpuwheel.compiler.evidence import Recorder, Search
+from gpuwheel.compiler.preprocess.disk import Files, is_older
+from gpuwheel.compiler.preprocess.include_manifest import Recorder, Search
 
 SECOND = 1_000_000_000
 MAIN = '\n#include <stdio.h>\nint main() { printf("%s ", V); }'

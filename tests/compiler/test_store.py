@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpuwheel.compiler.blob import Blob
-from gpuwheel.compiler.shared_store import open_shelf
-from gpuwheel.compiler.store import Entry, Store, entries, prune
+from gpuwheel.compiler.cache.remote_cache import open_shelf
+from gpuwheel.compiler.cache.store import Entry, Store, entries, prune
+from gpuwheel.compiler.graph.blob import Blob
 from gpuwheel.core.errors import UsageError
 from gpuwheel.core.files import digest_of
 

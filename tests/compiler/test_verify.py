@@ -2,8 +2,8 @@
 
 import pytest
 
-from gpuwheel.compiler.blob import Blob
-from gpuwheel.compiler.store import Entry, entries
+from gpuwheel.compiler.cache.store import Entry, entries
+from gpuwheel.compiler.graph.blob import Blob
 
 pytestmark = pytest.mark.compiler
 

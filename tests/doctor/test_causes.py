@@ -11,9 +11,10 @@ from support.environments import NEW_ABI, OLD_ABI, STRICT, extension, named
 from support.files import write_files
 
 from gpuwheel.core.versions import Release
-from gpuwheel.doctor import examine, trial
+from gpuwheel.doctor import examine
+from gpuwheel.doctor import trial_import as trial
 from gpuwheel.hosts.local import LocalHost
-from gpuwheel.toolchain.survey import survey
+from gpuwheel.toolchain.python.inspection import survey
 from gpuwheel.wheels.installed import installed_packages
 
 pytestmark = pytest.mark.compiler

@@ -8,7 +8,7 @@ import pytest
 from support.projects import TOOLS, install, output_of
 from uv import find_uv_bin
 
-from gpuwheel.toolchain import conda
+from gpuwheel.toolchain.conda import install as conda
 
 pytestmark = pytest.mark.slow
 

@@ -11,7 +11,7 @@ import sysconfig, time
 from concurrent.futures import ThreadPoolExecutor
 fill = sysconfig._init_posix
 sysconfig._init_posix = lambda table: (time.sleep(0.5), fill(table))
-import gpuwheel.cli.%s
+import gpuwheel.cli.commands.%s
 from uv import find_uv_bin
 with ThreadPoolExecutor(2) as pool:
     print(len({*pool.map(lambda _: find_uv_bin(), range(2))}))

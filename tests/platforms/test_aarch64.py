@@ -12,7 +12,7 @@ from support.projects import member, output_of, tiny
 
 from gpuwheel.core.cell import Platform
 from gpuwheel.core.versions import Python, Release
-from gpuwheel.toolchain.cuda import conda_specs, cuda_in
+from gpuwheel.toolchain.cuda.toolkit import conda_specs, cuda_in
 from gpuwheel.toolchain.gcc import gcc_program, gcc_specs
 from gpuwheel.toolchain.provisioned import python_spec
 from gpuwheel.toolchain.store import Installed

@@ -16,7 +16,7 @@ from gpuwheel.core.system import Windows
 from gpuwheel.core.versions import Release
 from gpuwheel.hosts.local import LocalHost
 from gpuwheel.settings.model import CellSettings
-from gpuwheel.toolchain.cuda import conda_specs, cuda_in, provision_cuda
+from gpuwheel.toolchain.cuda.toolkit import conda_specs, cuda_in, provision_cuda
 from gpuwheel.toolchain.msvc import choose_toolset, toolsets_in
 from gpuwheel.toolchain.store import Installed, ToolStore
 from gpuwheel.toolchain.tools import HostCompiler

@@ -8,7 +8,7 @@ from support.github import TOKEN, fake_github
 from support.publishing import listening
 
 from gpuwheel import cli
-from gpuwheel.publish import retry
+from gpuwheel.net import retry
 
 _OUTSIDE = ("GITHUB_", "GH_", "UV_PUBLISH_", "ACTIONS_", "GITLAB_CI", "BUILDKITE", "CIRCLECI")
 

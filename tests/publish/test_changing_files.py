@@ -14,10 +14,11 @@ from support.files import write_files
 from support.publishing import wheel
 
 from gpuwheel.build.wheelhouse import Wheelhouse
-from gpuwheel.cli import publish, release
-from gpuwheel.ledger import copies, dossier
-from gpuwheel.publish.retry import Passing
-from gpuwheel.publish.s3 import Bucket
+from gpuwheel.cli.commands import publish, release
+from gpuwheel.ledger import copies
+from gpuwheel.ledger import recorded_wheel as dossier
+from gpuwheel.net.retry import Passing
+from gpuwheel.publish.storage.s3 import Bucket
 from gpuwheel.testing.environment import Environment
 
 TARGETS = {

@@ -10,7 +10,7 @@ from botocore.httpsession import URLLib3Session
 from support.publishing import wheel
 from werkzeug.serving import make_server
 
-from gpuwheel.publish import role
+from gpuwheel.publish.storage import role
 from gpuwheel.settings.conditions import passes
 
 TWO = """

@@ -5,7 +5,7 @@ import pytest
 from support.github import TOKEN
 from support.publishing import installed, wheel
 
-from gpuwheel.publish import github as github_target
+from gpuwheel.publish.targets import github as github_target
 
 
 @pytest.fixture(autouse=True)

@@ -8,7 +8,7 @@ import pytest
 from support.publishing import installed, links, wheel
 from support.servers import serving
 
-from gpuwheel.publish.storage import Folder
+from gpuwheel.publish.storage.folder import Folder
 
 SITE, PAGE = Path("site"), Path("site/cu130-torch2.11/demo/index.html")
 PUBLISH = ("publish", "--index=site")

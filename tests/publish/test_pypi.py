@@ -7,7 +7,7 @@ from support.projects import TOOLS, member, tiny
 from support.publishing import installed, wheel
 from support.servers import serving
 
-from gpuwheel.publish.pypi import default_index
+from gpuwheel.publish.targets.pypi import default_index
 
 
 def target(url, more="sdist = false"):

@@ -8,9 +8,9 @@ import pytest
 from support.projects import TOOLS
 from support.publishing import installed, links, listening, wheel
 
-from gpuwheel.publish.s3 import Bucket
-from gpuwheel.publish.storage import Folder
-from gpuwheel.toolchain import conda
+from gpuwheel.publish.storage.folder import Folder
+from gpuwheel.publish.storage.s3 import Bucket
+from gpuwheel.toolchain.conda import install as conda
 
 
 def keys(bucket):

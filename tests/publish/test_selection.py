@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 from support.publishing import wheel
 
-from gpuwheel.cli import build, test
-from gpuwheel.cli import exec as exec_command
+from gpuwheel.cli.commands import build, test
+from gpuwheel.cli.commands import exec as exec_command
 from gpuwheel.core.cell import Cell
 from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.ledger.builds import BuildRecord, write_record

@@ -5,9 +5,9 @@ import pytest
 from support.files import write_files
 
 from gpuwheel.hosts.local import LocalHost
+from gpuwheel.net.uv import Uv
 from gpuwheel.sources.fetch import fetch
 from gpuwheel.sources.location import parse_location
-from gpuwheel.sources.uv import Uv
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from support.files import write_files
 from support.servers import serving
 
 from gpuwheel.core.errors import GpuwheelError, UsageError
-from gpuwheel.sources.http import open_remote
+from gpuwheel.net.http import open_remote
 
 
 def sdist(folder, version="1.0", form="gztar"):

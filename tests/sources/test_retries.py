@@ -4,7 +4,7 @@ import pytest
 from support.servers import serving
 
 from gpuwheel.core.errors import GpuwheelError
-from gpuwheel.sources import http
+from gpuwheel.net import http
 
 
 @pytest.fixture

@@ -4,9 +4,9 @@ import pytest
 from support.files import write_files
 
 from gpuwheel.core.errors import UsageError
+from gpuwheel.core.tree import refresh_copy
 from gpuwheel.hosts.local import LocalHost
 from gpuwheel.sources.fetch import take_snapshot
-from gpuwheel.sources.tree import refresh_copy
 
 
 def state(folder):

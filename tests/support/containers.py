@@ -13,7 +13,7 @@ import pytest
 
 from gpuwheel.core.files import write_script
 from gpuwheel.core.versions import Release
-from gpuwheel.toolchain import conda
+from gpuwheel.toolchain.conda import install as conda
 from support.projects import TOOLS
 
 IMAGE, DIGEST = "example.org/builder:cuda13.0", "example.org/builder@sha256:" + "a" * 64

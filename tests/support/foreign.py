@@ -5,8 +5,8 @@ from pathlib import Path
 
 from uv import find_uv_bin
 
-from gpuwheel.sources.uv import binaries_for
-from gpuwheel.toolchain.conda import SUBDIRS
+from gpuwheel.net.uv import binaries_for
+from gpuwheel.toolchain.conda.install import SUBDIRS
 from support.projects import ROOT, TOOLS, output_of
 
 CUDA = "cuda-toolkit[nvcc,crt,nvvm,cccl,cudart]==13.0.*"

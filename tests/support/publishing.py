@@ -13,7 +13,7 @@ from pathlib import Path
 
 from uv import find_uv_bin
 
-from gpuwheel.ledger.dossier import open_dossiers
+from gpuwheel.ledger.recorded_wheel import open_dossiers
 from gpuwheel.ledger.runs import RunRecord, write_run
 from gpuwheel.settings.loader import load_settings
 from support.files import write_wheel

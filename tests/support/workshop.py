@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from gpuwheel.build.bench import open_bench
-from gpuwheel.build.kit import gather
+from gpuwheel.build.build_env import open_bench
+from gpuwheel.build.cell_tools import gather
 from gpuwheel.build.run import Resources, Source, open_run
 from gpuwheel.build.workspace import Workspace
 from gpuwheel.cli.folders import tools_dir

@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from gpuwheel.ledger.dossier import open_dossiers
+from gpuwheel.ledger.recorded_wheel import open_dossiers
 from gpuwheel.settings.loader import load_settings
 
 pytestmark = pytest.mark.compiler

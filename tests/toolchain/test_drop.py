@@ -12,9 +12,9 @@ from gpuwheel.core.cell import Accelerator, Cell, Platform
 from gpuwheel.core.errors import UsageError
 from gpuwheel.core.versions import Python, Torch
 from gpuwheel.hosts.local import LocalHost
-from gpuwheel.toolchain.drop import drop_torch, drops_torches
 from gpuwheel.toolchain.store import ToolStore
-from gpuwheel.toolchain.torch import torch_title
+from gpuwheel.toolchain.torch.drop import drop_torch, drops_torches
+from gpuwheel.toolchain.torch.install import torch_title
 
 CU130 = Accelerator.parse("13.0")
 CELL = Cell(Python(12), Torch.parse("2.11"), CU130, None, Platform.LINUX_X86_64, torch_build=CU130)

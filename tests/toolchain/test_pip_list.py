@@ -12,10 +12,10 @@ from support.files import write_files
 from gpuwheel.core.errors import UsageError
 from gpuwheel.core.versions import Python
 from gpuwheel.hosts.local import LocalHost
-from gpuwheel.sources.uv import Uv
-from gpuwheel.toolchain.packages import read_environment_file
+from gpuwheel.net.uv import Uv
+from gpuwheel.toolchain.conda.packages import read_environment_file
+from gpuwheel.toolchain.python.venv import Venv
 from gpuwheel.toolchain.tools import Interpreter
-from gpuwheel.toolchain.venv import Venv
 
 
 def read(folder, lines, files=None):

@@ -15,13 +15,13 @@ from support.servers import serving
 
 from gpuwheel.build.repair.rpath import wanted_rpath
 from gpuwheel.build.requirements import nvidia_requirements
-from gpuwheel.compiler.recipe import cuda_recipe
+from gpuwheel.compiler.graph.recipe import cuda_recipe
 from gpuwheel.core.cell import Platform
 from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.core.versions import Release
 from gpuwheel.hosts.local import LocalHost
-from gpuwheel.sources.http import download
-from gpuwheel.toolchain import redist
+from gpuwheel.net.http import download
+from gpuwheel.toolchain.cuda import redist
 from gpuwheel.toolchain.provisioned import Provisioned
 from gpuwheel.toolchain.store import ToolStore
 from gpuwheel.wheels.binary import Binary

@@ -7,10 +7,10 @@ from support.projects import TOOLS
 from gpuwheel.build.diagnose import remedy
 from gpuwheel.core.libraries import separate_names
 from gpuwheel.core.versions import Release
+from gpuwheel.net.uv import binaries_for
 from gpuwheel.settings import kinds
 from gpuwheel.settings.model import CellSettings
-from gpuwheel.sources.uv import binaries_for
-from gpuwheel.toolchain import separate_libraries
+from gpuwheel.toolchain.cuda import separate_libraries
 
 
 def versions(pins):

@@ -11,7 +11,7 @@ from support.files import write_files, write_wheel
 from support.projects import TOOLS, output_of
 from support.servers import serving
 
-from gpuwheel.build import kit
+from gpuwheel.build import cell_tools as kit
 from gpuwheel.core.cell import Accelerator, Platform
 from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.core.versions import Python, Torch
@@ -20,10 +20,10 @@ from gpuwheel.matrix.plan import make_plan
 from gpuwheel.settings.loader import load_settings
 from gpuwheel.sources.project import Project
 from gpuwheel.toolchain.provisioned import Provisioned
+from gpuwheel.toolchain.python.venv import Venv
 from gpuwheel.toolchain.store import ToolStore
-from gpuwheel.toolchain.torch import TorchSupplier
-from gpuwheel.toolchain.torch_libraries import find_torch
-from gpuwheel.toolchain.venv import Venv
+from gpuwheel.toolchain.torch.install import TorchSupplier
+from gpuwheel.toolchain.torch.libraries import find_torch
 
 pytestmark = pytest.mark.compiler
 

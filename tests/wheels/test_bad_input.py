@@ -16,7 +16,7 @@ from support.binaries import fatbin, hip_bundle, library
 from support.files import write_wheel
 
 from gpuwheel.checks.judge import judge
-from gpuwheel.checks.subject import Promises, Subject
+from gpuwheel.checks.wheel_under_check import Promises, Subject
 from gpuwheel.core.arch import Arch
 from gpuwheel.core.errors import UsageError
 from gpuwheel.wheels import fatbin as fatbin_reader

@@ -10,7 +10,7 @@ from typing import Literal
 import build
 import pyproject_hooks
 
-from gpuwheel.build.bench import Bench
+from gpuwheel.build.build_env import Bench
 from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.core.host import Command, run_checked
 from gpuwheel.core.system import SYSTEM

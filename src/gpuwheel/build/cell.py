@@ -8,27 +8,27 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from gpuwheel.build import backend, variables
-from gpuwheel.build.bench import Bench, open_bench
+from gpuwheel.build.build_env import Bench, open_bench
+from gpuwheel.build.cell_tools import gather
 from gpuwheel.build.diagnose import remedy
 from gpuwheel.build.finish import finish
 from gpuwheel.build.first_wheel import Siblings, standing_for
 from gpuwheel.build.for_pypi import build_sdist, write_twin
 from gpuwheel.build.kept import KeptTree
-from gpuwheel.build.kit import gather
 from gpuwheel.build.libraries import CellLibraries
 from gpuwheel.build.run import Run
 from gpuwheel.build.wheelhouse import Built, Failed, Outcome, Sdist, Twin, Wheelhouse
 from gpuwheel.build.workspace import Workspace, held_folder
 from gpuwheel.checks.judge import Verdict, judge
-from gpuwheel.checks.subject import Promises, Subject
+from gpuwheel.checks.wheel_under_check import Promises, Subject
 from gpuwheel.core.cell import Cell, Platform
 from gpuwheel.core.errors import CommandError, GpuwheelError
 from gpuwheel.core.events import Notice, StageStarted
 from gpuwheel.core.files import require_space, sha256_of
+from gpuwheel.core.tree import remove_tree, tree_size
 from gpuwheel.ledger.builds import BuildRecord, write_record
 from gpuwheel.settings.model import CellSettings
 from gpuwheel.settings.targets import for_pypi
-from gpuwheel.sources.tree import remove_tree, tree_size
 from gpuwheel.wheels.archive import WheelName
 from gpuwheel.wheels.wheel import read_wheel
 

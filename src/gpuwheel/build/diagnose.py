@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
-from gpuwheel.compiler.session import LOGGED_COMMAND
+from gpuwheel.compiler.server.session import LOGGED_COMMAND
 from gpuwheel.core.compat import read_data
 from gpuwheel.core.libraries import LATEST, cuda_libraries, separate_names, split_version
 from gpuwheel.settings.model import CellSettings

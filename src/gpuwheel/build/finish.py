@@ -8,13 +8,13 @@ from packaging.requirements import Requirement
 from packaging.version import Version
 
 from gpuwheel.build import requirements
-from gpuwheel.build.bench import Bench
+from gpuwheel.build.build_env import Bench
 from gpuwheel.build.numpy_requirement import check_numpy_allowed, numpy_requirement
 from gpuwheel.build.repair import linux, windows
 from gpuwheel.core.cell import Platform
 from gpuwheel.core.libraries import cuda_libraries, cuda_library_of
+from gpuwheel.core.tree import remove_tree
 from gpuwheel.matrix.labels import render_build_number, spell_label
-from gpuwheel.sources.tree import remove_tree
 from gpuwheel.wheels import archive, metadata
 from gpuwheel.wheels.archive import WheelName
 from gpuwheel.wheels.binary import Binary

@@ -10,12 +10,12 @@ from packaging.utils import parse_sdist_filename
 from packaging.version import Version
 
 from gpuwheel.build import backend
-from gpuwheel.build.bench import Bench
+from gpuwheel.build.build_env import Bench
 from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.core.events import Notice
+from gpuwheel.core.tree import remove_tree
 from gpuwheel.sources.fetch import fetch
 from gpuwheel.sources.location import Sdist
-from gpuwheel.sources.tree import remove_tree
 from gpuwheel.wheels import archive, metadata
 from gpuwheel.wheels.archive import WheelName
 from gpuwheel.wheels.sdist import find_mismatch

@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
-from gpuwheel.build.bench import Bench
+from gpuwheel.build.build_env import Bench
 from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.core.host import Command
 from gpuwheel.core.libraries import cuda_library_of, is_torch_library

@@ -19,8 +19,8 @@ from gpuwheel.build.wheelhouse import Built, Outcome, Wheelhouse
 from gpuwheel.core.cell import Cell
 from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.matrix import shards
-from gpuwheel.toolchain.drop import drop_torch, drops_torches
 from gpuwheel.toolchain.store import ToolStore
+from gpuwheel.toolchain.torch.drop import drop_torch, drops_torches
 
 Locks = Mapping[str, Mapping[str, Sequence[str]]]  # for each cell id, the pins of its tools
 

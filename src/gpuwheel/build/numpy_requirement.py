@@ -11,7 +11,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from gpuwheel.build.bench import Bench
+from gpuwheel.build.build_env import Bench
 from gpuwheel.build.libraries import site_folders
 from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.core.versions import Python, Release

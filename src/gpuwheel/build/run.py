@@ -11,12 +11,12 @@ from packaging.version import InvalidVersion, Version
 
 from gpuwheel.build import variables
 from gpuwheel.build.workspace import run_folder, work_folder
-from gpuwheel.compiler.admission import Admission
+from gpuwheel.compiler.cache.remote_cache import Shelf
+from gpuwheel.compiler.cache.store import Store, steps_folder
 from gpuwheel.compiler.cluster.pool import Cluster
-from gpuwheel.compiler.coordinator import Coordinator, coordinating
-from gpuwheel.compiler.shared_store import Shelf
-from gpuwheel.compiler.steps import Mode, StepRunner
-from gpuwheel.compiler.store import Store, steps_folder
+from gpuwheel.compiler.graph.steps import Mode, StepRunner
+from gpuwheel.compiler.scheduler.scheduler import Admission
+from gpuwheel.compiler.server.coordinator import Coordinator, coordinating
 from gpuwheel.core.cell import Cell, Platform
 from gpuwheel.core.errors import UsageError
 from gpuwheel.core.events import Emit, Notice

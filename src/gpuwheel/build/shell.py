@@ -7,19 +7,19 @@ from pathlib import Path
 from filelock import FileLock
 
 from gpuwheel.build import backend
-from gpuwheel.build.bench import Bench, open_bench
+from gpuwheel.build.build_env import Bench, open_bench
+from gpuwheel.build.cell_tools import gather
 from gpuwheel.build.kept import KeptTree
-from gpuwheel.build.kit import gather
 from gpuwheel.build.run import Run
 from gpuwheel.build.workspace import Workspace
-from gpuwheel.compiler.session import Tally
+from gpuwheel.compiler.server.session import Tally
 from gpuwheel.core.cell import Cell
 from gpuwheel.core.events import StageStarted
 from gpuwheel.core.files import digest_of
 from gpuwheel.core.host import Command
 from gpuwheel.core.system import SYSTEM
+from gpuwheel.core.tree import refresh_copy
 from gpuwheel.settings.template import Template
-from gpuwheel.sources.tree import refresh_copy
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from gpuwheel.core.system import SYSTEM
-from gpuwheel.sources.tree import remove_tree
+from gpuwheel.core.tree import remove_tree
 from gpuwheel.toolchain.tools import Cuda, HostCompiler, Rocm
 
 CUDA_PROGRAMS = {

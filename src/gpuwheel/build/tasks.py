@@ -5,16 +5,16 @@ from pathlib import Path
 from filelock import FileLock
 
 from gpuwheel.build import backend
-from gpuwheel.build.bench import Bench, laid_over, open_bench
-from gpuwheel.build.kit import gather
+from gpuwheel.build.build_env import Bench, laid_over, open_bench
+from gpuwheel.build.cell_tools import gather
 from gpuwheel.build.run import Run
 from gpuwheel.build.shell import Ran, lasting_workspace, run_attached
 from gpuwheel.build.variables import search_path
 from gpuwheel.core.cell import Cell
 from gpuwheel.core.events import StageStarted
 from gpuwheel.core.system import SYSTEM
+from gpuwheel.core.tree import remove_tree
 from gpuwheel.settings.tasks import Task
-from gpuwheel.sources.tree import remove_tree
 
 _DRIVER_LIBRARIES = ("libcuda.so", "libnvidia-ml.so")
 

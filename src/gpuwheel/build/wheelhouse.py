@@ -9,7 +9,7 @@ from pathlib import Path
 
 from gpuwheel.build.diagnose import diagnose
 from gpuwheel.checks.rule import Finding
-from gpuwheel.compiler.session import Tally
+from gpuwheel.compiler.server.session import Tally
 from gpuwheel.core.cell import Cell
 from gpuwheel.core.errors import CommandError, GpuwheelError
 from gpuwheel.core.files import replacing

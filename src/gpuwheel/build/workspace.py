@@ -11,7 +11,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from gpuwheel.core.files import digest_of, require_writable
-from gpuwheel.sources.tree import remove_tree, tree_size
+from gpuwheel.core.tree import remove_tree, tree_size
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from gpuwheel.checks.rule import rule
-from gpuwheel.checks.subject import Subject
+from gpuwheel.checks.wheel_under_check import Subject
 
 
 @rule(

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from packaging.metadata import Metadata
 
 from gpuwheel.checks.rule import rule, some
-from gpuwheel.checks.subject import Subject
+from gpuwheel.checks.wheel_under_check import Subject
 from gpuwheel.wheels.archive import own_name
 
 _MIB = 1 << 20

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from gpuwheel.checks.rule import Fault, grouped, rule, some
-from gpuwheel.checks.subject import Subject
+from gpuwheel.checks.wheel_under_check import Subject
 from gpuwheel.core.arch import Arch, Targets
 from gpuwheel.core.gpus import ZSTD_DRIVER, driver_for, gpu_title, known_gpus
 from gpuwheel.core.libraries import cuda_library_of, is_rocm_library

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from gpuwheel.checks import symbol_names
 from gpuwheel.checks.rule import some
-from gpuwheel.checks.subject import Subject
+from gpuwheel.checks.wheel_under_check import Subject
 from gpuwheel.wheels.archive import installed_path
 from gpuwheel.wheels.binary import Binary
 from gpuwheel.wheels.demangle import demangle

@@ -16,7 +16,7 @@ from gpuwheel.checks import (
     torch,
 )
 from gpuwheel.checks.rule import Finding, Rule
-from gpuwheel.checks.subject import Subject
+from gpuwheel.checks.wheel_under_check import Subject
 from gpuwheel.core.errors import UsageError
 from gpuwheel.settings.kinds import unknown
 

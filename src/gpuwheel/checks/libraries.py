@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from gpuwheel.checks.rule import grouped, rule, some
 from gpuwheel.checks.search import gaps
-from gpuwheel.checks.subject import Subject
+from gpuwheel.checks.wheel_under_check import Subject
 from gpuwheel.core.libraries import cuda_library_of, is_rocm_runtime, is_torch_library, library_stem
 
 

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator
 from gpuwheel.checks import symbol_names
 from gpuwheel.checks.init_functions import modules_without_init
 from gpuwheel.checks.rule import grouped, rule, some
-from gpuwheel.checks.subject import Subject
 from gpuwheel.checks.symbols import Undefined, missing_versions, undefined_symbols
+from gpuwheel.checks.wheel_under_check import Subject
 from gpuwheel.core.libraries import cuda_libraries, library_stem
 from gpuwheel.wheels.binary import Binary
 from gpuwheel.wheels.demangle import demangle

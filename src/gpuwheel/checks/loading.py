@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from gpuwheel.checks.rule import grouped, rule, some
-from gpuwheel.checks.subject import Subject
+from gpuwheel.checks.wheel_under_check import Subject
 from gpuwheel.wheels.linkage import is_relative
 
 _NEAR_2_GIB = int(0.9 * 2**31)

@@ -9,7 +9,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from gpuwheel.checks.rule import grouped, rule, some
-from gpuwheel.checks.subject import Subject
+from gpuwheel.checks.wheel_under_check import Subject
 from gpuwheel.core.libraries import cuda_library_of, is_rocm_library
 from gpuwheel.wheels.binary import Binary
 from gpuwheel.wheels.demangle import demangle

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from packaging.specifiers import SpecifierSet
 
 from gpuwheel.checks.rule import grouped, rule
-from gpuwheel.checks.subject import Subject
+from gpuwheel.checks.wheel_under_check import Subject
 from gpuwheel.core.versions import Release
 from gpuwheel.wheels.numpy_abi import numpy_versions
 

@@ -7,7 +7,7 @@ from typing import Literal
 from packaging.utils import canonicalize_name
 
 from gpuwheel.checks.manylinux import is_system_library
-from gpuwheel.checks.subject import Subject
+from gpuwheel.checks.wheel_under_check import Subject
 from gpuwheel.core.libraries import CudaLibrary, cuda_libraries, cuda_library_of, is_rocm_library, is_torch_library
 from gpuwheel.wheels.binary import Binary
 from gpuwheel.wheels.linkage import searched_folders

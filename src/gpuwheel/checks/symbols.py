@@ -13,7 +13,7 @@ from functools import cached_property
 
 from gpuwheel.checks import symbol_names
 from gpuwheel.checks.manylinux import is_system_library
-from gpuwheel.checks.subject import Subject
+from gpuwheel.checks.wheel_under_check import Subject
 from gpuwheel.core.libraries import (
     cuda_libraries,
     cuda_library_of,

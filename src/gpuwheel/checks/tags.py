@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from gpuwheel.checks import manylinux
 from gpuwheel.checks.rule import grouped, rule, some
-from gpuwheel.checks.subject import Subject
+from gpuwheel.checks.wheel_under_check import Subject
 from gpuwheel.wheels.binary import Binary
 from gpuwheel.wheels.demangle import demangle
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from packaging.specifiers import SpecifierSet
 
 from gpuwheel.checks.rule import grouped, rule, some
-from gpuwheel.checks.subject import Subject
+from gpuwheel.checks.wheel_under_check import Subject
 from gpuwheel.core import compat
 from gpuwheel.core.libraries import cuda_library_of, is_torch_library
 from gpuwheel.core.units import count

@@ -13,7 +13,7 @@ import click
 from gpuwheel.cli import output
 from gpuwheel.core.errors import Cancelled, GpuwheelError
 from gpuwheel.core.system import SYSTEM
-from gpuwheel.sources.network import adopt_synonyms
+from gpuwheel.net.network import adopt_synonyms
 
 _COMMANDS = (
     "init",
@@ -51,7 +51,7 @@ class _Commands(click.Group):
         return list(_COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        return importlib.import_module(f"gpuwheel.cli.{cmd_name}").command if cmd_name in _COMMANDS else None
+        return importlib.import_module(f"gpuwheel.cli.commands.{cmd_name}").command if cmd_name in _COMMANDS else None
 
     def invoke(self, ctx: click.Context) -> object:
         """With --json, stdout holds one object even if the command stops before it has a result."""

@@ -10,7 +10,7 @@ from gpuwheel.build.container.inside import Reopen
 from gpuwheel.build.run import Run
 from gpuwheel.cli.request import Request
 from gpuwheel.cli.running import start_run
-from gpuwheel.compiler.shared_store import FolderShelf
+from gpuwheel.compiler.cache.remote_cache import FolderShelf
 from gpuwheel.core.events import Emit
 from gpuwheel.sources.location import Folder
 

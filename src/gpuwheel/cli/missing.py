@@ -21,7 +21,7 @@ from gpuwheel.settings.targets import TargetSettings, address_problem, for_pypi
 from gpuwheel.settings.template import Template
 
 if TYPE_CHECKING:
-    from gpuwheel.publish.targets import Destination
+    from gpuwheel.publish.targets.destination import Destination
 
 _NOT_MISSING = "no target lacks it"
 
@@ -33,7 +33,7 @@ def with_index(request: Request, index: str | None) -> Request:
     """An index that the settings also name keeps its keys."""
     if index is None:
         return request
-    from gpuwheel.publish.targets import locate
+    from gpuwheel.publish.targets.destination import locate
 
     if problem := address_problem(index, web=False):
         raise UsageError(f"{problem} (--index)")
@@ -45,8 +45,8 @@ def with_index(request: Request, index: str | None) -> Request:
 @contextmanager
 def open_destinations(request: Request) -> Iterator[list["Destination"]]:
     from gpuwheel.hosts.local import LocalHost
-    from gpuwheel.publish.targets import open_destination
-    from gpuwheel.sources.uv import Uv
+    from gpuwheel.net.uv import Uv
+    from gpuwheel.publish.targets.destination import open_destination
 
     if not request.settings.publish:
         raise UsageError("there is no publishing target", "Pass --index DIR_OR_S3_URL, or add a [[publish]] table.")

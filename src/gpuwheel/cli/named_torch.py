@@ -13,7 +13,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from gpuwheel.checks.subject import Subject
+from gpuwheel.checks.wheel_under_check import Subject
 from gpuwheel.cli import output
 from gpuwheel.cli.folders import tools_dir
 from gpuwheel.core import compat
@@ -22,13 +22,13 @@ from gpuwheel.core.errors import GpuwheelError, UsageError
 from gpuwheel.core.host import cancelling
 from gpuwheel.core.versions import Python, Torch
 from gpuwheel.hosts.local import LocalHost
+from gpuwheel.net.uv import Uv
 from gpuwheel.settings.model import Settings
 from gpuwheel.settings.template import cell_values
-from gpuwheel.sources.uv import Uv
-from gpuwheel.toolchain.beside_torch import Comparison, Resolver, compare
 from gpuwheel.toolchain.store import ToolStore
-from gpuwheel.toolchain.torch_index import index_url, torch_requirement
-from gpuwheel.toolchain.torch_libraries import provide_torch_libraries
+from gpuwheel.toolchain.torch.conflicts import Comparison, Resolver, compare
+from gpuwheel.toolchain.torch.index import index_url, torch_requirement
+from gpuwheel.toolchain.torch.libraries import provide_torch_libraries
 from gpuwheel.wheels.label import Label
 from gpuwheel.wheels.torch_abi import TorchLibraries, read_torch
 from gpuwheel.wheels.view import Damaged

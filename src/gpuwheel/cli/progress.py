@@ -13,8 +13,8 @@ from pathlib import Path
 import click
 
 from gpuwheel.cli import output
-from gpuwheel.compiler import paths
-from gpuwheel.compiler.session import WHOLE_COMPILE, Tally
+from gpuwheel.compiler.preprocess import paths
+from gpuwheel.compiler.server.session import WHOLE_COMPILE, Tally
 from gpuwheel.core.cell import Cell
 from gpuwheel.core.events import Event, Notice, StageStarted, StepFinished
 

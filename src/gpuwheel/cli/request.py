@@ -18,10 +18,10 @@ from gpuwheel.matrix.resolve import Skipped
 from gpuwheel.matrix.selection import Selection
 from gpuwheel.matrix.serving import after_patches, describe_findings, with_stable_abi
 from gpuwheel.matrix.shards import Shard, sdist_maker
+from gpuwheel.net.network import offline
 from gpuwheel.settings.loader import find_settings_file, load_settings
 from gpuwheel.settings.model import Settings
 from gpuwheel.sources.location import Folder, Git, Location, parse_location
-from gpuwheel.sources.network import offline
 from gpuwheel.sources.project import Project, project_folder, read_project
 
 
@@ -67,8 +67,8 @@ def fetched(location: Location, *, is_offline: bool = False) -> Iterator[Path]:
     import tempfile  # these imports would double the time of a local `plan`
 
     from gpuwheel.hosts.local import LocalHost
+    from gpuwheel.net.uv import Uv
     from gpuwheel.sources.fetch import fetch
-    from gpuwheel.sources.uv import Uv
 
     with tempfile.TemporaryDirectory(prefix="gpuwheel-source-") as scratch, cancelling(LocalHost()) as host:
         with offline(is_offline):
@@ -160,7 +160,7 @@ def _unknown_names(settings: Settings, base: Path) -> Iterator[UsageError]:
 def _matching(settings: Settings, project: Project, options: dict[str, Any]) -> Settings:
     from gpuwheel.hosts.local import LocalHost  # slow to import
     from gpuwheel.matrix.match import matching
-    from gpuwheel.toolchain.survey import find_interpreter, survey
+    from gpuwheel.toolchain.python.inspection import find_interpreter, survey
 
     with cancelling(LocalHost()) as host:
         environment = survey(host, find_interpreter(options["match"], "--match"))

@@ -13,14 +13,14 @@ from gpuwheel.build.run import Resources, Run, Source, open_run
 from gpuwheel.cli.folders import cache_dir, cache_size, cache_size_option, parse_size, tools_dir
 from gpuwheel.cli.options import parsed, together
 from gpuwheel.cli.request import Request
+from gpuwheel.compiler.cache.remote_cache import open_shelf
 from gpuwheel.compiler.cluster.pool import open_cluster
-from gpuwheel.compiler.machine import usable_cores, usable_memory
-from gpuwheel.compiler.shared_store import open_shelf
+from gpuwheel.compiler.scheduler.machine import usable_cores, usable_memory
 from gpuwheel.core.errors import Cancelled, OutOfTime, UsageError
 from gpuwheel.core.events import Emit
 from gpuwheel.core.units import parse_duration
 from gpuwheel.hosts.local import LocalHost, end_leftovers
-from gpuwheel.sources.network import offline
+from gpuwheel.net.network import offline
 
 compile_options = together(
     click.option("--explain", is_flag=True, help="Say for each file what was reused, or which input differed."),

@@ -12,10 +12,10 @@ from gpuwheel.core.libraries import cuda_library_of, is_rocm_runtime
 from gpuwheel.doctor import gpus, loading, remedies
 from gpuwheel.doctor.commands import install
 from gpuwheel.doctor.diagnosis import Diagnosis, Remedy
-from gpuwheel.doctor.patient import Patient, admit, is_gpu_extension
+from gpuwheel.doctor.examined_package import Patient, admit, is_gpu_extension
 from gpuwheel.doctor.torch import against_torch
 from gpuwheel.doctor.trace import Load
-from gpuwheel.doctor.trial import try_importing
+from gpuwheel.doctor.trial_import import try_importing
 from gpuwheel.wheels.installed import InstalledPackage
 from gpuwheel.wheels.torch_abi import read_torch
 

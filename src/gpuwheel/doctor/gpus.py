@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 
 from gpuwheel.checks import gpu_code
-from gpuwheel.checks.subject import Subject
+from gpuwheel.checks.wheel_under_check import Subject
 from gpuwheel.core.gpus import driver_for
 from gpuwheel.core.versions import Release
 from gpuwheel.doctor import remedies
 from gpuwheel.doctor.diagnosis import Diagnosis, Remedy
+from gpuwheel.doctor.examined_package import Patient
 from gpuwheel.doctor.other_torch import torch_for_this_machine
-from gpuwheel.doctor.patient import Patient
 
 
 def _another_build(patient: Patient) -> Remedy:

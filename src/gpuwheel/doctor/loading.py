@@ -17,7 +17,7 @@ from gpuwheel.core.versions import Release
 from gpuwheel.doctor import remedies
 from gpuwheel.doctor.commands import conda_install, install, line
 from gpuwheel.doctor.diagnosis import Diagnosis, Remedy
-from gpuwheel.doctor.patient import Patient
+from gpuwheel.doctor.examined_package import Patient
 from gpuwheel.doctor.trace import Load, real_place
 from gpuwheel.sources.project import requirement_name
 from gpuwheel.wheels.elf import read_elf

@@ -7,7 +7,7 @@ from gpuwheel.core.gpus import driver_for
 from gpuwheel.core.versions import Release, Torch
 from gpuwheel.doctor.commands import conda_install, install
 from gpuwheel.doctor.diagnosis import Remedy
-from gpuwheel.doctor.patient import Patient
+from gpuwheel.doctor.examined_package import Patient
 from gpuwheel.wheels.torch_abi import ruling_out
 
 

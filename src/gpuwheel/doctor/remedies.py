@@ -6,8 +6,8 @@ from gpuwheel.core import compat
 from gpuwheel.core.environment import Environment, InstalledTorch
 from gpuwheel.doctor.commands import install, install_alone, line
 from gpuwheel.doctor.diagnosis import Remedy
+from gpuwheel.doctor.examined_package import Patient
 from gpuwheel.doctor.other_torch import its_torch
-from gpuwheel.doctor.patient import Patient
 from gpuwheel.matrix.match import toolkit_for
 from gpuwheel.wheels.installed import InstalledPackage
 

@@ -6,8 +6,8 @@ from gpuwheel.core.libraries import cuda_library_of, is_rocm_library, library_st
 from gpuwheel.doctor import remedies
 from gpuwheel.doctor.commands import install
 from gpuwheel.doctor.diagnosis import Diagnosis, Remedy
+from gpuwheel.doctor.examined_package import Patient
 from gpuwheel.doctor.other_torch import its_torch, torch_for_this_machine
-from gpuwheel.doctor.patient import Patient
 from gpuwheel.wheels.binary import Binary
 from gpuwheel.wheels.demangle import demangle
 

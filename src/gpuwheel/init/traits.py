@@ -14,10 +14,10 @@ from packaging.specifiers import SpecifierSet
 
 from gpuwheel.core.errors import UsageError
 from gpuwheel.core.libraries import cuda_libraries
+from gpuwheel.core.tree import is_leftover
 from gpuwheel.core.versions import Python
 from gpuwheel.sources.project import lookup, read_project, read_pyproject, requirement_name, specifier_of, text_of
 from gpuwheel.sources.stable_abi import StableAbi, find_stable_abi
-from gpuwheel.sources.tree import is_leftover
 
 _BACKENDS = {"setuptools": "setuptools", "scikit_build_core": "scikit-build-core", "mesonpy": "meson-python"}
 _NOT_BUILT = re.compile(

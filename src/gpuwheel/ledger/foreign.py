@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from gpuwheel.checks.subject import Subject
+from gpuwheel.checks.wheel_under_check import Subject
 from gpuwheel.core import compat
 from gpuwheel.core.arch import Targets
 from gpuwheel.core.cell import CPU, Accelerator, Cell, Platform

@@ -10,13 +10,13 @@ from pathlib import Path
 from gpuwheel.checks import destinations
 from gpuwheel.checks.judge import GROUPS, judge
 from gpuwheel.checks.rule import Finding, some
-from gpuwheel.checks.subject import Destination as Limits
-from gpuwheel.checks.subject import Promises, Subject
+from gpuwheel.checks.wheel_under_check import Destination as Limits
+from gpuwheel.checks.wheel_under_check import Promises, Subject
 from gpuwheel.core.cell import Cell
-from gpuwheel.ledger.dossier import Dossier
+from gpuwheel.ledger.recorded_wheel import Dossier
+from gpuwheel.publish.artifact import Parcel
+from gpuwheel.publish.assignment import Shipment, edition_of
 from gpuwheel.publish.missing import Edition, has_cell, has_sdist
-from gpuwheel.publish.parcel import Parcel
-from gpuwheel.publish.shipment import Shipment, edition_of
 from gpuwheel.publish.variant import other_cuda
 from gpuwheel.settings.model import Settings
 from gpuwheel.settings.suites import IMPORTS

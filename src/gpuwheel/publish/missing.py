@@ -10,7 +10,7 @@ from packaging.version import Version
 from gpuwheel.core.cell import Cell
 from gpuwheel.core.versions import Python
 from gpuwheel.matrix.labels import render_build_number, render_label
-from gpuwheel.publish.targets import Destination
+from gpuwheel.publish.targets.destination import Destination
 from gpuwheel.settings.model import Settings
 from gpuwheel.settings.template import cell_values
 from gpuwheel.wheels.archive import WheelName

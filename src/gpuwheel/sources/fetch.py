@@ -17,12 +17,12 @@ from packaging.requirements import Requirement
 
 from gpuwheel.core.errors import CommandError, GpuwheelError, UsageError
 from gpuwheel.core.host import Host
+from gpuwheel.core.tree import copy_tree
+from gpuwheel.net.http import download
+from gpuwheel.net.uv import Package, Uv
 from gpuwheel.sources import git, repository
-from gpuwheel.sources.http import download
 from gpuwheel.sources.location import Folder, Git, Location, Sdist, SdistUrl
 from gpuwheel.sources.project import project_folder
-from gpuwheel.sources.tree import copy_tree
-from gpuwheel.sources.uv import Package, Uv
 
 if TYPE_CHECKING or sys.version_info >= (3, 11, 4):
     import tarfile

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from gpuwheel.core.errors import CommandError, UsageError
 from gpuwheel.core.host import Command, Host
+from gpuwheel.net.network import require_network, run_fetching
 from gpuwheel.sources.location import Git
-from gpuwheel.sources.network import require_network, run_fetching
 
 # git sets these for its hooks. They would lead every command to the user's repository.
 _REPOSITORY_VARIABLES = (

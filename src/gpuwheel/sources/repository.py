@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gpuwheel.core.host import Command, Host, Result, run_checked
+from gpuwheel.core.tree import copy_tree
 from gpuwheel.sources import git
-from gpuwheel.sources.tree import copy_tree
 
 _SHARED_BY_WORKTREES = (
     "config",

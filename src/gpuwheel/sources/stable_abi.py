@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from gpuwheel.core.tree import is_leftover
 from gpuwheel.core.versions import Release
 from gpuwheel.sources.project import text_of
-from gpuwheel.sources.tree import is_leftover
 
 _FIRST_STABLE_TORCH = Release((2, 9))
 _MACROS = ("TORCH_TARGET_VERSION", "TORCH_STABLE_ONLY")

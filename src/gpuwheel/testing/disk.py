@@ -9,7 +9,7 @@ from gpuwheel.core.host import Command
 from gpuwheel.testing.environment import Supply
 from gpuwheel.testing.runner import Runner
 from gpuwheel.testing.trial import Trial
-from gpuwheel.toolchain.drop import drop_torch
+from gpuwheel.toolchain.torch.drop import drop_torch
 
 
 def torch_order(trial: Trial) -> tuple[str, str]:

@@ -18,15 +18,15 @@ from gpuwheel.core.environment import Gpu
 from gpuwheel.core.errors import CommandError, GpuwheelError
 from gpuwheel.core.host import Command, last_line, run_checked
 from gpuwheel.ledger.copies import Changed, checked_copy
-from gpuwheel.ledger.dossier import Dossier
+from gpuwheel.ledger.recorded_wheel import Dossier
+from gpuwheel.net.network import lack_of_network
+from gpuwheel.net.uv import python_request
 from gpuwheel.settings.model import CellSettings
-from gpuwheel.sources.network import lack_of_network
-from gpuwheel.sources.uv import python_request
 from gpuwheel.testing.borrowing import Lender
 from gpuwheel.testing.runner import NotRun, Runner
 from gpuwheel.toolchain.provisioned import Provisioned
 from gpuwheel.toolchain.store import ToolStore
-from gpuwheel.toolchain.torch_index import index_url, torch_requirement
+from gpuwheel.toolchain.torch.index import index_url, torch_requirement
 
 _NOT_THERE = re.compile(r"not found in the provided package locations|Failed to fetch")
 

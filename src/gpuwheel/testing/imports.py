@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from gpuwheel.checks.search import gaps
-from gpuwheel.checks.subject import Subject
+from gpuwheel.checks.wheel_under_check import Subject
 from gpuwheel.core.errors import CommandError, GpuwheelError
 from gpuwheel.core.libraries import cuda_libraries, cuda_library_of
 from gpuwheel.testing import rocm_stubs
 from gpuwheel.testing.environment import Environment
 from gpuwheel.testing.runner import NotRun
-from gpuwheel.toolchain import conda
+from gpuwheel.toolchain.conda import install as conda
 
 _STUBS = {"libcuda.so.1": "driver", "libnvidia-ml.so.1": "nvml"}
 _WITHOUT_STUBS = {"nvcuda.dll", "nvml.dll"}

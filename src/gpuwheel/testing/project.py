@@ -6,8 +6,8 @@ from pathlib import Path
 from gpuwheel.core.errors import UsageError
 from gpuwheel.core.image import Copy, Image
 from gpuwheel.core.system import SYSTEM
+from gpuwheel.core.tree import copy_tree
 from gpuwheel.settings.suites import Suite
-from gpuwheel.sources.tree import copy_tree
 
 
 def chosen_files(suite: Suite, project: Path) -> set[Path] | None:

@@ -13,7 +13,7 @@ from gpuwheel.core.libraries import is_rocm_library, library_stem
 from gpuwheel.testing.environment import Environment
 from gpuwheel.testing.runner import NotRun
 from gpuwheel.toolchain.provisioned import Provisioned
-from gpuwheel.toolchain.slim import build_stub
+from gpuwheel.toolchain.torch.slim import build_stub
 from gpuwheel.wheels.linkage import Import
 from gpuwheel.wheels.wheel import Wheel
 

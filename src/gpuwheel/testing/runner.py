@@ -16,12 +16,12 @@ from gpuwheel.core.errors import CommandError, GpuwheelError
 from gpuwheel.core.host import Command, Host, last_line, run_checked
 from gpuwheel.core.image import Image
 from gpuwheel.core.system import SYSTEM, OperatingSystem, Posix
+from gpuwheel.core.tree import remove_tree
 from gpuwheel.hosts.container import ContainerHost, find_engine, gpu_options
 from gpuwheel.hosts.local import LocalHost, after_kill
 from gpuwheel.hosts.modal import ModalHost
 from gpuwheel.hosts.ssh import SshHost
 from gpuwheel.settings.suites import Suite
-from gpuwheel.sources.tree import remove_tree
 
 _SCRIPTS = (Path(__file__).with_name("agent.py"), Path(__file__).parents[1] / "hosts" / "probe.py")
 _AGENTS_SECONDS = 600  # a package can hang as it is imported

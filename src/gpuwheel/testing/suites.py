@@ -11,8 +11,8 @@ from gpuwheel.core.environment import Gpu
 from gpuwheel.core.errors import CommandError, GpuwheelError
 from gpuwheel.core.events import StageStarted
 from gpuwheel.core.image import Image
+from gpuwheel.core.tree import remove_tree
 from gpuwheel.settings.suites import Suite
-from gpuwheel.sources.tree import remove_tree
 from gpuwheel.testing.cases import run_cases, run_shell, usable_gpus, visible
 from gpuwheel.testing.disk import free_disk, torch_order
 from gpuwheel.testing.environment import Environment, passed_variables
@@ -20,7 +20,7 @@ from gpuwheel.testing.imports import import_everything
 from gpuwheel.testing.project import image_of, stage_project
 from gpuwheel.testing.runner import NotRun, Runner, open_runner
 from gpuwheel.testing.trial import ONLY_IMPORTS, Outcome, Testing, Trial
-from gpuwheel.toolchain.drop import drops_torches
+from gpuwheel.toolchain.torch.drop import drops_torches
 
 _SECONDS_TO_INSTALL = 1800
 

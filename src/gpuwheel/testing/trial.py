@@ -9,8 +9,8 @@ from pathlib import Path
 from gpuwheel.core.cell import Cell
 from gpuwheel.core.errors import CommandError, GpuwheelError
 from gpuwheel.core.events import Emit
-from gpuwheel.ledger.dossier import Dossier
 from gpuwheel.ledger.files import writing_to
+from gpuwheel.ledger.recorded_wheel import Dossier
 from gpuwheel.ledger.runs import CaseResult, RunRecord, Status, write_run
 from gpuwheel.settings.model import Settings
 from gpuwheel.settings.suites import IMPORTS, Suite

@@ -13,7 +13,7 @@ from pathlib import Path
 from gpuwheel.core.cell import Platform
 from gpuwheel.core.files import write_script
 from gpuwheel.core.host import Command, run_checked
-from gpuwheel.toolchain import conda
+from gpuwheel.toolchain.conda import install as conda
 from gpuwheel.toolchain.store import ToolStore
 from gpuwheel.toolchain.tools import BINUTILS, HostCompiler
 

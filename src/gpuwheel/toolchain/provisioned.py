@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from gpuwheel.core.cell import Platform
 from gpuwheel.core.versions import Python, Release
-from gpuwheel.toolchain import conda
-from gpuwheel.toolchain.cuda import provision_cuda
+from gpuwheel.toolchain.conda import install as conda
+from gpuwheel.toolchain.cuda.toolkit import provision_cuda
 from gpuwheel.toolchain.gcc import provision_gcc
 from gpuwheel.toolchain.rocm import provision_rocm
 from gpuwheel.toolchain.store import ToolStore

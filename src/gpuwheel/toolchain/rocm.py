@@ -9,9 +9,10 @@ from gpuwheel.core.compat import read_data
 from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.core.files import write_script
 from gpuwheel.core.versions import Release
-from gpuwheel.toolchain import conda, slim
+from gpuwheel.toolchain.conda import install as conda
 from gpuwheel.toolchain.store import GB, ToolStore
 from gpuwheel.toolchain.tools import HostCompiler, Rocm
+from gpuwheel.toolchain.torch import slim
 from gpuwheel.wheels.elf import read_elf
 
 _FILES = Path(__file__).with_name("rocm_files")

@@ -11,10 +11,10 @@ from filelock import FileLock
 from gpuwheel.core.errors import UsageError
 from gpuwheel.core.files import digest_of, is_writable, replacing, require_space, require_writable
 from gpuwheel.core.host import Host
+from gpuwheel.core.tree import remove_tree, tree_size
 from gpuwheel.hosts.locks import delete_unless_held, hold, lock_with_commands
-from gpuwheel.sources.network import require_network
-from gpuwheel.sources.tree import remove_tree, tree_size
-from gpuwheel.sources.uv import Uv
+from gpuwheel.net.network import require_network
+from gpuwheel.net.uv import Uv
 
 # Part of every tool's name. Raise it when a recipe changes what it puts into a tool's folder.
 _RECIPES = 1

@@ -13,7 +13,7 @@ from gpuwheel.core.host import Command, run_checked
 from gpuwheel.core.system import SYSTEM
 from gpuwheel.core.versions import Python, Release
 from gpuwheel.hosts.image import ImageHost
-from gpuwheel.sources.uv import python_request
+from gpuwheel.net.uv import python_request
 from gpuwheel.toolchain.provisioned import Provisioned
 from gpuwheel.toolchain.tools import BINUTILS, Cuda, HostCompiler, Interpreter, Rocm
 

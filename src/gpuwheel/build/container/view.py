@@ -16,7 +16,7 @@ import gpuwheel
 from gpuwheel.build import variables
 from gpuwheel.build.container.places import HOME
 from gpuwheel.build.run import Run
-from gpuwheel.compiler.shared_store import FolderShelf, S3Shelf
+from gpuwheel.compiler.cache.remote_cache import FolderShelf, S3Shelf
 from gpuwheel.core.compat import read_data
 from gpuwheel.core.versions import Python
 from gpuwheel.hosts.engine import Mount

@@ -7,7 +7,7 @@ import sysconfig
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from gpuwheel.build.bench import Bench
+from gpuwheel.build.build_env import Bench
 from gpuwheel.build.repair import rpath
 from gpuwheel.build.repair.tool import through_tool
 from gpuwheel.core.host import Command, run_checked

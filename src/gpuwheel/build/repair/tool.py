@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from gpuwheel.sources.tree import remove_tree
+from gpuwheel.core.tree import remove_tree
 from gpuwheel.wheels import archive
 from gpuwheel.wheels.archive import WheelName
 

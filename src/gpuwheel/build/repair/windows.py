@@ -5,7 +5,7 @@ import sys
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
-from gpuwheel.build.bench import Bench
+from gpuwheel.build.build_env import Bench
 from gpuwheel.build.repair import dll_path
 from gpuwheel.build.repair.tool import through_tool
 from gpuwheel.core.host import Command, Host, run_checked

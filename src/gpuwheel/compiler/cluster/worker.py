@@ -8,11 +8,11 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 from functools import partial
 from typing import Any, TypeVar
 
-from gpuwheel.compiler.admission import Machine
-from gpuwheel.compiler.blob import Blob
 from gpuwheel.compiler.cluster import agent
 from gpuwheel.compiler.cluster.link import Link, Listed
 from gpuwheel.compiler.cluster.tool import Tool
+from gpuwheel.compiler.graph.blob import Blob
+from gpuwheel.compiler.scheduler.scheduler import Machine
 from gpuwheel.core.host import Result
 
 _T = TypeVar("_T")

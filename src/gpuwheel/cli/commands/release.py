@@ -1,0 +1,58 @@
+"""gpuwheel release"""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from gpuwheel.cli import output
+from gpuwheel.cli.commands.build import build_options, build_wheels
+from gpuwheel.cli.commands.publish import is_due, publish_options, publish_wheels
+from gpuwheel.cli.commands.test import run_tests, testing_options
+from gpuwheel.cli.missing import only_missing, open_destinations, with_index
+from gpuwheel.cli.options import shared_options, source_argument
+from gpuwheel.cli.request import Request, open_request
+from gpuwheel.ledger.copies import Changed
+from gpuwheel.ledger.recorded_wheel import open_dossiers, with_latest_runs
+
+
+@click.command("release")
+@source_argument
+@shared_options
+@build_options
+@testing_options
+@publish_options
+def command(source: str | None, **options: Any) -> int:
+    """Build, test and publish, and stop at the first of them that fails.
+
+    SOURCE is a folder (default: .), an sdist, git+URL@REV, or a requirement such as torchsort==0.1.10.
+    """
+    reply: dict[str, Any] = dict.fromkeys(("build", "test", "publish"))
+    with open_request(source, options) as request:
+        status = _release(with_index(request, options["index"]), source, options, reply)
+    if options["as_json"]:
+        output.show_json(reply)
+    return status
+
+
+def _release(request: Request, source: str | None, options: dict[str, Any], reply: dict[str, Any]) -> int:
+    with open_destinations(request) as destinations:  # so that a missing token is found before hours of building
+        for destination in () if options["dry_run"] else destinations:
+            if is_due(destination.settings, options):
+                destination.target.require_access()
+    wanted = only_missing(request, options) if options["missing"] else request
+    status, reply["build"], made = build_wheels(wanted, source, options)
+    if status:
+        return status
+    # Only what this run has built: the output folder may still hold other versions.
+    paths = [Path(wheel["path"]) for wheel in reply["build"]["wheels"]]
+    dossiers = open_dossiers(paths, request.settings)
+    for dossier in dossiers:
+        if dossier.sha256 != made[dossier.path]:
+            raise Changed(dossier.path, "it was built")
+    status, reply["test"] = run_tests(request, dossiers, options)
+    if status and "tests" not in options["skip_gate"]:
+        output.say("Nothing was published.")
+        return status
+    status, reply["publish"] = publish_wheels(request, with_latest_runs(dossiers), options, made)
+    return status

@@ -1,0 +1,1 @@
+"""gpuwheel.cli.reports"""

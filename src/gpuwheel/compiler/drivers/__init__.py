@@ -1,0 +1,1 @@
+"""gpuwheel.compiler.drivers"""

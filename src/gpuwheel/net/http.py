@@ -1,0 +1,153 @@
+"""Downloads: whole files, and parts of a remote zip file."""
+
+import io
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
+
+import httpx
+import tenacity
+
+from gpuwheel.core.errors import GpuwheelError, UsageError
+from gpuwheel.core.files import replacing, sha256_of
+from gpuwheel.net.network import NETWORK_FIX, NoNetwork, require_network
+
+_BLOCK = 1 << 20
+_LARGEST_PAGE = 64 << 20
+FIRST_PAUSE = 0.5
+_ATTEMPTS = 4
+# Not a failure to connect, which mostly means that there is no network and should be said at once.
+_BROKEN_OFF = (httpx.ReadError, httpx.ReadTimeout, httpx.WriteError, httpx.RemoteProtocolError)
+
+
+class NotFound(GpuwheelError):
+    """There is no file at that address."""
+
+
+def new_client(**options: Any) -> httpx.Client:
+    """With the proxy and the certificates that the variables name."""
+    try:
+        return httpx.Client(**options)
+    except OSError as error:
+        raise UsageError(f"cannot read the certificates of SSL_CERT_FILE: {error.strerror or error}") from None
+    except (ValueError, httpx.InvalidURL):  # whose words may hold a password
+        raise UsageError("HTTPS_PROXY, HTTP_PROXY or ALL_PROXY is no http(s):// or socks5:// address") from None
+
+
+def _may_pass(error: BaseException) -> bool:
+    if isinstance(error, httpx.HTTPStatusError):
+        return error.response.is_server_error or error.response.status_code in (408, 429)
+    return isinstance(error, _BROKEN_OFF)
+
+
+def _retrying() -> tenacity.Retrying:
+    return tenacity.Retrying(
+        retry=tenacity.retry_if_exception(_may_pass),
+        wait=tenacity.wait_exponential(FIRST_PAUSE),
+        stop=tenacity.stop_after_attempt(_ATTEMPTS),
+        reraise=True,
+    )
+
+
+@contextmanager
+def _client(url: str) -> Iterator[httpx.Client]:
+    try:
+        parts = urlsplit(url)  # the whole address may hold a password
+    except ValueError as error:
+        raise UsageError(f"that is not a valid address: {error}") from None
+    name = parts.path.rstrip("/").rpartition("/")[2] or "the page"
+    require_network(name)
+    try:
+        with new_client(follow_redirects=True, timeout=120, headers={"Accept-Encoding": "identity"}) as client:
+            yield client
+    except httpx.HTTPStatusError as error:
+        status = error.response.status_code
+        kind = NotFound if status in (403, 404) else GpuwheelError  # a bucket that cannot be listed answers 403
+        raise kind(f"cannot download {name}: HTTP {status}") from None
+    except (httpx.HTTPError, httpx.InvalidURL) as error:
+        raise NoNetwork(f"cannot download {name} from {parts.hostname}: {error}", NETWORK_FIX) from None
+
+
+def download(url: str, target: Path, sha256: str = "") -> None:
+    """`target` appears only when it is whole, and has the `sha256` if one is given."""
+    with replacing(target) as partial:
+        if not url.startswith("file:"):
+            with _client(url) as client:
+                _retrying()(_save, client, url, partial)
+        elif (source := Path(url2pathname(urlsplit(url).path))).is_file():
+            shutil.copyfile(source, partial)
+        else:
+            raise NotFound(f"there is no file {source}")
+        if sha256 and (actual := sha256_of(partial)) != sha256:
+            raise GpuwheelError(f"{target.name} has the sha256 {actual}, but {sha256} was expected")
+
+
+def _save(client: httpx.Client, url: str, target: Path) -> None:
+    with client.stream("GET", url) as response, target.open("wb") as file:
+        for chunk in response.raise_for_status().iter_raw():
+            file.write(chunk)
+
+
+def read_page(url: str, headers: Mapping[str, str] | None = None) -> tuple[str, bytes]:
+    """Its address after any redirect, and its contents."""
+    headers = {"Accept": "text/html, */*;q=0.5", "Accept-Encoding": "gzip", **(headers or {})}
+    with _client(url) as client:
+        return _retrying()(_read_page, client, url, headers)
+
+
+def _read_page(client: httpx.Client, url: str, headers: Mapping[str, str]) -> tuple[str, bytes]:
+    with client.stream("GET", url, headers=headers) as response:
+        data = bytearray()
+        for chunk in response.raise_for_status().iter_bytes():
+            data += chunk
+            if len(data) > _LARGEST_PAGE:
+                raise GpuwheelError("the page is larger than the limit of 64 MiB")
+        return str(response.url), bytes(data)
+
+
+class _RemoteFile(io.RawIOBase):
+    def __init__(self, client: httpx.Client, url: str) -> None:
+        self._client, self._url, self._position = client, url, 0
+        self._size = int(self._get(0, 1).headers["content-range"].rpartition("/")[2])
+
+    def _get(self, start: int, length: int) -> httpx.Response:
+        return _retrying()(self._get_once, start, length)
+
+    def _get_once(self, start: int, length: int) -> httpx.Response:
+        with self._client.stream("GET", self._url, headers={"Range": f"bytes={start}-{start + length - 1}"}) as reply:
+            if reply.raise_for_status().status_code != httpx.codes.PARTIAL_CONTENT:
+                raise GpuwheelError("the server does not send parts of a file")
+            reply.read()
+            return reply
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self._size)[whence]
+        return self._position
+
+    def readinto(self, buffer: memoryview) -> int:  # type: ignore[override]
+        length = min(len(buffer), self._size - self._position)
+        data = self._get(self._position, length).content if length > 0 else b""
+        buffer[: len(data)] = data
+        self._position += len(data)
+        return len(data)
+
+
+@contextmanager
+def open_remote(url: str) -> Iterator[io.BufferedReader]:
+    """Open `url` as a seekable file, of which only the parts that are read get downloaded."""
+    if url.startswith("file:"):
+        with Path(url2pathname(urlsplit(url).path)).open("rb") as file:
+            yield file
+    else:
+        with _client(url) as client:
+            yield io.BufferedReader(_RemoteFile(client, url), _BLOCK)

@@ -1,0 +1,75 @@
+"""A file on its way out, and the protocol of the places that take it."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from gpuwheel.core.arch import Targets
+from gpuwheel.core.cell import Cell
+from gpuwheel.core.errors import GpuwheelError
+from gpuwheel.ledger.copies import checked_copy
+from gpuwheel.ledger.recorded_wheel import Dossier
+from gpuwheel.publish.targets.listing import Listing
+from gpuwheel.wheels.archive import own_name
+from gpuwheel.wheels.gpu_code import targets_of
+
+Values = Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class Parcel:
+    path: Path
+    sha256: str
+    dossier: Dossier  # for an sdist or a sidecar, that of a wheel that it goes with
+    suites: tuple[str, ...] = ()  # those that passed in every environment; none means untested
+    tested_on: tuple[str, ...] = ()
+
+    @property
+    def name(self) -> str:
+        return own_name(self.path)
+
+    @property
+    def is_wheel(self) -> bool:
+        return self.path == self.dossier.path
+
+    @property
+    def targets(self) -> Targets:
+        """From the binaries, whatever was asked of the build."""
+        return targets_of(image for binary in self.dossier.wheel.binaries for image in binary.images)
+
+    def checked(self) -> AbstractContextManager[Path]:
+        """Return a private copy of the bytes that the gates saw. No target reads `path` itself."""
+        return checked_copy(self.path, self.name, self.sha256)
+
+
+class Target(Protocol):
+    """Only `send` changes anything, and only it needs credentials where the place is public."""
+
+    title: str
+
+    def place(self, parcel: Parcel) -> str:
+        """Where it goes. Two parcels with one place cannot both be published."""
+
+    def names(self, project: str, cell: Cell, values: Values) -> Listing:
+        """The files that are published where this cell's wheel would go."""
+
+    def held(self, parcel: Parcel) -> str | None:
+        """The sha256 of the file that has its place, if any has."""
+
+    def obstacles(self, new: Sequence[Parcel]) -> Iterator[GpuwheelError]:
+        """Why it cannot take these on top of what it has."""
+
+    def require_access(self) -> None:
+        """Fail if it is plain already that `send` would not be allowed."""
+
+    def send(self, parcels: Sequence[Parcel], sent: Callable[[Parcel], None]) -> None:
+        """Upload those that it lacks, telling `sent`, and finish whatever an earlier run left undone."""
+
+
+def other_bytes(name: str, where: str, theirs: str, ours: str) -> GpuwheelError:
+    return GpuwheelError(
+        f"{where} already has other bytes as {name}: sha256 {theirs[:12]}, not {ours[:12]}",
+        "A published file is never replaced. Raise the version or `build-number`, or pass --missing to leave it.",
+    )

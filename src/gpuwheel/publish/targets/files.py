@@ -1,0 +1,45 @@
+"""The target for bare wheels, in a folder or bucket whose index someone else keeps."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+from gpuwheel.core.cell import Cell
+from gpuwheel.core.errors import GpuwheelError
+from gpuwheel.publish.artifact import Parcel, Values
+from gpuwheel.publish.storage.folder import Storage, put
+from gpuwheel.publish.targets.listing import Listing
+from gpuwheel.settings.template import Template
+
+
+class FilesTarget:
+    def __init__(self, url: Template, open_storage: Callable[[str], Storage]) -> None:
+        self.title, self._url, self._open = url.text, url, open_storage
+        self._storages: dict[str, Storage] = {}
+        self._listings: dict[Storage, Listing] = {}
+
+    def _storage(self, values: Values) -> Storage:
+        if (url := self._url.render(values)) not in self._storages:
+            self._storages[url] = self._open(url)
+        return self._storages[url]
+
+    def place(self, parcel: Parcel) -> str:
+        return f"{self._storage(parcel.dossier.values()).title}/{parcel.name}"
+
+    def names(self, project: str, cell: Cell, values: Values) -> Listing:
+        if (storage := self._storage(values)) not in self._listings:
+            self._listings[storage] = Listing(storage.listing())
+        return self._listings[storage]
+
+    def held(self, parcel: Parcel) -> str | None:
+        return self._storage(parcel.dossier.values()).sha256(parcel.name)
+
+    def obstacles(self, new: Sequence[Parcel]) -> Iterator[GpuwheelError]:
+        yield from ()
+
+    def require_access(self) -> None:
+        for storage in self._storages.values():  # those of the parcels that have been placed
+            storage.require_access()
+
+    def send(self, parcels: Sequence[Parcel], sent: Callable[[Parcel], None]) -> None:
+        for parcel in parcels:
+            if put(self._storage(parcel.dossier.values()), parcel.name, parcel):
+                sent(parcel)

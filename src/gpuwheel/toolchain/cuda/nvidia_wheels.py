@@ -1,0 +1,30 @@
+"""NVIDIA's packages on PyPI, made fit to build against."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from gpuwheel.core.cell import Platform
+from gpuwheel.net.uv import as_pins, binaries_for
+from gpuwheel.toolchain.store import ToolStore
+
+
+def install(
+    store: ToolStore, platform: Platform, folder: Path, requirements: Sequence[str], *, dependencies: bool = True
+) -> list[str]:
+    """Unpack the wheels into `folder`, and return their pins."""
+    machine = binaries_for(platform)
+    options = machine if dependencies else [*machine, "--no-deps"]
+    pins = as_pins(store.uv.pins(requirements, options))
+    store.uv.install_into(folder, pins, machine)
+    return pins
+
+
+def link_into(toolkit: Path, folder: Path) -> None:
+    """Make the headers and libraries of the wheels in `folder` part of `toolkit`."""
+    for part in ("include", "lib"):  # the libraries that have a folder of their own
+        for path in list(folder.glob(f"nvidia/*/{part}/*")):
+            if not (toolkit / part / path.name).exists():
+                (toolkit / part / path.name).symlink_to(path)
+    for library in sorted((toolkit / "lib").glob("*.so.*")):  # wheels cannot hold the links that -l needs
+        if not (link := library.with_name(library.name.partition(".so.")[0] + ".so")).exists():
+            link.symlink_to(library.name)

@@ -1,0 +1,139 @@
+"""Fetches exactly the torch that a cell builds against."""
+
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import date
+from pathlib import Path
+
+from packaging.version import Version
+
+from gpuwheel.core import compat
+from gpuwheel.core.cell import Accelerator, Cell
+from gpuwheel.core.errors import CommandError, GpuwheelError
+from gpuwheel.core.host import Command, last_line, run_checked
+from gpuwheel.core.system import SYSTEM
+from gpuwheel.core.tree import remove_tree
+from gpuwheel.net.uv import as_pins
+from gpuwheel.toolchain.python.venv import Venv
+from gpuwheel.toolchain.store import GB, ToolStore
+from gpuwheel.toolchain.tools import HostCompiler, Interpreter
+from gpuwheel.toolchain.torch import slim
+from gpuwheel.toolchain.torch.index import TorchIndex, index_url, torch_requirement
+from gpuwheel.wheels.torch_abi import read_torch_version
+
+_LIBRARY_HEADERS = {"cublas": "cublas_v2.h", "cusolver": "cusolverDn.h", "cusparse": "cusparse.h"}
+
+
+@dataclass(frozen=True)
+class TorchInstall:
+    folder: Path
+    pins: Sequence[str]  # torch and all that it requires, left out or not
+
+    @property
+    def site(self) -> Path:
+        return self.folder / "site"
+
+    @property
+    def include(self) -> Path:
+        """The headers of NVIDIA's libraries, which torch's own headers include."""
+        return self.folder / "include"
+
+    @property
+    def libraries_without_headers(self) -> list[str]:
+        """The libraries whose headers torch's own include, but which did not come with it.
+
+        The headers are in the packages that torch requires. Some builds bundle the libraries instead.
+        """
+        if not (self.site / "torch/include/ATen/cuda").is_dir():
+            return []
+        return [name for name, file in _LIBRARY_HEADERS.items() if not (self.include / file).exists()]
+
+    @property
+    def stubs(self) -> list[Path]:
+        return sorted(self.folder.glob("stubs/*.so*"))
+
+    @property
+    def packages(self) -> dict[str, str]:
+        return dict(pin.split("==") for pin in self.pins)
+
+    @property
+    def version(self) -> Version:
+        return Version(self.packages["torch"])
+
+
+@dataclass(frozen=True)
+class TorchSupplier:
+    store: ToolStore
+    python: Interpreter
+    compiler: HostCompiler
+    warn: Callable[[str], None]
+
+    def provide(self, cell: Cell, index: str | None, *, full: bool) -> TorchInstall:
+        torch, build = cell.torch, cell.torch_build
+        facts = compat.torch_facts(torch) if torch else None
+        assert torch is not None and build is not None and facts is not None  # noqa: PT018
+        wanted = self.store.locked.get("torch") or [torch_requirement(torch)]
+
+        def install(folder: Path) -> list[str]:
+            uv = self.store.uv
+            url = index_url(uv, torch, build, cell.platform, index, cell.python)
+            source = TorchIndex(uv, url, cell.platform, ["--python", self.python.executable])
+            versions = uv.pins(wanted, source.options)
+            self._install(folder, versions, source, build, full=full)
+            return as_pins(versions)
+
+        newest = date.today() if torch.nightly and not torch.date else facts.release  # when to look again
+        request = [wanted, build, index, cell.platform, full, newest]
+        size = (7 if full else 2) * GB
+        installed = self.store.provide(torch_title(cell), request, install, size, is_held=True)
+        return TorchInstall(installed.folder, installed.pins)
+
+    def _install(
+        self,
+        folder: Path,
+        versions: Mapping[str, str],
+        source: TorchIndex,
+        build: Accelerator,
+        *,
+        full: bool,
+    ) -> None:
+        torch = TorchInstall(folder, ())
+        rest = {name: version for name, version in versions.items() if slim.is_left_out(name)}
+        needed = {name: version for name, version in versions.items() if name not in rest}
+        libraries = {name: version for name, version in rest.items() if slim.is_library(name)}
+        self.store.uv.install_into(torch.site, as_pins(needed), source.options)
+        _check_build(torch.site, build)
+        torch.include.mkdir()
+        if rest and not full:
+            try:
+                slim.fetch_headers(source.wheels(libraries), torch.include)
+                slim.write_stubs(self.store.host, self.compiler, torch.site / "torch" / "lib", folder / "stubs")
+                return self._probe(torch)
+            except GpuwheelError as error:
+                detail = last_line(error.output) if isinstance(error, CommandError) else ""
+                self.warn(f"fetching all of torch's libraries, because {error.message}" + (detail and f": {detail}"))
+                remove_tree(folder / "stubs")
+        if rest:
+            self.store.uv.install_into(torch.site, as_pins(rest), source.options)
+            slim.copy_headers(torch.site, torch.include)
+        return self._probe(torch)
+
+    def _probe(self, torch: TorchInstall) -> None:
+        with tempfile.TemporaryDirectory(prefix="gpuwheel-probe-") as folder:
+            venv = Venv.create(self.store.uv, Path(folder), self.python, torch.site, torch.stubs)
+            command = Command([venv.python, "-c", "import torch"], Path(folder), SYSTEM.essentials())
+            run_checked(self.store.host, command, "importing torch")
+
+
+def torch_title(cell: Cell) -> str:
+    return f"torch {cell.torch} {cell.torch_build} {cell.python.tag}"
+
+
+def _check_build(site: Path, build: Accelerator) -> None:
+    _, actual = read_torch_version(site)
+    if actual != Accelerator(build.kind, build.version and build.version.series):
+        raise GpuwheelError(
+            f"the torch that was fetched is built for {actual.title}, not for {build.title}",
+            "Set `cuda` to that version, or `torch-index` to an index that has the right build.",
+        )
