@@ -11,7 +11,7 @@ from pathlib import Path
 
 from measure import measure
 
-from gpuwheel.publish.storage.folder import Folder
+from gpuwheel.publish.storage.folder import FolderStorage
 from gpuwheel.publish.targets.index import IndexTarget
 from gpuwheel.settings.targets import TargetSettings
 from gpuwheel.wheels import archive
@@ -48,7 +48,7 @@ def index_growth(work: Path) -> dict:
         return catalogue.plus(replace(first, version=v, file=f"demo-{v}-py3-none-any.whl") for v in versions)
 
     publish()
-    IndexTarget(TargetSettings(), Folder(work / "site"), None, stable_abi=False).change(grown)
+    IndexTarget(TargetSettings(), FolderStorage(work / "site"), None, stable_abi=False).change(grown)
     seconds.clear()
     cpu = statistics.median(measure(publish)["cpu"] for _ in range(RUNS))
     return {"wheels": WHEELS, "wall": round(statistics.median(seconds), 2), "cpu": cpu}

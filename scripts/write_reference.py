@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from gpuwheel.checks.judge import GROUPS
-from gpuwheel.settings.ci import CiSettings, Step
+from gpuwheel.settings.ci import CiSettings, WorkflowStep
 from gpuwheel.settings.conditions import Condition
 from gpuwheel.settings.keys import Key, keys_of
 from gpuwheel.settings.model import CellSettings, Settings
@@ -48,7 +48,7 @@ def _reference() -> list[str]:
         "## Keys of `[ci]`",
         _key_table(keys_of(CiSettings).values()),
         "## Keys of `[[ci.steps]]`",
-        _key_table(keys_of(Step).values()),
+        _key_table(keys_of(WorkflowStep).values()),
         "## Template fields",
         _table(("Field", "Value"), ((f"`{{{name}}}`", meaning) for name, meaning in ALL_FIELDS.items())),
     ]

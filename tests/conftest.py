@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 from support.cli import Gpuwheel
-from support.environments import Clinic
-from support.workshop import Workshop
+from support.environments import DoctorEnv
+from support.workshop import CompilerHarness
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -59,13 +59,13 @@ def gpuwheel(tmp_path):
 
 
 @pytest.fixture
-def clinic(gpuwheel):
-    return Clinic(gpuwheel)
+def doctor_env(gpuwheel):
+    return DoctorEnv(gpuwheel)
 
 
 @pytest.fixture
-def workshop(tmp_path):
-    return Workshop(tmp_path)
+def harness(tmp_path):
+    return CompilerHarness(tmp_path)
 
 
 @pytest.fixture(scope="session")

@@ -45,26 +45,26 @@ int main() { int v; cudaRuntimeGetVersion(&v); printf("built with %d, runs with 
 """
 
 
-def test_every_way_to_ask_for_the_version_gives_the_cells(workshop):
+def test_every_way_to_ask_for_the_version_gives_the_cells(harness):
     makefile = "all: /usr/local/cuda/lib64/libcudart.so.12\n\t/usr/local/cuda/bin/nvcc --version"
-    done = workshop.run({"Makefile": makefile}, "\necho @@\n".join(QUESTIONS), cuda="12.8")
+    done = harness.run({"Makefile": makefile}, "\necho @@\n".join(QUESTIONS), cuda="12.8")
     answers = done.output.split("@@\n")
     for (question, expected), answer in zip(QUESTIONS.items(), answers, strict=True):
         assert expected in answer, question
 
 
-def test_nvcc_by_its_path_compiles_as_the_cells_does(workshop):
-    by_path = workshop.run(KERNEL, "/usr/local/cuda/bin/nvcc -c k.cu", cuda="12.8")
+def test_nvcc_by_its_path_compiles_as_the_cells_does(harness):
+    by_path = harness.run(KERNEL, "/usr/local/cuda/bin/nvcc -c k.cu", cuda="12.8")
     assert by_path.ran
-    assert by_path.digest() == workshop.run(KERNEL, "nvcc -c k.cu", cuda="12.8").digest()
+    assert by_path.digest() == harness.run(KERNEL, "nvcc -c k.cu", cuda="12.8").digest()
 
 
-def test_a_cpu_cell_finds_no_cuda(workshop):
+def test_a_cpu_cell_finds_no_cuda(harness):
     script = "test ! -e /usr/local/cuda/bin/nvcc; test ! -e /usr/local/cuda/include/cuda.h; echo none"
-    assert workshop.run({}, script, cuda="", cpu="true").output == "none\n"
+    assert harness.run({}, script, cuda="", cpu="true").output == "none\n"
 
 
-def test_programs_load_libraries_as_they_do_elsewhere(workshop):
+def test_programs_load_libraries_as_they_do_elsewhere(harness):
     main = '#include <dlfcn.h>\n#include <stdio.h>\nint main() { puts(dlopen("libown.so", 2) ? "found" : dlerror()); }'
     script = """
         mkdir own; echo 'int x;' | gcc -shared -xc - -o own/libown.so
@@ -73,7 +73,7 @@ def test_programs_load_libraries_as_they_do_elsewhere(workshop):
         export ASAN_OPTIONS=$ASAN_OPTIONS:detect_leaks=0
         LD_LIBRARY_PATH=own:$(dirname $(gcc -print-file-name=libasan.so)) ./checked
     """
-    assert workshop.run({"main.c": main}, script).output == "found\nfound\n"
+    assert harness.run({"main.c": main}, script).output == "found\nfound\n"
 
 
 @pytest.mark.parametrize("generator", ["Ninja", pytest.param("Unix Makefiles", marks=pytest.mark.slow)])
@@ -90,7 +90,7 @@ def test_a_cmake_project_with_fixed_paths_builds_installs_and_runs(gpuwheel, gen
     assert "built with 12080, runs with 12080" in output
 
 
-def test_a_program_that_loaded_the_machines_library_is_stopped(workshop):
+def test_a_program_that_loaded_the_machines_library_is_stopped(harness):
     script = """
         g++ show.cpp -I$CUDA_HOME/include -lcudart -o show
         LD_LIBRARY_PATH=$CUDA_HOME/lib64:/usr/local/cuda/lib64 ./show
@@ -98,7 +98,7 @@ def test_a_program_that_loaded_the_machines_library_is_stopped(workshop):
     """
     machines = Path("/usr/local/cuda/lib64/libcudart.so.13")
     status = 127 if machines.exists() else 0
-    output = workshop.run({"show.cpp": SHOW}, script, cuda="13.0", status=status).output
+    output = harness.run({"show.cpp": SHOW}, script, cuda="13.0", status=status).output
     assert output.startswith("built with 13000, runs with 13000")
     assert (f"show: error: it would run with the machine's {machines}" in output) == machines.exists()
 

@@ -14,20 +14,22 @@ NGC = "2.8.0a0+5228986c39.nv25.6"
 WIDE = 'torch = ["2.10", "2.11"]\nexclude = [{ python = "3.12" }]\nexpect-cells = 9\nimage = "builder"\n'
 
 
-def cell_of(clinic, *flags):
-    (cell,) = clinic.gpuwheel("plan", "--match", clinic.prefix, *flags, "--json", env=clinic.env).json["cells"]
+def cell_of(doctor_env, *flags):
+    (cell,) = doctor_env.gpuwheel("plan", "--match", doctor_env.prefix, *flags, "--json", env=doctor_env.env).json[
+        "cells"
+    ]
     return cell
 
 
-def test_the_environment_replaces_the_whole_matrix(clinic):
-    tiny(clinic.gpuwheel.folder, WIDE)
-    clinic.torch("2.6.0+cu124", "12.4", (OLD_ABI, "_ZNSt7__cxx1112basic_stringIcE5clearEv"))  # as the real one
-    assert cell_of(clinic)["archs"] == ["90"]  # no GPU here, so those of the settings
-    clinic.with_gpus()
-    cell = cell_of(clinic)
+def test_the_environment_replaces_the_whole_matrix(doctor_env):
+    tiny(doctor_env.gpuwheel.folder, WIDE)
+    doctor_env.torch("2.6.0+cu124", "12.4", (OLD_ABI, "_ZNSt7__cxx1112basic_stringIcE5clearEv"))  # as the real one
+    assert cell_of(doctor_env)["archs"] == ["90"]  # no GPU here, so those of the settings
+    doctor_env.with_gpus()
+    cell = cell_of(doctor_env)
     assert (cell["id"], cell["archs"], cell["vendor_torch"]) == ("cp312-torch2.6.0-cu124-linux_x86_64", ["89"], False)
     assert (
-        cell_of(clinic, "--arch=8.0", "--cuda=12.6").items()
+        cell_of(doctor_env, "--arch=8.0", "--cuda=12.6").items()
         >= {"archs": ["80"], "toolkit": "12.6", "torch_build": "cu124"}.items()
     )
 
@@ -40,31 +42,31 @@ def test_the_environment_replaces_the_whole_matrix(clinic):
         ("2.8.0+cpu", None, "torch2.8.0-cpu"),
     ],
 )
-def test_any_torch(clinic, version, cuda, expected):
-    tiny(clinic.gpuwheel.folder, WIDE)
-    clinic.torch(version, cuda)
-    assert cell_of(clinic)["id"] == f"cp312-{expected}-linux_x86_64"
+def test_any_torch(doctor_env, version, cuda, expected):
+    tiny(doctor_env.gpuwheel.folder, WIDE)
+    doctor_env.torch(version, cuda)
+    assert cell_of(doctor_env)["id"] == f"cp312-{expected}-linux_x86_64"
 
 
-def test_without_torch_the_driver_chooses_the_toolkit(clinic, gpuwheel):
+def test_without_torch_the_driver_chooses_the_toolkit(doctor_env, gpuwheel):
     settings = tiny(gpuwheel.folder) / "gpuwheel.toml"
-    assert cell_of(clinic)["id"] == "cp312-cu130-linux_x86_64"  # the only one of the settings
+    assert cell_of(doctor_env)["id"] == "cp312-cu130-linux_x86_64"  # the only one of the settings
     settings.unlink()
-    assert "--cuda 13.0" in gpuwheel("plan", "--match", clinic.prefix, env=clinic.env, status=2).stderr
-    clinic.with_gpus()
-    assert cell_of(clinic)["id"] == "cp312-cu130-linux_x86_64"
+    assert "--cuda 13.0" in gpuwheel("plan", "--match", doctor_env.prefix, env=doctor_env.env, status=2).stderr
+    doctor_env.with_gpus()
+    assert cell_of(doctor_env)["id"] == "cp312-cu130-linux_x86_64"
 
 
-def test_what_cannot_be_matched(clinic, gpuwheel):
+def test_what_cannot_be_matched(doctor_env, gpuwheel):
     tiny(gpuwheel.folder, files={"setup.py": "import torch"})
-    assert "has none" in gpuwheel("build", "--match", clinic.prefix, status=2).stderr
-    clinic.torch()
+    assert "has none" in gpuwheel("build", "--match", doctor_env.prefix, status=2).stderr
+    doctor_env.torch()
     for flag, message in (
         ("--python=3.13", "leave out --python"),
         ("--torch=2.8.0+cu126", "leave out --torch"),
         ("--cuda=13.0", "cannot be another major version than its CUDA 12.8"),
     ):
-        assert message in gpuwheel("build", "--match", clinic.prefix, flag, status=2).stderr
+        assert message in gpuwheel("build", "--match", doctor_env.prefix, flag, status=2).stderr
 
 
 @pytest.mark.skipif(not list(Path("/usr/include").glob("*/python3*/pyconfig.h")), reason="needs Debian's python3-dev")
@@ -75,20 +77,20 @@ def test_a_distributions_python_whose_headers_reach_into_the_system(gpuwheel, tm
     output_of(tmp_path / "env/bin/python", "-c", "import tiny")
 
 
-def test_a_wheel_for_a_vendors_torch_is_built_against_it_and_pinned_to_it(clinic, gpuwheel):
-    clinic.torch(NGC, "13.0", ("_ZN3c106vendorEv",))
-    clinic.install("unrelated", "1", {"unrelated.py": ""})
-    clinic.with_gpus()
-    link = f"-Wl,--no-as-needed '{clinic.site}/torch/lib/libc10.so'"
+def test_a_wheel_for_a_vendors_torch_is_built_against_it_and_pinned_to_it(doctor_env, gpuwheel):
+    doctor_env.torch(NGC, "13.0", ("_ZN3c106vendorEv",))
+    doctor_env.install("unrelated", "1", {"unrelated.py": ""})
+    doctor_env.with_gpus()
+    link = f"-Wl,--no-as-needed '{doctor_env.site}/torch/lib/libc10.so'"
     settings = f'environment = {{ TINY_FLAGS = "-arch=sm_80", LDFLAGS = "{link}" }}'
     source = tiny(gpuwheel.folder / "source", settings)
     start = "import importlib.util, torch\nassert not importlib.util.find_spec('unrelated')\n"
     (source / "setup.py").write_text(start + (source / "setup.py").read_text())
     with (source / "module.cpp").open("a") as module:
         module.write("namespace c10 { void vendor(); }\nvoid uses_torch() { c10::vendor(); }\n")
-    before = sorted(path for path in clinic.prefix.rglob("*") if "__pycache__" not in path.parts)
-    (built,) = gpuwheel("build", source, "--match", clinic.python, "--json", env=clinic.env).json["wheels"]
-    assert before == sorted(path for path in clinic.prefix.rglob("*") if "__pycache__" not in path.parts)
+    before = sorted(path for path in doctor_env.prefix.rglob("*") if "__pycache__" not in path.parts)
+    (built,) = gpuwheel("build", source, "--match", doctor_env.python, "--json", env=doctor_env.env).json["wheels"]
+    assert before == sorted(path for path in doctor_env.prefix.rglob("*") if "__pycache__" not in path.parts)
     wheel = Path(built["path"])
     assert wheel.name == "tiny-1.0+cu130torch2.8.0.vendor-cp312-cp312-manylinux_2_28_x86_64.whl"
     assert [line for line in member(wheel, "METADATA").decode().splitlines() if "Requires-Dist" in line] == [
@@ -97,4 +99,4 @@ def test_a_wheel_for_a_vendors_torch_is_built_against_it_and_pinned_to_it(clinic
     assert "0 errors" in gpuwheel("check", wheel).stdout
     assert json.loads(Path(built["record"]).read_text())["matched"]
     assert "--match" in gpuwheel("build", source, "--locked=wheelhouse", status=2).stderr
-    output_of(find_uv_bin(), "pip", "install", "--offline", "--python", clinic.python, wheel)
+    output_of(find_uv_bin(), "pip", "install", "--offline", "--python", doctor_env.python, wheel)

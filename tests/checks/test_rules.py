@@ -11,7 +11,7 @@ from support.binaries import fatbin, hip_bundle, library, with_code
 from support.files import write_wheel
 
 from gpuwheel.checks.judge import RULES, judge
-from gpuwheel.checks.wheel_under_check import Promises, Subject
+from gpuwheel.checks.wheel_under_check import Expectations, WheelUnderCheck
 from gpuwheel.core.arch import Arch
 from gpuwheel.wheels.torch_abi import TorchLibraries
 from gpuwheel.wheels.wheel import read_wheel
@@ -38,7 +38,7 @@ class Case:
     rename: str = ""
     edit: object = None
     size: int = 0
-    promises: dict = field(default_factory=dict)
+    expectations: dict = field(default_factory=dict)
 
     def findings(self, folder):
         module = with_code(*self.code, **self.module) if self.code else library(**self.module)
@@ -50,7 +50,9 @@ class Case:
                 for name, data in self.edit({name: old.read(name) for name in old.namelist()}).items():
                     new.writestr(name, data)
         wheel = read_wheel(path.rename(folder / self.rename) if self.rename else path)
-        return judge(Subject(replace(wheel, size=self.size or wheel.size), Promises(**self.promises))).findings
+        return judge(
+            WheelUnderCheck(replace(wheel, size=self.size or wheel.size), Expectations(**self.expectations))
+        ).findings
 
 
 def uses(*symbols, needed=()):
@@ -123,15 +125,15 @@ FAULTS = [
     ("empty-rpath", "the entry ''", Case({"rpath": "$ORIGIN:"})),
     ("newer-processor", "x86-64-v3", Case({"flags": ("-Wl,-z,x86-64-v3",)})),
     ("no-gpu-code", "the label says cu128", Case(version="1.0+cu128")),
-    ("no-gpu-code", "holds no GPU code", Case(promises={"gpus": H100})),
-    ("missing-target", "sm_75 (T4); it has sm_80, PTX 80", Case(code=["sm_80 compute_80"], promises={"gpus": T4})),
-    ("missing-target", "gfx1151", Case({"sections": ((".hip_fatbin", hip_bundle("gfx1100")),)}, promises={"gpus": [Arch("gfx1151")]})),
+    ("no-gpu-code", "holds no GPU code", Case(expectations={"gpus": H100})),
+    ("missing-target", "sm_75 (T4); it has sm_80, PTX 80", Case(code=["sm_80 compute_80"], expectations={"gpus": T4})),
+    ("missing-target", "gfx1151", Case({"sections": ((".hip_fatbin", hip_bundle("gfx1100")),)}, expectations={"gpus": [Arch("gfx1151")]})),
     ("partial-target", "sm_80 (A100) in 1 of 2", Case(code=["sm_80 compute_80", "sm_90a"])),
     ("no-ptx", "sm_100 (B200)", Case(code=["sm_80 sm_90"])),
     ("single-chip-target", "sm_103 (B300)", Case(code=["sm_100a sm_120"])),
-    ("driver-too-old", "PTX of CUDA 12.8, which takes driver 570", Case(code=["sm_80 compute_80"], promises={"gpus": H100, "driver": 550})),
-    ("driver-too-old", "needs driver 525, not 470", Case(code=["sm_90 compute_90"], promises={"driver": 470})),
-    ("driver-too-old", "zstd", Case({"sections": ((".nv_fatbin", fatbin("sm_90", "compute_90", zstd=True)),)}, promises={"driver": 535})),
+    ("driver-too-old", "PTX of CUDA 12.8, which takes driver 570", Case(code=["sm_80 compute_80"], expectations={"gpus": H100, "driver": 550})),
+    ("driver-too-old", "needs driver 525, not 470", Case(code=["sm_90 compute_90"], expectations={"driver": 470})),
+    ("driver-too-old", "zstd", Case({"sections": ((".nv_fatbin", fatbin("sm_90", "compute_90", zstd=True)),)}, expectations={"driver": 535})),
     ("raised-driver-floor", "550, not 525", Case({"sections": ((".nv_fatbin", fatbin("sm_90", "compute_90", zstd=True)),)})),
     ("raised-driver-floor", "PTX is of CUDA 12.8", Case(code=["sm_90 compute_90"], version="1+cu124")),
     ("bundled-runtime", "libcuda-0123abcd.so.1", Case(files=lambda: {"m.libs/libcuda-0123abcd.so.1": plain_library()})),
@@ -165,17 +167,17 @@ FAULTS = [
     ("tight-torch", "torch==2.10.0", Case(uses("aoti_torch_get_size"), requires=["torch==2.10.0"])),
     ("wrong-torch", "old C++ ABI, but torch 2.6.0", Case(uses(OLD_ABI, needed=["libcuda.so.1"]), version="1+cu126", requires=["torch==2.6.0"])),
     ("wrong-torch", "torch 2.7.0 is allowed and lacks it", Case(uses(FROM_2_8), requires=["torch==2.7.*"])),
-    ("false-stable-abi", "c10::get_message", Case(uses(NEW_ABI), requires=["torch==2.8.0"], promises={"stable_abi": True})),
-    ("unresolved-symbols", "\nc10::cuda::SetDevice(", Case(uses(NEW_ABI, FROM_2_8), requires=["torch==2.8.0"], promises={"torch": TORCH_2_8})),
-    ("unresolved-symbols", "libc10_hip.so", Case(uses(NEW_ABI, needed=["libc10_hip.so"]), requires=["torch==2.8.0"], promises={"torch": TORCH_2_8})),
-    ("other-torch", "torch==2.9.1, not 2.8.0", Case(uses(NEW_ABI), requires=["torch==2.9.1"], promises={"torch": TORCH_2_8})),
-    ("other-torch", "needs CUDA 13", Case(uses(NEW_ABI, needed=["libcudart.so.13"]), version="1+cu130", requires=["torch==2.9.0"], promises={"torch": replace(TORCH_2_8, version=Version("2.9.0+cu128"))})),
-    ("pypi-size", "sm_120", Case(code=["sm_120"], size=101 << 20, promises={"destinations": ["pypi"]})),
-    ("pypi-label", "1+cpu", Case(version="1+cpu", promises={"destinations": ["pypi"]})),
-    ("pypi-refusal", "platform tag linux_x86_64", Case(tags="cp312-cp312-linux_x86_64", promises={"destinations": ["pypi"]})),
-    ("pypi-refusal", "by address: a", Case(requires=["a @ https://example.org/a.whl"], promises={"destinations": ["pypi"]})),
-    ("github-size", "2,147,483,648", Case(size=2 << 30, promises={"destinations": ["github"]})),
-    ("github-name", "'!'", Case(version="1!1.0", promises={"destinations": ["github"]})),
+    ("false-stable-abi", "c10::get_message", Case(uses(NEW_ABI), requires=["torch==2.8.0"], expectations={"stable_abi": True})),
+    ("unresolved-symbols", "\nc10::cuda::SetDevice(", Case(uses(NEW_ABI, FROM_2_8), requires=["torch==2.8.0"], expectations={"torch": TORCH_2_8})),
+    ("unresolved-symbols", "libc10_hip.so", Case(uses(NEW_ABI, needed=["libc10_hip.so"]), requires=["torch==2.8.0"], expectations={"torch": TORCH_2_8})),
+    ("other-torch", "torch==2.9.1, not 2.8.0", Case(uses(NEW_ABI), requires=["torch==2.9.1"], expectations={"torch": TORCH_2_8})),
+    ("other-torch", "needs CUDA 13", Case(uses(NEW_ABI, needed=["libcudart.so.13"]), version="1+cu130", requires=["torch==2.9.0"], expectations={"torch": replace(TORCH_2_8, version=Version("2.9.0+cu128"))})),
+    ("pypi-size", "sm_120", Case(code=["sm_120"], size=101 << 20, expectations={"destinations": ["pypi"]})),
+    ("pypi-label", "1+cpu", Case(version="1+cpu", expectations={"destinations": ["pypi"]})),
+    ("pypi-refusal", "platform tag linux_x86_64", Case(tags="cp312-cp312-linux_x86_64", expectations={"destinations": ["pypi"]})),
+    ("pypi-refusal", "by address: a", Case(requires=["a @ https://example.org/a.whl"], expectations={"destinations": ["pypi"]})),
+    ("github-size", "2,147,483,648", Case(size=2 << 30, expectations={"destinations": ["github"]})),
+    ("github-name", "'!'", Case(version="1!1.0", expectations={"destinations": ["github"]})),
 ]  # fmt: skip
 
 
@@ -198,7 +200,9 @@ def test_ptx_is_not_advised_for_code_that_is_tied_to_one_gpu(tmp_path, code):
 def test_a_library_near_2_gib(tmp_path):
     wheel = read_wheel(write_wheel(tmp_path, f"m-1-{TAGS}.whl", {"m.so": library()}))
     members = [replace(m, binary=m.binary and replace(m.binary, size=2_000_000_000)) for m in wheel.members]
-    assert [finding.rule for finding in judge(Subject(replace(wheel, members=members))).findings] == ["large-library"]
+    assert [finding.rule for finding in judge(WheelUnderCheck(replace(wheel, members=members))).findings] == [
+        "large-library"
+    ]
 
 
 def test_every_rule_has_a_case():
@@ -208,7 +212,7 @@ def test_every_rule_has_a_case():
 
 
 SOUND = {
-    "for every destination": Case(code=["sm_90 compute_90"], promises={"destinations": ["pypi", "github"], "gpus": H100, "driver": 525}),
+    "for every destination": Case(code=["sm_90 compute_90"], expectations={"destinations": ["pypi", "github"], "gpus": H100, "driver": 525}),
     "torch brings and loads the runtime": Case(uses(NEW_ABI, needed=["libcudart.so.12"]), requires=["torch>=2.8.0,<2.9"]),
     "the label chooses torch's CUDA": Case(uses(NEW_ABI, needed=["libcudart.so.12"]), version="1+cu128torch2.11", requires=["torch==2.11.*"]),
     "one of the allowed torches has the label's CUDA": Case(uses("aoti_torch_get_size", needed=["libcudart.so.13"]), version="1+cu130", requires=["torch>=2.8"]),

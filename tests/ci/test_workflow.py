@@ -11,7 +11,7 @@ from support.actions import fill
 from support.files import write_files
 
 from gpuwheel.core.errors import UsageError
-from gpuwheel.settings.ci import CiSettings, Step
+from gpuwheel.settings.ci import CiSettings, WorkflowStep
 from gpuwheel.settings.keys import keys_of
 from gpuwheel.settings.model import Settings
 from gpuwheel.settings.suites import Suite
@@ -40,7 +40,7 @@ def hostile_settings(text):
     """Settings in which one key has `text`, for every key that can reach a workflow or a job's row."""
     tables = {
         "ci": (CiSettings, {}),
-        "steps": (Step, {"uses": "a/b@" + "0" * 40}),
+        "steps": (WorkflowStep, {"uses": "a/b@" + "0" * 40}),
         "suites": (Suite, {"name": "s", "command": "c"}),
         "tasks": (Task, {"name": "t", "run": "c"}),
         "publish": (TargetSettings, {"to": "index", "url": "s3://b", "tag": "t"}),

@@ -1,7 +1,7 @@
 import pytest
 from support.files import write_files
 
-from gpuwheel.compiler.cache.store import Entry, Store, steps_folder
+from gpuwheel.compiler.cache.store import CacheEntry, Store, steps_folder
 from gpuwheel.core.files import digest_of
 from gpuwheel.core.units import parse_duration
 from gpuwheel.hosts.local import LocalHost
@@ -13,7 +13,7 @@ def test_info_and_prune(gpuwheel):
     ToolStore(tools, LocalHost()).provide("gcc", 1, lambda folder: write_files(folder, {"gcc": b"x" * 5000}) and [], 0)
     store = Store(steps_folder(gpuwheel.folder / "cache"), 1 << 20, print)
     for number in range(10):
-        store.put(digest_of(number), Entry(messages="x" * 900))
+        store.put(digest_of(number), CacheEntry(messages="x" * 900))
 
     def cache(*arguments):
         return gpuwheel("cache", *arguments, "--json", env={"GPUWHEEL_TOOLS_DIR": str(tools)}).json

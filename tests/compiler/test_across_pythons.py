@@ -11,24 +11,24 @@ GXX = "g++ -O2 $PYINC -Ivendor -c k.cpp -o k.o"
 BY_ACCIDENT = "#include <Python.h>\n"
 
 
-def test_a_file_that_does_not_use_python_is_compiled_once(workshop):
+def test_a_file_that_does_not_use_python_is_compiled_once(harness):
     files = {"k.cu": BY_ACCIDENT + '__global__ void k() { printf("Please tell PyTorch"); }'}
-    first = workshop.run(files, "nvcc $PYINC -c k.cu -o k.o")
-    second = workshop.run_as_if_fresh(files, "nvcc $PYINC -c k.cu -o k.o", python="3.14t")
+    first = harness.run(files, "nvcc $PYINC -c k.cu -o k.o")
+    second = harness.run_as_if_fresh(files, "nvcc $PYINC -c k.cu -o k.o", python="3.14t")
     assert second.ran == []
     assert second.digest() == first.digest()
 
 
-def test_nor_does_it_matter_that_the_file_uses_what_pythons_headers_include(workshop):
+def test_nor_does_it_matter_that_the_file_uses_what_pythons_headers_include(harness):
     files = {"k.cpp": BY_ACCIDENT + 'long size() { struct stat s; stat(".", &s); return abs(s.st_size) + time(0); }'}
-    workshop.run(files, GXX)
-    assert workshop.run_as_if_fresh(files, GXX, python="3.13").ran == []
+    harness.run(files, GXX)
+    assert harness.run_as_if_fresh(files, GXX, python="3.13").ran == []
 
 
-def test_exact_reuse_keeps_the_real_headers(workshop):
+def test_exact_reuse_keeps_the_real_headers(harness):
     files = {"k.cpp": BY_ACCIDENT + "int one() { return 1; }"}
-    workshop.run(files, GXX, reuse="exact")
-    assert workshop.run(files, GXX, reuse="exact", python="3.13").ran == ["host"]
+    harness.run(files, GXX, reuse="exact")
+    assert harness.run(files, GXX, reuse="exact", python="3.13").ran == ["host"]
 
 
 def program(declarations, expression):
@@ -69,32 +69,32 @@ TIED = {
 
 
 @pytest.mark.parametrize("case", TIED)
-def test_a_file_that_depends_on_python_behaves_as_with_the_real_headers(workshop, case):
+def test_a_file_that_depends_on_python_behaves_as_with_the_real_headers(harness, case):
     files = {"k.cpp": TIED[case], "vendor/boxed.h": "struct Boxed { PyTypeObject head; int value; };"}
     script = f"{GXX}; g++ k.o -o main; ./main"
     for python in ("3.12", "3.14t"):
-        real = workshop.run(files, script, python=python, reuse="exact", mode="fresh").output
-        assert workshop.run(files, script, python=python).output == real
+        real = harness.run(files, script, python=python, reuse="exact", mode="fresh").output
+        assert harness.run(files, script, python=python).output == real
 
 
-def test_the_stand_ins_add_no_overload_that_the_limited_api_leaves_out(workshop):
+def test_the_stand_ins_add_no_overload_that_the_limited_api_leaves_out(harness):
     """With <stdlib.h>, div(long, long) would give a larger result."""
     files = {"k.cpp": program("#include <cstdio>\n#include <cstdlib>", "sizeof(div(1L, 1L))")}
-    assert workshop.run(files, f"{GXX} -DPy_LIMITED_API=0x030b0000; g++ k.o -o main; ./main").output == "8"
+    assert harness.run(files, f"{GXX} -DPy_LIMITED_API=0x030b0000; g++ k.o -o main; ./main").output == "8"
 
 
-def test_a_failure_without_python_is_remembered(workshop):
+def test_a_failure_without_python_is_remembered(harness):
     files = {"k.cpp": BY_ACCIDENT + "int size() { return sizeof(_typeobject); }"}
-    workshop.run(files, GXX)
-    assert [step.reused for step in workshop.run(files, GXX).steps] == [True]
+    harness.run(files, GXX)
+    assert [step.reused for step in harness.run(files, GXX).steps] == [True]
 
 
-def test_an_unused_include_of_pybind11_is_not_shared(workshop):
+def test_an_unused_include_of_pybind11_is_not_shared(harness):
     """g++ keeps code of pybind11 that calls into one Python, even if nothing uses it."""
     files = {"k.cpp": "#include <pybind11/pytypes.h>\nint one() { return 1; }"}
     script = f"g++ $PYINC -I{pybind11.get_include()} -c k.cpp -o k.o"
-    workshop.run(files, script)
-    assert workshop.run(files, script, python="3.13").ran == ["host"]
+    harness.run(files, script)
+    assert harness.run(files, script, python="3.13").ran == ["host"]
 
 
 # The real pybind11 takes half a minute for each of these. What the rule sees of it is its folder and its macro.
@@ -125,28 +125,28 @@ def ciccs(done):
 
 
 @pytest.mark.parametrize("include", ["include", pytest.param(pybind11.get_include(), marks=pytest.mark.slow)])
-def test_a_file_with_bindings_runs_cicc_for_one_architecture(workshop, include):
+def test_a_file_with_bindings_runs_cicc_for_one_architecture(harness, include):
     files = with_bindings(module(1) if include == "include" else module(1).replace("def(", 'def("launch", '))
     script = f"nvcc $PYINC -I{include} -c k.cu -o k.o"
-    workshop.run(files, script, archs=ARCHS)
-    second = workshop.run_as_if_fresh(files, script, archs=ARCHS, python="3.13")
+    harness.run(files, script, archs=ARCHS)
+    second = harness.run_as_if_fresh(files, script, archs=ARCHS, python="3.13")
     assert ciccs(second) == ["cicc compute_90"]
     assert second.reason("cicc compute_80") == SAME_OWN_TEXT
 
 
-def test_what_a_fingerprint_found_never_serves_the_default_level(workshop):
+def test_what_a_fingerprint_found_never_serves_the_default_level(harness):
     files, script = with_bindings(module(1)), "nvcc $PYINC -Iinclude -c k.cu -o k.o"
-    workshop.run(files, script, archs=ARCHS, reuse="torch")
-    assert ciccs(workshop.run(files, script, archs=ARCHS, python="3.13", reuse="torch")) == []
-    assert ciccs(workshop.run(files, script, archs=ARCHS, python="3.13")) == ["cicc compute_80", "cicc compute_90"]
+    harness.run(files, script, archs=ARCHS, reuse="torch")
+    assert ciccs(harness.run(files, script, archs=ARCHS, python="3.13", reuse="torch")) == []
+    assert ciccs(harness.run(files, script, archs=ARCHS, python="3.13")) == ["cicc compute_80", "cicc compute_90"]
 
 
-def test_a_library_that_changes_for_one_architecture_is_compiled_again(workshop):
+def test_a_library_that_changes_for_one_architecture_is_compiled_again(harness):
     script = "nvcc $PYINC -Iinclude -c k.cu -o k.o"
     for value in (1, 2):
         files = with_bindings(module(1))
         files["include/pybind11/pybind11.h"] += f"#if __CUDA_ARCH__ == 800\n__device__ int value = {value};\n#endif"
-        assert "cicc compute_80" in workshop.run(files, script, archs=ARCHS).ran
+        assert "cicc compute_80" in harness.run(files, script, archs=ARCHS).ran
 
 
 DEVICE_CODE_DIFFERS = {
@@ -161,9 +161,9 @@ DEVICE_CODE_DIFFERS = {
 
 
 @pytest.mark.parametrize("case", DEVICE_CODE_DIFFERS)
-def test_device_code_that_python_decides_is_compiled_again(workshop, case):
+def test_device_code_that_python_decides_is_compiled_again(harness, case):
     files, script = with_bindings(DEVICE_CODE_DIFFERS[case]), "nvcc $PYINC -Iinclude -c k.cu -o k.o"
-    workshop.run(files, script, archs=ARCHS)
-    second = workshop.run(files, script, archs=ARCHS, python="3.14t")
+    harness.run(files, script, archs=ARCHS)
+    second = harness.run(files, script, archs=ARCHS, python="3.14t")
     assert ciccs(second) == ["cicc compute_80", "cicc compute_90"]
     assert "ptxas sm_80" in second.ran  # so the PTX does differ

@@ -61,40 +61,40 @@ def versions(header):
 
 @pytest.mark.parametrize("cuda", ["13.0", pytest.param("12.8", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("case", CHANGES_THE_KERNEL)
-def test_a_change_to_the_kernel_is_compiled(workshop, case, cuda):
+def test_a_change_to_the_kernel_is_compiled(harness, case, cuda):
     old, new = versions(CHANGES_THE_KERNEL[case])
-    workshop.run(old, NVCC, reuse="torch", cuda=cuda)
-    ran = workshop.run(new, NVCC, reuse="torch", cuda=cuda).ran
+    harness.run(old, NVCC, reuse="torch", cuda=cuda)
+    ran = harness.run(new, NVCC, reuse="torch", cuda=cuda).ran
     assert "cicc compute_90" in ran
     assert "ptxas sm_90" in ran  # so the PTX does differ
 
 
 @pytest.mark.parametrize("cuda", ["13.0", pytest.param("12.8", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("case", LEAVES_THE_KERNEL)
-def test_a_change_that_no_kernel_reaches_is_not(workshop, case, cuda):
+def test_a_change_that_no_kernel_reaches_is_not(harness, case, cuda):
     old, new = versions(LEAVES_THE_KERNEL[case])
-    workshop.run(old, NVCC, reuse="torch", cuda=cuda)
-    second = workshop.run_as_if_fresh(new, NVCC, reuse="torch", cuda=cuda)
+    harness.run(old, NVCC, reuse="torch", cuda=cuda)
+    second = harness.run_as_if_fresh(new, NVCC, reuse="torch", cuda=cuda)
     assert second.reason("cicc compute_90") == SAME_DEVICE_CODE
 
 
-def test_each_architecture_has_its_own_fingerprint(workshop):
+def test_each_architecture_has_its_own_fingerprint(harness):
     old, new = versions(f"{INLINE} {{ *x = 1;\n#if __CUDA_ARCH__ == 800\n*y = «1|2»;\n#endif\n}}")
-    workshop.run(old, NVCC, reuse="torch", archs="8.0 9.0")
-    second = workshop.run(new, NVCC, reuse="torch", archs="8.0 9.0")
+    harness.run(old, NVCC, reuse="torch", archs="8.0 9.0")
+    second = harness.run(new, NVCC, reuse="torch", archs="8.0 9.0")
     assert [step for step in second.ran if step.startswith("cicc")] == ["cicc compute_80"]
 
 
 @pytest.mark.parametrize("flag", ["-lineinfo", "-G", "-rdc=true"])
-def test_the_rule_is_off_where_more_than_the_kernels_is_kept(workshop, flag):
+def test_the_rule_is_off_where_more_than_the_kernels_is_kept(harness, flag):
     old, new = versions(LEAVES_THE_KERNEL["host code and types"])
-    workshop.run(old, f"{NVCC} {flag}", reuse="torch")
-    assert "cicc compute_90" in workshop.run(new, f"{NVCC} {flag}", reuse="torch").ran
+    harness.run(old, f"{NVCC} {flag}", reuse="torch")
+    assert "cicc compute_90" in harness.run(new, f"{NVCC} {flag}", reuse="torch").ran
 
 
-def test_by_default_only_the_assembler_is_shared(workshop):
+def test_by_default_only_the_assembler_is_shared(harness):
     old, new = versions(LEAVES_THE_KERNEL["unused static function"])
-    workshop.run(old, NVCC)
-    ran = workshop.run(new, NVCC).ran
+    harness.run(old, NVCC)
+    ran = harness.run(new, NVCC).ran
     assert "cicc compute_90" in ran
     assert "ptxas sm_90" not in ran

@@ -22,7 +22,7 @@ from gpuwheel.compiler.cluster.pool import open_cluster
 from gpuwheel.compiler.cluster.tool import find_tool
 from gpuwheel.compiler.graph.blob import Blob
 from gpuwheel.compiler.graph.steps import Step, StepFailed, StepRunner
-from gpuwheel.compiler.scheduler.scheduler import Admission
+from gpuwheel.compiler.scheduler.scheduler import Scheduler
 from gpuwheel.core.errors import UsageError
 from gpuwheel.core.files import write_script
 from gpuwheel.core.versions import Release
@@ -73,14 +73,14 @@ def connected(address, folder, memory=4 * GB):
     notices, host = [], LocalHost()
     with open_cluster(address, host, notices.append) as cluster:
         yield Session(
-            StepRunner(host, Admission(1, memory), Store(folder, GB, print), folder, "fresh", cluster), notices
+            StepRunner(host, Scheduler(1, memory), Store(folder, GB, print), folder, "fresh", cluster), notices
         )
 
 
 @pytest.fixture(scope="module")
 def cubin(step, tmp_path_factory):
     folder = tmp_path_factory.mktemp("local")
-    return StepRunner(LocalHost(), Admission(1, GB), Store(folder, GB, print), folder, "fresh").execute(step)
+    return StepRunner(LocalHost(), Scheduler(1, GB), Store(folder, GB, print), folder, "fresh").execute(step)
 
 
 def test_a_wheel_is_the_same_although_a_worker_dies_in_the_middle_of_a_step(gpuwheel, dask):

@@ -38,11 +38,11 @@ def outcome(project, command, env):
     return result, {os.path.realpath(project.root / name) for name in prerequisites}
 
 
-def run_sequence(bench, seed):
-    folder = bench.project / f"seed{seed}"
-    project, plain_env, history, counts = EditedProject(folder, seed), plain_environment(bench), [], Counter()
+def run_sequence(build_env, seed):
+    folder = build_env.project / f"seed{seed}"
+    project, plain_env, history, counts = EditedProject(folder, seed), plain_environment(build_env), [], Counter()
     # The one difference that is meant: the project's folder has a fixed name in __FILE__.
-    fixed_name = f"-fmacro-prefix-map={bench.project}={SOURCE}"
+    fixed_name = f"-fmacro-prefix-map={build_env.project}={SOURCE}"
     if project.tool == "nvcc":
         fixed_name = f"-Xcompiler={fixed_name}"
     for number in range(EDITS + 1):
@@ -50,12 +50,12 @@ def run_sequence(bench, seed):
             history += [project.edit() for _ in range(project.random.choice([1, 1, 1, 2]))]
         if project.tool == "g++" and project.random.random() < 0.02:
             precompile = ["g++", "-x", "c++-header", "pre.h", *(f for f in project.flags if f[:2] in ("-O", "-g"))]
-            subprocess.run(precompile, cwd=project.root, env=bench.env, check=True)
+            subprocess.run(precompile, cwd=project.root, env=build_env.env, check=True)
             history.append("precompile")
         if project.random.random() < 0.85:
             time.sleep(OLD_ENOUGH)
         tool, *arguments = project.command()
-        got, listed = outcome(project, [tool, *arguments], dict(bench.env))
+        got, listed = outcome(project, [tool, *arguments], dict(build_env.env))
         wanted, needed = outcome(project, [tool, fixed_name, *arguments], plain_env)
         context = f"seed {seed}, after {history}, in {project.root}: {' '.join(project.command())}"
         assert got == wanted, context
@@ -66,12 +66,12 @@ def run_sequence(bench, seed):
 
 
 @pytest.mark.parametrize("seeds", [range(40), pytest.param(MANY, marks=pytest.mark.slow)], ids=["few", "many"])
-def test_random_edits_and_flags_give_what_the_plain_compiler_gives(workshop, seeds):
-    with workshop.open({"README": ""}) as (bench, _), ThreadPoolExecutor(4) as pool:
-        counts = sum(pool.map(lambda seed: run_sequence(bench, seed), seeds), Counter())
+def test_random_edits_and_flags_give_what_the_plain_compiler_gives(harness, seeds):
+    with harness.open({"README": ""}) as (build_env, _), ThreadPoolExecutor(4) as pool:
+        counts = sum(pool.map(lambda seed: run_sequence(build_env, seed), seeds), Counter())
     # Agreement would prove little if the calls failed, or if the launcher never took a shortcut.
-    tally = bench.session.tally
+    tally = build_env.session.tally
     if len(seeds) >= 40:
         assert counts["compiled"] > 3 * counts["failed"]
         assert tally.reused > counts["compiled"] / 4
-        assert times_preprocessed(bench) < 0.85 * (tally.ran + tally.reused)
+        assert times_preprocessed(build_env) < 0.85 * (tally.ran + tally.reused)

@@ -47,42 +47,42 @@ def test_targets_are_dropped_but_never_added_unless_forced(given, force, expecte
 
 
 @pytest.mark.compiler
-def test_each_target_is_compiled_once_in_any_folder(workshop):
+def test_each_target_is_compiled_once_in_any_folder(harness):
     script = f"{QUICK} -g -MD -c k.hip && cat k.d"
-    first = workshop.run(FILES, script, **ROCM)
+    first = harness.run(FILES, script, **ROCM)
     assert first.ran == ["bundler", "clang gfx90a", "host clang", "lld gfx90a"]
     assert "factor.h" in first.output
-    assert str(workshop.root).encode() not in (first.folder / "k.o").read_bytes()
+    assert str(harness.root).encode() not in (first.folder / "k.o").read_bytes()
 
-    wider = workshop.run_as_if_fresh(FILES, script, **ROCM | {"archs": "gfx90a gfx1100"})
+    wider = harness.run_as_if_fresh(FILES, script, **ROCM | {"archs": "gfx90a gfx1100"})
     assert wider.ran == ["bundler", "clang gfx1100", "host clang", "lld gfx1100"]
 
-    changed = workshop.run(FILES | {"factor.h": "#define FACTOR 3"}, script, **ROCM)
+    changed = harness.run(FILES | {"factor.h": "#define FACTOR 3"}, script, **ROCM)
     assert changed.reason("clang gfx90a") == "changed: src/factor.h"
     assert changed.digest() != first.digest()
 
 
 @pytest.mark.compiler
 @pytest.mark.parametrize("flags", ["", "-fgpu-rdc", "-ftime-trace"])
-def test_two_objects_of_one_file_link_together_to_the_same_bytes(workshop, flags):
+def test_two_objects_of_one_file_link_together_to_the_same_bytes(harness, flags):
     script = f"for n in a b; do {QUICK} {flags} -DNAME=$n -c k.hip -o $n.o; done; {QUICK} {flags} -shared ?.o -o k.so"
-    first, second = (workshop.run(FILES, script, **ROCM) for _ in range(2))
+    first, second = (harness.run(FILES, script, **ROCM) for _ in range(2))
     assert first.digest("a.o") == second.digest("a.o") != first.digest("b.o")
     assert second.ran == ["whole compile"] * 2 * (flags == "-ftime-trace")
     assert b"amdgcn-amd-amdhsa--gfx90a" in (second.folder / "k.so").read_bytes()
 
 
 @pytest.mark.compiler
-def test_an_error_is_the_compilers_own(workshop):
-    done = workshop.run({"k.cpp": "int x = missing;"}, f"{QUICK} -c k.cpp", status=1, **ROCM)
+def test_an_error_is_the_compilers_own(harness):
+    done = harness.run({"k.cpp": "int x = missing;"}, f"{QUICK} -c k.cpp", status=1, **ROCM)
     assert "k.cpp:1:9: error: use of undeclared identifier 'missing'" in done.output
 
 
 @pytest.mark.compiler
-def test_an_installed_rocm_is_found_and_its_steps_are_reused(workshop, monkeypatch):
+def test_an_installed_rocm_is_found_and_its_steps_are_reused(harness, monkeypatch):
     rocm = TOOLS.rocm(Release((6, 3)), TOOLS.host_compiler(13))
     monkeypatch.setenv("ROCM_PATH", str(rocm.root))
-    first, second = (workshop.run(FILES, f"{QUICK} -c k.hip", toolchain="system", **ROCM) for _ in range(2))
+    first, second = (harness.run(FILES, f"{QUICK} -c k.hip", toolchain="system", **ROCM) for _ in range(2))
     assert "clang gfx90a" in first.ran
     assert not second.ran
     with pytest.raises(GpuwheelError, match=r"ROCm 7.1 is not installed; .*hipcc is 6.3"):

@@ -13,20 +13,20 @@ from gpuwheel.compiler.cache.history import History, Record, Work
 from gpuwheel.compiler.cache.store import Store
 from gpuwheel.compiler.graph.steps import StepRunner
 from gpuwheel.compiler.scheduler.machine import usable_cores, usable_memory
-from gpuwheel.compiler.scheduler.scheduler import Admission, Cost, Machine
+from gpuwheel.compiler.scheduler.scheduler import Cost, Machine, Scheduler
 from gpuwheel.core.host import Command
 from gpuwheel.hosts.local import LocalHost
 
 MB, GB = 1 << 20, 1 << 30
 
 
-def run_all(admission, costs):
+def run_all(scheduler, costs):
     """Offer all `costs` while the machine is full. Returns the order in which they start, and the most at once."""
     order, running, most, lock = [], set(), 0, threading.Lock()
 
     def step(number):
         nonlocal most
-        with admission.admit(costs[number]):
+        with scheduler.admit(costs[number]):
             with lock:
                 order.append(number)
                 running.add(number)
@@ -34,7 +34,7 @@ def run_all(admission, costs):
             time.sleep(0.1)
             running.remove(number)
 
-    with ThreadPoolExecutor(len(costs)) as pool, admission.admit(Cost(admission.here.memory, 1)):
+    with ThreadPoolExecutor(len(costs)) as pool, scheduler.admit(Cost(scheduler.here.memory, 1)):
         for number in range(len(costs)):
             pool.submit(step, number)
         time.sleep(0.3)
@@ -42,23 +42,23 @@ def run_all(admission, costs):
 
 
 def test_eight_jobs_and_7g_run_two_steps_of_3g():
-    assert run_all(Admission(8, 7 * GB), [Cost(3 * GB, 30)] * 6)[1] == 2
+    assert run_all(Scheduler(8, 7 * GB), [Cost(3 * GB, 30)] * 6)[1] == 2
 
 
 def test_small_steps_fill_the_cores():
-    assert run_all(Admission(3, 7 * GB), [Cost(MB, 30)] * 6)[1] == 3
+    assert run_all(Scheduler(3, 7 * GB), [Cost(MB, 30)] * 6)[1] == 3
 
 
 def test_the_longest_goes_first():
-    assert run_all(Admission(1, GB), [Cost(MB, seconds) for seconds in (10, 300, 40)])[0] == [1, 2, 0]
+    assert run_all(Scheduler(1, GB), [Cost(MB, seconds) for seconds in (10, 300, 40)])[0] == [1, 2, 0]
 
 
 def test_a_step_larger_than_the_memory_runs_alone():
-    assert run_all(Admission(8, GB), [Cost(2 * GB, 30), Cost(2 * GB, 20)]) == ([0, 1], 1)
+    assert run_all(Scheduler(8, GB), [Cost(2 * GB, 30), Cost(2 * GB, 20)]) == ([0, 1], 1)
 
 
 def runner_in(folder, memory):
-    return StepRunner(LocalHost(), Admission(8, memory), Store(folder, GB, print), folder, "reuse")
+    return StepRunner(LocalHost(), Scheduler(8, memory), Store(folder, GB, print), folder, "reuse")
 
 
 def hog(folder, megabytes, seconds=0.0):
@@ -111,27 +111,27 @@ def test_control_groups_limit_the_machine(tmp_path, files):
     assert usable_cores(tmp_path, tmp_path / "self") == 1
 
 
-def places(admission, offers):
+def places(scheduler, offers):
     """Where each of `offers` runs while all the earlier ones still do."""
     with ExitStack() as stack:
-        return [stack.enter_context(admission.admit(cost, portable=portable)).machine for cost, portable in offers]
+        return [stack.enter_context(scheduler.admit(cost, portable=portable)).machine for cost, portable in offers]
 
 
 def test_workers_fill_up_first_and_then_all_local_cores_but_one():
-    admission, worker, step = Admission(2, 64 * GB), Machine(2, 64 * GB), (Cost(GB, 30), True)
-    admission.set_workers([worker])
+    scheduler, worker, step = Scheduler(2, 64 * GB), Machine(2, 64 * GB), (Cost(GB, 30), True)
+    scheduler.set_workers([worker])
     with ThreadPoolExecutor() as pool, ExitStack() as stack:
-        tickets = [stack.enter_context(admission.admit(Cost(GB, 30), portable=True)) for _ in range(3)]
-        assert [ticket.machine for ticket in tickets] == [worker, worker, admission.here]
-        fourth = pool.submit(places, admission, [step])
+        slots = [stack.enter_context(scheduler.admit(Cost(GB, 30), portable=True)) for _ in range(3)]
+        assert [slot.machine for slot in slots] == [worker, worker, scheduler.here]
+        fourth = pool.submit(places, scheduler, [step])
         assert not wait([fourth], 0.2).done
-        assert places(admission, [(Cost(GB, 2), False)]) == [admission.here]
-        admission.set_workers([worker, latecomer := Machine(1, 64 * GB)])
+        assert places(scheduler, [(Cost(GB, 2), False)]) == [scheduler.here]
+        scheduler.set_workers([worker, latecomer := Machine(1, 64 * GB)])
         assert fourth.result() == [latecomer]
 
 
 def test_a_step_goes_where_its_memory_is():
-    admission, small, large = Admission(2, 4 * GB), Machine(8, 2 * GB), Machine(8, 16 * GB)
-    admission.set_workers([small, large])
+    scheduler, small, large = Scheduler(2, 4 * GB), Machine(8, 2 * GB), Machine(8, 16 * GB)
+    scheduler.set_workers([small, large])
     offers = [(Cost(size * GB, 30), True) for size in (99, 3, 2)]
-    assert places(admission, offers) == [large, admission.here, small]
+    assert places(scheduler, offers) == [large, scheduler.here, small]

@@ -13,8 +13,8 @@ GXX = "sleep 0.2; g++ -Ifirst -Isecond -c k.cpp -o k.o"
 KERNEL = {"k.cu": '#include "scale.h"\n__global__ void k(float* x) { *x *= kScale; }', "scale.h": "#define kScale 2"}
 
 
-def test_a_rebuild_in_another_folder_compiles_nothing(workshop):
-    first, second = workshop.run(KERNEL, NVCC), workshop.run(KERNEL, NVCC, python="3.13")
+def test_a_rebuild_in_another_folder_compiles_nothing(harness):
+    first, second = harness.run(KERNEL, NVCC), harness.run(KERNEL, NVCC, python="3.13")
     assert first.ran == ["cicc compute_90", "cudafe++", "fatbinary", "host", "ptxas sm_90"]
     assert second.ran == []
     assert second.digest() == first.digest()
@@ -23,25 +23,25 @@ def test_a_rebuild_in_another_folder_compiles_nothing(workshop):
 @pytest.mark.parametrize(
     "include", ["", "#include <cub/util_type.cuh>\n__global__ void c(cub::NullType*) {}"], ids=["plain", "cub"]
 )
-def test_one_more_architecture_compiles_only_that_one(workshop, include):
+def test_one_more_architecture_compiles_only_that_one(harness, include):
     files = {"k.cu": f"{include}\n__global__ void k(int* x) {{ *x = 1; }}"}
-    workshop.run(files, NVCC, archs="9.0")
-    more = workshop.run_as_if_fresh(files, NVCC, archs="8.0 9.0")
+    harness.run(files, NVCC, archs="9.0")
+    more = harness.run_as_if_fresh(files, NVCC, archs="8.0 9.0")
     assert [step for step in more.ran if step.startswith("cicc")] == ["cicc compute_80"]
     assert more.targets() == "8.0;9.0"
 
 
-def test_explains_which_input_differs(workshop):
-    workshop.run(KERNEL, NVCC)
-    edited = workshop.run(KERNEL | {"scale.h": "#define kScale 3"}, NVCC)
+def test_explains_which_input_differs(harness):
+    harness.run(KERNEL, NVCC)
+    edited = harness.run(KERNEL | {"scale.h": "#define kScale 3"}, NVCC)
     assert edited.reason("cicc compute_90") == "changed: src/scale.h"
     assert edited.reason("ptxas sm_90") == "changed: the PTX"
-    assert "the flags (-v)" in workshop.run(KERNEL, NVCC + " -Xptxas=-v").reason("ptxas sm_90")
+    assert "the flags (-v)" in harness.run(KERNEL, NVCC + " -Xptxas=-v").reason("ptxas sm_90")
 
 
-def test_two_calls_that_need_one_step_run_it_once(workshop):
+def test_two_calls_that_need_one_step_run_it_once(harness):
     script = "nvcc -c k.cu -o k.o & nvcc -c k.cu -o k.o; wait"
-    assert len(workshop.run(KERNEL, script).ran) == 5
+    assert len(harness.run(KERNEL, script).ran) == 5
 
 
 VALUE = "int value() { return VALUE; }"
@@ -96,27 +96,27 @@ CHANGES = {
 
 
 @pytest.mark.parametrize("change", CHANGES)
-def test_a_change_that_a_list_of_dependencies_would_miss(workshop, change):
+def test_a_change_that_a_list_of_dependencies_would_miss(harness, change):
     files, changed = CHANGES[change]
-    before = workshop.run(files, GXX)
-    assert workshop.run_as_if_fresh(files | changed, GXX).digest() != before.digest()
+    before = harness.run(files, GXX)
+    assert harness.run_as_if_fresh(files | changed, GXX).digest() != before.digest()
 
 
-def test_flags_that_change_overflow_are_part_of_the_key(workshop):
+def test_flags_that_change_overflow_are_part_of_the_key(harness):
     files = {"k.cpp": "bool grows(int x) { return x + 1 > x; }"}
-    assert workshop.run(files, f"{GXX} -O2").digest() != workshop.run(files, f"{GXX} -O2 -fwrapv").digest()
+    assert harness.run(files, f"{GXX} -O2").digest() != harness.run(files, f"{GXX} -O2 -fwrapv").digest()
 
 
-def test_the_time_of_a_file_is_not_taken_from_an_earlier_build(workshop):
+def test_the_time_of_a_file_is_not_taken_from_an_earlier_build(harness):
     files = {"k.cpp": "const char* stamp = __TIMESTAMP__;"}
     for year in (2001, 2002):
-        done = workshop.run(files, f"touch -d {year}-06-01 k.cpp; {GXX}")
+        done = harness.run(files, f"touch -d {year}-06-01 k.cpp; {GXX}")
         assert str(year).encode() in (done.folder / "k.o").read_bytes()
 
 
-def test_a_header_that_is_rewritten_within_one_run_is_read_again(workshop):
+def test_a_header_that_is_rewritten_within_one_run_is_read_again(harness):
     script = f"{GXX}; cp k.o before.o; touch -r v.h stamp; echo '#define VALUE 2' > v.h; touch -r stamp v.h; {GXX}"
-    done = workshop.run({"k.cpp": f'#include "v.h"\n{VALUE}', "v.h": "#define VALUE 1\n"}, script)
+    done = harness.run({"k.cpp": f'#include "v.h"\n{VALUE}', "v.h": "#define VALUE 1\n"}, script)
     assert done.digest() != done.digest("before.o")
 
 
@@ -137,13 +137,13 @@ EVERY_NAME = {
 
 @pytest.mark.parametrize("cuda", ["12.8", "13.0"])
 @pytest.mark.parametrize("flags", ["", "-lineinfo -g", "-rdc=true"])
-def test_an_object_holds_no_trace_of_folder_time_or_process(workshop, cuda, flags):
+def test_an_object_holds_no_trace_of_folder_time_or_process(harness, cuda, flags):
     script = f'nvcc --extended-lambda {flags} -I"$PWD" -c "$PWD/k.cu" -o k.o'
-    first = workshop.run(EVERY_NAME, script, mode="fresh", cuda=cuda)
-    second = workshop.run(EVERY_NAME, f"touch -d 2001-01-01 k.cu; {script}", mode="fresh", cuda=cuda)
+    first = harness.run(EVERY_NAME, script, mode="fresh", cuda=cuda)
+    second = harness.run(EVERY_NAME, f"touch -d 2001-01-01 k.cu; {script}", mode="fresh", cuda=cuda)
     assert len(first.ran) == 5
     assert first.digest() == second.digest()
-    assert os.fsencode(workshop.root) not in (first.folder / "k.o").read_bytes()
+    assert os.fsencode(harness.root) not in (first.folder / "k.o").read_bytes()
     assert time.strftime("%Y ").encode() not in (first.folder / "k.o").read_bytes()
 
 
@@ -156,14 +156,14 @@ def test_an_object_holds_no_trace_of_folder_time_or_process(workshop, cuda, flag
     ],
     ids=["device link", "link by nvcc", "whole compile"],
 )
-def test_nor_does_what_the_real_compiler_makes(workshop, script):
+def test_nor_does_what_the_real_compiler_makes(harness, script):
     files = {"k.cu": "__global__ void k() {}", "k.cpp": "const char* name = __FILE__;"}
-    assert len({workshop.run(files, f"{script}; strip --strip-unneeded k.o").digest() for _ in range(2)}) == 1
+    assert len({harness.run(files, f"{script}; strip --strip-unneeded k.o").digest() for _ in range(2)}) == 1
 
 
-def test_a_marked_fall_through_does_not_keep_a_file_from_the_store(workshop):
+def test_a_marked_fall_through_does_not_keep_a_file_from_the_store(harness):
     files = {"k.cpp": "int f(int x) { switch (x) { case 1: x++; // fall through\n case 2: x++; } return x; }"}
-    assert workshop.run(files, f"{GXX} -Wextra -Werror").ran == ["host"]
+    assert harness.run(files, f"{GXX} -Wextra -Werror").ran == ["host"]
 
 
 PRIVATE = (
@@ -182,9 +182,9 @@ MAIN = '#include <cstdio>\nint one(), two();\nint main() { printf("%d %d", one()
     ],
     ids=["one name in two folders", "one command in two folders", "one file twice", "one generated name twice"],
 )
-def test_the_private_functions_of_two_objects_stay_apart(workshop, script):
+def test_the_private_functions_of_two_objects_stay_apart(harness, script):
     files = {"k.cu": PRIVATE, "main.cpp": MAIN}
     files["a/k.cu"], files["b/k.cu"] = (
         f"#define N {n}\n#define NAME {s}\n{PRIVATE}" for n, s in ((1, "one"), (2, "two"))
     )
-    assert workshop.run(files, f"{script}; nvcc a.o b.o main.cpp -o main; ./main").output == "1 2"
+    assert harness.run(files, f"{script}; nvcc a.o b.o main.cpp -o main; ./main").output == "1 2"

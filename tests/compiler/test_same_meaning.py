@@ -98,11 +98,11 @@ CALLS = {
 
 
 @pytest.mark.parametrize("call", CALLS)
-def test_the_launcher_prints_what_the_plain_compiler_prints(workshop, call):
+def test_the_launcher_prints_what_the_plain_compiler_prints(harness, call):
     files, script = CALLS[call]
-    wanted = workshop.run(files, script, plain=True).output
+    wanted = harness.run(files, script, plain=True).output
     assert wanted
-    assert workshop.run(files, script).output == wanted
+    assert harness.run(files, script).output == wanted
 
 
 @pytest.mark.parametrize(
@@ -115,14 +115,14 @@ def test_the_launcher_prints_what_the_plain_compiler_prints(workshop, call):
         "#pragma GCC target in C++",
     ],
 )
-def test_and_these_are_still_reused(workshop, call):
-    first, second = (workshop.run(*CALLS[call]) for _ in range(2))
+def test_and_these_are_still_reused(harness, call):
+    first, second = (harness.run(*CALLS[call]) for _ in range(2))
     assert "host" in first.ran
     assert second.ran == []
     assert second.output == first.output
 
 
-def test_a_link_of_more_objects_than_fit_on_nvlinks_command_line(workshop):
+def test_a_link_of_more_objects_than_fit_on_nvlinks_command_line(harness):
     """nvcc moves them into a file, with the -L folders that must not reach the GPU code."""
     files = {"f.cu": "__device__ int f() { return 1; }", "e.cpp": ""}
     files["k.cu"] = "__device__ int f();\n__global__ void k(int* x) { *x = f(); }"
@@ -131,12 +131,12 @@ def test_a_link_of_more_objects_than_fit_on_nvlinks_command_line(workshop):
         for i in $(seq 100); do ln e.o many/{"x" * 100}$i.o; done
         nvcc -dlink many/*.o in.o -L$PWD '-Lmy lib' -lf -o k.o; strip --strip-unneeded k.o
     """
-    first, second = (workshop.run(files, script) for _ in range(2))
+    first, second = (harness.run(files, script) for _ in range(2))
     assert first.targets() == "9.0"
     assert first.digest() == second.digest()
 
 
-def test_clang_still_expands_a_macro_in_pragma_pack(workshop):
+def test_clang_still_expands_a_macro_in_pragma_pack(harness):
     files = {"k.hip": "#define N 1\n#pragma pack(push, N)\nstruct S { char c; int i; };\nchar data[sizeof(S)] = {1};"}
     script = "hipcc -nogpuinc -c k.hip; nm -S k.o | grep ' data$'"
-    assert " 0000000000000005 " in workshop.run(files, script, cuda=[], rocm="6.3", archs="gfx90a").output
+    assert " 0000000000000005 " in harness.run(files, script, cuda=[], rocm="6.3", archs="gfx90a").output

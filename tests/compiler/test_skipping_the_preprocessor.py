@@ -31,7 +31,7 @@ def in_p(files):
 
 @pytest.mark.compiler
 @pytest.mark.parametrize(("tool", "source"), [("g++", "k.cpp"), ("nvcc", "k.cu")])
-def test_another_folder_and_another_python_need_no_preprocessing(workshop, tool, source):
+def test_another_folder_and_another_python_need_no_preprocessing(harness, tool, source):
     files = {
         source: '#include <vector>\n#include "a.h"\n#include NAME',
         "inc/a.h": "",
@@ -39,15 +39,15 @@ def test_another_folder_and_another_python_need_no_preprocessing(workshop, tool,
         "inc/c.h": WRAPPER,
     }
     script = f'sleep 0.2; {tool} $PYINC -I$PWD/inc -Imissing -include $PWD/inc/c.h "-DNAME=<b.h>" -c $PWD/{source}'
-    assert workshop.run(files, script).preprocessed > 0
-    assert workshop.run(files, script, python="3.13").preprocessed == 0
+    assert harness.run(files, script).preprocessed > 0
+    assert harness.run(files, script, python="3.13").preprocessed == 0
 
 
 @pytest.mark.compiler
-def test_nor_does_a_build_whose_working_folder_is_being_written_to(workshop):
+def test_nor_does_a_build_whose_working_folder_is_being_written_to(harness):
     """nvcc has gcc look there first for cuda_runtime.h."""
     script = "mkdir build; cd build; sleep 0.2; touch other.o; nvcc -c ../k.cu"
-    assert [workshop.run({"k.cu": ""}, script).preprocessed for _ in range(2)] == [2, 0]
+    assert [harness.run({"k.cu": ""}, script).preprocessed for _ in range(2)] == [2, 0]
 
 
 TWIN = "#pragma once\n" + version(1)
@@ -141,9 +141,9 @@ CHANGES = {
 
 @pytest.mark.compiler
 @pytest.mark.parametrize("change", CHANGES)
-def test_a_change_that_leaves_every_file_that_was_read_alone(workshop, change):
+def test_a_change_that_leaves_every_file_that_was_read_alone(harness, change):
     files, script, printed = CHANGES[change]
-    assert workshop.run(in_p(files), SHOW + script).output == printed
+    assert harness.run(in_p(files), SHOW + script).output == printed
 
 
 def evidence_after(folder, meanwhile):

@@ -8,20 +8,20 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpuwheel.compiler.cache.remote_cache import open_shelf
-from gpuwheel.compiler.cache.store import Entry, Store, entries, prune
+from gpuwheel.compiler.cache.remote_cache import open_remote_cache
+from gpuwheel.compiler.cache.store import CacheEntry, Store, entries, prune
 from gpuwheel.compiler.graph.blob import Blob
 from gpuwheel.core.errors import UsageError
 from gpuwheel.core.files import digest_of
 
 KEY = digest_of("a step")
-ENTRY = Entry({"unit.o": Blob.of(b"code" * 1000), "unit.ptx": Blob.of(b"")}, "a warning")
+ENTRY = CacheEntry({"unit.o": Blob.of(b"code" * 1000), "unit.ptx": Blob.of(b"")}, "a warning")
 
 
 def store_in(folder, shared=None, *, write=False, limit=1 << 30):
     warnings = []
-    shelf = shared and open_shelf(str(shared), writable=write)
-    return Store(folder, limit, warnings.append, shelf, write_shared=write), warnings
+    remote_cache = shared and open_remote_cache(str(shared), writable=write)
+    return Store(folder, limit, warnings.append, remote_cache, write_shared=write), warnings
 
 
 def test_an_entry_comes_back_whole_and_is_compressed(tmp_path):
@@ -37,12 +37,12 @@ def test_any_damage_is_a_miss(data):
     whole = ENTRY.encode(KEY)
     position = data.draw(st.integers(0, len(whole) - 1))
     flipped = whole[:position] + bytes([whole[position] ^ data.draw(st.integers(1, 255))]) + whole[position + 1 :]
-    assert Entry.decode(KEY, flipped) is None
-    assert Entry.decode(KEY, whole[:position]) is None
+    assert CacheEntry.decode(KEY, flipped) is None
+    assert CacheEntry.decode(KEY, whole[:position]) is None
 
 
 def test_an_entry_under_another_name_is_a_miss():
-    assert Entry.decode(digest_of("another step"), ENTRY.encode(KEY)) is None
+    assert CacheEntry.decode(digest_of("another step"), ENTRY.encode(KEY)) is None
 
 
 def test_the_least_recently_used_go_first_and_other_files_stay(tmp_path):
@@ -63,7 +63,7 @@ def test_stays_near_its_limit_while_many_write(tmp_path):
     def fill(seed):
         store, _ = store_in(tmp_path, limit=100_000)
         for number in range(100):
-            entry = Entry({"unit.o": Blob.of(random.Random(number).randbytes(5000))})
+            entry = CacheEntry({"unit.o": Blob.of(random.Random(number).randbytes(5000))})
             store.put(digest_of(number), entry)
             assert store.get(digest_of(number)) in (entry, None)
 
@@ -119,4 +119,4 @@ def test_an_unreachable_shared_store_is_one_warning(tmp_path, monkeypatch, place
 
 def test_other_kinds_of_address_are_refused():
     with pytest.raises(UsageError, match="a folder or s3://"):
-        open_shelf("gs://bucket", writable=False)
+        open_remote_cache("gs://bucket", writable=False)

@@ -9,56 +9,56 @@ from support.environments import NEW_ABI, OLD_ABI, STRICT, extension, named
 pytestmark = pytest.mark.compiler
 
 
-def findings(clinic, *arguments):
-    return clinic.doctor(*arguments, "--json", status=0).json["findings"]
+def findings(doctor_env, *arguments):
+    return doctor_env.doctor(*arguments, "--json", status=0).json["findings"]
 
 
-def test_a_library_that_only_an_optional_part_needs(clinic):
-    clinic.torch()
-    clinic.package(library(imports=(NEW_ABI,), exports=(), needed=("libc10.so", "libavcodec.so.1")))
-    assert findings(clinic) == []
+def test_a_library_that_only_an_optional_part_needs(doctor_env):
+    doctor_env.torch()
+    doctor_env.package(library(imports=(NEW_ABI,), exports=(), needed=("libc10.so", "libavcodec.so.1")))
+    assert findings(doctor_env) == []
 
 
-def test_libraries_for_other_torches_that_the_package_does_not_take(clinic):
-    clinic.torch()
+def test_libraries_for_other_torches_that_the_package_does_not_take(doctor_env):
+    doctor_env.torch()
     files = {"pkg/__init__.py": STRICT, "pkg/_C.so": extension(NEW_ABI), "pkg/old.so": extension(OLD_ABI)}
-    clinic.install("pkg", "1.0", files)
-    assert findings(clinic) == []
+    doctor_env.install("pkg", "1.0", files)
+    assert findings(doctor_env) == []
 
 
-def test_auditwheels_folder_is_no_module(clinic):
+def test_auditwheels_folder_is_no_module(doctor_env):
     files = {
         "faiss/__init__.py": STRICT,
         "faiss/_C.so": extension(needed=()),
         "faiss_gpu.libs/libz.so": named("libz.so"),
     }
-    clinic.install("faiss_gpu", "1.0", files)
-    assert findings(clinic) == []
+    doctor_env.install("faiss_gpu", "1.0", files)
+    assert findings(doctor_env) == []
 
 
-def test_a_stray_module_for_another_python_is_only_a_warning(clinic):
+def test_a_stray_module_for_another_python_is_only_a_warning(doctor_env):
     files = {"pkg/__init__.py": STRICT, "pkg/_C.so": extension(needed=())}
-    clinic.install("pkg", "1.0", files | {"pkg/m.cpython-39-x86_64-linux-gnu.so": library()})
-    assert clinic.finding(status=0)["message"] == "a part of pkg 1.0 is built for Python 3.9, and you have 3.12"
+    doctor_env.install("pkg", "1.0", files | {"pkg/m.cpython-39-x86_64-linux-gnu.so": library()})
+    assert doctor_env.finding(status=0)["message"] == "a part of pkg 1.0 is built for Python 3.9, and you have 3.12"
 
 
 @pytest.mark.parametrize(("platform", "kinds"), [("manylinux_2_28_x86_64", []), ("linux_x86_64", ["no-gpu-code"])])
-def test_a_published_wheel_without_gpu_code_is_meant_that_way(clinic, platform, kinds):
-    clinic.torch()
-    clinic.package(library(imports=(NEW_ABI,), exports=(), needed=("libc10.so",)), tags=f"cp312-cp312-{platform}")
-    assert [found["kind"] for found in findings(clinic, "--gpu=H100")] == kinds
+def test_a_published_wheel_without_gpu_code_is_meant_that_way(doctor_env, platform, kinds):
+    doctor_env.torch()
+    doctor_env.package(library(imports=(NEW_ABI,), exports=(), needed=("libc10.so",)), tags=f"cp312-cp312-{platform}")
+    assert [found["kind"] for found in findings(doctor_env, "--gpu=H100")] == kinds
 
 
-def test_a_package_on_a_relative_path_that_reads_its_arguments(clinic, gpuwheel):
-    clinic.package(extension(needed=()), start="import argparse; argparse.ArgumentParser().parse_args()")
+def test_a_package_on_a_relative_path_that_reads_its_arguments(doctor_env, gpuwheel):
+    doctor_env.package(extension(needed=()), start="import argparse; argparse.ArgumentParser().parse_args()")
     (target := gpuwheel.folder / "target").mkdir()
-    for path in clinic.site.glob("pkg*"):
+    for path in doctor_env.site.glob("pkg*"):
         shutil.move(path, target)
-    clinic.env["PYTHONPATH"] = "target"
-    assert findings(clinic, "pkg") == []
+    doctor_env.env["PYTHONPATH"] = "target"
+    assert findings(doctor_env, "pkg") == []
 
 
-def test_a_login_node_need_not_have_the_driver(clinic):
-    clinic.package(extension(needed=("libcuda.so.99",)), start=STRICT)
-    assert clinic.finding()["kind"] == "no-driver"
-    assert clinic.finding("--gpu=A100", "--driver=570", status=0)["severity"] == "warning"
+def test_a_login_node_need_not_have_the_driver(doctor_env):
+    doctor_env.package(extension(needed=("libcuda.so.99",)), start=STRICT)
+    assert doctor_env.finding()["kind"] == "no-driver"
+    assert doctor_env.finding("--gpu=A100", "--driver=570", status=0)["severity"] == "warning"

@@ -16,10 +16,10 @@ from support.publishing import wheel
 from gpuwheel.build.wheelhouse import Wheelhouse
 from gpuwheel.cli.commands import publish, release
 from gpuwheel.ledger import copies
-from gpuwheel.ledger import recorded_wheel as dossier
-from gpuwheel.net.retry import Passing
-from gpuwheel.publish.storage.s3 import Bucket
-from gpuwheel.testing.environment import Environment
+from gpuwheel.ledger import recorded_wheel as recorded_wheel
+from gpuwheel.net.retry import TransientError
+from gpuwheel.publish.storage.s3 import S3Storage
+from gpuwheel.testing.environment import SuiteEnvironment
 
 TARGETS = {
     "folder": 'to = "index", url = "site"',
@@ -78,8 +78,8 @@ def served(request, configure, bucket, github):
         paths = [*Path("site").rglob("*"), *Path("served").rglob("*")]
         files = {path.name: path.read_bytes() for path in paths if path.is_file()}
         files |= {asset["name"]: asset["data"] for asset in github.assets.values()}
-        for item in s3.list_objects_v2(Bucket=bucket).get("Contents", ()):
-            files[item["Key"]] = s3.get_object(Bucket=bucket, Key=item["Key"])["Body"].read()
+        for item in s3.list_objects_v2(S3Storage=bucket).get("Contents", ()):
+            files[item["Key"]] = s3.get_object(S3Storage=bucket, Key=item["Key"])["Body"].read()
         return {data for name, data in files.items() if ".whl" in name or ".partial" in name}
 
     return served
@@ -88,7 +88,7 @@ def served(request, configure, bucket, github):
 @pytest.mark.parametrize("served", TARGETS, indirect=True)
 def test_a_target_gets_the_checked_bytes_or_none(run, served, monkeypatch):
     for change in (by_rename, in_place):
-        for owner, name in [(dossier, "read_wheel"), (publish, "refusals")]:
+        for owner, name in [(recorded_wheel, "read_wheel"), (publish, "refusals")]:
             path = wheel("wheelhouse", "1.0")
             with monkeypatch.context() as patch:
                 after(patch, owner, name, partial(change, path, rebuilt()))
@@ -108,8 +108,8 @@ def test_a_target_gets_the_checked_bytes_or_none(run, served, monkeypatch):
 @pytest.mark.parametrize("served", ["s3"], indirect=True)
 def test_a_second_attempt_on_s3_sends_the_same_bytes(run, served, monkeypatch):
     path = wheel("wheelhouse", "1.0")
-    expected, call = {path.read_bytes(), metadata_of(path)}, Bucket._call
-    faults = [Passing("the connection was lost")]
+    expected, call = {path.read_bytes(), metadata_of(path)}, S3Storage._call
+    faults = [TransientError("the connection was lost")]
 
     def failing_once(bucket, action, name, request):
         def attempt(**where):
@@ -120,7 +120,7 @@ def test_a_second_attempt_on_s3_sends_the_same_bytes(run, served, monkeypatch):
 
         return call(bucket, action, name, attempt)
 
-    monkeypatch.setattr(Bucket, "_call", failing_once)
+    monkeypatch.setattr(S3Storage, "_call", failing_once)
     run("publish")
     assert (faults, served()) == ([], expected)
 
@@ -148,7 +148,7 @@ def test_an_sdist_that_changes_or_vanishes_is_not_sent(run, configure, server, m
 
 @pytest.mark.parametrize(
     ("owner", "name", "status"),
-    [(Environment, "create", "not-run"), (copies, "sha256_of", "passed")],
+    [(SuiteEnvironment, "create", "not-run"), (copies, "sha256_of", "passed")],
 )
 def test_a_test_record_names_what_was_installed(run, configure, monkeypatch, owner, name, status):
     command = "python -c 'import demo; assert demo.BUILD == str(1.0)'"

@@ -61,10 +61,10 @@ def filled():
         (("pull_request", "refs/pull/1/merge"), set()),
     ],
 )
-def test_a_workflow_publishes_where_the_conditions_hold(run, configure, happening, occasion, expected):
+def test_a_workflow_publishes_where_the_conditions_hold(run, configure, happening, ci_event, expected):
     configure(TWO)
     wheel("wheelhouse")
-    happening(*occasion)
+    happening(*ci_event)
     result = run("publish", "--unattended", "--json").json
     assert filled() == expected
     assert set(result["held"]) == {"tags", "either", "plain"} - expected

@@ -8,7 +8,7 @@ import pytest
 from support.publishing import installed, links, wheel
 from support.servers import serving
 
-from gpuwheel.publish.storage.folder import Folder
+from gpuwheel.publish.storage.folder import FolderStorage
 
 SITE, PAGE = Path("site"), Path("site/cu130-torch2.11/demo/index.html")
 PUBLISH = ("publish", "--index=site")
@@ -104,7 +104,7 @@ def test_a_run_killed_at_any_write_leaves_a_working_index_for_the_next_to_finish
         with monkeypatch.context() as patch:
             countdown = itertools.count(writes, -1)
             for method in ("create", "swap", "delete"):
-                patch.setattr(Folder, method, dying(getattr(Folder, method), countdown))
+                patch.setattr(FolderStorage, method, dying(getattr(FolderStorage, method), countdown))
             try:
                 run("publish")
                 break
@@ -134,8 +134,8 @@ def test_adding_a_wheel_reads_no_old_one_and_leaves_other_pages_alone(run, monke
     run(*PUBLISH)
     before, touched = state(SITE / "cu128-torch2.11"), []
     for method in ("read", "sha256", "listing"):
-        real = getattr(Folder, method)
-        monkeypatch.setattr(Folder, method, lambda *given, real=real: touched.append(given[1]) or real(*given))
+        real = getattr(FolderStorage, method)
+        monkeypatch.setattr(FolderStorage, method, lambda *given, real=real: touched.append(given[1]) or real(*given))
     run(*PUBLISH, wheel("new"))
     assert touched
     assert not [name for name in touched if "0.9" in name or "cu128" in name]

@@ -75,7 +75,7 @@ class Commands:
 
     def tested(self, *arguments):
         assert "stopped" in self.run("test", *arguments, status=1).stderr
-        return {self.cells[trial.dossier.path.name] for trial in self.seen}
+        return {self.cells[trial.recorded_wheel.path.name] for trial in self.seen}
 
     def published(self, *arguments):
         flags = ("--dry-run", "--json", "--skip-gate=rules,tests")

@@ -5,7 +5,7 @@ import unicodedata
 import pytest
 
 from gpuwheel.core.errors import SettingsError
-from gpuwheel.settings.conditions import Occasion
+from gpuwheel.settings.conditions import CiEvent
 
 SUITE = '[[suites]]\nname = "a"\ncommand = "true"\nreference = "r"\n'
 INDEX = '[[publish]]\nto = "index"\nurl = "site"\n'
@@ -58,7 +58,7 @@ def test_names_are_composed(load, written, typed):
     settings = load(text, profile=typed)
     names = (settings.suites[0].name, settings.ci.pull_request_profile, settings.ci.environment)
     assert {*names, *settings.runs_on, *settings.profiles} == {COMPOSED}
-    assert settings.publish[0].is_due(Occasion("push", f"refs/heads/{typed}"), unattended=True)
+    assert settings.publish[0].is_due(CiEvent("push", f"refs/heads/{typed}"), unattended=True)
 
 
 def test_two_spellings_are_one_name(load):

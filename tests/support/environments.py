@@ -27,7 +27,7 @@ SWALLOWS = """
 
 
 @dataclass
-class Clinic:
+class DoctorEnv:
     gpuwheel: Gpuwheel
     env: dict = field(default_factory=dict)
 

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from uv import find_uv_bin
 
-from gpuwheel.ledger.recorded_wheel import open_dossiers
+from gpuwheel.ledger.recorded_wheel import open_recorded_wheels
 from gpuwheel.ledger.runs import RunRecord, write_run
 from gpuwheel.settings.loader import load_settings
 from support.files import write_wheel
@@ -32,12 +32,12 @@ def wheel(folder, version="1.0+cu130torch2.11", *, text="", name="demo", tags="p
 def record_run(path, status="passed", *, suite="kernels", gpu="NVIDIA H100"):
     """As `gpuwheel test` would, with the settings in the current folder."""
     settings = load_settings(Path("gpuwheel.toml"))
-    (dossier,) = open_dossiers([path], settings)
-    cell = dossier.cell
-    definition = next((dossier.definition(s, cell, Path.cwd()) for s in settings.suites if s.name == suite), "")
+    (recorded_wheel,) = open_recorded_wheels([path], settings)
+    cell = recorded_wheel.cell
+    definition = next((recorded_wheel.definition(s, cell, Path.cwd()) for s in settings.suites if s.name == suite), "")
     environment = (str(cell.python), cell.torch and str(cell.torch))
     when = f"2026-01-01T00:00:00.{next(_clock):06}"
-    fields = (path.name, dossier.sha256, suite, definition, *environment, status, "", [], "local", [gpu], "580")
+    fields = (path.name, recorded_wheel.sha256, suite, definition, *environment, status, "", [], "local", [gpu], "580")
     write_run(path.parent, RunRecord(*fields, "0.1.0", when))
 
 

@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from gpuwheel.build.build_env import open_bench
-from gpuwheel.build.cell_tools import gather
+from gpuwheel.build.build_env import open_build_env
+from gpuwheel.build.cell_tools import resolve_tools
 from gpuwheel.build.run import Resources, Source, open_run
 from gpuwheel.build.workspace import Workspace
 from gpuwheel.cli.folders import tools_dir
@@ -50,18 +50,18 @@ class Done:
         return str(container.targets)
 
 
-def plain_environment(bench):
+def plain_environment(build_env):
     """The cell's variables, with its real compilers first on PATH."""
-    folders = [str(program.parent) for program in bench.session.compilers.programs.values()]
-    return {**bench.env, "PATH": ":".join([*folders, bench.env["PATH"]]), "NVCC_APPEND_FLAGS": ""}
+    folders = [str(program.parent) for program in build_env.session.compilers.programs.values()]
+    return {**build_env.env, "PATH": ":".join([*folders, build_env.env["PATH"]]), "NVCC_APPEND_FLAGS": ""}
 
 
-def times_preprocessed(bench):
-    return len(bench.run.coordinator.runner.history._this_run["preprocess"])
+def times_preprocessed(build_env):
+    return len(build_env.run.coordinator.runner.history._this_run["preprocess"])
 
 
 @dataclass
-class Workshop:
+class CompilerHarness:
     """Every command runs in a new folder, with the one cache. $PYINC holds the -I flag for Python's headers."""
 
     root: Path
@@ -78,20 +78,20 @@ class Workshop:
         given = {"cache": self.root / "cache", "jobs": 2, "memory": 16 << 30, "cache_size": 1 << 30, "mode": mode}
         limits = Resources(tools_dir(), **given | (resources or {}))
         with open_run(Source(Folder(folder), "", ()), settings, limits, LocalHost(), events.append) as run:
-            kit = gather(run, cell, settings, {})
-            with open_bench(run, cell, settings, kit, Workspace(run.folder / "cell"), folder) as bench:
-                yield bench, events
+            cell_tools = resolve_tools(run, cell, settings, {})
+            with open_build_env(run, cell, settings, cell_tools, Workspace(run.folder / "cell"), folder) as build_env:
+                yield build_env, events
 
     def run(self, files, script, *, status=0, plain=False, **keys):
         """With `plain`, the script's gcc, g++ and nvcc are the real ones, with no launcher in front."""
-        with self.open(files, **keys) as (bench, events):
-            folder, env = bench.project, plain_environment(bench) if plain else bench.env
-            env = {**env, "PYINC": f"-I{bench.kit.python.include}"}
-            result = bench.run.host.run(Command(["sh", "-ec", script], folder, env))
+        with self.open(files, **keys) as (build_env, events):
+            folder, env = build_env.project, plain_environment(build_env) if plain else build_env.env
+            env = {**env, "PYINC": f"-I{build_env.cell_tools.python.include}"}
+            result = build_env.run.host.run(Command(["sh", "-ec", script], folder, env))
         assert result.status == status, result.output
         steps = [event for event in events if isinstance(event, StepFinished)]
         notices = [event.text for event in events if isinstance(event, Notice) and event.cell]
-        return Done(folder, result.output, steps, notices, times_preprocessed(bench))
+        return Done(folder, result.output, steps, notices, times_preprocessed(build_env))
 
     def run_as_if_fresh(self, files, script, **keys):
         """Run with the cache, and show that k.o comes out as it does without."""

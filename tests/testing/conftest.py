@@ -26,7 +26,7 @@ print(sys.argv[1], torch.v, "cached:", *sorted(torches), *wheels)
 
 
 @dataclass(frozen=True)
-class Lab:
+class SuiteHarness:
     gpuwheel: Gpuwheel
 
     @property
@@ -76,5 +76,5 @@ class Lab:
 
 
 @pytest.fixture
-def lab(gpuwheel):
-    return Lab(gpuwheel)
+def suite_harness(gpuwheel):
+    return SuiteHarness(gpuwheel)

@@ -14,47 +14,55 @@ from gpuwheel.ledger.runs import read_run
 pytestmark = pytest.mark.compiler
 
 
-def test_without_suites_each_python_of_an_abi3_wheel_imports_it(lab):
-    wheel = lab.wheel(tags="cp312-abi3")
-    ran = lab.test('python = ["3.11", "3.12", "3.13", "3.14t"]')
+def test_without_suites_each_python_of_an_abi3_wheel_imports_it(suite_harness):
+    wheel = suite_harness.wheel(tags="cp312-abi3")
+    ran = suite_harness.test('python = ["3.11", "3.12", "3.13", "3.14t"]')
     assert [(r["python"], r["status"]) for r in ran.json["results"]] == [("3.12", "passed"), ("3.13", "passed")]
     assert "native files imported: 1; no kernel ran" in ran.stderr
     assert {read_run(path).sha256 for path in find(wheel.parent, "test")} == {sha256_of(wheel)}
 
 
-def test_a_crash_is_pinned_on_its_module(lab):
-    lab.wheel(start="abort()")
-    assert lab.test("", status=1).json["results"][0]["message"] == "importing pkg._C failed"
+def test_a_crash_is_pinned_on_its_module(suite_harness):
+    suite_harness.wheel(start="abort()")
+    assert suite_harness.test("", status=1).json["results"][0]["message"] == "importing pkg._C failed"
 
 
-def test_the_drivers_stub_lets_a_module_load_without_a_gpu(lab):
+def test_the_drivers_stub_lets_a_module_load_without_a_gpu(suite_harness):
     stub = TOOLS.cuda(Release.parse("13.0"), ()).lib / "stubs" / "libcuda.so"
-    lab.wheel(start="int cuInit(int); cuInit(0)", flags=(str(stub), "-Wl,-z,now"))
-    assert lab.test("").json["results"][0]["status"] == "passed"
+    suite_harness.wheel(start="int cuInit(int); cuInit(0)", flags=(str(stub), "-Wl,-z,now"))
+    assert suite_harness.test("").json["results"][0]["status"] == "passed"
 
 
-def test_a_toolkit_on_the_machine_cannot_make_up_for_a_missing_requirement(lab):
-    cublas = lab.library("libcublas.so.13", "int cublasCreate(void) { return 0; }")
-    lab.wheel(start="int cublasCreate(void); cublasCreate()", flags=(str(cublas),))
-    assert "libcublas.so.13: cannot open shared object" in lab.test("", status=1, env=lab.with_gpus).stderr
-    lab.wheel(start="int cublasCreate(void); cublasCreate()", flags=(str(cublas), f"-Wl,-rpath={cublas.parent}"))
-    assert f"the wheel loaded {cublas}, which a machine without" in lab.test("", status=1).stderr
+def test_a_toolkit_on_the_machine_cannot_make_up_for_a_missing_requirement(suite_harness):
+    cublas = suite_harness.library("libcublas.so.13", "int cublasCreate(void) { return 0; }")
+    suite_harness.wheel(start="int cublasCreate(void); cublasCreate()", flags=(str(cublas),))
+    assert (
+        "libcublas.so.13: cannot open shared object"
+        in suite_harness.test("", status=1, env=suite_harness.with_gpus).stderr
+    )
+    suite_harness.wheel(
+        start="int cublasCreate(void); cublasCreate()", flags=(str(cublas), f"-Wl,-rpath={cublas.parent}")
+    )
+    assert f"the wheel loaded {cublas}, which a machine without" in suite_harness.test("", status=1).stderr
 
 
-def test_each_module_has_to_load_by_itself_and_without_the_shells_libraries(lab):
-    own = lab.library("libown.so", "void own(void) {}")
-    plain = member(lab.wheel(start="void own(void); own()", flags=(str(own),)), ".so")
+def test_each_module_has_to_load_by_itself_and_without_the_shells_libraries(suite_harness):
+    own = suite_harness.library("libown.so", "void own(void) {}")
+    plain = member(suite_harness.wheel(start="void own(void); own()", flags=(str(own),)), ".so")
     with_rpath = member(
-        wheel := lab.wheel(start="void own(void); own()", flags=(str(own), "-Wl,-rpath=$ORIGIN")), ".so"
+        wheel := suite_harness.wheel(start="void own(void); own()", flags=(str(own), "-Wl,-rpath=$ORIGIN")), ".so"
     )
     write_wheel(wheel.parent, wheel.name, {"a/_C.so": with_rpath, "a/libown.so": own.read_bytes(), "b/_C.so": plain})
-    assert lab.test("", status=1, env=lab.with_gpus).json["results"][0]["message"] == "importing b._C failed"
+    assert (
+        suite_harness.test("", status=1, env=suite_harness.with_gpus).json["results"][0]["message"]
+        == "importing b._C failed"
+    )
 
 
-def test_a_module_with_no_file_for_this_python_fails(lab):
-    wheel = lab.wheel()
+def test_a_module_with_no_file_for_this_python_fails(suite_harness):
+    wheel = suite_harness.wheel()
     write_wheel(wheel.parent, wheel.name, {"pkg/_C.cpython-310-x86_64-linux-gnu.so": member(wheel, ".so")})
-    assert "No module named 'pkg._C'" in lab.test("", status=1).stderr
+    assert "No module named 'pkg._C'" in suite_harness.test("", status=1).stderr
 
 
 SUITE = """
@@ -67,8 +75,8 @@ SUITE = """
 
 
 @pytest.fixture
-def packages(lab):
-    folder = lab.folder / "links"
+def packages(suite_harness):
+    folder = suite_harness.folder / "links"
     write_wheel(
         folder, "helper-2-py3-none-any.whl", {"helper/__init__.py": ""}, ["nvidia-wanted", "absent; extra == 'a'"]
     )
@@ -78,45 +86,47 @@ def packages(lab):
         )
     entry_points = {"tool-1.dist-info/entry_points.txt": "[console_scripts]\ntool = tool:main"}
     write_wheel(folder, "tool-1-py3-none-any.whl", {"tool.py": "def main(): pass"} | entry_points)
-    lab.wheel(requires=["helper>=2"])
+    suite_harness.wheel(requires=["helper>=2"])
     return folder
 
 
-def test_without_a_network_requirements_come_from_a_folder(lab, packages):
-    assert lab.test(SUITE, "--offline", status=1).json["results"][0]["status"] == "not-run"
-    assert lab.test(SUITE, "--offline", f"--find-links={packages}").json["results"][0]["status"] == "passed"
+def test_without_a_network_requirements_come_from_a_folder(suite_harness, packages):
+    assert suite_harness.test(SUITE, "--offline", status=1).json["results"][0]["status"] == "not-run"
+    assert suite_harness.test(SUITE, "--offline", f"--find-links={packages}").json["results"][0]["status"] == "passed"
 
 
-def test_or_only_the_declared_ones_are_linked_from_the_machines_python(lab, packages, tmp_path_factory):
+def test_or_only_the_declared_ones_are_linked_from_the_machines_python(suite_harness, packages, tmp_path_factory):
     python = install(machine := tmp_path_factory.mktemp("machine"), "--no-index", *packages.iterdir())
     before = set(machine.rglob("*.py"))
-    assert lab.test(SUITE, "--offline", f"--link-from={python}").json["results"][0]["status"] == "passed"
+    assert suite_harness.test(SUITE, "--offline", f"--link-from={python}").json["results"][0]["status"] == "passed"
     assert set(machine.rglob("*.py")) == before
-    lab.wheel(tags="cp313-cp313").with_name("pkg-1.0+cu130-cp312-cp312-manylinux_2_28_x86_64.whl").unlink()
-    assert "is Python 3.12, not 3.13" in lab.test(SUITE, f"--link-from={python}", status=1).stderr
+    suite_harness.wheel(tags="cp313-cp313").with_name("pkg-1.0+cu130-cp312-cp312-manylinux_2_28_x86_64.whl").unlink()
+    assert "is Python 3.12, not 3.13" in suite_harness.test(SUITE, f"--link-from={python}", status=1).stderr
 
 
-def test_a_stable_abi_wheel_meets_each_torch(lab):
-    library = lab.library("libtorch_cpu.so", "void aoti_torch_f(void) {}")
+def test_a_stable_abi_wheel_meets_each_torch(suite_harness):
+    library = suite_harness.library("libtorch_cpu.so", "void aoti_torch_f(void) {}")
     for version in ("2.9.1", "2.10.0", "2.11.0"):
         files = {"torch.py": f"import ctypes; ctypes.CDLL({str(library)!r}); v = {version!r}"}
-        write_wheel(lab.folder / "index" / "torch", f"torch-{version}-py3-none-any.whl", files)
-    lab.wheel(start="void aoti_torch_f(void); aoti_torch_f()", flags=(str(library),), requires=["torch>=2.10"])
+        write_wheel(suite_harness.folder / "index" / "torch", f"torch-{version}-py3-none-any.whl", files)
+    suite_harness.wheel(
+        start="void aoti_torch_f(void); aoti_torch_f()", flags=(str(library),), requires=["torch>=2.10"]
+    )
     settings = f"""
         torch = ["2.9", "2.10", "2.11"]
         torch-index = "INDEX"
         [[suites]]
         name = "s"
         gpu = false
-        command = "python -c 'import torch; print(torch.v)' >> {lab.folder}/seen"
+        command = "python -c 'import torch; print(torch.v)' >> {suite_harness.folder}/seen"
     """
-    with serving(lab.folder / "index") as index:
-        lab.test(settings.replace("INDEX", index.url))
-    assert (lab.folder / "seen").read_text().split() == ["2.10.0", "2.11.0"]
+    with serving(suite_harness.folder / "index") as index:
+        suite_harness.test(settings.replace("INDEX", index.url))
+    assert (suite_harness.folder / "seen").read_text().split() == ["2.10.0", "2.11.0"]
 
 
 @pytest.fixture
-def with_two_indexes(lab):
+def with_two_indexes(suite_harness):
     """Test beside an index that, like PyTorch's, lists an old release of another package."""
     releases = {
         "pytorch": ["torch-2.11.0+cu130", "helper-1", "vision-1+cu130"],
@@ -126,35 +136,35 @@ def with_two_indexes(lab):
         for stem in stems:
             name = stem.partition("-")[0]
             files = {f"{name}.py": f"print({stem!r})"}
-            write_wheel(lab.folder / "served" / index / name, f"{stem}-py3-none-any.whl", files)
+            write_wheel(suite_harness.folder / "served" / index / name, f"{stem}-py3-none-any.whl", files)
 
     def test(requires, env=None, status=0):
-        lab.wheel(version="1.0+cu130torch2.11", requires=requires)
+        suite_harness.wheel(version="1.0+cu130torch2.11", requires=requires)
         settings = f"""
             torch-index = "{server.url}/pytorch"
             [[suites]]
             name = "s"
             gpu = false
             requires = "vision"
-            command = "python -c 'import torch, helper, vision' > {lab.folder}/seen"
+            command = "python -c 'import torch, helper, vision' > {suite_harness.folder}/seen"
         """
         env = {"UV_DEFAULT_INDEX": f"{server.url}/default", **(env or {})}
-        return lab.test(settings, env=env, status=status)
+        return suite_harness.test(settings, env=env, status=status)
 
-    with serving(lab.folder / "served") as server:
+    with serving(suite_harness.folder / "served") as server:
         yield test
 
 
-def test_torchs_index_does_not_hide_newer_releases_of_other_packages(lab, with_two_indexes):
+def test_torchs_index_does_not_hide_newer_releases_of_other_packages(suite_harness, with_two_indexes):
     # uv refuses this value, whereas a real one would send it to PyTorch's own servers.
     with_two_indexes(["torch", "helper>=2", "torch<2; extra == 'old'"], {"UV_TORCH_BACKEND": "other"})
-    seen = (lab.folder / "seen").read_text().split()
+    seen = (suite_harness.folder / "seen").read_text().split()
     assert seen == ["torch-2.11.0+cu130", "helper-2", "vision-1+cu130"]
 
 
-def test_torch_itself_never_comes_from_another_index(lab, with_two_indexes):
+def test_torch_itself_never_comes_from_another_index(suite_harness, with_two_indexes):
     assert "torch>=2.11.1" in with_two_indexes(["torch>=2.11.1", "helper"], status=1).stderr
-    assert not (lab.folder / "seen").exists()
+    assert not (suite_harness.folder / "seen").exists()
 
 
 HIP = """
@@ -169,27 +179,27 @@ if (!status || count || !strlen(hipGetErrorString(status)) || !hipblasCreate()) 
 
 
 @pytest.fixture
-def rocm(lab):
+def rocm(suite_harness):
     """The files of a ROCm 7 to link against. Like AMD's, only its runtime has symbol versions."""
-    (lab.folder / "versions").write_text("hip_4.2 { hip*; };")
-    flags = ("-Wl,-soname,libamdhip64.so.7", f"-Wl,--version-script={lab.folder}/versions")
-    runtime = write_files(lab.folder / "driver", {"libamdhip64.so.7": compiled(HIP, *flags)})
-    blas = lab.library("libhipblas.so.3", "int hipblasCreate(void) { return 0; }")
+    (suite_harness.folder / "versions").write_text("hip_4.2 { hip*; };")
+    flags = ("-Wl,-soname,libamdhip64.so.7", f"-Wl,--version-script={suite_harness.folder}/versions")
+    runtime = write_files(suite_harness.folder / "driver", {"libamdhip64.so.7": compiled(HIP, *flags)})
+    blas = suite_harness.library("libhipblas.so.3", "int hipblasCreate(void) { return 0; }")
     return (str(runtime / "libamdhip64.so.7"), str(blas), "-Wl,-z,now")
 
 
-def test_a_rocm_wheel_loads_on_a_machine_without_rocm(lab, rocm):
-    lab.wheel(start=ASKS_FOR_A_GPU, flags=rocm, version="1.0+rocm7.1")
+def test_a_rocm_wheel_loads_on_a_machine_without_rocm(suite_harness, rocm):
+    suite_harness.wheel(start=ASKS_FOR_A_GPU, flags=rocm, version="1.0+rocm7.1")
     suite = """suites = [{ name = "s", gpu = false, command = "python -c 'import pkg._C'" }]"""
-    results = {result["suite"]: result for result in lab.test(suite, "--suite=s,import").json["results"]}
+    results = {result["suite"]: result for result in suite_harness.test(suite, "--suite=s,import").json["results"]}
     assert results["s"]["status"] == "passed"
     assert results["import"]["message"].endswith("stubbed libamdhip64.so.7, libhipblas.so.3")
 
 
-def test_the_machines_own_rocm_is_never_stubbed(lab, rocm):
+def test_the_machines_own_rocm_is_never_stubbed(suite_harness, rocm):
     start = "int hipGetDeviceCount(int*), count; if (hipGetDeviceCount(&count)) abort()"
-    lab.wheel(start=start, flags=rocm, version="1.0+rocm7.1")
-    (result,) = lab.test("", env={"LD_LIBRARY_PATH": str(lab.folder / "driver")}).json["results"]
+    suite_harness.wheel(start=start, flags=rocm, version="1.0+rocm7.1")
+    (result,) = suite_harness.test("", env={"LD_LIBRARY_PATH": str(suite_harness.folder / "driver")}).json["results"]
     assert result["message"] == "native files imported: 1; no kernel ran"
 
 
@@ -201,15 +211,15 @@ def test_the_machines_own_rocm_is_never_stubbed(lab, rocm):
         ("cu130", "hipblasCreate", "libamdhip64.so.7: cannot open shared object"),
     ],
 )
-def test_stubs_of_rocm_do_not_hide_a_broken_wheel(lab, rocm, label, call, error):
-    lab.wheel(start=f"{ASKS_FOR_A_GPU}; int {call}(void); {call}()", flags=rocm, version=f"1.0+{label}")
-    assert error in lab.test("", status=1).stderr
+def test_stubs_of_rocm_do_not_hide_a_broken_wheel(suite_harness, rocm, label, call, error):
+    suite_harness.wheel(start=f"{ASKS_FOR_A_GPU}; int {call}(void); {call}()", flags=rocm, version=f"1.0+{label}")
+    assert error in suite_harness.test("", status=1).stderr
 
 
-def test_suites_take_turns_with_each_torch_which_is_then_dropped(lab, tmp_path_factory):
+def test_suites_take_turns_with_each_torch_which_is_then_dropped(suite_harness, tmp_path_factory):
     tools = tmp_path_factory.mktemp("tools")
     env = {"GPUWHEEL_TOOLS_DIR": str(tools), "GPUWHEEL_DROP_TORCHES": "1"}
     env["PATH"] = f"{TOOLS.python(Python(12)).executable.parent}:/usr/bin:/bin"
-    seen = lab.test_two_torches(tools / "uv", "", env)
+    seen = suite_harness.test_two_torches(tools / "uv", "", env)
     assert seen == [f"{suite} {torch} cached: {torch} pkg" for torch in ("2.10.0", "2.11.0") for suite in "ab"]
     assert list(tools.glob("uv/archive-*/*")) == []

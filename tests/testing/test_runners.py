@@ -77,22 +77,23 @@ def ssh(tmp_path_factory):
         server.terminate()
 
 
-def test_a_suite_runs_over_ssh_and_leaves_nothing(lab, ssh):
-    (result,) = lab.test(SUITE + ssh.keys, files=FILES, env=TOKEN).json["results"]
+def test_a_suite_runs_over_ssh_and_leaves_nothing(suite_harness, ssh):
+    (result,) = suite_harness.test(SUITE + ssh.keys, files=FILES, env=TOKEN).json["results"]
     assert (result["status"], result["runner"]) == ("passed", "ssh")
     assert list(ssh.folder.glob("gpuwheel-test-*")) == []
-    assert not any("ecret" in log.read_text() for log in lab.folder.glob("wheelhouse/logs/*/*.log"))
+    assert not any("ecret" in log.read_text() for log in suite_harness.folder.glob("wheelhouse/logs/*/*.log"))
 
 
 @pytest.mark.parametrize(("ending", "status"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])
-def test_cancelling_or_killing_ends_the_remote_process(lab, ssh, ending, status):
-    lab.wheel()
-    command = f"setsid -w sh -c 'echo $$ > {lab.folder}/pid; exec sleep 300'"
+def test_cancelling_or_killing_ends_the_remote_process(suite_harness, ssh, ending, status):
+    suite_harness.wheel()
+    command = f"setsid -w sh -c 'echo $$ > {suite_harness.folder}/pid; exec sleep 300'"
     write_files(
-        lab.folder, {"gpuwheel.toml": f'[[suites]]\nname = "s"\ngpu = false\ncommand = "{command}"\n{ssh.keys}'}
+        suite_harness.folder,
+        {"gpuwheel.toml": f'[[suites]]\nname = "s"\ngpu = false\ncommand = "{command}"\n{ssh.keys}'},
     )
-    with lab.gpuwheel.start("test", env={"TMPDIR": str(lab.folder)}) as process:
-        remote = started(lab.folder / "pid")
+    with suite_harness.gpuwheel.start("test", env={"TMPDIR": str(suite_harness.folder)}) as process:
+        remote = started(suite_harness.folder / "pid")
         process.send_signal(ending)
         process.communicate(timeout=30)
     assert process.returncode == status
@@ -101,10 +102,10 @@ def test_cancelling_or_killing_ends_the_remote_process(lab, ssh, ending, status)
     assert living([remote]) == []
 
 
-def test_a_machine_that_cannot_be_reached_is_not_run(lab):
+def test_a_machine_that_cannot_be_reached_is_not_run(suite_harness):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
-        ran = lab.test(f'{SUITE}runner = "ssh"\nhost = "ssh://127.0.0.1:{closed.getsockname()[1]}"', status=1)
+        ran = suite_harness.test(f'{SUITE}runner = "ssh"\nhost = "ssh://127.0.0.1:{closed.getsockname()[1]}"', status=1)
     assert (ran.json["results"][0]["status"], "Connection refused" in ran.stderr) == ("not-run", True)
 
 
@@ -144,12 +145,12 @@ def write_engine(state, engine, variables):
 
 
 @pytest.mark.parametrize(("engine", "gpus"), [("docker", "--gpus=all"), ("podman", "--device=nvidia.com/gpu=all")])
-def test_a_container_gets_the_gpus_and_is_removed(lab, tmp_path_factory, engine, gpus):
+def test_a_container_gets_the_gpus_and_is_removed(suite_harness, tmp_path_factory, engine, gpus):
     state = tmp_path_factory.mktemp("engine")
-    write_engine(state, engine, lab.with_gpus)
+    write_engine(state, engine, suite_harness.with_gpus)
     keys = 'runner = "container"\nimage = "tests:{accelerator}"\nrunner-options = "--shm-size=1g"'
     env = TOKEN | {"GPUWHEEL_CONTAINER_ENGINE": str(state / engine)}
-    (result,) = lab.test(SUITE.replace("gpu = false", keys), files=FILES, env=env).json["results"]
+    (result,) = suite_harness.test(SUITE.replace("gpu = false", keys), files=FILES, env=env).json["results"]
     assert (result["status"], len(result["gpus"])) == ("passed", 2)
     calls = (state / "calls").read_text()
     assert json.loads(calls.splitlines()[0])[-5:-1] == [gpus, "--shm-size=1g", "--", "tests:cu130"]
@@ -169,19 +170,19 @@ def test_a_container_gets_shared_memory_unless_the_suite_chooses(tmp_path, own, 
     assert [word for word in words if word.startswith("--shm-size")] == sizes
 
 
-def test_a_container_drops_each_torch_from_its_own_cache(lab, tmp_path_factory):
+def test_a_container_drops_each_torch_from_its_own_cache(suite_harness, tmp_path_factory):
     state = tmp_path_factory.mktemp("engine")
     write_engine(state, "docker", {"UV_OFFLINE": "0", "UV_CACHE_DIR": str(state / "cache")})
     keys = 'runner = "container"\nimage = "tests"'
     env = {"GPUWHEEL_CONTAINER_ENGINE": str(state / "docker"), "GPUWHEEL_DROP_TORCHES": "1"}
-    seen = lab.test_two_torches(state / "cache", keys, env)
+    seen = suite_harness.test_two_torches(state / "cache", keys, env)
     assert seen == [f"{suite} {torch} cached: {torch} pkg" for suite in "ab" for torch in ("2.10.0", "2.11.0")]
 
 
-def test_a_container_is_removed_after_kill_9(lab, tmp_path_factory):
+def test_a_container_is_removed_after_kill_9(suite_harness, tmp_path_factory):
     state = tmp_path_factory.mktemp("engine")
     write_engine(state, "docker", {})
-    lab.wheel()
+    suite_harness.wheel()
     suite = f"""
         [[suites]]
         name = "s"
@@ -190,9 +191,9 @@ def test_a_container_is_removed_after_kill_9(lab, tmp_path_factory):
         image = "tests"
         command = "echo $$ > {state}/pid; sleep 300"
     """
-    write_files(lab.folder, {"gpuwheel.toml": suite})
+    write_files(suite_harness.folder, {"gpuwheel.toml": suite})
     env = {"GPUWHEEL_CONTAINER_ENGINE": str(state / "docker"), "TMPDIR": str(state)}
-    with lab.gpuwheel.start("test", env=env) as process:
+    with suite_harness.gpuwheel.start("test", env=env) as process:
         started(state / "pid")
         assert list(state.glob("*.running"))
         process.kill()
@@ -254,7 +255,7 @@ def build_image(recipe, env):
 
 
 @pytest.fixture
-def sandboxes(lab, layers, monkeypatch, tmp_path_factory):
+def sandboxes(suite_harness, layers, monkeypatch, tmp_path_factory):
     """Each that was created. Its commands run on this machine."""
     import modal
     from modal.container_process import ContainerProcess
@@ -262,7 +263,7 @@ def sandboxes(lab, layers, monkeypatch, tmp_path_factory):
     from modal.sandbox.sandbox import SandboxFilesystem
 
     home, created = str(tmp_path_factory.mktemp("sandbox")), []
-    env = {"PATH": with_python(), "HOME": home, "TMPDIR": home, "UV_OFFLINE": "1", **lab.with_gpus}
+    env = {"PATH": with_python(), "HOME": home, "TMPDIR": home, "UV_OFFLINE": "1", **suite_harness.with_gpus}
 
     def exec_(args, text):
         process = subprocess.Popen(args, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=text)
@@ -296,10 +297,10 @@ def sandboxes(lab, layers, monkeypatch, tmp_path_factory):
 
 
 @pytest.mark.parametrize(("token", "status"), [(TOKEN["TOKEN"], 0), ("another", 1)])
-def test_modal_gets_one_sandbox_which_is_always_ended(lab, sandboxes, monkeypatch, token, status):
-    lab.wheel()
+def test_modal_gets_one_sandbox_which_is_always_ended(suite_harness, sandboxes, monkeypatch, token, status):
+    suite_harness.wheel()
     keys = 'runner = "modal"\ngpu = "L4"\nmax-parallel = 3\nimage = "example.org/tests"'
-    monkeypatch.chdir(write_files(lab.folder, {"gpuwheel.toml": SUITE.replace("gpu = false", keys), **FILES}))
+    monkeypatch.chdir(write_files(suite_harness.folder, {"gpuwheel.toml": SUITE.replace("gpu = false", keys), **FILES}))
     monkeypatch.setenv("TOKEN", token)
     assert commands.main(["test"], standalone_mode=False) == status
     (sandbox,) = sandboxes
@@ -334,14 +335,14 @@ printf '%s' ' {accelerator} 100% \n $HOME' >> made
 
 
 @pytest.fixture
-def with_image_steps(lab, monkeypatch, tmp_path_factory):
+def with_image_steps(suite_harness, monkeypatch, tmp_path_factory):
     """Run `test` in this process. Returns its status, and the folder that stands for the image's."""
 
     def test(settings):
-        lab.wheel()
+        suite_harness.wheel()
         root = tmp_path_factory.mktemp("image")
         files = {"gpuwheel.toml": settings.replace("ROOT", str(root)), "scripts/a": "A", **FILES}
-        monkeypatch.chdir(write_files(lab.folder, files))
+        monkeypatch.chdir(write_files(suite_harness.folder, files))
         return commands.main(["test"], standalone_mode=False), root
 
     return test

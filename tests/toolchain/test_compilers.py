@@ -17,8 +17,8 @@ PROGRAM = """
 """
 
 
-def test_new_cxx_runs_on_the_libraries_of_manylinux_2_28(workshop):
-    output = workshop.run({"main.cpp": PROGRAM}, "g++ main.cpp; ./a.out; readelf -V -d a.out").output
+def test_new_cxx_runs_on_the_libraries_of_manylinux_2_28(harness):
+    output = harness.run({"main.cpp": PROGRAM}, "g++ main.cpp; ./a.out; readelf -V -d a.out").output
     assert output.startswith("caught 1.5")
     assert max(map(int, re.findall(r"GLIBCXX_3\.4\.(\d+)", output))) <= 24
     assert max(map(int, re.findall(r"GLIBC_2\.(\d+)", output))) <= 28
@@ -29,9 +29,9 @@ def test_new_cxx_runs_on_the_libraries_of_manylinux_2_28(workshop):
 @pytest.mark.parametrize(
     ("cuda", "nvcc"), [("12.1", "V12.1."), ("12.4", "V12.4."), ("12.8.1", "V12.8.93"), ("13.4", "V13.4.")]
 )
-def test_each_toolkit_compiles_and_links(workshop, cuda, nvcc):
+def test_each_toolkit_compiles_and_links(harness, cuda, nvcc):
     files = {"k.cu": "#include <cuda/std/array>\n__global__ void k() {}\nint main() { k<<<1, 1>>>(); }"}
-    done = workshop.run(files, "nvcc --version; nvcc -c k.cu; nvcc k.o -lcuda", cuda=cuda)
+    done = harness.run(files, "nvcc --version; nvcc -c k.cu; nvcc k.o -lcuda", cuda=cuda)
     assert nvcc in done.output
     assert (done.targets(), len(done.ran)) == ("9.0", 5)
 

@@ -11,7 +11,7 @@ from support.files import write_files, write_wheel
 from support.projects import TOOLS, output_of
 from support.servers import serving
 
-from gpuwheel.build import cell_tools as kit
+from gpuwheel.build import cell_tools as cell_tools
 from gpuwheel.core.cell import Accelerator, Platform
 from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.core.versions import Python, Torch
@@ -167,7 +167,7 @@ def test_the_toolkit_supplies_the_headers_that_the_fetched_torch_lacks(tmp_path,
         (cell,) = make_plan(settings, Project()).cells
         resources = SimpleNamespace(tools=tmp_path / "tools")
         run = SimpleNamespace(resources=resources, host=LocalHost(), settings=settings, emit=print)
-        torch = kit.gather(run, cell, settings, {}).torch
+        torch = cell_tools.resolve_tools(run, cell, settings, {}).torch
     assert asked == ["cusolver", "cusparse"]
     (torch.include / "cublas_v2.h").unlink()
     assert torch.libraries_without_headers == ["cublas", "cusolver", "cusparse"]

@@ -16,7 +16,7 @@ from support.binaries import fatbin, hip_bundle, library
 from support.files import write_wheel
 
 from gpuwheel.checks.judge import judge
-from gpuwheel.checks.wheel_under_check import Promises, Subject
+from gpuwheel.checks.wheel_under_check import Expectations, WheelUnderCheck
 from gpuwheel.core.arch import Arch
 from gpuwheel.core.errors import UsageError
 from gpuwheel.wheels import fatbin as fatbin_reader
@@ -30,7 +30,7 @@ from gpuwheel.wheels.wheel import read_wheel
 pytestmark = pytest.mark.compiler
 
 NAME = "m-1.0+cu128torch2.8-cp312-abi3-manylinux_2_28_x86_64.whl"
-EVERYTHING = Promises(gpus=[Arch(number=90), Arch("gfx90a")], driver=535, destinations=["pypi", "github"])
+EVERYTHING = Expectations(gpus=[Arch(number=90), Arch("gfx90a")], driver=535, destinations=["pypi", "github"])
 EDITS = st.sampled_from([b"\0", b"\1", b"\xff", b"\x80", b"\xff" * 4, b"\xff" * 8, bytes(8)]) | st.binary(max_size=8)
 
 
@@ -51,7 +51,7 @@ def mutated(data, whole, within=None):
 
 def judge_or_refuse(path):
     try:
-        verdict = judge(Subject(read_wheel(path), EVERYTHING))
+        verdict = judge(WheelUnderCheck(read_wheel(path), EVERYTHING))
     except UsageError as error:
         assert "\n" not in error.message  # noqa: PT017
     else:

@@ -33,34 +33,34 @@ MEASURED = {
 }
 
 
-def nvcc_makes(workshop, flags, cuda="13.0", output="m.so"):
+def nvcc_makes(harness, flags, cuda="13.0", output="m.so"):
     """With the real nvcc, past the launcher, which would fit the targets to the cell's."""
     nvcc = TOOLS.cuda(Release.parse(cuda), ()).nvcc
     script = f"NVCC_APPEND_FLAGS= {nvcc} -ccbin {TOOLS.host_compiler(13).cxx} {flags} k.cu -o {output}"
-    done = workshop.run({"k.cu": "__global__ void k(int* x) { *x = 1; }"}, script)
+    done = harness.run({"k.cu": "__global__ void k(int* x) { *x = 1; }"}, script)
     (binary,) = read_binaries(done.folder)
     return binary
 
 
 @pytest.mark.parametrize("flags", MEASURED)
-def test_coverage_agrees_with_a_real_gpu(workshop, flags):
-    binary = nvcc_makes(workshop, f"-shared -Xcompiler=-fPIC {flags}")
+def test_coverage_agrees_with_a_real_gpu(harness, flags):
+    binary = nvcc_makes(harness, f"-shared -Xcompiler=-fPIC {flags}")
     assert coverage(binary, parse_gpu("H200")).verdict == MEASURED[flags]
     assert driver_floor(binary)[0] == 580
 
 
 @pytest.mark.parametrize("compression", ["", "-Xfatbin=-compress-all"])
-def test_the_empty_code_that_a_link_by_nvcc_adds_serves_no_gpu(workshop, compression):
+def test_the_empty_code_that_a_link_by_nvcc_adds_serves_no_gpu(harness, compression):
     script = "nvcc -gencode arch=compute_80,code=sm_80 -Xcompiler=-fPIC -c k.cu; nvcc -shared {} k.o -o m.so; rm k.o"
-    done = workshop.run({"k.cu": "__global__ void k() {}"}, script.format(compression))
+    done = harness.run({"k.cu": "__global__ void k() {}"}, script.format(compression))
     (binary,) = read_binaries(done.folder)
     assert Arch(number=90) in {image.arch for image in binary.images}
     assert (binary.targets.archs, len(binary.kernels)) == ((Arch(number=80),), 1)
 
 
-def test_suffixes_and_lto_are_read_from_nvccs_output(workshop):
+def test_suffixes_and_lto_are_read_from_nvccs_output(harness):
     flags = "-gencode arch=compute_100f,code=[sm_100,compute_100f] -gencode arch=compute_90,code=lto_90"
-    binary = nvcc_makes(workshop, f"-dc {flags}", output="m.o")
+    binary = nvcc_makes(harness, f"-dc {flags}", output="m.o")
     assert {(image.kind, str(image.arch)) for image in binary.images} == {
         ("sass", "100f"),
         ("ptx", "100f"),
@@ -72,8 +72,8 @@ def test_suffixes_and_lto_are_read_from_nvccs_output(workshop):
     ("flags", "output", "floor"),
     [("-c --compress-mode=size", "m.o", 550), ("-cubin", "m.cubin", 525), ("-ptx", "m.ptx", 525)],
 )
-def test_cuda_12_code_tells_its_toolkit_and_driver(workshop, flags, output, floor):
-    binary = nvcc_makes(workshop, f"-arch=sm_86 {flags}", "12.8", output)
+def test_cuda_12_code_tells_its_toolkit_and_driver(harness, flags, output, floor):
+    binary = nvcc_makes(harness, f"-arch=sm_86 {flags}", "12.8", output)
     assert binary.targets.every == (Arch(number=86),)
     assert (binary.cuda_major, driver_floor(binary)[0]) == (12, floor)
 

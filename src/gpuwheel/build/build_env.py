@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gpuwheel.build import shim, variables
-from gpuwheel.build.cell_tools import Kit
+from gpuwheel.build.cell_tools import CellTools
 from gpuwheel.build.default_folders import redirect_default_folders
 from gpuwheel.build.msvc import msvc_variables
 from gpuwheel.build.run import Run
@@ -43,11 +43,11 @@ _BELOW_A_PREFIX = {
 
 
 @dataclass(frozen=True)
-class Bench:
+class BuildEnv:
     run: Run
     cell: Cell
     settings: CellSettings
-    kit: Kit
+    cell_tools: CellTools
     workspace: Workspace
     project: Path
     venv: Venv
@@ -57,33 +57,41 @@ class Bench:
 
 
 @contextmanager
-def open_bench(
-    run: Run, cell: Cell, settings: CellSettings, kit: Kit, workspace: Workspace, source: Path
-) -> Iterator[Bench]:
+def open_build_env(
+    run: Run, cell: Cell, settings: CellSettings, cell_tools: CellTools, workspace: Workspace, source: Path
+) -> Iterator[BuildEnv]:
     """`source` is the top of the tree in which the work is done."""
     workspace.temporary.mkdir(parents=True, exist_ok=True)
     project = source / run.snapshot.subdirectory
-    torch = kit.torch
+    torch = cell_tools.torch
     venv = Venv.create(
-        kit.store.uv, workspace.venv, kit.python, torch.site if torch else None, torch.stubs if torch else ()
+        cell_tools.store.uv,
+        workspace.venv,
+        cell_tools.python,
+        torch.site if torch else None,
+        torch.stubs if torch else (),
     )
-    shim.write_shim(workspace.shim, kit.compiler, kit.cuda, kit.rocm)
+    shim.write_shim(workspace.shim, cell_tools.compiler, cell_tools.cuda, cell_tools.rocm)
     sites = (f"lib/python{cell.python}/site-packages", "Lib/site-packages")
-    borrowed = [folder for site in sites for folder in kit.packages.folder.glob(site)] if kit.packages else ()
+    borrowed = (
+        [folder for site in sites for folder in cell_tools.packages.folder.glob(site)] if cell_tools.packages else ()
+    )
     (venv.site / "conda.pth").write_text("".join(f"{folder}\n" for folder in borrowed), encoding="utf-8")
 
-    values = _template_values(run, cell, kit, project, workspace.shim)
+    values = _template_values(run, cell, cell_tools, project, workspace.shim)
     temporary = run.coordinator.short_path_to(workspace.temporary)
-    env = _environment(run, cell, settings, kit, workspace, temporary)
-    if settings.tools == "provisioned" and kit.compiler.family == "gcc":
-        env |= redirect_default_folders(run.host, kit.compiler, workspace.shim)
+    env = _environment(run, cell, settings, cell_tools, workspace, temporary)
+    if settings.tools == "provisioned" and cell_tools.compiler.family == "gcc":
+        env |= redirect_default_folders(run.host, cell_tools.compiler, workspace.shim)
     env |= variables.switches(cell, project, archs_were_asked_for=_has_asked_for_archs(settings))
     chosen = variables.passed(settings) | {name: text.render(values) for name, text in settings.environment.items()}
     env = laid_over(env, chosen)
 
-    session = Session(cell.id, _compilers(run, cell, settings, kit, workspace, source, venv, temporary), run.emit)
+    session = Session(
+        cell.id, _compilers(run, cell, settings, cell_tools, workspace, source, venv, temporary), run.emit
+    )
     with run.coordinator.serving(session, workspace.shim / "bin"):
-        yield Bench(run, cell, settings, kit, workspace, project, venv, session, values, env)
+        yield BuildEnv(run, cell, settings, cell_tools, workspace, project, venv, session, values, env)
 
 
 def laid_over(env: Mapping[str, str], chosen: Mapping[str, str]) -> dict[str, str]:
@@ -91,28 +99,28 @@ def laid_over(env: Mapping[str, str], chosen: Mapping[str, str]) -> dict[str, st
     return {**env, **chosen, **added}
 
 
-def _template_values(run: Run, cell: Cell, kit: Kit, project: Path, home: Path) -> dict[str, str]:
+def _template_values(run: Run, cell: Cell, cell_tools: CellTools, project: Path, home: Path) -> dict[str, str]:
     values = cell_values(cell) | {"project": str(project)}
-    values["cuda_home"] = str(home) if kit.cuda else ""
-    values["rocm_home"] = str(home) if kit.rocm else ""
+    values["cuda_home"] = str(home) if cell_tools.cuda else ""
+    values["rocm_home"] = str(home) if cell_tools.rocm else ""
     if run.snapshot.ref:
         values["ref"] = run.snapshot.ref
     if version := run.version or run.project.version:
         values["version"] = str(version).partition("+")[0]
     if run.snapshot.commit:
         values["commit"] = run.snapshot.commit[:7]
-    if kit.torch and cell.torch and cell.torch.nightly:
-        values["torch"] = kit.torch.version.public
+    if cell_tools.torch and cell.torch and cell.torch.nightly:
+        values["torch"] = cell_tools.torch.version.public
     return values
 
 
 def _environment(
-    run: Run, cell: Cell, settings: CellSettings, kit: Kit, workspace: Workspace, temporary: Path
+    run: Run, cell: Cell, settings: CellSettings, cell_tools: CellTools, workspace: Workspace, temporary: Path
 ) -> dict[str, str]:
     env = variables.inherited(settings)
     home, path = workspace.shim, env.get("PATH", os.defpath)
-    packages = [kit.packages.folder] if kit.packages else []
-    is_own_cuda = settings.tools == "system" and kit.cuda
+    packages = [cell_tools.packages.folder] if cell_tools.packages else []
+    is_own_cuda = settings.tools == "system" and cell_tools.cuda
     rest = [path] if is_own_cuda else shim.path_without_cuda(path, workspace.root / "path")
     env |= {
         "PATH": search_path([home / "bin", workspace.venv / "bin", *(f / "bin" for f in packages), *rest]),
@@ -126,21 +134,27 @@ def _environment(
         "PYTHONNOUSERSITE": "1",
         **dict.fromkeys(("MAX_JOBS", "CMAKE_BUILD_PARALLEL_LEVEL"), str(run.resources.offered_jobs)),
     }
-    if kit.cuda:
+    if cell_tools.cuda:
         env |= dict.fromkeys(("CUDA_HOME", "CUDA_PATH", "CUDAToolkit_ROOT", "CUDA_BIN_PATH"), str(home))
         env |= {"CUDACXX": str(home / "bin" / "nvcc"), "CUDAHOSTCXX": env["CXX"]}
         env["LIBRARY_PATH"] = search_path([home / "lib64", home / "lib64" / "stubs"])
-    if kit.cuda and not is_own_cuda:  # for a plain find_library(cudnn), as where a system package has it
+    if cell_tools.cuda and not is_own_cuda:  # for a plain find_library(cudnn), as where a system package has it
         env["CMAKE_PREFIX_PATH"] = str(home)
-    if kit.rocm:
+    if cell_tools.rocm:
         env |= dict.fromkeys(("ROCM_PATH", "ROCM_HOME", "HIP_PATH"), str(home))
-        env |= {"HIPCXX": str(home / "bin" / "amdclang++"), "CMAKE_PREFIX_PATH": str(kit.rocm.root)}
-    if kit.torch:
-        env["CPLUS_INCLUDE_PATH"] = str(kit.torch.include)
+        env |= {"HIPCXX": str(home / "bin" / "amdclang++"), "CMAKE_PREFIX_PATH": str(cell_tools.rocm.root)}
+    if cell_tools.torch:
+        env["CPLUS_INCLUDE_PATH"] = str(cell_tools.torch.include)
     for prefix in packages:
         env = laid_over(env, {name: str(prefix / folder) for name, folder in _BELOW_A_PREFIX.items()})
-    if kit.compiler.family == "msvc":
-        env |= msvc_variables(kit.compiler, kit.cuda, kit.packages.folder if kit.packages else None, workspace, rest)
+    if cell_tools.compiler.family == "msvc":
+        env |= msvc_variables(
+            cell_tools.compiler,
+            cell_tools.cuda,
+            cell_tools.packages.folder if cell_tools.packages else None,
+            workspace,
+            rest,
+        )
     if run.version:
         env["SETUPTOOLS_SCM_PRETEND_VERSION"] = str(run.version)
     return env
@@ -161,46 +175,48 @@ def _compilers(
     run: Run,
     cell: Cell,
     settings: CellSettings,
-    kit: Kit,
+    cell_tools: CellTools,
     workspace: Workspace,
     source: Path,
     venv: Venv,
     temporary: Path,
 ) -> Compilers:
-    msvc = kit.compiler.cxx if kit.compiler.family == "msvc" else None
-    programs = {} if msvc else {"gcc": kit.compiler.cc, "g++": kit.compiler.cxx}
+    msvc = cell_tools.compiler.cxx if cell_tools.compiler.family == "msvc" else None
+    programs = {} if msvc else {"gcc": cell_tools.compiler.cc, "g++": cell_tools.compiler.cxx}
     labels = {
         workspace.root: paths.WORK,
         workspace.temporary: paths.TEMPORARY,
         temporary: paths.TEMPORARY,
         source: paths.SOURCE,
         venv.site: paths.SITE,
-        kit.python.include: paths.PYTHON,
+        cell_tools.python.include: paths.PYTHON,
     }
     labels[STAND_INS] = paths.STAND_INS
-    if kit.compiler.root:
-        labels[kit.compiler.root] = paths.GCC
-    if kit.cuda:
-        programs["nvcc"] = kit.cuda.nvcc
-    if kit.cuda and kit.cuda.root != Path("/usr"):
+    if cell_tools.compiler.root:
+        labels[cell_tools.compiler.root] = paths.GCC
+    if cell_tools.cuda:
+        programs["nvcc"] = cell_tools.cuda.nvcc
+    if cell_tools.cuda and cell_tools.cuda.root != Path("/usr"):
         # gcc reports a system header by the shorter of its two paths, so both need the same label.
-        labels |= {kit.cuda.root: paths.CUDA, workspace.shim: paths.CUDA}
-        labels[workspace.shim / "include"] = f"{paths.CUDA}/{os.path.relpath(kit.cuda.include, kit.cuda.root)}"
-    if kit.rocm:
-        programs |= {"hipcc": kit.rocm.hipcc, "amdclang++": kit.rocm.clang}
-    if kit.rocm and kit.rocm.root != Path("/usr"):
-        labels |= {kit.rocm.root: paths.ROCM, workspace.shim: paths.ROCM, kit.rocm.llvm: paths.CLANG}
-    if kit.packages:
-        labels[kit.packages.folder] = paths.PACKAGES
-    if kit.torch:
-        labels |= {kit.torch.site: paths.SITE, kit.torch.include: paths.NVIDIA}
-        labels[(kit.torch.site / "torch").resolve().parent] = paths.SITE  # where a borrowed one really is
+        labels |= {cell_tools.cuda.root: paths.CUDA, workspace.shim: paths.CUDA}
+        labels[workspace.shim / "include"] = (
+            f"{paths.CUDA}/{os.path.relpath(cell_tools.cuda.include, cell_tools.cuda.root)}"
+        )
+    if cell_tools.rocm:
+        programs |= {"hipcc": cell_tools.rocm.hipcc, "amdclang++": cell_tools.rocm.clang}
+    if cell_tools.rocm and cell_tools.rocm.root != Path("/usr"):
+        labels |= {cell_tools.rocm.root: paths.ROCM, workspace.shim: paths.ROCM, cell_tools.rocm.llvm: paths.CLANG}
+    if cell_tools.packages:
+        labels[cell_tools.packages.folder] = paths.PACKAGES
+    if cell_tools.torch:
+        labels |= {cell_tools.torch.site: paths.SITE, cell_tools.torch.include: paths.NVIDIA}
+        labels[(cell_tools.torch.site / "torch").resolve().parent] = paths.SITE  # where a borrowed one really is
     return Compilers(
         programs=programs,
-        gcc_identity=digest_of(kit.compiler.pins, *(kit.rocm.pins if kit.rocm else ())),
-        nvcc_identity=digest_of(kit.cuda and kit.cuda.compiler_pins),
-        python_identity=digest_of(kit.python.version.tag, kit.python.pins),
-        torch_identity=digest_of(kit.torch and (kit.torch.version, cell.torch_build)),
+        gcc_identity=digest_of(cell_tools.compiler.pins, *(cell_tools.rocm.pins if cell_tools.rocm else ())),
+        nvcc_identity=digest_of(cell_tools.cuda and cell_tools.cuda.compiler_pins),
+        python_identity=digest_of(cell_tools.python.version.tag, cell_tools.python.pins),
+        torch_identity=digest_of(cell_tools.torch and (cell_tools.torch.version, cell.torch_build)),
         is_provisioned=settings.tools == "provisioned",
         reuse=settings.reuse,
         paths=paths.PathMap(labels),
@@ -211,7 +227,9 @@ def _compilers(
         foreign_cuda=shim.machine_cuda(os.environ) if settings.tools == "provisioned" else None,
         cuda_home=workspace.shim,
         # Their libraries need a newer libstdc++ than the one that is linked against, and bring it along.
-        linker_words=["--allow-shlib-undefined"] if kit.compiler.root and (kit.rocm or kit.packages) else [],
-        rocm_folders=(kit.rocm.root, kit.rocm.llvm) if kit.rocm else (),
+        linker_words=["--allow-shlib-undefined"]
+        if cell_tools.compiler.root and (cell_tools.rocm or cell_tools.packages)
+        else [],
+        rocm_folders=(cell_tools.rocm.root, cell_tools.rocm.llvm) if cell_tools.rocm else (),
         msvc=msvc,
     )

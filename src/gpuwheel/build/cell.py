@@ -8,8 +8,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from gpuwheel.build import backend, variables
-from gpuwheel.build.build_env import Bench, open_bench
-from gpuwheel.build.cell_tools import gather
+from gpuwheel.build.build_env import BuildEnv, open_build_env
+from gpuwheel.build.cell_tools import resolve_tools
 from gpuwheel.build.diagnose import remedy
 from gpuwheel.build.finish import finish
 from gpuwheel.build.first_wheel import Siblings, standing_for
@@ -17,10 +17,10 @@ from gpuwheel.build.for_pypi import build_sdist, write_twin
 from gpuwheel.build.kept import KeptTree
 from gpuwheel.build.libraries import CellLibraries
 from gpuwheel.build.run import Run
-from gpuwheel.build.wheelhouse import Built, Failed, Outcome, Sdist, Twin, Wheelhouse
+from gpuwheel.build.wheelhouse import Built, BuiltSdist, CellOutcome, Failed, Twin, Wheelhouse
 from gpuwheel.build.workspace import Workspace, held_folder
 from gpuwheel.checks.judge import Verdict, judge
-from gpuwheel.checks.wheel_under_check import Promises, Subject
+from gpuwheel.checks.wheel_under_check import Expectations, WheelUnderCheck
 from gpuwheel.core.cell import Cell, Platform
 from gpuwheel.core.errors import CommandError, GpuwheelError
 from gpuwheel.core.events import Notice, StageStarted
@@ -57,7 +57,7 @@ class CellBuild:
         self._uses_stable_abi = False
         self._half_delivered: list[Path] = []  # taken back if the cell fails after all
 
-    def outcome(self) -> Outcome | None:
+    def outcome(self) -> CellOutcome | None:
         """Build the cell, and return None if an older Python's wheel turns out to serve it."""
         if self._run.resources.keep_failed:
             return self._outcome_keeping_tree()
@@ -66,7 +66,7 @@ class CellBuild:
         finally:
             remove_tree(self._workspace.root)
 
-    def _outcome_keeping_tree(self) -> Outcome | None:
+    def _outcome_keeping_tree(self) -> CellOutcome | None:
         """Build where the tree can stay, since the log and the build system remember its path."""
         with held_folder(self._run.folder.parent, "kept-") as folder:
             self._workspace = Workspace(folder.path / self._cell.id)
@@ -78,7 +78,7 @@ class CellBuild:
             KeptTree(folder.path, self._cell, self._locked, libraries, torch_environment).write()
             return replace(outcome, kept=folder.path, rejected=self._wheel)
 
-    def _outcome(self) -> Outcome | None:
+    def _outcome(self) -> CellOutcome | None:
         try:
             self._out.start_log(self._cell)
             return self._try_with_remedies()
@@ -110,57 +110,59 @@ class CellBuild:
 
     def _attempt(self, settings: CellSettings) -> Built | None:
         run, workspace, log = self._run, self._workspace, self._log
-        kit = gather(run, self._cell, settings, self._locked)
+        cell_tools = resolve_tools(run, self._cell, settings, self._locked)
         self._stage("preparing")
         require_space(workspace.root, tree_size(run.snapshot.top) + _ROOM_TO_BUILD, "the build")
         source = run.snapshot.copy_to(workspace.source)
-        with open_bench(run, self._cell, settings, kit, workspace, source) as bench:
-            bench.session.log = log
-            backend.install_requirements(bench)
-            backend.run_hooks(bench, "before-build", settings.before_build, log)
+        with open_build_env(run, self._cell, settings, cell_tools, workspace, source) as build_env:
+            build_env.session.log = log
+            backend.install_requirements(build_env)
+            backend.run_hooks(build_env, "before-build", settings.before_build, log)
             self._stage("compiling")
-            self._wheel = raw = backend.build_distribution(bench, "wheel", log)
+            self._wheel = raw = backend.build_distribution(build_env, "wheel", log)
             name = WheelName.parse(raw.name)
             self._siblings.wait_for_older(self._cell, name)
             if self._siblings.is_served(self._cell):
                 return None
             self._serves = self._siblings.served_by(self._cell, name)
-            return self._finish(replace(bench, cell=standing_for(self._cell, self._serves)), raw)
+            return self._finish(replace(build_env, cell=standing_for(self._cell, self._serves)), raw)
 
-    def _finish(self, bench: Bench, raw: Path) -> Built:
+    def _finish(self, build_env: BuildEnv, raw: Path) -> Built:
         run, log = self._run, self._log
         self._stage("finishing")
-        self._wheel = wheel = finish(bench, raw, log)
-        backend.run_hooks(bench, "after-build", bench.settings.after_build, log, wheel=str(wheel))
-        libraries = CellLibraries(bench)
-        verdicts = {wheel: self._judge(bench, wheel, libraries)}
-        if for_pypi(bench.cell, run.settings.publish) and (twin := write_twin(wheel, run.epoch)):
+        self._wheel = wheel = finish(build_env, raw, log)
+        backend.run_hooks(build_env, "after-build", build_env.settings.after_build, log, wheel=str(wheel))
+        libraries = CellLibraries(build_env)
+        verdicts = {wheel: self._judge(build_env, wheel, libraries)}
+        if for_pypi(build_env.cell, run.settings.publish) and (twin := write_twin(wheel, run.epoch)):
             self._wheel = twin
-            verdicts[twin] = self._judge(bench, twin, libraries)
+            verdicts[twin] = self._judge(build_env, twin, libraries)
             self._wheel, self._verdict = wheel, verdicts[wheel]
         sdist = None
         if self._sdist_maker in (self._cell, *self._serves):
-            sdist = build_sdist(bench, wheel, log)
-        return self._deliver(bench, verdicts, sdist)
+            sdist = build_sdist(build_env, wheel, log)
+        return self._deliver(build_env, verdicts, sdist)
 
-    def _judge(self, bench: Bench, wheel: Path, libraries: CellLibraries) -> Verdict:
-        cell, tally = bench.cell, bench.session.tally
+    def _judge(self, build_env: BuildEnv, wheel: Path, libraries: CellLibraries) -> Verdict:
+        cell, tally = build_env.cell, build_env.session.tally
         if tally.wrong:  # in a call whose failure the project's build script let pass
             raise GpuwheelError("\n".join(tally.wrong))
-        promises = Promises(cell, bench.settings.archs is not None, self._run.settings.stable_abi)
+        expectations = Expectations(cell, build_env.settings.archs is not None, self._run.settings.stable_abi)
         if cell.platform is not Platform.WIN_AMD64:  # there, the linker resolves every symbol
-            promises = replace(promises, libraries=libraries)
+            expectations = replace(expectations, libraries=libraries)
         matched = self._run.settings.matched
         if matched and matched.gpus and cell.targets:  # any code that runs there will do
-            promises = replace(promises, targets_were_asked_for=False, gpus=matched.archs, driver=matched.driver_branch)
-        subject = Subject(read_wheel(wheel), promises)
-        self._verdict = verdict = judge(subject, bench.settings.waive)
-        users = [binary for binary in subject.binaries if binary.uses_torch]
+            expectations = replace(
+                expectations, targets_were_asked_for=False, gpus=matched.archs, driver=matched.driver_branch
+            )
+        checked = WheelUnderCheck(read_wheel(wheel), expectations)
+        self._verdict = verdict = judge(checked, build_env.settings.waive)
+        users = [binary for binary in checked.binaries if binary.uses_torch]
         self._uses_stable_abi = bool(users) and not any(binary.torch_cxx_imports for binary in users)
         if verdict.errors:
             message = "\n".join(f"{finding.message} [{finding.rule}]" for finding in verdict.errors)
             fixes = list(dict.fromkeys(finding.fix for finding in verdict.errors))
-            unset = [name for name in variables.read_by_setup_py(bench.project) if name not in bench.env]
+            unset = [name for name in variables.read_by_setup_py(build_env.project) if name not in build_env.env]
             if unset and any(finding.rule in ("no-gpu-code", "missing-target") for finding in verdict.errors):
                 fixes.append(f"setup.py reads these variables, which are not set: {', '.join(unset)}.")
             raise GpuwheelError(message, "\n".join(fixes))
@@ -171,17 +173,22 @@ class CellBuild:
             )
         return verdict
 
-    def _deliver(self, bench: Bench, verdicts: Mapping[Path, Verdict], sdist: Path | None) -> Built:
+    def _deliver(self, build_env: BuildEnv, verdicts: Mapping[Path, Verdict], sdist: Path | None) -> Built:
         """`verdicts` has the wheel, and then any twin."""
-        now, tools = datetime.now(UTC).isoformat(timespec="seconds"), {**bench.kit.pins, "build": bench.venv.pins()}
-        if bench.settings.image and bench.settings.image.text:  # its name and content, as found before it was started
+        now, tools = (
+            datetime.now(UTC).isoformat(timespec="seconds"),
+            {**build_env.cell_tools.pins, "build": build_env.venv.pins()},
+        )
+        if (
+            build_env.settings.image and build_env.settings.image.text
+        ):  # its name and content, as found before it was started
             tools["image"] = self._locked["image"]
         delivered: list[tuple[Path, str, Path]] = []
         for wheel, verdict in verdicts.items():
             record = BuildRecord(
                 wheel=wheel.name,
                 sha256=sha256_of(wheel),
-                cell=bench.cell.to_json(),
+                cell=build_env.cell.to_json(),
                 commit=self._run.snapshot.commit,
                 tools=tools,
                 findings=verdict.findings,
@@ -197,9 +204,9 @@ class CellBuild:
         twin = Twin(*delivered[1]) if delivered[1:] else None
         source = None
         if sdist:  # hashed in the workspace, where no other run can replace it
-            source = Sdist(self._out.deliver(self._cell, sdist), sha256_of(sdist))
+            source = BuiltSdist(self._out.deliver(self._cell, sdist), sha256_of(sdist))
         self._half_delivered.clear()
-        tally, findings = bench.session.tally, self._verdict.findings
+        tally, findings = build_env.session.tally, self._verdict.findings
         built = Built(self._cell, self._log, self._elapsed(), *delivered[0], tally, findings, twin, source)
         return replace(built, serves=self._serves, uses_stable_abi=self._uses_stable_abi)
 

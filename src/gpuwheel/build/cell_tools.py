@@ -23,7 +23,7 @@ from gpuwheel.toolchain.torch.install import TorchInstall, TorchSupplier
 
 
 @dataclass(frozen=True)
-class Kit:
+class CellTools:
     store: ToolStore
     compiler: HostCompiler
     cuda: Cuda | None
@@ -46,7 +46,7 @@ class Kit:
         return {name: tool.pins for name, tool in tools.items() if tool}
 
 
-def gather(run: Run, cell: Cell, settings: CellSettings, locked: Mapping[str, Sequence[str]]) -> Kit:
+def resolve_tools(run: Run, cell: Cell, settings: CellSettings, locked: Mapping[str, Sequence[str]]) -> CellTools:
     def announce(title: str) -> None:
         run.emit(StageStarted(cell.id, f"fetching {title}"))
 
@@ -76,7 +76,7 @@ def gather(run: Run, cell: Cell, settings: CellSettings, locked: Mapping[str, Se
     file = _environment_file(run, cell, settings)
     specs = [*file.specs, *(spec.render(cell_values(cell)) for spec in settings.conda_packages)]
     packages = provision_packages(store, specs, cell.python) if specs else None
-    return Kit(store, compiler, cuda, rocm, python, torch, packages, file.requirements)
+    return CellTools(store, compiler, cuda, rocm, python, torch, packages, file.requirements)
 
 
 def _libraries(settings: CellSettings, torch: TorchInstall | None) -> list[str]:

@@ -34,16 +34,16 @@ _MISSING = re.compile(
 
 
 @dataclass(frozen=True)
-class Diagnosis:
+class FailureCause:
     excerpt: str
     fix: str
 
 
-def diagnose(output: str) -> Diagnosis:
+def diagnose(output: str) -> FailureCause:
     output = LOGGED_COMMAND.sub("", output)
     error = _first_error(_plain_lines(output))
     excerpt = "\n".join(line[:400] for line in error[: 1 + _CONTEXT]).strip()
-    return Diagnosis(excerpt, _known_fix("\n".join(error), output))
+    return FailureCause(excerpt, _known_fix("\n".join(error), output))
 
 
 def _plain_lines(output: str) -> list[str]:

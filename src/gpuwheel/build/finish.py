@@ -8,7 +8,7 @@ from packaging.requirements import Requirement
 from packaging.version import Version
 
 from gpuwheel.build import requirements
-from gpuwheel.build.build_env import Bench
+from gpuwheel.build.build_env import BuildEnv
 from gpuwheel.build.numpy_requirement import check_numpy_allowed, numpy_requirement
 from gpuwheel.build.repair import linux, windows
 from gpuwheel.core.cell import Platform
@@ -20,27 +20,27 @@ from gpuwheel.wheels.archive import WheelName
 from gpuwheel.wheels.binary import Binary
 
 
-def finish(bench: Bench, raw: Path, log: Path) -> Path:
-    folder = bench.workspace.root / "wheel"
+def finish(build_env: BuildEnv, raw: Path, log: Path) -> Path:
+    folder = build_env.workspace.root / "wheel"
     name = WheelName.parse(raw.name)
     archive.unpack(raw, folder)
-    repair = windows.repair if bench.cell.platform is Platform.WIN_AMD64 else linux.repair
-    name, binaries = repair(bench, folder, name, log)
+    repair = windows.repair if build_env.cell.platform is Platform.WIN_AMD64 else linux.repair
+    name, binaries = repair(build_env, folder, name, log)
 
-    version = bench.run.version or name.version
-    values = {**bench.values, "version": version.public}
-    label = spell_label(bench.cell, bench.run.settings, values)
+    version = build_env.run.version or name.version
+    values = {**build_env.values, "version": version.public}
+    label = spell_label(build_env.cell, build_env.run.settings, values)
     version = labelled(version, label.lower())
-    if not bench.settings.manylinux and name.platform.startswith("manylinux"):
-        name = replace(name, platform=str(bench.cell.platform))
+    if not build_env.settings.manylinux and name.platform.startswith("manylinux"):
+        name = replace(name, platform=str(build_env.cell.platform))
     name = replace(
         name,
         version=version,
         spelling=_spell(version, label),
-        build=render_build_number(bench.cell, bench.run.settings, values) or name.build,
+        build=render_build_number(build_env.cell, build_env.run.settings, values) or name.build,
     )
-    metadata.stamp(folder, name, _requirements(bench, folder, binaries, values))
-    archive.pack(folder, wheel := bench.workspace.root / str(name), epoch=bench.run.epoch)
+    metadata.stamp(folder, name, _requirements(build_env, folder, binaries, values))
+    archive.pack(folder, wheel := build_env.workspace.root / str(name), epoch=build_env.run.epoch)
     remove_tree(folder)
     return wheel
 
@@ -60,25 +60,33 @@ def _spell(version: Version, label: str) -> str:
     return before + label + after
 
 
-def _from_torch(bench: Bench, cuda_major: int) -> list[str]:
+def _from_torch(build_env: BuildEnv, cuda_major: int) -> list[str]:
     """The packages that torch requires, and those whose libraries it has otherwise: on Windows, or as a vendor's."""
-    own = [*filter(None, (cuda_library_of(name) for name in bench.kit.torch_libraries if name.endswith(".dll")))]
-    own += [library for library in cuda_libraries().values() if library.with_torch and bench.cell.vendor_torch]
-    return [*bench.kit.torch.packages, *(library.package(cuda_major) for library in own)] if bench.kit.torch else []
+    own = [
+        *filter(None, (cuda_library_of(name) for name in build_env.cell_tools.torch_libraries if name.endswith(".dll")))
+    ]
+    own += [library for library in cuda_libraries().values() if library.with_torch and build_env.cell.vendor_torch]
+    return (
+        [*build_env.cell_tools.torch.packages, *(library.package(cuda_major) for library in own)]
+        if build_env.cell_tools.torch
+        else []
+    )
 
 
-def _requirements(bench: Bench, folder: Path, binaries: Sequence[Binary], values: dict[str, str]) -> list[Requirement]:
-    torch, cuda = bench.kit.torch, bench.kit.cuda
-    target = requirements.stable_target(bench.cell, bench.run.settings, bench.session.tally.torch_targets)
-    pin = requirements.torch_requirement(bench.cell, torch.version, binaries, target) if torch else None
+def _requirements(
+    build_env: BuildEnv, folder: Path, binaries: Sequence[Binary], values: dict[str, str]
+) -> list[Requirement]:
+    torch, cuda = build_env.cell_tools.torch, build_env.cell_tools.cuda
+    target = requirements.stable_target(build_env.cell, build_env.run.settings, build_env.session.tally.torch_targets)
+    pin = requirements.torch_requirement(build_env.cell, torch.version, binaries, target) if torch else None
     derived = [pin] if pin else []
     if cuda:
-        derived += requirements.nvidia_requirements(cuda, binaries, _from_torch(bench, cuda.version.major))
-    configured = [Requirement(template.render(values)) for template in bench.settings.requires]
+        derived += requirements.nvidia_requirements(cuda, binaries, _from_torch(build_env, cuda.version.major))
+    configured = [Requirement(template.render(values)) for template in build_env.settings.requires]
     own = metadata.read_requirements(folder)
-    if numpy := numpy_requirement(bench, binaries):
+    if numpy := numpy_requirement(build_env, binaries):
         derived.append(numpy)
-        check_numpy_allowed(requirements.merge(own, [], configured), numpy, bench.cell.python)
+        check_numpy_allowed(requirements.merge(own, [], configured), numpy, build_env.cell.python)
     merged = requirements.merge(own, derived, configured)
     if torch and pin and pin.specifier:
         requirements.check_torch_allowed(merged, torch.version)

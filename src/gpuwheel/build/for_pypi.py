@@ -10,7 +10,7 @@ from packaging.utils import parse_sdist_filename
 from packaging.version import Version
 
 from gpuwheel.build import backend
-from gpuwheel.build.build_env import Bench
+from gpuwheel.build.build_env import BuildEnv
 from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.core.events import Notice
 from gpuwheel.core.tree import remove_tree
@@ -40,43 +40,43 @@ def write_twin(wheel: Path, epoch: int) -> Path | None:
     return twin
 
 
-def build_sdist(bench: Bench, wheel: Path, log: Path) -> Path:
+def build_sdist(build_env: BuildEnv, wheel: Path, log: Path) -> Path:
     """In the cell's environment, since a setup.py may import torch, but from a copy that no build has touched."""
     name = WheelName.parse(wheel.name)
     version = Version(name.version.public)
-    remove_tree(bench.workspace.source)
-    bench.run.snapshot.copy_to(bench.workspace.source)
-    backend.run_hooks(bench, "before-sdist", bench.settings.before_sdist, log, version=str(version))
-    raw = backend.build_distribution(bench, "sdist", log)
-    sdist = bench.workspace.root / f"{name.distribution}-{version}.tar.gz"
+    remove_tree(build_env.workspace.source)
+    build_env.run.snapshot.copy_to(build_env.workspace.source)
+    backend.run_hooks(build_env, "before-sdist", build_env.settings.before_sdist, log, version=str(version))
+    raw = backend.build_distribution(build_env, "sdist", log)
+    sdist = build_env.workspace.root / f"{name.distribution}-{version}.tar.gz"
     try:
         own_version = parse_sdist_filename(raw.name)[1]
         if own_version != version:
             message = f"the sdist has the version {own_version}, and the wheels {version}"
             raise GpuwheelError(message, _GIVE_THE_VERSION)
-        _repack(raw, sdist, bench.run.epoch)
+        _repack(raw, sdist, build_env.run.epoch)
         mismatch = find_mismatch(sdist, name.distribution, version)
     except (ValueError, tarfile.TarError) as error:
         raise GpuwheelError(f"{raw.name} is not an sdist: {error}", f"Mend the backend. {_NO_SDIST}") from None
     if mismatch:
         raise GpuwheelError(f"{sdist.name}: {mismatch}", _GIVE_THE_VERSION)
-    _require_own_version(bench, sdist, version, log)
+    _require_own_version(build_env, sdist, version, log)
     return sdist
 
 
-def _require_own_version(bench: Bench, sdist: Path, version: Version, log: Path) -> None:
+def _require_own_version(build_env: BuildEnv, sdist: Path, version: Version, log: Path) -> None:
     """Refuse an sdist that has its version only from a variable, which a user's installer lacks."""
-    variables = [name for name, text in bench.settings.environment.items() if "version" in text.fields]
+    variables = [name for name, text in build_env.settings.environment.items() if "version" in text.fields]
     if not variables:
         return
-    env = {name: value for name, value in bench.env.items() if name not in variables}
+    env = {name: value for name, value in build_env.env.items() if name not in variables}
     without = f"without {', '.join(variables)}"
     try:
-        project = fetch(Sdist(sdist), bench.workspace.root / "unpacked", bench.kit.store.uv)
-        found = backend.read_version(replace(bench, project=project, env=env), log)
+        project = fetch(Sdist(sdist), build_env.workspace.root / "unpacked", build_env.cell_tools.store.uv)
+        found = backend.read_version(replace(build_env, project=project, env=env), log)
     except GpuwheelError as error:
         text = f"{sdist.name} gives no version {without}: {error.message}"
-        bench.run.emit(Notice(text, bench.cell.id, warning=True))
+        build_env.run.emit(Notice(text, build_env.cell.id, warning=True))
         return
     # A project may add a label of its own, such as the date, wherever it is built by hand.
     if found and Version(Version(found).public) != version:

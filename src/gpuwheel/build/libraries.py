@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
-from gpuwheel.build.build_env import Bench
+from gpuwheel.build.build_env import BuildEnv
 from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.core.host import Command
 from gpuwheel.core.libraries import cuda_library_of, is_torch_library
@@ -25,14 +25,14 @@ _OFTEN_FORGOTTEN = (
 )
 
 
-def site_folders(bench: Bench) -> list[Path]:
+def site_folders(build_env: BuildEnv) -> list[Path]:
     """Return the folders from which the build imports packages, in the order of its sys.path."""
-    kit, sites = bench.kit, [bench.venv.site]
-    if kit.packages:
-        sites += kit.packages.folder.glob(f"lib/python{bench.cell.python}/site-packages")
-        sites += kit.packages.folder.glob("Lib/site-packages")
-    if kit.torch:
-        sites.append(kit.torch.site)
+    cell_tools, sites = build_env.cell_tools, [build_env.venv.site]
+    if cell_tools.packages:
+        sites += cell_tools.packages.folder.glob(f"lib/python{build_env.cell.python}/site-packages")
+        sites += cell_tools.packages.folder.glob("Lib/site-packages")
+    if cell_tools.torch:
+        sites.append(cell_tools.torch.site)
     return sites
 
 
@@ -42,8 +42,8 @@ class CellLibraries:
     The stubs of a slim torch are left out: they have only those functions that torch itself calls.
     """
 
-    def __init__(self, bench: Bench) -> None:
-        self._bench = bench
+    def __init__(self, build_env: BuildEnv) -> None:
+        self._build_env = build_env
         self._read: dict[Path, Linkage | None] = {}
         self._found: dict[str, Linkage | None] = {}
         self._of_packages: dict[frozenset[str], dict[str, Linkage]] = {}
@@ -56,7 +56,7 @@ class CellLibraries:
 
     @cached_property
     def interpreter(self) -> frozenset[str] | None:
-        program = self._linkage(self._bench.venv.python)
+        program = self._linkage(self._build_env.venv.python)
         if program is None:
             return None
         exports = program.exports
@@ -67,25 +67,25 @@ class CellLibraries:
 
     @cached_property
     def linkable(self) -> list[str]:
-        kit, names = self._bench.kit, list(_OFTEN_FORGOTTEN)
-        if kit.cuda:
-            files = sorted(path.name for path in kit.cuda.lib.glob("*.so.*"))
+        cell_tools, names = self._build_env.cell_tools, list(_OFTEN_FORGOTTEN)
+        if cell_tools.cuda:
+            files = sorted(path.name for path in cell_tools.cuda.lib.glob("*.so.*"))
             sonames = (name for name in files if re.search(r"\.so\.\d+$", name))
             names += ["libcuda.so.1", *filter(cuda_library_of, sonames)]
-        if kit.rocm:
-            names += sorted(path.name for path in kit.rocm.root.glob("lib/libamdhip64.so.?"))
-        return names + sorted(filter(is_torch_library, kit.torch_libraries))
+        if cell_tools.rocm:
+            names += sorted(path.name for path in cell_tools.rocm.root.glob("lib/libamdhip64.so.?"))
+        return names + sorted(filter(is_torch_library, cell_tools.torch_libraries))
 
     def of_packages(self, names: Collection[str]) -> Mapping[str, Linkage]:
         key = frozenset(names)
         if key not in self._of_packages:
-            packages = installed_packages(site_folders(self._bench))
+            packages = installed_packages(site_folders(self._build_env))
             paths = [p for name in key & packages.keys() for p in packages[name].libraries.values()]
             self._of_packages[key] = {p.name: found for p in paths if (found := self._linkage(p))}
         return self._of_packages[key]
 
     def _search(self, name: str) -> Linkage | None:
-        cuda, nvidias = self._bench.kit.cuda, cuda_library_of(name)
+        cuda, nvidias = self._build_env.cell_tools.cuda, cuda_library_of(name)
         if nvidias and not nvidias.pypi:  # the driver's, which the toolkit has a complete stub of
             return self._linkage(cuda.lib / "stubs" / f"{nvidias.files[0]}.so") if cuda else None
         folders = [*self._gpu_folders]
@@ -101,7 +101,7 @@ class CellLibraries:
             self._read[path] = None
             with suppress(OSError, GpuwheelError):
                 library = read_elf(path) if is_loadable(path) else None
-                if library and library.machine == self._bench.cell.platform.machine:
+                if library and library.machine == self._build_env.cell.platform.machine:
                     self._read[path] = library
                     origin = str(path.resolve().parent)
                     for entry in filter(None, library.rpath):
@@ -111,23 +111,23 @@ class CellLibraries:
     @cached_property
     def _gpu_folders(self) -> list[Path]:
         """torch's come first, since users will have its CUDA libraries and not the toolkit's."""
-        kit, folders = self._bench.kit, []
-        if kit.torch:
-            folders += [kit.torch.site / "torch/lib", *sorted(kit.torch.site.glob("nvidia/*/lib"))]
-        if kit.cuda:
-            folders.append(kit.cuda.lib)
+        cell_tools, folders = self._build_env.cell_tools, []
+        if cell_tools.torch:
+            folders += [cell_tools.torch.site / "torch/lib", *sorted(cell_tools.torch.site.glob("nvidia/*/lib"))]
+        if cell_tools.cuda:
+            folders.append(cell_tools.cuda.lib)
         return folders
 
     @cached_property
     def _system_folders(self) -> list[Path]:
         """The compiler's come first, with the glibc that the wheel's tag promises."""
-        kit = self._bench.kit
-        env = {**self._bench.env, "LC_ALL": "C"}
-        command = Command([kit.compiler.cxx, "-print-search-dirs"], env=env)
-        listing = re.search(r"(?m)^libraries: =?(.*)", self._bench.run.host.run(command).output)
+        cell_tools = self._build_env.cell_tools
+        env = {**self._build_env.env, "LC_ALL": "C"}
+        command = Command([cell_tools.compiler.cxx, "-print-search-dirs"], env=env)
+        listing = re.search(r"(?m)^libraries: =?(.*)", self._build_env.run.host.run(command).output)
         folders = list(map(Path, listing[1].split(":"))) if listing else []
-        if kit.rocm:
-            folders.append(kit.rocm.root / "lib")
-        if kit.packages:
-            folders.append(kit.packages.folder / "lib")
+        if cell_tools.rocm:
+            folders.append(cell_tools.rocm.root / "lib")
+        if cell_tools.packages:
+            folders.append(cell_tools.packages.folder / "lib")
         return folders

@@ -15,7 +15,7 @@ from gpuwheel.build.container.inside import Inside, Reopen
 from gpuwheel.build.container.places import Places
 from gpuwheel.build.first_wheel import Siblings
 from gpuwheel.build.run import Run
-from gpuwheel.build.wheelhouse import Built, Outcome, Wheelhouse
+from gpuwheel.build.wheelhouse import Built, CellOutcome, Wheelhouse
 from gpuwheel.core.cell import Cell
 from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.matrix import shards
@@ -25,7 +25,9 @@ from gpuwheel.toolchain.torch.drop import drop_torch, drops_torches
 Locks = Mapping[str, Mapping[str, Sequence[str]]]  # for each cell id, the pins of its tools
 
 
-def build_cells(run: Run, places: Places, out: Path, locks: Locks, reopen: Reopen) -> Generator[Outcome, None, None]:
+def build_cells(
+    run: Run, places: Places, out: Path, locks: Locks, reopen: Reopen
+) -> Generator[CellOutcome, None, None]:
     """Yield each cell's outcome as it is reached. One place works at a time, since each counts on all the memory."""
     wheelhouse = Wheelhouse(out)
     sdist_maker = shards.sdist_maker([cell for group in places.values() for cell in group], run.settings)
@@ -43,7 +45,7 @@ def build_cells(run: Run, places: Places, out: Path, locks: Locks, reopen: Reope
 
 def _build_inside(
     prepare: Callable[[], Inside], cells: Sequence[Cell], out: Wheelhouse, locks: Locks, sdist_maker: Cell | None
-) -> Iterator[Outcome]:
+) -> Iterator[CellOutcome]:
     """If the container fails, that is the outcome of the cells that it has not finished."""
     waiting, started = list(cells), time.monotonic()
     try:
@@ -66,12 +68,12 @@ def _build_inside(
 
 def _build_here(
     run: Run, cells: Sequence[Cell], wheelhouse: Wheelhouse, locks: Locks, sdist_maker: Cell | None
-) -> Iterator[Outcome]:
+) -> Iterator[CellOutcome]:
     siblings = Siblings(cells, run.settings)
     ordered = _torch_by_torch(cells) if drops_torches() else _interleaved(cells)
     remaining, dropping = set(cells), threading.Lock()
 
-    def build(cell: Cell) -> Outcome | None:
+    def build(cell: Cell) -> CellOutcome | None:
         outcome = None
         try:
             if not siblings.is_served(cell):

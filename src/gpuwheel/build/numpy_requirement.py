@@ -11,7 +11,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from gpuwheel.build.build_env import Bench
+from gpuwheel.build.build_env import BuildEnv
 from gpuwheel.build.libraries import site_folders
 from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.core.versions import Python, Release
@@ -22,22 +22,22 @@ _API_VERSION = r"NPY_(\d+)_(\d+)_API_VERSION"
 _LARGEST_SOURCE = 4 << 20
 
 
-def numpy_requirement(bench: Bench, binaries: Sequence[Binary]) -> Requirement | None:
+def numpy_requirement(build_env: BuildEnv, binaries: Sequence[Binary]) -> Requirement | None:
     """Return None if no binary depends on NumPy's ABI, whatever the build environment holds.
 
     A project that waives the rule keeps its own requirement.
     """
     uses = {binary.numpy for binary in binaries if binary.numpy}
-    if not uses or "wrong-numpy" in bench.settings.waive:
+    if not uses or "wrong-numpy" in build_env.settings.waive:
         return None
     if any(use.through == "c-api" and use.major for use in uses):
         uses = {use for use in uses if use.major}  # those that show their ABI speak for the rest
-    sites = list(map(str, site_folders(bench)))
+    sites = list(map(str, site_folders(build_env)))
     installed = next(iter(importlib.metadata.distributions(name="numpy", path=sites)), None)
     floors = [use.target for use in uses if use.target]
     majors = {use.major for use in uses}
     if installed and any(_was_built_against(use, installed) for use in uses):
-        floors.append(_target(bench, installed))
+        floors.append(_target(build_env, installed))
         majors.add(Version(installed.version).major)
     bounds = []
     if floors:
@@ -80,7 +80,7 @@ def _was_built_against(use: NumpyUse, numpy: importlib.metadata.Distribution) ->
     return is_untold and use.major in (None, Version(numpy.version).major)
 
 
-def _target(bench: Bench, numpy: importlib.metadata.Distribution) -> Release:
+def _target(build_env: BuildEnv, numpy: importlib.metadata.Distribution) -> Release:
     """Return the oldest NumPy that a module built against `numpy` loads with.
 
     Up to 1.24, that is its own version. Later headers have a default, which a project may change.
@@ -91,7 +91,7 @@ def _target(bench: Bench, numpy: importlib.metadata.Distribution) -> Release:
     targets = re.findall(rf"#\s*define NPY_FEATURE_VERSION {_API_VERSION}", text)
     if not targets:
         return own
-    for setting in _target_settings(bench):
+    for setting in _target_settings(build_env):
         chosen = re.findall(_API_VERSION, setting)
         if not chosen:  # it is computed, and cannot be higher than this
             return own
@@ -99,15 +99,15 @@ def _target(bench: Bench, numpy: importlib.metadata.Distribution) -> Release:
     return min(own, max(Release((int(major), int(minor))) for major, minor in targets))
 
 
-def _target_settings(bench: Bench) -> Iterator[str]:
+def _target_settings(build_env: BuildEnv) -> Iterator[str]:
     """Yield each line of the source, the variables and the settings that names the target."""
     pattern = re.compile(r"NPY_TARGET_VERSION.*")
-    for value in bench.env.values():
+    for value in build_env.env.values():
         yield from pattern.findall(value)
-    for templates in bench.settings.config_settings.values():
+    for templates in build_env.settings.config_settings.values():
         for template in templates:
-            yield from pattern.findall(template.render(bench.values))
-    for parent, folders, names in os.walk(bench.run.snapshot.root):
+            yield from pattern.findall(template.render(build_env.values))
+    for parent, folders, names in os.walk(build_env.run.snapshot.root):
         folders[:] = [name for name in folders if name != ".git"]
         for path in (Path(parent, name) for name in names):
             if path.is_file() and path.stat().st_size < _LARGEST_SOURCE:

@@ -11,11 +11,11 @@ from packaging.version import InvalidVersion, Version
 
 from gpuwheel.build import variables
 from gpuwheel.build.workspace import run_folder, work_folder
-from gpuwheel.compiler.cache.remote_cache import Shelf
+from gpuwheel.compiler.cache.remote_cache import RemoteCache
 from gpuwheel.compiler.cache.store import Store, steps_folder
 from gpuwheel.compiler.cluster.pool import Cluster
 from gpuwheel.compiler.graph.steps import Mode, StepRunner
-from gpuwheel.compiler.scheduler.scheduler import Admission
+from gpuwheel.compiler.scheduler.scheduler import Scheduler
 from gpuwheel.compiler.server.coordinator import Coordinator, coordinating
 from gpuwheel.core.cell import Cell, Platform
 from gpuwheel.core.errors import UsageError
@@ -51,7 +51,7 @@ class Resources:
     memory: int
     cache_size: int
     mode: Mode = "reuse"
-    shared: Shelf | None = None
+    shared: RemoteCache | None = None
     write_shared: bool = False
     cluster: Cluster | None = None
     within: Path | None = None  # for a run in a container: a folder of the run outside
@@ -158,10 +158,10 @@ def _coordinating(resources: Resources, host: Host, emit: Emit, scratch: Path) -
         resources.shared,
         write_shared=resources.write_shared,
     )
-    admission = Admission(resources.jobs, resources.memory_for_steps)
+    scheduler = Scheduler(resources.jobs, resources.memory_for_steps)
     try:
         with coordinating(
-            StepRunner(host, admission, store, scratch, resources.mode, resources.cluster)
+            StepRunner(host, scheduler, store, scratch, resources.mode, resources.cluster)
         ) as coordinator:
             yield coordinator
     finally:

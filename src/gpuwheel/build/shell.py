@@ -7,8 +7,8 @@ from pathlib import Path
 from filelock import FileLock
 
 from gpuwheel.build import backend
-from gpuwheel.build.build_env import Bench, open_bench
-from gpuwheel.build.cell_tools import gather
+from gpuwheel.build.build_env import BuildEnv, open_build_env
+from gpuwheel.build.cell_tools import resolve_tools
 from gpuwheel.build.kept import KeptTree
 from gpuwheel.build.run import Run
 from gpuwheel.build.workspace import Workspace
@@ -23,7 +23,7 @@ from gpuwheel.settings.template import Template
 
 
 @dataclass(frozen=True)
-class Ran:
+class ExecResult:
     cell: Cell
     status: int
     folder: Path
@@ -43,31 +43,36 @@ def run_attached(run: Run, argv: Sequence[str], folder: Path, env: Mapping[str, 
     return run.host.run(Command(SYSTEM.as_typed(argv), folder, env, attached=True, only_stderr=quiet)).status
 
 
-def run_in_kept_tree(run: Run, kept: KeptTree, argv: Sequence[str], *, quiet: bool) -> Ran:
+def run_in_kept_tree(run: Run, kept: KeptTree, argv: Sequence[str], *, quiet: bool) -> ExecResult:
     """Run `argv` in the tree as the failed build left it. Nothing is copied or installed again."""
     workspace = kept.workspace
     settings = kept.last_settings(run.settings.for_cell(kept.cell))
-    kit = gather(run, kept.cell, settings, kept.locked)
+    cell_tools = resolve_tools(run, kept.cell, settings, kept.locked)
     source = run.snapshot.root_in(workspace.source)
-    with FileLock(kept.folder / "lock"), open_bench(run, kept.cell, settings, kit, workspace, source) as bench:
-        return _run_on(bench, argv, quiet=quiet)
+    with (
+        FileLock(kept.folder / "lock"),
+        open_build_env(run, kept.cell, settings, cell_tools, workspace, source) as build_env,
+    ):
+        return _run_on(build_env, argv, quiet=quiet)
 
 
-def run_in_cell(run: Run, cell: Cell, argv: Sequence[str], origin: str, in_place: Path | None, *, quiet: bool) -> Ran:
+def run_in_cell(
+    run: Run, cell: Cell, argv: Sequence[str], origin: str, in_place: Path | None, *, quiet: bool
+) -> ExecResult:
     workspace = lasting_workspace(run, origin, cell.id)
     settings = run.settings.for_cell(cell)
-    kit = gather(run, cell, settings, {})
+    cell_tools = resolve_tools(run, cell, settings, {})
     with FileLock(workspace.root / "lock"):
         if not in_place:
             refresh_copy(run.snapshot.top, workspace.source, workspace.root / "copied")
         source = in_place or run.snapshot.root_in(workspace.source)
-        with open_bench(run, cell, settings, kit, workspace, source) as bench:
-            backend.install_requirements(bench)
-            return _run_on(bench, argv, quiet=quiet)
+        with open_build_env(run, cell, settings, cell_tools, workspace, source) as build_env:
+            backend.install_requirements(build_env)
+            return _run_on(build_env, argv, quiet=quiet)
 
 
-def _run_on(bench: Bench, argv: Sequence[str], *, quiet: bool) -> Ran:
-    bench.run.emit(StageStarted(bench.cell.id, f"running in {bench.project}"))
-    words = [Template(word).render(bench.values) for word in argv]
-    status = run_attached(bench.run, words, bench.project, bench.env, quiet=quiet)
-    return Ran(bench.cell, status, bench.project, bench.session.tally, argv[0])
+def _run_on(build_env: BuildEnv, argv: Sequence[str], *, quiet: bool) -> ExecResult:
+    build_env.run.emit(StageStarted(build_env.cell.id, f"running in {build_env.project}"))
+    words = [Template(word).render(build_env.values) for word in argv]
+    status = run_attached(build_env.run, words, build_env.project, build_env.env, quiet=quiet)
+    return ExecResult(build_env.cell, status, build_env.project, build_env.session.tally, argv[0])

@@ -5,10 +5,10 @@ from pathlib import Path
 from filelock import FileLock
 
 from gpuwheel.build import backend
-from gpuwheel.build.build_env import Bench, laid_over, open_bench
-from gpuwheel.build.cell_tools import gather
+from gpuwheel.build.build_env import BuildEnv, laid_over, open_build_env
+from gpuwheel.build.cell_tools import resolve_tools
 from gpuwheel.build.run import Run
-from gpuwheel.build.shell import Ran, lasting_workspace, run_attached
+from gpuwheel.build.shell import ExecResult, lasting_workspace, run_attached
 from gpuwheel.build.variables import search_path
 from gpuwheel.core.cell import Cell
 from gpuwheel.core.events import StageStarted
@@ -19,11 +19,11 @@ from gpuwheel.settings.tasks import Task
 _DRIVER_LIBRARIES = ("libcuda.so", "libnvidia-ml.so")
 
 
-def run_task(run: Run, cell: Cell, task: Task, origin: str, *, quiet: bool) -> Ran:
+def run_task(run: Run, cell: Cell, task: Task, origin: str, *, quiet: bool) -> ExecResult:
     """Each run starts from nothing; the compile cache is what makes the second quick. `{prefix}` stays afterwards."""
     workspace = lasting_workspace(run, origin, f"{cell.id}-{task.name}")
     settings = run.settings.for_cell(cell)
-    kit = gather(run, cell, settings, {})
+    cell_tools = resolve_tools(run, cell, settings, {})
     build, prefix = workspace.root / "build", workspace.root / "prefix"
     with FileLock(workspace.root / "lock"):
         for folder in (workspace.source, workspace.venv, build, prefix):
@@ -31,40 +31,40 @@ def run_task(run: Run, cell: Cell, task: Task, origin: str, *, quiet: bool) -> R
         source = run.snapshot.copy_to(workspace.source)
         build.mkdir()
         prefix.mkdir()
-        with open_bench(run, cell, settings, kit, workspace, source) as bench:
-            backend.install_requirements(bench)
-            values = {**bench.values, "build": str(build), "prefix": str(prefix), "jobs": str(run.resources.jobs)}
+        with open_build_env(run, cell, settings, cell_tools, workspace, source) as build_env:
+            backend.install_requirements(build_env)
+            values = {**build_env.values, "build": str(build), "prefix": str(prefix), "jobs": str(run.resources.jobs)}
             own = {name: text.render(values) for name, text in task.environment.items()}
-            env = laid_over(_environment(bench, task, prefix), own)
-            for commands, folder in ((task.run, bench.project), (task.installed, prefix)):
+            env = laid_over(_environment(build_env, task, prefix), own)
+            for commands, folder in ((task.run, build_env.project), (task.installed, prefix)):
                 for command in commands:
                     run.emit(StageStarted(cell.id, f"{task.name}: {command.text}"))
                     argv = SYSTEM.shell("-ec", command.render_shell(values))
                     if status := run_attached(run, argv, folder, env, quiet=quiet):
-                        return Ran(cell, status, folder, bench.session.tally, command.text)
+                        return ExecResult(cell, status, folder, build_env.session.tally, command.text)
                 remove_tree(workspace.source)
                 remove_tree(build)
-    return Ran(cell, 0, prefix, bench.session.tally)
+    return ExecResult(cell, 0, prefix, build_env.session.tally)
 
 
-def _environment(bench: Bench, task: Task, prefix: Path) -> dict[str, str]:
+def _environment(build_env: BuildEnv, task: Task, prefix: Path) -> dict[str, str]:
     """Programs run here, so the loader must find what was installed, and the toolchain's libraries."""
-    kit = bench.kit
+    cell_tools = build_env.cell_tools
     libraries = [prefix / "lib", prefix / "lib64"]
-    libraries += [kit.cuda.lib] if kit.cuda else [kit.rocm.root / "lib"] if kit.rocm else []
-    libraries += [kit.packages.folder / "lib"] if kit.packages else []
-    if task.driver_stub and kit.cuda:
-        libraries.append(_as_driver(kit.cuda.lib / "stubs", bench.workspace.shim / "driver"))
+    libraries += [cell_tools.cuda.lib] if cell_tools.cuda else [cell_tools.rocm.root / "lib"] if cell_tools.rocm else []
+    libraries += [cell_tools.packages.folder / "lib"] if cell_tools.packages else []
+    if task.driver_stub and cell_tools.cuda:
+        libraries.append(_as_driver(cell_tools.cuda.lib / "stubs", build_env.workspace.shim / "driver"))
     first = {
         "LD_LIBRARY_PATH": libraries,
-        "PYTHONPATH": [prefix / lib / f"python{bench.cell.python}" / "site-packages" for lib in ("lib", "lib64")],
+        "PYTHONPATH": [prefix / lib / f"python{build_env.cell.python}" / "site-packages" for lib in ("lib", "lib64")],
         "PATH": [prefix / "bin"],
         "CMAKE_PREFIX_PATH": [prefix],
         "PKG_CONFIG_PATH": [prefix / "lib" / "pkgconfig"],
     }
-    if kit.compiler.family == "msvc":
+    if cell_tools.compiler.family == "msvc":
         first["PYTHONPATH"] = [SYSTEM.site_packages(prefix)]
-    env = laid_over({name: search_path(folders) for name, folders in first.items()}, bench.env)
+    env = laid_over({name: search_path(folders) for name, folders in first.items()}, build_env.env)
     return env | {"CMAKE_INSTALL_PREFIX": str(prefix)}
 
 

@@ -25,7 +25,7 @@ class Twin:
 
 
 @dataclass(frozen=True)
-class Sdist:
+class BuiltSdist:
     path: Path
     sha256: str
 
@@ -41,7 +41,7 @@ class Built:
     tally: Tally
     findings: Sequence[Finding]
     twin: Twin | None = None
-    sdist: Sdist | None = None
+    sdist: BuiltSdist | None = None
     serves: Sequence[Cell] = ()  # planned cells that turned out to need no wheel of their own
     uses_stable_abi: bool = False  # its binaries use torch, but none of its C++ symbols
 
@@ -68,7 +68,7 @@ class Failed:
     rejected: Path | None = None  # the wheel in that folder
 
 
-Outcome = Built | Failed
+CellOutcome = Built | Failed
 
 
 @dataclass
@@ -88,7 +88,7 @@ class Wheelhouse:
             shutil.copyfile(wheel, temporary)
         return self.folder / wheel.name
 
-    def remember(self, outcome: Outcome) -> None:
+    def remember(self, outcome: CellOutcome) -> None:
         """Take note of what another process has delivered."""
         if isinstance(outcome, Built):
             for wheel in filter(None, (outcome.wheel, outcome.twin.wheel if outcome.twin else None)):

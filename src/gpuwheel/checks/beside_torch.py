@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from gpuwheel.checks.rule import rule
-from gpuwheel.checks.wheel_under_check import Subject
+from gpuwheel.checks.wheel_under_check import WheelUnderCheck
 
 
 @rule(
@@ -11,6 +11,6 @@ from gpuwheel.checks.wheel_under_check import Subject
     fix="Allow the version that torch brings. For one of NVIDIA's libraries, build with torch's CUDA and link "
     "that version or an older one, which `cuda-libraries` and `toolkit` choose.",
 )
-def clashing_requirements(subject: Subject) -> Iterator[str]:
+def clashing_requirements(checked: WheelUnderCheck) -> Iterator[str]:
     """The wheel's requirements cannot be met together with those of the torch of `--torch`."""
-    yield from subject.promises.clashes
+    yield from checked.expectations.clashes

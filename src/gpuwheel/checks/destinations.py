@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from packaging.metadata import Metadata
 
 from gpuwheel.checks.rule import rule, some
-from gpuwheel.checks.wheel_under_check import Subject
+from gpuwheel.checks.wheel_under_check import WheelUnderCheck
 from gpuwheel.wheels.archive import own_name
 
 _MIB = 1 << 20
@@ -15,9 +15,9 @@ _PYPI_PLATFORM = re.compile(r"any|win(32|_amd64|_arm64)|macosx_\w+|(many|musl)li
 _DATA_DESCRIPTOR = 8
 
 
-def _largest_targets(subject: Subject) -> str:
+def _largest_targets(checked: WheelUnderCheck) -> str:
     sizes: Counter[str] = Counter()
-    for binary in subject.binaries:
+    for binary in checked.binaries:
         for image in binary.images:
             sizes[f"PTX {image.arch}" if image.kind == "ptx" else image.arch.long_name] += image.size
     largest = some((f"{target} {size / _MIB:.0f} MiB" for target, size in sizes.most_common()), 5)
@@ -28,25 +28,25 @@ def _largest_targets(subject: Subject) -> str:
     "error",
     fix="Drop architectures or pass -Xfatbin=-compress-all. If PyPI has raised your limit, waive this rule.",
 )
-def pypi_size(subject: Subject) -> Iterator[str]:
+def pypi_size(checked: WheelUnderCheck) -> Iterator[str]:
     """The file is larger than PyPI's default limit of 100 MiB."""
-    if "pypi" in subject.promises.destinations and subject.wheel.size > 100 * _MIB:
-        yield f"the wheel has {subject.wheel.size / _MIB:.1f} MiB, and PyPI takes 100{_largest_targets(subject)}"
+    if "pypi" in checked.expectations.destinations and checked.wheel.size > 100 * _MIB:
+        yield f"the wheel has {checked.wheel.size / _MIB:.1f} MiB, and PyPI takes 100{_largest_targets(checked)}"
 
 
 @rule("error", fix='Build one variant with `local-version = ""` for PyPI, and keep the others on an index of your own.')
-def pypi_label(subject: Subject) -> Iterator[str]:
+def pypi_label(checked: WheelUnderCheck) -> Iterator[str]:
     """PyPI refuses a version with a label."""
-    if "pypi" in subject.promises.destinations and subject.wheel.name.version.local:
-        yield f"PyPI refuses the label in {subject.wheel.name.version}"
+    if "pypi" in checked.expectations.destinations and checked.wheel.name.version.local:
+        yield f"PyPI refuses the label in {checked.wheel.name.version}"
 
 
 @rule("error", fix="Build the wheel with `gpuwheel build`, or correct the project's metadata.")
-def pypi_refusal(subject: Subject) -> Iterator[str]:
+def pypi_refusal(checked: WheelUnderCheck) -> Iterator[str]:
     """PyPI refuses the wheel's name, platform tag, metadata or zip format."""
-    if "pypi" not in subject.promises.destinations:
+    if "pypi" not in checked.expectations.destinations:
         return
-    wheel = subject.wheel
+    wheel = checked.wheel
     if refused := [tag for tag in wheel.name.platform.split(".") if not _PYPI_PLATFORM.fullmatch(tag)]:
         yield f"PyPI refuses the platform tag {some(refused)}"
     if wheel.name.variant:
@@ -55,15 +55,15 @@ def pypi_refusal(subject: Subject) -> Iterator[str]:
         yield f"PyPI wants the file name to start with {wheel.name.distribution}"
     if (literal := "-".join(own_name(wheel.path).split("-")[:2]) + ".dist-info") not in wheel.info_folders:
         yield f"PyPI looks for the folder {literal}, and the wheel has {some(wheel.info_folders) or 'none'}"
-    yield from _metadata_faults(subject)
+    yield from _metadata_faults(checked)
     if odd := [m.info.filename for m in wheel.members if m.info.flag_bits & _DATA_DESCRIPTOR or m.info.comment]:
         yield f"PyPI refuses zip members with a data descriptor or a comment, such as {odd[0]}"
     if (unpacked := sum(member.info.file_size for member in wheel.members)) > max(64 * _MIB, 50 * wheel.size):
         yield f"PyPI refuses a wheel that unpacks to more than 50 times its size, as this does ({unpacked:,} bytes)"
 
 
-def _metadata_faults(subject: Subject) -> Iterator[str]:
-    wheel, headers = subject.wheel, subject.wheel.metadata
+def _metadata_faults(checked: WheelUnderCheck) -> Iterator[str]:
+    wheel, headers = checked.wheel, checked.wheel.metadata
     try:
         Metadata.from_email(wheel.info.get("METADATA", ""))
     except ExceptionGroup as group:
@@ -81,16 +81,16 @@ def _metadata_faults(subject: Subject) -> Iterator[str]:
 
 
 @rule("error", fix="Drop architectures, pass -Xfatbin=-compress-all, or keep the file on S3.")
-def github_size(subject: Subject) -> Iterator[str]:
+def github_size(checked: WheelUnderCheck) -> Iterator[str]:
     """A release asset must be smaller than 2 GiB."""
-    if "github" in subject.promises.destinations and subject.wheel.size >= 2048 * _MIB:
-        yield f"the wheel has {subject.wheel.size:,} bytes, and GitHub takes under 2 GiB{_largest_targets(subject)}"
+    if "github" in checked.expectations.destinations and checked.wheel.size >= 2048 * _MIB:
+        yield f"the wheel has {checked.wheel.size:,} bytes, and GitHub takes under 2 GiB{_largest_targets(checked)}"
 
 
 @rule("error", fix="Use a version without an epoch, and the file name that the build gave.")
-def github_name(subject: Subject) -> Iterator[str]:
+def github_name(checked: WheelUnderCheck) -> Iterator[str]:
     """GitHub would rename the asset, so that installers no longer take it."""
-    if "github" in subject.promises.destinations and (
-        odd := re.findall(r"[^A-Za-z0-9_.+@-]", own_name(subject.wheel.path))
+    if "github" in checked.expectations.destinations and (
+        odd := re.findall(r"[^A-Za-z0-9_.+@-]", own_name(checked.wheel.path))
     ):
         yield f"GitHub would replace {some(map(repr, odd))} in the file name"

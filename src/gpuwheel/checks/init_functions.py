@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from gpuwheel.checks import symbol_names
 from gpuwheel.checks.rule import some
-from gpuwheel.checks.wheel_under_check import Subject
+from gpuwheel.checks.wheel_under_check import WheelUnderCheck
 from gpuwheel.wheels.archive import installed_path
 from gpuwheel.wheels.binary import Binary
 from gpuwheel.wheels.demangle import demangle
@@ -16,11 +16,11 @@ _MODULE_FILE = re.compile(r"\w+\.(abi3|cpython-[\w-]+)\.so", re.ASCII)
 _IMPORTABLE_FILE = re.compile(rf"{_MODULE_FILE.pattern}|\w+\.so", re.ASCII)
 
 
-def modules_without_init(subject: Subject) -> Iterator[str]:
-    lacking = _files_without_init(subject)
-    imported = certainly_imported(subject.wheel, lacking)
+def modules_without_init(checked: WheelUnderCheck) -> Iterator[str]:
+    lacking = _files_without_init(checked)
+    imported = certainly_imported(checked.wheel, lacking)
     for module, binary in lacking.items():
-        if module not in imported and not _looks_like_a_module(subject, binary):
+        if module not in imported and not _looks_like_a_module(checked, binary):
             continue
         cause = "its source file is left out of the build, or the function is hidden"
         if others := _init_functions(binary):
@@ -31,13 +31,13 @@ def modules_without_init(subject: Subject) -> Iterator[str]:
         yield f"{binary.path}: Python needs the C function {function} to import it, but {cause}"
 
 
-def _files_without_init(subject: Subject) -> dict[str, Binary]:
+def _files_without_init(checked: WheelUnderCheck) -> dict[str, Binary]:
     """Return the files that `import` would find and then fail on, by module name."""
-    needed = {posixpath.basename(name) for binary in subject.binaries for name in binary.needed}
-    exported = {binary.path.name: binary.elf.exports for binary in subject.binaries if binary.elf}
+    needed = {posixpath.basename(name) for binary in checked.binaries for name in binary.needed}
+    exported = {binary.path.name: binary.elf.exports for binary in checked.binaries if binary.elf}
     helpers = {name: exports for name, exports in exported.items() if name in needed}
     lacking, sound = {}, set()
-    for binary in subject.binaries:
+    for binary in checked.binaries:
         if not binary.elf or not _IMPORTABLE_FILE.fullmatch(binary.path.name):
             continue
         module = module_name(binary.installed)
@@ -50,17 +50,17 @@ def _files_without_init(subject: Subject) -> dict[str, Binary]:
             sound.add(module)
         elif binary.path.name not in helpers:
             lacking[module] = binary
-    for member in subject.wheel.members:  # a package wins over a file of its name
+    for member in checked.wheel.members:  # a package wins over a file of its name
         path = installed_path(member.info.filename)
         if path.name == "__init__.py":
             sound.add(module_name(path))
     return {module: binary for module, binary in lacking.items() if module not in sound}
 
 
-def _looks_like_a_module(subject: Subject, binary: Binary) -> bool:
+def _looks_like_a_module(checked: WheelUnderCheck, binary: Binary) -> bool:
     """The suffix is not enough: setuptools gives it to libraries for ctypes and torch.ops too."""
     assert binary.elf is not None
-    if subject.wheel.loads_libraries:
+    if checked.wheel.loads_libraries:
         return False
     if not _MODULE_FILE.fullmatch(binary.path.name):
         return _has_lib_prefix(binary)

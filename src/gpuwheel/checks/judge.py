@@ -16,7 +16,7 @@ from gpuwheel.checks import (
     torch,
 )
 from gpuwheel.checks.rule import Finding, Rule
-from gpuwheel.checks.wheel_under_check import Subject
+from gpuwheel.checks.wheel_under_check import WheelUnderCheck
 from gpuwheel.core.errors import UsageError
 from gpuwheel.settings.kinds import unknown
 
@@ -37,8 +37,8 @@ class Verdict:
         return [finding for finding in self.findings if finding.severity == "error"]
 
 
-def judge(subject: Subject, waive: Collection[str] = ()) -> Verdict:
-    found = sorted((f for rule in RULES.values() for f in rule.findings(subject)), key=lambda f: f.severity)
+def judge(checked: WheelUnderCheck, waive: Collection[str] = ()) -> Verdict:
+    found = sorted((f for rule in RULES.values() for f in rule.findings(checked)), key=lambda f: f.severity)
     return Verdict([f for f in found if f.rule not in waive], [f for f in found if f.rule in waive])
 
 

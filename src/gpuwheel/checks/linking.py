@@ -7,7 +7,7 @@ from gpuwheel.checks import symbol_names
 from gpuwheel.checks.init_functions import modules_without_init
 from gpuwheel.checks.rule import grouped, rule, some
 from gpuwheel.checks.symbols import Undefined, missing_versions, undefined_symbols
-from gpuwheel.checks.wheel_under_check import Subject
+from gpuwheel.checks.wheel_under_check import WheelUnderCheck
 from gpuwheel.core.libraries import cuda_libraries, library_stem
 from gpuwheel.wheels.binary import Binary
 from gpuwheel.wheels.demangle import demangle
@@ -33,27 +33,27 @@ _NOT_DEFINED = (
     fix="Compile or link what is missing. If something else loads it first with RTLD_GLOBAL, "
     "add this rule to `waive` in the settings.",
 )
-def undefined_symbol(subject: Subject) -> Iterator[str]:
+def undefined_symbol(checked: WheelUnderCheck) -> Iterator[str]:
     """A module cannot load: nothing that it can reach has a symbol that it needs. Linux only."""
-    certain = (found for found in undefined_symbols(subject) if found.is_certain)
-    yield from _messages(subject, certain)
+    certain = (found for found in undefined_symbols(checked) if found.is_certain)
+    yield from _messages(checked, certain)
     yield from grouped(
         (f"needs the symbol version {version}, which {library} lacks", binary.path)
-        for binary, version, library in missing_versions(subject)
+        for binary, version, library in missing_versions(checked)
     )
-    if subject.promises.libraries:
-        yield from modules_without_init(subject)
+    if checked.expectations.libraries:
+        yield from modules_without_init(checked)
 
 
 @rule("warning", fix="If nothing loads it first with RTLD_GLOBAL, mend it as for an error.")
-def unproven_symbol(subject: Subject) -> Iterator[str]:
+def unproven_symbol(checked: WheelUnderCheck) -> Iterator[str]:
     """As above, but the file may be a plug-in, or another package may supply the symbol."""
-    if subject.promises.libraries:
-        doubtful = (found for found in undefined_symbols(subject) if not found.is_certain)
-        yield from _messages(subject, doubtful)
+    if checked.expectations.libraries:
+        doubtful = (found for found in undefined_symbols(checked) if not found.is_certain)
+        yield from _messages(checked, doubtful)
 
 
-def _messages(subject: Subject, undefined: Iterable[Undefined]) -> Iterator[str]:
+def _messages(checked: WheelUnderCheck, undefined: Iterable[Undefined]) -> Iterator[str]:
     """Yield one message for each file and cause."""
     by_file: dict[Binary, list[str]] = defaultdict(list)
     for found in undefined:
@@ -62,25 +62,25 @@ def _messages(subject: Subject, undefined: Iterable[Undefined]) -> Iterator[str]
         by_cause: dict[str, list[str]] = defaultdict(list)
         symbols.sort(key=lambda symbol: (not symbol_names.is_of_device_link(symbol), symbol))
         for symbol in symbols[:_MOST_EXPLAINED]:
-            by_cause[_cause(subject, binary, symbol)].append(demangle(symbol)[:200])
+            by_cause[_cause(checked, binary, symbol)].append(demangle(symbol)[:200])
         for cause, names in by_cause.items():
             yield f"{binary.path}: undefined symbol: {some(names)}\n{cause}"
 
 
-def _cause(subject: Subject, binary: Binary, symbol: str) -> str:
+def _cause(checked: WheelUnderCheck, binary: Binary, symbol: str) -> str:
     assert binary.elf is not None
     if symbol_names.is_of_device_link(symbol):
         return _NO_HIP_DEVICE_LINK if symbol.startswith("__hip") else _NO_CUDA_DEVICE_LINK
     for imported in binary.elf.imports:
         if imported.name == symbol and imported.library:
             return f"It was linked to another {imported.library} than the one that it will load"
-    if owner := _library_with(subject, symbol):
+    if owner := _library_with(checked, symbol):
         return f"{owner} has that, but is not linked"
-    if twin := _other_linkage(subject, symbol):
+    if twin := _other_linkage(checked, symbol):
         return f'{demangle(twin)} is defined, but only one of the two is `extern "C"`'
     family = symbol_names.family_of(symbol)
-    if family == symbol_names.PYTHON and subject.promises.cell:
-        return f"Python {subject.promises.cell.python} does not have that"
+    if family == symbol_names.PYTHON and checked.expectations.cell:
+        return f"Python {checked.expectations.cell.python} does not have that"
     if family in cuda_libraries():
         library = cuda_libraries()[family].files[0]
         if library not in map(library_stem, binary.needed):
@@ -88,11 +88,11 @@ def _cause(subject: Subject, binary: Binary, symbol: str) -> str:
     return _NOT_DEFINED
 
 
-def _library_with(subject: Subject, symbol: str) -> str | None:
-    for other in subject.binaries:
+def _library_with(checked: WheelUnderCheck, symbol: str) -> str | None:
+    for other in checked.binaries:
         if other.elf and symbol in other.elf.exports:
             return str(other.path)
-    if outside := subject.promises.libraries:
+    if outside := checked.expectations.libraries:
         for name in outside.linkable:
             library = outside.find(name)
             if library and symbol in library.exports:
@@ -100,11 +100,11 @@ def _library_with(subject: Subject, symbol: str) -> str | None:
     return None
 
 
-def _other_linkage(subject: Subject, symbol: str) -> str | None:
+def _other_linkage(checked: WheelUnderCheck, symbol: str) -> str | None:
     """Return the C function for an undefined C++ one, or the reverse, if the wheel exports it."""
     plain = symbol_names.plain_name(symbol)
     mangled = f"_Z{len(plain)}{plain}"
-    for other in subject.binaries:
+    for other in checked.binaries:
         exports = other.elf.exports if other.elf else frozenset()
         if plain != symbol and plain in exports:
             return plain

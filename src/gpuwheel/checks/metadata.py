@@ -9,7 +9,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from gpuwheel.checks.rule import grouped, rule, some
-from gpuwheel.checks.wheel_under_check import Subject
+from gpuwheel.checks.wheel_under_check import WheelUnderCheck
 from gpuwheel.core.libraries import cuda_library_of, is_rocm_library
 from gpuwheel.wheels.binary import Binary
 from gpuwheel.wheels.demangle import demangle
@@ -17,9 +17,9 @@ from gpuwheel.wheels.torch_abi import ruling_out
 
 
 @rule("error", fix="Build the wheel again with a PEP 517 backend, and do not edit it by hand.")
-def broken_metadata(subject: Subject) -> Iterator[str]:
+def broken_metadata(checked: WheelUnderCheck) -> Iterator[str]:
     """The wheel lacks METADATA, WHEEL or RECORD, has several dist-info folders, or has an invalid requirement."""
-    wheel = subject.wheel
+    wheel = checked.wheel
     if len(wheel.info_folders) != 1:
         yield f"the wheel has {len(wheel.info_folders)} .dist-info folders, not one"
     elif missing := {"METADATA", "WHEEL", "RECORD"} - wheel.info.keys():
@@ -31,9 +31,9 @@ def broken_metadata(subject: Subject) -> Iterator[str]:
 
 
 @rule("error", fix="Write the version into the file name, METADATA, the dist-info folder and RECORD together.")
-def name_mismatch(subject: Subject) -> Iterator[str]:
+def name_mismatch(checked: WheelUnderCheck) -> Iterator[str]:
     """The file's name or version is not the one inside, as after a rename. pip refuses it from an index."""
-    wheel, claims = subject.wheel, []
+    wheel, claims = checked.wheel, []
     if "METADATA" in wheel.info:
         claims.append(("METADATA", wheel.metadata.get("Name", ""), wheel.metadata.get("Version", "")))
     for folder in wheel.info_folders[:1]:
@@ -48,9 +48,9 @@ def name_mismatch(subject: Subject) -> Iterator[str]:
 
 
 @rule("error", fix="Write RECORD last, after every change to the wheel.")
-def false_record(subject: Subject) -> Iterator[str]:
+def false_record(checked: WheelUnderCheck) -> Iterator[str]:
     """RECORD does not list the wheel's files with their digests, or a file is in the wheel twice."""
-    wheel = subject.wheel
+    wheel = checked.wheel
     if "RECORD" not in wheel.info:
         return
     names = Counter(member.info.filename for member in wheel.members)
@@ -65,38 +65,38 @@ def false_record(subject: Subject) -> Iterator[str]:
 
 
 @rule("warning", fix="Change tags with `wheel tags` or auditwheel, not by renaming the file.")
-def tag_mismatch(subject: Subject) -> Iterator[str]:
+def tag_mismatch(checked: WheelUnderCheck) -> Iterator[str]:
     """The tags in the file name are not those in WHEEL. Tools that judge an installed package go by WHEEL."""
-    name, inside = subject.wheel.name, [tag.strip() for tag in subject.wheel.wheel_file.get_all("Tag", [])]
+    name, inside = checked.wheel.name, [tag.strip() for tag in checked.wheel.wheel_file.get_all("Tag", [])]
     tags = f"{name.python}-{name.abi}-{name.platform}"
     spelt_out = set()
     with suppress(ValueError):
         spelt_out = {tag for text in inside if text.count(".") < 20 for tag in parse_tag(text)}
-    if "WHEEL" in subject.wheel.info and spelt_out != parse_tag(tags):
+    if "WHEEL" in checked.wheel.info and spelt_out != parse_tag(tags):
         yield f"the file name says {tags}, but WHEEL {some(inside) or 'has no tag'}"
 
 
 @rule("warning", fix="Tell the build backend that the package has native code.")
-def native_in_purelib(subject: Subject) -> Iterator[str]:
+def native_in_purelib(checked: WheelUnderCheck) -> Iterator[str]:
     """Native code goes to purelib. Where that is not platlib, relative RPATHs lead nowhere."""
-    if subject.wheel.wheel_file.get("Root-Is-Purelib", "").strip().lower() == "true":
-        native = (b for b in subject.binaries if b.linkage and not b.path.parts[0].endswith(".data"))
+    if checked.wheel.wheel_file.get("Root-Is-Purelib", "").strip().lower() == "true":
+        native = (b for b in checked.binaries if b.linkage and not b.path.parts[0].endswith(".data"))
         yield from grouped(("native code, although WHEEL says Root-Is-Purelib: true", b.path) for b in native)
 
 
 @rule("error", fix="Build with the toolkit, torch and C++ ABI that the label names, or correct the label.")
-def false_label(subject: Subject) -> Iterator[str]:
+def false_label(checked: WheelUnderCheck) -> Iterator[str]:
     """The binaries or the requirements contradict a label such as `cu128`, `torch2.8` or `cxx11abitrue`."""
-    label, local = subject.label, subject.wheel.name.version.local
-    judged = subject.entries or subject.binaries
-    faults = [(fault, binary.path) for binary in judged for fault in _against_label(subject, binary)]
+    label, local = checked.label, checked.wheel.name.version.local
+    judged = checked.entries or checked.binaries
+    faults = [(fault, binary.path) for binary in judged for fault in _against_label(checked, binary)]
     yield from (f"the label says {local}, but {message}" for message in grouped(faults))
-    if label.torch and subject.torches and not any(t.release.within(label.torch) for t in subject.torches):
-        yield f"the label says {local}, but the wheel requires torch{subject.torch_specifier}"
+    if label.torch and checked.torches and not any(t.release.within(label.torch) for t in checked.torches):
+        yield f"the label says {local}, but the wheel requires torch{checked.torch_specifier}"
 
 
-def _against_label(subject: Subject, binary: Binary) -> Iterator[str]:
-    label, abi = subject.label, binary.torch_cxx11_abi
+def _against_label(checked: WheelUnderCheck, binary: Binary) -> Iterator[str]:
+    label, abi = checked.label, binary.torch_cxx11_abi
     if label.accelerator:
         kind, version = label.accelerator.kind, label.accelerator.version
         if kind != "cuda" and any(map(cuda_library_of, binary.needed)):
@@ -105,10 +105,10 @@ def _against_label(subject: Subject, binary: Binary) -> Iterator[str]:
             yield "needs ROCm"
         elif kind == "cuda" and version and binary.cuda_major not in (None, version.major):
             yield f"built with CUDA {binary.cuda_major}"
-    torch = subject.torch_build(label.torch) if label.torch else None
+    torch = checked.torch_build(label.torch) if label.torch else None
     is_vague = label.accelerator and label.accelerator.version and len(label.accelerator.version.parts) < 2
     claimed = torch.cxx11_abi if torch and label.cxx11_abi is None and not is_vague else label.cxx11_abi
     if None not in (abi, claimed) and abi != claimed:
         yield f"built for the {'new' if abi else 'old'} C++ ABI"
-    if label.torch and not subject.is_for_vendor_torch and (symbol := ruling_out(binary, label.torch)):
+    if label.torch and not checked.is_for_vendor_torch and (symbol := ruling_out(binary, label.torch)):
         yield f"imports {demangle(symbol)}, which torch {label.torch} lacks"

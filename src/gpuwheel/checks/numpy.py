@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from packaging.specifiers import SpecifierSet
 
 from gpuwheel.checks.rule import grouped, rule
-from gpuwheel.checks.wheel_under_check import Subject
+from gpuwheel.checks.wheel_under_check import WheelUnderCheck
 from gpuwheel.core.versions import Release
 from gpuwheel.wheels.numpy_abi import numpy_versions
 
@@ -19,20 +19,20 @@ _FIRST_PYTHON_OF_NUMPY_2 = 9
     fix="Require only versions that it works with. To support both NumPy 1 and 2, "
     "build against numpy>=2 and pybind11>=2.12.",
 )
-def wrong_numpy(subject: Subject) -> Iterator[str]:
+def wrong_numpy(checked: WheelUnderCheck) -> Iterator[str]:
     """The wheel allows a NumPy that none of the binaries which use NumPy's ABI was built for."""
-    yield from _conflicts(subject, _useless_versions(subject))
+    yield from _conflicts(checked, _useless_versions(checked))
 
 
 @rule("warning", fix="Unless this file is optional, require a NumPy that it works with.")
-def unproven_numpy(subject: Subject) -> Iterator[str]:
+def unproven_numpy(checked: WheelUnderCheck) -> Iterator[str]:
     """The wheel does not require NumPy, or allows one that only some of its binaries work with."""
-    if subject.specifier_of("numpy") is not None:
-        if not _useless_versions(subject):
-            yield from _conflicts(subject, _installable_versions(subject))
-    elif subject.wheel.name.distribution != "numpy":
+    if checked.specifier_of("numpy") is not None:
+        if not _useless_versions(checked):
+            yield from _conflicts(checked, _installable_versions(checked))
+    elif checked.wheel.name.distribution != "numpy":
         faults = []
-        for binary in subject.binaries:
+        for binary in checked.binaries:
             if binary.numpy:
                 wanted = f"numpy{binary.numpy.specifier}"
                 text = f"{binary.numpy.reason}, but the wheel does not require {wanted}"
@@ -40,10 +40,10 @@ def unproven_numpy(subject: Subject) -> Iterator[str]:
         yield from grouped(faults)
 
 
-def _installable_versions(subject: Subject) -> list[Release]:
+def _installable_versions(checked: WheelUnderCheck) -> list[Release]:
     """Return the versions that the wheel allows and that exist for its Pythons."""
-    allowed, name = subject.specifier_of("numpy"), subject.wheel.name
-    if allowed is None or not any(binary.numpy for binary in subject.binaries):
+    allowed, name = checked.specifier_of("numpy"), checked.wheel.name
+    if allowed is None or not any(binary.numpy for binary in checked.binaries):
         return []
     python = name.oldest_python
     if python and python.minor >= min(_FIRST_NUMPY):
@@ -53,24 +53,24 @@ def _installable_versions(subject: Subject) -> list[Release]:
     return numpy_versions(allowed)
 
 
-def _useless_versions(subject: Subject) -> list[Release]:
+def _useless_versions(checked: WheelUnderCheck) -> list[Release]:
     """Return the installable versions that every binary which shows its ABI rules out."""
-    uses = {binary.numpy for binary in subject.binaries if binary.numpy and binary.numpy.major}
+    uses = {binary.numpy for binary in checked.binaries if binary.numpy and binary.numpy.major}
     if not uses:
         return []
     usable = {version for use in uses for version in numpy_versions(use.specifier)}
-    return [version for version in _installable_versions(subject) if version not in usable]
+    return [version for version in _installable_versions(checked) if version not in usable]
 
 
-def _conflicts(subject: Subject, versions: list[Release]) -> Iterator[str]:
+def _conflicts(checked: WheelUnderCheck, versions: list[Release]) -> Iterator[str]:
     """Yield a message for the binaries that do not work with one of `versions`."""
-    required = subject.specifier_of("numpy") or SpecifierSet()
+    required = checked.specifier_of("numpy") or SpecifierSet()
     texts = {}
-    for use in {binary.numpy for binary in subject.binaries if binary.numpy}:
+    for use in {binary.numpy for binary in checked.binaries if binary.numpy}:
         usable = set(numpy_versions(use.specifier))
         if unfit := [version for version in versions if version not in usable]:
             texts[use] = (
                 f"{use.reason}, so it needs numpy{use.specifier}, "
                 f"but the wheel requires numpy{required}, which allows {unfit[0].series}"
             )
-    return grouped((texts[b.numpy], b.path) for b in subject.binaries if b.numpy in texts)
+    return grouped((texts[b.numpy], b.path) for b in checked.binaries if b.numpy in texts)

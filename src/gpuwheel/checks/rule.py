@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from gpuwheel.checks.wheel_under_check import Subject
+from gpuwheel.checks.wheel_under_check import WheelUnderCheck
 
 Severity = Literal["error", "warning"]  # an error: some user's install will fail
 
@@ -19,7 +19,7 @@ class Fault:
     fix: str
 
 
-Judge = Callable[[Subject], Iterator[str | Fault]]
+Judge = Callable[[WheelUnderCheck], Iterator[str | Fault]]
 
 
 @dataclass(frozen=True)
@@ -38,13 +38,13 @@ class Rule:
     fix: str
     judge: Judge
 
-    def findings(self, subject: Subject) -> list[Finding]:
-        found = dict.fromkeys(self.judge(subject))
+    def findings(self, checked: WheelUnderCheck) -> list[Finding]:
+        found = dict.fromkeys(self.judge(checked))
         faults = [Fault(each, self.fix) if isinstance(each, str) else each for each in found]
         return [Finding(self.name, self.severity, fault.message, fault.fix) for fault in faults]
 
-    def messages(self, subject: Subject) -> list[str]:
-        return [finding.message for finding in self.findings(subject)]
+    def messages(self, checked: WheelUnderCheck) -> list[str]:
+        return [finding.message for finding in self.findings(checked)]
 
 
 def rule(severity: Severity, *, fix: str) -> Callable[[Judge], Rule]:

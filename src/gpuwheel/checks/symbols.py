@@ -13,7 +13,7 @@ from functools import cached_property
 
 from gpuwheel.checks import symbol_names
 from gpuwheel.checks.manylinux import is_system_library
-from gpuwheel.checks.wheel_under_check import Subject
+from gpuwheel.checks.wheel_under_check import WheelUnderCheck
 from gpuwheel.core.libraries import (
     cuda_libraries,
     cuda_library_of,
@@ -62,17 +62,17 @@ class _Scope:
         return self.has_unread_c_library and not symbol_names.is_foreign_to_c_libraries(symbol)
 
 
-def undefined_symbols(subject: Subject) -> list[Undefined]:
+def undefined_symbols(checked: WheelUnderCheck) -> list[Undefined]:
     """Without the build's libraries at hand, only what the wheel proves is returned."""
-    found = list(_Resolver(subject).undefined())
-    if subject.promises.libraries:
+    found = list(_Resolver(checked).undefined())
+    if checked.expectations.libraries:
         return found
     return [undefined for undefined in found if undefined.is_certain]
 
 
-def missing_versions(subject: Subject) -> Iterator[tuple[Binary, str, str]]:
+def missing_versions(checked: WheelUnderCheck) -> Iterator[tuple[Binary, str, str]]:
     """Yield each binary with a symbol version and the library that lacks it."""
-    resolver = _Resolver(subject)
+    resolver = _Resolver(checked)
     for binary in resolver.loaded_for_certain():
         assert binary.elf is not None
         for version, name in binary.elf.versions:
@@ -84,11 +84,11 @@ def missing_versions(subject: Subject) -> Iterator[tuple[Binary, str, str]]:
 
 
 class _Resolver:
-    def __init__(self, subject: Subject) -> None:
-        self._subject, self._outside = subject, subject.promises.libraries
+    def __init__(self, checked: WheelUnderCheck) -> None:
+        self._checked, self._outside = checked, checked.expectations.libraries
         self._is_mentioned: dict[Binary, bool] = {}
-        machine = subject.platform.machine
-        self._binaries = [b for b in subject.binaries if b.elf and b.elf.machine == machine]
+        machine = checked.platform.machine
+        self._binaries = [b for b in checked.binaries if b.elf and b.elf.machine == machine]
         self._by_name: dict[str, list[Binary]] = defaultdict(list)
         for binary in self._binaries:
             self._by_name[binary.path.name].append(binary)
@@ -133,18 +133,18 @@ class _Resolver:
         if not self._outside or not root.is_module:
             return True
         if root not in self._is_mentioned:
-            self._is_mentioned[root] = mentions(self._subject.wheel, module_name(root.installed))
+            self._is_mentioned[root] = mentions(self._checked.wheel, module_name(root.installed))
         return self._is_mentioned[root]
 
     def _is_loaded(self, root: Binary) -> bool:
         """Whether the package loads this file for certain. Any other may be a plug-in."""
-        wheel = self._subject.wheel
+        wheel = self._checked.wheel
         if root.is_module or root.uses_torch:
             return True
         if not self._outside:
             return False
         is_named = library_stem(root.path.name).removeprefix("lib") in wheel.named_libraries
-        return is_named or (wheel.loads_libraries and not self._subject.entries)
+        return is_named or (wheel.loads_libraries and not self._checked.entries)
 
     def _needs(self, binary: Binary) -> list[str]:
         assert binary.elf is not None
@@ -167,11 +167,11 @@ class _Resolver:
         else:
             scope.families.add(symbol_names.PYTHON)
         self._load(scope, [*root.needed, *_LOADED_BY_EVERY_PYTHON])
-        if self._subject.has_torch and not self._outside:
+        if self._checked.has_torch and not self._outside:
             scope.has_unknown_library = True
-        elif self._subject.has_torch and self.libraries_named(_LOADED_GLOBALLY_BY_TORCH):
+        elif self._checked.has_torch and self.libraries_named(_LOADED_GLOBALLY_BY_TORCH):
             self._load(scope, [_LOADED_GLOBALLY_BY_TORCH])
-        elif self._subject.has_torch:
+        elif self._checked.has_torch:
             scope.families |= {name for name, library in cuda_libraries().items() if library.pypi}
         return scope
 
@@ -194,7 +194,7 @@ class _Resolver:
 
     def _judge(self, binary: Binary, symbol: str, *, is_loaded: bool) -> Undefined | None:
         """Weigh a symbol that the binary cannot reach: something else may load it globally."""
-        wheel = self._subject.wheel
+        wheel = self._checked.wheel
         owners = [other for other in self._binaries if other.elf and symbol in other.elf.exports]
         if owners and (wheel.loads_globally or not is_loaded):
             return None
@@ -221,7 +221,7 @@ class _Resolver:
         scope = _Scope()
         names = [binary.path.name for binary in self._binaries if binary.elf and binary.elf.exports]
         if self._outside:
-            named = self._subject.wheel.named_libraries
+            named = self._checked.wheel.named_libraries
             for name in self._outside.linkable:
                 # torch's need not be named, as in CDLL(torch._C.__file__, RTLD_GLOBAL).
                 if is_torch_library(name) or library_stem(name).removeprefix("lib") in named:
@@ -233,13 +233,13 @@ class _Resolver:
     def _names_foreign_libraries(self) -> bool:
         known = [*self._by_name, *(self._outside.linkable if self._outside else ())]
         stems = {library_stem(name).removeprefix("lib") for name in known}
-        named = self._subject.wheel.named_libraries
+        named = self._checked.wheel.named_libraries
         foreign = [name for name in named - stems if not cuda_library_of(f"lib{name}.so")]
         return bool(foreign) or not self._outside
 
     def _has_native_loader(self, besides: list[Binary]) -> bool:
         """Whether another module may call dlopen with RTLD_GLOBAL."""
-        for entry in self._subject.entries:
+        for entry in self._checked.entries:
             # cudart_static calls dlopen too, for the driver.
             has_static_runtime = entry.containers and not any(map(cuda_library_of, entry.needed))
             is_candidate = entry not in besides and not has_static_runtime
@@ -249,7 +249,7 @@ class _Resolver:
 
     def _requirement_may_have(self, symbol: str) -> bool:
         """A package such as TensorFlow loads its libraries globally when it is imported."""
-        suppliers = self._subject.possible_suppliers
+        suppliers = self._checked.possible_suppliers
         if not self._outside:
             return bool(suppliers)
         libraries = self._outside.of_packages(suppliers).values()

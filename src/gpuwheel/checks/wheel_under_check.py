@@ -50,7 +50,7 @@ class Libraries(Protocol):
 
 
 @dataclass(frozen=True)
-class Promises:
+class Expectations:
     """What is claimed for a wheel, beyond what it says itself."""
 
     cell: Cell | None = None  # the one that it was built for
@@ -82,9 +82,9 @@ class TorchBuild:
 
 
 @dataclass(frozen=True)
-class Subject:
+class WheelUnderCheck:
     wheel: Wheel
-    promises: Promises = Promises()
+    expectations: Expectations = Expectations()
 
     @property
     def binaries(self) -> list[Binary]:
@@ -97,7 +97,7 @@ class Subject:
     @cached_property
     def accelerator(self) -> Accelerator | None:
         """The build of torch that the wheel is meant for, where that need not be PyPI's."""
-        cell = self.promises.cell
+        cell = self.expectations.cell
         return (cell.torch_build or cell.accelerator) if cell else self.label.accelerator
 
     @property
@@ -175,8 +175,8 @@ class Subject:
     @cached_property
     def is_for_vendor_torch(self) -> bool:
         """Whether it is meant for a torch that is not PyTorch's own build, as with another C++ ABI."""
-        if self.promises.cell:
-            return compat.is_for_vendor_torch(self.promises.cell)
+        if self.expectations.cell:
+            return compat.is_for_vendor_torch(self.expectations.cell)
         labelled = self.label.torch and self.torch_build(self.label.torch)
         return self.label.is_for_vendor or bool(labelled and self.label.cxx11_abi not in (None, labelled.cxx11_abi))
 
@@ -196,7 +196,7 @@ class Subject:
         local = f"+{self.accelerator}" if self.accelerator else ""  # as in torch==2.8.0+cu126
         allowed = [r for r in compat.torch_releases() if f"{r}{local}" in self.torch_specifier]
         builds = [build for release in allowed if (build := self.torch_build(release))]
-        if self.promises.cell or not all(map(self._was_never_built, builds)):
+        if self.expectations.cell or not all(map(self._was_never_built, builds)):
             return builds
         # The label leads to no torch, so users will have PyPI's.
         return [replace(b, cuda_major=facts.pypi_cuda.major) for b in builds if (facts := _facts(b.release))]

@@ -9,7 +9,7 @@ from gpuwheel.core import compat
 from gpuwheel.core.cell import Cell, Platform
 from gpuwheel.core.errors import UsageError
 from gpuwheel.matrix.shards import Shard, apportion, divide, pools_of, weight
-from gpuwheel.settings.conditions import Occasion
+from gpuwheel.settings.conditions import CiEvent
 from gpuwheel.settings.model import Settings
 from gpuwheel.settings.suites import IMPORTS, Suite
 
@@ -138,9 +138,9 @@ def doubts(jobs: Sequence[Job], settings: Settings) -> Iterator[str]:
             yield f"a folder on GitHub's runner is lost when the job ends; set `ci.runs-on`{target.where('url')}"
 
 
-def publishing(cells: Sequence[Cell], settings: Settings, occasion: Occasion) -> Literal["live", "dry-run", ""]:
+def publishing(cells: Sequence[Cell], settings: Settings, ci_event: CiEvent) -> Literal["live", "dry-run", ""]:
     targets = [target for target in settings.publish if not target.is_off]
     targets = [target for target in targets if any(map(target.select.takes_wheel_of, cells))]
     if not (targets and settings.build_wheels):
         return ""
-    return "live" if any(target.is_due(occasion, unattended=True) for target in targets) else "dry-run"
+    return "live" if any(target.is_due(ci_event, unattended=True) for target in targets) else "dry-run"

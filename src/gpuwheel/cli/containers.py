@@ -10,7 +10,7 @@ from gpuwheel.build.container.inside import Reopen
 from gpuwheel.build.run import Run
 from gpuwheel.cli.request import Request
 from gpuwheel.cli.running import start_run
-from gpuwheel.compiler.cache.remote_cache import FolderShelf
+from gpuwheel.compiler.cache.remote_cache import FolderCache
 from gpuwheel.core.events import Emit
 from gpuwheel.sources.location import Folder
 
@@ -19,7 +19,7 @@ def reopening(request: Request, options: dict[str, Any], run: Run) -> Reopen:
     """Every flag holds inside as it does here. Paths become absolute, and the time limit is kept outside."""
     changed: dict[str, Any] = {"cache_dir": run.resources.cache, "time_limit": None}
     changed["within"] = run.folder / "inside"  # so that it goes with that, even if the container is killed
-    if isinstance(run.resources.shared, FolderShelf):
+    if isinstance(run.resources.shared, FolderCache):
         changed["shared_cache"] = str(run.resources.shared.folder)
     return partial(_reopen, request, options | changed)
 

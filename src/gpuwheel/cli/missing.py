@@ -61,7 +61,7 @@ def only_missing(request: Request, options: dict[str, Any] | None = None) -> Req
     """The plan, cut down to the cells that some target lacks. `options` may give --index, --out and --cache-dir."""
     from gpuwheel.build.run import Source, identify
     from gpuwheel.hosts.local import LocalHost
-    from gpuwheel.publish.missing import Edition, lacking_cells
+    from gpuwheel.publish.missing import ProjectVersion, lacking_cells
 
     options = options or {}
     asking, plan = with_index(request, options.get("index")), request.plan
@@ -76,7 +76,7 @@ def only_missing(request: Request, options: dict[str, Any] | None = None) -> Req
                 "--missing needs the version, which this project works out only while it builds",
                 "Set `version-command` to a command that prints it.",
             )
-        lacking = lacking_cells(destinations, plan.cells, Edition(name, version, commit), request.settings)
+        lacking = lacking_cells(destinations, plan.cells, ProjectVersion(name, version, commit), request.settings)
     skipped = (Skipped(cell, _NOT_MISSING, chosen=True) for cell in plan.cells if cell not in lacking)
     cells = tuple(cell for cell in plan.cells if cell in lacking)
     return replace(request, plan=replace(plan, cells=cells, skipped=(*plan.skipped, *skipped)))

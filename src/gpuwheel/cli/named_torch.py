@@ -13,7 +13,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from gpuwheel.checks.wheel_under_check import Subject
+from gpuwheel.checks.wheel_under_check import WheelUnderCheck
 from gpuwheel.cli import output
 from gpuwheel.cli.folders import tools_dir
 from gpuwheel.core import compat
@@ -34,23 +34,23 @@ from gpuwheel.wheels.torch_abi import TorchLibraries, read_torch
 from gpuwheel.wheels.view import Damaged
 
 
-def with_torch(subject: Subject, text: str, settings: Settings) -> Subject:
+def with_torch(checked: WheelUnderCheck, text: str, settings: Settings) -> WheelUnderCheck:
     """Add that torch's symbols to the promises, and how its requirements clash with the wheel's."""
     path = Path(text)
     if path.exists():
         libraries = _on_disk(path)
-        comparing = partial(_compare_on_disk, path, subject)
+        comparing = partial(_compare_on_disk, path, checked)
     else:
         torch, named = _parse(text)
         facts = compat.torch_facts(torch)
         if facts is None:
             raise UsageError(f"there is no torch {torch} (--torch)")
-        meant = named or _build_for(subject, facts)
-        build = named or _with_same_symbols(meant, facts, subject.platform)
-        libraries = _fetched(torch, build, subject.platform, _index(settings, torch, build, subject))
-        comparing = partial(_compare_released, torch, meant, settings, subject)
-    clashes = _clashes(subject, comparing)
-    return replace(subject, promises=replace(subject.promises, torch=libraries, clashes=clashes))
+        meant = named or _build_for(checked, facts)
+        build = named or _with_same_symbols(meant, facts, checked.platform)
+        libraries = _fetched(torch, build, checked.platform, _index(settings, torch, build, checked))
+        comparing = partial(_compare_released, torch, meant, settings, checked)
+    clashes = _clashes(checked, comparing)
+    return replace(checked, expectations=replace(checked.expectations, torch=libraries, clashes=clashes))
 
 
 def _parse(text: str) -> tuple[Torch, Accelerator | None]:
@@ -62,16 +62,16 @@ def _parse(text: str) -> tuple[Torch, Accelerator | None]:
         raise UsageError(f"{text!r} is neither a path nor a torch such as 2.8 or 2.8.0+cu126 (--torch)") from None
 
 
-def _index(settings: Settings, torch: Torch, build: Accelerator, subject: Subject) -> str | None:
-    values = cell_values(Cell(Python(12), torch, build, None, subject.platform, torch_build=build))
+def _index(settings: Settings, torch: Torch, build: Accelerator, checked: WheelUnderCheck) -> str | None:
+    values = cell_values(Cell(Python(12), torch, build, None, checked.platform, torch_build=build))
     return settings.torch_index.render(values) if settings.torch_index else None
 
 
-def _build_for(subject: Subject, facts: compat.TorchFacts) -> Accelerator:
+def _build_for(checked: WheelUnderCheck, facts: compat.TorchFacts) -> Accelerator:
     """Return the label's build, or PyPI's if PyTorch never made that one."""
-    label = subject.label.accelerator
+    label = checked.label.accelerator
     if label and label.version:
-        for build in reversed(facts.builds[subject.platform]):
+        for build in reversed(facts.builds[checked.platform]):
             if build.kind == label.kind and build.version and build.version.within(label.version):
                 return build
     return Accelerator("cuda", facts.pypi_cuda)
@@ -86,10 +86,10 @@ def _with_same_symbols(build: Accelerator, facts: compat.TorchFacts, platform: P
     return build
 
 
-def _clashes(subject: Subject, comparing: Callable[[Uv, list[Requirement]], Comparison]) -> Sequence[str]:
+def _clashes(checked: WheelUnderCheck, comparing: Callable[[Uv, list[Requirement]], Comparison]) -> Sequence[str]:
     """Its requirement of torch itself is left to another rule."""
     wanted = []
-    for requirement in _applying(subject.wheel.requirements, subject):
+    for requirement in _applying(checked.wheel.requirements, checked):
         if canonicalize_name(requirement.name) != "torch":
             wanted.append(requirement)
     if not wanted:
@@ -100,15 +100,15 @@ def _clashes(subject: Subject, comparing: Callable[[Uv, list[Requirement]], Comp
         except GpuwheelError as error:
             found = Comparison(unknown=error.message)
     if found.unknown and not found.clashes:
-        output.warn(f"cannot tell whether {subject.wheel.name} installs beside that torch", found.unknown)
+        output.warn(f"cannot tell whether {checked.wheel.name} installs beside that torch", found.unknown)
     return found.clashes
 
 
-def _applying(requirements: Iterable[Requirement], subject: Subject) -> list[Requirement]:
+def _applying(requirements: Iterable[Requirement], checked: WheelUnderCheck) -> list[Requirement]:
     """Return those that need no extra. One with an address is left out, so that nothing is fetched from it."""
     found = []
     for requirement in requirements:
-        if subject.applies(requirement) and not requirement.url:
+        if checked.applies(requirement) and not requirement.url:
             bare = copy(requirement)
             bare.marker = None
             found.append(bare)
@@ -116,10 +116,10 @@ def _applying(requirements: Iterable[Requirement], subject: Subject) -> list[Req
 
 
 def _compare_released(
-    torch: Torch, build: Accelerator, settings: Settings, subject: Subject, uv: Uv, wanted: list[Requirement]
+    torch: Torch, build: Accelerator, settings: Settings, checked: WheelUnderCheck, uv: Uv, wanted: list[Requirement]
 ) -> Comparison:
-    python, platform = subject.python, subject.platform
-    url = index_url(uv, torch, build, platform, _index(settings, torch, build, subject), python)
+    python, platform = checked.python, checked.platform
+    url = index_url(uv, torch, build, platform, _index(settings, torch, build, checked), python)
     resolver = Resolver(uv, python, platform, [f"--index={url}"] if url else [])
     version = resolver.pins([torch_requirement(torch)], "--no-deps")["torch"]
     if url:  # PyTorch's index also lists old releases of other packages, and uv would look no further
@@ -127,20 +127,20 @@ def _compare_released(
     return compare(wanted, [Requirement(f"torch=={version}")], resolver)
 
 
-def _compare_on_disk(path: Path, subject: Subject, uv: Uv, wanted: list[Requirement]) -> Comparison:
+def _compare_on_disk(path: Path, checked: WheelUnderCheck, uv: Uv, wanted: list[Requirement]) -> Comparison:
     """No index need have this torch, so its requirements stand for it."""
     places = [str(path), str(path.resolve().parent)] if path.is_dir() else [str(path)]
     metadata = next(iter(importlib.metadata.distributions(name="torch", path=places)), None)
     if metadata is None:
         return Comparison(unknown=f"{path} has no list of torch's requirements")
     try:
-        torchs = _applying(map(Requirement, metadata.requires or ()), subject)
+        torchs = _applying(map(Requirement, metadata.requires or ()), checked)
     except InvalidRequirement as error:
         return Comparison(unknown=f"torch's requirements cannot be read: {error}")
     with tempfile.TemporaryDirectory(prefix="gpuwheel-check-") as folder:
         excluded = Path(folder, "excluded.txt")
         excluded.write_text("torch\n", encoding="utf-8")
-        resolver = Resolver(uv, subject.python, subject.platform, ["--excludes", excluded])
+        resolver = Resolver(uv, checked.python, checked.platform, ["--excludes", excluded])
         return compare(wanted, torchs, resolver)
 
 

@@ -160,10 +160,10 @@ def _unknown_names(settings: Settings, base: Path) -> Iterator[UsageError]:
 def _matching(settings: Settings, project: Project, options: dict[str, Any]) -> Settings:
     from gpuwheel.hosts.local import LocalHost  # slow to import
     from gpuwheel.matrix.match import matching
-    from gpuwheel.toolchain.python.inspection import find_interpreter, survey
+    from gpuwheel.toolchain.python.inspection import find_interpreter, inspect_environment
 
     with cancelling(LocalHost()) as host:
-        environment = survey(host, find_interpreter(options["match"], "--match"))
+        environment = inspect_environment(host, find_interpreter(options["match"], "--match"))
     if not environment.gpus and not options["arch"]:
         output.say("this machine has no GPU, so the architectures are those of the settings; --arch chooses others")
     return matching(settings, project, environment, [key for _, key, _ in settings_flags(options)])

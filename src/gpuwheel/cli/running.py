@@ -13,7 +13,7 @@ from gpuwheel.build.run import Resources, Run, Source, open_run
 from gpuwheel.cli.folders import cache_dir, cache_size, cache_size_option, parse_size, tools_dir
 from gpuwheel.cli.options import parsed, together
 from gpuwheel.cli.request import Request
-from gpuwheel.compiler.cache.remote_cache import open_shelf
+from gpuwheel.compiler.cache.remote_cache import open_remote_cache
 from gpuwheel.compiler.cluster.pool import open_cluster
 from gpuwheel.compiler.scheduler.machine import usable_cores, usable_memory
 from gpuwheel.core.errors import Cancelled, OutOfTime, UsageError
@@ -59,7 +59,7 @@ def _resources(options: dict[str, Any]) -> Resources:
         memory=min(memory, parse_size(options["memory"], "--memory")) if options["memory"] else memory,
         cache_size=cache_size(options["cache_size"]),
         mode="fresh" if options["no_cache"] else "verify" if options["verify_cache"] else "reuse",
-        shared=open_shelf(place, writable=write_shared) if place else None,
+        shared=open_remote_cache(place, writable=write_shared) if place else None,
         write_shared=write_shared,
         within=options.get("within"),
         keep_failed=options.get("keep", False),

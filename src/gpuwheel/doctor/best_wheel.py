@@ -23,7 +23,7 @@ from gpuwheel.core.environment import Environment, InstalledTorch
 from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.core.gpus import driver_for, gpu_title
 from gpuwheel.core.versions import Release, Torch
-from gpuwheel.doctor.candidates import Offer, offers_in
+from gpuwheel.doctor.candidates import Candidate, candidates_in
 from gpuwheel.doctor.commands import Installer, install, line
 from gpuwheel.doctor.remedies import building
 from gpuwheel.net.http import open_remote, read_page
@@ -37,64 +37,68 @@ _MOST_OPENED = 40
 
 
 @dataclass(frozen=True)
-class Fit:
+class BestWheel:
     package: str
-    offer: Offer | None
+    candidate: Candidate | None
     unknown: Sequence[str]  # what the index does not tell of that wheel
     misfits: Mapping[str, int]  # how many of the others fail for each reason
     commands: Mapping[str, str]  # that install it, by installer; or the one that builds a wheel
     note: str = ""
 
 
-def find_fit(
+def find_best_wheel(
     index: str, name: str, environment: Environment, installed: InstalledPackage | None, *, is_broken: bool
-) -> Fit:
+) -> BestWheel:
     version = installed.version if installed else None
-    offer, unknown, misfits = _choose(offers_in(index, name, environment), environment, version, is_broken=is_broken)
-    if offer is None:
+    candidate, unknown, misfits = _choose(
+        candidates_in(index, name, environment), environment, version, is_broken=is_broken
+    )
+    if candidate is None:
         remedy = building(environment, name, installed)
-        return Fit(name, None, unknown, misfits, {"build": remedy.command}, remedy.note)
-    replacing = name if version and (version == offer.name.version or not version.local) else ""
-    location, first = offer.shown, ""
-    if offer.is_renamed:  # installers refuse it
-        location = str(Path(offer.location).with_name(own_name(Path(offer.location))))
-        first = line(environment, "cp", offer.location, location) + " && "
+        return BestWheel(name, None, unknown, misfits, {"build": remedy.command}, remedy.note)
+    replacing = name if version and (version == candidate.name.version or not version.local) else ""
+    location, first = candidate.shown, ""
+    if candidate.is_renamed:  # installers refuse it
+        location = str(Path(candidate.location).with_name(own_name(Path(candidate.location))))
+        first = line(environment, "cp", candidate.location, location) + " && "
     lines = {i: first + install(environment, location, replacing=replacing, installer=i) for i in get_args(Installer)}
-    return Fit(name, offer, unknown, misfits, lines)
+    return BestWheel(name, candidate, unknown, misfits, lines)
 
 
 def _choose(
-    offers: Sequence[Offer], environment: Environment, installed: Version | None, *, is_broken: bool
-) -> tuple[Offer | None, list[str], Counter[str]]:
+    candidates: Sequence[Candidate], environment: Environment, installed: Version | None, *, is_broken: bool
+) -> tuple[Candidate | None, list[str], Counter[str]]:
     """The installed version if that has a wheel which fits, and else the newest."""
     misfits, fitting = Counter[str](), []
-    for offer in offers:
-        is_same = is_broken and offer.name.version == installed and not (offer.label.accelerator or offer.targets)
-        if reason := "the one that fails" if is_same else _by_name(offer, environment):
+    for candidate in candidates:
+        is_same = (
+            is_broken and candidate.name.version == installed and not (candidate.label.accelerator or candidate.targets)
+        )
+        if reason := "the one that fails" if is_same else _by_name(candidate, environment):
             misfits[reason] += 1
         else:
-            fitting.append(offer)
-    fitting.sort(key=lambda offer: _rank(offer, environment, installed), reverse=True)
+            fitting.append(candidate)
+    fitting.sort(key=lambda candidate: _rank(candidate, environment, installed), reverse=True)
     for named in fitting[:_MOST_OPENED]:
         try:
-            offer, torch = _opened(named)
+            candidate, torch = _opened(named)
         except (GpuwheelError, OSError):
             misfits["damaged"] += 1
             continue
-        reason = _by_accelerator(offer, environment) or _by_code(offer, environment)
+        reason = _by_accelerator(candidate, environment) or _by_code(candidate, environment)
         if reason := reason or _by_requirement(torch, environment):
             misfits[reason] += 1
             continue
-        is_open = environment.torch and not offer.label.torch and torch is not None and "99.0" in torch
+        is_open = environment.torch and not candidate.label.torch and torch is not None and "99.0" in torch
         unknown = ["which torch, if any, it is built for"] * bool(is_open)
-        return offer, unknown + ["which GPUs it has code for"] * (offer.targets is None), misfits
+        return candidate, unknown + ["which GPUs it has code for"] * (candidate.targets is None), misfits
     if fitting[_MOST_OPENED:]:
         misfits["older, and not looked at"] = len(fitting) - _MOST_OPENED
     return None, [], misfits
 
 
-def _rank(offer: Offer, environment: Environment, installed: Version | None) -> tuple[object, ...]:
-    version, label, torch = Version(offer.name.version.public), offer.label, environment.torch
+def _rank(candidate: Candidate, environment: Environment, installed: Version | None) -> tuple[object, ...]:
+    version, label, torch = Version(candidate.name.version.public), candidate.label, environment.torch
     toolkit = label.accelerator.version if label.accelerator else None
     return (
         bool(installed and version == Version(installed.public)),
@@ -104,18 +108,20 @@ def _rank(offer: Offer, environment: Environment, installed: Version | None) -> 
         bool(torch and label.torch == torch.release),
         bool(toolkit and driver_for(toolkit) <= (environment.driver_branch or 0)),
         toolkit or Release(()),
-        int(re.sub(r"\D.*", "", offer.name.build) or 0),
-        not offer.is_renamed,
+        int(re.sub(r"\D.*", "", candidate.name.build) or 0),
+        not candidate.is_renamed,
     )
 
 
-def _by_name(offer: Offer, environment: Environment) -> str | None:
-    name, label, torch, python = offer.name, offer.label, environment.torch, environment.python
+def _by_name(candidate: Candidate, environment: Environment) -> str | None:
+    name, label, torch, python = candidate.name, candidate.label, environment.torch, environment.python
     if (name.platform != "any" and name.known_platform is not environment.platform) or "musl" in name.platform:
         return "for another platform"
     version = (3, python.minor)
     usable = {*tags.cpython_tags(version, [python.tag], ["any"]), *tags.compatible_tags(version, python.tag, ["any"])}
-    if not usable & tags.parse_tag(f"{name.python}-{name.abi}-any") or not _allows(offer.requires_python, environment):
+    if not usable & tags.parse_tag(f"{name.python}-{name.abi}-any") or not _allows(
+        candidate.requires_python, environment
+    ):
         return "for another Python"
     if (glibc := oldest_glibc(name.platform)) and environment.glibc and glibc > environment.glibc:
         return "for a newer glibc"
@@ -123,7 +129,7 @@ def _by_name(offer: Offer, environment: Environment) -> str | None:
         return "for another torch"
     if label.is_for_vendor and not (torch and torch.is_vendors):
         return "for a vendor's torch"
-    return _by_accelerator(offer, environment) or (_by_abi(offer, environment, torch) if torch else None)
+    return _by_accelerator(candidate, environment) or (_by_abi(candidate, environment, torch) if torch else None)
 
 
 def _allows(requires_python: str | None, environment: Environment) -> bool:
@@ -132,10 +138,10 @@ def _allows(requires_python: str | None, environment: Environment) -> bool:
     return True
 
 
-def _by_accelerator(offer: Offer, environment: Environment) -> str | None:
-    if not (its := offer.label.accelerator):
+def _by_accelerator(candidate: Candidate, environment: Environment) -> str | None:
+    if not (its := candidate.label.accelerator):
         return None
-    if environment.torch and (its.version or offer.label.torch or environment.gpus):
+    if environment.torch and (its.version or candidate.label.torch or environment.gpus):
         yours = environment.torch.build
         if its.kind != yours.kind or (its.version and yours.version and its.version.major != yours.version.major):
             return f"not for {yours.title}"
@@ -147,18 +153,18 @@ def _by_accelerator(offer: Offer, environment: Environment) -> str | None:
     return None
 
 
-def _by_abi(offer: Offer, environment: Environment, torch: InstalledTorch) -> str | None:
+def _by_abi(candidate: Candidate, environment: Environment, torch: InstalledTorch) -> str | None:
     """Where the label does not say, it is that of PyTorch's own build."""
-    abi, build = offer.label.cxx11_abi, offer.label.accelerator
-    if abi is None and offer.label.torch and build and (facts := compat.torch_facts(Torch(False, torch.release))):
+    abi, build = candidate.label.cxx11_abi, candidate.label.accelerator
+    if abi is None and candidate.label.torch and build and (facts := compat.torch_facts(Torch(False, torch.release))):
         abi = facts.cxx11_abi(build, environment.platform)
     return "for the other C++ ABI" if environment.glibc and abi not in (None, torch.cxx11_abi) else None
 
 
-def _by_code(offer: Offer, environment: Environment) -> str | None:
-    if offer.driver and environment.driver_branch and offer.driver > environment.driver_branch:
+def _by_code(candidate: Candidate, environment: Environment) -> str | None:
+    if candidate.driver and environment.driver_branch and candidate.driver > environment.driver_branch:
         return "for a newer driver"
-    if not (targets := offer.targets):
+    if not (targets := candidate.targets):
         return None
     gpus = [gpu for gpu in environment.archs if bool(gpu.gfx) == bool(targets.every[0].gfx)]
     for gpu in gpus:
@@ -172,31 +178,33 @@ def _by_requirement(wanted: SpecifierSet | None, environment: Environment) -> st
     return "for another torch" if wanted and torch and not wanted.contains(torch.version, prereleases=True) else None
 
 
-def _opened(offer: Offer) -> tuple[Offer, SpecifierSet | None]:
+def _opened(candidate: Candidate) -> tuple[Candidate, SpecifierSet | None]:
     """With the torch that it needs: None if it is known to need none, and anything if that is unknown."""
-    if offer.is_file:
-        return _read(offer)
-    address, torch = offer.location.partition("#")[0], None
+    if candidate.is_file:
+        return _read(candidate)
+    address, torch = candidate.location.partition("#")[0], None
     with suppress(GpuwheelError, OSError, zipfile.BadZipFile, StopIteration):
-        if offer.has_sidecar:
+        if candidate.has_sidecar:
             torch = _torch_in(read_page(f"{address}.metadata")[1].decode(errors="replace"))
         else:
             with open_remote(address) as file, zipfile.ZipFile(file) as archive:
                 name = next(name for name in archive.namelist() if re.fullmatch(r"[^/]+\.dist-info/METADATA", name))
                 torch = _torch_in(archive.open(name).read(MAX_METADATA).decode(errors="replace"))
     # Many a wheel uses torch and does not say so, but none in gpuwheel's catalogue.
-    return offer, torch if torch is not None or offer.targets is not None else SpecifierSet()
+    return candidate, torch if torch is not None or candidate.targets is not None else SpecifierSet()
 
 
-def _read(offer: Offer) -> tuple[Offer, SpecifierSet | None]:
+def _read(candidate: Candidate) -> tuple[Candidate, SpecifierSet | None]:
     """Its binaries tell what its name leaves out."""
-    wheel = read_wheel(Path(offer.location))
+    wheel = read_wheel(Path(candidate.location))
     torch, users = _torch_in(wheel.info.get("METADATA", "")), [b for b in wheel.binaries if b.uses_torch]
-    if not offer.label.accelerator and len(majors := {b.cuda_major for b in users if b.cuda_major}) == 1:
-        offer = replace(offer, label=replace(offer.label, accelerator=Accelerator("cuda", Release((*majors,)))))
+    if not candidate.label.accelerator and len(majors := {b.cuda_major for b in users if b.cuda_major}) == 1:
+        candidate = replace(
+            candidate, label=replace(candidate.label, accelerator=Accelerator("cuda", Release((*majors,))))
+        )
     images = (image for binary in wheel.binaries for container in binary.kernels for image in container.images)
     floors = [floor[0] for binary in wheel.binaries if binary.kernels and (floor := driver_floor(binary))]
-    return replace(offer, targets=targets_of(images), driver=min(floors, default=None)), (
+    return replace(candidate, targets=targets_of(images), driver=min(floors, default=None)), (
         SpecifierSet() if torch is None and users else torch
     )
 

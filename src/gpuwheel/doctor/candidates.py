@@ -30,7 +30,7 @@ _MOST_RELEASES = 30  # each may have hundreds of assets
 
 
 @dataclass(frozen=True)
-class Offer:
+class Candidate:
     name: WheelName
     location: str  # an address, or a path
     label: Label
@@ -54,7 +54,7 @@ class Offer:
         return re.sub(r"(?i)^(https?://)[^/]*@", r"\1", self.location)
 
 
-def offers_in(index: str, project: str, environment: Environment) -> list[Offer]:
+def candidates_in(index: str, project: str, environment: Environment) -> list[Candidate]:
     if not _ADDRESS.match(index):
         path = Path(
             url2pathname(re.sub(r"^file:(//[^/]*)?", "", index)) if index.startswith("file:") else index
@@ -62,7 +62,7 @@ def offers_in(index: str, project: str, environment: Environment) -> list[Offer]
         path = path.parent if path.name == "index.html" else path
         # Unlike pathlib, os.path never raises.
         if path.suffix == ".whl" and os.path.isfile(path):  # noqa: PTH113
-            return _of(project, _offer(str(path), path.name))
+            return _of(project, _candidate(str(path), path.name))
         if not (index and os.path.isdir(path)):  # noqa: PTH112
             raise UsageError(f"{index!r} is neither a folder nor an http(s) address (--index)")
         return _of(project, _in_folder(path))
@@ -71,13 +71,13 @@ def offers_in(index: str, project: str, environment: Environment) -> list[Offer]
     return _on_the_web(index, project, environment)
 
 
-def _of(project: str, offers: Iterator[Offer]) -> list[Offer]:
-    return [offer for offer in offers if canonicalize_name(offer.name.distribution) == project]
+def _of(project: str, candidates: Iterator[Candidate]) -> list[Candidate]:
+    return [candidate for candidate in candidates if canonicalize_name(candidate.name.distribution) == project]
 
 
-def _offer(
+def _candidate(
     location: str, file: str, *, has_sidecar: bool = False, requires_python: str | None = None
-) -> Iterator[Offer]:
+) -> Iterator[Candidate]:
     """None for a file that is no wheel. PyTorch's index gives xformers no label, and tells the build by the folder."""
     with suppress(UsageError):
         name = WheelName.of_file(Path(file))
@@ -87,30 +87,34 @@ def _offer(
         folders = filter(_BUILD_FOLDER.fullmatch, reversed(location.split("/")[:-1]))
         if not label.accelerator and _ADDRESS.match(location) and (folder := next(folders, None)):
             label = replace(label, accelerator=Accelerator.parse(folder))
-        yield Offer(name, location, label, has_sidecar, requires_python)
+        yield Candidate(name, location, label, has_sidecar, requires_python)
 
 
-def _in_folder(folder: Path) -> Iterator[Offer]:
+def _in_folder(folder: Path) -> Iterator[Candidate]:
     if (folder / catalogue.NAME).is_file():
         yield from _in_catalogue((folder / catalogue.NAME).read_bytes(), str(folder), is_local=True)
     else:
-        yield from (offer for path in sorted(folder.rglob("*.whl")) for offer in _offer(str(path), path.name))
+        yield from (
+            candidate for path in sorted(folder.rglob("*.whl")) for candidate in _candidate(str(path), path.name)
+        )
 
 
-def _in_catalogue(data: bytes, base: str, *, is_local: bool) -> Iterator[Offer]:
+def _in_catalogue(data: bytes, base: str, *, is_local: bool) -> Iterator[Candidate]:
     for entry in catalogue.Catalogue.parse(data, base).wheels:
         location = (
             entry.url.replace("+", "%2B") if entry.url else f"{base}/{entry.path if is_local else quote(entry.path)}"
         )
         is_file = is_local and not entry.url
-        for offer in (
-            () if entry.yanked is not None else _offer(location + f"#sha256={entry.sha256}" * (not is_file), entry.file)
+        for candidate in (
+            ()
+            if entry.yanked is not None
+            else _candidate(location + f"#sha256={entry.sha256}" * (not is_file), entry.file)
         ):
-            label = offer.label
+            label = candidate.label
             with suppress(ValueError):  # `local-version` may have left anything out of the name
                 label = replace(label, accelerator=Accelerator.parse(entry.accelerator))
             yield replace(
-                offer,
+                candidate,
                 label=replace(label, cxx11_abi=label.cxx11_abi if entry.cxx11_abi is None else entry.cxx11_abi),
                 has_sidecar=not entry.url,
                 requires_python=entry.requires_python,
@@ -118,7 +122,7 @@ def _in_catalogue(data: bytes, base: str, *, is_local: bool) -> Iterator[Offer]:
             )
 
 
-def _in_releases(repository: str, tag: str | None) -> Iterator[Offer]:
+def _in_releases(repository: str, tag: str | None) -> Iterator[Candidate]:
     token = (os.environ.get("GH_TOKEN") or os.environ.get("GITHUB_TOKEN", "")).strip()
     path = f"releases/tags/{tag}" if tag else f"releases?per_page={_MOST_RELEASES}"
     _, data = read_page(f"{github_api(repository)}/{path}", {"Authorization": f"Bearer {token}"} if token else {})
@@ -127,10 +131,10 @@ def _in_releases(repository: str, tag: str | None) -> Iterator[Offer]:
         assets = [(a["browser_download_url"], a["name"]) for r in releases if not r["draft"] for a in r["assets"]]
     except (ValueError, KeyError, TypeError):
         raise GpuwheelError(f"GitHub's answer is not a list of the releases of {repository}") from None
-    yield from (offer for url, name in assets for offer in _offer(url, name))
+    yield from (candidate for url, name in assets for candidate in _candidate(url, name))
 
 
-def _on_the_web(index: str, project: str, environment: Environment) -> list[Offer]:
+def _on_the_web(index: str, project: str, environment: Environment) -> list[Candidate]:
     base, torch = index.removesuffix("/index.html").rstrip("/"), environment.torch
     pages: Sequence[str] = [index]
     if not base.endswith(".html"):
@@ -146,8 +150,8 @@ def _on_the_web(index: str, project: str, environment: Environment) -> list[Offe
     absent = []
     for page in pages:
         try:
-            if offers := _of(project, _on_page(*read_page(page))):
-                return offers
+            if candidates := _of(project, _on_page(*read_page(page))):
+                return candidates
         except NotFound as error:
             absent.append(error)
     if len(absent) == len(pages):
@@ -155,11 +159,11 @@ def _on_the_web(index: str, project: str, environment: Environment) -> list[Offe
     return []
 
 
-def _on_page(url: str, data: bytes) -> Iterator[Offer]:
+def _on_page(url: str, data: bytes) -> Iterator[Candidate]:
     for link in links_on(data.decode(errors="replace"), url):
         facts = link.attributes
         if "data-yanked" not in facts:
             has_sidecar = facts.get("data-core-metadata", facts.get("data-dist-info-metadata", "false")) != "false"
-            yield from _offer(
+            yield from _candidate(
                 link.url, link.file, has_sidecar=has_sidecar, requires_python=facts.get("data-requires-python")
             )

@@ -12,7 +12,7 @@ from gpuwheel.core.libraries import cuda_library_of, is_rocm_runtime
 from gpuwheel.doctor import gpus, loading, remedies
 from gpuwheel.doctor.commands import install
 from gpuwheel.doctor.diagnosis import Diagnosis, Remedy
-from gpuwheel.doctor.examined_package import Patient, admit, is_gpu_extension
+from gpuwheel.doctor.examined_package import ExaminedPackage, admit, is_gpu_extension
 from gpuwheel.doctor.torch import against_torch
 from gpuwheel.doctor.trace import Load
 from gpuwheel.doctor.trial_import import try_importing
@@ -31,7 +31,7 @@ _OF_GPUS = (gpus.no_code, gpus.old_driver)
 
 
 @dataclass(frozen=True)
-class Report:
+class PackageReport:
     package: InstalledPackage
     diagnoses: Sequence[Diagnosis]
     loads: Mapping[str, Load]
@@ -54,42 +54,44 @@ def gpu_extensions(packages: Mapping[str, InstalledPackage]) -> list[InstalledPa
 
 def examine(
     host: Host, environment: Environment, packages: Mapping[str, InstalledPackage], chosen: Sequence[InstalledPackage]
-) -> Iterator[Report]:
+) -> Iterator[PackageReport]:
     """torch comes first, since all else rests on it."""
     torch = read_torch(environment.torch.site) if environment.torch else None
     first = [packages["torch"]] if torch and "torch" in packages else []
     for package in (*first, *(package for package in chosen if package not in first)):
-        patient = admit(host, environment, torch, package)
-        yield Report(package, list(_diagnoses(patient, packages)), patient.trial.trace.copies(), patient.unjudged)
+        examined = admit(host, environment, torch, package)
+        yield PackageReport(
+            package, list(_diagnoses(examined, packages)), examined.trial.trace.copies(), examined.unjudged
+        )
 
 
-def _diagnoses(patient: Patient, packages: Mapping[str, InstalledPackage]) -> Iterator[Diagnosis]:
-    found = list(filter(None, [against_torch(patient)]))
+def _diagnoses(examined: ExaminedPackage, packages: Mapping[str, InstalledPackage]) -> Iterator[Diagnosis]:
+    found = list(filter(None, [against_torch(examined)]))
     if not any(diagnosis.severity == "error" for diagnosis in found):  # else the rest may be its consequences
-        found += [diagnosis for causes in _OF_LOADING for diagnosis in causes(patient)]
-        if patient.has_failed and not any(d.severity == "error" or d.kind == "no-driver" for d in found):
-            found.append(_unexplained(patient, packages))
-        found += [diagnosis for causes in _OF_GPUS for diagnosis in causes(patient)]
+        found += [diagnosis for causes in _OF_LOADING for diagnosis in causes(examined)]
+        if examined.has_failed and not any(d.severity == "error" or d.kind == "no-driver" for d in found):
+            found.append(_unexplained(examined, packages))
+        found += [diagnosis for causes in _OF_GPUS for diagnosis in causes(examined)]
     yield from sorted(found, key=lambda diagnosis: diagnosis.severity)
 
 
-def _unexplained(patient: Patient, packages: Mapping[str, InstalledPackage]) -> Diagnosis:
-    trial, torch = patient.trial, patient.environment.torch
+def _unexplained(examined: ExaminedPackage, packages: Mapping[str, InstalledPackage]) -> Diagnosis:
+    trial, torch = examined.trial, examined.environment.torch
     cause = f"`import {trial.failed}` fails: {trial.short_error}"
-    absent = [str(r) for r in patient.requirements if canonicalize_name(r.name) not in packages]
+    absent = [str(r) for r in examined.requirements if canonicalize_name(r.name) not in packages]
     if absent and re.match("ModuleNotFoundError|PackageNotFoundError", trial.error):
         return Diagnosis(
-            "import-error", cause, [Remedy("Install what it requires", install(patient.environment, *absent))]
+            "import-error", cause, [Remedy("Install what it requires", install(examined.environment, *absent))]
         )
     module = re.match(r"ModuleNotFoundError: No module named '(\w+)", trial.error)
-    if module and module[1] not in patient.package.top_level:
+    if module and module[1] not in examined.package.top_level:
         return Diagnosis("import-error", cause, [Remedy(f"Install the package that has {module[1]}")])
-    is_tied = not patient.is_torch and any(binary.torch_cxx_imports for binary in patient.binaries)
+    is_tied = not examined.is_torch and any(binary.torch_cxx_imports for binary in examined.binaries)
     if trial.has_crashed and torch and is_tied:
         likely = f"That is usual for a package that was built for another torch than {torch.version}"
-        return Diagnosis("crash", f"{cause}\n{likely}", list(remedies.for_this_torch(patient)))
+        return Diagnosis("crash", f"{cause}\n{likely}", list(remedies.for_this_torch(examined)))
     may_lack_files = trial.has_crashed or re.match("ImportError|ModuleNotFoundError|FileNotFoundError", trial.error)
-    ways = [remedies.reinstalling(patient)] if may_lack_files else []
+    ways = [remedies.reinstalling(examined)] if may_lack_files else []
     return Diagnosis("crash" if trial.has_crashed else "import-error", cause, ways)
 
 
@@ -106,7 +108,7 @@ def machine_faults(environment: Environment, loads: Mapping[str, Load]) -> Itera
         )
 
 
-def loaded_libraries(host: Host, environment: Environment, reports: Sequence[Report]) -> dict[str, Load]:
+def loaded_libraries(host: Host, environment: Environment, reports: Sequence[PackageReport]) -> dict[str, Load]:
     """The copy that the loader takes of libstdc++, the driver and each CUDA library. torch's choice comes first."""
     bare = try_importing(host, environment, [], [loading.LIBSTDCXX, "libcuda.so.1"]).trace.copies()
     loads: dict[str, Load] = {}

@@ -8,12 +8,12 @@ from pathlib import Path, PurePosixPath
 
 from packaging.requirements import Requirement
 
-from gpuwheel.checks.wheel_under_check import Promises, Subject
+from gpuwheel.checks.wheel_under_check import Expectations, WheelUnderCheck
 from gpuwheel.core.environment import Environment
 from gpuwheel.core.host import Host
 from gpuwheel.core.libraries import cuda_library_of, is_rocm_library
 from gpuwheel.doctor.trace import real_place
-from gpuwheel.doctor.trial_import import Trial, try_importing
+from gpuwheel.doctor.trial_import import TrialImport, try_importing
 from gpuwheel.wheels.binary import Binary, read_binary, read_linkage
 from gpuwheel.wheels.installed import InstalledPackage, top_level_of
 from gpuwheel.wheels.torch_abi import TorchLibraries
@@ -23,13 +23,13 @@ _RUNTIMES = ("nvidia-", "rocm-sdk", "triton", "pytorch-triton")  # they are exam
 
 
 @dataclass(frozen=True)
-class Patient:
+class ExaminedPackage:
     package: InstalledPackage
     environment: Environment
     torch: TorchLibraries | None  # the environment's
     files: Mapping[Path, Binary]
     damaged: Sequence[PurePosixPath]
-    trial: Trial
+    trial: TrialImport
 
     @property
     def is_torch(self) -> bool:
@@ -66,20 +66,20 @@ class Patient:
         return None
 
     @cached_property
-    def subject(self) -> Subject:
+    def checked(self) -> WheelUnderCheck:
         has_amd = {bool(image.arch.gfx) for binary in self.binaries for image in binary.images}
         archs = self.environment.archs
         gpus = [gpu for gpu in archs if bool(gpu.gfx) in has_amd] or archs  # another vendor's may only drive a screen
         driver, names = self.environment.driver_branch, self.environment.gpu_names
-        promises = Promises(gpus=gpus, gpu_names=names, driver=driver, torch=self.torch)
-        return Subject(self.package.as_wheel(self.binaries), promises)
+        expectations = Expectations(gpus=gpus, gpu_names=names, driver=driver, torch=self.torch)
+        return WheelUnderCheck(self.package.as_wheel(self.binaries), expectations)
 
     @property
     def requirements(self) -> list[Requirement]:
         """Those that an installer takes here, from an index, without their markers."""
         environment = self.environment
         here = {"python_version": str(environment.python.release), "python_full_version": environment.python_version}
-        named = (requirement for requirement in self.subject.wheel.requirements if not requirement.url)
+        named = (requirement for requirement in self.checked.wheel.requirements if not requirement.url)
         with suppress(ValueError):  # a marker that compares nonsense
             taken = (r for r in named if not r.marker or r.marker.evaluate(here | {"extra": ""}))
             return [Requirement(str(requirement).partition(";")[0]) for requirement in taken]
@@ -113,7 +113,9 @@ def _only_gpu_code(files: Mapping[Path, Binary]) -> Path | None:
     return paths[0] if len(paths) == 1 else None
 
 
-def admit(host: Host, environment: Environment, torch: TorchLibraries | None, package: InstalledPackage) -> Patient:
+def admit(
+    host: Host, environment: Environment, torch: TorchLibraries | None, package: InstalledPackage
+) -> ExaminedPackage:
     libraries = package.libraries
     if package.name == "torch" and environment.torch:  # conda keeps them in a package of their own
         paths = environment.torch.site.glob("torch/lib/*torch*.*")
@@ -127,7 +129,7 @@ def admit(host: Host, environment: Environment, torch: TorchLibraries | None, pa
         except (Damaged, OSError):
             damaged.append(name)
     trial = try_importing(host, environment, *_imports(package, files, has_torch=bool(environment.torch)))
-    return Patient(package, environment, torch, files, damaged, trial)
+    return ExaminedPackage(package, environment, torch, files, damaged, trial)
 
 
 def _imports(

@@ -17,7 +17,7 @@ from gpuwheel.core.versions import Release
 from gpuwheel.doctor import remedies
 from gpuwheel.doctor.commands import conda_install, install, line
 from gpuwheel.doctor.diagnosis import Diagnosis, Remedy
-from gpuwheel.doctor.examined_package import Patient
+from gpuwheel.doctor.examined_package import ExaminedPackage
 from gpuwheel.doctor.trace import Load, real_place
 from gpuwheel.sources.project import requirement_name
 from gpuwheel.wheels.elf import read_elf
@@ -35,24 +35,24 @@ def newest_version(library: Path, family: str) -> Release | None:
     return None
 
 
-def unusable_files(patient: Patient) -> Iterator[Diagnosis]:
-    package, environment = patient.package, patient.environment
-    if patient.damaged:
-        cause = f"{package} has files that are damaged or unreadable: {some(patient.damaged)}"
-        yield Diagnosis("damaged", cause, [remedies.reinstalling(patient)])
-    names = (_ONE_PYTHON.search(binary.path.name) for binary in patient.binaries if binary.is_module)
+def unusable_files(examined: ExaminedPackage) -> Iterator[Diagnosis]:
+    package, environment = examined.package, examined.environment
+    if examined.damaged:
+        cause = f"{package} has files that are damaged or unreadable: {some(examined.damaged)}"
+        yield Diagnosis("damaged", cause, [remedies.reinstalling(examined)])
+    names = (_ONE_PYTHON.search(binary.path.name) for binary in examined.binaries if binary.is_module)
     pythons = {f"3.{name[1]}" if name else str(environment.python) for name in names}
     if pythons and str(environment.python) not in pythons:
         cause = f"{package} is built for Python {some(sorted(pythons))}, and you have {environment.python}"
-        if patient.trial.failed or not patient.trial.opened & patient.files.keys():
-            yield Diagnosis("other-python", cause, [remedies.rebuilding(patient)])
+        if examined.trial.failed or not examined.trial.opened & examined.files.keys():
+            yield Diagnosis("other-python", cause, [remedies.rebuilding(examined)])
         else:
-            yield Diagnosis("other-python", f"a part of {cause}", [remedies.rebuilding(patient)], "warning")
+            yield Diagnosis("other-python", f"a part of {cause}", [remedies.rebuilding(examined)], "warning")
 
 
-def executable_stack(patient: Patient) -> Iterator[Diagnosis]:
-    package, environment, loaded = patient.package, patient.environment, patient.trial.trace.copies()
-    used = {path: b for path, b in patient.files.items() if b in patient.binaries or path.name in loaded}
+def executable_stack(examined: ExaminedPackage) -> Iterator[Diagnosis]:
+    package, environment, loaded = examined.package, examined.environment, examined.trial.trace.copies()
+    used = {path: b for path, b in examined.files.items() if b in examined.binaries or path.name in loaded}
     paths = [path for path, binary in used.items() if binary.elf and binary.elf.executable_stack]
     if paths and environment.glibc and environment.glibc >= _REFUSES_EXECUTABLE_STACKS:
         cause = (
@@ -60,57 +60,57 @@ def executable_stack(patient: Patient) -> Iterator[Diagnosis]:
         )
         command = line(environment, "uvx", "patchelf>=0.18.0.0", "--clear-execstack", *paths)
         yield Diagnosis(
-            "executable-stack", cause, [Remedy("Clear that request", command), remedies.rebuilding(patient)]
+            "executable-stack", cause, [Remedy("Clear that request", command), remedies.rebuilding(examined)]
         )
 
 
-def old_system(patient: Patient) -> Iterator[Diagnosis]:
-    environment, runtime = patient.environment, patient.trial.trace.copies().get(LIBSTDCXX)
+def old_system(examined: ExaminedPackage) -> Iterator[Diagnosis]:
+    environment, runtime = examined.environment, examined.trial.trace.copies().get(LIBSTDCXX)
 
     def beyond(family: str, present: Release | None) -> Release | None:
-        needs = (binary.elf.newest(family) for binary in patient.binaries if binary.elf)
+        needs = (binary.elf.newest(family) for binary in examined.binaries if binary.elf)
         return max((need for need in needs if need and present and need > present), default=None)
 
     if needed := beyond("GLIBC", environment.glibc):
-        cause = f"{patient.package} needs glibc {needed}, and this system has {environment.glibc}"
+        cause = f"{examined.package} needs glibc {needed}, and this system has {environment.glibc}"
         yield Diagnosis(
-            "old-glibc", cause, [Remedy("Use a newer system") if patient.is_torch else remedies.rebuilding(patient)]
+            "old-glibc", cause, [Remedy("Use a newer system") if examined.is_torch else remedies.rebuilding(examined)]
         )
         return
     for family in ("GLIBCXX", "CXXABI") if runtime and runtime.path else ():
         assert runtime and runtime.path  # noqa: PT018
         if needed := beyond(family, present := newest_version(runtime.path, family)):
-            cause = f"{patient.package} needs {family} {needed}, and {runtime.path} ends at {present}"
-            ways = [remedies.rebuilding(patient)]
+            cause = f"{examined.package} needs {family} {needed}, and {runtime.path} ends at {present}"
+            ways = [remedies.rebuilding(examined)]
             if environment.is_conda:
                 ways.insert(0, Remedy("Update the environment's libstdc++", conda_install(environment, "libstdcxx")))
             yield Diagnosis("old-libstdcxx", cause, ways)
             return
 
 
-def missing_libraries(patient: Patient) -> Iterator[Diagnosis]:
+def missing_libraries(examined: ExaminedPackage) -> Iterator[Diagnosis]:
     """A library that only an optional part needs is no fault."""
 
     def matters(load: Load) -> bool:
-        if patient.has_failed and load.name in patient.trial.error:
+        if examined.has_failed and load.name in examined.trial.error:
             return True
-        root = patient.binary_at(load.root) if load.is_needed else None
+        root = examined.binary_at(load.root) if load.is_needed else None
         is_for_a_gpu = cuda_library_of(load.name) or is_rocm_library(load.name)
-        return bool(root and root in patient.binaries and (root.kernels or (root.uses_torch and is_for_a_gpu)))
+        return bool(root and root in examined.binaries and (root.kernels or (root.uses_torch and is_for_a_gpu)))
 
     loads: dict[str, Load] = {}  # a package may try several versions of one
-    for load in filter(matters, patient.trial.trace.missing()):
+    for load in filter(matters, examined.trial.trace.missing()):
         loads.setdefault(library_stem(Path(load.name).name), load)
     for load in loads.values():
         if not is_torch_library(name := Path(load.name).name):
-            diagnosis = _missing(patient, name)
+            diagnosis = _missing(examined, name)
             # Its user may load the library first, or never want the GPU.
-            is_late = patient.plug_in is not None and patient.binary_at(load.root) is patient.plug_in
+            is_late = examined.plug_in is not None and examined.binary_at(load.root) is examined.plug_in
             yield replace(diagnosis, severity="warning") if is_late else diagnosis
 
 
-def _missing(patient: Patient, name: str) -> Diagnosis:
-    package, environment, torch = patient.package, patient.environment, patient.environment.torch
+def _missing(examined: ExaminedPackage, name: str) -> Diagnosis:
+    package, environment, torch = examined.package, examined.environment, examined.environment.torch
     if (library := cuda_library_of(name)) and not library.pypi:
         if environment.is_supposed:
             return Diagnosis(
@@ -121,30 +121,30 @@ def _missing(patient: Patient, name: str) -> Diagnosis:
     if copy := _copy_in(environment, name):
         cause = f"{package} needs {name}, and does not look in {copy.parent}, which has it"
         return Diagnosis("missing-library", cause, [_searching(environment, copy.parent)])
-    major = cuda_major_of(name) or max((binary.cuda_major or 0 for binary in patient.binaries), default=0)
+    major = cuda_major_of(name) or max((binary.cuda_major or 0 for binary in examined.binaries), default=0)
     wanted = library and major and library.package(major) + f"=={major}.*" * (library.toolkit_soname and major > 12)
     ways = (
-        [Remedy("Install that library, and ask again", install(environment, _pinned(patient, wanted)))]
+        [Remedy("Install that library, and ask again", install(environment, _pinned(examined, wanted)))]
         if wanted
         else []
     )
-    if library and major and patient.torch and patient.torch.cuda_major not in (None, major):
-        cause = f"{package} needs {name}, of CUDA {major}, and your {torch} brings CUDA {patient.torch.cuda_major}"
-        return Diagnosis("cuda-major", cause, [*remedies.for_this_torch(patient), *ways])
+    if library and major and examined.torch and examined.torch.cuda_major not in (None, major):
+        cause = f"{package} needs {name}, of CUDA {major}, and your {torch} brings CUDA {examined.torch.cuda_major}"
+        return Diagnosis("cuda-major", cause, [*remedies.for_this_torch(examined), *ways])
     cause = f"{package} needs {name}, which is not installed"
     if ways:
         return Diagnosis("missing-library", cause, ways)
     whose = "ROCm" if is_rocm_library(name) else "the system's package that has it"
-    return Diagnosis("missing-library", cause, [Remedy(f"Install {whose}"), remedies.rebuilding(patient)])
+    return Diagnosis("missing-library", cause, [Remedy(f"Install {whose}"), remedies.rebuilding(examined)])
 
 
-def _pinned(patient: Patient, wanted: str) -> str:
+def _pinned(examined: ExaminedPackage, wanted: str) -> str:
     """As the package itself asks for it. An installer also adds what an installed torch lacks."""
-    for requirement in patient.requirements:
+    for requirement in examined.requirements:
         if canonicalize_name(requirement.name) == requirement_name(wanted):
             return str(requirement)
-    is_through_extras = any(requirement.name == "cuda-toolkit" for requirement in patient.requirements)
-    return f"torch=={patient.package.version}" if patient.is_torch and is_through_extras else wanted
+    is_through_extras = any(requirement.name == "cuda-toolkit" for requirement in examined.requirements)
+    return f"torch=={examined.package.version}" if examined.is_torch and is_through_extras else wanted
 
 
 def _copy_in(environment: Environment, name: str) -> Path | None:
@@ -166,23 +166,23 @@ def _searching(environment: Environment, folder: Path) -> Remedy:
     return _setting_search_path(environment, "Have the loader look there first", [str(folder), *_search_path()])
 
 
-def shadowed_libraries(patient: Patient) -> Iterator[Diagnosis]:
+def shadowed_libraries(examined: ExaminedPackage) -> Iterator[Diagnosis]:
     """Each is blamed on what loads it, which for most is torch."""
-    environment, trial = patient.environment, patient.trial
+    environment, trial = examined.environment, examined.trial
     by_folder: dict[Path, list[tuple[Load, Path]]] = {}
     for name, load in trial.trace.copies().items():
-        counts = cuda_library_of(name) and (patient.is_torch or patient.binary_at(load.root))
-        own = _copy_in(environment, name) if counts and not patient.binary_at(str(load.path)) else None
+        counts = cuda_library_of(name) and (examined.is_torch or examined.binary_at(load.root))
+        own = _copy_in(environment, name) if counts and not examined.binary_at(str(load.path)) else None
         if load.path and own and not load.path.samefile(own):
             by_folder.setdefault(load.path.parent, []).append((load, own))
     for folder, pairs in by_folder.items():
         (load, own), names = pairs[0], some(load.name for load, _ in pairs)
-        cause = f"{patient.package} gets {names} from {folder} through {load.route}, in place of the environment's own"
+        cause = f"{examined.package} gets {names} from {folder} through {load.route}, in place of the environment's own"
         remedy = _searching(environment, own.parent)
         if load.route == "LD_LIBRARY_PATH":
             rest = [entry for entry in _search_path() if Path(os.path.realpath(entry)) != folder]
             remedy = _setting_search_path(environment, "Take that folder off the path", rest)
-        is_to_blame = patient.has_failed and (trial.has_crashed or bool(re.search("symbol|version", trial.error)))
+        is_to_blame = examined.has_failed and (trial.has_crashed or bool(re.search("symbol|version", trial.error)))
         yield Diagnosis(
             "shadowed-library",
             cause + f"\n{trial.short_error}" * is_to_blame,

@@ -7,35 +7,35 @@ from gpuwheel.core.gpus import driver_for
 from gpuwheel.core.versions import Release, Torch
 from gpuwheel.doctor.commands import conda_install, install
 from gpuwheel.doctor.diagnosis import Remedy
-from gpuwheel.doctor.examined_package import Patient
+from gpuwheel.doctor.examined_package import ExaminedPackage
 from gpuwheel.wheels.torch_abi import ruling_out
 
 
-def its_torch(patient: Patient) -> Remedy | None:
+def its_torch(examined: ExaminedPackage) -> Remedy | None:
     """The oldest series that its label, its requirement and its symbols all allow."""
-    subject, environment = patient.subject, patient.environment
-    if not (subject.label.torch or subject.torch_specifier) or subject.is_for_vendor_torch:
+    checked, environment = examined.checked, examined.environment
+    if not (checked.label.torch or checked.torch_specifier) or checked.is_for_vendor_torch:
         return None
     fitting = [
         (release, build)
         for release in compat.torch_releases()
-        if release.within(subject.label.torch or release)
-        if not any(ruling_out(binary, release) for binary in patient.binaries)
+        if release.within(checked.label.torch or release)
+        if not any(ruling_out(binary, release) for binary in examined.binaries)
         for build in _builds(environment, release)
-        if _suits(patient, release, build)
+        if _suits(examined, release, build)
     ]
     if not fitting:
         return None
     oldest = [pair for pair in fitting if pair[0].series == fitting[0][0].series]
     release, build = max(
-        oldest, key=lambda pair: (pair[1] == subject.label.accelerator, _is_on_pypi(environment, *pair), pair[0])
+        oldest, key=lambda pair: (pair[1] == checked.label.accelerator, _is_on_pypi(environment, *pair), pair[0])
     )
     return _installing(environment, "Install the torch that it was built for", release, build)
 
 
-def _suits(patient: Patient, release: Release, build: Accelerator) -> bool:
-    facts, specifier = compat.torch_facts(Torch(False, release)), patient.subject.torch_specifier
-    users = [binary for binary in patient.binaries if binary.uses_torch]
+def _suits(examined: ExaminedPackage, release: Release, build: Accelerator) -> bool:
+    facts, specifier = compat.torch_facts(Torch(False, release)), examined.checked.torch_specifier
+    users = [binary for binary in examined.binaries if binary.uses_torch]
     is_amd = any(image.arch.gfx for binary in users for image in binary.images)
     return bool(
         facts
@@ -43,7 +43,7 @@ def _suits(patient: Patient, release: Release, build: Accelerator) -> bool:
         and build.version
         and build.kind == ("rocm" if is_amd else "cuda")
         and all(binary.cuda_major in (None, build.version.major) for binary in users)
-        and all(b.torch_cxx11_abi in (None, facts.cxx11_abi(build, patient.environment.platform)) for b in users)
+        and all(b.torch_cxx11_abi in (None, facts.cxx11_abi(build, examined.environment.platform)) for b in users)
     )
 
 

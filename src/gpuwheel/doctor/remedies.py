@@ -6,7 +6,7 @@ from gpuwheel.core import compat
 from gpuwheel.core.environment import Environment, InstalledTorch
 from gpuwheel.doctor.commands import install, install_alone, line
 from gpuwheel.doctor.diagnosis import Remedy
-from gpuwheel.doctor.examined_package import Patient
+from gpuwheel.doctor.examined_package import ExaminedPackage
 from gpuwheel.doctor.other_torch import its_torch
 from gpuwheel.matrix.match import toolkit_for
 from gpuwheel.wheels.installed import InstalledPackage
@@ -42,21 +42,21 @@ def _own_source(package: InstalledPackage) -> str | None:
     return archive if (archive := package.archive) and not archive.endswith(".whl") else None
 
 
-def rebuilding(patient: Patient) -> Remedy:
-    return building(patient.environment, patient.package.name, patient.package)
+def rebuilding(examined: ExaminedPackage) -> Remedy:
+    return building(examined.environment, examined.package.name, examined.package)
 
 
-def reinstalling(patient: Patient) -> Remedy:
-    package = patient.package
+def reinstalling(examined: ExaminedPackage) -> Remedy:
+    package = examined.package
     source = _own_source(package) or package.archive
     if not source and (package.origin or package.installer == "conda"):  # an index may have a stranger by that name
         return Remedy("Install it again, from where it came")
     words = (*["--editable"] * package.is_editable, source or f"{package.name}=={package.version}")
-    return Remedy("Install it again", install_alone(patient.environment, *words))
+    return Remedy("Install it again", install_alone(examined.environment, *words))
 
 
-def _another_release(patient: Patient, torch: InstalledTorch, *, needs_newer: bool) -> Iterator[Remedy]:
-    package, specifier = patient.package, patient.subject.torch_specifier
+def _another_release(examined: ExaminedPackage, torch: InstalledTorch, *, needs_newer: bool) -> Iterator[Remedy]:
+    package, specifier = examined.package, examined.checked.torch_specifier
     if specifier and not specifier.contains(torch.version):  # as for torchvision, whose releases each pin one
         title, wanted = "Install the release that goes with your torch", package.name
     elif package.origin or package.version.local or package.is_unrepaired:  # no wheel from an index
@@ -66,23 +66,23 @@ def _another_release(patient: Patient, torch: InstalledTorch, *, needs_newer: bo
     else:
         title, wanted = "Try a newer release", f"{package.name}>{package.version}"
     words = (f"--only-binary={package.name}", wanted, f"torch=={torch.listed_version}")
-    yield Remedy(title, install(patient.environment, *words))
+    yield Remedy(title, install(examined.environment, *words))
 
 
-def for_this_torch(patient: Patient, *, needs_newer: bool = False) -> Iterator[Remedy]:
+def for_this_torch(examined: ExaminedPackage, *, needs_newer: bool = False) -> Iterator[Remedy]:
     """For a package that was built for another. `needs_newer`: it does not say which, but its symbols do."""
-    environment, name, torch = patient.environment, patient.package.name, patient.environment.torch
-    if torch and not torch.is_vendors and not patient.subject.label.torch:
-        yield from _another_release(patient, torch, needs_newer=needs_newer)
+    environment, name, torch = examined.environment, examined.package.name, examined.environment.torch
+    if torch and not torch.is_vendors and not examined.checked.label.torch:
+        yield from _another_release(examined, torch, needs_newer=needs_newer)
         if needs_newer:
             yield Remedy("Update torch", install(environment, f"torch>{torch.release}"))
-    yield rebuilding(patient)
-    if its_own := its_torch(patient):
+    yield rebuilding(examined)
+    if its_own := its_torch(examined):
         yield its_own
-    if patient.package.is_unrepaired and not patient.package.origin:
+    if examined.package.is_unrepaired and not examined.package.origin:
         words = (
             ("uv", "cache", "clean")
-            if patient.package.installer == "uv"
+            if examined.package.installer == "uv"
             else (environment.executable, "-m", "pip", "cache", "remove")
         )
         title = "If you compile it with the installer, first make that forget the old build"

@@ -17,7 +17,7 @@ SECONDS = 300  # torch's first import compiles thousands of files, perhaps on a 
 
 
 @dataclass(frozen=True)
-class Trial:
+class TrialImport:
     trace: Trace
     opened: set[Path]  # by the imports themselves
     failed: str = ""  # the name whose import failed
@@ -29,7 +29,7 @@ class Trial:
         return _shortened(self.error)
 
 
-def try_importing(host: Host, environment: Environment, names: Sequence[str], apart: Sequence[str] = ()) -> Trial:
+def try_importing(host: Host, environment: Environment, names: Sequence[str], apart: Sequence[str] = ()) -> TrialImport:
     """`names` are imported in order. Each of `apart`, a module or a library, is then loaded in a fork."""
     with tempfile.TemporaryDirectory(prefix="gpuwheel-doctor-", ignore_cleanup_errors=True) as scratch:
         folder, has_time = Path(scratch), until(SECONDS)
@@ -46,12 +46,12 @@ def try_importing(host: Host, environment: Environment, names: Sequence[str], ap
         trace = read_trace(_lines(folder / f"loader.{notes[0]['pid']}"))
     opened = trace.opened(notes[0]["pid"])
     if failure := next((note for note in notes if "failed" in note), None):
-        return Trial(trace, opened, failure["failed"], failure["error"])
+        return TrialImport(trace, opened, failure["failed"], failure["error"])
     if "ended" in notes[-1]:
-        return Trial(trace, opened)
+        return TrialImport(trace, opened)
     if not has_time(0):
-        return Trial(trace, opened, notes[-1]["started"], f"it had not ended after {SECONDS} seconds")
-    return Trial(trace, opened, notes[-1]["started"], _ending(result), has_crashed=True)
+        return TrialImport(trace, opened, notes[-1]["started"], f"it had not ended after {SECONDS} seconds")
+    return TrialImport(trace, opened, notes[-1]["started"], _ending(result), has_crashed=True)
 
 
 def _absolute_paths() -> dict[str, str]:

@@ -16,10 +16,10 @@ from gpuwheel.core.errors import Cancelled, GpuwheelError
 from gpuwheel.core.host import MAX_LOGGED, Command, Result
 
 if sys.platform == "win32":
-    from gpuwheel.hosts.windows import Family, after_kill, end_all, end_leftovers
+    from gpuwheel.hosts.windows import ProcessTree, after_kill, end_all, end_leftovers
 else:
     from gpuwheel.hosts.keeper_client import after_kill, end_leftovers
-    from gpuwheel.hosts.posix import Family, end_all
+    from gpuwheel.hosts.posix import ProcessTree, end_all
 
 __all__ = ["INHERITED_LOCKS", "LocalHost", "after_kill", "end_leftovers"]
 
@@ -32,7 +32,7 @@ _WATCH_SECONDS = 0.1
 class LocalHost:
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._running: set[Family] = set()
+        self._running: set[ProcessTree] = set()
         self._cancelled = False
 
     def run(self, command: Command) -> Result:
@@ -65,22 +65,22 @@ class LocalHost:
             if self._cancelled:
                 raise Cancelled
             try:
-                family = Family(command, stdin, stdout, stderr, INHERITED_LOCKS.get())
+                process_tree = ProcessTree(command, stdin, stdout, stderr, INHERITED_LOCKS.get())
             except (FileNotFoundError, PermissionError) as error:
                 raise GpuwheelError(
                     f"cannot run {error.filename or command.argv[0]}: {error.strerror}",
                     "Check that it is installed, executable and on PATH.",
                 ) from None
-            self._running.add(family)
+            self._running.add(process_tree)
         try:
-            with _watched(family, command.watch) as seen:
-                family.wait()
+            with _watched(process_tree, command.watch) as seen:
+                process_tree.wait()
         except KeyboardInterrupt:
             self.cancel()  # now, while the caller still has its locks and folders
             raise
-        result = family.result(seen)
+        result = process_tree.result(seen)
         with self._lock:
-            self._running.discard(family)
+            self._running.discard(process_tree)
             if self._cancelled:
                 raise Cancelled
         return result
@@ -96,7 +96,7 @@ class LocalHost:
 
 
 @contextmanager
-def _watched(family: Family, watch: Callable[[int], bool] | None) -> Iterator[list[int]]:
+def _watched(process_tree: ProcessTree, watch: Callable[[int], bool] | None) -> Iterator[list[int]]:
     """Yields the memory use that was seen."""
     if watch is None:
         yield []
@@ -105,9 +105,9 @@ def _watched(family: Family, watch: Callable[[int], bool] | None) -> Iterator[li
 
     def poll() -> None:
         while not ended.wait(_WATCH_SECONDS):
-            seen.append(family.memory())
+            seen.append(process_tree.memory())
             if not watch(seen[-1]):
-                family.kill()
+                process_tree.kill()
 
     watcher = threading.Thread(target=poll, daemon=True)
     watcher.start()

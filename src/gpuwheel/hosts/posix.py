@@ -22,7 +22,7 @@ assert sys.platform != "win32"
 _GRACE_SECONDS = 2
 
 
-class Family:
+class ProcessTree:
     """A started command, and all that it starts. The keeper is its parent."""
 
     def __init__(
@@ -78,7 +78,7 @@ class Family:
         return GpuwheelError(f"the process through which gpuwheel runs {self._program} was killed")
 
 
-def end_all(families: Collection[Family]) -> None:
+def end_all(families: Collection[ProcessTree]) -> None:
     _end_sessions({family.pid for family in families if not family.has_ended()})
 
 

@@ -76,7 +76,7 @@ def after_kill(command: Command) -> AbstractContextManager[None]:
     return nullcontext()
 
 
-class Family:
+class ProcessTree:
     """A started command, and all that it starts. It shares the console, so Ctrl-C reaches it too."""
 
     def __init__(
@@ -133,7 +133,7 @@ class Family:
         _kernel.QueryInformationJobObject(self._job, kind, ctypes.byref(answer), ctypes.sizeof(answer), None)
 
 
-def end_all(families: Collection[Family]) -> None:
+def end_all(families: Collection[ProcessTree]) -> None:
     for family in families:
         family.kill()
     deadline = time.monotonic() + _SECONDS_TO_END  # until they are gone, their files cannot be removed

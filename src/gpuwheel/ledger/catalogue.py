@@ -20,7 +20,7 @@ SAFE_PATH = re.compile(r"\w[\w.+!-]*(/\w[\w.+!-]*)*", re.ASCII)
 
 
 @dataclass(frozen=True)
-class Entry:
+class IndexEntry:
     file: str
     variant: str
     project: str
@@ -62,7 +62,7 @@ class Catalogue:
     index_url: str | None = None
     pages: Mapping[str, int] = field(default_factory=dict)  # VARIANT/PROJECT, and the revision that last changed it
     removed: Mapping[str, int] = field(default_factory=dict)  # wheels to delete, and the revision that dropped them
-    wheels: Sequence[Entry] = ()
+    wheels: Sequence[IndexEntry] = ()
 
     @classmethod
     def parse(cls, data: bytes, where: str) -> Self:
@@ -71,7 +71,7 @@ class Catalogue:
             if fields["format"] > FORMAT:
                 raise UsageError(f"the index {where} was written by a newer gpuwheel", "Upgrade gpuwheel.")
             pages, removed = ({path: int(n) for path, n in fields[key].items()} for key in ("pages", "removed"))
-            wheels = [Entry(**entry) for entry in fields["wheels"]]
+            wheels = [IndexEntry(**entry) for entry in fields["wheels"]]
             for path in (*pages, *removed, *(entry.path for entry in wheels)):  # these get written and deleted
                 if not SAFE_PATH.fullmatch(path):
                     raise ValueError(f"{path!r} is not a path inside the index")
@@ -87,10 +87,10 @@ class Catalogue:
         return f'{text},\n "wheels": [\n{wheels}\n ]\n}}\n'.encode()
 
     @cached_property
-    def by_path(self) -> dict[str, Entry]:
+    def by_path(self) -> dict[str, IndexEntry]:
         return {entry.path: entry for entry in self.wheels}
 
-    def revised(self, wheels: Sequence[Entry], index_url: str | None, finished: int) -> Self:
+    def revised(self, wheels: Sequence[IndexEntry], index_url: str | None, finished: int) -> Self:
         """With `wheels` for its own, or itself if nothing differs. Work up to the revision `finished` is done."""
         revision, after = self.revision + 1, {entry.path: entry for entry in wheels}
         gone = [entry for entry in self.wheels if entry.path not in after]
@@ -109,17 +109,17 @@ class Catalogue:
             wheels=wheels,
         )
 
-    def plus(self, entries: Iterable[Entry]) -> list[Entry]:
+    def plus(self, entries: Iterable[IndexEntry]) -> list[IndexEntry]:
         new = (replace(entry, added=self.revision + 1) for entry in entries if entry.path not in self.by_path)
         return [*self.wheels, *new]
 
 
-def without_old_nightlies(wheels: Sequence[Entry], keep: int | None) -> Sequence[Entry]:
+def without_old_nightlies(wheels: Sequence[IndexEntry], keep: int | None) -> Sequence[IndexEntry]:
     """Count in each line of builds by itself, so that one whose nightly has been failing keeps its last wheels."""
     if keep is None:
         return wheels
 
-    def line(entry: Entry) -> object:
+    def line(entry: IndexEntry) -> object:
         torches = tuple("nightly" if "dev" in torch else torch for torch in entry.torches[:1])
         return entry.folder, entry.accelerator, torches, entry.cxx11_abi, entry.platform
 
@@ -136,7 +136,7 @@ def newest_first(first_added: Mapping[str, int]) -> list[str]:
     return sorted(first_added, key=lambda v: (Version(v.partition("+")[0]), first_added[v], v), reverse=True)
 
 
-def matching(wheels: Sequence[Entry], pattern: str) -> list[Entry]:
+def matching(wheels: Sequence[IndexEntry], pattern: str) -> list[IndexEntry]:
     """`pattern` is VERSION, NAME==VERSION, or a glob of file names. A version without a label means all labels."""
     name, _, text = pattern.rpartition("==")
     try:

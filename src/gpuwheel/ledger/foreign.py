@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from gpuwheel.checks.wheel_under_check import Subject
+from gpuwheel.checks.wheel_under_check import WheelUnderCheck
 from gpuwheel.core import compat
 from gpuwheel.core.arch import Targets
 from gpuwheel.core.cell import CPU, Accelerator, Cell, Platform
@@ -29,9 +29,9 @@ _ANY_NIGHTLY, _ANY_TEXT = "anynightly", "anytext"
 class Guesser:
     settings: Settings
 
-    def cell_of(self, subject: Subject) -> Cell:
+    def cell_of(self, checked: WheelUnderCheck) -> Cell:
         """A wheel with the label of a planned cell is that cell's, as it is for --missing."""
-        guess, name = _guess_cell(subject, self.settings), subject.wheel.name
+        guess, name = _guess_cell(checked, self.settings), checked.wheel.name
         if not name.version.local:
             return guess
         pythons = {guess.python, *guess.also_pythons}
@@ -76,28 +76,28 @@ def _contradicts(guess: Cell, planned: Cell) -> bool:
     return planned.torch.release.series not in series
 
 
-def _guess_cell(subject: Subject, settings: Settings) -> Cell:
+def _guess_cell(checked: WheelUnderCheck, settings: Settings) -> Cell:
     """Of the Pythons and torches in the settings, it stands for those that its tags and requirement allow."""
-    python, *also_pythons = _pythons(subject, settings)
-    torch, *also_torches = _torches(subject, settings) or (None,)
-    images = [image for binary in subject.entries or subject.binaries for image in binary.images]
-    accelerator = _accelerator(subject, torch, targets_of(images))
+    python, *also_pythons = _pythons(checked, settings)
+    torch, *also_torches = _torches(checked, settings) or (None,)
+    images = [image for binary in checked.entries or checked.binaries for image in binary.images]
+    accelerator = _accelerator(checked, torch, targets_of(images))
     return Cell(
         python,
         torch,
         accelerator,
-        subject.label.cxx11_abi,
-        subject.wheel.name.known_platform or Platform.current() or Platform.LINUX_X86_64,
+        checked.label.cxx11_abi,
+        checked.wheel.name.known_platform or Platform.current() or Platform.LINUX_X86_64,
         torch_build=accelerator if torch else None,
         targets=targets_of(images),
         also_pythons=tuple(also_pythons),
         also_torches=tuple(filter(None, also_torches)),
-        vendor_torch=subject.label.is_for_vendor,
+        vendor_torch=checked.label.is_for_vendor,
     )
 
 
-def _pythons(subject: Subject, settings: Settings) -> list[Python]:
-    name, ours = subject.wheel.name, Python(sys.version_info.minor)
+def _pythons(checked: WheelUnderCheck, settings: Settings) -> list[Python]:
+    name, ours = checked.wheel.name, Python(sys.version_info.minor)
     oldest = name.oldest_python or Python(0)
     if name.abi.startswith("cp") or (name.abi == "none" and name.python.startswith("cp")):
         return [Python(oldest.minor, free_threaded=name.abi.endswith("t"))]
@@ -105,28 +105,28 @@ def _pythons(subject: Subject, settings: Settings) -> list[Python]:
     return sorted(fitting) or [max(oldest, ours)]
 
 
-def _torches(subject: Subject, settings: Settings) -> list[Torch]:
-    nightly = re.search(f"torch({_NIGHTLY})", subject.wheel.name.version.local or "")
+def _torches(checked: WheelUnderCheck, settings: Settings) -> list[Torch]:
+    nightly = re.search(f"torch({_NIGHTLY})", checked.wheel.name.version.local or "")
     if nightly:
         return [Torch.parse(nightly[1])]
-    if subject.label.torch:
-        return [Torch(False, subject.label.torch)]
-    if not any(binary.uses_torch for binary in subject.binaries):
+    if checked.label.torch:
+        return [Torch(False, checked.label.torch)]
+    if not any(binary.uses_torch for binary in checked.binaries):
         return []
-    allowed = [torch.release for torch in subject.torches]
+    allowed = [torch.release for torch in checked.torches]
     fitting = {replace(t, build="") for t in settings.torch if any(release.within(t.release) for release in allowed)}
     return sorted(fitting) or [Torch(False, release.series) for release in allowed[:1]]
 
 
-def _accelerator(subject: Subject, torch: Torch | None, targets: Targets) -> Accelerator:
-    labelled = subject.label.accelerator
+def _accelerator(checked: WheelUnderCheck, torch: Torch | None, targets: Targets) -> Accelerator:
+    labelled = checked.label.accelerator
     if labelled and (labelled.kind != "cuda" or (labelled.version and len(labelled.version.parts) > 1)):
         return labelled
-    major = max((binary.cuda_major or 0 for binary in subject.entries or subject.binaries), default=0)
+    major = max((binary.cuda_major or 0 for binary in checked.entries or checked.binaries), default=0)
     major = labelled.version.major if labelled and labelled.version else major
     if not major:
         return Accelerator("rocm") if any(arch.gfx for arch in targets.archs) else CPU
     facts = compat.torch_facts(torch) if torch else None
-    made_by = [image.toolkit for binary in subject.binaries for image in binary.images if image.toolkit]
+    made_by = [image.toolkit for binary in checked.binaries for image in binary.images if image.toolkit]
     known = [*([facts.pypi_cuda] if facts else ()), *sorted(made_by, reverse=True)]
     return Accelerator("cuda", next((cuda for cuda in known if cuda.major == major), Release((major,))))

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from gpuwheel.checks.wheel_under_check import Subject
+from gpuwheel.checks.wheel_under_check import WheelUnderCheck
 from gpuwheel.core import compat
 from gpuwheel.core.cell import Cell
 from gpuwheel.core.errors import UsageError
@@ -26,7 +26,7 @@ from gpuwheel.wheels.wheel import Wheel, read_wheel
 
 
 @dataclass(frozen=True)
-class Dossier:
+class RecordedWheel:
     wheel: Wheel
     sha256: str
     metadata: bytes | None  # its METADATA file, where it has one
@@ -83,55 +83,55 @@ def _is_same_torch(recorded: str | None, torch: Torch | None) -> bool:
     return is_newest_patch and recorded in (str(series), str(facts.release))
 
 
-def open_dossiers(paths: Sequence[Path], settings: Settings) -> list[Dossier]:
+def open_recorded_wheels(paths: Sequence[Path], settings: Settings) -> list[RecordedWheel]:
     folders = {path.parent for path in paths}
     records = [read_record(file) for folder in folders for file in files.find(folder, "build")]
     builds = {record.sha256: record for record in sorted(records, key=lambda record: record.time)}
     guesser = Guesser(settings)
-    dossiers = []
+    recorded_wheels = []
     for path in paths:
         wheel, sha256, metadata = _read_once(path)
         build = builds.get(sha256)
-        cell = Cell.from_json(build.cell) if build else guesser.cell_of(Subject(wheel))
-        dossiers.append(Dossier(wheel, sha256, metadata, cell, build, runs=()))
-    return with_latest_runs(dossiers)
+        cell = Cell.from_json(build.cell) if build else guesser.cell_of(WheelUnderCheck(wheel))
+        recorded_wheels.append(RecordedWheel(wheel, sha256, metadata, cell, build, runs=()))
+    return with_latest_runs(recorded_wheels)
 
 
 def select_wheels(
-    dossiers: Sequence[Dossier],
+    recorded_wheels: Sequence[RecordedWheel],
     selection: Selection,
     exempt: Collection[Path] = (),
-) -> tuple[list[Dossier], list[tuple[Dossier, str]]]:
+) -> tuple[list[RecordedWheel], list[tuple[RecordedWheel, str]]]:
     """Return the wheels of the selected cells, and each of the others with the reason.
 
     `exclude` and `only` apply neither to the files in `exempt` nor to what --match has built.
     """
     selected, others = [], []
-    for dossier in dossiers:
-        if dossier.wheel.name.variant:
+    for recorded_wheel in recorded_wheels:
+        if recorded_wheel.wheel.name.variant:
             raise UsageError(
-                f"{dossier.path.name} is a variant wheel (PEP 825)",
+                f"{recorded_wheel.path.name} is a variant wheel (PEP 825)",
                 "gpuwheel can inspect and check it, but cannot test or publish it.",
             )
-        cell, build = dossier.cell, dossier.build
+        cell, build = recorded_wheel.cell, recorded_wheel.build
         is_matched = cell.vendor_torch or bool(build and build.matched)
-        is_exempt = is_matched or dossier.path in exempt
+        is_exempt = is_matched or recorded_wheel.path in exempt
         reason = selection.why_left_out(cell, is_recorded=build is not None, is_exempt=is_exempt)
         if reason:
-            others.append((dossier, reason))
+            others.append((recorded_wheel, reason))
         else:
-            selected.append(dossier)
+            selected.append(recorded_wheel)
     return selected, others
 
 
-def with_latest_runs(dossiers: Sequence[Dossier]) -> list[Dossier]:
+def with_latest_runs(recorded_wheels: Sequence[RecordedWheel]) -> list[RecordedWheel]:
     """Return the same wheels, with the test records that lie beside them now."""
-    folders = {dossier.path.parent for dossier in dossiers}
+    folders = {recorded_wheel.path.parent for recorded_wheel in recorded_wheels}
     records = [read_run(file) for folder in folders for file in files.find(folder, "test")]
     runs = defaultdict(list)
     for record in sorted(records, key=lambda record: record.time):
         runs[record.sha256].append(record)
-    return [replace(dossier, runs=runs[dossier.sha256]) for dossier in dossiers]
+    return [replace(recorded_wheel, runs=runs[recorded_wheel.sha256]) for recorded_wheel in recorded_wheels]
 
 
 def _read_once(path: Path) -> tuple[Wheel, str, bytes | None]:

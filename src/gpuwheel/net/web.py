@@ -12,7 +12,7 @@ import httpx
 
 from gpuwheel.core.errors import GpuwheelError, UsageError
 from gpuwheel.net.http import new_client
-from gpuwheel.net.retry import Passing, patiently
+from gpuwheel.net.retry import TransientError, with_retries
 
 _SECONDARY_LIMIT_WAIT = 60  # what GitHub's documentation asks for where no header says
 
@@ -56,7 +56,7 @@ class Service:
     def get(self, url: str, **options: Any) -> httpx.Response | None:
         """None for what does not exist."""
         try:
-            return patiently(lambda: self.request("GET", url, **options))
+            return with_retries(lambda: self.request("GET", url, **options))
         except Refused as error:
             if error.status != httpx.codes.NOT_FOUND:
                 raise
@@ -70,7 +70,7 @@ class Service:
                     digest.update(chunk)
             return digest.hexdigest()
 
-        return patiently(attempt)
+        return with_retries(attempt)
 
     @contextmanager
     def _reply(self, method: str, url: str, **options: Any) -> Iterator[httpx.Response]:
@@ -82,7 +82,7 @@ class Service:
         except (httpx.InvalidURL, httpx.UnsupportedProtocol, httpx.TooManyRedirects) as error:
             raise UsageError(hide(f"cannot reach {self._title}: {error}", [self._secret])) from None
         except httpx.HTTPError as error:
-            raise Passing(hide(f"cannot reach {self._title}: {error}", [self._secret])) from None
+            raise TransientError(hide(f"cannot reach {self._title}: {error}", [self._secret])) from None
 
     def _failure(self, reply: httpx.Response) -> GpuwheelError:
         said = hide(" ".join(reply.read().decode(errors="replace").split()), [self._secret])[:300]
@@ -92,7 +92,7 @@ class Service:
         if wait is None and "secondary rate limit" in said.lower():
             wait = _SECONDARY_LIMIT_WAIT
         if status >= 500 or status in (408, 429) or (status == 403 and wait is not None):
-            return Passing(message, wait or 0)
+            return TransientError(message, wait or 0)
         return Refused(message, self._fix * (status in (401, 403, 404)), status)
 
 

@@ -10,7 +10,7 @@ from gpuwheel.core.arch import Targets
 from gpuwheel.core.cell import Cell
 from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.ledger.copies import checked_copy
-from gpuwheel.ledger.recorded_wheel import Dossier
+from gpuwheel.ledger.recorded_wheel import RecordedWheel
 from gpuwheel.publish.targets.listing import Listing
 from gpuwheel.wheels.archive import own_name
 from gpuwheel.wheels.gpu_code import targets_of
@@ -19,10 +19,10 @@ Values = Mapping[str, str]
 
 
 @dataclass(frozen=True)
-class Parcel:
+class Artifact:
     path: Path
     sha256: str
-    dossier: Dossier  # for an sdist or a sidecar, that of a wheel that it goes with
+    recorded_wheel: RecordedWheel  # for an sdist or a sidecar, that of a wheel that it goes with
     suites: tuple[str, ...] = ()  # those that passed in every environment; none means untested
     tested_on: tuple[str, ...] = ()
 
@@ -32,12 +32,12 @@ class Parcel:
 
     @property
     def is_wheel(self) -> bool:
-        return self.path == self.dossier.path
+        return self.path == self.recorded_wheel.path
 
     @property
     def targets(self) -> Targets:
         """From the binaries, whatever was asked of the build."""
-        return targets_of(image for binary in self.dossier.wheel.binaries for image in binary.images)
+        return targets_of(image for binary in self.recorded_wheel.wheel.binaries for image in binary.images)
 
     def checked(self) -> AbstractContextManager[Path]:
         """Return a private copy of the bytes that the gates saw. No target reads `path` itself."""
@@ -49,22 +49,22 @@ class Target(Protocol):
 
     title: str
 
-    def place(self, parcel: Parcel) -> str:
+    def place(self, artifact: Artifact) -> str:
         """Where it goes. Two parcels with one place cannot both be published."""
 
     def names(self, project: str, cell: Cell, values: Values) -> Listing:
         """The files that are published where this cell's wheel would go."""
 
-    def held(self, parcel: Parcel) -> str | None:
+    def held(self, artifact: Artifact) -> str | None:
         """The sha256 of the file that has its place, if any has."""
 
-    def obstacles(self, new: Sequence[Parcel]) -> Iterator[GpuwheelError]:
+    def obstacles(self, new: Sequence[Artifact]) -> Iterator[GpuwheelError]:
         """Why it cannot take these on top of what it has."""
 
     def require_access(self) -> None:
         """Fail if it is plain already that `send` would not be allowed."""
 
-    def send(self, parcels: Sequence[Parcel], sent: Callable[[Parcel], None]) -> None:
+    def send(self, artifacts: Sequence[Artifact], sent: Callable[[Artifact], None]) -> None:
         """Upload those that it lacks, telling `sent`, and finish whatever an earlier run left undone."""
 
 

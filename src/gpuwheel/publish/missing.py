@@ -17,7 +17,7 @@ from gpuwheel.wheels.archive import WheelName
 
 
 @dataclass(frozen=True)
-class Edition:
+class ProjectVersion:
     """One version of one project."""
 
     project: str  # empty where only a build would tell
@@ -26,7 +26,7 @@ class Edition:
 
 
 def lacking_cells(
-    destinations: Sequence[Destination], cells: Sequence[Cell], edition: Edition, settings: Settings
+    destinations: Sequence[Destination], cells: Sequence[Cell], project_version: ProjectVersion, settings: Settings
 ) -> set[Cell]:
     lacking = set()
     for destination in destinations:
@@ -34,17 +34,17 @@ def lacking_cells(
         selected = [cell for cell in cells if table.select.takes_wheel_of(cell)]
         absent = []
         if table.wheels:
-            absent = [cell for cell in selected if not has_cell(destination, cell, edition, settings)]
+            absent = [cell for cell in selected if not has_cell(destination, cell, project_version, settings)]
         is_sdist_left = selected and not absent and table.to == "pypi" and table.sdist
-        if is_sdist_left and not has_sdist(destination, selected[0], edition):
+        if is_sdist_left and not has_sdist(destination, selected[0], project_version):
             absent = selected[:1]  # its build makes the sdist
         lacking.update(absent)
     return lacking
 
 
-def has_sdist(destination: Destination, cell: Cell, edition: Edition) -> bool:
-    names = destination.target.names(edition.project, cell, {}).names
-    return any(is_sdist_of(name, edition.project, edition.version) for name in names)
+def has_sdist(destination: Destination, cell: Cell, project_version: ProjectVersion) -> bool:
+    names = destination.target.names(project_version.project, cell, {}).names
+    return any(is_sdist_of(name, project_version.project, project_version.version) for name in names)
 
 
 def is_sdist_of(file: str, project: str, version: Version) -> bool:
@@ -53,18 +53,18 @@ def is_sdist_of(file: str, project: str, version: Version) -> bool:
     return False
 
 
-def has_cell(destination: Destination, cell: Cell, edition: Edition, settings: Settings) -> bool:
-    values = cell_values(cell) | {"version": edition.version.public}
-    values |= {"commit": edition.commit[:7]} if edition.commit else {}
+def has_cell(destination: Destination, cell: Cell, project_version: ProjectVersion, settings: Settings) -> bool:
+    values = cell_values(cell) | {"version": project_version.version.public}
+    values |= {"commit": project_version.commit[:7]} if project_version.commit else {}
     label = "" if destination.settings.to == "pypi" else render_label(cell, settings, values)
     number = render_build_number(cell, settings, values)
-    listing = destination.target.names(edition.project, cell, values)
+    listing = destination.target.names(project_version.project, cell, values)
     return any(
-        _has_label(name.version, label, edition.version)
+        _has_label(name.version, label, project_version.version)
         and number in ("", name.build)
         and (name.platform == "any" or name.known_platform is cell.platform)
         and _suits(name, cell.python)
-        for name in listing.wheels_of(edition.project, edition.version)
+        for name in listing.wheels_of(project_version.project, project_version.version)
     )
 
 

@@ -7,8 +7,8 @@ from typing import Literal
 
 from gpuwheel.core.errors import GpuwheelError, UsageError
 from gpuwheel.core.events import Emit, Notice
-from gpuwheel.publish.artifact import Parcel, Target, other_bytes
-from gpuwheel.publish.assignment import Shipment
+from gpuwheel.publish.artifact import Artifact, Target, other_bytes
+from gpuwheel.publish.assignment import Assignment
 from gpuwheel.publish.gates import Refusal
 
 # new: not sent, or not yet. kept: the target has other bytes, which --missing leaves alone.
@@ -16,31 +16,31 @@ Status = Literal["new", "published", "present", "kept"]
 
 
 @dataclass
-class Consignment:
-    parcel: Parcel
+class Upload:
+    artifact: Artifact
     place: str
     status: Status = "new"
 
 
 @dataclass
-class Delivery:
+class UploadPlan:
     target: Target
-    items: Sequence[Consignment]
+    items: Sequence[Upload]
     refusals: list[Refusal] = field(default_factory=list)
 
     def refuse(self, error: GpuwheelError) -> None:
         self.refusals.append(Refusal("target", error.message, error.fix))
 
-    def send(self, sent: Callable[[Consignment], None]) -> None:
-        items = {item.parcel.path: item for item in self.items if item.status != "kept"}
+    def send(self, sent: Callable[[Upload], None]) -> None:
+        items = {item.artifact.path: item for item in self.items if item.status != "kept"}
 
-        def note(parcel: Parcel) -> None:
-            if (item := items[parcel.path]).status != "published":
+        def note(artifact: Artifact) -> None:
+            if (item := items[artifact.path]).status != "published":
                 item.status = "published"
                 sent(item)
 
         try:
-            self.target.send([item.parcel for item in items.values()], note)
+            self.target.send([item.artifact for item in items.values()], note)
         except OSError as error:
             if not error.filename:
                 raise
@@ -53,53 +53,53 @@ class Delivery:
                 item.status = "present"
 
 
-def prepare(shipment: Shipment, emit: Emit, *, missing: bool, dry_run: bool, is_held: bool) -> Delivery:
+def prepare(assignment: Assignment, emit: Emit, *, missing: bool, dry_run: bool, is_held: bool) -> UploadPlan:
     """Changes nothing. A dry run goes on without a target that it cannot read, since it has no credentials.
 
     What a held target has is no reason to fail: between releases, every build has a version that is published.
     """
-    target, dry_run = shipment.destination.target, dry_run or is_held
-    items: dict[str, Consignment] = {}
-    delivery = Delivery(target, [])
-    for parcel in shipment.parcels:
-        place = target.place(parcel)
-        if (first := items.setdefault(place, Consignment(parcel, place)).parcel).sha256 != parcel.sha256:
-            delivery.refuse(
+    target, dry_run = assignment.destination.target, dry_run or is_held
+    items: dict[str, Upload] = {}
+    upload_plan = UploadPlan(target, [])
+    for artifact in assignment.artifacts:
+        place = target.place(artifact)
+        if (first := items.setdefault(place, Upload(artifact, place)).artifact).sha256 != artifact.sha256:
+            upload_plan.refuse(
                 GpuwheelError(
-                    f"{first.path} and {parcel.path} differ, and both would be {place}", "Publish one of them."
+                    f"{first.path} and {artifact.path} differ, and both would be {place}", "Publish one of them."
                 )
             )
-    delivery.items = list(items.values())
+    upload_plan.items = list(items.values())
     if not dry_run:
         target.require_access()
     try:
-        for conflict in _compare(delivery, missing=missing):
+        for conflict in _compare(upload_plan, missing=missing):
             if is_held:
                 emit(Notice(conflict.message, warning=True))
             else:
-                delivery.refuse(conflict)
+                upload_plan.refuse(conflict)
     except GpuwheelError as error:
         if not dry_run or isinstance(error, UsageError):
             raise
         emit(Notice(f"not compared with what {target.title} has: {error.message}", warning=True))
-    return delivery
+    return upload_plan
 
 
-def _compare(delivery: Delivery, *, missing: bool) -> Iterator[GpuwheelError]:
-    target = delivery.target
-    for item in delivery.items:
-        parcel, held = item.parcel, target.held(item.parcel)
-        if held == parcel.sha256:
+def _compare(upload_plan: UploadPlan, *, missing: bool) -> Iterator[GpuwheelError]:
+    target = upload_plan.target
+    for item in upload_plan.items:
+        artifact, held = item.artifact, target.held(item.artifact)
+        if held == artifact.sha256:
             item.status = "present"
-        elif held and missing and _is_listed(target, parcel):
+        elif held and missing and _is_listed(target, artifact):
             item.status = "kept"
         elif held:
-            yield other_bytes(parcel.name, target.title, held, parcel.sha256)
-    yield from target.obstacles([item.parcel for item in delivery.items if item.status == "new"])
+            yield other_bytes(artifact.name, target.title, held, artifact.sha256)
+    yield from target.obstacles([item.artifact for item in upload_plan.items if item.status == "new"])
 
 
-def _is_listed(target: Target, parcel: Parcel) -> bool:
+def _is_listed(target: Target, artifact: Artifact) -> bool:
     """As opposed to left by a killed run, where no installer finds it."""
-    dossier = parcel.dossier
-    listing = target.names(dossier.wheel.name.distribution, dossier.cell, dossier.values())
-    return parcel.name in listing.names
+    recorded_wheel = artifact.recorded_wheel
+    listing = target.names(recorded_wheel.wheel.name.distribution, recorded_wheel.cell, recorded_wheel.values())
+    return artifact.name in listing.names

@@ -67,7 +67,7 @@ _STAGE = kinds.choice("build", "task", "test")
 
 
 @dataclass(frozen=True)
-class Step(Item):
+class WorkflowStep(Item):
     name: str = key(kinds.text_as("text", kinds.literal), "", "Its title.")
     run: str = key(Kind("script", _lines, {"type": "string"}), "", "Run by bash, at the top of the repository.")
     uses: str = key(
@@ -128,7 +128,7 @@ class CiSettings(Item):
     submodules: bool = key(kinds.BOOLEAN, False, "Check out submodules, recursively.")
     full_history: bool = key(kinds.BOOLEAN, False, "Check out every commit and tag, for a version that comes from git.")
     free_disk: bool = key(kinds.BOOLEAN, False, "First delete the SDKs that fill GitHub's own Linux runners.")
-    steps: tuple[Step, ...] = key(items(Step), (), "The project's own steps.")
+    steps: tuple[WorkflowStep, ...] = key(items(WorkflowStep), (), "The project's own steps.")
     timeout: float = key(_TIME, 6 * 3600, "For each job that builds or runs a task. Default: `6h`.")
     test_timeout: float = key(_TIME, 6 * 3600, "For each job that tests. Default: `6h`.")
     step_timeout: float | None = key(

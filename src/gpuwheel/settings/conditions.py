@@ -14,7 +14,7 @@ _PART = re.compile(r"(\*\*?)|(\[[A-Za-z0-9-]+\]|\\.|[^*?+\[\\])([?+]?)")
 
 
 @dataclass(frozen=True)
-class Occasion:
+class CiEvent:
     """What started a run. Outside GitHub Actions every field is empty."""
 
     event: str = ""
@@ -78,18 +78,18 @@ class Condition(Item):
     tag: tuple[str, ...] = key(PATTERNS, (), "The run is for such a tag. With `branch`, either will do.")
     repository: str | None = key(OWNER_AND_NAME, None, "The run is in this repository, and not in a fork.")
 
-    def holds(self, occasion: Occasion) -> bool:
-        if not occasion.event or occasion.is_pull_request:  # `pull_request_target` has the ref of its base branch
+    def holds(self, ci_event: CiEvent) -> bool:
+        if not ci_event.event or ci_event.is_pull_request:  # `pull_request_target` has the ref of its base branch
             return False
         refs = {"refs/heads/": self.branch, "refs/tags/": self.tag}
         is_for_ref = any(
-            occasion.ref.startswith(start) and passes(occasion.ref.removeprefix(start), patterns)
+            ci_event.ref.startswith(start) and passes(ci_event.ref.removeprefix(start), patterns)
             for start, patterns in refs.items()
         )
         return (
-            (not self.event or occasion.event.replace("workflow_dispatch", "manual") in self.event)
+            (not self.event or ci_event.event.replace("workflow_dispatch", "manual") in self.event)
             and (is_for_ref or not (self.branch or self.tag))
-            and (self.repository or occasion.repository).lower() == occasion.repository.lower()
+            and (self.repository or ci_event.repository).lower() == ci_event.repository.lower()
         )
 
     def problems(self) -> Iterator[tuple[str, str]]:

@@ -7,7 +7,7 @@ from typing import Literal
 
 from gpuwheel.core.cell import Cell
 from gpuwheel.settings import kinds
-from gpuwheel.settings.conditions import CONDITIONS, OWNER_AND_NAME, Condition, Occasion
+from gpuwheel.settings.conditions import CONDITIONS, OWNER_AND_NAME, CiEvent, Condition
 from gpuwheel.settings.keys import Item, key
 from gpuwheel.settings.selector import Selector
 from gpuwheel.settings.template import FIELDS, Template
@@ -101,11 +101,11 @@ class TargetSettings(Item):
     def is_off(self) -> bool:
         return self.when == ()
 
-    def is_due(self, occasion: Occasion, *, unattended: bool) -> bool:
+    def is_due(self, ci_event: CiEvent, *, unattended: bool) -> bool:
         """A workflow also runs for every push to a branch, which must not release unless the settings say so."""
         if self.when is None and not unattended:
             return True
-        return any(condition.holds(occasion) for condition in (_FOR_TAGS if self.when is None else self.when))
+        return any(condition.holds(ci_event) for condition in (_FOR_TAGS if self.when is None else self.when))
 
     def problems(self) -> Iterator[tuple[str, str]]:
         if "to" not in self.places:

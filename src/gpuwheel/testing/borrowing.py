@@ -13,7 +13,7 @@ from gpuwheel.testing.runner import NotRun, Runner
 
 
 @dataclass(frozen=True)
-class Lender:
+class LinkSource:
     python: Python
     executable: str
     markers: Mapping[str, str]

@@ -15,7 +15,7 @@ from gpuwheel.core.host import MAX_LOGGED, Command
 from gpuwheel.settings.suites import Case, Suite, case_name
 from gpuwheel.settings.template import Value
 from gpuwheel.testing import numbers
-from gpuwheel.testing.environment import Environment
+from gpuwheel.testing.environment import SuiteEnvironment
 from gpuwheel.testing.numbers import Mismatch, Numbers
 from gpuwheel.testing.runner import NotRun
 from gpuwheel.wheels.coverage import coverage
@@ -25,7 +25,7 @@ _BEST_SHELL = 'command -v bash >/dev/null && exec bash -eo pipefail -c "$1"; exe
 
 
 @dataclass(frozen=True)
-class Ran:
+class CaseRun:
     case: Case
     seconds: float
     log: Path
@@ -38,7 +38,7 @@ class Ran:
         return case_name(self.case)
 
 
-def usable_gpus(suite: Suite, environment: Environment) -> list[Gpu]:
+def usable_gpus(suite: Suite, environment: SuiteEnvironment) -> list[Gpu]:
     """Those of the wanted type for which the wheel has code."""
     if not suite.gpu:
         return []
@@ -56,7 +56,7 @@ def usable_gpus(suite: Suite, environment: Environment) -> list[Gpu]:
         if not (named or environment.runner.kind == "modal"):
             raise NotRun(f"there is no {suite.gpu}, only {gpus[0].name}")
         gpus = named or gpus
-    binaries = environment.dossier.wheel.binaries
+    binaries = environment.recorded_wheel.wheel.binaries
 
     def is_served(gpu: Gpu) -> bool:
         verdicts = [found.verdict for binary in binaries if (found := coverage(binary, gpu.arch))]
@@ -68,7 +68,7 @@ def usable_gpus(suite: Suite, environment: Environment) -> list[Gpu]:
 
 
 def run_shell(
-    environment: Environment, suite: Suite, script: str, project: PurePath, env: Mapping[str, str], log: Path
+    environment: SuiteEnvironment, suite: Suite, script: str, project: PurePath, env: Mapping[str, str], log: Path
 ) -> tuple[str, str]:
     """Why it failed, or nothing; and its output."""
     runner, started = environment.runner, time.monotonic()
@@ -87,15 +87,15 @@ def visible(gpus: Sequence[Gpu]) -> dict[str, str]:
 
 
 def run_cases(
-    suite: Suite, environment: Environment, gpus: Sequence[Gpu], values: Mapping[str, str], logs: Path
-) -> list[Ran]:
+    suite: Suite, environment: SuiteEnvironment, gpus: Sequence[Gpu], values: Mapping[str, str], logs: Path
+) -> list[CaseRun]:
     """A failure does not stop the rest. With more at a time than there are GPUs, cases share one."""
     groups = [gpus] if suite.gpu == "all" or not gpus else [[gpu] for gpu in gpus]
     free: queue.SimpleQueue[Sequence[Gpu]] = queue.SimpleQueue()
     for slot in range(at_a_time := suite.max_parallel or len(groups)):
         free.put(groups[slot % len(groups)])
 
-    def run(number: int, case: Case) -> Ran:
+    def run(number: int, case: Case) -> CaseRun:
         group = free.get()
         try:
             ran = _run_case(suite, environment, {**values, **case}, case, visible(group), logs / f"{number + 1}.log")
@@ -112,22 +112,22 @@ def run_cases(
 
 
 def _run_case(
-    suite: Suite, environment: Environment, values: Mapping[str, Value], case: Case, env: dict[str, str], log: Path
-) -> Ran:
+    suite: Suite, environment: SuiteEnvironment, values: Mapping[str, Value], case: Case, env: dict[str, str], log: Path
+) -> CaseRun:
     report, started = environment.folder / f"numbers-{log.stem}.json", time.monotonic()
     env |= {"GPUWHEEL_NUMBERS": str(report)} | {name: text.render(values) for name, text in suite.environment.items()}
     project = environment.runner.folder / "project"
     failure, output = run_shell(environment, suite, suite.command.render_shell(values), project, env, log)
     seconds = time.monotonic() - started
     if failure or (suite.baseline is None and not suite.reference):
-        return Ran(case, seconds, log, failure)
+        return CaseRun(case, seconds, log, failure)
     try:
         if suite.numbers and log.stat().st_size > MAX_LOGGED:
             raise Mismatch("its output is too long to be searched for numbers")
         if suite.numbers:
-            return Ran(case, seconds, log, numbers=numbers.from_output(output, suite.numbers))
+            return CaseRun(case, seconds, log, numbers=numbers.from_output(output, suite.numbers))
         if (written := environment.runner.read(report)) is None:
             raise Mismatch("it wrote no numbers to $GPUWHEEL_NUMBERS")
-        return Ran(case, seconds, log, numbers=numbers.from_json(written.decode(errors="replace")))
+        return CaseRun(case, seconds, log, numbers=numbers.from_json(written.decode(errors="replace")))
     except Mismatch as mismatch:
-        return Ran(case, seconds, log, str(mismatch))
+        return CaseRun(case, seconds, log, str(mismatch))

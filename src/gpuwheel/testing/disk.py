@@ -6,39 +6,41 @@ from contextlib import suppress
 from gpuwheel.core.cell import Cell
 from gpuwheel.core.errors import CommandError
 from gpuwheel.core.host import Command
-from gpuwheel.testing.environment import Supply
+from gpuwheel.testing.environment import PackageSources
 from gpuwheel.testing.runner import Runner
-from gpuwheel.testing.trial import Trial
+from gpuwheel.testing.trial import SuiteRun
 from gpuwheel.toolchain.torch.drop import drop_torch
 
 
-def torch_order(trial: Trial) -> tuple[str, str]:
+def torch_order(suite_run: SuiteRun) -> tuple[str, str]:
     """Return a sort key that brings together the trials of each torch, and then of each Python."""
-    return _torch_of(trial.cell), trial.cell.python.tag
+    return _torch_of(suite_run.cell), suite_run.cell.python.tag
 
 
 def _torch_of(cell: Cell) -> str:
     return f"{cell.torch} {cell.torch_build}"
 
 
-def free_disk(runner: Runner, supply: Supply, trial: Trial, remaining: Sequence[Trial]) -> None:
+def free_disk(
+    runner: Runner, package_sources: PackageSources, suite_run: SuiteRun, remaining: Sequence[SuiteRun]
+) -> None:
     """Remove what uv cached for a finished trial, except what the remaining ones need.
 
     uv keeps an unpacked copy of the tested wheel too, which can be as large as torch. The disks of
     ssh and Modal runners are not this machine's, and are left alone.
     """
-    if supply.offline:
+    if package_sources.offline:
         return
     clean = ["cache", "clean", "--quiet"]
-    own_name = trial.dossier.wheel.name.distribution
+    own_name = suite_run.recorded_wheel.wheel.name.distribution
     if runner.kind == "local":
         with suppress(CommandError):  # uv gives up if another process keeps its cache locked
-            supply.tools.uv.run([*clean, own_name], "removing the wheel from uv's cache")
-        drop_torch(supply.tools, trial.cell, [later.cell for later in remaining])
+            package_sources.tools.uv.run([*clean, own_name], "removing the wheel from uv's cache")
+        drop_torch(package_sources.tools, suite_run.cell, [later.cell for later in remaining])
     elif runner.kind == "container":  # it has a cache of its own
-        if not remaining or _torch_of(remaining[0].cell) != _torch_of(trial.cell):
+        if not remaining or _torch_of(remaining[0].cell) != _torch_of(suite_run.cell):
             names = []  # the whole cache
-        elif trial.cell.torch and remaining[0].cell.python != trial.cell.python:
+        elif suite_run.cell.torch and remaining[0].cell.python != suite_run.cell.python:
             names = [own_name, "torch"]
         else:
             names = [own_name]

@@ -18,11 +18,11 @@ from gpuwheel.core.environment import Gpu
 from gpuwheel.core.errors import CommandError, GpuwheelError
 from gpuwheel.core.host import Command, last_line, run_checked
 from gpuwheel.ledger.copies import Changed, checked_copy
-from gpuwheel.ledger.recorded_wheel import Dossier
+from gpuwheel.ledger.recorded_wheel import RecordedWheel
 from gpuwheel.net.network import lack_of_network
 from gpuwheel.net.uv import python_request
 from gpuwheel.settings.model import CellSettings
-from gpuwheel.testing.borrowing import Lender
+from gpuwheel.testing.borrowing import LinkSource
 from gpuwheel.testing.runner import NotRun, Runner
 from gpuwheel.toolchain.provisioned import Provisioned
 from gpuwheel.toolchain.store import ToolStore
@@ -32,7 +32,7 @@ _NOT_THERE = re.compile(r"not found in the provided package locations|Failed to 
 
 
 @dataclass(frozen=True)
-class Supply:
+class PackageSources:
     """Where requirements come from."""
 
     tools: ToolStore
@@ -42,10 +42,10 @@ class Supply:
 
 
 @dataclass
-class Environment:
+class SuiteEnvironment:
     runner: Runner
-    supply: Supply
-    dossier: Dossier
+    package_sources: PackageSources
+    recorded_wheel: RecordedWheel
     cell: Cell
     settings: CellSettings
     folder: PurePath
@@ -53,7 +53,7 @@ class Environment:
     env: dict[str, str] = field(default_factory=dict)
     gpus: Sequence[Gpu] = ()
     driver: str | None = None  # None: there is none; empty: its version is unknown
-    lender: Lender | None = None
+    link_source: LinkSource | None = None
     _linked: set[str] = field(default_factory=set)
 
     @property
@@ -62,15 +62,15 @@ class Environment:
 
     @property
     def wheel(self) -> PurePath:
-        return self.folder / str(self.dossier.wheel.name)
+        return self.folder / str(self.recorded_wheel.wheel.name)
 
     def create(self) -> None:
         """Make it, still empty, and look at the machine."""
         runner, venv = self.runner, self.folder / "venv"
         if runner.machine != self.cell.platform.machine:
             raise NotRun(f"the runner is {runner.machine}, and the wheel is for {self.cell.platform}")
-        self._choose_lender()
-        if compat.is_for_vendor_torch(self.cell) and not self.lender:
+        self._choose_link_source()
+        if compat.is_for_vendor_torch(self.cell) and not self.link_source:
             raise NotRun("the wheel is for a vendor's torch", "Name a Python that has it with --link-from.")
         try:
             self._uv(["venv", "--python", self._interpreter(), str(venv)], "making an environment")
@@ -88,36 +88,36 @@ class Environment:
         path = runner.system.path_separator.join([str(venv / runner.system.scripts), found["env"]["PATH"]])
         self.env |= {"PATH": path, "VIRTUAL_ENV": str(venv), "PYTHONNOUSERSITE": "1"}
 
-    def _choose_lender(self) -> None:
-        if self.supply.link_from:
+    def _choose_link_source(self) -> None:
+        if self.package_sources.link_from:
             try:
-                self.lender = Lender.of(self.runner, self.supply.link_from)
+                self.link_source = LinkSource.of(self.runner, self.package_sources.link_from)
             except GpuwheelError as error:
                 raise NotRun(error.message, error.fix) from None
-            self.lender.require_fit(self.cell)
-        elif self.supply.offline:
+            self.link_source.require_fit(self.cell)
+        elif self.package_sources.offline:
             with suppress(GpuwheelError):
-                (lender := Lender.of(self.runner, self.runner.system.default_python)).require_fit(self.cell)
-                self.lender = lender
+                (link_source := LinkSource.of(self.runner, self.runner.system.default_python)).require_fit(self.cell)
+                self.link_source = link_source
 
     def _interpreter(self) -> str:
         python = self.cell.python
         request = python_request(python)
-        if self.lender or self.runner.kind != "local":
-            return self.lender.executable if self.lender else request
+        if self.link_source or self.runner.kind != "local":
+            return self.link_source.executable if self.link_source else request
         try:
-            return self.supply.tools.uv.run(["python", "find", "--system", request], "finding Python").strip()
+            return self.package_sources.tools.uv.run(["python", "find", "--system", request], "finding Python").strip()
         except CommandError:
-            return str(Provisioned(self.supply.tools, self.cell.platform).python(python).executable)
+            return str(Provisioned(self.package_sources.tools, self.cell.platform).python(python).executable)
 
     def install_wheel(self) -> None:
         """Install the very bytes whose sha256 the record will name."""
         try:
-            with checked_copy(self.dossier.path, self.wheel.name, self.dossier.sha256) as copy:
+            with checked_copy(self.recorded_wheel.path, self.wheel.name, self.recorded_wheel.sha256) as copy:
                 self.runner.put({self.wheel.name: copy}, self.folder)
         except Changed as error:
             raise NotRun(error.message, error.fix) from None
-        self._install([], self.dossier.wheel.requirements, "installing the wheel")
+        self._install([], self.recorded_wheel.wheel.requirements, "installing the wheel")
 
     def add_libraries(self, files: Mapping[str, Path]) -> None:
         """Copy local libraries to the runner, for every later command to find."""
@@ -152,17 +152,17 @@ class Environment:
             raise
 
     def _link(self, requirements: Sequence[Requirement]) -> None:
-        own = canonicalize_name(self.dossier.wheel.name.distribution)
-        if self.lender and (names := self.lender.closure(requirements, own) - self._linked):
-            shared = sorted(self.dossier.wheel.top_level)
+        own = canonicalize_name(self.recorded_wheel.wheel.name.distribution)
+        if self.link_source and (names := self.link_source.closure(requirements, own) - self._linked):
+            shared = sorted(self.recorded_wheel.wheel.top_level)
             request = {"python": self.python, "names": sorted(names), "shared": shared}
-            self.runner.ask(self.lender.executable, "link", request, what="linking the requirements")
+            self.runner.ask(self.link_source.executable, "link", request, what="linking the requirements")
             self._linked |= names
 
     def _find_links(self) -> list[str]:
         runner = self.runner
-        folders = [f"{runner.folder}/links{n}" for n in range(len(self.supply.find_links))]
-        local = [str(folder.absolute()) for folder in self.supply.find_links]
+        folders = [f"{runner.folder}/links{n}" for n in range(len(self.package_sources.find_links))]
+        local = [str(folder.absolute()) for folder in self.package_sources.find_links]
         return [f"--find-links={folder}" for folder in (local if runner.kind == "local" else folders)]
 
     def _index_flags(self, requirements: Sequence[Requirement]) -> list[str]:
@@ -175,26 +175,30 @@ class Environment:
         if not index:
             return []
         folder = self.folder / "torch-source"
-        project = _torch_project(index, [*self.dossier.wheel.requirements, *requirements])
+        project = _torch_project(index, [*self.recorded_wheel.wheel.requirements, *requirements])
         self.runner.put({"pyproject.toml": project}, folder)
         strategy = "--index-strategy=unsafe-first-match"
         return [f"--index={index}", strategy, "-r", f"{folder.name}/pyproject.toml"]
 
     def _torch_index(self) -> str | None:
         cell = self.cell
-        if self.supply.offline or not (cell.torch and cell.torch_build) or "torch" in self._linked:
+        if self.package_sources.offline or not (cell.torch and cell.torch_build) or "torch" in self._linked:
             return None
-        index = self.settings.torch_index.render(self.dossier.values(cell)) if self.settings.torch_index else None
+        index = (
+            self.settings.torch_index.render(self.recorded_wheel.values(cell)) if self.settings.torch_index else None
+        )
         try:
-            return index_url(self.supply.tools.uv, cell.torch, cell.torch_build, cell.platform, index, cell.python)
+            return index_url(
+                self.package_sources.tools.uv, cell.torch, cell.torch_build, cell.platform, index, cell.python
+            )
         except GpuwheelError as error:
             raise NotRun(error.message, error.fix) from None
 
     def _uv(self, arguments: Sequence[str], what: str) -> None:
         """With the runner's own variables, until the survey has sifted them."""
-        flags = ["--quiet", "--color=never", *["--offline"] * self.supply.offline]
+        flags = ["--quiet", "--color=never", *["--offline"] * self.package_sources.offline]
         if self.runner.kind == "local":
-            flags.append(f"--cache-dir={self.supply.tools.uv.cache_for_new_wheels}")
+            flags.append(f"--cache-dir={self.package_sources.tools.uv.cache_for_new_wheels}")
         env = dict(self.env)
         if self.cell.torch:
             env.pop("UV_TORCH_BACKEND", None)  # it would replace the torch that the wheel is for

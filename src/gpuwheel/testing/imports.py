@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from gpuwheel.checks.search import gaps
-from gpuwheel.checks.wheel_under_check import Subject
+from gpuwheel.checks.wheel_under_check import WheelUnderCheck
 from gpuwheel.core.errors import CommandError, GpuwheelError
 from gpuwheel.core.libraries import cuda_libraries, cuda_library_of
 from gpuwheel.testing import rocm_stubs
-from gpuwheel.testing.environment import Environment
+from gpuwheel.testing.environment import SuiteEnvironment
 from gpuwheel.testing.runner import NotRun
 from gpuwheel.toolchain.conda import install as conda
 
@@ -30,10 +30,10 @@ class Imported:
         return text
 
 
-def import_everything(environment: Environment, *, uses_gpu: bool) -> Imported:
-    subject = Subject(environment.dossier.wheel)
+def import_everything(environment: SuiteEnvironment, *, uses_gpu: bool) -> Imported:
+    subject = WheelUnderCheck(environment.recorded_wheel.wheel)
     groups = _groups(subject)
-    _supply_stubs(environment)
+    _package_sources_stubs(environment)
     uses_torch = any(binary.uses_torch for binary in subject.entries)
     request = {"first": ["torch"] if uses_torch else [], "groups": groups}
     # torch brings its own ROCm, and a kernel needs the real one.
@@ -51,7 +51,7 @@ def import_everything(environment: Environment, *, uses_gpu: bool) -> Imported:
     return Imported(len(groups), stubbed)
 
 
-def _load(environment: Environment, request: object, *, may_stub_rocm: bool) -> tuple[list[str], list[str]]:
+def _load(environment: SuiteEnvironment, request: object, *, may_stub_rocm: bool) -> tuple[list[str], list[str]]:
     """Return the libraries that were loaded, and the names of ROCm's that had to be stubbed.
 
     A stub is only made after the loader has missed the library, so it never hides a real one.
@@ -64,15 +64,15 @@ def _load(environment: Environment, request: object, *, may_stub_rocm: bool) -> 
             return answer["libraries"], stubbed
         except CommandError as error:
             output = error.output
-        missing = rocm_stubs.missing_library(environment.dossier.wheel, output)
+        missing = rocm_stubs.missing_library(environment.recorded_wheel.wheel, output)
         if not may_stub_rocm or not missing or missing in stubbed:
             last = ["its modules", *re.findall(r"(?m)^importing ([^\r\n]*)", output)][-1]
             raise CommandError(f"importing {last.lstrip('/')} failed", output)
-        rocm_stubs.supply_stub(environment, missing)
+        rocm_stubs.package_sources_stub(environment, missing)
         stubbed.append(missing)
 
 
-def _groups(subject: Subject) -> list[list[str]]:
+def _groups(subject: WheelUnderCheck) -> list[list[str]]:
     """For each module its dotted name. For a library that its package loads by hand, that package and the path."""
     optional = {gap.binary for gap in gaps(subject) if not gap.is_certain}
     groups = {}
@@ -89,9 +89,9 @@ def _groups(subject: Subject) -> list[list[str]]:
     return list(groups.values())
 
 
-def _supply_stubs(environment: Environment) -> None:
+def _package_sources_stubs(environment: SuiteEnvironment) -> None:
     """Where there is no driver, NVIDIA's stubs of it let a module load. Every call into them fails."""
-    libraries = {name for binary in environment.dossier.wheel.binaries for name in binary.needed}
+    libraries = {name for binary in environment.recorded_wheel.wheel.binaries for name in binary.needed}
     if environment.driver is None and (dlls := libraries & _WITHOUT_STUBS):
         raise NotRun(f"there is no driver, and NVIDIA has no stub of its {min(dlls)}")
     if environment.driver is not None or not (needed := libraries & _STUBS.keys()):
@@ -103,8 +103,8 @@ def _supply_stubs(environment: Environment) -> None:
     environment.add_libraries(stubs)
 
 
-def _stub(environment: Environment, name: str) -> Path:
-    tools, cuda = environment.supply.tools, environment.cell.cuda
+def _stub(environment: SuiteEnvironment, name: str) -> Path:
+    tools, cuda = environment.package_sources.tools, environment.cell.cuda
     package = cuda_libraries()[_STUBS[name]].conda.format(subdir=conda.SUBDIRS[environment.cell.platform])
     specs = [f"{package}={max(cuda.major, 12) if cuda else 13}"]
     tool = tools.provide(

@@ -8,12 +8,12 @@ from pathlib import Path
 from gpuwheel.core.files import replacing, shown_path
 from gpuwheel.ledger.files import writing_to
 from gpuwheel.settings.suites import Case, case_name
-from gpuwheel.testing.cases import Ran
+from gpuwheel.testing.cases import CaseRun
 from gpuwheel.testing.numbers import Mismatch, Numbers, compare, from_json
 
 
-def _judged(cases: Sequence[Ran], judge: Callable[[Ran, Numbers], None]) -> list[Ran]:
-    def one(ran: Ran) -> Ran:
+def _judged(cases: Sequence[CaseRun], judge: Callable[[CaseRun, Numbers], None]) -> list[CaseRun]:
+    def one(ran: CaseRun) -> CaseRun:
         try:
             if ran.numbers:
                 judge(ran, ran.numbers)
@@ -24,10 +24,10 @@ def _judged(cases: Sequence[Ran], judge: Callable[[Ran, Numbers], None]) -> list
     return list(map(one, cases))
 
 
-def against_baseline(cases: Sequence[Ran], baseline: Case) -> list[Ran]:
+def against_baseline(cases: Sequence[CaseRun], baseline: Case) -> list[CaseRun]:
     by_name = {ran.name: ran for ran in cases}
 
-    def judge(ran: Ran, numbers: Numbers) -> None:
+    def judge(ran: CaseRun, numbers: Numbers) -> None:
         other = by_name[case_name({**ran.case, **baseline})]
         if not other.numbers:
             raise Mismatch(f"its baseline {other.name} failed")
@@ -36,8 +36,8 @@ def against_baseline(cases: Sequence[Ran], baseline: Case) -> list[Ran]:
     return _judged(cases, judge)
 
 
-def against_reference(cases: Sequence[Ran], file: Path, tolerance: tuple[float, float]) -> list[Ran]:
-    def judge(ran: Ran, numbers: Numbers) -> None:
+def against_reference(cases: Sequence[CaseRun], file: Path, tolerance: tuple[float, float]) -> list[CaseRun]:
+    def judge(ran: CaseRun, numbers: Numbers) -> None:
         try:
             stored = json.loads(file.read_text(encoding="utf-8-sig"))[ran.name]
             expected = from_json(json.dumps(stored))
@@ -50,7 +50,7 @@ def against_reference(cases: Sequence[Ran], file: Path, tolerance: tuple[float, 
     return _judged(cases, judge)
 
 
-def write_reference(cases: Sequence[Ran], file: Path) -> None:
+def write_reference(cases: Sequence[CaseRun], file: Path) -> None:
     """One number on each line, for a person to review."""
     with writing_to(file), replacing(file) as temporary:
         temporary.write_text(json.dumps({ran.name: ran.numbers for ran in cases}, indent=1) + "\n", encoding="utf-8")

@@ -6,7 +6,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from gpuwheel.ledger.runs import CaseResult, RunRecord
-from gpuwheel.testing.trial import Outcome
+from gpuwheel.testing.trial import SuiteOutcome
 
 _TAIL = 20_000
 _NOT_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
@@ -32,7 +32,7 @@ def result_text(record: RunRecord) -> str:
     return f"{status}: {counts or record.message}"
 
 
-def junit(outcomes: Sequence[Outcome]) -> bytes:
+def junit(outcomes: Sequence[SuiteOutcome]) -> bytes:
     root = ElementTree.Element("testsuites", name="gpuwheel")
     for outcome in outcomes:
         record = outcome.record
@@ -60,7 +60,7 @@ def junit(outcomes: Sequence[Outcome]) -> bytes:
     return _NOT_XML.sub("\ufffd", ElementTree.tostring(root, encoding="unicode")).encode()
 
 
-def markdown(outcomes: Sequence[Outcome]) -> str:
+def markdown(outcomes: Sequence[SuiteOutcome]) -> str:
     rows = [("Wheel", "Suite", "With", "GPU", "Result")]
     for record in (outcome.record for outcome in outcomes):
         rows.append((record.wheel, record.suite, environment_name(record), ", ".join(record.gpus), result_text(record)))

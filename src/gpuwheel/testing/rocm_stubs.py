@@ -10,7 +10,7 @@ from pathlib import Path
 from gpuwheel.core.cell import Platform
 from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.core.libraries import is_rocm_library, library_stem
-from gpuwheel.testing.environment import Environment
+from gpuwheel.testing.environment import SuiteEnvironment
 from gpuwheel.testing.runner import NotRun
 from gpuwheel.toolchain.provisioned import Provisioned
 from gpuwheel.toolchain.torch.slim import build_stub
@@ -44,12 +44,12 @@ def missing_library(wheel: Wheel, output: str) -> str | None:
     return None
 
 
-def supply_stub(environment: Environment, name: str) -> None:
+def package_sources_stub(environment: SuiteEnvironment, name: str) -> None:
     """Put a stub of the library on the runner, where the loader finds it."""
-    tools, platform = environment.supply.tools, environment.cell.platform
+    tools, platform = environment.package_sources.tools, environment.cell.platform
     if platform is not Platform.current():
         raise NotRun(f"the runner has no {name}, and only {platform} can build a stub of it")
-    imports = _imports_from(environment.dossier.wheel, name)
+    imports = _imports_from(environment.recorded_wheel.wheel, name)
     with tempfile.TemporaryDirectory(prefix="gpuwheel-") as folder:
         stub = Path(folder, name)
         try:

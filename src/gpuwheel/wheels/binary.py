@@ -12,7 +12,7 @@ from gpuwheel.core.libraries import cuda_major_of, is_torch_library
 from gpuwheel.wheels import fatbin, hip
 from gpuwheel.wheels.archive import installed_path
 from gpuwheel.wheels.elf import is_loadable_header, parse_elf
-from gpuwheel.wheels.gpu_code import Container, Image, targets_of
+from gpuwheel.wheels.gpu_code import CodeContainer, Image, targets_of
 from gpuwheel.wheels.linkage import Linkage
 from gpuwheel.wheels.numpy_abi import NumpyUse, read_numpy_use
 from gpuwheel.wheels.pe import parse_pe
@@ -31,7 +31,7 @@ _CODE_SUFFIXES = (".a", ".o", ".lib", ".obj", ".fatbin", ".cubin", ".ptx")
 class Binary:
     path: PurePosixPath
     linkage: Linkage | None  # None for a file that only holds GPU code
-    containers: tuple[Container, ...] = ()
+    containers: tuple[CodeContainer, ...] = ()
     size: int = 0
     has_code_elsewhere: bool = False
     numpy: NumpyUse | None = None
@@ -53,7 +53,7 @@ class Binary:
         return [image for container in self.containers for image in container.images]
 
     @cached_property
-    def kernels(self) -> list[Container]:
+    def kernels(self) -> list[CodeContainer]:
         """The containers that have something to run."""
         return [container for container in self.containers if not container.is_empty]
 

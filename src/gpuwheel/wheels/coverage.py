@@ -11,7 +11,7 @@ from gpuwheel.core.arch import Arch
 from gpuwheel.core.gpus import ZSTD_DRIVER, driver_for
 from gpuwheel.core.versions import Release
 from gpuwheel.wheels.binary import Binary
-from gpuwheel.wheels.gpu_code import Container
+from gpuwheel.wheels.gpu_code import CodeContainer
 
 Way = Literal["native", "jit", "none"]
 _PORTABLE_AMD_CODE = Arch("amdgcnspirv")
@@ -50,7 +50,7 @@ def coverage(binary: Binary, gpu: Arch) -> Coverage | None:
     return Coverage(counts["native"], counts["jit"], counts["none"], newest) if ways else None
 
 
-def _way(container: Container, gpu: Arch) -> tuple[Way, Release | None]:
+def _way(container: CodeContainer, gpu: Arch) -> tuple[Way, Release | None]:
     if any(arch.runs_on(gpu) for arch in container.targets.archs):
         return "native", None
     for image in container.images:

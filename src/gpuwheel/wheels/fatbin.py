@@ -12,7 +12,7 @@ from functools import lru_cache
 from gpuwheel.core.arch import Arch
 from gpuwheel.core.gpus import toolkit_of_ptx
 from gpuwheel.core.versions import Release
-from gpuwheel.wheels.gpu_code import Container, Image, Kind
+from gpuwheel.wheels.gpu_code import CodeContainer, Image, Kind
 from gpuwheel.wheels.view import Damaged, View
 
 _MAGIC = struct.pack("<IHH", 0xBA55ED50, 1, 16)  # with the version and the header's size
@@ -27,7 +27,7 @@ _LARGEST_EMPTY = 8192
 _arch = lru_cache(1000)(Arch)
 
 
-def find_containers(view: View, sections: Mapping[str, range]) -> Iterator[Container]:
+def find_containers(view: View, sections: Mapping[str, range]) -> Iterator[CodeContainer]:
     """Scan the whole file: containers also live in .data and in archives. A false hit there fails to chain."""
     relocatable, position = sections.get("__nv_relfatbin", range(0)), 0
     while 0 <= (position := view.find(_MAGIC, position)) <= view.size - _CONTAINER.size:
@@ -35,7 +35,7 @@ def find_containers(view: View, sections: Mapping[str, range]) -> Iterator[Conta
         end = start + view.unpack(_CONTAINER, position)[0]
         images = _images(view, start, end) if end <= view.size else None
         if images:
-            yield Container(images, position in relocatable)
+            yield CodeContainer(images, position in relocatable)
         elif images is None and (position in relocatable or position in sections.get(".nv_fatbin", ())):
             raise Damaged(f"the sizes in its CUDA code at offset {position:,} do not add up")
         position = end if images else position + 1
@@ -80,15 +80,15 @@ def _toolkit_of_cubin(start: bytes) -> Release | None:
     return Release.parse(match[1].decode()) if match else None
 
 
-def loose_code(view: View) -> Container | None:
+def loose_code(view: View) -> CodeContainer | None:
     """The code in a bare cubin or PTX file, which a project loads through the driver."""
     start = view.head(1 << 16)
     if start[:4] == b"\x7fELF":
         if len(start) < 64 or start[18:20] != struct.pack("<H", 190):
             return None
         number = start[49] if start[7] == _NEW_CUBIN_ABI else start[48]  # its place in e_flags moved
-        return Container((Image("sass", Arch(number=number), view.size, _toolkit_of_cubin(start)),))
+        return CodeContainer((Image("sass", Arch(number=number), view.size, _toolkit_of_cubin(start)),))
     if match := re.search(rb"(?m)^\.version (\d\d?)\.(\d)\b.*\n\.target (sm_[1-9]\d\d?[af]?)\b", start[:4096]):
         toolkit = toolkit_of_ptx(int(match[1]), int(match[2]))
-        return Container((Image("ptx", Arch.parse(match[3].decode()), view.size, toolkit),))
+        return CodeContainer((Image("ptx", Arch.parse(match[3].decode()), view.size, toolkit),))
     return None

@@ -22,7 +22,7 @@ class Image:
 
 
 @dataclass(frozen=True)
-class Container:
+class CodeContainer:
     """The GPU code of one source file: a fat binary, or a HIP bundle."""
 
     images: tuple[Image, ...]

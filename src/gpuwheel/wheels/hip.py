@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Iterator
 
 from gpuwheel.core.arch import Arch
-from gpuwheel.wheels.gpu_code import Container, Image
+from gpuwheel.wheels.gpu_code import CodeContainer, Image
 from gpuwheel.wheels.view import Damaged, View
 
 _PLAIN, _COMPRESSED = b"__CLANG_OFFLOAD_BUNDLE__", b"CCOB"
@@ -28,7 +28,7 @@ def is_kept_elsewhere(view: View, wrappers: range) -> bool:
     return bool(wrappers) and view.head(4, wrappers.start) == b"HIPK"
 
 
-def find_bundles(view: View, section: range) -> Iterator[Container]:
+def find_bundles(view: View, section: range) -> Iterator[CodeContainer]:
     """One bundle for each source file, with zeros between them."""
     position = section.start
     while (position := view.skip_zeros(position)) < section.stop:
@@ -37,7 +37,7 @@ def find_bundles(view: View, section: range) -> Iterator[Container]:
         read = _plain if start == _PLAIN else _compressed
         images, length = read(view, position, section.stop - position)
         if images:
-            yield Container(images)
+            yield CodeContainer(images)
         position += length
 
 

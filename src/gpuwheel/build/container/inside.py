@@ -46,7 +46,7 @@ _OUTPUT_LINES = 15
 
 
 @dataclass(frozen=True)
-class Job:
+class ContainerJob:
     image: str
     reopen: Reopen
     work: Callable[[Run], Iterable[object]]
@@ -111,7 +111,7 @@ class Inside:
         store = ToolStore(run.resources.tools, run.host, lambda title: self._stage(f"fetching {title}"))
         python = bring_gpuwheel(view, Provisioned(store, first.platform))
         shared = {name: getattr(run, name) for name in _TAKEN_OVER}
-        job = Job(self.image, self.reopen, work, shared, frozenset(view.passed), view.assigned)
+        job = ContainerJob(self.image, self.reopen, work, shared, frozenset(view.passed), view.assigned)
         with (folder / "job").open("wb") as file:
             _Pickler(file, self.cells).dump(job)
 

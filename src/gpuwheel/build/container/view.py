@@ -16,7 +16,7 @@ import gpuwheel
 from gpuwheel.build import variables
 from gpuwheel.build.container.places import HOME
 from gpuwheel.build.run import Run
-from gpuwheel.compiler.cache.remote_cache import FolderShelf, S3Shelf
+from gpuwheel.compiler.cache.remote_cache import FolderCache, S3Cache
 from gpuwheel.core.compat import read_data
 from gpuwheel.core.versions import Python
 from gpuwheel.hosts.engine import Mount
@@ -32,7 +32,7 @@ _READ_FOLDERS = ("*_FIND_LINKS", "*_INDEX", "*_INDEX_URL", "*_MIRROR")
 
 
 @dataclass
-class View:
+class ContainerView:
     folder: Path  # for what is made for the container
     mounts: dict[PurePosixPath, Mount] = field(default_factory=dict)
     passed: set[str] = field(default_factory=set)  # the variables that the engine copies, by name
@@ -61,17 +61,17 @@ class View:
             self.mount(Mount(path.resolve(), target or PurePosixPath(path), read_only=True))
 
 
-def make_view(run: Run, folder: Path, cells: Sequence[CellSettings], mounts: Iterable[Mount]) -> View:
-    view, resources = View(folder), run.resources
+def make_view(run: Run, folder: Path, cells: Sequence[CellSettings], mounts: Iterable[Mount]) -> ContainerView:
+    view, resources = ContainerView(folder), run.resources
     view.home.mkdir()
     view.mount(Mount(view.home, HOME))
-    _pass_variables(view, cells, needs_aws=isinstance(resources.shared, S3Shelf))
+    _pass_variables(view, cells, needs_aws=isinstance(resources.shared, S3Cache))
     for objects in _borrowed_objects(run.snapshot.top / ".git" / "objects"):
         view.show(objects)
     for mirror in (Path(settings.cuda_mirror) for settings in cells if settings.cuda_mirror):
         if mirror.is_absolute():
             view.show(mirror)
-    if isinstance(resources.shared, FolderShelf) and resources.shared.folder.is_dir():
+    if isinstance(resources.shared, FolderCache) and resources.shared.folder.is_dir():
         view.mount(Mount.in_place(resources.shared.folder, read_only=not resources.write_shared))
     for mount in (*map(Mount.in_place, (resources.tools, resources.cache, run.folder.parent)), *mounts):
         if not mount.source.exists():  # an engine would refuse it, or make it as root
@@ -85,7 +85,7 @@ def make_view(run: Run, folder: Path, cells: Sequence[CellSettings], mounts: Ite
     return view
 
 
-def bring_gpuwheel(view: View, provisioned: Provisioned) -> Path:
+def bring_gpuwheel(view: ContainerView, provisioned: Provisioned) -> Path:
     """Return a Python that has this very gpuwheel. The running one may need libraries that the image lacks."""
     version = Python(sys.version_info.minor, bool(sysconfig.get_config_var("Py_GIL_DISABLED")))
     python, venv = provisioned.python(version), view.folder / "python"
@@ -120,7 +120,7 @@ def _borrowed_objects(objects: Path) -> Iterator[Path]:
             yield from _borrowed_objects(other)
 
 
-def _pass_variables(view: View, cells: Sequence[CellSettings], *, needs_aws: bool) -> None:
+def _pass_variables(view: ContainerView, cells: Sequence[CellSettings], *, needs_aws: bool) -> None:
     wanted = [*read_data("switches")["allowed"], "GPUWHEEL_*", "DASK_*", *["AWS_*"] * needs_aws]
     for name, value in os.environ.items():
         if not variables.matches(name, wanted) or variables.matches(name, _LOCAL):

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from gpuwheel.build.container.inside import INTERRUPTED, Ended, Job
+from gpuwheel.build.container.inside import INTERRUPTED, ContainerJob, Ended
 from gpuwheel.core.errors import Cancelled, GpuwheelError
 from gpuwheel.hosts.image import ImageHost
 
@@ -27,7 +27,7 @@ def _stop_with(lock: Path) -> None:
 
 
 def main(folder: Path) -> None:
-    job: Job = pickle.loads((folder / "job").read_bytes())
+    job: ContainerJob = pickle.loads((folder / "job").read_bytes())
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     threading.Thread(target=_stop_with, args=(job.run["folder"] / "lock",), daemon=True).start()
     for name in _DROPPED:

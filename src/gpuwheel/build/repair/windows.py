@@ -5,7 +5,7 @@ import sys
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
-from gpuwheel.build.build_env import Bench
+from gpuwheel.build.build_env import BuildEnv
 from gpuwheel.build.repair import dll_path
 from gpuwheel.build.repair.tool import through_tool
 from gpuwheel.core.host import Command, Host, run_checked
@@ -18,20 +18,20 @@ _TORCHS = ("torch.dll", "torch_cpu.dll", "torch_cuda*.dll", "torch_python.dll", 
 _CXX_RUNTIME = ("msvcp140*.dll", "vcomp140.dll", "concrt140.dll")
 
 
-def repair(bench: Bench, folder: Path, name: WheelName, log: Path) -> tuple[WheelName, list[Binary]]:
+def repair(build_env: BuildEnv, folder: Path, name: WheelName, log: Path) -> tuple[WheelName, list[Binary]]:
     """Change the unpacked wheel in `folder`. Returns the name and the binaries that it then has."""
     binaries = list(read_binaries(folder))
     if not (loaded := [binary for binary in binaries if binary.linkage]):
         return name, binaries
     # MSVC's own folder has a copy of the C++ runtime too, but only this one is meant to be shipped.
-    redistributable = bench.env.get("VCTOOLSREDISTDIR")
+    redistributable = build_env.env.get("VCTOOLSREDISTDIR")
     searched = sorted(Path(redistributable).glob("x64/Microsoft.VC*")) if redistributable else []
-    searched += [bench.project / entry for entry in bench.env["PATH"].split(os.pathsep)]
-    bundle_dlls(bench.run.host, folder, name, searched, bench.kit.torch_libraries, log)
+    searched += [build_env.project / entry for entry in build_env.env["PATH"].split(os.pathsep)]
+    bundle_dlls(build_env.run.host, folder, name, searched, build_env.cell_tools.torch_libraries, log)
     binaries = list(read_binaries(folder))
     needed = {dll for binary in binaries for dll in binary.needed} - {binary.path.name for binary in binaries}
-    needed -= bench.kit.torch_libraries
-    if (cuda := bench.kit.cuda) and (folders := dll_path.nvidia_folders(needed, cuda.version.major)):
+    needed -= build_env.cell_tools.torch_libraries
+    if (cuda := build_env.cell_tools.cuda) and (folders := dll_path.nvidia_folders(needed, cuda.version.major)):
         dll_path.add_dll_folders(folder, name.distribution, loaded, folders)
     return name, binaries
 

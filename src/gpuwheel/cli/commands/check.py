@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from gpuwheel.checks.judge import Verdict, judge, require_rules
-from gpuwheel.checks.wheel_under_check import Promises, Subject
+from gpuwheel.checks.wheel_under_check import Expectations, WheelUnderCheck
 from gpuwheel.cli import output
 from gpuwheel.cli.options import listed, parsed
 from gpuwheel.cli.wheels import annotate, find_wheels, finding_json, show_findings
@@ -44,7 +44,7 @@ def command(wheels: Sequence[Path], torch: str | None, as_json: bool, **options:
     flags = [("--waive", "waive", list(options["waive"]))] if options["waive"] else []
     settings = load_settings(options["config"] or find_settings_file(Path.cwd()), options["profile"], flags)
     require_rules(settings.waive, settings.where("waive"))
-    promises = Promises(
+    expectations = Expectations(
         gpus=[parsed("--gpu", parse_gpu, text) for text in listed(options["gpu"])],
         driver=parsed("--driver", parse_driver, options["driver"]) if options["driver"] is not None else None,
         destinations=options["destinations"],
@@ -58,12 +58,12 @@ def command(wheels: Sequence[Path], torch: str | None, as_json: bool, **options:
             output.show_error(unreadable.setdefault(path, error))
             continue
         require_rules(own.waive, own.where("waive"))
-        subject = Subject(wheel, promises)
+        checked = WheelUnderCheck(wheel, expectations)
         if torch is not None:
             from gpuwheel.cli.named_torch import with_torch  # it brings uv and an HTTP client
 
-            subject = with_torch(subject, torch, settings)
-        verdicts[path] = judge(subject, own.waive)
+            checked = with_torch(checked, torch, settings)
+        verdicts[path] = judge(checked, own.waive)
         _show(path, verdicts[path], as_json=as_json)
     if as_json:
         output.show_json(
@@ -80,10 +80,10 @@ def _read(path: Path, settings: Settings) -> tuple[Wheel, CellSettings]:
     """Return the wheel and its cell's settings. The cell matters only for a `waive`."""
     if not any("waive" in each.layer.values for each in settings.overrides):
         return read_wheel(path), settings
-    from gpuwheel.ledger.recorded_wheel import open_dossiers  # slow to import
+    from gpuwheel.ledger.recorded_wheel import open_recorded_wheels  # slow to import
 
-    (dossier,) = open_dossiers([path], settings)
-    return dossier.wheel, settings.for_cell(dossier.cell)
+    (recorded_wheel,) = open_recorded_wheels([path], settings)
+    return recorded_wheel.wheel, settings.for_cell(recorded_wheel.cell)
 
 
 def _show(path: Path, verdict: Verdict, *, as_json: bool) -> None:

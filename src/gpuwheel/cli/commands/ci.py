@@ -22,7 +22,7 @@ from gpuwheel.core import units
 from gpuwheel.core.errors import UsageError
 from gpuwheel.core.files import replacing, shown_path
 from gpuwheel.ledger.files import writing_to
-from gpuwheel.settings.conditions import Occasion
+from gpuwheel.settings.conditions import CiEvent
 from gpuwheel.settings.kinds import literal
 from gpuwheel.settings.model import Settings
 from gpuwheel.sources.location import Folder, parse_location
@@ -160,19 +160,19 @@ def _site(
 )
 def plan(source: str | None, config: Path | None, profile: str | None, unfinished: Path | None, as_json: bool) -> None:
     """List the jobs of a run. In the workflow's first job it also hands them to the others."""
-    occasion, usual = Occasion.of(os.environ), _read(source, config, profile, planned=False).settings
-    if occasion.is_pull_request and (other := _pull_request_profile(usual, profile)):
+    ci_event, usual = CiEvent.of(os.environ), _read(source, config, profile, planned=False).settings
+    if ci_event.is_pull_request and (other := _pull_request_profile(usual, profile)):
         profile, request = other, _for_pull_requests(source, config, other, usual)
     else:
         request = _read(source, config, profile)
     settings, jobs = request.settings, plan_jobs(request.plan.cells, request.settings)
     if unfinished:
         jobs = [job for job in jobs if job.stage == "build" and (unfinished / job.id).exists()]
-    left_out = [job for job in jobs if job.stage == "test-modal" and _has_no_secrets(occasion)]
+    left_out = [job for job in jobs if job.stage == "test-modal" and _has_no_secrets(ci_event)]
     if left_out:
         output.warn("the suites on Modal do not run: GitHub gives this pull request no secrets")
     jobs = [job for job in jobs if job not in left_out]
-    publish = publishing(request.plan.cells, settings, occasion)
+    publish = publishing(request.plan.cells, settings, ci_event)
     restores = settings.ci.cache == "always" or (settings.ci.cache == "safe" and publish != "live")
     if file := os.environ.get("GITHUB_OUTPUT"):
         rows = {stage: [job.entry(settings) for job in jobs if job.stage == stage] for stage in STAGES}
@@ -187,15 +187,15 @@ def plan(source: str | None, config: Path | None, profile: str | None, unfinishe
         _show(jobs, publish)
 
 
-def _has_no_secrets(occasion: Occasion) -> bool:
+def _has_no_secrets(ci_event: CiEvent) -> bool:
     """GitHub keeps them from a pull request that comes from a fork or from Dependabot."""
-    if not occasion.is_pull_request:
+    if not ci_event.is_pull_request:
         return False
     if os.environ.get("GITHUB_ACTOR") == "dependabot[bot]":
         return True
     with suppress(OSError, ValueError, LookupError):
         head = json.loads(Path(os.environ["GITHUB_EVENT_PATH"]).read_bytes())["pull_request"]["head"]["repo"]
-        return head is None or head["full_name"].lower() != occasion.repository.lower()
+        return head is None or head["full_name"].lower() != ci_event.repository.lower()
     return False
 
 

@@ -10,7 +10,7 @@ from packaging.utils import canonicalize_name
 
 from gpuwheel.cli import output
 from gpuwheel.cli.options import PATH_OR_TEXT, listed, parsed
-from gpuwheel.cli.reports.doctor import Visit, show_visit, visit_json
+from gpuwheel.cli.reports.doctor import DoctorReport, doctor_report_json, show_doctor_report
 from gpuwheel.core.arch import Arch
 from gpuwheel.core.environment import Driver, Environment, Gpu
 from gpuwheel.core.errors import UsageError
@@ -20,11 +20,11 @@ from gpuwheel.doctor import examine
 from gpuwheel.hosts.local import LocalHost
 from gpuwheel.settings.kinds import unknown
 from gpuwheel.sources.project import requirement_name
-from gpuwheel.toolchain.python.inspection import find_interpreter, survey
+from gpuwheel.toolchain.python.inspection import find_interpreter, inspect_environment
 from gpuwheel.wheels.installed import InstalledPackage, installed_packages
 
 if TYPE_CHECKING:
-    from gpuwheel.doctor.best_wheel import Fit
+    from gpuwheel.doctor.best_wheel import BestWheel
 
 
 @click.command("doctor")
@@ -44,7 +44,7 @@ def command(package: str | None, interpreter: str | None, index: str | None, as_
     It imports each package, in a process of its own.
     """
     with cancelling(LocalHost()) as host:
-        environment = _supposing(survey(host, find_interpreter(interpreter, "--interpreter")), **machine)
+        environment = _supposing(inspect_environment(host, find_interpreter(interpreter, "--interpreter")), **machine)
         packages = installed_packages(environment.path)
         name, chosen = _chosen(packages, package, environment, may_be_absent=index is not None)
         reports = []
@@ -55,12 +55,12 @@ def command(package: str | None, interpreter: str | None, index: str | None, as_
     failing = [report.package.name for report in reports if report.has_errors]
     sought = [] if index is None else [name] if name else [name for name in failing if name != "torch"]
     fits = [_fit(str(index), name, environment, packages.get(name), name in failing) for name in sought]
-    visit = Visit(environment, loads, list(examine.machine_faults(environment, loads)), reports, fits)
+    doctor_report = DoctorReport(environment, loads, list(examine.machine_faults(environment, loads)), reports, fits)
     if as_json:
-        output.show_json(visit_json(visit))
+        output.show_json(doctor_report_json(doctor_report))
     else:
-        show_visit(visit)
-    return int(bool(failing or visit.faults) or any(fit.offer is None for fit in fits))
+        show_doctor_report(doctor_report)
+    return int(bool(failing or doctor_report.faults) or any(fit.candidate is None for fit in fits))
 
 
 def _supposing(environment: Environment, gpu: Sequence[str], driver: str | None) -> Environment:
@@ -100,7 +100,9 @@ def _chosen(
     )
 
 
-def _fit(index: str, name: str, environment: Environment, installed: InstalledPackage | None, is_broken: bool) -> "Fit":
-    from gpuwheel.doctor.best_wheel import find_fit  # it brings an HTTP client
+def _fit(
+    index: str, name: str, environment: Environment, installed: InstalledPackage | None, is_broken: bool
+) -> "BestWheel":
+    from gpuwheel.doctor.best_wheel import find_best_wheel  # it brings an HTTP client
 
-    return find_fit(index, name, environment, installed, is_broken=is_broken)
+    return find_best_wheel(index, name, environment, installed, is_broken=is_broken)

@@ -17,14 +17,14 @@ from gpuwheel.cli.wheels import find_wheels
 from gpuwheel.core.errors import GpuwheelError, UsageError
 from gpuwheel.core.events import Event, Notice
 from gpuwheel.ledger.copies import Changed
-from gpuwheel.ledger.recorded_wheel import Dossier, open_dossiers, select_wheels
-from gpuwheel.publish.artifact import Parcel
-from gpuwheel.publish.assignment import Shipment, assign, wrap
-from gpuwheel.publish.gates import GATES, Docket, Refusal, refusals
+from gpuwheel.ledger.recorded_wheel import RecordedWheel, open_recorded_wheels, select_wheels
+from gpuwheel.publish.artifact import Artifact
+from gpuwheel.publish.assignment import Assignment, assign, wrap
+from gpuwheel.publish.gates import GATES, GateInput, Refusal, refusals
 from gpuwheel.publish.targets.destination import Destination
 from gpuwheel.publish.targets.index import IndexTarget
-from gpuwheel.publish.uploads import Consignment, Delivery, prepare
-from gpuwheel.settings.conditions import Occasion
+from gpuwheel.publish.uploads import Upload, UploadPlan, prepare
+from gpuwheel.settings.conditions import CiEvent
 from gpuwheel.settings.kinds import normal_key, unknown
 from gpuwheel.settings.model import Settings
 from gpuwheel.settings.targets import TargetSettings
@@ -59,7 +59,7 @@ publish_options = together(
 
 
 def is_due(table: TargetSettings, options: dict[str, Any]) -> bool:
-    return "when" in options["skip_gate"] or table.is_due(Occasion.of(os.environ), unattended=options["unattended"])
+    return "when" in options["skip_gate"] or table.is_due(CiEvent.of(os.environ), unattended=options["unattended"])
 
 
 @click.command("publish")
@@ -97,15 +97,15 @@ def command(wheels: Sequence[Path], source: str | None, **options: Any) -> int:
             status, result = 0, _NOTHING | {"dry_run": options["dry_run"]}
         else:
             paths = find_wheels(wheels or [Path("wheelhouse")])
-            dossiers = open_dossiers(paths, request.settings)
-            status, result = publish_wheels(request, dossiers, options, made={})
+            recorded_wheels = open_recorded_wheels(paths, request.settings)
+            status, result = publish_wheels(request, recorded_wheels, options, made={})
     if options["as_json"]:
         output.show_json(result)
     return status
 
 
 def publish_wheels(
-    request: Request, dossiers: Sequence[Dossier], options: dict[str, Any], made: Mapping[Path, str]
+    request: Request, recorded_wheels: Sequence[RecordedWheel], options: dict[str, Any], made: Mapping[Path, str]
 ) -> tuple[int, dict[str, Any]]:
     """Return the exit status and the JSON object. All else is printed.
 
@@ -117,29 +117,29 @@ def publish_wheels(
     tables = tuple(t if is_due(t, options) else replace(t, aws_role=None) for t in settings.publish)
     with open_destinations(replace(request, settings=replace(settings, publish=tables))) as destinations:
         held = [destination.target for destination in destinations if not is_due(destination.settings, options)]
-        shipments, left = _assign(request, dossiers, destinations)
-        _require_as_built(shipments, made)
-        docket = Docket(shipments, settings, request.base, request.plan.cells, missing)
+        assignments, left = _assign(request, recorded_wheels, destinations)
+        _require_as_built(assignments, made)
+        gate_input = GateInput(assignments, settings, request.base, request.plan.cells, missing)
         for name in options["skip_gate"]:
             output.warn(f"skipping the gate {name}")
-        deliveries = []
-        if not (refused := refusals(docket, options["skip_gate"])):
-            deliveries = [
+        upload_plans = []
+        if not (refused := refusals(gate_input, options["skip_gate"])):
+            upload_plans = [
                 prepare(s, _notice, missing=missing, dry_run=dry_run, is_held=s.destination.target in held)
-                for s in shipments
-                if s.parcels
+                for s in assignments
+                if s.artifacts
             ]
-            refused = [refusal for delivery in deliveries for refusal in delivery.refusals]
-        sending = [] if dry_run else [delivery for delivery in deliveries if delivery.target not in held]
+            refused = [refusal for upload_plan in upload_plans for refusal in upload_plan.refusals]
+        sending = [] if dry_run else [upload_plan for upload_plan in upload_plans if upload_plan.target not in held]
         failed = [] if refused else _send(sending)
     if refused:
         _show_refusals(refused)
     else:
-        _show(deliveries, sending, left, err=options["as_json"])
+        _show(upload_plans, sending, left, err=options["as_json"])
         for target in held:
             output.say(f"a dry run for {target.title}: its conditions do not hold (--skip-gate when publishes anyway)")
     return int(bool(refused or failed)), {
-        "files": [_item_json(delivery, item) for delivery in deliveries for item in delivery.items],
+        "files": [_item_json(upload_plan, item) for upload_plan in upload_plans for item in upload_plan.items],
         "left": [name for name, _ in left],
         "refused": list(map(asdict, refused)),
         "failed": failed,
@@ -149,32 +149,32 @@ def publish_wheels(
 
 
 def _assign(
-    request: Request, dossiers: Sequence[Dossier], destinations: Sequence[Destination]
-) -> tuple[list[Shipment], list[tuple[str, str]]]:
+    request: Request, recorded_wheels: Sequence[RecordedWheel], destinations: Sequence[Destination]
+) -> tuple[list[Assignment], list[tuple[str, str]]]:
     """Return what each target takes, and the name of each other wheel with the reason."""
-    selected, others = select_wheels(dossiers, request.selection)
-    left = [(own_name(dossier.path), reason) for dossier, reason in others]
+    selected, others = select_wheels(recorded_wheels, request.selection)
+    left = [(own_name(recorded_wheel.path), reason) for recorded_wheel, reason in others]
     if not selected:
         message = "there is nothing to publish: the flags and settings select no wheel"
         raise UsageError(message, some((f"{name}: {reason}" for name, reason in left), 3))
-    wheels = [wrap(dossier, request.settings.suites, request.base) for dossier in selected]
-    shipments = assign(wheels, destinations)
-    taken = {parcel.path for shipment in shipments for parcel in shipment.parcels}
-    if not taken and any(shipment.sdist_only for shipment in shipments):
+    wheels = [wrap(recorded_wheel, request.settings.suites, request.base) for recorded_wheel in selected]
+    assignments = assign(wheels, destinations)
+    taken = {artifact.path for assignment in assignments for artifact in assignment.artifacts}
+    if not taken and any(assignment.sdist_only for assignment in assignments):
         message = "there is nothing to publish: no sdist of their version lies beside these wheels"
         raise UsageError(message, "Put it there, as `build` does.")
     if not taken:
         message = "there is nothing to publish: no target takes any of these wheels"
         raise UsageError(message, "Check each `select`.")
     left += [(wheel.name, "no target takes it") for wheel in wheels if wheel.path not in taken]
-    return shipments, left
+    return assignments, left
 
 
-def _require_as_built(shipments: Sequence[Shipment], made: Mapping[Path, str]) -> None:
-    for shipment in shipments:
-        for parcel in shipment.parcels:
-            if made.get(parcel.path, parcel.sha256) != parcel.sha256:
-                raise Changed(parcel.path, "it was built")
+def _require_as_built(assignments: Sequence[Assignment], made: Mapping[Path, str]) -> None:
+    for assignment in assignments:
+        for artifact in assignment.artifacts:
+            if made.get(artifact.path, artifact.sha256) != artifact.sha256:
+                raise Changed(artifact.path, "it was built")
 
 
 def _notice(event: Event) -> None:
@@ -182,14 +182,14 @@ def _notice(event: Event) -> None:
         output.warn(event.text)
 
 
-def _send(deliveries: Sequence[Delivery]) -> list[dict[str, str]]:
+def _send(upload_plans: Sequence[UploadPlan]) -> list[dict[str, str]]:
     """Stops at a target that fails: the settings may put the one that cannot be undone last."""
-    for delivery in deliveries:
+    for upload_plan in upload_plans:
         try:
-            delivery.send(lambda item: output.say(f"sent {item.place}"))
+            upload_plan.send(lambda item: output.say(f"sent {item.place}"))
         except GpuwheelError as error:
             output.show_error(error)
-            return [{"target": delivery.target.title, "error": error.message, "fix": error.fix}]
+            return [{"target": upload_plan.target.title, "error": error.message, "fix": error.fix}]
     return []
 
 
@@ -201,37 +201,39 @@ def _show_refusals(refused: Sequence[Refusal]) -> None:
 
 
 def _show(
-    deliveries: Sequence[Delivery],
-    sending: Sequence[Delivery],
+    upload_plans: Sequence[UploadPlan],
+    sending: Sequence[UploadPlan],
     left: Sequence[tuple[str, str]],
     *,
     err: bool,
 ) -> None:
     rows = []
-    for delivery in deliveries:
-        states = _STATES if delivery in sending else _STATES | {"new": "would be sent"}
-        rows += [(delivery.target.title, i.parcel.name, _tests(i.parcel), states[i.status]) for i in delivery.items]
+    for upload_plan in upload_plans:
+        states = _STATES if upload_plan in sending else _STATES | {"new": "would be sent"}
+        rows += [
+            (upload_plan.target.title, i.artifact.name, _tests(i.artifact), states[i.status]) for i in upload_plan.items
+        ]
     rows += [("", name, "", reason) for name, reason in left]
     output.show_table([("target", "file", "tests", "result"), *rows], err=err)
 
 
-def _tests(parcel: Parcel) -> str:
-    if not parcel.suites:
-        return "untested" * parcel.is_wheel
-    return f"passed on {', '.join(parcel.tested_on)}" if parcel.tested_on else "passed without a GPU"
+def _tests(artifact: Artifact) -> str:
+    if not artifact.suites:
+        return "untested" * artifact.is_wheel
+    return f"passed on {', '.join(artifact.tested_on)}" if artifact.tested_on else "passed without a GPU"
 
 
-def _item_json(delivery: Delivery, item: Consignment) -> dict[str, object]:
-    parcel = item.parcel
+def _item_json(upload_plan: UploadPlan, item: Upload) -> dict[str, object]:
+    artifact = item.artifact
     return {
-        "target": delivery.target.title,
-        "file": parcel.name,
-        "cell": parcel.dossier.cell.id if parcel.is_wheel else None,
-        "sha256": parcel.sha256,
+        "target": upload_plan.target.title,
+        "file": artifact.name,
+        "cell": artifact.recorded_wheel.cell.id if artifact.is_wheel else None,
+        "sha256": artifact.sha256,
         "place": item.place,
         "status": item.status,
-        "suites": parcel.suites,
-        "tested_on": parcel.tested_on,
+        "suites": artifact.suites,
+        "tested_on": artifact.tested_on,
     }
 
 

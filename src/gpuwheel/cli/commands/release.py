@@ -13,7 +13,7 @@ from gpuwheel.cli.missing import only_missing, open_destinations, with_index
 from gpuwheel.cli.options import shared_options, source_argument
 from gpuwheel.cli.request import Request, open_request
 from gpuwheel.ledger.copies import Changed
-from gpuwheel.ledger.recorded_wheel import open_dossiers, with_latest_runs
+from gpuwheel.ledger.recorded_wheel import open_recorded_wheels, with_latest_runs
 
 
 @click.command("release")
@@ -46,13 +46,13 @@ def _release(request: Request, source: str | None, options: dict[str, Any], repl
         return status
     # Only what this run has built: the output folder may still hold other versions.
     paths = [Path(wheel["path"]) for wheel in reply["build"]["wheels"]]
-    dossiers = open_dossiers(paths, request.settings)
-    for dossier in dossiers:
-        if dossier.sha256 != made[dossier.path]:
-            raise Changed(dossier.path, "it was built")
-    status, reply["test"] = run_tests(request, dossiers, options)
+    recorded_wheels = open_recorded_wheels(paths, request.settings)
+    for recorded_wheel in recorded_wheels:
+        if recorded_wheel.sha256 != made[recorded_wheel.path]:
+            raise Changed(recorded_wheel.path, "it was built")
+    status, reply["test"] = run_tests(request, recorded_wheels, options)
     if status and "tests" not in options["skip_gate"]:
         output.say("Nothing was published.")
         return status
-    status, reply["publish"] = publish_wheels(request, with_latest_runs(dossiers), options, made)
+    status, reply["publish"] = publish_wheels(request, with_latest_runs(recorded_wheels), options, made)
     return status

@@ -25,17 +25,17 @@ from gpuwheel.core.files import replacing, require_writable, shown_path
 from gpuwheel.core.host import cancelling
 from gpuwheel.hosts.local import LocalHost
 from gpuwheel.ledger.files import writing_to
-from gpuwheel.ledger.recorded_wheel import Dossier, open_dossiers, select_wheels
+from gpuwheel.ledger.recorded_wheel import RecordedWheel, open_recorded_wheels, select_wheels
 from gpuwheel.net.network import offline
 from gpuwheel.settings import kinds
 from gpuwheel.settings.suites import IMPORTS, RUNNERS, Suite
 from gpuwheel.sources.fetch import fetch, take_snapshot
 from gpuwheel.sources.project import project_folder
 from gpuwheel.testing import reports
-from gpuwheel.testing.environment import Supply
+from gpuwheel.testing.environment import PackageSources
 from gpuwheel.testing.project import chosen_files
-from gpuwheel.testing.suites import run_trials
-from gpuwheel.testing.trial import ONLY_IMPORTS, Outcome, Testing, Trial
+from gpuwheel.testing.suites import run_suite_runs
+from gpuwheel.testing.trial import ONLY_IMPORTS, SuiteOutcome, SuiteRun, Testing
 from gpuwheel.toolchain.store import ToolStore
 
 _LINES_SHOWN = 15
@@ -91,10 +91,10 @@ def command(
     return status
 
 
-def _selected(request: Request, paths: Sequence[Path], named: Sequence[Path]) -> list[Dossier]:
+def _selected(request: Request, paths: Sequence[Path], named: Sequence[Path]) -> list[RecordedWheel]:
     """A wheel that the user has `named` is tested even if the settings would not build it."""
-    dossiers = open_dossiers(paths, request.settings)
-    selected, others = select_wheels(dossiers, request.selection, exempt=set(named))
+    recorded_wheels = open_recorded_wheels(paths, request.settings)
+    selected, others = select_wheels(recorded_wheels, request.selection, exempt=set(named))
     for reason, count in Counter(reason for _, reason in others).items():
         output.say(f"leaving out {count} of {units.count(len(paths), 'wheel')}: {reason}")
     if not selected:
@@ -104,11 +104,11 @@ def _selected(request: Request, paths: Sequence[Path], named: Sequence[Path]) ->
 
 def run_tests(
     request: Request,
-    dossiers: Sequence[Dossier],
+    recorded_wheels: Sequence[RecordedWheel],
     options: dict[str, Any],
 ) -> tuple[int, dict[str, object]]:
-    paths = [dossier.path for dossier in dossiers]
-    trials = _trials(dossiers, request.settings.suites, options)
+    paths = [recorded_wheel.path for recorded_wheel in recorded_wheels]
+    suite_runs = _suite_runs(recorded_wheels, request.settings.suites, options)
     for folder in dict.fromkeys(path.parent for path in paths):
         require_writable(folder, "The results are kept beside the wheels, so copy that folder first.")
     with (
@@ -128,20 +128,24 @@ def run_tests(
                 ).folder
             return project_folder(root, subdirectory)
 
-        for trial in trials:
-            if trial.suite.files is not None:
-                chosen_files(trial.suite, project())
-        supply = Supply(tools, options["offline"], options["find_links"], options["link_from"])
+        for suite_run in suite_runs:
+            if suite_run.suite.files is not None:
+                chosen_files(suite_run.suite, project())
+        package_sources = PackageSources(tools, options["offline"], options["find_links"], options["link_from"])
         update = options.get("update_reference", False)
-        testing = Testing(request.settings, request.base, project, supply, Path(scratch), _show_progress, update)
-        with closing(run_trials(testing, trials)) as running:
+        testing = Testing(
+            request.settings, request.base, project, package_sources, Path(scratch), _show_progress, update
+        )
+        with closing(run_suite_runs(testing, suite_runs)) as running:
             outcomes = list(map(_shown, running))
     _report(outcomes, options["junit"] or paths[0].parent / "logs" / "junit.xml", as_json=options["as_json"])
     is_good = all(outcome.record.status in ("passed", "updated") for outcome in outcomes)
     return int(not is_good), {"results": [asdict(outcome.record) for outcome in outcomes]}
 
 
-def _trials(dossiers: Sequence[Dossier], configured: Sequence[Suite], options: dict[str, Any]) -> list[Trial]:
+def _suite_runs(
+    recorded_wheels: Sequence[RecordedWheel], configured: Sequence[Suite], options: dict[str, Any]
+) -> list[SuiteRun]:
     """A wheel that no suite selects is still imported."""
     names = listed(options.get("suite", ()))
     known = [IMPORTS, *(suite.name for suite in configured)]
@@ -150,19 +154,28 @@ def _trials(dossiers: Sequence[Dossier], configured: Sequence[Suite], options: d
     suites = [replace(s, runner=options["runner"] or s.runner) for s in configured if not names or s.name in names]
     if problems := [UsageError(f"{text} (--runner)") for suite in suites for _, text in suite.problems()]:
         raise SettingsError(problems)
-    trials = []
-    for dossier in dossiers:
-        trials += (demanded := [Trial(suite, dossier, cell) for suite, cell in dossier.demands(suites)])
+    suite_runs = []
+    for recorded_wheel in recorded_wheels:
+        suite_runs += (
+            demanded := [SuiteRun(suite, recorded_wheel, cell) for suite, cell in recorded_wheel.demands(suites)]
+        )
         if IMPORTS in names or not (names or demanded):
-            trials += [Trial(ONLY_IMPORTS, dossier, cell) for cell in dossier.stands_for()]
-    trials = [trial for trial in trials if "narrowed" not in options or options["narrowed"].matches(trial.cell)]
-    ours = [t for t in trials if t.suite.runner != "local" or t.cell.platform is Platform.current()]
+            suite_runs += [SuiteRun(ONLY_IMPORTS, recorded_wheel, cell) for cell in recorded_wheel.stands_for()]
+    suite_runs = [
+        suite_run
+        for suite_run in suite_runs
+        if "narrowed" not in options or options["narrowed"].matches(suite_run.cell)
+    ]
+    ours = [t for t in suite_runs if t.suite.runner != "local" or t.cell.platform is Platform.current()]
     if not ours:
         raise UsageError(
-            "there is nothing to test: " + ("no wheel is for this machine" if trials else "the flags select no wheel")
+            "there is nothing to test: "
+            + ("no wheel is for this machine" if suite_runs else "the flags select no wheel")
         )
-    if len(ours) < len(trials):
-        output.say(f"leaving out the wheels for other platforms: {len(trials) - len(ours)} of {len(trials)} runs")
+    if len(ours) < len(suite_runs):
+        output.say(
+            f"leaving out the wheels for other platforms: {len(suite_runs) - len(ours)} of {len(suite_runs)} runs"
+        )
     return ours
 
 
@@ -171,8 +184,8 @@ def _show_progress(event: Event) -> None:
         output.say(f"{event.cell}: {event.stage}")
 
 
-def _shown(outcome: Outcome) -> Outcome:
-    record, title = outcome.record, f"{outcome.trial.cell.id}: {outcome.record.suite}"
+def _shown(outcome: SuiteOutcome) -> SuiteOutcome:
+    record, title = outcome.record, f"{outcome.suite_run.cell.id}: {outcome.record.suite}"
     failures = [(case.name, case.message) for case in record.cases if case.status == "failed"]
     for name, message in failures or [("", record.message)] * (record.status == "failed"):
         log = outcome.logs.get(name)
@@ -187,7 +200,7 @@ def _shown(outcome: Outcome) -> Outcome:
     return outcome
 
 
-def _report(outcomes: Sequence[Outcome], junit: Path, *, as_json: bool) -> None:
+def _report(outcomes: Sequence[SuiteOutcome], junit: Path, *, as_json: bool) -> None:
     rows = [
         (r.wheel, r.suite, reports.environment_name(r), ", ".join(r.gpus), reports.result_text(r)[:80])
         for r in (outcome.record for outcome in outcomes)

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from gpuwheel.build.wheelhouse import Built, Failed, Outcome
+from gpuwheel.build.wheelhouse import Built, CellOutcome, Failed
 from gpuwheel.cli import output
 from gpuwheel.cli.progress import Lines, shown_source, steps_json
 from gpuwheel.cli.wheels import annotate, show_findings
@@ -23,10 +23,10 @@ class BuildReport:
     cells: Sequence[Cell]
     progress: Lines
     exec_command: Sequence[str]  # `gpuwheel exec` with this build's source and settings
-    _outcomes: dict[Cell, Outcome] = field(default_factory=dict)
+    _outcomes: dict[Cell, CellOutcome] = field(default_factory=dict)
     _servers: dict[Cell, Built] = field(default_factory=dict)  # for the cells that needed no wheel of their own
 
-    def add(self, outcome: Outcome) -> None:
+    def add(self, outcome: CellOutcome) -> None:
         self._outcomes[outcome.cell] = outcome
         if isinstance(outcome, Failed):
             self.progress.end_cell(outcome.cell, "failed", outcome.log)
@@ -51,7 +51,7 @@ class BuildReport:
         return [cell for cell in self.cells if cell not in self._outcomes and cell not in self._servers]
 
     @property
-    def _ended(self) -> list[Outcome]:
+    def _ended(self) -> list[CellOutcome]:
         return [self._outcomes[cell] for cell in self.cells if cell in self._outcomes]
 
     def show(self, *, on_stderr: bool) -> None:
@@ -60,7 +60,7 @@ class BuildReport:
         for built in self.built:
             show_findings(f"{built.cell.id}: ", built.findings)
         self._show_failures()
-        counted: list[Outcome] = [*self.built, *self.failed]
+        counted: list[CellOutcome] = [*self.built, *self.failed]
         for outcome in counted:
             annotate(outcome.cell.id, outcome.findings)
         output.say("")

@@ -17,35 +17,40 @@ from gpuwheel.doctor.loading import LIBSTDCXX, newest_version
 from gpuwheel.doctor.trace import Load
 
 if TYPE_CHECKING:
-    from gpuwheel.doctor.best_wheel import Fit
+    from gpuwheel.doctor.best_wheel import BestWheel
 
 _WRAPPER = textwrap.TextWrapper(120, subsequent_indent=" " * 13, break_long_words=False, break_on_hyphens=False)
 
 
 @dataclass(frozen=True)
-class Visit:
+class DoctorReport:
     environment: Environment
     loads: Mapping[str, Load]
     faults: Sequence[Diagnosis]  # of the machine
-    reports: Sequence[examine.Report]
-    fits: Sequence["Fit"]
+    reports: Sequence[examine.PackageReport]
+    fits: Sequence["BestWheel"]
 
 
-def visit_json(visit: Visit) -> dict[str, object]:
-    findings = [_finding_json(None, fault) for fault in visit.faults]
-    findings += [_finding_json(r.package.name, diagnosis) for r in visit.reports for diagnosis in r.diagnoses]
+def doctor_report_json(doctor_report: DoctorReport) -> dict[str, object]:
+    findings = [_finding_json(None, fault) for fault in doctor_report.faults]
+    findings += [_finding_json(r.package.name, diagnosis) for r in doctor_report.reports for diagnosis in r.diagnoses]
     return {
-        "environment": _environment_json(visit.environment, visit.loads),
+        "environment": _environment_json(doctor_report.environment, doctor_report.loads),
         "packages": [
-            {"name": r.package.name, "version": str(r.package.version), "unjudged": r.unjudged} for r in visit.reports
+            {"name": r.package.name, "version": str(r.package.version), "unjudged": r.unjudged}
+            for r in doctor_report.reports
         ],
         "findings": findings,
-        "wheels": list(map(_fit_json, visit.fits)),
+        "wheels": list(map(_fit_json, doctor_report.fits)),
     }
 
 
-def _fit_json(fit: "Fit") -> dict[str, object]:
-    named = {"package": fit.package, "wheel": fit.offer and str(fit.offer.name), "url": fit.offer and fit.offer.shown}
+def _fit_json(fit: "BestWheel") -> dict[str, object]:
+    named = {
+        "package": fit.package,
+        "wheel": fit.candidate and str(fit.candidate.name),
+        "url": fit.candidate and fit.candidate.shown,
+    }
     return named | {"unknown": fit.unknown, "misfits": fit.misfits, "commands": fit.commands}
 
 
@@ -77,12 +82,12 @@ def _finding_json(package: str | None, diagnosis: Diagnosis) -> dict[str, object
     return fields | {"fixes": list(map(asdict, diagnosis.remedies))}
 
 
-def show_visit(visit: Visit) -> None:
+def show_doctor_report(doctor_report: DoctorReport) -> None:
     """All on stdout, since the whole of it is the result."""
-    environment, reports = visit.environment, visit.reports
-    for title, text in _environment_rows(environment, visit.loads):
+    environment, reports = doctor_report.environment, doctor_report.reports
+    for title, text in _environment_rows(environment, doctor_report.loads):
         click.echo(output.as_text(_WRAPPER.fill(f"{title:10} {text}")))
-    for diagnosis in (*visit.faults, *(diagnosis for report in reports for diagnosis in report.diagnoses)):
+    for diagnosis in (*doctor_report.faults, *(diagnosis for report in reports for diagnosis in report.diagnoses)):
         headline, *evidence = diagnosis.cause.split("\n")
         click.echo()
         output.labelled(
@@ -93,11 +98,11 @@ def show_visit(visit: Visit) -> None:
     for reason in dict.fromkeys(report.unjudged for report in reports if report.unjudged):
         names = ", ".join(str(report.package) for report in reports if report.unjudged == reason)
         click.echo(output.as_text(f"\nNot fully judged, since {reason}: {names}."))
-    if not reports and not visit.fits:
+    if not reports and not doctor_report.fits:
         click.echo("\nThere is no torch or GPU extension here. --interpreter chooses another environment.")
     elif not environment.gpus:
         click.echo("\nNo GPU was found, so no GPU code was judged. --gpu and --driver describe another machine.")
-    for fit in visit.fits:
+    for fit in doctor_report.fits:
         click.echo(output.as_text("\n" + "\n".join(_fit_lines(fit))))
 
 
@@ -130,9 +135,9 @@ def _remedy_lines(ways: Sequence[Remedy]) -> Iterator[str]:
             yield f"  {remedy.note}"
 
 
-def _fit_lines(fit: "Fit") -> Iterator[str]:
-    if fit.offer:
-        yield f"The wheel that fits is {fit.offer.name}"
+def _fit_lines(fit: "BestWheel") -> Iterator[str]:
+    if fit.candidate:
+        yield f"The wheel that fits is {fit.candidate.name}"
         if fit.unknown:
             yield f"The index does not tell {', or '.join(fit.unknown)}, so ask again once it is installed."
     elif fit.misfits:

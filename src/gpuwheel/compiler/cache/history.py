@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 
-from gpuwheel.compiler.cache.store import Entry, Store
+from gpuwheel.compiler.cache.store import CacheEntry, Store
 from gpuwheel.compiler.scheduler.scheduler import Cost
 from gpuwheel.core.files import digest_of
 
@@ -51,7 +51,7 @@ class History:
         with self._lock:
             self._this_run[work.tool].append((size, record))
         for name in {work, replace(work, arch="")}:
-            self._store.put_local(digest_of("history", asdict(name)), Entry(messages=json.dumps(asdict(record))))
+            self._store.put_local(digest_of("history", asdict(name)), CacheEntry(messages=json.dumps(asdict(record))))
 
     def estimate(self, work: Work, size: int) -> Cost:
         """Its own last cost, or another architecture's, or the worst of this tool on an input as large."""

@@ -10,7 +10,7 @@ from gpuwheel.core.files import expand_home, replacing
 from gpuwheel.net.s3 import s3_client, split_s3
 
 
-class Shelf(Protocol):
+class RemoteCache(Protocol):
     """Both methods raise OSError when the place cannot be reached."""
 
     def read(self, name: str) -> bytes | None: ...
@@ -19,7 +19,7 @@ class Shelf(Protocol):
 
 
 @dataclass(frozen=True)
-class FolderShelf:
+class FolderCache:
     folder: Path
 
     def read(self, name: str) -> bytes | None:
@@ -35,7 +35,7 @@ class FolderShelf:
             temporary.write_bytes(data)
 
 
-class S3Shelf:
+class S3Cache:
     def __init__(self, bucket: str, prefix: str) -> None:
         self._client = s3_client(
             "a shared cache", read_timeout=30, retries={"max_attempts": 2}, max_pool_connections=32
@@ -60,13 +60,13 @@ class S3Shelf:
             raise OSError(str(error)) from None
 
 
-def open_shelf(place: str, *, writable: bool) -> Shelf:
+def open_remote_cache(place: str, *, writable: bool) -> RemoteCache:
     if place.startswith("s3://"):
-        return S3Shelf(*split_s3(place))
+        return S3Cache(*split_s3(place))
     if "://" in place:
         raise UsageError(f"--shared-cache takes a folder or s3://BUCKET/PREFIX, not {place}")
     folder = expand_home(Path(place)).absolute()
     if writable and folder.parent.is_dir():
         with suppress(OSError):  # then it is reported at its first use
             folder.mkdir(exist_ok=True)
-    return FolderShelf(folder)
+    return FolderCache(folder)

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
-from gpuwheel.compiler.cache.remote_cache import FolderShelf, Shelf
+from gpuwheel.compiler.cache.remote_cache import FolderCache, RemoteCache
 from gpuwheel.compiler.graph.blob import Blob
 
 _CHECKSUM_SIZE = 32
@@ -18,7 +18,7 @@ _SLACK = 0.1  # how far past its limit the store may grow during a run
 
 
 @dataclass(frozen=True)
-class Entry:
+class CacheEntry:
     """What a step wrote and said."""
 
     files: Mapping[str, Blob] = field(default_factory=dict)
@@ -58,7 +58,7 @@ class Store:
         folder: Path,
         limit: int,
         warn: Callable[[str], None],
-        shared: Shelf | None = None,
+        shared: RemoteCache | None = None,
         *,
         write_shared: bool = False,
     ) -> None:
@@ -66,30 +66,30 @@ class Store:
         self._shared, self._write_shared = shared, write_shared
         self._unpruned = 0
 
-    def get_local(self, key: str) -> Entry | None:
+    def get_local(self, key: str) -> CacheEntry | None:
         try:
-            entry = Entry.decode(key, (self.folder / _name(key)).read_bytes())
+            entry = CacheEntry.decode(key, (self.folder / _name(key)).read_bytes())
         except OSError:
             return None
         with suppress(OSError):
             os.utime(self.folder / _name(key))  # pruning takes the least recently used first
         return entry
 
-    def put_local(self, key: str, entry: Entry) -> None:
+    def put_local(self, key: str, entry: CacheEntry) -> None:
         data = entry.encode(key)
         try:
-            FolderShelf(self.folder).write(_name(key), data)
+            FolderCache(self.folder).write(_name(key), data)
         except OSError as error:
             self._warn(f"cannot write to the cache in {self.folder}: {error.strerror}")
         self._unpruned += len(data)
         if self._unpruned > self._limit * _SLACK:
             self.keep_within_limit()
 
-    def get(self, key: str) -> Entry | None:
+    def get(self, key: str) -> CacheEntry | None:
         if (entry := self.get_local(key)) or not (shared := self._shared):
             return entry
         try:
-            entry = Entry.decode(key, shared.read(_name(key)) or b"")
+            entry = CacheEntry.decode(key, shared.read(_name(key)) or b"")
         except OSError as error:
             self._shared = None
             self._warn(f"going on without the shared cache: {error}")
@@ -97,7 +97,7 @@ class Store:
             self.put_local(key, entry)
         return entry
 
-    def put(self, key: str, entry: Entry) -> None:
+    def put(self, key: str, entry: CacheEntry) -> None:
         self.put_local(key, entry)
         if self._write_shared and (shared := self._shared):
             try:

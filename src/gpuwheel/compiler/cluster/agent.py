@@ -34,15 +34,15 @@ def has_tool(home: str, name: str) -> bool:
     return Path(home, "gpuwheel", name).is_dir()
 
 
-def receive(home: str, parcel: str, file: str, data: bytes) -> None:
-    (folder := Path(home, "gpuwheel", parcel)).mkdir(parents=True, exist_ok=True)
+def receive(home: str, artifact: str, file: str, data: bytes) -> None:
+    (folder := Path(home, "gpuwheel", artifact)).mkdir(parents=True, exist_ok=True)
     with (folder / file).open("ab") as stream:
         stream.write(data)
 
 
-def install(home: str, parcel: str, name: str, digests: Mapping[str, str]) -> None:
+def install(home: str, artifact: str, name: str, digests: Mapping[str, str]) -> None:
     """Give what was received its name, if it is what was sent."""
-    folder = Path(home, "gpuwheel", parcel)
+    folder = Path(home, "gpuwheel", artifact)
     for file, digest in digests.items():
         if hashlib.sha256((folder / file).read_bytes()).hexdigest() != digest:
             raise OSError(f"{file} arrived damaged")

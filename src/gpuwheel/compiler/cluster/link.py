@@ -43,7 +43,7 @@ class Listed:
     memory_limit: int
 
 
-class Link:
+class DaskConnection:
     """Dask runs in a thread of its own, so that whatever waits for it can be called off by cancelling a Future."""
 
     def __init__(self, address: str) -> None:

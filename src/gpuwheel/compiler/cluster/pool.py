@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from gpuwheel.compiler.cluster import agent
-from gpuwheel.compiler.cluster.link import Link, Listed
+from gpuwheel.compiler.cluster.link import DaskConnection, Listed
 from gpuwheel.compiler.cluster.tool import DEVICE_TOOLS, Tool, find_tool
 from gpuwheel.compiler.cluster.worker import Worker
 from gpuwheel.core.errors import UsageError
@@ -24,7 +24,7 @@ _GIB = 1 << 30
 
 
 class Cluster:
-    def __init__(self, link: Link, host: Host, emit: Emit) -> None:
+    def __init__(self, link: DaskConnection, host: Host, emit: Emit) -> None:
         self._link, self._host, self._emit = link, host, emit
         self._lock, self._finding = threading.RLock(), threading.Lock()
         self._closed = threading.Event()
@@ -144,7 +144,7 @@ class Cluster:
 @contextmanager
 def open_cluster(address: str, host: Host, emit: Emit) -> Iterator[Cluster | None]:
     """None, after a warning, if it cannot be reached: a build is only slower without it."""
-    link = Link(address)
+    link = DaskConnection(address)
     cluster = Cluster(link, host, emit)
     try:
         try:

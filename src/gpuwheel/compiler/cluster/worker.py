@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from gpuwheel.compiler.cluster import agent
-from gpuwheel.compiler.cluster.link import Link, Listed
+from gpuwheel.compiler.cluster.link import DaskConnection, Listed
 from gpuwheel.compiler.cluster.tool import Tool
 from gpuwheel.compiler.graph.blob import Blob
 from gpuwheel.compiler.scheduler.scheduler import Machine
@@ -25,7 +25,7 @@ class WorkerFailed(Exception):
 
 
 class Worker(Machine):
-    def __init__(self, link: Link, listed: Listed, machine_memory: int) -> None:
+    def __init__(self, link: DaskConnection, listed: Listed, machine_memory: int) -> None:
         super().__init__(listed.threads, listed.declared_memory or listed.memory_limit or machine_memory)
         self.listed = listed
         self._link = link
@@ -63,12 +63,12 @@ class Worker(Machine):
     def _send(self, tool: Tool) -> None:
         if self._call(agent.has_tool, tool.name):
             return
-        parcel = f"partial-{uuid.uuid4().hex}"
+        artifact = f"partial-{uuid.uuid4().hex}"
         for name, path in tool.files.items():
             with path.open("rb") as file:
                 for chunk in iter(partial(file.read, _CHUNK), b""):
-                    self._call(agent.receive, parcel, name, chunk)
-        self._call(agent.install, parcel, tool.name, tool.digests)
+                    self._call(agent.receive, artifact, name, chunk)
+        self._call(agent.install, artifact, tool.name, tool.digests)
 
     def _call(self, function: Callable[..., _T], *arguments: object) -> _T:
         return self._answer(self._link.call(self.listed, function, self.listed.home, *arguments))

@@ -11,7 +11,7 @@ from pathlib import Path
 from gpuwheel.compiler.drivers import gcc
 from gpuwheel.compiler.drivers.archs import ArchPolicy
 from gpuwheel.compiler.drivers.safe_flags import is_safe_for_clang
-from gpuwheel.compiler.graph.recipe import MODULE_ID, OBJECT, Recipe, Task
+from gpuwheel.compiler.graph.recipe import MODULE_ID, OBJECT, Recipe, RecipeStep
 from gpuwheel.compiler.server.call import Argument, NotUnderstood, option, split_arguments, words_of
 from gpuwheel.core.arch import Arch
 
@@ -77,7 +77,7 @@ def hip_recipe(listing: str, keep: Path, output: str, cwd: Path, tools: Sequence
     except ValueError as error:
         raise NotUnderstood("clang's quoting") from error
     passes: dict[str, gcc.GccCompile] = {}
-    tasks: list[Task] = []
+    tasks: list[RecipeStep] = []
     for argv in commands:
         if argv[1:2] == ["-cc1"] and "-E" in argv:
             compiler, text = argv[0], _pass(argv[1:])
@@ -103,7 +103,7 @@ def _pass(words: Sequence[str]) -> _Pass:
     return _Pass(source, output, language, preprocessor, tuple(code), None, is_for_clang=True)
 
 
-def _task(argv: Sequence[str], keep: Path, made: set[str], cwd: Path, tools: Sequence[Path]) -> Task:
+def _task(argv: Sequence[str], keep: Path, made: set[str], cwd: Path, tools: Sequence[Path]) -> RecipeStep:
     program = Path(argv[0]).name
     if not (argv[1:2] == ["-cc1"] or program in ("lld", "ld.lld") or program.startswith("clang-offload-bundler")):
         raise NotUnderstood(f"clang's step {program}")
@@ -137,4 +137,4 @@ def _task(argv: Sequence[str], keep: Path, made: set[str], cwd: Path, tools: Seq
     arch = re.search(r"(?:-target-cpu |mcpu=)(gfx\S+)", " ".join(argv)) if is_gpu else None
     tool = ("clang" if is_gpu else "host clang") if "-cc1" in argv else "lld" if is_gpu else "bundler"
     outputs = {own: name for name, own in local.items() if name not in made}
-    return Task(tool, arch[1] if arch else "", tuple(words), inputs, outputs)
+    return RecipeStep(tool, arch[1] if arch else "", tuple(words), inputs, outputs)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from gpuwheel.compiler.cache.history import Record
-from gpuwheel.compiler.cache.store import Entry
+from gpuwheel.compiler.cache.store import CacheEntry
 from gpuwheel.compiler.graph.blob import Blob
 from gpuwheel.compiler.graph.steps import Step, StepRunner, key_of
 from gpuwheel.compiler.preprocess.text import Text
@@ -25,7 +25,7 @@ def note_files(runner: StepRunner, text: Text, cwd: Path) -> None:
     """Keep the digest of each file in `text`, to name the ones that differ from a later text."""
     if not runner.store.get_local(key := key_of("files", text.blob.digest)):
         digests = {label: runner.files.digest(f"{cwd / path}") for path, label in text.files.items()}
-        runner.store.put_local(key, Entry({"files": Blob.of(json.dumps(digests).encode())}))
+        runner.store.put_local(key, CacheEntry({"files": Blob.of(json.dumps(digests).encode())}))
 
 
 def why_it_ran(runner: StepRunner, step: Step, last: Record | None) -> str:

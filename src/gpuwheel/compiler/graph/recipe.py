@@ -21,7 +21,7 @@ _NAME_FLAGS = ("--stub_file_name", "--include_file_name")
 
 
 @dataclass(frozen=True)
-class Task:
+class RecipeStep:
     """A command that reads and writes only its own folder.
 
     The files there are named by role alone (unit.ptx), so that neither the source's name nor the other
@@ -41,7 +41,7 @@ class Recipe:
     output: str
     compiler: str
     passes: Mapping[str, GccCompile]  # the preprocessing that makes each text
-    tasks: Sequence[Task]
+    tasks: Sequence[RecipeStep]
     env: Mapping[str, str]
     messages: str = ""  # what the driver itself said about the call
 
@@ -53,8 +53,8 @@ def host_recipe(compiler: str, call: GccCompile) -> Recipe:
     return Recipe(call.source, call.output, compiler, {name: call}, [task], {})
 
 
-def _host_task(compiler: str, words: Sequence[str], inputs: Mapping[str, str]) -> Task:
-    return Task("host", "", (compiler, *words, "-c", "-o", OBJECT), inputs, {OBJECT: OBJECT})
+def _host_task(compiler: str, words: Sequence[str], inputs: Mapping[str, str]) -> RecipeStep:
+    return RecipeStep("host", "", (compiler, *words, "-c", "-o", OBJECT), inputs, {OBJECT: OBJECT})
 
 
 def cuda_recipe(listing: str, keep: str, cwd: Path, toolkit: Path, label: Callable[[str], str]) -> Recipe:
@@ -113,7 +113,7 @@ def _commands(lines: Sequence[str]) -> tuple[dict[str, str], list[list[str]]]:
     return {name: env[name] for name in ("PATH", "LD_LIBRARY_PATH", "NVVMIR_LIBRARY_DIR") if name in env}, commands
 
 
-def _device_task(argv: Sequence[str], keep: str, made: set[str], cwd: Path, label: Callable[[str], str]) -> Task:
+def _device_task(argv: Sequence[str], keep: str, made: set[str], cwd: Path, label: Callable[[str], str]) -> RecipeStep:
     tool = Path(argv[0]).name
     if tool not in ("cudafe++", "cicc", "ptxas", "fatbinary"):
         raise NotUnderstood(f"nvcc's step {tool}")
@@ -137,7 +137,7 @@ def _device_task(argv: Sequence[str], keep: str, made: set[str], cwd: Path, labe
         elif word != "--gen_module_id_file":  # nvcc's own id holds the path, and often the time
             words.append(word)
     arch = re.search(r"-arch[ =](\w+)", " ".join(words))
-    return Task(
+    return RecipeStep(
         tool,
         arch[1] if arch else "",
         tuple(words),

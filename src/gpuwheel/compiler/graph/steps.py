@@ -12,13 +12,13 @@ from pathlib import Path
 from typing import Literal
 
 from gpuwheel.compiler.cache.history import History, Record, Work
-from gpuwheel.compiler.cache.store import Entry, Store
+from gpuwheel.compiler.cache.store import CacheEntry, Store
 from gpuwheel.compiler.cluster.pool import Cluster
 from gpuwheel.compiler.cluster.worker import Worker, WorkerFailed
 from gpuwheel.compiler.graph.blob import Blob
 from gpuwheel.compiler.graph.names import renumber_strings
 from gpuwheel.compiler.preprocess.disk import Files
-from gpuwheel.compiler.scheduler.scheduler import Admission, Cost, Ticket
+from gpuwheel.compiler.scheduler.scheduler import Cost, Scheduler, Slot
 from gpuwheel.core.files import digest_of
 from gpuwheel.core.host import KILLED, Command, Host, Result, last_line
 
@@ -69,17 +69,17 @@ class StepFailed(Exception):
 
 class StepRunner:
     def __init__(
-        self, host: Host, admission: Admission, store: Store, scratch: Path, mode: Mode, cluster: Cluster | None = None
+        self, host: Host, scheduler: Scheduler, store: Store, scratch: Path, mode: Mode, cluster: Cluster | None = None
     ) -> None:
-        self.host, self.admission, self.store, self.scratch, self.mode = host, admission, store, scratch, mode
+        self.host, self.scheduler, self.store, self.scratch, self.mode = host, scheduler, store, scratch, mode
         self.cluster = cluster
         if cluster:
-            cluster.tell(admission.set_workers)
+            cluster.tell(scheduler.set_workers)
         self.history = History(store)
         self.files = Files()
         self._locks: dict[str, threading.Lock] = {}
 
-    def recall(self, key: str) -> Entry | None:
+    def recall(self, key: str) -> CacheEntry | None:
         return None if self.mode == "fresh" else self.store.get(key)
 
     @contextmanager
@@ -88,21 +88,21 @@ class StepRunner:
         with self._locks.setdefault(key, threading.Lock()) if self.mode != "fresh" else threading.Lock():
             yield
 
-    def execute(self, step: Step) -> Entry:
+    def execute(self, step: Step) -> CacheEntry:
         result, data = self._execute_anywhere(step)
         if result.status or len(data) < len(step.outputs):
             raise StepFailed(result)
         files = {name: Blob.of(renumber_strings(d) if name.endswith(".ptx") else d) for name, d in data.items()}
-        return Entry(files, os.fsdecode(result.stdout + result.stderr))
+        return CacheEntry(files, os.fsdecode(result.stdout + result.stderr))
 
     def run_command(
         self, work: Work, command: Command, size: int = 0, described: Mapping[str, str] | None = None
     ) -> Result:
         cost: Cost | None = self.history.estimate(work, size)
         while cost:
-            with self.admission.admit(cost) as ticket:
-                result = self._run_here(command, ticket)
-            cost = self._with_more_room(ticket, result)
+            with self.scheduler.admit(cost) as slot:
+                result = self._run_here(command, slot)
+            cost = self._with_more_room(slot, result)
         self._note(work, size, result, described or {})
         return result
 
@@ -113,11 +113,11 @@ class StepRunner:
         cost, portable, losses = self.history.estimate(step.work, size), tool is not None, 0
         suspect: tuple[Worker, str] | None = None
         while True:
-            with self.admission.admit(cost, portable=portable) as ticket:
+            with self.scheduler.admit(cost, portable=portable) as slot:
                 step.check()
-                worker = ticket.machine if isinstance(ticket.machine, Worker) else None
+                worker = slot.machine if isinstance(slot.machine, Worker) else None
                 if not (worker and tool):
-                    result, data = self._execute_here(step, ticket)
+                    result, data = self._execute_here(step, slot)
                 else:
                     try:
                         result, data = worker.run(tool, step.argv[1:], _FIXED, step.inputs, step.outputs, cost.memory)
@@ -128,7 +128,7 @@ class StepRunner:
                             continue
                         result, data = Result(1, stderr=os.fsencode(str(error))), {}
             is_done = not result.status and len(data) == len(step.outputs)
-            if larger := self._with_more_room(ticket, result):
+            if larger := self._with_more_room(slot, result):
                 cost = larger
             elif worker and not is_done:
                 portable = False
@@ -142,20 +142,20 @@ class StepRunner:
                 cluster.dismiss(suspect[0], f"{step.work.name} works here, but failed there: {suspect[1]}")
         return result, data
 
-    def _execute_here(self, step: Step, ticket: Ticket) -> tuple[Result, dict[str, bytes]]:
+    def _execute_here(self, step: Step, slot: Slot) -> tuple[Result, dict[str, bytes]]:
         with tempfile.TemporaryDirectory(dir=self.scratch) as name:
             folder = Path(name)
             for input_name, blob in step.inputs.items():
                 (folder / input_name).write_bytes(blob.read())
-            result = self._run_here(Command(step.argv, folder, {**step.env, **_FIXED, "TMPDIR": name}), ticket)
+            result = self._run_here(Command(step.argv, folder, {**step.env, **_FIXED, "TMPDIR": name}), slot)
             return result, {file: (folder / file).read_bytes() for file in step.outputs if (folder / file).is_file()}
 
-    def _run_here(self, command: Command, ticket: Ticket) -> Result:
-        return self.host.run(replace(command, watch=partial(self.admission.report, ticket)))
+    def _run_here(self, command: Command, slot: Slot) -> Result:
+        return self.host.run(replace(command, watch=partial(self.scheduler.report, slot)))
 
-    def _with_more_room(self, ticket: Ticket, result: Result) -> Cost | None:
+    def _with_more_room(self, slot: Slot, result: Result) -> Cost | None:
         """A command that is killed for memory runs again with twice the room, until it has had all of it."""
-        cost, most = ticket.cost, self.admission.most_memory(portable=ticket.portable)
+        cost, most = slot.cost, self.scheduler.most_memory(portable=slot.portable)
         if not _was_killed(result) or cost.memory >= most:
             return None
         return Cost(min(2 * max(cost.memory, result.peak_memory, _LEAST_ROOM), most), cost.seconds)

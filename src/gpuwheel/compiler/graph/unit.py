@@ -14,11 +14,11 @@ from gpuwheel.compiler.drivers.gcc import PREFIX_MAP
 from gpuwheel.compiler.graph import explain
 from gpuwheel.compiler.graph.blob import Blob
 from gpuwheel.compiler.graph.names import show_arch_list
-from gpuwheel.compiler.graph.recipe import MODULE_ID, Recipe, Task
+from gpuwheel.compiler.graph.recipe import MODULE_ID, Recipe, RecipeStep
 from gpuwheel.compiler.graph.steps import Step, StepRunner, key_of
 from gpuwheel.compiler.preprocess.preprocessor import Preprocessor
 from gpuwheel.compiler.preprocess.text import Text
-from gpuwheel.compiler.reuse.finder import PTX, STUB, Finder, Sibling
+from gpuwheel.compiler.reuse.finder import PTX, STUB, Finder, ReferenceArch
 from gpuwheel.compiler.reuse.own_text import varies_with_python
 from gpuwheel.compiler.server.call import Argument, Call
 from gpuwheel.compiler.server.session import Session
@@ -77,7 +77,7 @@ class Unit:
             if failures:
                 raise failures[0]
 
-        def run(task: Task) -> str:
+        def run(task: RecipeStep) -> str:
             try:
                 step = self._step(task, {own: files[name].result() for own, name in task.inputs.items()})
                 text = next((texts[name] for name in task.inputs.values() if name in texts), None)
@@ -97,7 +97,7 @@ class Unit:
         results = {name: future.result() for name, future in files.items() if future.done()}
         return Compiled(results, self._compilers.paths.restore("".join(dict.fromkeys(messages))))
 
-    def _result(self, step: Step, text: Text | None, sibling: Sibling | None) -> tuple[Mapping[str, Blob], str]:
+    def _result(self, step: Step, text: Text | None, sibling: ReferenceArch | None) -> tuple[Mapping[str, Blob], str]:
         last = self.runner.history.last(step.work)
         found = self._finder.find(step, sibling)
         if text and not found.reused_by:
@@ -109,7 +109,7 @@ class Unit:
             outputs = {name: Blob.of(show_arch_list(blob.read(), text.hidden_names)) for name, blob in outputs.items()}
         return outputs, found.entry.messages
 
-    def _step(self, task: Task, inputs: Mapping[str, Blob]) -> Step:
+    def _step(self, task: RecipeStep, inputs: Mapping[str, Blob]) -> Step:
         compilers = self._compilers
         argv = [compilers.paths.label_text(word) for word in task.argv]
         tools = compilers.gcc_identity + (compilers.nvcc_identity if self._ciccs else "")
@@ -131,7 +131,9 @@ class Unit:
             described={"compiler": tools, "flags": " ".join(argv), **digests},
         )
 
-    def _sibling(self, task: Task, step: Step, texts: Texts, files: Mapping[str, Future[Blob]]) -> Sibling | None:
+    def _sibling(
+        self, task: RecipeStep, step: Step, texts: Texts, files: Mapping[str, Future[Blob]]
+    ) -> ReferenceArch | None:
         """For a file that holds its bindings: of the architectures that see the same own text, one always runs cicc.
 
         Where it can be, that is the one whose stubs the host code takes.
@@ -160,7 +162,7 @@ class Unit:
             (sources, [flag for flag in flags if not flag.startswith("-I")], self._compilers.torch_identity),
             {name: value for name, value in step.described.items() if not name.endswith(".ii")},
         )
-        return Sibling(own_key, lambda: files[witness.outputs[PTX]].result().digest)
+        return ReferenceArch(own_key, lambda: files[witness.outputs[PTX]].result().digest)
 
     def _module_id(self) -> Blob:
         """What nvcc names a file's anonymous namespaces after.

@@ -57,7 +57,7 @@ class Search:
 
 
 @dataclass(frozen=True)
-class Evidence:
+class IncludeManifest:
     files: Sequence[tuple[int, str]]  # each file that was read: a base, and the rest of its path
     names: Sequence[str]  # of the headers that were searched for
     state: str  # the digest of those files' contents, and of where those names lead
@@ -81,9 +81,9 @@ class Recorder:
         for path in (*search.bases, *search.forced, *precompiled):
             self._before.resolve(search.full(path))
 
-    def evidence(
+    def manifest(
         self, read: Sequence[str], own: Collection[str], included: Collection[str], flags: Sequence[str]
-    ) -> Evidence | None:
+    ) -> IncludeManifest | None:
         """Return None if no evidence would be enough."""
         state = _State(self._search, self._files)
         try:
@@ -93,7 +93,7 @@ class Recorder:
             return None
         if not state.walk.was_the_same_at(self._started, self._before):
             return None
-        return Evidence([self._search.encode(path) for path in read], names, digest)
+        return IncludeManifest([self._search.encode(path) for path in read], names, digest)
 
     def _probed(self, read: Sequence[str], own: Collection[str], flags: Sequence[str]) -> Iterator[str]:
         found = [(find_probes(os.fsencode("\n".join(flags))), True)]

@@ -6,12 +6,12 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 
 from gpuwheel.compiler.cache.history import Work
-from gpuwheel.compiler.cache.store import Entry
+from gpuwheel.compiler.cache.store import CacheEntry
 from gpuwheel.compiler.drivers import gcc
 from gpuwheel.compiler.drivers.gcc import GccCompile
 from gpuwheel.compiler.graph.blob import Blob
 from gpuwheel.compiler.graph.steps import StepFailed, StepRunner, key_of
-from gpuwheel.compiler.preprocess.include_manifest import Evidence, Recorder, Search
+from gpuwheel.compiler.preprocess.include_manifest import IncludeManifest, Recorder, Search
 from gpuwheel.compiler.preprocess.text import Text, normalise
 from gpuwheel.compiler.reuse.finder import WrongReuse
 from gpuwheel.compiler.reuse.own_text import OwnText, is_own
@@ -44,9 +44,9 @@ class Preprocessor:
         recorder = Recorder(search, self.runner.files)
         result = self._run(text, search, for_cicc=for_cicc)
         own = {path for path, label in result.files.items() if is_own(label)}
-        evidence = recorder.evidence(list(result.files), own, result.included, words_of(text.preprocessor))
-        if evidence and not result.has_timestamp:
-            self._remember(this_python if result.reads_python else any_python, result, evidence)
+        manifest = recorder.manifest(list(result.files), own, result.included, words_of(text.preprocessor))
+        if manifest and not result.has_timestamp:
+            self._remember(this_python if result.reads_python else any_python, result, manifest)
         if remembered and remembered.blob != result.blob:
             raise WrongReuse(self.label(text.source), "its preprocessed text was reused, but comes out differently")
         return result
@@ -105,25 +105,25 @@ class Preprocessor:
         rests = [path.removeprefix(old) for path in (*search.bases, *search.forced) if path.startswith(old)]
         return kind, self.compilers.paths.label_text(old), new, rests
 
-    def _remember(self, key: str, text: Text, evidence: Evidence) -> None:
+    def _remember(self, key: str, text: Text, manifest: IncludeManifest) -> None:
         facts = {
-            "evidence": vars(evidence),
+            "evidence": vars(manifest),
             "labels": list(text.files.values()),
             "own": text.own and asdict(text.own),
             "hidden_names": text.hidden_names,
             "system_labels": sorted(text.system_labels),
         }
         files = {"text": text.blob, "facts": Blob.of(json.dumps(facts).encode())}
-        self.runner.store.put_local(key, Entry(files, text.messages))
+        self.runner.store.put_local(key, CacheEntry(files, text.messages))
 
     def _recall(self, key: str, search: Search) -> Text | None:
         if self.runner.mode == "fresh" or (entry := self.runner.store.get_local(key)) is None:
             return None
         facts = json.loads(entry.files["facts"].read())
-        evidence = Evidence(**facts["evidence"])
-        if not evidence.holds(search, self.runner.files):
+        manifest = IncludeManifest(**facts["evidence"])
+        if not manifest.holds(search, self.runner.files):
             return None
-        paths = (search.decode(*file) for file in evidence.files)
+        paths = (search.decode(*file) for file in manifest.files)
         files = dict(zip(paths, facts["labels"], strict=True))
         own = OwnText(**facts["own"]) if facts["own"] else None
         return Text(

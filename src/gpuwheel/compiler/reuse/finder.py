@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
-from gpuwheel.compiler.cache.store import Entry
+from gpuwheel.compiler.cache.store import CacheEntry
 from gpuwheel.compiler.graph.steps import Step, StepFailed, StepRunner, key_of
 from gpuwheel.compiler.reuse import fingerprint
 from gpuwheel.core.errors import GpuwheelError
@@ -36,12 +36,12 @@ class WrongReuse(GpuwheelError):
 
 @dataclass(frozen=True)
 class Found:
-    entry: Entry
+    entry: CacheEntry
     reused_by: str | None = None  # None: it was compiled
 
 
 @dataclass(frozen=True)
-class Sibling:
+class ReferenceArch:
     """The same file's compile for another architecture, which vouches for this one across Pythons."""
 
     own_key: str  # this architecture's own text, command and tools
@@ -53,7 +53,7 @@ class Finder:
     runner: StepRunner
     by_fingerprint: bool
 
-    def find(self, step: Step, sibling: Sibling | None = None) -> Found:
+    def find(self, step: Step, sibling: ReferenceArch | None = None) -> Found:
         with self.runner.only_one(step.key):
             if entry := self.runner.recall(step.key):
                 found = Found(entry, SAME_INPUT)
@@ -70,7 +70,7 @@ class Finder:
         self.runner.store.put(step.key, entry)
         return Found(entry)
 
-    def _by_own_text(self, step: Step, sibling: Sibling) -> Found:
+    def _by_own_text(self, step: Step, sibling: ReferenceArch) -> Found:
         """Own text cannot show a size that Python's headers decide, so the sibling must agree as well."""
         with self.runner.only_one(sibling.own_key):
             # The first Python need not wait for the sibling: there is nothing to find yet.
@@ -80,7 +80,7 @@ class Finder:
                 return Found(entry, SAME_OWN_TEXT)
             found = self._by_device_code(step)
             self.runner.store.put(key_of(sibling.own_key, sibling.ptx()), _only_ptx(found.entry))
-            self.runner.store.put(sibling.own_key, Entry())
+            self.runner.store.put(sibling.own_key, CacheEntry())
             return found
 
     def _by_device_code(self, step: Step) -> Found:
@@ -94,12 +94,12 @@ class Finder:
         key = key_of("device code", mark, {k: v for k, v in step.described.items() if not k.endswith(".ii")})
         with self.runner.only_one(key):
             if entry := self.runner.recall(key):
-                return Found(Entry({**entry.files, STUB: lowered.files[STUB]}, lowered.messages), SAME_DEVICE_CODE)
+                return Found(CacheEntry({**entry.files, STUB: lowered.files[STUB]}, lowered.messages), SAME_DEVICE_CODE)
             found = self._compile(step)
             self.runner.store.put(key, _only_ptx(found.entry))
             return found
 
-    def _lower(self, step: Step) -> Entry | None:
+    def _lower(self, step: Step) -> CacheEntry | None:
         """The fingerprint, and the stub that the front end writes anyway. None if this cicc cannot do it."""
         key = key_of("lowered", step.key, _fingerprint_version())
         if entry := self.runner.recall(key):
@@ -112,7 +112,7 @@ class Finder:
             mark = self.runner.execute(replace(prune, work=replace(step.work, tool="fingerprint")))
         except StepFailed:
             return None
-        entry = Entry({**mark.files, STUB: lowered.files[STUB]}, lowered.messages)
+        entry = CacheEntry({**mark.files, STUB: lowered.files[STUB]}, lowered.messages)
         self.runner.store.put(key, entry)
         return entry
 
@@ -126,8 +126,8 @@ class Finder:
                 raise WrongReuse(step.work.source, what)
 
 
-def _only_ptx(entry: Entry) -> Entry:
-    return Entry({PTX: entry.files[PTX]}, entry.messages)
+def _only_ptx(entry: CacheEntry) -> CacheEntry:
+    return CacheEntry({PTX: entry.files[PTX]}, entry.messages)
 
 
 @cache

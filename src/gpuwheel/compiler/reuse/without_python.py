@@ -6,7 +6,7 @@ store, so cached and uncached builds agree.
 
 from pathlib import Path
 
-from gpuwheel.compiler.cache.store import Entry
+from gpuwheel.compiler.cache.store import CacheEntry
 from gpuwheel.compiler.graph.steps import StepFailed, StepRunner, key_of
 from gpuwheel.compiler.graph.unit import Compiled, Texts, Unit
 from gpuwheel.compiler.preprocess.text import Text
@@ -35,7 +35,7 @@ def compile_unit(unit: Unit) -> Compiled:
             raise
         compiled = unit.compile(texts)
         if failure.is_in_the_code:
-            runner.store.put(hopeless, Entry())
+            runner.store.put(hopeless, CacheEntry())
         return compiled
     if runner.mode == "verify" and _machine_code(unit.compile(texts)) != _machine_code(compiled):
         raise WrongReuse(unit.source, "its machine code differs when Python's headers are left out")
@@ -66,7 +66,7 @@ def _declare_the_same(runner: StepRunner, real: Text, lean: Text) -> bool:
     key = key_of("same declarations", real.blob.digest, lean.blob.digest)
     entry = runner.recall(key)
     if entry is None:
-        entry = Entry(messages="same" if declare_the_same(real, lean) else "different")
+        entry = CacheEntry(messages="same" if declare_the_same(real, lean) else "different")
         runner.store.put(key, entry)
     return entry.messages == "same"
 

@@ -19,15 +19,15 @@ class Cost:
 class Machine:
     jobs: int
     memory: int
-    running: list["Ticket"] = field(default_factory=list)  # oldest first
+    running: list["Slot"] = field(default_factory=list)  # oldest first
 
     @property
     def spare_memory(self) -> int:
-        return self.memory - sum(max(ticket.cost.memory, ticket.used) for ticket in self.running)
+        return self.memory - sum(max(slot.cost.memory, slot.used) for slot in self.running)
 
 
 @dataclass(eq=False)
-class Ticket:
+class Slot:
     cost: Cost
     number: int
     portable: bool  # a worker could run it
@@ -36,7 +36,7 @@ class Ticket:
     evicted: bool = False
 
 
-class Admission:
+class Scheduler:
     """Longest first. A step that is larger than all the memory still runs, but alone, on the largest machine.
 
     This machine's steps and the workers' wait in one queue, so none waits for a place while another is free.
@@ -48,7 +48,7 @@ class Admission:
         self._largest_worker = 0
         self._changed = threading.Condition()
         self._numbers = itertools.count()
-        self._waiting: list[Ticket] = []
+        self._waiting: list[Slot] = []
 
     def set_workers(self, workers: Sequence[Machine]) -> None:
         with self._changed:
@@ -60,56 +60,56 @@ class Admission:
         return max(self.here.memory, self._largest_worker if portable else 0)
 
     @contextmanager
-    def admit(self, cost: Cost, *, portable: bool = False) -> Iterator[Ticket]:
+    def admit(self, cost: Cost, *, portable: bool = False) -> Iterator[Slot]:
         with self._changed:
-            ticket = Ticket(cost, next(self._numbers), portable)
-            self._waiting.append(ticket)
+            slot = Slot(cost, next(self._numbers), portable)
+            self._waiting.append(slot)
             self._start_more()
-            while (machine := ticket.machine) is None:
+            while (machine := slot.machine) is None:
                 self._changed.wait()
         try:
-            yield ticket
+            yield slot
         finally:
             with self._changed:
-                machine.running.remove(ticket)
+                machine.running.remove(slot)
                 self._start_more()
 
-    def report(self, ticket: Ticket, used: int) -> bool:
+    def report(self, slot: Slot, used: int) -> bool:
         """Note what a step on this machine uses now. False: it must stop, to keep the older ones within the limit."""
         with self._changed:
-            ticket.used = used
+            slot.used = used
             staying = [other for other in self.here.running if not other.evicted]
             while len(staying) > 1 and sum(other.used for other in staying) > self.here.memory:
                 staying.pop().evicted = True
-            return not ticket.evicted
+            return not slot.evicted
 
-    def _need(self, ticket: Ticket) -> int:
-        return min(ticket.cost.memory, self.most_memory(portable=ticket.portable))
+    def _need(self, slot: Slot) -> int:
+        return min(slot.cost.memory, self.most_memory(portable=slot.portable))
 
-    def _can_leave(self, ticket: Ticket) -> bool:
-        return ticket.portable and bool(self._workers) and self._need(ticket) <= self._largest_worker
+    def _can_leave(self, slot: Slot) -> bool:
+        return slot.portable and bool(self._workers) and self._need(slot) <= self._largest_worker
 
-    def _places(self, ticket: Ticket, free: Sequence[Machine]) -> list[Machine]:
+    def _places(self, slot: Slot, free: Sequence[Machine]) -> list[Machine]:
         """Best first. Only this machine can make the workers' input, so one of its cores is kept for that."""
         here = [self.here] if self.here in free else []
-        if not self._can_leave(ticket):
+        if not self._can_leave(slot):
             return here
         if sum(map(self._can_leave, self.here.running)) >= self.here.jobs - 1:
             here = []
         workers = sorted((m for m in free if m is not self.here), key=lambda m: len(m.running) / m.jobs)
-        return [machine for machine in (*workers, *here) if machine.memory >= self._need(ticket)]
+        return [machine for machine in (*workers, *here) if machine.memory >= self._need(slot)]
 
     def _start_more(self) -> None:
         free = [machine for machine in (self.here, *self._workers) if len(machine.running) < machine.jobs]
         kept: set[Machine] = set()  # for a large step, so that it is not starved
-        for ticket in sorted(self._waiting, key=lambda t: (self._can_leave(t), -t.cost.seconds, t.number)):
+        for slot in sorted(self._waiting, key=lambda t: (self._can_leave(t), -t.cost.seconds, t.number)):
             if not free:
                 break
-            places = [m for m in self._places(ticket, free) if m not in kept or ticket.cost.seconds < _BRIEF_SECONDS]
-            if machine := next((m for m in places if not m.running or m.spare_memory >= ticket.cost.memory), None):
-                self._waiting.remove(ticket)
-                machine.running.append(ticket)
-                ticket.machine = machine
+            places = [m for m in self._places(slot, free) if m not in kept or slot.cost.seconds < _BRIEF_SECONDS]
+            if machine := next((m for m in places if not m.running or m.spare_memory >= slot.cost.memory), None):
+                self._waiting.remove(slot)
+                machine.running.append(slot)
+                slot.machine = machine
                 if len(machine.running) >= machine.jobs:
                     free.remove(machine)
             elif places:

@@ -13,8 +13,8 @@ from filelock import FileLock
 from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.core.files import replacing, sha256_of, shown_path
 from gpuwheel.ledger.files import writing_to
-from gpuwheel.net.retry import Overtaken
-from gpuwheel.publish.artifact import Parcel, other_bytes
+from gpuwheel.net.retry import WriteConflict
+from gpuwheel.publish.artifact import Artifact, other_bytes
 
 LOCK = ".gpuwheel.lock"
 
@@ -37,7 +37,7 @@ class Storage(Protocol):
 
     def sha256(self, name: str) -> str | None: ...
 
-    def create(self, name: str, parcel: Parcel) -> bool:
+    def create(self, name: str, artifact: Artifact) -> bool:
         """Store a file for good. False if the name was taken."""
 
     def delete(self, name: str) -> None: ...
@@ -51,18 +51,18 @@ class Storage(Protocol):
     def require_access(self) -> None: ...
 
 
-def put(storage: Storage, name: str, parcel: Parcel) -> bool:
+def put(storage: Storage, name: str, artifact: Artifact) -> bool:
     """Whether it had to be uploaded."""
     if (held := storage.sha256(name)) is None:
-        if storage.create(name, parcel):
+        if storage.create(name, artifact):
             return True
         held = storage.sha256(name)
-    if held != parcel.sha256:
-        raise other_bytes(name, storage.title, held or "unknown", parcel.sha256)
+    if held != artifact.sha256:
+        raise other_bytes(name, storage.title, held or "unknown", artifact.sha256)
     return False
 
 
-class Folder:
+class FolderStorage:
     def __init__(self, root: Path) -> None:
         self._root, self.title = root, shown_path(root)
 
@@ -77,17 +77,17 @@ class Folder:
         self._root.mkdir(parents=True, exist_ok=True)
         with FileLock(self._root / LOCK):  # the system lets go of it when its holder is killed
             if self.read(name) != old:
-                raise Overtaken(f"other publishers keep changing {name} in {self.title}")
+                raise WriteConflict(f"other publishers keep changing {name} in {self.title}")
             with writing_to(self._root / name), replacing(self._root / name) as temporary:
                 temporary.write_bytes(data)
 
     def sha256(self, name: str) -> str | None:
         return sha256_of(path) if (path := self._root / name).exists() else None
 
-    def create(self, name: str, parcel: Parcel) -> bool:
+    def create(self, name: str, artifact: Artifact) -> bool:
         path = self._root / name
         temporary = path.with_name(f".{os.urandom(8).hex()}.partial")
-        with parcel.checked() as copy, writing_to(path):
+        with artifact.checked() as copy, writing_to(path):
             path.parent.mkdir(parents=True, exist_ok=True)
             try:
                 shutil.copyfile(copy, temporary)

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from gpuwheel.core.errors import GpuwheelError, UsageError
-from gpuwheel.net.retry import Overtaken, Passing, patiently
+from gpuwheel.net.retry import TransientError, WriteConflict, with_retries
 from gpuwheel.net.s3 import s3_client, split_s3
-from gpuwheel.publish.artifact import Parcel
+from gpuwheel.publish.artifact import Artifact
 from gpuwheel.publish.storage.folder import Stored
 from gpuwheel.publish.storage.role import Role
 
@@ -33,7 +33,7 @@ class _Taken(Exception):
     """The condition of a write did not hold."""
 
 
-class Bucket:
+class S3Storage:
     def __init__(self, url: str, acl: str | None, region: str | None = None, role: Role | None = None) -> None:
         self._bucket, self._prefix = split_s3(url)
         self.title = f"s3://{self._bucket}/{self._prefix}".rstrip("/")
@@ -67,21 +67,21 @@ class Bucket:
             if code in ("NoSuchKey", "404"):
                 raise _Absent from None
             if status >= 500 or status == 429 or code in ("RequestTimeout", "ConditionalRequestConflict"):
-                raise Passing(message) from None
+                raise TransientError(message) from None
             if status == 412:
                 raise _Taken from None
             raise GpuwheelError(message, _FIXES.get(code, _RIGHTS * (status == 403))) from None
         except (exceptions.ConnectionError, exceptions.HTTPClientError, exceptions.IncompleteReadError) as error:
-            raise Passing(f"{failed}: {error}") from None
+            raise TransientError(f"{failed}: {error}") from None
         except exceptions.BotoCoreError as error:
             raise UsageError(f"{failed}: {error}") from None
 
     def _call(self, action: str, name: str, request: Callable[..., _T]) -> _T:
         def attempt() -> _T:
             with self._translated(f"{action} {name or 'the page'} in"):
-                return request(Bucket=self._bucket, Key=self._prefix + name)
+                return request(S3Storage=self._bucket, Key=self._prefix + name)
 
-        return patiently(attempt)
+        return with_retries(attempt)
 
     def read(self, name: str) -> Stored | None:
         def get(**where: str) -> Stored:
@@ -99,7 +99,7 @@ class Bucket:
         try:
             self._call("write", name, partial(self._client.put_object, **fields))
         except (_Taken, _Absent):
-            raise Overtaken(f"other publishers keep changing {name} in {self.title}") from None
+            raise WriteConflict(f"other publishers keep changing {name} in {self.title}") from None
 
     def sha256(self, name: str) -> str | None:
         def digest(**where: str) -> str:
@@ -114,16 +114,16 @@ class Bucket:
             return self._call("read", name, digest)
         return None
 
-    def create(self, name: str, parcel: Parcel) -> bool:
-        checksum = base64.b64encode(bytes.fromhex(parcel.sha256)).decode()
-        fields = {"ChecksumSHA256": checksum, "Metadata": {_DIGEST: parcel.sha256}, **self._acl}
+    def create(self, name: str, artifact: Artifact) -> bool:
+        checksum = base64.b64encode(bytes.fromhex(artifact.sha256)).decode()
+        fields = {"ChecksumSHA256": checksum, "Metadata": {_DIGEST: artifact.sha256}, **self._acl}
 
         def upload(copy: Path, **where: str) -> None:
             with copy.open("rb") as file:  # boto3's managed upload takes no condition
                 self._client.put_object(Body=file, IfNoneMatch="*", **where, **fields)
 
         try:
-            with parcel.checked() as copy:
+            with artifact.checked() as copy:
                 self._call("write", name, partial(upload, copy))
         except _Taken:
             return False
@@ -136,7 +136,7 @@ class Bucket:
     def listing(self) -> list[str]:
         def names(**_: str) -> list[str]:
             lister = self._client.get_paginator("list_objects_v2")
-            pages = lister.paginate(Bucket=self._bucket, Prefix=self._prefix, Delimiter="/")
+            pages = lister.paginate(S3Storage=self._bucket, Prefix=self._prefix, Delimiter="/")
             return [item["Key"].removeprefix(self._prefix) for page in pages for item in page.get("Contents", ())]
 
         return self._call("list", "the files", names)

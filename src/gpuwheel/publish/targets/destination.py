@@ -7,9 +7,9 @@ from urllib.parse import unquote
 from gpuwheel.core.files import expand_home
 from gpuwheel.net.uv import Uv
 from gpuwheel.publish.artifact import Target
-from gpuwheel.publish.storage.folder import Folder, Storage
+from gpuwheel.publish.storage.folder import FolderStorage, Storage
 from gpuwheel.publish.storage.role import Role
-from gpuwheel.publish.storage.s3 import Bucket
+from gpuwheel.publish.storage.s3 import S3Storage
 from gpuwheel.publish.targets.files import FilesTarget
 from gpuwheel.publish.targets.index import IndexTarget
 from gpuwheel.settings.model import Settings
@@ -36,8 +36,8 @@ def open_destination(table: TargetSettings, settings: Settings, base: Path, uv: 
 
     def storage(url: str) -> Storage:
         if url.startswith("s3://"):
-            return Bucket(url, table.acl, table.aws_region, role)
-        return Folder(Path(locate(url, base)))
+            return S3Storage(url, table.acl, table.aws_region, role)
+        return FolderStorage(Path(locate(url, base)))
 
     if table.to == "pypi":
         from gpuwheel.publish.targets.pypi import PypiTarget

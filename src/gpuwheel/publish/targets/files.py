@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from gpuwheel.core.cell import Cell
 from gpuwheel.core.errors import GpuwheelError
-from gpuwheel.publish.artifact import Parcel, Values
+from gpuwheel.publish.artifact import Artifact, Values
 from gpuwheel.publish.storage.folder import Storage, put
 from gpuwheel.publish.targets.listing import Listing
 from gpuwheel.settings.template import Template
@@ -21,25 +21,25 @@ class FilesTarget:
             self._storages[url] = self._open(url)
         return self._storages[url]
 
-    def place(self, parcel: Parcel) -> str:
-        return f"{self._storage(parcel.dossier.values()).title}/{parcel.name}"
+    def place(self, artifact: Artifact) -> str:
+        return f"{self._storage(artifact.recorded_wheel.values()).title}/{artifact.name}"
 
     def names(self, project: str, cell: Cell, values: Values) -> Listing:
         if (storage := self._storage(values)) not in self._listings:
             self._listings[storage] = Listing(storage.listing())
         return self._listings[storage]
 
-    def held(self, parcel: Parcel) -> str | None:
-        return self._storage(parcel.dossier.values()).sha256(parcel.name)
+    def held(self, artifact: Artifact) -> str | None:
+        return self._storage(artifact.recorded_wheel.values()).sha256(artifact.name)
 
-    def obstacles(self, new: Sequence[Parcel]) -> Iterator[GpuwheelError]:
+    def obstacles(self, new: Sequence[Artifact]) -> Iterator[GpuwheelError]:
         yield from ()
 
     def require_access(self) -> None:
         for storage in self._storages.values():  # those of the parcels that have been placed
             storage.require_access()
 
-    def send(self, parcels: Sequence[Parcel], sent: Callable[[Parcel], None]) -> None:
-        for parcel in parcels:
-            if put(self._storage(parcel.dossier.values()), parcel.name, parcel):
-                sent(parcel)
+    def send(self, artifacts: Sequence[Artifact], sent: Callable[[Artifact], None]) -> None:
+        for artifact in artifacts:
+            if put(self._storage(artifact.recorded_wheel.values()), artifact.name, artifact):
+                sent(artifact)

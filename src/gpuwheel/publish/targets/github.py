@@ -8,12 +8,12 @@ from functools import cached_property
 
 from gpuwheel.core.cell import Cell
 from gpuwheel.core.errors import GpuwheelError, UsageError
-from gpuwheel.net.retry import Overtaken, until_first
+from gpuwheel.net.retry import WriteConflict, retry_on_conflict
 from gpuwheel.net.web import Refused, read_token
-from gpuwheel.publish.artifact import Parcel, Values
+from gpuwheel.publish.artifact import Artifact, Values
 from gpuwheel.publish.targets.listing import Listing
 from gpuwheel.publish.targets.notes import with_table
-from gpuwheel.publish.targets.releases import Asset, Release, Releases
+from gpuwheel.publish.targets.releases import Asset, GithubRelease, GithubReleases
 from gpuwheel.settings.conditions import REPOSITORY
 from gpuwheel.settings.targets import TargetSettings
 from gpuwheel.settings.template import Template
@@ -34,8 +34,8 @@ class GithubTarget:
         self._variables = [settings.token_variable] if settings.token_variable else ["GH_TOKEN", "GITHUB_TOKEN"]
         self._token = read_token(*self._variables)
         self._ref = os.environ.get("GITHUB_REF_NAME")
-        self._api = Releases(self._repository, self._token)
-        self._seen: dict[str, tuple[Release | None, dict[str, Asset]]] = {}
+        self._api = GithubReleases(self._repository, self._token)
+        self._seen: dict[str, tuple[GithubRelease | None, dict[str, Asset]]] = {}
         self._listings: dict[str, Listing] = {}
 
     def _tag(self, values: Values) -> str:
@@ -46,28 +46,28 @@ class GithubTarget:
         return tag
 
     @cached_property
-    def _listed(self) -> dict[str, Release]:
+    def _listed(self) -> dict[str, GithubRelease]:
         """The releases before this run. Listing them for each new tag would take quadratic time."""
         return self._api.by_tag()
 
-    def _look(self, tag: str) -> tuple[Release | None, dict[str, Asset]]:
+    def _look(self, tag: str) -> tuple[GithubRelease | None, dict[str, Asset]]:
         if tag not in self._seen:
             release = self._api.published(tag) or self._listed.get(tag)
             self._seen[tag] = release, self._api.assets(release) if release else {}
         return self._seen[tag]
 
-    def _by_tag(self, parcels: Sequence[Parcel]) -> dict[str, list[Parcel]]:
+    def _by_tag(self, artifacts: Sequence[Artifact]) -> dict[str, list[Artifact]]:
         groups = defaultdict(list)
-        for parcel in parcels:
-            groups[self._tag(parcel.dossier.values())].append(parcel)
+        for artifact in artifacts:
+            groups[self._tag(artifact.recorded_wheel.values())].append(artifact)
         return groups
 
-    def _asset(self, parcel: Parcel) -> Asset | None:
-        asset = self._look(self._tag(parcel.dossier.values()))[1].get(parcel.name)
+    def _asset(self, artifact: Artifact) -> Asset | None:
+        asset = self._look(self._tag(artifact.recorded_wheel.values()))[1].get(artifact.name)
         return asset if asset and asset.is_whole else None
 
-    def place(self, parcel: Parcel) -> str:
-        return f"{self.title}/{self._tag(parcel.dossier.values())}/{parcel.name}"
+    def place(self, artifact: Artifact) -> str:
+        return f"{self.title}/{self._tag(artifact.recorded_wheel.values())}/{artifact.name}"
 
     def names(self, project: str, cell: Cell, values: Values) -> Listing:
         tag = self._tag(values)
@@ -78,24 +78,24 @@ class GithubTarget:
             self._listings[tag] = Listing(name for name, asset in assets.items() if asset.is_whole)
         return self._listings[tag]
 
-    def held(self, parcel: Parcel) -> str | None:
-        return self._api.sha256(asset) if (asset := self._asset(parcel)) else None
+    def held(self, artifact: Artifact) -> str | None:
+        return self._api.sha256(asset) if (asset := self._asset(artifact)) else None
 
-    def download_url(self, parcel: Parcel) -> str:
+    def download_url(self, artifact: Artifact) -> str:
         """After `send`: a draft's assets have other addresses."""
-        if (asset := self._asset(parcel)) is None:
-            raise GpuwheelError(f"{parcel.name} has vanished from {self.title}", "Run the same command again.")
+        if (asset := self._asset(artifact)) is None:
+            raise GpuwheelError(f"{artifact.name} has vanished from {self.title}", "Run the same command again.")
         return asset.download_url
 
-    def obstacles(self, new: Sequence[Parcel]) -> Iterator[GpuwheelError]:
-        for tag, parcels in self._by_tag([parcel for parcel in new if not self._asset(parcel)]).items():
+    def obstacles(self, new: Sequence[Artifact]) -> Iterator[GpuwheelError]:
+        for tag, artifacts in self._by_tag([artifact for artifact in new if not self._asset(artifact)]).items():
             release, assets = self._look(tag)
             if release and release.immutable:
-                message = f"the release {tag} of {self._repository} is immutable, and lacks {parcels[0].name}"
+                message = f"the release {tag} of {self._repository} is immutable, and lacks {artifacts[0].name}"
                 yield GpuwheelError(
                     message, 'Give the new wheels a release of their own, as in tag = "v{version}-torch{torch}".'
                 )
-            if (count := len({*assets, *(parcel.name for parcel in parcels)})) > MAX_ASSETS:
+            if (count := len({*assets, *(artifact.name for artifact in artifacts)})) > MAX_ASSETS:
                 message = f"the release {tag} would have {count:,} assets, and GitHub takes {MAX_ASSETS:,}"
                 yield GpuwheelError(message, 'Divide them, as in tag = "v{version}-{accelerator}".')
 
@@ -105,11 +105,11 @@ class GithubTarget:
         if not self._token:
             raise UsageError(f"there is no token for {self.title}", f"Set ${' or $'.join(self._variables)}.")
 
-    def send(self, parcels: Sequence[Parcel], sent: Callable[[Parcel], None]) -> None:
-        for tag, group in self._by_tag(parcels).items():
+    def send(self, artifacts: Sequence[Artifact], sent: Callable[[Artifact], None]) -> None:
+        for tag, group in self._by_tag(artifacts).items():
             fields: dict[str, object] = {
                 "generate_release_notes": self._settings.notes,
-                "prerelease": all(parcel.dossier.wheel.name.version.is_prerelease for parcel in group),
+                "prerelease": all(artifact.recorded_wheel.wheel.name.version.is_prerelease for artifact in group),
             }
             commit = self._commit_for_new_tag(tag)
             if commit:
@@ -133,31 +133,35 @@ class GithubTarget:
             return None
         return commit
 
-    def _fill(self, release: Release, parcels: Sequence[Parcel], sent: Callable[[Parcel], None]) -> Release:
+    def _fill(
+        self, release: GithubRelease, artifacts: Sequence[Artifact], sent: Callable[[Artifact], None]
+    ) -> GithubRelease:
         assets = self._api.assets(release)
-        for parcel in parcels:
-            if self._api.upload(release, parcel, assets):
-                sent(parcel)
+        for artifact in artifacts:
+            if self._api.upload(release, artifact, assets):
+                sent(artifact)
 
-        def describe() -> Release:
+        def describe() -> GithubRelease:
             """Notes have no conditional write, so they are read again until they list every wheel."""
             current = self._api.reread(release)
             sizes = {name: asset.size for name, asset in self._api.assets(release).items() if asset.is_whole}
-            if (body := with_table(current.body, sizes, parcels)).split() != current.body.split():
+            if (body := with_table(current.body, sizes, artifacts)).split() != current.body.split():
                 self._api.update(release, body=body)
-                raise Overtaken(f"the notes of the release {release.tag} keep changing")
+                raise WriteConflict(f"the notes of the release {release.tag} keep changing")
             return current
 
-        return until_first(describe)
+        return retry_on_conflict(describe)
 
-    def _publish(self, draft: Release, parcels: Sequence[Parcel], sent: Callable[[Parcel], None]) -> Release:
+    def _publish(
+        self, draft: GithubRelease, artifacts: Sequence[Artifact], sent: Callable[[Artifact], None]
+    ) -> GithubRelease:
         try:
             return self._api.update(draft, draft=False)
         except Refused:
             if (other := self._api.find(draft.tag)) is None or other.draft:
                 raise
         # Another publisher's draft, which the list did not show yet, has taken the tag.
-        release = self._fill(other, parcels, sent)
+        release = self._fill(other, artifacts, sent)
         if self._api.assets(draft).keys() <= self._api.assets(release).keys():
             self._api.delete(f"releases/{draft.id}")
         return release

@@ -19,10 +19,10 @@ from packaging.utils import canonicalize_name
 from gpuwheel.core.cell import Cell
 from gpuwheel.core.errors import GpuwheelError, UsageError
 from gpuwheel.ledger import catalogue
-from gpuwheel.ledger.catalogue import Catalogue, Entry, without_old_nightlies
+from gpuwheel.ledger.catalogue import Catalogue, IndexEntry, without_old_nightlies
 from gpuwheel.ledger.files import writing_to
-from gpuwheel.net.retry import until_first
-from gpuwheel.publish.artifact import Parcel, Values, other_bytes
+from gpuwheel.net.retry import retry_on_conflict
+from gpuwheel.publish.artifact import Artifact, Values, other_bytes
 from gpuwheel.publish.storage.folder import Storage, Stored, put
 from gpuwheel.publish.targets import pages
 from gpuwheel.publish.targets.listing import Listing
@@ -54,10 +54,10 @@ class IndexTarget:
         abi = cell.cxx11_abi is not None and f"cxx11abi{cell.cxx11_abi}".lower()
         return "-".join(part for part in (str(cell.accelerator), torch, abi, "vendor" * cell.vendor_torch) if part)
 
-    def _path(self, parcel: Parcel) -> str:
-        dossier = parcel.dossier
-        project = canonicalize_name(dossier.wheel.name.distribution)
-        return f"{self._variant(dossier.cell, dossier.values())}/{project}/{parcel.name}"
+    def _path(self, artifact: Artifact) -> str:
+        recorded_wheel = artifact.recorded_wheel
+        project = canonicalize_name(recorded_wheel.wheel.name.distribution)
+        return f"{self._variant(recorded_wheel.cell, recorded_wheel.values())}/{project}/{artifact.name}"
 
     def _load(self) -> tuple[Catalogue, Stored | None, int]:
         """The catalogue, its file, and the revision up to which the pages and deletions are done."""
@@ -82,8 +82,8 @@ class IndexTarget:
     def _before(self) -> Catalogue:
         return self._first_look[0]
 
-    def place(self, parcel: Parcel) -> str:
-        return self._release.place(parcel) if self._release else f"{self.title}/{self._path(parcel)}"
+    def place(self, artifact: Artifact) -> str:
+        return self._release.place(artifact) if self._release else f"{self.title}/{self._path(artifact)}"
 
     @cached_property
     def _listings(self) -> dict[str, Listing]:
@@ -98,14 +98,14 @@ class IndexTarget:
     def names(self, project: str, cell: Cell, values: Values) -> Listing:
         return self._listings.get(self._variant(cell, values), Listing())
 
-    def held(self, parcel: Parcel) -> str | None:
-        if entry := self._before.by_path.get(path := self._path(parcel)):
+    def held(self, artifact: Artifact) -> str | None:
+        if entry := self._before.by_path.get(path := self._path(artifact)):
             return entry.sha256
-        stray = self._release.held(parcel) if self._release else self._storage.sha256(path)
-        return None if stray == parcel.sha256 else stray  # a killed run's upload is not published yet
+        stray = self._release.held(artifact) if self._release else self._storage.sha256(path)
+        return None if stray == artifact.sha256 else stray  # a killed run's upload is not published yet
 
-    def obstacles(self, new: Sequence[Parcel]) -> Iterator[GpuwheelError]:
-        keep, entries = self._settings.keep_nightlies, [self._entry(parcel, None) for parcel in new]
+    def obstacles(self, new: Sequence[Artifact]) -> Iterator[GpuwheelError]:
+        keep, entries = self._settings.keep_nightlies, [self._entry(artifact, None) for artifact in new]
         kept = {entry.path for entry in without_old_nightlies(self._before.plus(entries), keep)}
         published = {entry.path.lower(): entry for entry in self._before.wheels}
         for entry in entries:
@@ -123,51 +123,55 @@ class IndexTarget:
                 message = f"{entry.file} is older than the {keep} nightlies that {self.title} keeps"
                 yield GpuwheelError(message, "Leave it out, or raise `keep-nightlies`.")
         if self._release:
-            yield from self._release.obstacles([file for parcel in new for file in (parcel, _sidecar(parcel, Path()))])
+            yield from self._release.obstacles(
+                [file for artifact in new for file in (artifact, _sidecar(artifact, Path()))]
+            )
 
     def require_access(self) -> None:
         self._storage.require_access()
         if self._release:
             self._release.require_access()
 
-    def send(self, parcels: Sequence[Parcel], sent: Callable[[Parcel], None]) -> None:
-        new = [parcel for parcel in parcels if self._path(parcel) not in self._before.by_path]
+    def send(self, artifacts: Sequence[Artifact], sent: Callable[[Artifact], None]) -> None:
+        new = [artifact for artifact in artifacts if self._path(artifact) not in self._before.by_path]
         entries = self._upload(new)
 
-        def add(current: Catalogue) -> Sequence[Entry]:
+        def add(current: Catalogue) -> Sequence[IndexEntry]:
             for entry in entries:
                 if (other := current.by_path.get(entry.path, entry)).sha256 != entry.sha256:
                     raise other_bytes(entry.path, self.title, other.sha256, entry.sha256)
             return without_old_nightlies(current.plus(entries), self._settings.keep_nightlies)
 
         self.change(add)
-        for parcel in new:
-            sent(parcel)
+        for artifact in new:
+            sent(artifact)
 
-    def _upload(self, new: Sequence[Parcel]) -> list[Entry]:
+    def _upload(self, new: Sequence[Artifact]) -> list[IndexEntry]:
         """A sidecar that a page names and that is not there stops pip and uv, so both files go before the entry."""
         with tempfile.TemporaryDirectory(prefix="gpuwheel-sidecars-") as scratch:
             files = []
-            for number, parcel in enumerate(new):
-                sidecar = _sidecar(parcel, Path(scratch, str(number)))
+            for number, artifact in enumerate(new):
+                sidecar = _sidecar(artifact, Path(scratch, str(number)))
                 sidecar.path.parent.mkdir()
                 with writing_to(sidecar.path):
-                    sidecar.path.write_bytes(_metadata(parcel))
-                files += [parcel, sidecar]
+                    sidecar.path.write_bytes(_metadata(artifact))
+                files += [artifact, sidecar]
             if self._release:
-                self._release.send(files, lambda _parcel: None)
+                self._release.send(files, lambda _artifact: None)
             else:
                 for file in files:
                     put(self._storage, self._path(file), file)
-        return [self._entry(parcel, self._release.download_url(parcel) if self._release else None) for parcel in new]
+        return [
+            self._entry(artifact, self._release.download_url(artifact) if self._release else None) for artifact in new
+        ]
 
-    def find(self, patterns: Sequence[str]) -> dict[str, list[Entry]]:
+    def find(self, patterns: Sequence[str]) -> dict[str, list[IndexEntry]]:
         return {pattern: catalogue.matching(self._before.wheels, pattern) for pattern in patterns}
 
     def mark(self, paths: Collection[str], yanked: str | None) -> None:
         self.change(lambda now: [replace(e, yanked=yanked) if e.path in paths else e for e in now.wheels])
 
-    def change(self, edit: Callable[[Catalogue], Sequence[Entry]]) -> None:
+    def change(self, edit: Callable[[Catalogue], Sequence[IndexEntry]]) -> None:
         """Give the catalogue the wheels that `edit` makes of it, and bring the pages up to date."""
 
         def commit() -> tuple[Catalogue, int]:
@@ -176,7 +180,7 @@ class IndexTarget:
                 self._storage.swap(catalogue.NAME, revised.encode(), stored)
             return revised, finished
 
-        current, finished = until_first(commit)
+        current, finished = retry_on_conflict(commit)
         if finished == current.revision:
             return
         for folder, page in pages.changed_pages(current, finished):
@@ -193,19 +197,19 @@ class IndexTarget:
                 self._storage.swap(name, page, old)
 
         for name in self._storage.page_names(folder):
-            until_first(partial(write, name))
+            retry_on_conflict(partial(write, name))
 
-    def _entry(self, parcel: Parcel, url: str | None) -> Entry:
-        dossier, targets = parcel.dossier, parcel.targets
-        wheel, cell = dossier.wheel, dossier.cell
-        return Entry(
-            file=parcel.name,
-            variant=self._variant(cell, dossier.values()),
+    def _entry(self, artifact: Artifact, url: str | None) -> IndexEntry:
+        recorded_wheel, targets = artifact.recorded_wheel, artifact.targets
+        wheel, cell = recorded_wheel.wheel, recorded_wheel.cell
+        return IndexEntry(
+            file=artifact.name,
+            variant=self._variant(cell, recorded_wheel.values()),
             project=canonicalize_name(wheel.name.distribution),
             version=str(wheel.name.version),
-            sha256=parcel.sha256,
+            sha256=artifact.sha256,
             size=wheel.size,
-            metadata_sha256=hashlib.sha256(_metadata(parcel)).hexdigest(),
+            metadata_sha256=hashlib.sha256(_metadata(artifact)).hexdigest(),
             requires_python=" ".join(wheel.metadata.get("Requires-Python", "").split()) or None,
             url=url,
             uploaded=datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
@@ -218,16 +222,18 @@ class IndexTarget:
             platform=str(cell.platform),
             archs=list(map(str, targets.archs)),
             ptx=list(map(str, targets.ptx)),
-            suites=list(parcel.suites),
-            tested_on=list(parcel.tested_on),
+            suites=list(artifact.suites),
+            tested_on=list(artifact.tested_on),
         )
 
 
-def _metadata(parcel: Parcel) -> bytes:
-    if parcel.dossier.metadata is None:
-        raise UsageError(f"{parcel.name} has no METADATA, so no installer can take it from an index")
-    return parcel.dossier.metadata
+def _metadata(artifact: Artifact) -> bytes:
+    if artifact.recorded_wheel.metadata is None:
+        raise UsageError(f"{artifact.name} has no METADATA, so no installer can take it from an index")
+    return artifact.recorded_wheel.metadata
 
 
-def _sidecar(parcel: Parcel, folder: Path) -> Parcel:
-    return Parcel(folder / f"{parcel.name}.metadata", hashlib.sha256(_metadata(parcel)).hexdigest(), parcel.dossier)
+def _sidecar(artifact: Artifact, folder: Path) -> Artifact:
+    return Artifact(
+        folder / f"{artifact.name}.metadata", hashlib.sha256(_metadata(artifact)).hexdigest(), artifact.recorded_wheel
+    )

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 
-from gpuwheel.publish.artifact import Parcel
+from gpuwheel.publish.artifact import Artifact
 
 _START, _END = "<!-- gpuwheel: start -->", "<!-- gpuwheel: end -->"
 _TABLE = re.compile(f"{_START}.*?{_END}", re.DOTALL)
@@ -11,10 +11,10 @@ _HEADING = "| Wheel | Size | Python | torch | Built for | GPU code | Tested |\n"
 _ROOM = 100_000  # GitHub refuses very long notes
 
 
-def with_table(body: str, sizes: Mapping[str, int], parcels: Sequence[Parcel]) -> str:
+def with_table(body: str, sizes: Mapping[str, int], artifacts: Sequence[Artifact]) -> str:
     """One row for each wheel among the assets in `sizes`. A row that an earlier run wrote is kept."""
     old = _TABLE.search(body)
-    rows = {parcel.name: _row(parcel) for parcel in parcels if parcel.is_wheel}
+    rows = {artifact.name: _row(artifact) for artifact in artifacts if artifact.is_wheel}
     rows |= {m[1]: m[0] for m in re.finditer(r"(?m)^\| `([^`]+)` \| .* \| [^|\n]+ \|(?=\r?$)", old[0] if old else "")}
     names = sorted(name for name in sizes if name.endswith(".whl"))
     lines: list[str] = []
@@ -29,16 +29,16 @@ def with_table(body: str, sizes: Mapping[str, int], parcels: Sequence[Parcel]) -
     return _TABLE.sub(lambda _: table, body, count=1) if old else f"{body.rstrip()}\n\n{table}".lstrip()
 
 
-def _row(parcel: Parcel) -> str:
-    cell = parcel.dossier.cell
+def _row(artifact: Artifact) -> str:
+    cell = artifact.recorded_wheel.cell
     columns = (
-        _code(parcel.name),
-        _size(parcel.dossier.wheel.size),
+        _code(artifact.name),
+        _size(artifact.recorded_wheel.wheel.size),
         ", ".join(map(str, (cell.python, *cell.also_pythons))),
         ", ".join(str(torch) for torch in (cell.torch, *cell.also_torches) if torch),
         str(cell.accelerator),
-        _code(str(parcel.targets).replace(";", " ")),
-        ", ".join(map(_code, parcel.tested_on)) or ("without a GPU" if parcel.suites else "untested"),
+        _code(str(artifact.targets).replace(";", " ")),
+        ", ".join(map(_code, artifact.tested_on)) or ("without a GPU" if artifact.suites else "untested"),
     )
     return f"| {' | '.join(columns)} |"
 

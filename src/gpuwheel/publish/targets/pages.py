@@ -11,7 +11,7 @@ import jinja2
 from gpuwheel.core.arch import Arch
 from gpuwheel.core.cell import Accelerator
 from gpuwheel.core.gpus import known_gpus
-from gpuwheel.ledger.catalogue import Catalogue, Entry, newest_first
+from gpuwheel.ledger.catalogue import Catalogue, IndexEntry, newest_first
 
 _REVISION = re.compile(rb'<meta name="gpuwheel:revision" content="(\d+)">')
 
@@ -36,7 +36,7 @@ def _render(template: str, catalogue: Catalogue, **values: object) -> bytes:
     return text.encode(errors="replace")
 
 
-def _href(entry: Entry) -> str:
+def _href(entry: IndexEntry) -> str:
     """S3 reads a bare + as a space, and uv sends one as it stands."""
     return entry.url.replace("+", "%2B") if entry.url else quote(entry.file)
 
@@ -78,7 +78,7 @@ def front_page(catalogue: Catalogue) -> bytes:
     )
 
 
-def _shown(entry: Entry) -> dict[str, object]:
+def _shown(entry: IndexEntry) -> dict[str, object]:
     return {
         "file": entry.file,
         "href": _href(entry) if entry.url else None,

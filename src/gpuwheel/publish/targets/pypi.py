@@ -14,7 +14,7 @@ from gpuwheel.core.errors import CommandError, GpuwheelError, UsageError
 from gpuwheel.net.links import links_on
 from gpuwheel.net.uv import Uv
 from gpuwheel.net.web import Service, hide, read_token
-from gpuwheel.publish.artifact import Parcel, Values
+from gpuwheel.publish.artifact import Artifact, Values
 from gpuwheel.publish.targets.listing import Listing
 from gpuwheel.settings.targets import TargetSettings
 
@@ -69,8 +69,8 @@ class PypiTarget:
             self._projects[project] = {link.file: link.url for link in links}
         return self._projects[project]
 
-    def place(self, parcel: Parcel) -> str:
-        return f"{self.title.rstrip('/')}/{parcel.name}"
+    def place(self, artifact: Artifact) -> str:
+        return f"{self.title.rstrip('/')}/{artifact.name}"
 
     def names(self, project: str, cell: Cell, values: Values) -> Listing:
         if not project:
@@ -79,13 +79,13 @@ class PypiTarget:
             self._listings[project] = Listing(self._files(project))
         return self._listings[project]
 
-    def held(self, parcel: Parcel) -> str | None:
-        if (link := self._files(parcel.dossier.wheel.name.distribution).get(parcel.name)) is None:
+    def held(self, artifact: Artifact) -> str | None:
+        if (link := self._files(artifact.recorded_wheel.wheel.name.distribution).get(artifact.name)) is None:
             return None
         url, fragment = urldefrag(link)
         return fragment.partition("sha256=")[2] or self._service.sha256(url, auth=self._login_for(url))
 
-    def obstacles(self, new: Sequence[Parcel]) -> Iterator[GpuwheelError]:
+    def obstacles(self, new: Sequence[Artifact]) -> Iterator[GpuwheelError]:
         yield from ()  # no API tells of PyPI's deadline or of a project's quota
 
     def require_access(self) -> None:
@@ -93,14 +93,14 @@ class PypiTarget:
             fix = f"Set ${self._variable}, or use trusted publishing from a CI job with `id-token: write`."
             raise UsageError(f"there is no token for {self.title}", fix)
 
-    def send(self, parcels: Sequence[Parcel], sent: Callable[[Parcel], None]) -> None:
+    def send(self, artifacts: Sequence[Artifact], sent: Callable[[Artifact], None]) -> None:
         # The sdist goes last: alone, it would make every installer compile.
-        for parcel in sorted(parcels, key=lambda parcel: not parcel.is_wheel):
-            if self.held(parcel) is None:
-                self._upload(parcel)
-                sent(parcel)
+        for artifact in sorted(artifacts, key=lambda artifact: not artifact.is_wheel):
+            if self.held(artifact) is None:
+                self._upload(artifact)
+                sent(artifact)
 
-    def _upload(self, parcel: Parcel) -> None:
+    def _upload(self, artifact: Artifact) -> None:
         """One file for each call, since a trusted publisher's token lasts 15 minutes. uv backs off by itself."""
         env = {name: value for name, value in os.environ.items() if not name.startswith("UV_PUBLISH_")}
         if self._login:
@@ -109,15 +109,15 @@ class PypiTarget:
         if self._settings.url:
             arguments.append(f"--publish-url={self._settings.url.text}")
         try:
-            with parcel.checked() as copy:
+            with artifact.checked() as copy:
                 arguments.append(glob.escape(str(copy)))
                 self._uv.run(arguments, "the upload", env=env, uploads=True)
         except CommandError as error:
             self._projects.clear()
-            if self.held(parcel) == parcel.sha256:  # only the answer was lost, or another publisher was first
+            if self.held(artifact) == artifact.sha256:  # only the answer was lost, or another publisher was first
                 return
             said = hide(
                 error.output[max(error.output.find("error:"), 0) :].removeprefix("error:").strip(), [self._secret]
             )
             fix = next((fix for sign, fix in _FIXES.items() if sign in said.lower()), "")
-            raise GpuwheelError(f"{self.title} did not take {parcel.name}\n{said}", fix) from None
+            raise GpuwheelError(f"{self.title} did not take {artifact.name}\n{said}", fix) from None

@@ -8,15 +8,15 @@ from urllib.parse import quote
 
 from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.net.network import github_api
-from gpuwheel.net.retry import Passing, patiently
+from gpuwheel.net.retry import TransientError, with_retries
 from gpuwheel.net.web import Refused, Service
-from gpuwheel.publish.artifact import Parcel, other_bytes
+from gpuwheel.publish.artifact import Artifact, other_bytes
 
 _INVALID = 422
 
 
 @dataclass(frozen=True)
-class Release:
+class GithubRelease:
     id: int
     tag: str
     draft: bool
@@ -49,7 +49,7 @@ class Asset:
         )
 
 
-class Releases:
+class GithubReleases:
     def __init__(self, repository: str, token: str | None) -> None:
         self._repository = repository
         self._api = github_api(repository)
@@ -66,29 +66,31 @@ class Releases:
             yield from reply.json()
             url = reply.links.get("next", {}).get("url")
 
-    def published(self, tag: str) -> Release | None:
+    def published(self, tag: str) -> GithubRelease | None:
         reply = self._service.get(f"{self._api}/releases/tags/{quote(tag, safe='')}")
-        return Release.of(reply.json()) if reply else None
+        return GithubRelease.of(reply.json()) if reply else None
 
     def has_tag(self, tag: str) -> bool:
         return self._service.get(f"{self._api}/git/ref/tags/{quote(tag)}") is not None
 
-    def by_tag(self) -> dict[str, Release]:
+    def by_tag(self) -> dict[str, GithubRelease]:
         """List drafts too, of which several can share a tag. Every publisher takes the oldest."""
-        releases = map(Release.of, self._all("releases"))
+        releases = map(GithubRelease.of, self._all("releases"))
         ranked = sorted(releases, key=lambda release: (release.draft, release.id), reverse=True)
         return {release.tag: release for release in ranked}
 
-    def find(self, tag: str) -> Release | None:
+    def find(self, tag: str) -> GithubRelease | None:
         return self.published(tag) or self.by_tag().get(tag)
 
-    def reread(self, release: Release) -> Release:
-        return Release.of(patiently(lambda: self._service.request("GET", f"{self._api}/releases/{release.id}")).json())
+    def reread(self, release: GithubRelease) -> GithubRelease:
+        return GithubRelease.of(
+            with_retries(lambda: self._service.request("GET", f"{self._api}/releases/{release.id}")).json()
+        )
 
-    def find_or_draft(self, tag: str, **fields: object) -> Release:
+    def find_or_draft(self, tag: str, **fields: object) -> GithubRelease:
         """A new release starts as a draft, since an immutable one takes no asset once it is published."""
 
-        def attempt() -> Release:
+        def attempt() -> GithubRelease:
             if found := self.find(tag):
                 return found
             ours = self._draft(tag, fields)
@@ -98,9 +100,9 @@ class Releases:
             self.delete(f"releases/{ours.id}")
             return first
 
-        return patiently(attempt)
+        return with_retries(attempt)
 
-    def _draft(self, tag: str, fields: Mapping[str, object]) -> Release:
+    def _draft(self, tag: str, fields: Mapping[str, object]) -> GithubRelease:
         body = {"tag_name": tag, "name": tag, "draft": True, **fields}
         try:
             reply = self._service.request("POST", f"{self._api}/releases", json=body)
@@ -113,59 +115,59 @@ class Releases:
                 f"GITHUB_TOKEN cannot tag it: push the tag {tag} yourself, and publish again."
             )
             raise Refused(error.message, fix, error.status) from None
-        return Release.of(reply.json())
+        return GithubRelease.of(reply.json())
 
-    def update(self, release: Release, **fields: object) -> Release:
+    def update(self, release: GithubRelease, **fields: object) -> GithubRelease:
         url, body = f"{self._api}/releases/{release.id}", {"tag_name": release.tag, **fields}
-        return Release.of(patiently(lambda: self._service.request("PATCH", url, json=body)).json())
+        return GithubRelease.of(with_retries(lambda: self._service.request("PATCH", url, json=body)).json())
 
     def delete(self, path: str) -> None:
         try:
-            patiently(lambda: self._service.request("DELETE", f"{self._api}/{path}"))
+            with_retries(lambda: self._service.request("DELETE", f"{self._api}/{path}"))
         except Refused as error:
             if error.status != 404:
                 raise
 
-    def assets(self, release: Release) -> dict[str, Asset]:
+    def assets(self, release: GithubRelease) -> dict[str, Asset]:
         return {data["name"]: Asset.of(data) for data in self._all(f"releases/{release.id}/assets")}
 
     def sha256(self, asset: Asset) -> str:
         url = f"{self._api}/releases/assets/{asset.id}"
         return asset.sha256 or self._service.sha256(url, headers={"Accept": "application/octet-stream"})
 
-    def upload(self, release: Release, parcel: Parcel, known: Mapping[str, Asset]) -> bool:
+    def upload(self, release: GithubRelease, artifact: Artifact, known: Mapping[str, Asset]) -> bool:
         """Whether it had to be uploaded. `known` spares the first attempt a listing."""
         listings = iter([known])
 
         def attempt() -> bool:
             assets = next(listings, None)
-            asset = (self.assets(release) if assets is None else assets).get(parcel.name)
+            asset = (self.assets(release) if assets is None else assets).get(artifact.name)
             if asset and asset.is_whole:
-                if (held := self.sha256(asset)) != parcel.sha256:
-                    raise other_bytes(parcel.name, f"the release {release.tag}", held, parcel.sha256)
+                if (held := self.sha256(asset)) != artifact.sha256:
+                    raise other_bytes(artifact.name, f"the release {release.tag}", held, artifact.sha256)
                 return assets is None
             if asset:
                 self.delete(f"releases/assets/{asset.id}")
-            self._post(release, parcel)
+            self._post(release, artifact)
             return True
 
-        return patiently(attempt)
+        return with_retries(attempt)
 
-    def _post(self, release: Release, parcel: Parcel) -> None:
-        url = f"{release.upload_url}?name={quote(parcel.name, safe='')}"  # a bare + would end up as a dot
+    def _post(self, release: GithubRelease, artifact: Artifact) -> None:
+        url = f"{release.upload_url}?name={quote(artifact.name, safe='')}"  # a bare + would end up as a dot
         try:
-            with parcel.checked() as copy, copy.open("rb") as file:
+            with artifact.checked() as copy, copy.open("rb") as file:
                 reply = self._service.request(
                     "POST", url, content=file, headers={"Content-Type": "application/octet-stream"}
                 )
         except Refused as error:
             if error.status == _INVALID and "already_exists" in error.message:
-                raise Passing(error.message) from None
+                raise TransientError(error.message) from None
             raise
         asset = Asset.of(reply.json())
-        if asset.name != parcel.name or asset.sha256 not in (None, parcel.sha256):
+        if asset.name != artifact.name or asset.sha256 not in (None, artifact.sha256):
             with suppress(GpuwheelError):
                 self.delete(f"releases/assets/{asset.id}")
-            if asset.name != parcel.name:
-                raise GpuwheelError(f"GitHub renamed {parcel.name} to {asset.name}, which installers would not take")
-            raise Passing(f"{parcel.name} was damaged on its way to GitHub")
+            if asset.name != artifact.name:
+                raise GpuwheelError(f"GitHub renamed {artifact.name} to {asset.name}, which installers would not take")
+            raise TransientError(f"{artifact.name} was damaged on its way to GitHub")

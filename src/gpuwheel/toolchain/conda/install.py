@@ -16,7 +16,7 @@ from gpuwheel.toolchain.store import ToolStore
 SUBDIRS = {Platform.LINUX_X86_64: "linux-64", Platform.LINUX_AARCH64: "linux-aarch64", Platform.WIN_AMD64: "win-64"}
 
 
-class Unavailable(GpuwheelError):
+class PackageUnavailable(GpuwheelError):
     """conda-forge has no such packages."""
 
 
@@ -42,5 +42,5 @@ def _ask(store: ToolStore, action: str, specs: Sequence[str], **arguments: objec
     command = Command([sys.executable, "-P", worker], stdin=json.dumps(request).encode())
     reply = json.loads(run_fetching(store.host, command, f"fetching {specs[0]} from conda-forge"))
     if "unavailable" in reply:
-        raise Unavailable(f"conda-forge cannot supply {', '.join(specs)}", reply["unavailable"])
+        raise PackageUnavailable(f"conda-forge cannot supply {', '.join(specs)}", reply["unavailable"])
     return [str(item) for item in reply["result"]]

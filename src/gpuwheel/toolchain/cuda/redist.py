@@ -34,7 +34,7 @@ _RELEASE_PIN = "redistrib="
 _UNPACKED_PER_PACKED = 6
 
 
-class Unavailable(GpuwheelError):
+class ArchiveUnavailable(GpuwheelError):
     """NVIDIA has no such release or library."""
 
 
@@ -83,7 +83,7 @@ class Mirror:
                     raise GpuwheelError(f"{error.message} (from {self})", _MIRROR_FIX) from None
                 except (ValueError, TypeError):
                     raise GpuwheelError(f"{path.name} at {self} is not a manifest", _MIRROR_FIX) from None
-        raise Unavailable(f"{self} has no manifest of it: {reason}")
+        raise ArchiveUnavailable(f"{self} has no manifest of it: {reason}")
 
 
 def release_in(pins: Sequence[str]) -> Release | None:
@@ -119,7 +119,7 @@ def install(
     except CommandError as error:
         if "No solution found" not in error.output:
             raise
-        raise Unavailable(error.output) from None
+        raise ArchiveUnavailable(error.output) from None
     _unpack(store, mirror, components, folder)
     if platform is not Platform.WIN_AMD64:
         nvidia_wheels.link_into(_arrange(folder, _PLATFORMS[platform]), folder / "wheels")
@@ -129,7 +129,7 @@ def install(
 def _require_packages(version: Release, libraries: Sequence[str]) -> None:
     wanted = [cuda_libraries()[name] for name in libraries]
     if lacking := [library.package(version.major) for library in wanted if library.since > version.major]:
-        raise Unavailable(f"NVIDIA publishes no {' and no '.join(lacking)}, which the wheel would require.")
+        raise ArchiveUnavailable(f"NVIDIA publishes no {' and no '.join(lacking)}, which the wheel would require.")
 
 
 def _wanted(
@@ -141,7 +141,9 @@ def _wanted(
     welcome = {"cuda_cccl", "cuda_thrust", *(cuda_libraries()[name].redist for lib in own for name in lib.brings)}
     found = {name: part for name in sorted(needed | welcome) if (part := _component(manifest, platform, name))}
     if missing := sorted(needed - found.keys()):
-        raise Unavailable(f"NVIDIA's manifest of it lists no {' and no '.join(missing)} for {_PLATFORMS[platform]}.")
+        raise ArchiveUnavailable(
+            f"NVIDIA's manifest of it lists no {' and no '.join(missing)} for {_PLATFORMS[platform]}."
+        )
     return list(found.values())
 
 

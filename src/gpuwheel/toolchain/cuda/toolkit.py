@@ -27,7 +27,7 @@ def provision_cuda(
     def from_archives(folder: Path, why_not_conda: str = "") -> list[str]:
         try:
             return redist.install(store, redist.Mirror.chosen(mirror), platform, folder, version, names, separate)
-        except redist.Unavailable as error:
+        except redist.ArchiveUnavailable as error:
             raise _no_toolkit(version, libraries, f"{error.message}\n{why_not_conda}") from None
 
     def install(folder: Path) -> list[str]:
@@ -37,7 +37,7 @@ def provision_cuda(
             return _from_pypi(store, platform, folder, version, locked)
         try:
             return _from_conda(store, platform, folder, version, names, separate)
-        except conda.Unavailable as error:
+        except conda.PackageUnavailable as error:
             if locked:
                 raise
             if version.major < 13:  # before 13, PyPI's packages have no nvcc

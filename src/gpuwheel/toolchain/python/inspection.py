@@ -38,7 +38,7 @@ def find_interpreter(given: str | None, flag: str) -> Path:
     raise UsageError(message, f"Name one, as in {flag} .venv/bin/python")
 
 
-def survey(host: Host, interpreter: Path) -> Environment:
+def inspect_environment(host: Host, interpreter: Path) -> Environment:
     found = _ask(host, interpreter, "python")
     try:
         platform = Platform.parse(found["platform"])
