@@ -12,12 +12,21 @@ BLUE, GREY = "#2a6fdb", "#9aa3ad"
 def main() -> None:
     results = json.loads((HERE / "results.json").read_text())
     rows = {name: results[f"matrix-{name}"] for name in ("sccache", "ccache", "plain", "gpuwheel")}
-    names = [f"{name} {row.get('version', '')}".strip().replace("plain", "plain builds") for name, row in rows.items()]
+    names = [
+        f"{name} {row.get('version', '')}".strip().replace("plain", "plain builds")
+        for name, row in rows.items()
+    ]
     plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "gpuwheel", "font.size": 11})
     figure, axes = plt.subplots(figsize=(7, 2.4), layout="constrained")
-    bars = axes.barh(names, [row["cpu"] for row in rows.values()], color=[GREY, GREY, GREY, BLUE], height=0.62)
+    bars = axes.barh(
+        names, [row["cpu"] for row in rows.values()], color=[GREY, GREY, GREY, BLUE], height=0.62
+    )
     axes.bar_label(bars, fmt="{:,.0f} s", padding=4)
-    axes.set_title("CPU time to build torch-spline-conv for 5 Pythons, from a cold cache", loc="left", fontsize=11)
+    axes.set_title(
+        "CPU time to build torch-spline-conv for 5 Pythons, from a cold cache",
+        loc="left",
+        fontsize=11,
+    )
     axes.set_frame_on(False)
     axes.set_xticks([])
     axes.tick_params(length=0)

@@ -29,16 +29,23 @@ def fetch_tools(python: str, torch: str):
     """The tools that gpuwheel gives this cell."""
     version = compat.torch_facts(Torch.parse(torch)).pypi_cuda
     cuda = Accelerator("cuda", version)
-    cell = Cell(Python.parse(python), Torch.parse(torch), cuda, None, Platform.current(), version, cuda)
+    cell = Cell(
+        Python.parse(python), Torch.parse(torch), cuda, None, Platform.current(), version, cuda
+    )
     toolchain = Provisioned(STORE, cell.platform)
-    gcc, interpreter = toolchain.host_compiler(compat.cuda_facts(version).gcc), toolchain.python(cell.python)
+    gcc, interpreter = (
+        toolchain.host_compiler(compat.cuda_facts(version).gcc),
+        toolchain.python(cell.python),
+    )
     install = TorchSupplier(STORE, interpreter, gcc, print).provide(cell, None, full=False)
     return gcc, toolchain.cuda(version, ()), interpreter, install
 
 
 def fetch_cache(name: str) -> tuple[Path, str]:
     tool = STORE.provide(name, [name], lambda folder: conda.install(STORE, folder, [name]))
-    return tool.folder / "bin" / name, next(pin.split("=")[1] for pin in tool.pins if pin.startswith(f"{name}="))
+    return tool.folder / "bin" / name, next(
+        pin.split("=")[1] for pin in tool.pins if pin.startswith(f"{name}=")
+    )
 
 
 @contextmanager
@@ -49,11 +56,20 @@ def running_cache(name: str, work: Path) -> Iterator[tuple[list[str], dict[str, 
         return
     program, folder = str(fetch_cache(name)[0]), str(work / name)
     if name == "ccache":
-        yield [program], {"CCACHE_DIR": folder, "CCACHE_SLOPPINESS": SLOPPINESS, "CCACHE_NOHASHDIR": "1"}
+        yield (
+            [program],
+            {"CCACHE_DIR": folder, "CCACHE_SLOPPINESS": SLOPPINESS, "CCACHE_NOHASHDIR": "1"},
+        )
         subprocess.run([program, "--show-stats"], env={"CCACHE_DIR": folder}, check=True)
         return
-    env = {"SCCACHE_DIR": folder, "SCCACHE_SERVER_UDS": str(work / "sccache.socket"), "SCCACHE_IDLE_TIMEOUT": "0"}
-    server = subprocess.Popen([program], env=os.environ | env | {"SCCACHE_START_SERVER": "1", "SCCACHE_NO_DAEMON": "1"})
+    env = {
+        "SCCACHE_DIR": folder,
+        "SCCACHE_SERVER_UDS": str(work / "sccache.socket"),
+        "SCCACHE_IDLE_TIMEOUT": "0",
+    }
+    server = subprocess.Popen(
+        [program], env=os.environ | env | {"SCCACHE_START_SERVER": "1", "SCCACHE_NO_DAEMON": "1"}
+    )
     try:
         while server.poll() is None and not Path(env["SCCACHE_SERVER_UDS"]).exists():
             time.sleep(0.1)
@@ -63,7 +79,9 @@ def running_cache(name: str, work: Path) -> Iterator[tuple[list[str], dict[str, 
         server.wait()
 
 
-def build_cell(source: Path, work: Path, python: str, torch: str, env: dict[str, str], cache: list[str]) -> None:
+def build_cell(
+    source: Path, work: Path, python: str, torch: str, env: dict[str, str], cache: list[str]
+) -> None:
     """Every cell has the same paths, down to those of site-packages and Python's headers."""
     gcc, cuda, interpreter, install = fetch_tools(python, torch)
     cell = work / "cell"
@@ -76,10 +94,16 @@ def build_cell(source: Path, work: Path, python: str, torch: str, env: dict[str,
     (cell / "site").symlink_to(venv.site)
     (cell / "python").symlink_to(interpreter.include)
     (cell / "nvidia").symlink_to(install.include)
-    renames = {venv.site: cell / "site", interpreter.include: cell / "python", home / "bin" / "gcc": gcc.cxx}
+    renames = {
+        venv.site: cell / "site",
+        interpreter.include: cell / "python",
+        home / "bin" / "gcc": gcc.cxx,
+    }
     for name, real in {"gcc": gcc.cc, "g++": gcc.cxx, "c++": gcc.cxx, "nvcc": cuda.nvcc}.items():
         lines = [f'set -- "${{@//"{old}"/{new}}}"' for old, new in renames.items()]
-        lines.append(f'[[ " $* " == *" -c "* ]] || exec {shlex.quote(str(real))} "$@"')  # only compiles are cached
+        lines.append(
+            f'[[ " $* " == *" -c "* ]] || exec {shlex.quote(str(real))} "$@"'
+        )  # only compiles are cached
         command = f'exec {shlex.join([*cache, str(real)])} "$@"'
         (home / "bin" / name).write_text("\n".join(["#!/bin/bash", *lines, command, ""]))
         (home / "bin" / name).chmod(0o755)
@@ -95,4 +119,6 @@ def build_cell(source: Path, work: Path, python: str, torch: str, env: dict[str,
     script = "from setuptools import build_meta; build_meta.__legacy__.build_wheel('dist')"
     with (work / "peer.log").open("w") as log:
         command = [venv.python, "-c", script]
-        subprocess.run(command, cwd=cell / "src", env=variables | env, stdout=log, stderr=log, check=True)
+        subprocess.run(
+            command, cwd=cell / "src", env=variables | env, stdout=log, stderr=log, check=True
+        )

@@ -34,7 +34,10 @@ def index_growth(work: Path) -> dict:
     work.mkdir(parents=True, exist_ok=True)
     numbers, seconds = itertools.count(), []
     # An installed gpuwheel has its bytecode. A checkout gets it from the first run.
-    env = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(work.absolute() / "bytecode")}
+    env = os.environ | {
+        "PYTHONDONTWRITEBYTECODE": "",
+        "PYTHONPYCACHEPREFIX": str(work.absolute() / "bytecode"),
+    }
 
     def publish() -> None:
         wheel, start = _wheel(work, f"9.{next(numbers)}+cu130torch2.11"), time.monotonic()
@@ -45,10 +48,14 @@ def index_growth(work: Path) -> dict:
     def grown(catalogue):
         (first,) = catalogue.wheels
         versions = (f"1.{number}+cu130torch2.11" for number in range(WHEELS - 1))
-        return catalogue.plus(replace(first, version=v, file=f"demo-{v}-py3-none-any.whl") for v in versions)
+        return catalogue.plus(
+            replace(first, version=v, file=f"demo-{v}-py3-none-any.whl") for v in versions
+        )
 
     publish()
-    IndexTarget(TargetSettings(), FolderStorage(work / "site"), None, stable_abi=False).change(grown)
+    IndexTarget(TargetSettings(), FolderStorage(work / "site"), None, stable_abi=False).change(
+        grown
+    )
     seconds.clear()
     cpu = statistics.median(measure(publish)["cpu"] for _ in range(RUNS))
     return {"wheels": WHEELS, "wall": round(statistics.median(seconds), 2), "cpu": cpu}

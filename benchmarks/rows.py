@@ -40,16 +40,36 @@ def gpuwheel(source: Path, work: Path, pythons: str, torch: str, *flags: str) ->
     """One `gpuwheel build`, with the cache in `work`. Whatever it would download is fetched before."""
     for python in pythons.split(","):
         peers.fetch_tools(python, torch)
-    argv = [sys.executable, "-m", "gpuwheel", "build", source, f"--python={pythons}", f"--torch={torch}", *flags]
+    argv = [
+        sys.executable,
+        "-m",
+        "gpuwheel",
+        "build",
+        source,
+        f"--python={pythons}",
+        f"--torch={torch}",
+        *flags,
+    ]
     argv += [f"--cache-dir={work / 'cache'}", f"--out={work / 'out'}", "--explain", "--json"]
     with (work / "reply.json").open("w") as reply, (work / "gpuwheel.log").open("a") as log:
         figures = measure(lambda: subprocess.run(argv, stdout=reply, stderr=log, check=True))
-    steps = [step for wheel in json.loads((work / "reply.json").read_text())["wheels"] for step in wheel["explanation"]]
+    steps = [
+        step
+        for wheel in json.loads((work / "reply.json").read_text())["wheels"]
+        for step in wheel["explanation"]
+    ]
     ran = [step["step"] for step in steps if not step["reused"]]
-    return {**figures, "steps": len(steps), "ran": len(ran), "cicc_ran": sum(s.startswith("cicc") for s in ran)}
+    return {
+        **figures,
+        "steps": len(steps),
+        "ran": len(ran),
+        "cicc_ran": sum(s.startswith("cicc") for s in ran),
+    }
 
 
-def peer(name: str, source: Path, work: Path, pythons: tuple[str, ...], env: dict[str, str]) -> Figures:
+def peer(
+    name: str, source: Path, work: Path, pythons: tuple[str, ...], env: dict[str, str]
+) -> Figures:
     for python in pythons:
         peers.fetch_tools(python, "2.11")
     version = {} if name == "plain" else {"version": peers.fetch_cache(name)[1]}
@@ -63,20 +83,34 @@ def peer(name: str, source: Path, work: Path, pythons: tuple[str, ...], env: dic
 
 
 def matrix_with_peer(name: str, work: Path) -> Figures:
-    return peer(name, sdist(SPLINE, work), work, PYTHONS, SPLINE_ENV | {"TORCH_CUDA_ARCH_LIST": "9.0"})
+    return peer(
+        name, sdist(SPLINE, work), work, PYTHONS, SPLINE_ENV | {"TORCH_CUDA_ARCH_LIST": "9.0"}
+    )
 
 
 def matrix_with_gpuwheel(work: Path) -> Figures:
-    return gpuwheel(sdist(SPLINE, work), work, ",".join(PYTHONS), "2.11", "--arch=9.0", "--env=FORCE_ONLY_CUDA=1")
+    return gpuwheel(
+        sdist(SPLINE, work),
+        work,
+        ",".join(PYTHONS),
+        "2.11",
+        "--arch=9.0",
+        "--env=FORCE_ONLY_CUDA=1",
+    )
 
 
 def one_more_python(work: Path) -> Figures:
     build = partial(gpuwheel, sdist(SPLINE, work), work)
-    return {python: build(python, "2.11", "--arch=9.0", "--env=FORCE_ONLY_CUDA=1") for python in ("3.12", "3.13")}
+    return {
+        python: build(python, "2.11", "--arch=9.0", "--env=FORCE_ONLY_CUDA=1")
+        for python in ("3.12", "3.13")
+    }
 
 
 def four_archs_plain(work: Path) -> Figures:
-    return peer("plain", sdist(TORCHSORT, work), work, ("3.12",), {"TORCH_CUDA_ARCH_LIST": FOUR_ARCHS})
+    return peer(
+        "plain", sdist(TORCHSORT, work), work, ("3.12",), {"TORCH_CUDA_ARCH_LIST": FOUR_ARCHS}
+    )
 
 
 def four_archs_gpuwheel(work: Path) -> Figures:
@@ -98,23 +132,50 @@ def memory_limit(work: Path) -> Figures:
 
 def launcher_cost(work: Path) -> Figures:
     """The time of a call that is answered from the store: the launcher's start, the keys and the object's copy."""
-    argv = [sys.executable, "-m", "gpuwheel", "exec", HERE / "calls", "--python=3.12", "--cuda=13.0", "--arch=9.0"]
+    argv = [
+        sys.executable,
+        "-m",
+        "gpuwheel",
+        "exec",
+        HERE / "calls",
+        "--python=3.12",
+        "--cuda=13.0",
+        "--arch=9.0",
+    ]
     argv += [f"--cache-dir={work / 'cache'}", "--", "python", "time_calls.py"]
     printed = subprocess.run(argv, check=True, stdout=subprocess.PIPE, env=os.environ).stdout
-    return {tool: round(1000 * statistics.median(seconds)) for tool, seconds in json.loads(printed).items()}
+    return {
+        tool: round(1000 * statistics.median(seconds))
+        for tool, seconds in json.loads(printed).items()
+    }
 
 
 def checking(work: Path) -> Figures:
     """The best of three runs. The large wheel holds the same libraries ten times."""
-    download = ["download", "--quiet", "--no-deps", "--platform=manylinux_2_28_x86_64", f"--dest={work}", XFORMERS]
+    download = [
+        "download",
+        "--quiet",
+        "--no-deps",
+        "--platform=manylinux_2_28_x86_64",
+        f"--dest={work}",
+        XFORMERS,
+    ]
     subprocess.run([sys.executable, "-m", "pip", *download], check=True)
     (wheel,) = work.glob("*.whl")
     commands = {
         "gpuwheel": ["gpuwheel", "check", "--waive=false-record", wheel],
-        "gpuwheel_ten_times": ["gpuwheel", "check", "--waive=false-record", _tenfold(wheel, work / "large")],
+        "gpuwheel_ten_times": [
+            "gpuwheel",
+            "check",
+            "--waive=false-record",
+            _tenfold(wheel, work / "large"),
+        ],
         "auditwheel": ["auditwheel", "show", wheel],
     }
-    return {name: min((_timed(argv) for _ in range(3)), key=lambda f: f["wall"]) for name, argv in commands.items()}
+    return {
+        name: min((_timed(argv) for _ in range(3)), key=lambda f: f["wall"])
+        for name, argv in commands.items()
+    }
 
 
 def _timed(argv: list[object]) -> dict[str, float]:
@@ -123,13 +184,22 @@ def _timed(argv: list[object]) -> dict[str, float]:
     if result.status:
         raise SystemExit(result.output)
     wall = round(time.monotonic() - start, 2)
-    return {"wall": wall, "cpu": round(result.cpu_seconds, 2), "peak_mb": round(result.peak_memory / 1e6)}
+    return {
+        "wall": wall,
+        "cpu": round(result.cpu_seconds, 2),
+        "peak_mb": round(result.peak_memory / 1e6),
+    }
 
 
 def _tenfold(wheel: Path, folder: Path) -> Path:
     folder.mkdir()
-    with zipfile.ZipFile(wheel) as old, zipfile.ZipFile(shutil.copy(wheel, folder), "a", zipfile.ZIP_DEFLATED) as new:
-        for copy, name in itertools.product(range(9), (name for name in old.namelist() if name.endswith(".so"))):
+    with (
+        zipfile.ZipFile(wheel) as old,
+        zipfile.ZipFile(shutil.copy(wheel, folder), "a", zipfile.ZIP_DEFLATED) as new,
+    ):
+        for copy, name in itertools.product(
+            range(9), (name for name in old.namelist() if name.endswith(".so"))
+        ):
             with old.open(name) as source, new.open(f"copy{copy}/{name}", "w") as target:
                 shutil.copyfileobj(source, target, 1 << 20)
     return folder / wheel.name
@@ -138,7 +208,9 @@ def _tenfold(wheel: Path, folder: Path) -> Path:
 ROWS: dict[str, Callable[[Path], Figures]] = {
     "one-more-python": one_more_python,
     "matrix-gpuwheel": matrix_with_gpuwheel,
-    **{f"matrix-{name}": partial(matrix_with_peer, name) for name in ("ccache", "sccache", "plain")},
+    **{
+        f"matrix-{name}": partial(matrix_with_peer, name) for name in ("ccache", "sccache", "plain")
+    },
     "four-archs-plain": four_archs_plain,
     "four-archs-gpuwheel": four_archs_gpuwheel,
     "one-more-torch": one_more_torch,

@@ -18,7 +18,10 @@ def _colour(line: str) -> str:
 
 
 def draw(lines: list[str]) -> str:
-    width, height = round(max(map(len, lines)) * _COLUMN) + 2 * _MARGIN, len(lines) * _ROW + 2 * _MARGIN
+    width, height = (
+        round(max(map(len, lines)) * _COLUMN) + 2 * _MARGIN,
+        len(lines) * _ROW + 2 * _MARGIN,
+    )
     rows = (
         f'<text x="{_MARGIN}" y="{_MARGIN + 13 + number * _ROW}" fill="{_colour(line)}" '
         f'textLength="{len(line) * _COLUMN:.0f}">{escape(line).replace(" ", "&#160;")}</text>\n'
@@ -33,7 +36,9 @@ def draw(lines: list[str]) -> str:
 
 
 def main() -> None:
-    command = re.findall(r"(?m)^    (gpuwheel build .*)", (ROOT / "README.md").read_text(encoding="utf-8"))[0]
+    command = re.findall(
+        r"(?m)^    (gpuwheel build .*)", (ROOT / "README.md").read_text(encoding="utf-8")
+    )[0]
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "examples").symlink_to(ROOT / "examples")
         printed = subprocess.check_output(
@@ -45,7 +50,9 @@ def main() -> None:
         )
     # On a terminal, each stage's line gives way to the next.
     lasting = [
-        line for line in printed.splitlines() if not re.search(r": (fetching .*|preparing|compiling|finishing)$", line)
+        line
+        for line in printed.splitlines()
+        if not re.search(r": (fetching .*|preparing|compiling|finishing)$", line)
     ]
     (ROOT / "docs" / "build.svg").write_text(draw([f"$ {command}", *lasting]), encoding="utf-8")
 

@@ -28,15 +28,21 @@ from gpuwheel.net.uv import Uv, binaries_for
 
 DATA = Path(__file__).resolve().parents[1] / "src" / "gpuwheel" / "core" / "data" / "compat.toml"
 
-Wheels = Mapping[Release, Mapping[str, set[Python]]]  # for each release, the Pythons of each machine
+Wheels = Mapping[
+    Release, Mapping[str, set[Python]]
+]  # for each release, the Pythons of each machine
 
 # Final releases only: no rc, dev or +cpu.
-_WHEEL = re.compile(r"\btorch-(\d+\.\d+\.\d+)(?:-\d\w*)?-cp\d+-(cp3\d+t?)m?-[\w.]*linux[\w.]*_(x86_64|aarch64)\.whl")
+_WHEEL = re.compile(
+    r"\btorch-(\d+\.\d+\.\d+)(?:-\d\w*)?-cp\d+-(cp3\d+t?)m?-[\w.]*linux[\w.]*_(x86_64|aarch64)\.whl"
+)
 
 
 def read_wheels(listing: str) -> Wheels:
     """The Linux wheels that pip's log names."""
-    wheels: dict[Release, dict[str, set[Python]]] = defaultdict(lambda: {"x86_64": set(), "aarch64": set()})
+    wheels: dict[Release, dict[str, set[Python]]] = defaultdict(
+        lambda: {"x86_64": set(), "aarch64": set()}
+    )
     for line in listing.splitlines():
         if "yanked" not in line and (match := _WHEEL.search(line)):
             wheels[Release.parse(match[1])][match[3]].add(Python.parse(match[2]))
@@ -55,20 +61,32 @@ def refreshed(text: str, wheels: Wheels, cuda_of: Callable[[Release], Release | 
     known = tomllib.loads(text)["torch"]
     oldest = min(map(Release.parse, known))
     for series in sorted({release.series for release in wheels if release.series >= oldest}):
-        shown = {release: machines for release, machines in wheels.items() if release.series == series}
+        shown = {
+            release: machines for release, machines in wheels.items() if release.series == series
+        }
         if str(series) not in known:
-            previous = document["torch"][str(max(s for s in map(Release.parse, document["torch"]) if s < series))]
+            previous = document["torch"][
+                str(max(s for s in map(Release.parse, document["torch"]) if s < series))
+            ]
             entry = _new_entry(shown[max(shown)], previous)
             document["torch"][str(series)] = entry
         _update(document["torch"][str(series)], shown, cuda_of)
-    pythons = {Python(p.minor) for r, machines in wheels.items() if r.series >= oldest for p in machines["x86_64"]}
+    pythons = {
+        Python(p.minor)
+        for r, machines in wheels.items()
+        if r.series >= oldest
+        for p in machines["x86_64"]
+    }
     newest = Python.parse(document["python"][-1])
     document["python"].extend(_names(python for python in pythons if python > newest))
     return tomlkit.dumps(document)
 
 
 def _names(pythons: Iterable[Python]) -> list[str]:
-    return [str(python) for python in sorted(pythons, key=lambda python: (python.free_threaded, python.minor))]
+    return [
+        str(python)
+        for python in sorted(pythons, key=lambda python: (python.free_threaded, python.minor))
+    ]
 
 
 def _new_entry(machines: Mapping[str, set[Python]], previous: Any) -> Any:
@@ -124,11 +142,15 @@ def read_msvc(uv: Uv, series: Release) -> list[int] | None:
     """The bounds of _MSC_VER in a toolkit's host_config.h for Windows; None if the index lacks that toolkit."""
     name = "nvidia-cuda-crt" if series.major >= 13 else f"nvidia-cuda-nvcc-cu{series.major}"
     try:
-        (package,) = uv.resolve([f"{name}=={series}.*"], ["--no-deps", *binaries_for(Platform.WIN_AMD64)])
+        (package,) = uv.resolve(
+            [f"{name}=={series}.*"], ["--no-deps", *binaries_for(Platform.WIN_AMD64)]
+        )
     except CommandError:
         return None
     with open_remote(package.url) as file, zipfile.ZipFile(file) as wheel:
-        header = wheel.read(next(member for member in wheel.namelist() if member.endswith("crt/host_config.h")))
+        header = wheel.read(
+            next(member for member in wheel.namelist() if member.endswith("crt/host_config.h"))
+        )
     (bounds,) = re.findall(rb"#if _MSC_VER < (\d+) \|\| _MSC_VER >= (\d+)", header)
     return list(map(int, bounds))
 
@@ -157,15 +179,26 @@ def main() -> None:
     def cuda_of(release: Release) -> Release | None:
         python = min(wheels[release]["x86_64"]).release
         target = f"--python-version={python}", "--python-platform=x86_64-manylinux_2_34"
-        cuda = read_cuda(_ask(find_uv_bin(), "pip", "compile", "--quiet", *target, "-", stdin=f"torch=={release}"))
-        print(f"torch {release}: " + (f"CUDA {cuda}" if cuda else "requires no CUDA runtime; check its pypi-cuda"))
+        cuda = read_cuda(
+            _ask(
+                find_uv_bin(), "pip", "compile", "--quiet", *target, "-", stdin=f"torch=={release}"
+            )
+        )
+        print(
+            f"torch {release}: "
+            + (f"CUDA {cuda}" if cuda else "requires no CUDA runtime; check its pypi-cuda")
+        )
         return cuda
 
     before = DATA.read_text(encoding="utf-8")
     with tempfile.TemporaryDirectory() as cache:
-        after = with_msvc(refreshed(before, wheels, cuda_of), partial(read_msvc, Uv(LocalHost(), Path(cache))))
+        after = with_msvc(
+            refreshed(before, wheels, cuda_of), partial(read_msvc, Uv(LocalHost(), Path(cache)))
+        )
     DATA.write_text(after, encoding="utf-8")
-    print(f"{DATA.name} {'is up to date' if after == before else 'has changed'}; the newest torch is {max(wheels)}")
+    print(
+        f"{DATA.name} {'is up to date' if after == before else 'has changed'}; the newest torch is {max(wheels)}"
+    )
 
 
 if __name__ == "__main__":

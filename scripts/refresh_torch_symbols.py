@@ -12,7 +12,14 @@ from gpuwheel.hosts.local import LocalHost
 from gpuwheel.net.uv import Uv
 from gpuwheel.toolchain.torch.libraries import find_torch, read_remote_torch
 
-DATA = Path(__file__).resolve().parents[1] / "src" / "gpuwheel" / "core" / "data" / "torch_symbols.toml"
+DATA = (
+    Path(__file__).resolve().parents[1]
+    / "src"
+    / "gpuwheel"
+    / "core"
+    / "data"
+    / "torch_symbols.toml"
+)
 HEADING = """\
 # The functions of c10::cuda that only some torch versions have, under the range of those versions. Nearly every
 # CUDA extension imports a few. Written by scripts/refresh_torch_symbols.py.
@@ -24,11 +31,21 @@ def table(exports: Mapping[Release, frozenset[str]]) -> str:
     series = sorted({release.series for release in exports})
     by_range = defaultdict(list)
     for symbol in sorted(frozenset().union(*exports.values())):
-        if symbol.startswith(("_ZN3c104cuda", "_ZNK3c104cuda")) and "Ss" not in symbol and "cxx11" not in symbol:
-            first, *_, last = sorted([release.series for release in exports if symbol in exports[release]] * 2)
+        if (
+            symbol.startswith(("_ZN3c104cuda", "_ZNK3c104cuda"))
+            and "Ss" not in symbol
+            and "cxx11" not in symbol
+        ):
+            first, *_, last = sorted(
+                [release.series for release in exports if symbol in exports[release]] * 2
+            )
             bounds = [f">={first}"] * (first > series[0]) + [f"<={last}"] * (last < series[-1])
             by_range[",".join(bounds)].append(f'"{symbol}"')
-    lines = [f'"{bounds}" = [{", ".join(symbols)}]\n' for bounds, symbols in sorted(by_range.items()) if bounds]
+    lines = [
+        f'"{bounds}" = [{", ".join(symbols)}]\n'
+        for bounds, symbols in sorted(by_range.items())
+        if bounds
+    ]
     return HEADING + "".join(lines)
 
 
@@ -42,4 +59,6 @@ def _exports(uv: Uv, release: Release) -> frozenset[str]:
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as cache:
         uv = Uv(LocalHost(), Path(cache))
-        DATA.write_text(table({release: _exports(uv, release) for release in compat.torch_releases()}))
+        DATA.write_text(
+            table({release: _exports(uv, release) for release in compat.torch_releases()})
+        )

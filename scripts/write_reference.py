@@ -21,11 +21,15 @@ _END = "<!-- End of what `make docs` writes. -->"
 
 def _table(heading: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     lines = [heading, ["---"] * len(heading), *rows]
-    return "\n".join("| " + " | ".join(text.replace("|", r"\|") for text in line) + " |" for line in lines)
+    return "\n".join(
+        "| " + " | ".join(text.replace("|", r"\|") for text in line) + " |" for line in lines
+    )
 
 
 def _key_table(keys: Iterable[Key]) -> str:
-    return _table(("Key", "Value", "Meaning"), ((f"`{key.name}`", key.kind.name, key.doc) for key in keys))
+    return _table(
+        ("Key", "Value", "Meaning"), ((f"`{key.name}`", key.kind.name, key.doc) for key in keys)
+    )
 
 
 def _reference() -> list[str]:
@@ -50,7 +54,9 @@ def _reference() -> list[str]:
         "## Keys of `[[ci.steps]]`",
         _key_table(keys_of(WorkflowStep).values()),
         "## Template fields",
-        _table(("Field", "Value"), ((f"`{{{name}}}`", meaning) for name, meaning in ALL_FIELDS.items())),
+        _table(
+            ("Field", "Value"), ((f"`{{{name}}}`", meaning) for name, meaning in ALL_FIELDS.items())
+        ),
     ]
 
 
@@ -68,8 +74,16 @@ def _rules() -> str:
         "An error means that some user's install will fail. [Checking](checking.md) says how to run and waive them."
     )
     for module, rules in GROUPS.items():
-        lines += ["", f"## {module.__doc__}", "", "| Rule | Severity | Finds | Fix |", "| --- | --- | --- | --- |"]
-        lines += [f"| `{rule.name}` | {rule.severity} | {rule.meaning} | {rule.fix} |" for rule in rules]
+        lines += [
+            "",
+            f"## {module.__doc__}",
+            "",
+            "| Rule | Severity | Finds | Fix |",
+            "| --- | --- | --- | --- |",
+        ]
+        lines += [
+            f"| `{rule.name}` | {rule.severity} | {rule.meaning} | {rule.fix} |" for rule in rules
+        ]
     return "\n".join(lines) + "\n"
 
 

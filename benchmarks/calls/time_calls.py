@@ -12,8 +12,14 @@ def seconds(*argv: str) -> float:
     return time.perf_counter() - start
 
 
-Path("host.cpp").write_text("#include <vector>\nint size(const std::vector<int>& v) { return v.size(); }\n")
+Path("host.cpp").write_text(
+    "#include <vector>\nint size(const std::vector<int>& v) { return v.size(); }\n"
+)
 Path("kernel.cu").write_text("__global__ void twice(float* x) { *x *= 2; }\n")
 time.sleep(0.1)  # a file that has only just been written is not trusted to stay as it is
 calls = {"g++": "host.cpp", "nvcc": "kernel.cu"}
-print(json.dumps({tool: [seconds(tool, "-c", file) for _ in range(21)][1:] for tool, file in calls.items()}))
+print(
+    json.dumps(
+        {tool: [seconds(tool, "-c", file) for _ in range(21)][1:] for tool, file in calls.items()}
+    )
+)

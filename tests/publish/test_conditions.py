@@ -47,7 +47,7 @@ def filled():
 
 
 @pytest.mark.parametrize(
-    ("occasion", "expected"),
+    ("ci_event", "expected"),
     [
         (("push", "refs/tags/v1.0"), {"tags", "plain"}),
         (("push", "refs/tags/v1.0", "Acme/Demo"), {"tags", "plain"}),

@@ -7,7 +7,9 @@ pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a G
 
 def reference(x, weight, eps=1e-6):
     x64 = x.cpu().double()
-    return (x64 * torch.rsqrt(x64.square().mean(-1, keepdim=True) + eps) * weight.cpu().double()).to(x.dtype)
+    return (
+        x64 * torch.rsqrt(x64.square().mean(-1, keepdim=True) + eps) * weight.cpu().double()
+    ).to(x.dtype)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])

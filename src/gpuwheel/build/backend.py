@@ -29,12 +29,16 @@ _FIRST_TORCH_FOR_NEW_SETUPTOOLS = Release((2, 2))
 
 def install_requirements(build_env: BuildEnv) -> None:
     """Install the project's declared build requirements and the configured ones, around the cell's torch."""
-    has_backend = any((build_env.project / name).is_file() for name in ("pyproject.toml", "setup.py"))
+    has_backend = any(
+        (build_env.project / name).is_file() for name in ("pyproject.toml", "setup.py")
+    )
     declared = _builder(build_env, None).build_system_requires if has_backend else ()
     assumed = ["ninja", *(_TORCH_PROJECTS_ASSUME if build_env.cell_tools.torch else ())]
     if (build_env.project / "CMakeLists.txt").is_file():
         assumed.append("cmake")  # the machine's own may be too old for the toolkit
-    _install(build_env, [*declared, *assumed, *build_env.cell_tools.requirements], with_configured=True)
+    _install(
+        build_env, [*declared, *assumed, *build_env.cell_tools.requirements], with_configured=True
+    )
 
 
 def build_distribution(build_env: BuildEnv, kind: Literal["wheel", "sdist"], log: Path) -> Path:
@@ -75,32 +79,61 @@ def _explaining_errors() -> Iterator[None]:
         raise GpuwheelError(str(error)) from None
 
 
-def run_hooks(build_env: BuildEnv, name: str, hooks: Sequence[Template], log: Path, **values: str) -> None:
+def run_hooks(
+    build_env: BuildEnv, name: str, hooks: Sequence[Template], log: Path, **values: str
+) -> None:
     for hook in hooks:
-        _run(build_env, f"`{name}`", SYSTEM.shell("-ec", hook.render_shell({**build_env.values, **values})), {}, log)
+        _run(
+            build_env,
+            f"`{name}`",
+            SYSTEM.shell("-ec", hook.render_shell({**build_env.values, **values})),
+            {},
+            log,
+        )
 
 
-def _run(build_env: BuildEnv, what: str, argv: Sequence[str], env: Mapping[str, str], log: Path | None) -> None:
-    run_checked(build_env.run.host, Command(argv, build_env.project, {**build_env.env, **env}, log=log), what)
+def _run(
+    build_env: BuildEnv, what: str, argv: Sequence[str], env: Mapping[str, str], log: Path | None
+) -> None:
+    run_checked(
+        build_env.run.host,
+        Command(argv, build_env.project, {**build_env.env, **env}, log=log),
+        what,
+    )
 
 
 def _builder(build_env: BuildEnv, log: Path | None) -> build.ProjectBuilder:
-    def runner(cmd: Sequence[str], cwd: str | None = None, extra_environ: Mapping[str, str] | None = None) -> None:
+    def runner(
+        cmd: Sequence[str], cwd: str | None = None, extra_environ: Mapping[str, str] | None = None
+    ) -> None:
         _run(build_env, "the build", cmd, extra_environ or {}, log)
 
     try:
         return build.ProjectBuilder(build_env.project, str(build_env.venv.python), runner)
     except build.BuildException as error:
         message = str(error).replace(str(build_env.project), "folder")
-        raise GpuwheelError(message, "If the project lies deeper in the source, set `subdirectory`.") from None
+        raise GpuwheelError(
+            message, "If the project lies deeper in the source, set `subdirectory`."
+        ) from None
 
 
 def _install(build_env: BuildEnv, requirements: Iterable[str], *, with_configured: bool) -> None:
-    configured = [template.render(build_env.values) for template in build_env.settings.build_requires]
-    replaced = {*map(requirement_name, configured), *(["torch"] if build_env.cell_tools.torch else [])} - {""}
+    configured = [
+        template.render(build_env.values) for template in build_env.settings.build_requires
+    ]
+    replaced = {
+        *map(requirement_name, configured),
+        *(["torch"] if build_env.cell_tools.torch else []),
+    } - {""}
     wanted = sorted(text for text in requirements if requirement_name(text) not in replaced)
     limits = list(build_env.cell_tools.store.locked.get("build", ()))
     torch = build_env.cell_tools.torch
-    if torch and torch.version.release < _FIRST_TORCH_FOR_NEW_SETUPTOOLS.parts and "setuptools" not in replaced:
+    if (
+        torch
+        and torch.version.release < _FIRST_TORCH_FOR_NEW_SETUPTOOLS.parts
+        and "setuptools" not in replaced
+    ):
         limits.append("setuptools<70")
-    build_env.venv.install([*wanted, *(configured if with_configured else ())], limits, build_env.env)
+    build_env.venv.install(
+        [*wanted, *(configured if with_configured else ())], limits, build_env.env
+    )

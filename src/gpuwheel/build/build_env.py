@@ -30,7 +30,9 @@ _ADDED_TO = {
     "CMAKE_ARGS": " ",
     "NVCC_APPEND_FLAGS": " ",
     **dict.fromkeys(("PATH", "CMAKE_PREFIX_PATH", "PKG_CONFIG_PATH", "PYTHONPATH"), os.pathsep),
-    **dict.fromkeys(("C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH", "LD_LIBRARY_PATH"), ":"),
+    **dict.fromkeys(
+        ("C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH", "LD_LIBRARY_PATH"), ":"
+    ),
     **dict.fromkeys(("LD_PRELOAD", "ASAN_OPTIONS"), ":"),
     **dict.fromkeys(("INCLUDE", "LIB"), ";"),
 }
@@ -58,7 +60,12 @@ class BuildEnv:
 
 @contextmanager
 def open_build_env(
-    run: Run, cell: Cell, settings: CellSettings, cell_tools: CellTools, workspace: Workspace, source: Path
+    run: Run,
+    cell: Cell,
+    settings: CellSettings,
+    cell_tools: CellTools,
+    workspace: Workspace,
+    source: Path,
 ) -> Iterator[BuildEnv]:
     """`source` is the top of the tree in which the work is done."""
     workspace.temporary.mkdir(parents=True, exist_ok=True)
@@ -74,9 +81,13 @@ def open_build_env(
     shim.write_shim(workspace.shim, cell_tools.compiler, cell_tools.cuda, cell_tools.rocm)
     sites = (f"lib/python{cell.python}/site-packages", "Lib/site-packages")
     borrowed = (
-        [folder for site in sites for folder in cell_tools.packages.folder.glob(site)] if cell_tools.packages else ()
+        [folder for site in sites for folder in cell_tools.packages.folder.glob(site)]
+        if cell_tools.packages
+        else ()
     )
-    (venv.site / "conda.pth").write_text("".join(f"{folder}\n" for folder in borrowed), encoding="utf-8")
+    (venv.site / "conda.pth").write_text(
+        "".join(f"{folder}\n" for folder in borrowed), encoding="utf-8"
+    )
 
     values = _template_values(run, cell, cell_tools, project, workspace.shim)
     temporary = run.coordinator.short_path_to(workspace.temporary)
@@ -84,22 +95,33 @@ def open_build_env(
     if settings.tools == "provisioned" and cell_tools.compiler.family == "gcc":
         env |= redirect_default_folders(run.host, cell_tools.compiler, workspace.shim)
     env |= variables.switches(cell, project, archs_were_asked_for=_has_asked_for_archs(settings))
-    chosen = variables.passed(settings) | {name: text.render(values) for name, text in settings.environment.items()}
+    chosen = variables.passed(settings) | {
+        name: text.render(values) for name, text in settings.environment.items()
+    }
     env = laid_over(env, chosen)
 
     session = Session(
-        cell.id, _compilers(run, cell, settings, cell_tools, workspace, source, venv, temporary), run.emit
+        cell.id,
+        _compilers(run, cell, settings, cell_tools, workspace, source, venv, temporary),
+        run.emit,
     )
     with run.coordinator.serving(session, workspace.shim / "bin"):
-        yield BuildEnv(run, cell, settings, cell_tools, workspace, project, venv, session, values, env)
+        yield BuildEnv(
+            run, cell, settings, cell_tools, workspace, project, venv, session, values, env
+        )
 
 
 def laid_over(env: Mapping[str, str], chosen: Mapping[str, str]) -> dict[str, str]:
-    added = {name: env[name] + _ADDED_TO[name] + chosen[name] for name in chosen.keys() & env.keys() & _ADDED_TO.keys()}
+    added = {
+        name: env[name] + _ADDED_TO[name] + chosen[name]
+        for name in chosen.keys() & env.keys() & _ADDED_TO.keys()
+    }
     return {**env, **chosen, **added}
 
 
-def _template_values(run: Run, cell: Cell, cell_tools: CellTools, project: Path, home: Path) -> dict[str, str]:
+def _template_values(
+    run: Run, cell: Cell, cell_tools: CellTools, project: Path, home: Path
+) -> dict[str, str]:
     values = cell_values(cell) | {"project": str(project)}
     values["cuda_home"] = str(home) if cell_tools.cuda else ""
     values["rocm_home"] = str(home) if cell_tools.rocm else ""
@@ -115,7 +137,12 @@ def _template_values(run: Run, cell: Cell, cell_tools: CellTools, project: Path,
 
 
 def _environment(
-    run: Run, cell: Cell, settings: CellSettings, cell_tools: CellTools, workspace: Workspace, temporary: Path
+    run: Run,
+    cell: Cell,
+    settings: CellSettings,
+    cell_tools: CellTools,
+    workspace: Workspace,
+    temporary: Path,
 ) -> dict[str, str]:
     env = variables.inherited(settings)
     home, path = workspace.shim, env.get("PATH", os.defpath)
@@ -123,7 +150,9 @@ def _environment(
     is_own_cuda = settings.tools == "system" and cell_tools.cuda
     rest = [path] if is_own_cuda else shim.path_without_cuda(path, workspace.root / "path")
     env |= {
-        "PATH": search_path([home / "bin", workspace.venv / "bin", *(f / "bin" for f in packages), *rest]),
+        "PATH": search_path(
+            [home / "bin", workspace.venv / "bin", *(f / "bin" for f in packages), *rest]
+        ),
         "VIRTUAL_ENV": str(workspace.venv),
         "TMPDIR": str(temporary),
         "CC": str(home / "bin" / "gcc"),
@@ -132,21 +161,32 @@ def _environment(
         "SOURCE_DATE_EPOCH": str(run.epoch),
         "GIT_CEILING_DIRECTORIES": str(workspace.root),
         "PYTHONNOUSERSITE": "1",
-        **dict.fromkeys(("MAX_JOBS", "CMAKE_BUILD_PARALLEL_LEVEL"), str(run.resources.offered_jobs)),
+        **dict.fromkeys(
+            ("MAX_JOBS", "CMAKE_BUILD_PARALLEL_LEVEL"), str(run.resources.offered_jobs)
+        ),
     }
     if cell_tools.cuda:
-        env |= dict.fromkeys(("CUDA_HOME", "CUDA_PATH", "CUDAToolkit_ROOT", "CUDA_BIN_PATH"), str(home))
+        env |= dict.fromkeys(
+            ("CUDA_HOME", "CUDA_PATH", "CUDAToolkit_ROOT", "CUDA_BIN_PATH"), str(home)
+        )
         env |= {"CUDACXX": str(home / "bin" / "nvcc"), "CUDAHOSTCXX": env["CXX"]}
         env["LIBRARY_PATH"] = search_path([home / "lib64", home / "lib64" / "stubs"])
-    if cell_tools.cuda and not is_own_cuda:  # for a plain find_library(cudnn), as where a system package has it
+    if (
+        cell_tools.cuda and not is_own_cuda
+    ):  # for a plain find_library(cudnn), as where a system package has it
         env["CMAKE_PREFIX_PATH"] = str(home)
     if cell_tools.rocm:
         env |= dict.fromkeys(("ROCM_PATH", "ROCM_HOME", "HIP_PATH"), str(home))
-        env |= {"HIPCXX": str(home / "bin" / "amdclang++"), "CMAKE_PREFIX_PATH": str(cell_tools.rocm.root)}
+        env |= {
+            "HIPCXX": str(home / "bin" / "amdclang++"),
+            "CMAKE_PREFIX_PATH": str(cell_tools.rocm.root),
+        }
     if cell_tools.torch:
         env["CPLUS_INCLUDE_PATH"] = str(cell_tools.torch.include)
     for prefix in packages:
-        env = laid_over(env, {name: str(prefix / folder) for name, folder in _BELOW_A_PREFIX.items()})
+        env = laid_over(
+            env, {name: str(prefix / folder) for name, folder in _BELOW_A_PREFIX.items()}
+        )
     if cell_tools.compiler.family == "msvc":
         env |= msvc_variables(
             cell_tools.compiler,
@@ -205,15 +245,23 @@ def _compilers(
     if cell_tools.rocm:
         programs |= {"hipcc": cell_tools.rocm.hipcc, "amdclang++": cell_tools.rocm.clang}
     if cell_tools.rocm and cell_tools.rocm.root != Path("/usr"):
-        labels |= {cell_tools.rocm.root: paths.ROCM, workspace.shim: paths.ROCM, cell_tools.rocm.llvm: paths.CLANG}
+        labels |= {
+            cell_tools.rocm.root: paths.ROCM,
+            workspace.shim: paths.ROCM,
+            cell_tools.rocm.llvm: paths.CLANG,
+        }
     if cell_tools.packages:
         labels[cell_tools.packages.folder] = paths.PACKAGES
     if cell_tools.torch:
         labels |= {cell_tools.torch.site: paths.SITE, cell_tools.torch.include: paths.NVIDIA}
-        labels[(cell_tools.torch.site / "torch").resolve().parent] = paths.SITE  # where a borrowed one really is
+        labels[(cell_tools.torch.site / "torch").resolve().parent] = (
+            paths.SITE
+        )  # where a borrowed one really is
     return Compilers(
         programs=programs,
-        gcc_identity=digest_of(cell_tools.compiler.pins, *(cell_tools.rocm.pins if cell_tools.rocm else ())),
+        gcc_identity=digest_of(
+            cell_tools.compiler.pins, *(cell_tools.rocm.pins if cell_tools.rocm else ())
+        ),
         nvcc_identity=digest_of(cell_tools.cuda and cell_tools.cuda.compiler_pins),
         python_identity=digest_of(cell_tools.python.version.tag, cell_tools.python.pins),
         torch_identity=digest_of(cell_tools.torch and (cell_tools.torch.version, cell.torch_build)),

@@ -74,7 +74,10 @@ class CellBuild:
             if not (isinstance(outcome, Failed) and self._workspace.source.is_dir()):
                 return outcome
             folder.stays = True
-            libraries, torch_environment = self._settings.cuda_libraries, self._settings.torch_environment
+            libraries, torch_environment = (
+                self._settings.cuda_libraries,
+                self._settings.torch_environment,
+            )
             KeptTree(folder.path, self._cell, self._locked, libraries, torch_environment).write()
             return replace(outcome, kept=folder.path, rejected=self._wheel)
 
@@ -125,16 +128,22 @@ class CellBuild:
             if self._siblings.is_served(self._cell):
                 return None
             self._serves = self._siblings.served_by(self._cell, name)
-            return self._finish(replace(build_env, cell=standing_for(self._cell, self._serves)), raw)
+            return self._finish(
+                replace(build_env, cell=standing_for(self._cell, self._serves)), raw
+            )
 
     def _finish(self, build_env: BuildEnv, raw: Path) -> Built:
         run, log = self._run, self._log
         self._stage("finishing")
         self._wheel = wheel = finish(build_env, raw, log)
-        backend.run_hooks(build_env, "after-build", build_env.settings.after_build, log, wheel=str(wheel))
+        backend.run_hooks(
+            build_env, "after-build", build_env.settings.after_build, log, wheel=str(wheel)
+        )
         libraries = CellLibraries(build_env)
         verdicts = {wheel: self._judge(build_env, wheel, libraries)}
-        if for_pypi(build_env.cell, run.settings.publish) and (twin := write_twin(wheel, run.epoch)):
+        if for_pypi(build_env.cell, run.settings.publish) and (
+            twin := write_twin(wheel, run.epoch)
+        ):
             self._wheel = twin
             verdicts[twin] = self._judge(build_env, twin, libraries)
             self._wheel, self._verdict = wheel, verdicts[wheel]
@@ -147,24 +156,39 @@ class CellBuild:
         cell, tally = build_env.cell, build_env.session.tally
         if tally.wrong:  # in a call whose failure the project's build script let pass
             raise GpuwheelError("\n".join(tally.wrong))
-        expectations = Expectations(cell, build_env.settings.archs is not None, self._run.settings.stable_abi)
+        expectations = Expectations(
+            cell, build_env.settings.archs is not None, self._run.settings.stable_abi
+        )
         if cell.platform is not Platform.WIN_AMD64:  # there, the linker resolves every symbol
             expectations = replace(expectations, libraries=libraries)
         matched = self._run.settings.matched
         if matched and matched.gpus and cell.targets:  # any code that runs there will do
             expectations = replace(
-                expectations, targets_were_asked_for=False, gpus=matched.archs, driver=matched.driver_branch
+                expectations,
+                targets_were_asked_for=False,
+                gpus=matched.archs,
+                driver=matched.driver_branch,
             )
         checked = WheelUnderCheck(read_wheel(wheel), expectations)
         self._verdict = verdict = judge(checked, build_env.settings.waive)
         users = [binary for binary in checked.binaries if binary.uses_torch]
-        self._uses_stable_abi = bool(users) and not any(binary.torch_cxx_imports for binary in users)
+        self._uses_stable_abi = bool(users) and not any(
+            binary.torch_cxx_imports for binary in users
+        )
         if verdict.errors:
             message = "\n".join(f"{finding.message} [{finding.rule}]" for finding in verdict.errors)
             fixes = list(dict.fromkeys(finding.fix for finding in verdict.errors))
-            unset = [name for name in variables.read_by_setup_py(build_env.project) if name not in build_env.env]
-            if unset and any(finding.rule in ("no-gpu-code", "missing-target") for finding in verdict.errors):
-                fixes.append(f"setup.py reads these variables, which are not set: {', '.join(unset)}.")
+            unset = [
+                name
+                for name in variables.read_by_setup_py(build_env.project)
+                if name not in build_env.env
+            ]
+            if unset and any(
+                finding.rule in ("no-gpu-code", "missing-target") for finding in verdict.errors
+            ):
+                fixes.append(
+                    f"setup.py reads these variables, which are not set: {', '.join(unset)}."
+                )
             raise GpuwheelError(message, "\n".join(fixes))
         if cell.targets and not (tally.ran or tally.reused or tally.unsplit):
             raise GpuwheelError(
@@ -173,7 +197,9 @@ class CellBuild:
             )
         return verdict
 
-    def _deliver(self, build_env: BuildEnv, verdicts: Mapping[Path, Verdict], sdist: Path | None) -> Built:
+    def _deliver(
+        self, build_env: BuildEnv, verdicts: Mapping[Path, Verdict], sdist: Path | None
+    ) -> Built:
         """`verdicts` has the wheel, and then any twin."""
         now, tools = (
             datetime.now(UTC).isoformat(timespec="seconds"),
@@ -207,7 +233,9 @@ class CellBuild:
             source = BuiltSdist(self._out.deliver(self._cell, sdist), sha256_of(sdist))
         self._half_delivered.clear()
         tally, findings = build_env.session.tally, self._verdict.findings
-        built = Built(self._cell, self._log, self._elapsed(), *delivered[0], tally, findings, twin, source)
+        built = Built(
+            self._cell, self._log, self._elapsed(), *delivered[0], tally, findings, twin, source
+        )
         return replace(built, serves=self._serves, uses_stable_abi=self._uses_stable_abi)
 
     def _elapsed(self) -> float:

@@ -14,7 +14,16 @@ from gpuwheel.toolchain.tools import HostCompiler
 
 # What a build can take from a toolkit. Profilers, debuggers and the driver's compat folder stay the machine's.
 _PARTS = (
-    *("/include", "/lib", "/lib64", "/targets", "/nvvm", "/extras", "/version.json", "/version.txt"),
+    *(
+        "/include",
+        "/lib",
+        "/lib64",
+        "/targets",
+        "/nvvm",
+        "/extras",
+        "/version.json",
+        "/version.txt",
+    ),
     *(f"/bin/{name}" for name in sorted(CUDA_PROGRAMS)),
 )
 
@@ -23,7 +32,9 @@ def redirect_default_folders(host: Host, compiler: HostCompiler, home: Path) -> 
     """Compile the library that leads to `home`, and return the variables that load it."""
     source, library = Path(__file__).with_suffix(".c"), home / "default_folders.so"
     flags = ["-O2", "-shared", "-fPIC", _define("HOME", [home]), _define("PARTS", _PARTS)]
-    command = Command([compiler.cc, *flags, source, "-ldl", "-o", library], home, {"PATH": str(home / "bin")})
+    command = Command(
+        [compiler.cc, *flags, source, "-ldl", "-o", library], home, {"PATH": str(home / "bin")}
+    )
     run_checked(host, command, "setting up the toolchain")
     # AddressSanitizer would refuse to start, since it is not loaded first.
     return {"LD_PRELOAD": str(library), "ASAN_OPTIONS": "verify_asan_link_order=0"}

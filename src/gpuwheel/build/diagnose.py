@@ -52,7 +52,12 @@ def _plain_lines(output: str) -> list[str]:
 
 def _first_error(lines: list[str]) -> list[str]:
     """Return the most telling error with the lines that belong to it, or else the last lines."""
-    starts = (number for pattern in _ERRORS for number, line in enumerate(lines) if re.search(pattern, line))
+    starts = (
+        number
+        for pattern in _ERRORS
+        for number, line in enumerate(lines)
+        if re.search(pattern, line)
+    )
     start = next(starts, None)
     if start is None:
         return lines[-1 - _CONTEXT :]
@@ -69,16 +74,22 @@ def _first_error(lines: list[str]) -> list[str]:
 def _known_fix(error: str, output: str) -> str:
     """Other text in the log, such as a warning or a list of variables, says nothing of the cause."""
     for cause in read_data("causes")["cause"]:
-        match = re.search(cause["pattern"], output if cause.get("anywhere") else error, re.MULTILINE)
+        match = re.search(
+            cause["pattern"], output if cause.get("anywhere") else error, re.MULTILINE
+        )
         if match:
             return match.expand(cause["fix"])
     return ""
 
 
-def remedy(output: str, settings: CellSettings, *, has_torch: bool) -> tuple[CellSettings, str] | None:
+def remedy(
+    output: str, settings: CellSettings, *, has_torch: bool
+) -> tuple[CellSettings, str] | None:
     """Settings with which another try may succeed, and what to tell the user. Finished steps are not repeated."""
     output = LOGGED_COMMAND.sub("", output)
-    missing = _missing_libraries(output) - {split_version(text)[0] for text in settings.cuda_libraries}
+    missing = _missing_libraries(output) - {
+        split_version(text)[0] for text in settings.cuda_libraries
+    }
     if missing and settings.tools == "provisioned":
         names = sorted({*settings.cuda_libraries, *missing})
         text = f"the project needs {', '.join(sorted(missing))}; trying again with cuda-libraries = {names}"
@@ -91,7 +102,11 @@ def remedy(output: str, settings: CellSettings, *, has_torch: bool) -> tuple[Cel
             f"To install beside torch, name the oldest version that serves, as in {min(too_old)}>=VERSION"
         )
         return replace(settings, cuda_libraries=tuple(names)), text
-    if has_torch and settings.torch_environment == "slim" and re.search(r"No module named '(triton|nvidia)", output):
+    if (
+        has_torch
+        and settings.torch_environment == "slim"
+        and re.search(r"No module named '(triton|nvidia)", output)
+    ):
         text = 'the build imports what the slim environment lacks; trying again with torch-environment = "full"'
         return replace(settings, torch_environment="full"), text
     return None
@@ -100,7 +115,9 @@ def remedy(output: str, settings: CellSettings, *, has_torch: bool) -> tuple[Cel
 def _too_old_libraries(output: str) -> set[str]:
     """Return the libraries of which the first error misses a name, or refuses the version."""
     error = " ".join(_first_error(_plain_lines(output))[:2])
-    message = re.split(r"(?i)\berror\b", error, maxsplit=1)[-1]  # a file may be named after a library
+    message = re.split(r"(?i)\berror\b", error, maxsplit=1)[
+        -1
+    ]  # a file may be named after a library
     if not _LACKS_A_NAME.search(message):
         return set()
     return {name for name in separate_names() if re.search(rf"(?i)\b{name}", message)}

@@ -63,9 +63,20 @@ def _spell(version: Version, label: str) -> str:
 def _from_torch(build_env: BuildEnv, cuda_major: int) -> list[str]:
     """The packages that torch requires, and those whose libraries it has otherwise: on Windows, or as a vendor's."""
     own = [
-        *filter(None, (cuda_library_of(name) for name in build_env.cell_tools.torch_libraries if name.endswith(".dll")))
+        *filter(
+            None,
+            (
+                cuda_library_of(name)
+                for name in build_env.cell_tools.torch_libraries
+                if name.endswith(".dll")
+            ),
+        )
     ]
-    own += [library for library in cuda_libraries().values() if library.with_torch and build_env.cell.vendor_torch]
+    own += [
+        library
+        for library in cuda_libraries().values()
+        if library.with_torch and build_env.cell.vendor_torch
+    ]
     return (
         [*build_env.cell_tools.torch.packages, *(library.package(cuda_major) for library in own)]
         if build_env.cell_tools.torch
@@ -77,11 +88,19 @@ def _requirements(
     build_env: BuildEnv, folder: Path, binaries: Sequence[Binary], values: dict[str, str]
 ) -> list[Requirement]:
     torch, cuda = build_env.cell_tools.torch, build_env.cell_tools.cuda
-    target = requirements.stable_target(build_env.cell, build_env.run.settings, build_env.session.tally.torch_targets)
-    pin = requirements.torch_requirement(build_env.cell, torch.version, binaries, target) if torch else None
+    target = requirements.stable_target(
+        build_env.cell, build_env.run.settings, build_env.session.tally.torch_targets
+    )
+    pin = (
+        requirements.torch_requirement(build_env.cell, torch.version, binaries, target)
+        if torch
+        else None
+    )
     derived = [pin] if pin else []
     if cuda:
-        derived += requirements.nvidia_requirements(cuda, binaries, _from_torch(build_env, cuda.version.major))
+        derived += requirements.nvidia_requirements(
+            cuda, binaries, _from_torch(build_env, cuda.version.major)
+        )
     configured = [Requirement(template.render(values)) for template in build_env.settings.requires]
     own = metadata.read_requirements(folder)
     if numpy := numpy_requirement(build_env, binaries):

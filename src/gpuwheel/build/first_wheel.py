@@ -32,7 +32,11 @@ class Siblings:
         """Return the later siblings of `cell` whose Pythons can install its wheel."""
         siblings = self._siblings(cell)
         later = siblings[siblings.index(cell) + 1 :]
-        return [other for other in later if _installs_on(wheel, other.python) and not self.is_served(other)]
+        return [
+            other
+            for other in later
+            if _installs_on(wheel, other.python) and not self.is_served(other)
+        ]
 
     def wait_for_older(self, cell: Cell, wheel: WheelName) -> None:
         """Wait for the older siblings of `cell`, unless `wheel` shows that each Python needs its own."""
@@ -52,10 +56,16 @@ class Siblings:
 
     def _siblings(self, cell: Cell) -> list[Cell]:
         settings = self._settings
-        if "abi3" in settings.places and settings.abi3 is not True:  # the user has said which Pythons to build
+        if (
+            "abi3" in settings.places and settings.abi3 is not True
+        ):  # the user has said which Pythons to build
             return [cell]
         own = settings.for_cell(cell)
-        return [other for other in self._groups[_all_but_python(cell)] if settings.for_cell(other) == own]
+        return [
+            other
+            for other in self._groups[_all_but_python(cell)]
+            if settings.for_cell(other) == own
+        ]
 
 
 def standing_for(cell: Cell, served: Sequence[Cell]) -> Cell:

@@ -46,7 +46,9 @@ def build_sdist(build_env: BuildEnv, wheel: Path, log: Path) -> Path:
     version = Version(name.version.public)
     remove_tree(build_env.workspace.source)
     build_env.run.snapshot.copy_to(build_env.workspace.source)
-    backend.run_hooks(build_env, "before-sdist", build_env.settings.before_sdist, log, version=str(version))
+    backend.run_hooks(
+        build_env, "before-sdist", build_env.settings.before_sdist, log, version=str(version)
+    )
     raw = backend.build_distribution(build_env, "sdist", log)
     sdist = build_env.workspace.root / f"{name.distribution}-{version}.tar.gz"
     try:
@@ -57,7 +59,9 @@ def build_sdist(build_env: BuildEnv, wheel: Path, log: Path) -> Path:
         _repack(raw, sdist, build_env.run.epoch)
         mismatch = find_mismatch(sdist, name.distribution, version)
     except (ValueError, tarfile.TarError) as error:
-        raise GpuwheelError(f"{raw.name} is not an sdist: {error}", f"Mend the backend. {_NO_SDIST}") from None
+        raise GpuwheelError(
+            f"{raw.name} is not an sdist: {error}", f"Mend the backend. {_NO_SDIST}"
+        ) from None
     if mismatch:
         raise GpuwheelError(f"{sdist.name}: {mismatch}", _GIVE_THE_VERSION)
     _require_own_version(build_env, sdist, version, log)
@@ -66,13 +70,17 @@ def build_sdist(build_env: BuildEnv, wheel: Path, log: Path) -> Path:
 
 def _require_own_version(build_env: BuildEnv, sdist: Path, version: Version, log: Path) -> None:
     """Refuse an sdist that has its version only from a variable, which a user's installer lacks."""
-    variables = [name for name, text in build_env.settings.environment.items() if "version" in text.fields]
+    variables = [
+        name for name, text in build_env.settings.environment.items() if "version" in text.fields
+    ]
     if not variables:
         return
     env = {name: value for name, value in build_env.env.items() if name not in variables}
     without = f"without {', '.join(variables)}"
     try:
-        project = fetch(Sdist(sdist), build_env.workspace.root / "unpacked", build_env.cell_tools.store.uv)
+        project = fetch(
+            Sdist(sdist), build_env.workspace.root / "unpacked", build_env.cell_tools.store.uv
+        )
         found = backend.read_version(replace(build_env, project=project, env=env), log)
     except GpuwheelError as error:
         text = f"{sdist.name} gives no version {without}: {error.message}"
@@ -93,6 +101,11 @@ def _repack(raw: Path, sdist: Path, epoch: int) -> None:
     ):
         for member in sorted(source.getmembers(), key=lambda member: member.name):
             plain = tarfile.TarInfo(member.name)
-            plain.type, plain.size, plain.linkname, plain.mtime = member.type, member.size, member.linkname, epoch
+            plain.type, plain.size, plain.linkname, plain.mtime = (
+                member.type,
+                member.size,
+                member.linkname,
+                epoch,
+            )
             plain.mode = 0o755 if member.mode & stat.S_IXUSR else 0o644
             target.addfile(plain, source.extractfile(member) if member.isfile() else None)

@@ -30,10 +30,14 @@ class KeptTree:
         try:
             note = json.loads((folder / _NOTE).read_bytes())
             cell = Cell.from_json(note["cell"])
-            return cls(folder, cell, note["locked"], note["cuda_libraries"], note["torch_environment"])
+            return cls(
+                folder, cell, note["locked"], note["cuda_libraries"], note["torch_environment"]
+            )
         except (FileNotFoundError, ValueError, KeyError):
             message = f"{folder} is not a folder that `build --keep` has left"
-            raise UsageError(message, "Build again with --keep, and use the command that it prints.") from None
+            raise UsageError(
+                message, "Build again with --keep, and use the command that it prints."
+            ) from None
 
     def write(self) -> None:
         note = {

@@ -113,7 +113,10 @@ class CellLibraries:
         """torch's come first, since users will have its CUDA libraries and not the toolkit's."""
         cell_tools, folders = self._build_env.cell_tools, []
         if cell_tools.torch:
-            folders += [cell_tools.torch.site / "torch/lib", *sorted(cell_tools.torch.site.glob("nvidia/*/lib"))]
+            folders += [
+                cell_tools.torch.site / "torch/lib",
+                *sorted(cell_tools.torch.site.glob("nvidia/*/lib")),
+            ]
         if cell_tools.cuda:
             folders.append(cell_tools.cuda.lib)
         return folders

@@ -30,7 +30,9 @@ def build_cells(
 ) -> Generator[CellOutcome, None, None]:
     """Yield each cell's outcome as it is reached. One place works at a time, since each counts on all the memory."""
     wheelhouse = Wheelhouse(out)
-    sdist_maker = shards.sdist_maker([cell for group in places.values() for cell in group], run.settings)
+    sdist_maker = shards.sdist_maker(
+        [cell for group in places.values() for cell in group], run.settings
+    )
     for container, group in places.items():
         if container is None:
             yield from _build_here(run, group, wheelhouse, locks, sdist_maker)
@@ -44,7 +46,11 @@ def build_cells(
 
 
 def _build_inside(
-    prepare: Callable[[], Inside], cells: Sequence[Cell], out: Wheelhouse, locks: Locks, sdist_maker: Cell | None
+    prepare: Callable[[], Inside],
+    cells: Sequence[Cell],
+    out: Wheelhouse,
+    locks: Locks,
+    sdist_maker: Cell | None,
 ) -> Iterator[CellOutcome]:
     """If the container fails, that is the outcome of the cells that it has not finished."""
     waiting, started = list(cells), time.monotonic()
@@ -53,10 +59,16 @@ def _build_inside(
             out.start_log(cell)
         inside = prepare()
         locks = {cell.id: {**locks.get(cell.id, {}), "image": inside.pins} for cell in cells}
-        work = partial(_build_here, cells=cells, wheelhouse=out, locks=locks, sdist_maker=sdist_maker)
+        work = partial(
+            _build_here, cells=cells, wheelhouse=out, locks=locks, sdist_maker=sdist_maker
+        )
         with closing(inside.results(work, [out.folder])) as outcomes:
             for outcome in outcomes:
-                ended = (outcome.cell, *outcome.serves) if isinstance(outcome, Built) else (outcome.cell,)
+                ended = (
+                    (outcome.cell, *outcome.serves)
+                    if isinstance(outcome, Built)
+                    else (outcome.cell,)
+                )
                 waiting = [cell for cell in waiting if cell not in ended]
                 out.remember(outcome)
                 yield outcome
@@ -77,7 +89,9 @@ def _build_here(
         outcome = None
         try:
             if not siblings.is_served(cell):
-                outcome = CellBuild(run, cell, wheelhouse, locks.get(cell.id, {}), siblings, sdist_maker).outcome()
+                outcome = CellBuild(
+                    run, cell, wheelhouse, locks.get(cell.id, {}), siblings, sdist_maker
+                ).outcome()
         except OSError as error:  # around the build, as when its tree cannot be kept
             outcome = wheelhouse.failure(cell, error, 0)
         finally:

@@ -12,7 +12,11 @@ _MORE_HEADERS = ("cccl", "targets/x64", "targets/x64/cccl")
 
 
 def msvc_variables(
-    compiler: HostCompiler, cuda: Cuda | None, packages: Path | None, workspace: Workspace, path: Iterable[str]
+    compiler: HostCompiler,
+    cuda: Cuda | None,
+    packages: Path | None,
+    workspace: Workspace,
+    path: Iterable[str],
 ) -> dict[str, str]:
     """`packages` is the prefix of the project's conda packages, and `path` the folders of the machine's programs."""
     programs = [workspace.shim / "bin", workspace.venv / "Scripts"]
@@ -26,16 +30,24 @@ def msvc_variables(
         **dict.fromkeys(("TEMP", "TMP"), str(workspace.temporary)),
     }
     if cuda:
-        programs += filter(Path.is_dir, (cuda.root / "bin" / name for name in ("", "x64", "x86_64")))  # its DLLs
+        programs += filter(
+            Path.is_dir, (cuda.root / "bin" / name for name in ("", "x64", "x86_64"))
+        )  # its DLLs
         headers += filter(Path.is_dir, (cuda.include / name for name in ("", *_MORE_HEADERS)))
         libraries.append(cuda.lib)
-        env |= {"CUDACXX": str(workspace.shim / "bin" / "nvcc.exe"), "CUDAHOSTCXX": str(compiler.cxx)}
+        env |= {
+            "CUDACXX": str(workspace.shim / "bin" / "nvcc.exe"),
+            "CUDAHOSTCXX": str(compiler.cxx),
+        }
     if packages:
         native = packages / "Library"
         programs += [native / "bin", packages / "Scripts"]
         headers.append(native / "include")
         libraries.append(native / "lib")
-        env |= {"CMAKE_PREFIX_PATH": str(native), "PKG_CONFIG_PATH": str(native / "lib" / "pkgconfig")}
+        env |= {
+            "CMAKE_PREFIX_PATH": str(native),
+            "PKG_CONFIG_PATH": str(native / "lib" / "pkgconfig"),
+        }
     own = compiler.variables
     # MSVC's folders go before the machine's, where Git has a `link` of another kind.
     lists = {
@@ -43,4 +55,6 @@ def msvc_variables(
         "INCLUDE": [*headers, own["INCLUDE"]],
         "LIB": [*libraries, own["LIB"]],
     }
-    return {**own, **env} | {name: os.pathsep.join(map(str, folders)) for name, folders in lists.items()}
+    return {**own, **env} | {
+        name: os.pathsep.join(map(str, folders)) for name, folders in lists.items()
+    }

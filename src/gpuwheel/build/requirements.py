@@ -18,7 +18,9 @@ from gpuwheel.toolchain.tools import Cuda
 from gpuwheel.wheels.binary import Binary
 
 
-def stable_target(cell: Cell, settings: Settings, targets: Collection[Release | None]) -> Release | None:
+def stable_target(
+    cell: Cell, settings: Settings, targets: Collection[Release | None]
+) -> Release | None:
     """Return the oldest torch that the wheel can require, if each compile named its target."""
     if not targets or None in targets:
         return None
@@ -50,7 +52,9 @@ def torch_requirement(
     return Requirement(f"torch>={version.public},<{version.major}.{version.minor + 1}")
 
 
-def nvidia_requirements(cuda: Cuda, binaries: Sequence[Binary], from_torch: Iterable[str]) -> list[Requirement]:
+def nvidia_requirements(
+    cuda: Cuda, binaries: Sequence[Binary], from_torch: Iterable[str]
+) -> list[Requirement]:
     """The NVIDIA packages that the binaries need, except those that torch brings and pins itself."""
     bundled = {binary.path.name for binary in binaries}
     needed = {name for binary in binaries for name in binary.needed} - bundled
@@ -67,9 +71,12 @@ def _bounds(cuda: Cuda, library: CudaLibrary, soname: str) -> str:
     linked = re.search(r"\.so\.(\d+)\.(\d+)\.", (cuda.lib / soname).resolve().name)
     if library.toolkit_version or not linked:
         linked = re.search(
-            rf"(?m)^{re.escape(library.package(cuda.version.major))}==(\d+)\.(\d+)", "\n".join(cuda.pins)
+            rf"(?m)^{re.escape(library.package(cuda.version.major))}==(\d+)\.(\d+)",
+            "\n".join(cuda.pins),
         )
-    dll = re.search(r"_(\d\d?).*\.dll$", soname, re.IGNORECASE)  # which has no minor version in its name
+    dll = re.search(
+        r"_(\d\d?).*\.dll$", soname, re.IGNORECASE
+    )  # which has no minor version in its name
     if dll and not linked:
         sources = "|".join(map(re.escape, filter(None, (library.conda, library.redist))))
         linked = re.search(rf"(?m)^(?:{sources})=(\d+)\.(\d+)", "\n".join(cuda.pins))
@@ -86,12 +93,19 @@ def merge(
     """The project's requirements, narrowed by the derived ones. A configured one replaces any of its name."""
     merged = [Requirement(str(requirement)) for requirement in own]
     for requirement in derived:
-        same = [other for other in merged if _name(other) == _name(requirement) and not other.marker and not other.url]
+        same = [
+            other
+            for other in merged
+            if _name(other) == _name(requirement) and not other.marker and not other.url
+        ]
         for other in same:
             other.specifier &= requirement.specifier
         merged += [] if same else [requirement]
     replaced = set(map(_name, configured))
-    return [*(r for r in merged if _name(r) not in replaced or "extra" in str(r.marker)), *configured]
+    return [
+        *(r for r in merged if _name(r) not in replaced or "extra" in str(r.marker)),
+        *configured,
+    ]
 
 
 def check_torch_allowed(requirements: Sequence[Requirement], version: Version) -> None:

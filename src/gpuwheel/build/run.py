@@ -60,7 +60,9 @@ class Resources:
     @property
     def offered_jobs(self) -> int:
         """For a build driver. The coordinator decides what runs, so it may as well be offered more than fits."""
-        return self.jobs + 1 + (max(self.cluster.threads, _LEAST_FOR_A_CLUSTER) if self.cluster else 0)
+        return (
+            self.jobs + 1 + (max(self.cluster.threads, _LEAST_FOR_A_CLUSTER) if self.cluster else 0)
+        )
 
     @property
     def cells_at_once(self) -> int:
@@ -92,16 +94,26 @@ def buildable(cells: Sequence[Cell], emit: Emit) -> list[Cell]:
     here = Platform.current()
     ours = [cell for cell in cells if cell.platform is here]
     if not ours:
-        raise UsageError(f"there is nothing to build: no cell is for this machine ({here or 'unsupported'})")
+        raise UsageError(
+            f"there is nothing to build: no cell is for this machine ({here or 'unsupported'})"
+        )
     if here is Platform.WIN_AMD64:
-        emit(Notice("building on Windows is experimental, and reuses no compile step", warning=True))
+        emit(
+            Notice("building on Windows is experimental, and reuses no compile step", warning=True)
+        )
     if len(ours) < len(cells):
-        emit(Notice(f"leaving out the cells for other platforms: {len(cells) - len(ours)} of {len(cells)}"))
+        emit(
+            Notice(
+                f"leaving out the cells for other platforms: {len(cells) - len(ours)} of {len(cells)}"
+            )
+        )
     return ours
 
 
 @contextmanager
-def open_run(source: Source, settings: Settings, resources: Resources, host: Host, emit: Emit) -> Iterator[Run]:
+def open_run(
+    source: Source, settings: Settings, resources: Resources, host: Host, emit: Emit
+) -> Iterator[Run]:
     with run_folder(resources.within or work_folder(resources.cache)) as folder:
         try:
             snapshot = _snapshot(source, resources.tools, resources.cache, folder, host)
@@ -111,7 +123,18 @@ def open_run(source: Source, settings: Settings, resources: Resources, host: Hos
                 emit(Notice(text, warning=True))
             version = _run_version_command(settings, snapshot, folder / "version", host)
             with _coordinating(resources, host, emit, folder / "steps") as coordinator:
-                yield Run(settings, resources, host, emit, folder, snapshot, project, version, _epoch(), coordinator)
+                yield Run(
+                    settings,
+                    resources,
+                    host,
+                    emit,
+                    folder,
+                    snapshot,
+                    project,
+                    version,
+                    _epoch(),
+                    coordinator,
+                )
         finally:
             host.cancel()  # before the folder goes
 
@@ -139,13 +162,21 @@ def identify(
         project = read_project(snapshot.folder)
         version = _run_version_command(settings, snapshot, folder / "version", host)
         try:
-            return project.name, version or (Version(project.version) if project.version else None), snapshot.commit
+            return (
+                project.name,
+                version or (Version(project.version) if project.version else None),
+                snapshot.commit,
+            )
         except InvalidVersion:
-            raise UsageError(f"the project's version {project.version!r} is not a valid one") from None
+            raise UsageError(
+                f"the project's version {project.version!r} is not a valid one"
+            ) from None
 
 
 @contextmanager
-def _coordinating(resources: Resources, host: Host, emit: Emit, scratch: Path) -> Iterator[Coordinator]:
+def _coordinating(
+    resources: Resources, host: Host, emit: Emit, scratch: Path
+) -> Iterator[Coordinator]:
     @cache
     def warn_once(text: str) -> None:
         emit(Notice(text, warning=True))
@@ -175,7 +206,9 @@ def _epoch() -> int:
     return int(text)
 
 
-def _run_version_command(settings: Settings, snapshot: Snapshot, scratch: Path, host: Host) -> Version | None:
+def _run_version_command(
+    settings: Settings, snapshot: Snapshot, scratch: Path, host: Host
+) -> Version | None:
     if settings.version_command is None:
         return None
     folder = snapshot.copy_to(scratch) / snapshot.subdirectory

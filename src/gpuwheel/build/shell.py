@@ -38,9 +38,13 @@ def lasting_workspace(run: Run, origin: str, name: str) -> Workspace:
     return workspace
 
 
-def run_attached(run: Run, argv: Sequence[str], folder: Path, env: Mapping[str, str], *, quiet: bool) -> int:
+def run_attached(
+    run: Run, argv: Sequence[str], folder: Path, env: Mapping[str, str], *, quiet: bool
+) -> int:
     """With `quiet`, the command's output all goes to stderr."""
-    return run.host.run(Command(SYSTEM.as_typed(argv), folder, env, attached=True, only_stderr=quiet)).status
+    return run.host.run(
+        Command(SYSTEM.as_typed(argv), folder, env, attached=True, only_stderr=quiet)
+    ).status
 
 
 def run_in_kept_tree(run: Run, kept: KeptTree, argv: Sequence[str], *, quiet: bool) -> ExecResult:

@@ -26,17 +26,33 @@ def write_shim(home: Path, compiler: HostCompiler, cuda: Cuda | None, rocm: Rocm
     links = {f"bin/{name}": path for name, path in compiler.binutils.items()}
     if cuda:
         links["include"] = cuda.include
-        links |= dict.fromkeys(["lib/x64"] if compiler.family == "msvc" else ["lib", "lib64"], cuda.lib)
+        links |= dict.fromkeys(
+            ["lib/x64"] if compiler.family == "msvc" else ["lib", "lib64"], cuda.lib
+        )
         links |= {name: cuda.root / name for name in ("nvvm", "targets", "extras")}
-        others = (SYSTEM.program(cuda.root / "bin", name) for name in CUDA_PROGRAMS - {"nvcc", "nvcc.profile"})
+        others = (
+            SYSTEM.program(cuda.root / "bin", name)
+            for name in CUDA_PROGRAMS - {"nvcc", "nvcc.profile"}
+        )
         links |= {f"bin/{path.name}": path for path in others}
         version = ".".join(map(str, (*cuda.version.parts, 0)[:3]))
-        facts = {"cuda": {"name": "CUDA SDK", "version": version}}  # as NVIDIA's installer writes it
-        (home / "version.json").write_text(json.dumps(facts, indent=3, separators=(",", " : ")), encoding="ascii")
+        facts = {
+            "cuda": {"name": "CUDA SDK", "version": version}
+        }  # as NVIDIA's installer writes it
+        (home / "version.json").write_text(
+            json.dumps(facts, indent=3, separators=(",", " : ")), encoding="ascii"
+        )
     if rocm:
-        links |= {name: rocm.root / name for name in ("include", "lib", "share", "llvm", "amdgcn", "libexec", ".info")}
-        programs = (path for path in rocm.hipcc.parent.iterdir() if path.name.startswith(("hip", "roc")))
-        links |= {f"bin/{path.name}": path for path in programs if not path.name.startswith("hipcc")}
+        links |= {
+            name: rocm.root / name
+            for name in ("include", "lib", "share", "llvm", "amdgcn", "libexec", ".info")
+        }
+        programs = (
+            path for path in rocm.hipcc.parent.iterdir() if path.name.startswith(("hip", "roc"))
+        )
+        links |= {
+            f"bin/{path.name}": path for path in programs if not path.name.startswith("hipcc")
+        }
     for name, target in links.items():
         if target.exists():
             (home / name).parent.mkdir(exist_ok=True)
@@ -70,4 +86,6 @@ def machine_cuda(environ: Mapping[str, str]) -> re.Pattern[str]:
         "/opt/cuda",
         *(re.escape(home) for home in named if "cuda" in home.lower()),
     ]
-    return re.compile(rf"(?:^|(?<=-[IL])|(?<=[=,: ]))(?:{'|'.join(places)})(?=/(?:include|lib|targets|nvvm|extras))")
+    return re.compile(
+        rf"(?:^|(?<=-[IL])|(?<=[=,: ]))(?:{'|'.join(places)})(?=/(?:include|lib|targets|nvvm|extras))"
+    )

@@ -33,7 +33,12 @@ def run_task(run: Run, cell: Cell, task: Task, origin: str, *, quiet: bool) -> E
         prefix.mkdir()
         with open_build_env(run, cell, settings, cell_tools, workspace, source) as build_env:
             backend.install_requirements(build_env)
-            values = {**build_env.values, "build": str(build), "prefix": str(prefix), "jobs": str(run.resources.jobs)}
+            values = {
+                **build_env.values,
+                "build": str(build),
+                "prefix": str(prefix),
+                "jobs": str(run.resources.jobs),
+            }
             own = {name: text.render(values) for name, text in task.environment.items()}
             env = laid_over(_environment(build_env, task, prefix), own)
             for commands, folder in ((task.run, build_env.project), (task.installed, prefix)):
@@ -41,7 +46,9 @@ def run_task(run: Run, cell: Cell, task: Task, origin: str, *, quiet: bool) -> E
                     run.emit(StageStarted(cell.id, f"{task.name}: {command.text}"))
                     argv = SYSTEM.shell("-ec", command.render_shell(values))
                     if status := run_attached(run, argv, folder, env, quiet=quiet):
-                        return ExecResult(cell, status, folder, build_env.session.tally, command.text)
+                        return ExecResult(
+                            cell, status, folder, build_env.session.tally, command.text
+                        )
                 remove_tree(workspace.source)
                 remove_tree(build)
     return ExecResult(cell, 0, prefix, build_env.session.tally)
@@ -51,13 +58,24 @@ def _environment(build_env: BuildEnv, task: Task, prefix: Path) -> dict[str, str
     """Programs run here, so the loader must find what was installed, and the toolchain's libraries."""
     cell_tools = build_env.cell_tools
     libraries = [prefix / "lib", prefix / "lib64"]
-    libraries += [cell_tools.cuda.lib] if cell_tools.cuda else [cell_tools.rocm.root / "lib"] if cell_tools.rocm else []
+    libraries += (
+        [cell_tools.cuda.lib]
+        if cell_tools.cuda
+        else [cell_tools.rocm.root / "lib"]
+        if cell_tools.rocm
+        else []
+    )
     libraries += [cell_tools.packages.folder / "lib"] if cell_tools.packages else []
     if task.driver_stub and cell_tools.cuda:
-        libraries.append(_as_driver(cell_tools.cuda.lib / "stubs", build_env.workspace.shim / "driver"))
+        libraries.append(
+            _as_driver(cell_tools.cuda.lib / "stubs", build_env.workspace.shim / "driver")
+        )
     first = {
         "LD_LIBRARY_PATH": libraries,
-        "PYTHONPATH": [prefix / lib / f"python{build_env.cell.python}" / "site-packages" for lib in ("lib", "lib64")],
+        "PYTHONPATH": [
+            prefix / lib / f"python{build_env.cell.python}" / "site-packages"
+            for lib in ("lib", "lib64")
+        ],
         "PATH": [prefix / "bin"],
         "CMAKE_PREFIX_PATH": [prefix],
         "PKG_CONFIG_PATH": [prefix / "lib" / "pkgconfig"],

@@ -32,21 +32,41 @@ def inherited(settings: CellSettings, environ: Mapping[str, str] = os.environ) -
 
 
 def passed(settings: CellSettings, environ: Mapping[str, str] = os.environ) -> dict[str, str]:
-    return {name: value for name, value in environ.items() if matches(name, settings.environment_pass)}
+    return {
+        name: value for name, value in environ.items() if matches(name, settings.environment_pass)
+    }
 
 
 def read_by_setup_py(folder: Path) -> list[str]:
-    return sorted(set(re.findall(r"""(?:getenv|environ(?:\.get)?)\s*[(\[]\s*["'](\w+)""", _setup_script(folder))))
+    return sorted(
+        set(
+            re.findall(
+                r"""(?:getenv|environ(?:\.get)?)\s*[(\[]\s*["'](\w+)""", _setup_script(folder)
+            )
+        )
+    )
 
 
-def dropped_switches(settings: CellSettings, folder: Path, environ: Mapping[str, str] = os.environ) -> list[str]:
+def dropped_switches(
+    settings: CellSettings, folder: Path, environ: Mapping[str, str] = os.environ
+) -> list[str]:
     """The variables that the build will not see, although they look like switches or its setup.py reads them."""
     seen = {*inherited(settings, environ), *passed(settings, environ), *settings.environment}
     if settings.tools == "system":
-        seen |= {"CC", "CXX", "CUDA_HOME", "CUDA_PATH", "ROCM_PATH", "ROCM_HOME", "HIP_PATH"}  # they choose the tools
+        seen |= {
+            "CC",
+            "CXX",
+            "CUDA_HOME",
+            "CUDA_PATH",
+            "ROCM_PATH",
+            "ROCM_HOME",
+            "HIP_PATH",
+        }  # they choose the tools
     read = read_by_setup_py(folder)
     return sorted(
-        name for name in environ.keys() - seen if matches(name, [*read_data("switches")["suspicious"], *read])
+        name
+        for name in environ.keys() - seen
+        if matches(name, [*read_data("switches")["suspicious"], *read])
     )
 
 
@@ -54,7 +74,9 @@ def switches(cell: Cell, folder: Path, *, archs_were_asked_for: bool) -> dict[st
     """What the usual build scripts need to hear, to compile for this cell on a machine without a GPU."""
     data = read_data("switches")
     spellings = _spellings(cell.targets)
-    forced = dict.fromkeys(re.findall(r"\b[A-Z][A-Z0-9_]*_FORCE_BUILD\b", _setup_script(folder)), "TRUE")
+    forced = dict.fromkeys(
+        re.findall(r"\b[A-Z][A-Z0-9_]*_FORCE_BUILD\b", _setup_script(folder)), "TRUE"
+    )
     table = data["always"] | data.get(cell.accelerator.kind, {})
     if cell.cuda and not archs_were_asked_for:
         for name in _hiding_own_archs(folder):
@@ -93,5 +115,7 @@ def _spellings(targets: Targets) -> dict[str, str]:
         "gfx_archs": ";".join(map(str, targets.archs)),
         "gfx_words": " ".join(map(str, targets.archs)),
         # FlashAttention knows one number for each generation.
-        "arch_numbers": ";".join(dict.fromkeys(str(arch.number // 10 * 10) for arch in targets.every)),
+        "arch_numbers": ";".join(
+            dict.fromkeys(str(arch.number // 10 * 10) for arch in targets.every)
+        ),
     }

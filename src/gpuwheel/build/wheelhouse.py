@@ -91,7 +91,9 @@ class Wheelhouse:
     def remember(self, outcome: CellOutcome) -> None:
         """Take note of what another process has delivered."""
         if isinstance(outcome, Built):
-            for wheel in filter(None, (outcome.wheel, outcome.twin.wheel if outcome.twin else None)):
+            for wheel in filter(
+                None, (outcome.wheel, outcome.twin.wheel if outcome.twin else None)
+            ):
                 self._makers[wheel.name] = outcome.cell
 
     def log_of(self, cell: Cell) -> Path:
@@ -101,7 +103,9 @@ class Wheelhouse:
         self.log_of(cell).parent.mkdir(parents=True, exist_ok=True)
         self.log_of(cell).write_bytes(b"")
 
-    def failure(self, cell: Cell, error: GpuwheelError | OSError, seconds: float, source: Path | None = None) -> Failed:
+    def failure(
+        self, cell: Cell, error: GpuwheelError | OSError, seconds: float, source: Path | None = None
+    ) -> Failed:
         """Explain `error`, and add that to the log. Paths in `source` are shown as the project knows them."""
         if isinstance(error, CommandError):
             diagnosis = diagnose(error.output)

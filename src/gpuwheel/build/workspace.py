@@ -56,7 +56,11 @@ def remove_idle_workspaces(work: Path, pattern: str) -> int:
     if os.path.isdir(work):  # noqa: PTH112 (never raises)
         require_writable_work(work)
         with FileLock(work / "lock"):
-            for old in (path for path in work.glob(pattern) if path.name.startswith(("run-", "exec-", "kept-"))):
+            for old in (
+                path
+                for path in work.glob(pattern)
+                if path.name.startswith(("run-", "exec-", "kept-"))
+            ):
                 with suppress(Timeout, OSError), FileLock(old / "lock", timeout=0):
                     freed += tree_size(old)
                     remove_tree(old)

@@ -11,7 +11,9 @@ from gpuwheel.checks.wheel_under_check import WheelUnderCheck
 from gpuwheel.wheels.archive import own_name
 
 _MIB = 1 << 20
-_PYPI_PLATFORM = re.compile(r"any|win(32|_amd64|_arm64)|macosx_\w+|(many|musl)linux(1|2010|2014|_\d+_\d+)_\w+")
+_PYPI_PLATFORM = re.compile(
+    r"any|win(32|_amd64|_arm64)|macosx_\w+|(many|musl)linux(1|2010|2014|_\d+_\d+)_\w+"
+)
 _DATA_DESCRIPTOR = 8
 
 
@@ -19,7 +21,9 @@ def _largest_targets(checked: WheelUnderCheck) -> str:
     sizes: Counter[str] = Counter()
     for binary in checked.binaries:
         for image in binary.images:
-            sizes[f"PTX {image.arch}" if image.kind == "ptx" else image.arch.long_name] += image.size
+            sizes[f"PTX {image.arch}" if image.kind == "ptx" else image.arch.long_name] += (
+                image.size
+            )
     largest = some((f"{target} {size / _MIB:.0f} MiB" for target, size in sizes.most_common()), 5)
     return f"; unpacked, its GPU code has {largest}" if sizes else ""
 
@@ -34,7 +38,10 @@ def pypi_size(checked: WheelUnderCheck) -> Iterator[str]:
         yield f"the wheel has {checked.wheel.size / _MIB:.1f} MiB, and PyPI takes 100{_largest_targets(checked)}"
 
 
-@rule("error", fix='Build one variant with `local-version = ""` for PyPI, and keep the others on an index of your own.')
+@rule(
+    "error",
+    fix='Build one variant with `local-version = ""` for PyPI, and keep the others on an index of your own.',
+)
 def pypi_label(checked: WheelUnderCheck) -> Iterator[str]:
     """PyPI refuses a version with a label."""
     if "pypi" in checked.expectations.destinations and checked.wheel.name.version.local:
@@ -47,18 +54,28 @@ def pypi_refusal(checked: WheelUnderCheck) -> Iterator[str]:
     if "pypi" not in checked.expectations.destinations:
         return
     wheel = checked.wheel
-    if refused := [tag for tag in wheel.name.platform.split(".") if not _PYPI_PLATFORM.fullmatch(tag)]:
+    if refused := [
+        tag for tag in wheel.name.platform.split(".") if not _PYPI_PLATFORM.fullmatch(tag)
+    ]:
         yield f"PyPI refuses the platform tag {some(refused)}"
     if wheel.name.variant:
         yield f"PyPI refuses the variant label {wheel.name.variant} after the tags"
     if not own_name(wheel.path).startswith(f"{wheel.name.distribution}-"):
         yield f"PyPI wants the file name to start with {wheel.name.distribution}"
-    if (literal := "-".join(own_name(wheel.path).split("-")[:2]) + ".dist-info") not in wheel.info_folders:
+    if (
+        literal := "-".join(own_name(wheel.path).split("-")[:2]) + ".dist-info"
+    ) not in wheel.info_folders:
         yield f"PyPI looks for the folder {literal}, and the wheel has {some(wheel.info_folders) or 'none'}"
     yield from _metadata_faults(checked)
-    if odd := [m.info.filename for m in wheel.members if m.info.flag_bits & _DATA_DESCRIPTOR or m.info.comment]:
+    if odd := [
+        m.info.filename
+        for m in wheel.members
+        if m.info.flag_bits & _DATA_DESCRIPTOR or m.info.comment
+    ]:
         yield f"PyPI refuses zip members with a data descriptor or a comment, such as {odd[0]}"
-    if (unpacked := sum(member.info.file_size for member in wheel.members)) > max(64 * _MIB, 50 * wheel.size):
+    if (unpacked := sum(member.info.file_size for member in wheel.members)) > max(
+        64 * _MIB, 50 * wheel.size
+    ):
         yield f"PyPI refuses a wheel that unpacks to more than 50 times its size, as this does ({unpacked:,} bytes)"
 
 
@@ -75,7 +92,9 @@ def _metadata_faults(checked: WheelUnderCheck) -> Iterator[str]:
     if "License" in headers and "License-Expression" in headers:
         yield "PyPI refuses License together with License-Expression"
     if headers.get("Metadata-Version", "") >= "2.4":
-        names = {member.info.filename.partition(".dist-info/licenses/")[2] for member in wheel.members}
+        names = {
+            member.info.filename.partition(".dist-info/licenses/")[2] for member in wheel.members
+        }
         if missing := [name for name in headers.get_all("License-File", []) if name not in names]:
             yield f"PyPI wants {some(missing)} in the folder licenses of the dist-info"
 

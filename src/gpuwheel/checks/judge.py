@@ -22,7 +22,18 @@ from gpuwheel.settings.kinds import unknown
 
 GROUPS = {
     module: [value for value in vars(module).values() if isinstance(value, Rule)]
-    for module in (metadata, tags, loading, gpu_code, libraries, linking, torch, beside_torch, numpy, destinations)
+    for module in (
+        metadata,
+        tags,
+        loading,
+        gpu_code,
+        libraries,
+        linking,
+        torch,
+        beside_torch,
+        numpy,
+        destinations,
+    )
 }
 RULES = {rule.name: rule for rules in GROUPS.values() for rule in rules}
 
@@ -38,7 +49,9 @@ class Verdict:
 
 
 def judge(checked: WheelUnderCheck, waive: Collection[str] = ()) -> Verdict:
-    found = sorted((f for rule in RULES.values() for f in rule.findings(checked)), key=lambda f: f.severity)
+    found = sorted(
+        (f for rule in RULES.values() for f in rule.findings(checked)), key=lambda f: f.severity
+    )
     return Verdict([f for f in found if f.rule not in waive], [f for f in found if f.rule in waive])
 
 

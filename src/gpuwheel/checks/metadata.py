@@ -30,12 +30,17 @@ def broken_metadata(checked: WheelUnderCheck) -> Iterator[str]:
         yield f"{invalid} of the Requires-Dist lines in METADATA cannot be read"
 
 
-@rule("error", fix="Write the version into the file name, METADATA, the dist-info folder and RECORD together.")
+@rule(
+    "error",
+    fix="Write the version into the file name, METADATA, the dist-info folder and RECORD together.",
+)
 def name_mismatch(checked: WheelUnderCheck) -> Iterator[str]:
     """The file's name or version is not the one inside, as after a rename. pip refuses it from an index."""
     wheel, claims = checked.wheel, []
     if "METADATA" in wheel.info:
-        claims.append(("METADATA", wheel.metadata.get("Name", ""), wheel.metadata.get("Version", "")))
+        claims.append(
+            ("METADATA", wheel.metadata.get("Name", ""), wheel.metadata.get("Version", ""))
+        )
     for folder in wheel.info_folders[:1]:
         name, _, version = folder.removesuffix(".dist-info").rpartition("-")
         claims.append(("the dist-info folder", name, version.replace("_", "-")))
@@ -43,7 +48,9 @@ def name_mismatch(checked: WheelUnderCheck) -> Iterator[str]:
         is_same = False
         with suppress(ValueError):
             is_same = Version(version) == wheel.name.version
-        if not is_same or canonicalize_name(name.strip()) != canonicalize_name(wheel.name.distribution):
+        if not is_same or canonicalize_name(name.strip()) != canonicalize_name(
+            wheel.name.distribution
+        ):
             yield f"the file name says {wheel.name.distribution} {wheel.name.version}, but {place} {name} {version}"
 
 
@@ -56,10 +63,17 @@ def false_record(checked: WheelUnderCheck) -> Iterator[str]:
     names = Counter(member.info.filename for member in wheel.members)
     unlisted = {f"{wheel.info_folders[0]}/RECORD{ending}" for ending in ("", ".jws", ".p7s")}
     faults = [("in the wheel twice", name) for name, count in names.items() if count > 1]
-    faults += [("in RECORD, but not in the wheel", n) for n in wheel.record if n not in names and not n.endswith("/")]
+    faults += [
+        ("in RECORD, but not in the wheel", n)
+        for n in wheel.record
+        if n not in names and not n.endswith("/")
+    ]
     for member in wheel.members:
         name = member.info.filename
-        if name not in unlisted and (listed := wheel.record.get(name, "").rstrip("=")) != member.digest:
+        if (
+            name not in unlisted
+            and (listed := wheel.record.get(name, "").rstrip("=")) != member.digest
+        ):
             faults.append(("RECORD has another digest" if listed else "no digest in RECORD", name))
     yield from grouped(faults)
 
@@ -67,7 +81,10 @@ def false_record(checked: WheelUnderCheck) -> Iterator[str]:
 @rule("warning", fix="Change tags with `wheel tags` or auditwheel, not by renaming the file.")
 def tag_mismatch(checked: WheelUnderCheck) -> Iterator[str]:
     """The tags in the file name are not those in WHEEL. Tools that judge an installed package go by WHEEL."""
-    name, inside = checked.wheel.name, [tag.strip() for tag in checked.wheel.wheel_file.get_all("Tag", [])]
+    name, inside = (
+        checked.wheel.name,
+        [tag.strip() for tag in checked.wheel.wheel_file.get_all("Tag", [])],
+    )
     tags = f"{name.python}-{name.abi}-{name.platform}"
     spelt_out = set()
     with suppress(ValueError):
@@ -80,18 +97,31 @@ def tag_mismatch(checked: WheelUnderCheck) -> Iterator[str]:
 def native_in_purelib(checked: WheelUnderCheck) -> Iterator[str]:
     """Native code goes to purelib. Where that is not platlib, relative RPATHs lead nowhere."""
     if checked.wheel.wheel_file.get("Root-Is-Purelib", "").strip().lower() == "true":
-        native = (b for b in checked.binaries if b.linkage and not b.path.parts[0].endswith(".data"))
-        yield from grouped(("native code, although WHEEL says Root-Is-Purelib: true", b.path) for b in native)
+        native = (
+            b for b in checked.binaries if b.linkage and not b.path.parts[0].endswith(".data")
+        )
+        yield from grouped(
+            ("native code, although WHEEL says Root-Is-Purelib: true", b.path) for b in native
+        )
 
 
-@rule("error", fix="Build with the toolkit, torch and C++ ABI that the label names, or correct the label.")
+@rule(
+    "error",
+    fix="Build with the toolkit, torch and C++ ABI that the label names, or correct the label.",
+)
 def false_label(checked: WheelUnderCheck) -> Iterator[str]:
     """The binaries or the requirements contradict a label such as `cu128`, `torch2.8` or `cxx11abitrue`."""
     label, local = checked.label, checked.wheel.name.version.local
     judged = checked.entries or checked.binaries
-    faults = [(fault, binary.path) for binary in judged for fault in _against_label(checked, binary)]
+    faults = [
+        (fault, binary.path) for binary in judged for fault in _against_label(checked, binary)
+    ]
     yield from (f"the label says {local}, but {message}" for message in grouped(faults))
-    if label.torch and checked.torches and not any(t.release.within(label.torch) for t in checked.torches):
+    if (
+        label.torch
+        and checked.torches
+        and not any(t.release.within(label.torch) for t in checked.torches)
+    ):
         yield f"the label says {local}, but the wheel requires torch{checked.torch_specifier}"
 
 
@@ -106,9 +136,17 @@ def _against_label(checked: WheelUnderCheck, binary: Binary) -> Iterator[str]:
         elif kind == "cuda" and version and binary.cuda_major not in (None, version.major):
             yield f"built with CUDA {binary.cuda_major}"
     torch = checked.torch_build(label.torch) if label.torch else None
-    is_vague = label.accelerator and label.accelerator.version and len(label.accelerator.version.parts) < 2
-    claimed = torch.cxx11_abi if torch and label.cxx11_abi is None and not is_vague else label.cxx11_abi
+    is_vague = (
+        label.accelerator and label.accelerator.version and len(label.accelerator.version.parts) < 2
+    )
+    claimed = (
+        torch.cxx11_abi if torch and label.cxx11_abi is None and not is_vague else label.cxx11_abi
+    )
     if None not in (abi, claimed) and abi != claimed:
         yield f"built for the {'new' if abi else 'old'} C++ ABI"
-    if label.torch and not checked.is_for_vendor_torch and (symbol := ruling_out(binary, label.torch)):
+    if (
+        label.torch
+        and not checked.is_for_vendor_torch
+        and (symbol := ruling_out(binary, label.torch))
+    ):
         yield f"imports {demangle(symbol)}, which torch {label.torch} lacks"

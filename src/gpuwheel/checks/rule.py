@@ -52,13 +52,17 @@ def rule(severity: Severity, *, fix: str) -> Callable[[Judge], Rule]:
 
     The function's name is the rule's, which is public. Its docstring is the rule's entry in the manual.
     """
-    return lambda judge: Rule(judge.__name__.replace("_", "-"), severity, judge.__doc__ or "", fix, judge)
+    return lambda judge: Rule(
+        judge.__name__.replace("_", "-"), severity, judge.__doc__ or "", fix, judge
+    )
 
 
 def some(items: Iterable[object], shown: int = _SHOWN) -> str:
     """The first few, and how many more there are."""
     texts = list(dict.fromkeys(map(str, items)))
-    return ", ".join(texts[:shown]) + (f" and {len(texts) - shown} more" if len(texts) > shown else "")
+    return ", ".join(texts[:shown]) + (
+        f" and {len(texts) - shown} more" if len(texts) > shown else ""
+    )
 
 
 def grouped(pairs: Iterable[tuple[str, object]]) -> Iterator[str]:

@@ -8,7 +8,13 @@ from packaging.utils import canonicalize_name
 
 from gpuwheel.checks.manylinux import is_system_library
 from gpuwheel.checks.wheel_under_check import WheelUnderCheck
-from gpuwheel.core.libraries import CudaLibrary, cuda_libraries, cuda_library_of, is_rocm_library, is_torch_library
+from gpuwheel.core.libraries import (
+    CudaLibrary,
+    cuda_libraries,
+    cuda_library_of,
+    is_rocm_library,
+    is_torch_library,
+)
 from gpuwheel.wheels.binary import Binary
 from gpuwheel.wheels.linkage import searched_folders
 
@@ -51,19 +57,36 @@ class _Search:
         for binary, inherited in queue:
             assert binary.elf is not None
             own = frozenset(searched_folders(binary.elf.rpath, binary.installed))
-            folders, passed_on = (own, inherited) if binary.elf.is_runpath else (own | inherited, own | inherited)
+            folders, passed_on = (
+                (own, inherited) if binary.elf.is_runpath else (own | inherited, own | inherited)
+            )
             for name in (name for name in binary.needed if name not in names):
                 names.add(name)
                 if "/" in name and not name.startswith("$"):  # the loader does not search for it
                     text = f"needs the file {name}, a path of the build machine: that library had no SONAME"
                     found.append(Gap(binary, name, "missing", text, is_entry))
                 elif places := self._places.get(posixpath.basename(name)):
-                    reached = next((other for folder, other in places.items() if folder in folders), None)
+                    reached = next(
+                        (other for folder, other in places.items() if folder in folders), None
+                    )
                     library = reached or next(iter(places.values()))
                     queue += [(library, passed_on)] if library.elf else []
-                    if not (reached or name.startswith("$") or is_system_library(name) or is_torch_library(name)):
+                    if not (
+                        reached
+                        or name.startswith("$")
+                        or is_system_library(name)
+                        or is_torch_library(name)
+                    ):
                         text = f"no RPATH reaches {library.path}"
-                        found.append(Gap(binary, name, "unreachable", text, is_entry and self._nothing_preloads(start)))
+                        found.append(
+                            Gap(
+                                binary,
+                                name,
+                                "unreachable",
+                                text,
+                                is_entry and self._nothing_preloads(start),
+                            )
+                        )
                 elif gap := self._outside(binary, name, folders, is_entry=is_entry):
                     found.append(gap)
         return {binary.path for binary, _ in queue}, found
@@ -72,7 +95,9 @@ class _Search:
         """Another module, imported first, could have loaded it too."""
         return not self._checked.wheel.loads_libraries and self._checked.entries == [entry]
 
-    def _outside(self, binary: Binary, name: str, folders: frozenset[str], *, is_entry: bool) -> Gap | None:
+    def _outside(
+        self, binary: Binary, name: str, folders: frozenset[str], *, is_entry: bool
+    ) -> Gap | None:
         if is_system_library(name) or is_torch_library(name) or is_rocm_library(name):
             return None
         if library := cuda_library_of(name):
@@ -83,11 +108,21 @@ class _Search:
         could_supply = name in outside.of_packages(suppliers) if outside else bool(suppliers)
         is_certain = is_entry and not could_supply and not self._checked.wheel.loads_libraries
         return Gap(
-            binary, name, "missing", f"needs {name}, which is neither in the wheel nor on every system", is_certain
+            binary,
+            name,
+            "missing",
+            f"needs {name}, which is neither in the wheel nor on every system",
+            is_certain,
         )
 
     def _nvidia(
-        self, binary: Binary, name: str, library: CudaLibrary, folders: frozenset[str], *, is_entry: bool
+        self,
+        binary: Binary,
+        name: str,
+        library: CudaLibrary,
+        folders: frozenset[str],
+        *,
+        is_entry: bool,
     ) -> Gap | None:
         if not library.pypi:  # the driver's
             return None
@@ -101,20 +136,32 @@ class _Search:
                 return None
             text = f"needs {name}, but no RPATH reaches {library.site_folder(supplied[0])}"
             relies_on_rpath = any(folder.startswith("/nvidia/") for folder in folders)
-            return Gap(binary, name, "unreachable", text, is_entry and (relies_on_rpath or not preloads))
+            return Gap(
+                binary, name, "unreachable", text, is_entry and (relies_on_rpath or not preloads)
+            )
         if self._has_torch and library.with_torch:
             other = others[0]
             text = f"needs {name}, but the wheel allows torch {other.release}, which brings CUDA {other.cuda_major}"
             return Gap(binary, name, "missing", text, is_entry)
         text = f"needs {name}, but the wheel does not require {library.package(majors[0])}"
-        return Gap(binary, name, "missing", text, is_entry and not (preloads and self._checked.other_requirements))
+        return Gap(
+            binary,
+            name,
+            "missing",
+            text,
+            is_entry and not (preloads and self._checked.other_requirements),
+        )
 
     def _supplied(self, major: int) -> set[str]:
         """NVIDIA's libraries that the requirements bring, for one CUDA major version."""
-        direct = {lib.name for lib in cuda_libraries().values() if lib.package(major) in self._required}
+        direct = {
+            lib.name for lib in cuda_libraries().values() if lib.package(major) in self._required
+        }
         for requirement in self._checked.requirements:
             versions = (f"{major}.{minor}.{patch}" for minor in range(10) for patch in range(4))
-            if canonicalize_name(requirement.name) == "cuda-toolkit" and any(requirement.specifier.filter(versions)):
+            if canonicalize_name(requirement.name) == "cuda-toolkit" and any(
+                requirement.specifier.filter(versions)
+            ):
                 direct |= set(cuda_libraries()) & requirement.extras
                 direct |= set(cuda_libraries()) if "all" in requirement.extras else set()
         return direct | {brought for name in direct for brought in cuda_libraries()[name].brings}

@@ -30,10 +30,22 @@ def _tied(checked: WheelUnderCheck) -> list[Binary]:
 
 def _allowed_series(checked: WheelUnderCheck) -> list[Release]:
     """With those past the data that an open requirement allows."""
-    specifier, newest = checked.torch_specifier or SpecifierSet(), compat.torch_releases()[-1].series
-    bounds = [Release.parse(match[0]) for match in re.finditer(r"(?<![\d.])\d{1,2}\.\d{1,3}", str(specifier))]
-    near = {Release((start.major, start.parts[1] + step)) for start in (newest, *bounds) for step in range(3)}
-    future = {s for s in near if s > newest and any(f"{s}.{patch}" in specifier for patch in range(5))}
+    specifier, newest = (
+        checked.torch_specifier or SpecifierSet(),
+        compat.torch_releases()[-1].series,
+    )
+    bounds = [
+        Release.parse(match[0])
+        for match in re.finditer(r"(?<![\d.])\d{1,2}\.\d{1,3}", str(specifier))
+    ]
+    near = {
+        Release((start.major, start.parts[1] + step))
+        for start in (newest, *bounds)
+        for step in range(3)
+    }
+    future = {
+        s for s in near if s > newest and any(f"{s}.{patch}" in specifier for patch in range(5))
+    }
     return sorted({*(torch.release.series for torch in checked.torches), *future})
 
 
@@ -41,21 +53,32 @@ def missing_symbols(checked: WheelUnderCheck, binary: Binary) -> list[str]:
     """Those of torch's that neither the promised torch nor the wheel itself has."""
     if (torch := checked.expectations.torch) is None:
         return []
-    offered = [*torch.exports.values(), *(other.linkage.exports for other in checked.binaries if other.linkage)]
-    return [symbol for symbol in binary.torch_imports if not any(symbol in names for names in offered)]
+    offered = [
+        *torch.exports.values(),
+        *(other.linkage.exports for other in checked.binaries if other.linkage),
+    ]
+    return [
+        symbol for symbol in binary.torch_imports if not any(symbol in names for names in offered)
+    ]
 
 
 @rule("error", fix="Require the torch that it was built with, as in `torch>=2.11.0,<2.12`.")
 def missing_torch(checked: WheelUnderCheck) -> Iterator[str]:
     """A binary uses torch, and the wheel does not require it."""
     if checked.torch_specifier is None:
-        yield from grouped(("uses torch, which the wheel does not require", b.path) for b in _users(checked))
+        yield from grouped(
+            ("uses torch, which the wheel does not require", b.path) for b in _users(checked)
+        )
 
 
 @rule("error", fix="Require the minor version that it was built with, as in `torch>=2.11.0,<2.12`.")
 def loose_torch(checked: WheelUnderCheck) -> Iterator[str]:
     """A binary imports torch's C++ symbols, which change with each minor version, and the wheel allows several."""
-    if checked.torch_specifier is None or checked.is_for_vendor_torch or len(series := _allowed_series(checked)) < 2:
+    if (
+        checked.torch_specifier is None
+        or checked.is_for_vendor_torch
+        or len(series := _allowed_series(checked)) < 2
+    ):
         return
     last = "any later one" if "99.0" in checked.torch_specifier else series[-1]
     if tied := _tied(checked):
@@ -65,7 +88,10 @@ def loose_torch(checked: WheelUnderCheck) -> Iterator[str]:
         )
 
 
-@rule("warning", fix="Require only the oldest version, as in `torch>=2.10`, and set `stable-abi = true`.")
+@rule(
+    "warning",
+    fix="Require only the oldest version, as in `torch>=2.10`, and set `stable-abi = true`.",
+)
 def tight_torch(checked: WheelUnderCheck) -> Iterator[str]:
     """The wheel uses only torch's stable C symbols, and still allows one minor version."""
     is_stable = any(binary.torch_imports for binary in _users(checked)) and not _tied(checked)
@@ -73,20 +99,33 @@ def tight_torch(checked: WheelUnderCheck) -> Iterator[str]:
         yield f"the wheel requires torch{checked.torch_specifier}, although it imports none of torch's C++ symbols"
 
 
-@rule("error", fix="Require the torch that it was built with, and put that torch's CUDA and C++ ABI into the label.")
+@rule(
+    "error",
+    fix="Require the torch that it was built with, and put that torch's CUDA and C++ ABI into the label.",
+)
 def wrong_torch(checked: WheelUnderCheck) -> Iterator[str]:
     """The wheel allows a torch that has the other C++ ABI, or that is known to lack a symbol that it imports."""
     faults = []
     for binary in _tied(checked):
         abi = binary.torch_cxx11_abi
-        if others := [torch.release for torch in checked.torches if abi not in (None, torch.cxx11_abi)]:
+        if others := [
+            torch.release for torch in checked.torches if abi not in (None, torch.cxx11_abi)
+        ]:
             ours, theirs = ("new", "old") if abi else ("old", "new")
             faults.append(
-                (f"built for the {ours} C++ ABI, but torch {others[0]} is allowed and has the {theirs}", binary.path)
+                (
+                    f"built for the {ours} C++ ABI, but torch {others[0]} is allowed and has the {theirs}",
+                    binary.path,
+                )
             )
-        elif lacking := [(t.release, s) for t in checked.torches if (s := ruling_out(binary, t.release))]:
+        elif lacking := [
+            (t.release, s) for t in checked.torches if (s := ruling_out(binary, t.release))
+        ]:
             faults.append(
-                (f"imports {demangle(lacking[0][1])}, but torch {lacking[0][0]} is allowed and lacks it", binary.path)
+                (
+                    f"imports {demangle(lacking[0][1])}, but torch {lacking[0][0]} is allowed and lacks it",
+                    binary.path,
+                )
             )
     yield from grouped(faults)
 
@@ -105,12 +144,18 @@ def unresolved_symbols(checked: WheelUnderCheck) -> Iterator[str]:
     if (torch := checked.expectations.torch) is None:
         return
     for binary in _users(checked):
-        if absent := [name for name in binary.needed if is_torch_library(name) and name not in torch.exports]:
+        if absent := [
+            name for name in binary.needed if is_torch_library(name) and name not in torch.exports
+        ]:
             yield f"{binary.path} needs {some(absent)}, which torch {torch.version} lacks"
             continue
         if missing := missing_symbols(checked, binary):
             heading = f"{binary.path} imports {count(len(missing), 'symbol')} that torch {torch.version} lacks:"
-            more = [f"and {len(missing) - _SYMBOLS_SHOWN} more"] if len(missing) > _SYMBOLS_SHOWN else []
+            more = (
+                [f"and {len(missing) - _SYMBOLS_SHOWN} more"]
+                if len(missing) > _SYMBOLS_SHOWN
+                else []
+            )
             yield "\n".join([heading, *sorted(map(demangle, missing[:_SYMBOLS_SHOWN])), *more])
 
 
@@ -119,12 +164,17 @@ def other_torch(checked: WheelUnderCheck) -> Iterator[str]:
     """The wheel's requirement rules out the torch of `--torch`, or that torch brings another CUDA."""
     if (torch := checked.expectations.torch) is None:
         return
-    if checked.torch_specifier and not checked.torch_specifier.contains(torch.version, prereleases=True):
+    if checked.torch_specifier and not checked.torch_specifier.contains(
+        torch.version, prereleases=True
+    ):
         yield f"the wheel requires torch{checked.torch_specifier}, not {torch.version}"
     brings_own = any(r.name.lower().startswith(("nvidia", "cuda")) for r in checked.requirements)
     bundled = {binary.path.name for binary in checked.binaries}
     yield from grouped(
-        (f"needs CUDA {binary.cuda_major}, but torch {torch.version} brings CUDA {torch.cuda_major}", binary.path)
+        (
+            f"needs CUDA {binary.cuda_major}, but torch {torch.version} brings CUDA {torch.cuda_major}",
+            binary.path,
+        )
         for binary in _users(checked)
         if torch.cuda_major and binary.cuda_major not in (None, torch.cuda_major) and not brings_own
         if any(cuda_library_of(name) for name in binary.needed if name not in bundled)

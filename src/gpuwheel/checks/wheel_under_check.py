@@ -28,7 +28,16 @@ Destination = Literal["pypi", "github"]
 
 _FOR_DEVELOPERS = re.compile(r"test|dev|doc|lint|bench|example|typing|build|^ci$")
 # Common requirements that supply no shared library to others.
-_PLAIN_PACKAGES = {"numpy", "torch", "packaging", "ninja", "einops", "setuptools", "typing-extensions", "pytest"}
+_PLAIN_PACKAGES = {
+    "numpy",
+    "torch",
+    "packaging",
+    "ninja",
+    "einops",
+    "setuptools",
+    "typing-extensions",
+    "pytest",
+}
 
 
 class Libraries(Protocol):
@@ -117,7 +126,9 @@ class WheelUnderCheck:
             named = re.findall(r'extra == "([^"]*)"', str(requirement.marker))[:10]
             return ["", *(extra for extra in named if not _FOR_DEVELOPERS.search(extra))]
 
-        return [r for r in self.wheel.requirements if any(self.applies(r, extra) for extra in extras(r))]
+        return [
+            r for r in self.wheel.requirements if any(self.applies(r, extra) for extra in extras(r))
+        ]
 
     @property
     def python(self) -> Python:
@@ -178,13 +189,17 @@ class WheelUnderCheck:
         if self.expectations.cell:
             return compat.is_for_vendor_torch(self.expectations.cell)
         labelled = self.label.torch and self.torch_build(self.label.torch)
-        return self.label.is_for_vendor or bool(labelled and self.label.cxx11_abi not in (None, labelled.cxx11_abi))
+        return self.label.is_for_vendor or bool(
+            labelled and self.label.cxx11_abi not in (None, labelled.cxx11_abi)
+        )
 
     def torch_build(self, release: Release) -> TorchBuild | None:
         if (facts := _facts(release)) is None:
             return None
         build = self.accelerator or Accelerator("cuda", facts.pypi_cuda)
-        is_cuda = build.kind == "cuda" and (self.accelerator or self.platform is Platform.LINUX_X86_64)
+        is_cuda = build.kind == "cuda" and (
+            self.accelerator or self.platform is Platform.LINUX_X86_64
+        )
         major = build.version.major if is_cuda and build.version else None
         return TorchBuild(release, major, facts.cxx11_abi(build, self.platform))
 
@@ -199,10 +214,18 @@ class WheelUnderCheck:
         if self.expectations.cell or not all(map(self._was_never_built, builds)):
             return builds
         # The label leads to no torch, so users will have PyPI's.
-        return [replace(b, cuda_major=facts.pypi_cuda.major) for b in builds if (facts := _facts(b.release))]
+        return [
+            replace(b, cuda_major=facts.pypi_cuda.major)
+            for b in builds
+            if (facts := _facts(b.release))
+        ]
 
     def _was_never_built(self, build: TorchBuild) -> bool:
-        if not build.cuda_major or not (facts := _facts(build.release)) or facts.certainty != "full":
+        if (
+            not build.cuda_major
+            or not (facts := _facts(build.release))
+            or facts.certainty != "full"
+        ):
             return False
         cudas = (other.version for other in facts.builds[self.platform] if other.kind == "cuda")
         return not any(cuda and cuda.major == build.cuda_major for cuda in cudas)

@@ -50,10 +50,18 @@ class Job:
     def entry(self, settings: Settings) -> dict[str, object]:
         """Its row of the matrix, which has no list of cells: a job's outputs are limited to 1 MB."""
         entry: dict[str, object] = {"id": self.id, "runs-on": list(self.runs_on)}
-        entry |= {"wheels": self.part.id} if self.stage.startswith("test") else {"shard": str(self.part.shard)}
+        entry |= (
+            {"wheels": self.part.id}
+            if self.stage.startswith("test")
+            else {"shard": str(self.part.shard)}
+        )
         entry |= {"names": ",".join(self.names)} if self.names else {}
         steps = enumerate(settings.ci.steps, 1)
-        return entry | {"steps": [n for n, step in steps if step.select and any(map(step.select.matches, self.cells))]}
+        return entry | {
+            "steps": [
+                n for n, step in steps if step.select and any(map(step.select.matches, self.cells))
+            ]
+        }
 
 
 def own_runner(settings: Settings) -> Labels:
@@ -68,22 +76,33 @@ def plan_jobs(cells: Sequence[Cell], settings: Settings) -> list[Job]:
             jobs += [Job("build", part.id, part, part.runs_on, part.cells), *_tests(part, settings)]
         for task in settings.tasks:
             if selected := [cell for cell in part.cells if task.select.matches(cell)]:
-                jobs.append(Job("task", f"{task.name}-{part.id}", part, part.runs_on, selected, [task.name]))
+                jobs.append(
+                    Job("task", f"{task.name}-{part.id}", part, part.runs_on, selected, [task.name])
+                )
     return jobs
 
 
 def _parts(cells: Sequence[Cell], settings: Settings) -> list[Part]:
     platforms = pools_of(cells, settings)
-    claims = [(sum(map(weight, pools)), len(pools), sum(map(len, pools))) for pools in platforms.values()]
+    claims = [
+        (sum(map(weight, pools)), len(pools), sum(map(len, pools))) for pools in platforms.values()
+    ]
     counts = apportion(claims, _most_parts(settings, fewest=sum(map(len, platforms.values()))))
     parts = []
     for (platform, pools), count in zip(platforms.items(), counts, strict=True):
         for number, own in enumerate(divide(pools, count), 1):
             names = {cell.id.partition("-")[2] for cell in own}
             runs_on = settings.for_cell(own[0]).runs_on or (HOSTED[platform],)
-            parts.append(Part(names.pop() if len(names) == 1 else platform, Shard(number, count), runs_on, own))
+            parts.append(
+                Part(
+                    names.pop() if len(names) == 1 else platform, Shard(number, count), runs_on, own
+                )
+            )
     uses = Counter(part.id for part in parts)
-    return [replace(p, id=f"{p.id}-{p.shard.number}of{p.shard.count}") if uses[p.id] > 1 else p for p in parts]
+    return [
+        replace(p, id=f"{p.id}-{p.shard.number}of{p.shard.count}") if uses[p.id] > 1 else p
+        for p in parts
+    ]
 
 
 def _most_parts(settings: Settings, fewest: int) -> int:
@@ -101,7 +120,9 @@ def _most_parts(settings: Settings, fewest: int) -> int:
 
 
 def _runner(suite: Suite, part: Part, settings: Settings) -> Labels:
-    return suite.runs_on or (own_runner(settings) if suite.runner in ("modal", "ssh") else part.runs_on)
+    return suite.runs_on or (
+        own_runner(settings) if suite.runner in ("modal", "ssh") else part.runs_on
+    )
 
 
 def _tests(part: Part, settings: Settings) -> Iterator[Job]:
@@ -116,18 +137,28 @@ def _tests(part: Part, settings: Settings) -> Iterator[Job]:
     if untested and not any(map(compat.is_for_vendor_torch, part.cells)):
         names["test", part.runs_on].append(IMPORTS)
     for number, ((stage, runs_on), suites) in enumerate(names.items(), 1):
-        yield Job(stage, part.id + f"-{number}" * (len(names) > 1), part, runs_on, part.cells, suites)
+        yield Job(
+            stage, part.id + f"-{number}" * (len(names) > 1), part, runs_on, part.cells, suites
+        )
 
 
 def doubts(jobs: Sequence[Job], settings: Settings) -> Iterator[str]:
     """What will go wrong in a run, as far as the settings show it."""
-    if settings.ci.timeout > _HOSTED_SECONDS and any(job.part.runs_on[0] in HOSTED.values() for job in jobs):
+    if settings.ci.timeout > _HOSTED_SECONDS and any(
+        job.part.runs_on[0] in HOSTED.values() for job in jobs
+    ):
         yield f"GitHub ends a job on its own runners after 6h; use `follow-ups`{settings.ci.where('timeout')}"
     if not settings.python:
         yield f"the jobs build for Python {PYTHON}, which runs gpuwheel there; set `python`"
     for suite in settings.suites:
-        for job in (job for job in jobs if job.stage.startswith("test") and suite.name in job.names):
-            if suite.gpu and suite.runner in ("local", "container") and job.runs_on[0] in HOSTED.values():
+        for job in (
+            job for job in jobs if job.stage.startswith("test") and suite.name in job.names
+        ):
+            if (
+                suite.gpu
+                and suite.runner in ("local", "container")
+                and job.runs_on[0] in HOSTED.values()
+            ):
                 yield f"the suite {suite.name} needs a GPU, which {job.runs_on[0]} lacks; give it `runs-on`"
             if suite.runner == "ssh" and job.runs_on[0] in HOSTED.values():
                 yield f"the suite {suite.name} needs a login, which {job.runs_on[0]} lacks; give it `runs-on`"
@@ -138,9 +169,13 @@ def doubts(jobs: Sequence[Job], settings: Settings) -> Iterator[str]:
             yield f"a folder on GitHub's runner is lost when the job ends; set `ci.runs-on`{target.where('url')}"
 
 
-def publishing(cells: Sequence[Cell], settings: Settings, ci_event: CiEvent) -> Literal["live", "dry-run", ""]:
+def publishing(
+    cells: Sequence[Cell], settings: Settings, ci_event: CiEvent
+) -> Literal["live", "dry-run", ""]:
     targets = [target for target in settings.publish if not target.is_off]
     targets = [target for target in targets if any(map(target.select.takes_wheel_of, cells))]
     if not (targets and settings.build_wheels):
         return ""
-    return "live" if any(target.is_due(ci_event, unattended=True) for target in targets) else "dry-run"
+    return (
+        "live" if any(target.is_due(ci_event, unattended=True) for target in targets) else "dry-run"
+    )

@@ -59,12 +59,18 @@ def _of_clone(folder: Path, commit: str | None, own: Distribution, host: Host) -
     if not head or not addresses:
         return None
 
-    having = [name for name in addresses if ask("for-each-ref", f"--contains={head[0]}", f"refs/remotes/{name}/")]
+    having = [
+        name
+        for name in addresses
+        if ask("for-each-ref", f"--contains={head[0]}", f"refs/remotes/{name}/")
+    ]
     address = addresses[(having or list(addresses))[0]]
     doubt = ""
     if not having:
         doubt = f"its jobs install commit {head[0][:7]} of gpuwheel, which has not been pushed to {address}"
-    elif not commit and (ask("status", "--porcelain", "src", "pyproject.toml") or _differs_from(folder, own)):
+    elif not commit and (
+        ask("status", "--porcelain", "src", "pyproject.toml") or _differs_from(folder, own)
+    ):
         doubt = f"its jobs install commit {head[0][:7]} of gpuwheel, from which this one differs"
     return Origin(f"git+{address}@{head[0]}", doubt)
 

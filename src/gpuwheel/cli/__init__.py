@@ -51,7 +51,11 @@ class _Commands(click.Group):
         return list(_COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        return importlib.import_module(f"gpuwheel.cli.commands.{cmd_name}").command if cmd_name in _COMMANDS else None
+        return (
+            importlib.import_module(f"gpuwheel.cli.commands.{cmd_name}").command
+            if cmd_name in _COMMANDS
+            else None
+        )
 
     def invoke(self, ctx: click.Context) -> object:
         """With --json, stdout holds one object even if the command stops before it has a result."""
@@ -76,7 +80,9 @@ class _Commands(click.Group):
 
 
 def _from_system(error: OSError) -> GpuwheelError:
-    fix = "Free some space there. `gpuwheel cache info` shows what gpuwheel itself keeps, and where."
+    fix = (
+        "Free some space there. `gpuwheel cache info` shows what gpuwheel itself keeps, and where."
+    )
     place = f": {os.fsdecode(error.filename)}" if isinstance(error.filename, str | bytes) else ""
     return GpuwheelError(f"{error.strerror or error}{place}", fix * (error.errno == errno.ENOSPC))
 

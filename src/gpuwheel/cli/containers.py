@@ -18,14 +18,20 @@ from gpuwheel.sources.location import Folder
 def reopening(request: Request, options: dict[str, Any], run: Run) -> Reopen:
     """Every flag holds inside as it does here. Paths become absolute, and the time limit is kept outside."""
     changed: dict[str, Any] = {"cache_dir": run.resources.cache, "time_limit": None}
-    changed["within"] = run.folder / "inside"  # so that it goes with that, even if the container is killed
+    changed["within"] = (
+        run.folder / "inside"
+    )  # so that it goes with that, even if the container is killed
     if isinstance(run.resources.shared, FolderCache):
         changed["shared_cache"] = str(run.resources.shared.folder)
     return partial(_reopen, request, options | changed)
 
 
-def _reopen(request: Request, options: dict[str, Any], empty: Path, emit: Emit) -> AbstractContextManager[Run]:
+def _reopen(
+    request: Request, options: dict[str, Any], empty: Path, emit: Emit
+) -> AbstractContextManager[Run]:
     """The version is known by now, and none of the image's variables is dropped, so none is to be reported."""
     settings = replace(request.settings, version_command=None, environment_pass=("*",))
-    sourceless = replace(request, settings=settings, location=Folder(empty), subdirectory="", patches=())
+    sourceless = replace(
+        request, settings=settings, location=Folder(empty), subdirectory="", patches=()
+    )
     return start_run(sourceless, options, emit)

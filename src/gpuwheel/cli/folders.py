@@ -17,7 +17,12 @@ cache_dir_option = click.option(
     help="Where compile results are kept.",
 )
 cache_size_option = click.option(
-    "--cache-size", metavar="SIZE", default="10G", show_default=True, envvar="GPUWHEEL_CACHE_SIZE", help="Their limit."
+    "--cache-size",
+    metavar="SIZE",
+    default="10G",
+    show_default=True,
+    envvar="GPUWHEEL_CACHE_SIZE",
+    help="Their limit.",
 )
 
 

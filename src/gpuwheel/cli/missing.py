@@ -25,8 +25,12 @@ if TYPE_CHECKING:
 
 _NOT_MISSING = "no target lacks it"
 
-missing_option = click.option("--missing", is_flag=True, help="Only for what the publishing targets lack.")
-index_option = click.option("--index", metavar="DIR_OR_S3_URL", help="This index, in place of the configured targets.")
+missing_option = click.option(
+    "--missing", is_flag=True, help="Only for what the publishing targets lack."
+)
+index_option = click.option(
+    "--index", metavar="DIR_OR_S3_URL", help="This index, in place of the configured targets."
+)
 
 
 def with_index(request: Request, index: str | None) -> Request:
@@ -38,8 +42,15 @@ def with_index(request: Request, index: str | None) -> Request:
     if problem := address_problem(index, web=False):
         raise UsageError(f"{problem} (--index)")
     url, settings = locate(index, Path.cwd()), request.settings
-    same = [t for t in settings.publish if t.to == "index" and t.url and locate(t.url.text, request.base) == url]
-    return replace(request, settings=replace(settings, publish=tuple(same) or (TargetSettings(url=Template(url)),)))
+    same = [
+        t
+        for t in settings.publish
+        if t.to == "index" and t.url and locate(t.url.text, request.base) == url
+    ]
+    return replace(
+        request,
+        settings=replace(settings, publish=tuple(same) or (TargetSettings(url=Template(url)),)),
+    )
 
 
 @contextmanager
@@ -49,9 +60,14 @@ def open_destinations(request: Request) -> Iterator[list["Destination"]]:
     from gpuwheel.publish.targets.destination import open_destination
 
     if not request.settings.publish:
-        raise UsageError("there is no publishing target", "Pass --index DIR_OR_S3_URL, or add a [[publish]] table.")
+        raise UsageError(
+            "there is no publishing target",
+            "Pass --index DIR_OR_S3_URL, or add a [[publish]] table.",
+        )
     if not (tables := [table for table in request.settings.publish if not table.is_off]):
-        raise UsageError(f"every publishing target is switched off{request.settings.publish[0].where('when')}")
+        raise UsageError(
+            f"every publishing target is switched off{request.settings.publish[0].where('when')}"
+        )
     with cancelling(LocalHost()) as host:
         uv = Uv(host, tools_dir() / "uv")
         yield [open_destination(table, request.settings, request.base, uv) for table in tables]
@@ -76,8 +92,12 @@ def only_missing(request: Request, options: dict[str, Any] | None = None) -> Req
                 "--missing needs the version, which this project works out only while it builds",
                 "Set `version-command` to a command that prints it.",
             )
-        lacking = lacking_cells(destinations, plan.cells, ProjectVersion(name, version, commit), request.settings)
-    skipped = (Skipped(cell, _NOT_MISSING, chosen=True) for cell in plan.cells if cell not in lacking)
+        lacking = lacking_cells(
+            destinations, plan.cells, ProjectVersion(name, version, commit), request.settings
+        )
+    skipped = (
+        Skipped(cell, _NOT_MISSING, chosen=True) for cell in plan.cells if cell not in lacking
+    )
     cells = tuple(cell for cell in plan.cells if cell in lacking)
     return replace(request, plan=replace(plan, cells=cells, skipped=(*plan.skipped, *skipped)))
 
@@ -98,6 +118,10 @@ def require_work(plan: Plan) -> None:
 def check_pypi_cells(request: Request) -> None:
     """Say before the build what `publish` would say after it."""
     require_one_variant(request.plan.cells, request.settings)
-    reasons = (other_cuda(cell) for cell in request.plan.cells if for_pypi(cell, request.settings.publish))
+    reasons = (
+        other_cuda(cell) for cell in request.plan.cells if for_pypi(cell, request.settings.publish)
+    )
     if reason := next(filter(None, reasons), None):
-        output.warn(reason, "`publish` will refuse it for PyPI, unless it is given --skip-gate pypi-cuda.")
+        output.warn(
+            reason, "`publish` will refuse it for PyPI, unless it is given --skip-gate pypi-cuda."
+        )

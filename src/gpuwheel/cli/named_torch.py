@@ -47,22 +47,32 @@ def with_torch(checked: WheelUnderCheck, text: str, settings: Settings) -> Wheel
             raise UsageError(f"there is no torch {torch} (--torch)")
         meant = named or _build_for(checked, facts)
         build = named or _with_same_symbols(meant, facts, checked.platform)
-        libraries = _fetched(torch, build, checked.platform, _index(settings, torch, build, checked))
+        libraries = _fetched(
+            torch, build, checked.platform, _index(settings, torch, build, checked)
+        )
         comparing = partial(_compare_released, torch, meant, settings, checked)
     clashes = _clashes(checked, comparing)
-    return replace(checked, expectations=replace(checked.expectations, torch=libraries, clashes=clashes))
+    return replace(
+        checked, expectations=replace(checked.expectations, torch=libraries, clashes=clashes)
+    )
 
 
 def _parse(text: str) -> tuple[Torch, Accelerator | None]:
     version, _, local = text.partition("+")
     try:
-        torch = Torch.parse(str(compat.torch_releases()[-1]) if version.lower() == "latest" else version)
+        torch = Torch.parse(
+            str(compat.torch_releases()[-1]) if version.lower() == "latest" else version
+        )
         return torch, Label.of(Version(f"0+{local}")).accelerator if local else None
     except ValueError:
-        raise UsageError(f"{text!r} is neither a path nor a torch such as 2.8 or 2.8.0+cu126 (--torch)") from None
+        raise UsageError(
+            f"{text!r} is neither a path nor a torch such as 2.8 or 2.8.0+cu126 (--torch)"
+        ) from None
 
 
-def _index(settings: Settings, torch: Torch, build: Accelerator, checked: WheelUnderCheck) -> str | None:
+def _index(
+    settings: Settings, torch: Torch, build: Accelerator, checked: WheelUnderCheck
+) -> str | None:
     values = cell_values(Cell(Python(12), torch, build, None, checked.platform, torch_build=build))
     return settings.torch_index.render(values) if settings.torch_index else None
 
@@ -77,16 +87,22 @@ def _build_for(checked: WheelUnderCheck, facts: compat.TorchFacts) -> Accelerato
     return Accelerator("cuda", facts.pypi_cuda)
 
 
-def _with_same_symbols(build: Accelerator, facts: compat.TorchFacts, platform: Platform) -> Accelerator:
+def _with_same_symbols(
+    build: Accelerator, facts: compat.TorchFacts, platform: Platform
+) -> Accelerator:
     """Return PyPI's build if it exports what `build` does, so that one download serves both."""
     usual = Accelerator("cuda", facts.pypi_cuda)
-    is_alike = build.kind == "cuda" and build.version and build.version.major == facts.pypi_cuda.major
+    is_alike = (
+        build.kind == "cuda" and build.version and build.version.major == facts.pypi_cuda.major
+    )
     if is_alike and facts.cxx11_abi(build, platform) == facts.cxx11_abi(usual, platform):
         return usual
     return build
 
 
-def _clashes(checked: WheelUnderCheck, comparing: Callable[[Uv, list[Requirement]], Comparison]) -> Sequence[str]:
+def _clashes(
+    checked: WheelUnderCheck, comparing: Callable[[Uv, list[Requirement]], Comparison]
+) -> Sequence[str]:
     """Its requirement of torch itself is left to another rule."""
     wanted = []
     for requirement in _applying(checked.wheel.requirements, checked):
@@ -100,7 +116,9 @@ def _clashes(checked: WheelUnderCheck, comparing: Callable[[Uv, list[Requirement
         except GpuwheelError as error:
             found = Comparison(unknown=error.message)
     if found.unknown and not found.clashes:
-        output.warn(f"cannot tell whether {checked.wheel.name} installs beside that torch", found.unknown)
+        output.warn(
+            f"cannot tell whether {checked.wheel.name} installs beside that torch", found.unknown
+        )
     return found.clashes
 
 
@@ -116,18 +134,29 @@ def _applying(requirements: Iterable[Requirement], checked: WheelUnderCheck) -> 
 
 
 def _compare_released(
-    torch: Torch, build: Accelerator, settings: Settings, checked: WheelUnderCheck, uv: Uv, wanted: list[Requirement]
+    torch: Torch,
+    build: Accelerator,
+    settings: Settings,
+    checked: WheelUnderCheck,
+    uv: Uv,
+    wanted: list[Requirement],
 ) -> Comparison:
     python, platform = checked.python, checked.platform
     url = index_url(uv, torch, build, platform, _index(settings, torch, build, checked), python)
     resolver = Resolver(uv, python, platform, [f"--index={url}"] if url else [])
     version = resolver.pins([torch_requirement(torch)], "--no-deps")["torch"]
-    if url:  # PyTorch's index also lists old releases of other packages, and uv would look no further
-        resolver = replace(resolver, options=[*resolver.options, "--index-strategy=unsafe-first-match"])
+    if (
+        url
+    ):  # PyTorch's index also lists old releases of other packages, and uv would look no further
+        resolver = replace(
+            resolver, options=[*resolver.options, "--index-strategy=unsafe-first-match"]
+        )
     return compare(wanted, [Requirement(f"torch=={version}")], resolver)
 
 
-def _compare_on_disk(path: Path, checked: WheelUnderCheck, uv: Uv, wanted: list[Requirement]) -> Comparison:
+def _compare_on_disk(
+    path: Path, checked: WheelUnderCheck, uv: Uv, wanted: list[Requirement]
+) -> Comparison:
     """No index need have this torch, so its requirements stand for it."""
     places = [str(path), str(path.resolve().parent)] if path.is_dir() else [str(path)]
     metadata = next(iter(importlib.metadata.distributions(name="torch", path=places)), None)
@@ -145,7 +174,9 @@ def _compare_on_disk(path: Path, checked: WheelUnderCheck, uv: Uv, wanted: list[
 
 
 @cache
-def _fetched(torch: Torch, build: Accelerator, platform: Platform, index: str | None) -> TorchLibraries:
+def _fetched(
+    torch: Torch, build: Accelerator, platform: Platform, index: str | None
+) -> TorchLibraries:
     with cancelling(LocalHost()) as host:
         store = ToolStore(tools_dir(), host, lambda title: output.say(f"fetching the {title}"))
         return provide_torch_libraries(store, torch, build, platform, index)
@@ -162,5 +193,8 @@ def _on_disk(path: Path) -> TorchLibraries:
     except (Damaged, zipfile.BadZipFile, ValueError, KeyError) as error:
         raise UsageError(f"cannot read the torch in {path}: {error}") from None
     if found is None:
-        raise UsageError(f"{path} holds no torch (--torch)", "Give torch's wheel, or the site-packages that it is in.")
+        raise UsageError(
+            f"{path} holds no torch (--torch)",
+            "Give torch's wheel, or the site-packages that it is in.",
+        )
     return found

@@ -29,7 +29,9 @@ _AXIS_FLAGS = {
 
 def together(*options: Callable[[Any], Any]) -> Callable[[_Function], _Function]:
     """One decorator for several options, which --help lists in this order."""
-    return lambda function: reduce(lambda decorated, option: option(decorated), reversed(options), function)
+    return lambda function: reduce(
+        lambda decorated, option: option(decorated), reversed(options), function
+    )
 
 
 def _known_values(_context: click.Context, flag: click.Parameter, typed: str) -> list[str]:
@@ -41,13 +43,17 @@ def _known_values(_context: click.Context, flag: click.Parameter, typed: str) ->
         "arch": [gpu.dotted for gpu in known_gpus()],
     }
     before = typed[: typed.rfind(",") + 1]
-    return [word for value in known[str(flag.name)] if (word := f"{before}{value}").startswith(typed)]
+    return [
+        word for value in known[str(flag.name)] if (word := f"{before}{value}").startswith(typed)
+    ]
 
 
 PATH_OR_TEXT = click.Path(readable=False)  # so that a shell completes it as a path
 source_argument = click.argument("source", required=False, type=PATH_OR_TEXT)
 settings_options = together(
-    click.option("--config", type=click.Path(path_type=Path), metavar="FILE", help="The settings file."),
+    click.option(
+        "--config", type=click.Path(path_type=Path), metavar="FILE", help="The settings file."
+    ),
     click.option(
         "--profile",
         type=normal_name,
@@ -71,18 +77,32 @@ shared_options = together(
     settings_options,
     axis_options,
     click.option("--env", multiple=True, metavar="KEY=VALUE", help="A variable for the build."),
-    click.option("--only", multiple=True, metavar="GLOB", help="Take only the cells with such an id."),
-    click.option("--shard", metavar="I/N", help="Take only the I-th of N parts, divided by shared compile work."),
+    click.option(
+        "--only", multiple=True, metavar="GLOB", help="Take only the cells with such an id."
+    ),
+    click.option(
+        "--shard",
+        metavar="I/N",
+        help="Take only the I-th of N parts, divided by shared compile work.",
+    ),
     click.option("--strict", is_flag=True, help="Fail if an axis value yields no cell."),
     cache_dir_option,
     click.option("--offline", is_flag=True, help="Download nothing: use only what is cached."),
     click.option("--no-cache", is_flag=True, help="Reuse no compile step."),
-    click.option("--jobs", "-j", type=click.IntRange(min=1), help="Compile steps at a time [default: cores]."),
-    click.option("--memory", metavar="SIZE", help="Memory for compile steps, such as 7G [default: what is free]."),
+    click.option(
+        "--jobs", "-j", type=click.IntRange(min=1), help="Compile steps at a time [default: cores]."
+    ),
+    click.option(
+        "--memory",
+        metavar="SIZE",
+        help="Memory for compile steps, such as 7G [default: what is free].",
+    ),
     output.json_option,
 )
 match_option = click.option(
-    "--match", type=PATH_OR_TEXT, help="Only the cell for this environment: its Python, its very torch and its GPUs."
+    "--match",
+    type=PATH_OR_TEXT,
+    help="Only the cell for this environment: its Python, its very torch and its GPUs.",
 )
 
 
@@ -93,7 +113,9 @@ def listed(given: Iterable[str]) -> list[str]:
 
 def settings_flags(options: dict[str, Any]) -> list[tuple[str, str, object]]:
     flags: list[tuple[str, str, object]] = [
-        (f"--{flag}", key, list(options[flag])) for flag, (key, _) in _AXIS_FLAGS.items() if options.get(flag)
+        (f"--{flag}", key, list(options[flag]))
+        for flag, (key, _) in _AXIS_FLAGS.items()
+        if options.get(flag)
     ]
     for assignment in options.get("env", ()):
         name, equals, value = assignment.partition("=")

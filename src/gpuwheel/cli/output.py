@@ -15,12 +15,16 @@ _CI_COMMAND = re.compile(r"(?m)(?<=:)(?=:)(?<![^\s]:)|(?<=##)(?=\[)|(?<=##vso)(?
 _OUTPUT_LINES = 15
 JSON_SHOWN = "gpuwheel.json_shown"
 
-json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object; all else goes to stderr.")
+json_option = click.option(
+    "--json", "as_json", is_flag=True, help="Print one JSON object; all else goes to stderr."
+)
 
 
 def as_text(text: str) -> str:
     """Keep text from a project or a compiler from steering the terminal or the CI runner."""
-    text = _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], _COLOURS.sub("", text).replace("\r\n", "\n"))
+    text = _CONTROLS.sub(
+        lambda match: ascii(match[0])[1:-1], _COLOURS.sub("", text).replace("\r\n", "\n")
+    )
     return _CI_COMMAND.sub(" ", text)
 
 
@@ -44,7 +48,11 @@ def fail(message: str, details: str = "") -> None:
 
 def show_error(error: GpuwheelError) -> None:
     for problem in error.problems if isinstance(error, SettingsError) else (error,):
-        printed = problem.output.strip().splitlines()[-_OUTPUT_LINES:] if isinstance(problem, CommandError) else []
+        printed = (
+            problem.output.strip().splitlines()[-_OUTPUT_LINES:]
+            if isinstance(problem, CommandError)
+            else []
+        )
         fail(problem.message, "\n".join(printed) or problem.fix)
 
 
@@ -52,7 +60,10 @@ def show_table(rows: Sequence[Sequence[str]], *, err: bool = False) -> None:
     """Print `rows` under the first as a heading, leaving out the columns that are empty."""
     widths = [max(map(len, column)) if any(column[1:]) else 0 for column in zip(*rows, strict=True)]
     heading, *lines = (
-        "  ".join(text.ljust(width) for text, width in zip(row, widths, strict=True) if width).rstrip() for row in rows
+        "  ".join(
+            text.ljust(width) for text, width in zip(row, widths, strict=True) if width
+        ).rstrip()
+        for row in rows
     )
     click.echo(click.style(heading, bold=True) + "\n" + as_text("\n".join(lines)), err=err)
 

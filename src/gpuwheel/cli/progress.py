@@ -52,7 +52,9 @@ class Lines:
     def show_explanation(self, cell: Cell) -> None:
         by_source = defaultdict(list)
         for step in self.steps[cell.id]:
-            by_source[step.source].append(f"    {step.step:18} {'reused' if step.reused else 'ran':7} {step.reason}")
+            by_source[step.source].append(
+                f"    {step.step:18} {'reused' if step.reused else 'ran':7} {step.reason}"
+            )
         for source, lines in sorted(by_source.items()):
             output.say("\n".join([f"{cell.id}: {shown_source(source)}", *lines]))
 
@@ -76,10 +78,17 @@ class _Live(Lines):
         from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
         super().__init__(explain=explain)
-        texts = (TextColumn(f"{{task.fields[{name}]}}", markup=False) for name in ("cell", "stage", "steps"))
+        texts = (
+            TextColumn(f"{{task.fields[{name}]}}", markup=False)
+            for name in ("cell", "stage", "steps")
+        )
         columns = (SpinnerColumn(), TimeElapsedColumn(), *texts)
-        self.rows = Progress(*columns, console=Console(stderr=True), transient=True, refresh_per_second=4)
-        self._tasks = {"": self.rows.add_task("", cell=f"0 of {total} cells done", stage="", steps="")}
+        self.rows = Progress(
+            *columns, console=Console(stderr=True), transient=True, refresh_per_second=4
+        )
+        self._tasks = {
+            "": self.rows.add_task("", cell=f"0 of {total} cells done", stage="", steps="")
+        }
         self._done: set[str] = set()
         self._total = total
 
@@ -136,4 +145,6 @@ def _fold(title: str, log: Path) -> None:
         end = f"\x1b[0Ksection_end:{section}\r\x1b[0K"
     else:
         return
-    click.echo(f"{start}\n{output.as_text(log.read_text(errors='replace'))}\n{end}", err=True, color=True)
+    click.echo(
+        f"{start}\n{output.as_text(log.read_text(errors='replace'))}\n{end}", err=True, color=True
+    )

@@ -70,7 +70,10 @@ def fetched(location: Location, *, is_offline: bool = False) -> Iterator[Path]:
     from gpuwheel.net.uv import Uv
     from gpuwheel.sources.fetch import fetch
 
-    with tempfile.TemporaryDirectory(prefix="gpuwheel-source-") as scratch, cancelling(LocalHost()) as host:
+    with (
+        tempfile.TemporaryDirectory(prefix="gpuwheel-source-") as scratch,
+        cancelling(LocalHost()) as host,
+    ):
         with offline(is_offline):
             root = fetch(location, Path(scratch).resolve(), Uv(host, tools_dir() / "uv"))
         yield root
@@ -165,7 +168,9 @@ def _matching(settings: Settings, project: Project, options: dict[str, Any]) -> 
     with cancelling(LocalHost()) as host:
         environment = inspect_environment(host, find_interpreter(options["match"], "--match"))
     if not environment.gpus and not options["arch"]:
-        output.say("this machine has no GPU, so the architectures are those of the settings; --arch chooses others")
+        output.say(
+            "this machine has no GPU, so the architectures are those of the settings; --arch chooses others"
+        )
     return matching(settings, project, environment, [key for _, key, _ in settings_flags(options)])
 
 
@@ -180,9 +185,13 @@ def _sharded(
     taken, here = shard.pick(plan.cells, settings), Platform.current()
     maker = sdist_maker(plan.cells, settings)
     if maker and not (maker in taken and (maker.platform is here or not builds)):
-        settings = replace(settings, publish=tuple(replace(target, sdist=False) for target in settings.publish))
+        settings = replace(
+            settings, publish=tuple(replace(target, sdist=False) for target in settings.publish)
+        )
     rest = [cell for cell in plan.cells if cell not in taken]
-    is_idle = any(cell.platform is here for cell in rest) and all(cell.platform is not here for cell in taken)
+    is_idle = any(cell.platform is here for cell in rest) and all(
+        cell.platform is not here for cell in taken
+    )
     return settings, replace(
         plan,
         cells=tuple(cell for cell in plan.cells if cell in taken),
@@ -196,4 +205,6 @@ def require_cells(plan: Plan) -> None:
         raise IdleShard
     if not plan.cells:
         reasons = dict.fromkeys(skip.reason for skip in plan.skipped)
-        raise UsageError("there is nothing to build: every combination is skipped", "\n".join(reasons))
+        raise UsageError(
+            "there is nothing to build: every combination is skipped", "\n".join(reasons)
+        )

@@ -23,9 +23,19 @@ from gpuwheel.hosts.local import LocalHost, end_leftovers
 from gpuwheel.net.network import offline
 
 compile_options = together(
-    click.option("--explain", is_flag=True, help="Say for each file what was reused, or which input differed."),
-    click.option("--verify-cache", is_flag=True, help="Compile reused steps again, and fail on any difference."),
-    click.option("--time-limit", metavar="TIME", help="Stop with status 75 after a time such as 5h45m."),
+    click.option(
+        "--explain",
+        is_flag=True,
+        help="Say for each file what was reused, or which input differed.",
+    ),
+    click.option(
+        "--verify-cache",
+        is_flag=True,
+        help="Compile reused steps again, and fail on any difference.",
+    ),
+    click.option(
+        "--time-limit", metavar="TIME", help="Stop with status 75 after a time such as 5h45m."
+    ),
     cache_size_option,
     click.option(
         "--shared-cache",
@@ -34,7 +44,10 @@ compile_options = together(
         help="A folder or s3:// prefix to reuse from.",
     ),
     click.option(
-        "--shared-cache-write", is_flag=True, envvar="GPUWHEEL_SHARED_CACHE_WRITE", help="Also add new results to it."
+        "--shared-cache-write",
+        is_flag=True,
+        envvar="GPUWHEEL_SHARED_CACHE_WRITE",
+        help="Also add new results to it.",
     ),
     click.option(
         "--cluster",
@@ -56,7 +69,9 @@ def _resources(options: dict[str, Any]) -> Resources:
         tools=tools_dir(),
         cache=cache_dir(options["cache_dir"]),
         jobs=options["jobs"] or usable_cores(),
-        memory=min(memory, parse_size(options["memory"], "--memory")) if options["memory"] else memory,
+        memory=min(memory, parse_size(options["memory"], "--memory"))
+        if options["memory"]
+        else memory,
         cache_size=cache_size(options["cache_size"]),
         mode="fresh" if options["no_cache"] else "verify" if options["verify_cache"] else "reuse",
         shared=open_remote_cache(place, writable=write_shared) if place else None,
@@ -67,7 +82,9 @@ def _resources(options: dict[str, Any]) -> Resources:
 
 
 @contextmanager
-def start_run(request: Request, options: dict[str, Any], emit: Emit, without: Collection[Path] = ()) -> Iterator[Run]:
+def start_run(
+    request: Request, options: dict[str, Any], emit: Emit, without: Collection[Path] = ()
+) -> Iterator[Run]:
     resources, host = _resources(options), LocalHost()
     source = Source(request.location, request.subdirectory, request.patches, without)
     limit, address = options["time_limit"], options["cluster"]
@@ -81,7 +98,9 @@ def start_run(request: Request, options: dict[str, Any], emit: Emit, without: Co
         with (
             offline(options["offline"]),
             open_cluster(address, host, emit) if address else nullcontext() as cluster,
-            open_run(source, request.settings, replace(resources, cluster=cluster), host, emit) as run,
+            open_run(
+                source, request.settings, replace(resources, cluster=cluster), host, emit
+            ) as run,
         ):
             yield run
     except Cancelled:  # Ctrl-C comes as KeyboardInterrupt, so this was the timer

@@ -42,5 +42,9 @@ def show_findings(title: str, findings: Sequence[Finding]) -> None:
 def annotate(name: str, findings: Sequence[Finding]) -> None:
     """Put the findings on the page of a run of GitHub Actions."""
     for finding in findings if os.environ.get("GITHUB_ACTIONS") else ():
-        text = output.as_text(f"{name}: {finding.message}\n{finding.fix}").replace("%", "%25").replace("\n", "%0A")
+        text = (
+            output.as_text(f"{name}: {finding.message}\n{finding.fix}")
+            .replace("%", "%25")
+            .replace("\n", "%0A")
+        )
         click.echo(f"::{finding.severity} title={finding.rule}::{text}", err=True)

@@ -34,7 +34,9 @@ class Arch:
             return cls(gfx=spelling)
         if match := _NVIDIA.fullmatch(spelling):
             return cls(number=int(match[1] + match[2]), suffix=match[3])
-        raise ValueError(f"{text!r} is not a GPU architecture such as 9.0, sm_90a, 12.0+PTX or gfx942")
+        raise ValueError(
+            f"{text!r} is not a GPU architecture such as 9.0, sm_90a, 12.0+PTX or gfx942"
+        )
 
     @property
     def dotted(self) -> str:
@@ -49,7 +51,9 @@ class Arch:
         if self.gfx or gpu.gfx:
             (chip, *features), (other, *has) = self.gfx.split(":"), gpu.gfx.split(":")
             clash = any(a[:-1] == b[:-1] and a != b for a in features for b in has)
-            return not clash and (chip == other or fnmatchcase(other, _AMD_FAMILIES.get(chip, chip)))
+            return not clash and (
+                chip == other or fnmatchcase(other, _AMD_FAMILIES.get(chip, chip))
+            )
         if self.suffix == "a":
             return self.number == gpu.number
         return self.number // 10 == gpu.number // 10 and self.number <= gpu.number
@@ -110,5 +114,6 @@ class Targets:
     @cached_property
     def _text(self) -> str:
         return ";".join(
-            f"compute_{a}" if a not in self.archs else a.dotted + ("+PTX" if a in self.ptx else "") for a in self.every
+            f"compute_{a}" if a not in self.archs else a.dotted + ("+PTX" if a in self.ptx else "")
+            for a in self.every
         )

@@ -29,7 +29,11 @@ class Platform(StrEnum):
     def current(cls) -> Self | None:
         """This machine's platform, or None if no wheel can be built on it."""
         machine = _MACHINES.get(platform.machine().lower())
-        name = "win_amd64" if (sys.platform, machine) == ("win32", "x86_64") else f"{sys.platform}_{machine}"
+        name = (
+            "win_amd64"
+            if (sys.platform, machine) == ("win32", "x86_64")
+            else f"{sys.platform}_{machine}"
+        )
         return next((member for member in cls if member == name), None)
 
     @property
@@ -52,7 +56,9 @@ class Accelerator:
 
     @property
     def title(self) -> str:
-        return {"cuda": f"CUDA {self.version}", "rocm": f"ROCm {self.version}", "cpu": "the CPU"}[self.kind]
+        return {"cuda": f"CUDA {self.version}", "rocm": f"ROCm {self.version}", "cpu": "the CPU"}[
+            self.kind
+        ]
 
     def __str__(self) -> str:
         if self.kind == "cuda":

@@ -16,7 +16,9 @@ _FIRST_ARM_CUDA_ON_PYPI = Release((2, 11))
 
 @cache
 def read_data(name: str) -> dict[str, Any]:
-    return tomllib.loads((Path(__file__).parent / "data" / f"{name}.toml").read_text(encoding="utf-8"))
+    return tomllib.loads(
+        (Path(__file__).parent / "data" / f"{name}.toml").read_text(encoding="utf-8")
+    )
 
 
 @dataclass(frozen=True)
@@ -35,10 +37,16 @@ class TorchFacts:
 
     def pypi_build(self, platform: Platform) -> Accelerator:
         is_arm_cuda = platform is Platform.LINUX_AARCH64 and self.release >= _FIRST_ARM_CUDA_ON_PYPI
-        return Accelerator("cuda", self.pypi_cuda) if platform is Platform.LINUX_X86_64 or is_arm_cuda else CPU
+        return (
+            Accelerator("cuda", self.pypi_cuda)
+            if platform is Platform.LINUX_X86_64 or is_arm_cuda
+            else CPU
+        )
 
     def cxx11_abi(self, build: Accelerator, platform: Platform) -> bool:
-        if self.new_abi_builds is None or (platform is Platform.LINUX_AARCH64 and build.kind == "cuda"):
+        if self.new_abi_builds is None or (
+            platform is Platform.LINUX_AARCH64 and build.kind == "cuda"
+        ):
             return True
         return str(build) in self.new_abi_builds
 
@@ -72,7 +80,11 @@ def torch_facts(torch: Torch) -> TorchFacts | None:
     """The facts of `torch`, guessed if it is newer than the data; None if there is no such torch."""
     newest = torch_releases()[-1]
     if not torch.release.parts:
-        return replace(_released(newest), release=Release((newest.major, newest.parts[1] + 1, 0)), certainty="guess")
+        return replace(
+            _released(newest),
+            release=Release((newest.major, newest.parts[1] + 1, 0)),
+            certainty="guess",
+        )
     series = [release for release in torch_releases() if release.within(torch.release.series)]
     if not series:
         guess = replace(_released(newest), release=torch.release, certainty="guess")
@@ -95,9 +107,14 @@ def _released(release: Release) -> TorchFacts:
         lacking = [] if is_main else entry.get("python-x86-only", [])
         if platform is Platform.WIN_AMD64:
             lacking = [*lacking, *entry.get("python-linux-only", [])]
-        pythons[platform] = frozenset(Python.parse(text) for text in entry["python"] if text not in lacking)
+        pythons[platform] = frozenset(
+            Python.parse(text) for text in entry["python"] if text not in lacking
+        )
         builds[platform] = (
-            *(Accelerator("cuda", Release.parse(v)) for v in cuda.get(platform, cuda["linux_x86_64"])),
+            *(
+                Accelerator("cuda", Release.parse(v))
+                for v in cuda.get(platform, cuda["linux_x86_64"])
+            ),
             *(Accelerator("rocm", Release.parse(v)) for v in entry["rocm"] if is_main),
             CPU,
         )
@@ -143,7 +160,9 @@ def cuda_facts(toolkit: Release) -> CudaFacts | None:
 
 def toolkits_for(arch: Arch) -> list[Release]:
     """The known toolkits that compile for `arch`, oldest first."""
-    return [series for series in cuda_series() if (facts := cuda_facts(series)) and arch in facts.archs]
+    return [
+        series for series in cuda_series() if (facts := cuda_facts(series)) and arch in facts.archs
+    ]
 
 
 def default_rocm_targets() -> Targets:

@@ -21,7 +21,9 @@ def replacing(path: Path) -> Iterator[Path]:
         temporary.replace(path)
     except OSError as error:
         # A failed write names no file, and no user has heard of the temporary one.
-        if error.errno and (error.filename is None or str(temporary) in map(str, (error.filename, error.filename2))):
+        if error.errno and (
+            error.filename is None or str(temporary) in map(str, (error.filename, error.filename2))
+        ):
             error.filename = str(path)
         raise
     finally:

@@ -40,7 +40,10 @@ def parse_gpu(text: str) -> Arch:
 
 @cache
 def _drivers() -> dict[Release, int]:
-    return {Release.parse(toolkit): entry["driver"] for toolkit, entry in read_data("gpus")["toolkits"].items()}
+    return {
+        Release.parse(toolkit): entry["driver"]
+        for toolkit, entry in read_data("gpus")["toolkits"].items()
+    }
 
 
 def driver_for(toolkit: Release) -> int:

@@ -19,10 +19,14 @@ class Command:
     cwd: PurePath | None = None
     env: Mapping[str, str] | None = None  # None: the host's own variables
     stdin: bytes | Path = b""
-    log: Path | None = None  # append both output streams to this file, and return up to MAX_LOGGED of their end
+    log: Path | None = (
+        None  # append both output streams to this file, and return up to MAX_LOGGED of their end
+    )
     attached: bool = False  # use the terminal, and capture nothing
     only_stderr: bool = False  # when attached, send all its output there
-    watch: Callable[[int], bool] | None = None  # told its memory use as it runs; False has it killed
+    watch: Callable[[int], bool] | None = (
+        None  # told its memory use as it runs; False has it killed
+    )
 
 
 @dataclass(frozen=True)

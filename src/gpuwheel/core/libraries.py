@@ -9,7 +9,9 @@ from gpuwheel.core.versions import Release
 
 LATEST = "==latest"  # after a name in `cuda-libraries`
 
-_TORCH_LIBRARY = re.compile(r"lib(torch(_cpu|_cuda\w*|_hip|_xpu|_python|_global_deps)?|c10(_cuda|_hip|_xpu)?)")
+_TORCH_LIBRARY = re.compile(
+    r"lib(torch(_cpu|_cuda\w*|_hip|_xpu|_python|_global_deps)?|c10(_cuda|_hip|_xpu)?)"
+)
 _DRIVER_DLLS = {"nvcuda": "libcuda", "nvml": "libnvidia-ml"}
 _ROCM_RUNTIME = re.compile(r"lib(amdhip64|hsa-runtime64|amd_comgr|hsakmt|rocprofiler-register)")
 _ROCM_LIBRARY = re.compile(
@@ -39,7 +41,9 @@ class CudaLibrary:
 
     def oldest_for(self, cuda: Release) -> str:
         """Return the version to link with this CUDA: that of the last entry which is not after it."""
-        fitting = [version for since, version in self.oldest if Release.parse(since).parts <= cuda.parts]
+        fitting = [
+            version for since, version in self.oldest if Release.parse(since).parts <= cuda.parts
+        ]
         return fitting[-1] if fitting else self.oldest[0][1]
 
     def component(self, cuda: Release) -> str:
@@ -53,7 +57,9 @@ class CudaLibrary:
 
     def site_folder(self, cuda_major: int) -> str:
         """Where its package puts it, below site-packages."""
-        return f"nvidia/{self.folder if self.separate or cuda_major < 13 else f'cu{cuda_major}'}/lib"
+        return (
+            f"nvidia/{self.folder if self.separate or cuda_major < 13 else f'cu{cuda_major}'}/lib"
+        )
 
 
 @cache
@@ -82,7 +88,9 @@ def library_stem(file_name: str) -> str:
 
     A DLL gets the stem that it has on Linux: libcudart for cudart64_12.dll.
     """
-    if dll := re.fullmatch(r"(?:lib)?(.+?)((?<!hip)64)?(_\d+(?:\.\d{1,4})*)*([-.][0-9a-f]{8,})?\.(?i:dll)", file_name):
+    if dll := re.fullmatch(
+        r"(?:lib)?(.+?)((?<!hip)64)?(_\d+(?:\.\d{1,4})*)*([-.][0-9a-f]{8,})?\.(?i:dll)", file_name
+    ):
         return _DRIVER_DLLS.get(dll[1].lower(), f"lib{dll[1]}")
     return re.sub(r"([-.][0-9a-f]{8})?\.so($|\..*)", "", file_name)
 
@@ -90,7 +98,10 @@ def library_stem(file_name: str) -> str:
 def cuda_dll_globs() -> list[str]:
     """The names of NVIDIA's DLLs, as in cudart64_12.dll, nvJitLink_120_0.dll and cusparseLt.dll."""
     names = (
-        stem.removeprefix("lib") for library in cuda_libraries().values() if library.pypi for stem in library.files
+        stem.removeprefix("lib")
+        for library in cuda_libraries().values()
+        if library.pypi
+        for stem in library.files
     )
     globs = [f"{name}{ending}.dll" for name in names for ending in ("64_*", "_1*", "")]
     return [*globs, *(f"{name}.dll" for name in _DRIVER_DLLS)]

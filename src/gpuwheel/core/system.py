@@ -37,7 +37,11 @@ class OperatingSystem(ABC):
 
     def essentials(self, environ: Mapping[str, str] = os.environ) -> dict[str, str]:
         """The smallest environment in which a program starts."""
-        return {k: v for k, v in environ.items() if any(fnmatchcase(k, glob) for glob in self.needed_variables)}
+        return {
+            k: v
+            for k, v in environ.items()
+            if any(fnmatchcase(k, glob) for glob in self.needed_variables)
+        }
 
     def interrupt_on_stop(self) -> None:
         for stop in (signal.Signals[name] for name in self.stop_signals):
@@ -89,7 +93,9 @@ class Posix(OperatingSystem):
         path.symlink_to(target)
 
     def write_python_program(self, path: Path, script: Path, arguments: Sequence[str]) -> None:
-        write_script(path, f'exec {shlex.join([sys.executable, "-IS", str(script), *arguments])} "$@"')
+        write_script(
+            path, f'exec {shlex.join([sys.executable, "-IS", str(script), *arguments])} "$@"'
+        )
 
     def shell(self, flags: str, script: str, *arguments: str) -> list[str]:
         return ["sh", flags, script, *arguments]
@@ -101,7 +107,9 @@ class Posix(OperatingSystem):
         return shlex.split(line)
 
     def limited(self, command: Command, seconds: float, *, says_so: bool = False) -> Command:
-        return replace(command, argv=["timeout", *["-v"] * says_so, "-k5", str(seconds), *command.argv])
+        return replace(
+            command, argv=["timeout", *["-v"] * says_so, "-k5", str(seconds), *command.argv]
+        )
 
 
 class Windows(OperatingSystem):
@@ -115,7 +123,14 @@ class Windows(OperatingSystem):
     needed_variables = (
         *("SYSTEMROOT", "SYSTEMDRIVE", "WINDIR", "COMSPEC", "PATHEXT", "OS", "TEMP", "TMP"),
         *("USERNAME", "USERPROFILE", "HOMEDRIVE", "HOMEPATH", "APPDATA", "LOCALAPPDATA"),
-        *("PROGRAMDATA", "PROGRAMFILES*", "PROGRAMW6432", "COMMONPROGRAM*", "PROCESSOR_*", "NUMBER_OF_PROCESSORS"),
+        *(
+            "PROGRAMDATA",
+            "PROGRAMFILES*",
+            "PROGRAMW6432",
+            "COMMONPROGRAM*",
+            "PROCESSOR_*",
+            "NUMBER_OF_PROCESSORS",
+        ),
     )
 
     def site_packages(self, venv: Path) -> Path:
@@ -149,10 +164,16 @@ class Windows(OperatingSystem):
     def shell(self, flags: str, script: str, *arguments: str) -> list[str]:
         """Git's. Its programs hide Windows' `bash`, `find` and `sort`, but its `link` must not hide MSVC's."""
         git = shutil.which("git")
-        homes = [*(Path(git).parents[:3] if git else ()), Path(os.environ.get("PROGRAMFILES", ""), "Git")]
-        if not (found := [sh for home in homes if (sh := home / "usr" / "bin" / "sh.exe").is_file()]):
+        homes = [
+            *(Path(git).parents[:3] if git else ()),
+            Path(os.environ.get("PROGRAMFILES", ""), "Git"),
+        ]
+        if not (
+            found := [sh for home in homes if (sh := home / "usr" / "bin" / "sh.exe").is_file()]
+        ):
             raise GpuwheelError(
-                "there is no shell for the commands in the settings", "Install Git for Windows, which brings one."
+                "there is no shell for the commands in the settings",
+                "Install Git for Windows, which brings one.",
             )
         path = 'cl=$(command -v cl) || :; PATH="${cl:+${cl%/*}:}/usr/bin:$PATH"'
         return [str(found[0]), flags, f"{path}; {script}", *arguments]

@@ -91,7 +91,9 @@ def is_leftover(path: Path) -> bool:
     names = {child.name for child in path.iterdir()}
     if names & {"CMakeLists.txt", "meson.build"}:  # sources, even after a build in place
         return False
-    by_setuptools = path.name == "build" and any(name.startswith(("temp.", "lib.", "bdist.")) for name in names)
+    by_setuptools = path.name == "build" and any(
+        name.startswith(("temp.", "lib.", "bdist.")) for name in names
+    )
     return by_setuptools or bool(names & _CACHE_MARKS)
 
 
@@ -100,7 +102,10 @@ def tree_size(folder: Path) -> int:
     sizes: dict[int, int] = {}
     pending = [str(folder)]
     while pending:
-        with suppress(OSError), os.scandir(pending.pop()) as entries:  # another run may be removing it
+        with (
+            suppress(OSError),
+            os.scandir(pending.pop()) as entries,
+        ):  # another run may be removing it
             for entry in entries:
                 if entry.is_dir(follow_symlinks=False):
                     pending.append(entry.path)

@@ -6,10 +6,15 @@ import re
 def parse_duration(text: str) -> float:
     """Read 5h45m, 90 min, 30s or 30, as seconds."""
     number = r"(\d{1,9}(?:\.\d+)?)"
-    match = re.fullmatch(rf"(?:{number}h)?(?:{number}m(?:in)?)?(?:{number}s?)?", text.lower().replace(" ", ""))
+    match = re.fullmatch(
+        rf"(?:{number}h)?(?:{number}m(?:in)?)?(?:{number}s?)?", text.lower().replace(" ", "")
+    )
     if not match or not any(match.groups()) or (match[1] and text.strip()[-1].isdigit()):
         raise ValueError(f"{text!r} is not a time such as 5h45m, 90m or 30s")
-    return sum(float(amount or 0) * unit for amount, unit in zip(match.groups(), (3600, 60, 1), strict=True))
+    return sum(
+        float(amount or 0) * unit
+        for amount, unit in zip(match.groups(), (3600, 60, 1), strict=True)
+    )
 
 
 def parse_size(text: str) -> int:
@@ -37,5 +42,9 @@ def size(number: float) -> str:
 def duration(seconds: float) -> str:
     minutes, rest = divmod(round(seconds), 60)
     return (
-        f"{minutes // 60}h {minutes % 60:02}m" if minutes >= 60 else f"{minutes}m {rest:02}s" if minutes else f"{rest}s"
+        f"{minutes // 60}h {minutes % 60:02}m"
+        if minutes >= 60
+        else f"{minutes}m {rest:02}s"
+        if minutes
+        else f"{rest}s"
     )

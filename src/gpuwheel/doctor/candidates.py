@@ -23,7 +23,9 @@ from gpuwheel.net.network import github_api
 from gpuwheel.wheels.archive import WheelName, own_name
 from gpuwheel.wheels.label import Label
 
-_RELEASES = re.compile(r"https://github\.com/([\w.-]+/[\w.-]+?)(?:\.git)?(?:/releases(?:/tag/([^/]+))?)?/?")
+_RELEASES = re.compile(
+    r"https://github\.com/([\w.-]+/[\w.-]+?)(?:\.git)?(?:/releases(?:/tag/([^/]+))?)?/?"
+)
 _ADDRESS = re.compile(r"(?i)https?://")
 _BUILD_FOLDER = re.compile(r"cu1\d\d|rocm\d\.\d(\.\d)?|cpu")
 _MOST_RELEASES = 30  # each may have hundreds of assets
@@ -57,7 +59,9 @@ class Candidate:
 def candidates_in(index: str, project: str, environment: Environment) -> list[Candidate]:
     if not _ADDRESS.match(index):
         path = Path(
-            url2pathname(re.sub(r"^file:(//[^/]*)?", "", index)) if index.startswith("file:") else index
+            url2pathname(re.sub(r"^file:(//[^/]*)?", "", index))
+            if index.startswith("file:")
+            else index
         ).absolute()
         path = path.parent if path.name == "index.html" else path
         # Unlike pathlib, os.path never raises.
@@ -72,7 +76,11 @@ def candidates_in(index: str, project: str, environment: Environment) -> list[Ca
 
 
 def _of(project: str, candidates: Iterator[Candidate]) -> list[Candidate]:
-    return [candidate for candidate in candidates if canonicalize_name(candidate.name.distribution) == project]
+    return [
+        candidate
+        for candidate in candidates
+        if canonicalize_name(candidate.name.distribution) == project
+    ]
 
 
 def _candidate(
@@ -95,14 +103,18 @@ def _in_folder(folder: Path) -> Iterator[Candidate]:
         yield from _in_catalogue((folder / catalogue.NAME).read_bytes(), str(folder), is_local=True)
     else:
         yield from (
-            candidate for path in sorted(folder.rglob("*.whl")) for candidate in _candidate(str(path), path.name)
+            candidate
+            for path in sorted(folder.rglob("*.whl"))
+            for candidate in _candidate(str(path), path.name)
         )
 
 
 def _in_catalogue(data: bytes, base: str, *, is_local: bool) -> Iterator[Candidate]:
     for entry in catalogue.Catalogue.parse(data, base).wheels:
         location = (
-            entry.url.replace("+", "%2B") if entry.url else f"{base}/{entry.path if is_local else quote(entry.path)}"
+            entry.url.replace("+", "%2B")
+            if entry.url
+            else f"{base}/{entry.path if is_local else quote(entry.path)}"
         )
         is_file = is_local and not entry.url
         for candidate in (
@@ -115,7 +127,9 @@ def _in_catalogue(data: bytes, base: str, *, is_local: bool) -> Iterator[Candida
                 label = replace(label, accelerator=Accelerator.parse(entry.accelerator))
             yield replace(
                 candidate,
-                label=replace(label, cxx11_abi=label.cxx11_abi if entry.cxx11_abi is None else entry.cxx11_abi),
+                label=replace(
+                    label, cxx11_abi=label.cxx11_abi if entry.cxx11_abi is None else entry.cxx11_abi
+                ),
                 has_sidecar=not entry.url,
                 requires_python=entry.requires_python,
                 targets=Targets.of(map(Arch.parse, entry.archs), map(Arch.parse, entry.ptx)),
@@ -125,12 +139,21 @@ def _in_catalogue(data: bytes, base: str, *, is_local: bool) -> Iterator[Candida
 def _in_releases(repository: str, tag: str | None) -> Iterator[Candidate]:
     token = (os.environ.get("GH_TOKEN") or os.environ.get("GITHUB_TOKEN", "")).strip()
     path = f"releases/tags/{tag}" if tag else f"releases?per_page={_MOST_RELEASES}"
-    _, data = read_page(f"{github_api(repository)}/{path}", {"Authorization": f"Bearer {token}"} if token else {})
+    _, data = read_page(
+        f"{github_api(repository)}/{path}", {"Authorization": f"Bearer {token}"} if token else {}
+    )
     try:
         releases = [json.loads(data)] if tag else json.loads(data)
-        assets = [(a["browser_download_url"], a["name"]) for r in releases if not r["draft"] for a in r["assets"]]
+        assets = [
+            (a["browser_download_url"], a["name"])
+            for r in releases
+            if not r["draft"]
+            for a in r["assets"]
+        ]
     except (ValueError, KeyError, TypeError):
-        raise GpuwheelError(f"GitHub's answer is not a list of the releases of {repository}") from None
+        raise GpuwheelError(
+            f"GitHub's answer is not a list of the releases of {repository}"
+        ) from None
     yield from (candidate for url, name in assets for candidate in _candidate(url, name))
 
 
@@ -144,7 +167,12 @@ def _on_the_web(index: str, project: str, environment: Environment) -> list[Cand
                 return _of(project, _in_catalogue(data, base, is_local=False))
         # PyTorch has an index for each build, and PyG a page for each build of each torch.
         own = (
-            [f"{base}/{torch.build}/{project}/", f"{base}/torch-{torch.release}%2B{torch.build}.html"] if torch else []
+            [
+                f"{base}/{torch.build}/{project}/",
+                f"{base}/torch-{torch.release}%2B{torch.build}.html",
+            ]
+            if torch
+            else []
         )
         pages = [*own, f"{base}/{project}/", index]
     absent = []
@@ -155,7 +183,9 @@ def _on_the_web(index: str, project: str, environment: Environment) -> list[Cand
         except NotFound as error:
             absent.append(error)
     if len(absent) == len(pages):
-        raise UsageError(f"there is no index with {project} at that address (--index)", absent[-1].message)
+        raise UsageError(
+            f"there is no index with {project} at that address (--index)", absent[-1].message
+        )
     return []
 
 
@@ -163,7 +193,13 @@ def _on_page(url: str, data: bytes) -> Iterator[Candidate]:
     for link in links_on(data.decode(errors="replace"), url):
         facts = link.attributes
         if "data-yanked" not in facts:
-            has_sidecar = facts.get("data-core-metadata", facts.get("data-dist-info-metadata", "false")) != "false"
+            has_sidecar = (
+                facts.get("data-core-metadata", facts.get("data-dist-info-metadata", "false"))
+                != "false"
+            )
             yield from _candidate(
-                link.url, link.file, has_sidecar=has_sidecar, requires_python=facts.get("data-requires-python")
+                link.url,
+                link.file,
+                has_sidecar=has_sidecar,
+                requires_python=facts.get("data-requires-python"),
             )

@@ -13,12 +13,17 @@ def line(environment: Environment, *words: object) -> str:
     if environment.platform is not Platform.WIN_AMD64:
         return shlex.join(map(str, words))
     return " ".join(
-        word if shlex.quote(plain := word.replace("\\", "/")) == plain else f'"{word}"' for word in map(str, words)
+        word if shlex.quote(plain := word.replace("\\", "/")) == plain else f'"{word}"'
+        for word in map(str, words)
     )
 
 
 def install(
-    environment: Environment, *words: str, wheels_in: str = "", replacing: str = "", installer: Installer | None = None
+    environment: Environment,
+    *words: str,
+    wheels_in: str = "",
+    replacing: str = "",
+    installer: Installer | None = None,
 ) -> str:
     """`replacing` names a package that an installer would keep, since its version is the one that is asked for.
 
@@ -37,9 +42,21 @@ def install(
 def install_alone(environment: Environment, *words: str) -> str:
     """Over the installed copy, and without touching what it requires."""
     python = environment.executable
-    start = (python, "-m", "pip", "install") if environment.has_pip else ("uv", "pip", "install", "--python", python)
+    start = (
+        (python, "-m", "pip", "install")
+        if environment.has_pip
+        else ("uv", "pip", "install", "--python", python)
+    )
     return line(environment, *start, "--force-reinstall", "--no-deps", *words)
 
 
 def conda_install(environment: Environment, *specs: str) -> str:
-    return line(environment, "conda", "install", "--prefix", environment.prefix, "--channel=conda-forge", *specs)
+    return line(
+        environment,
+        "conda",
+        "install",
+        "--prefix",
+        environment.prefix,
+        "--channel=conda-forge",
+        *specs,
+    )

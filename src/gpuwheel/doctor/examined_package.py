@@ -19,7 +19,12 @@ from gpuwheel.wheels.installed import InstalledPackage, top_level_of
 from gpuwheel.wheels.torch_abi import TorchLibraries
 from gpuwheel.wheels.view import Damaged, View
 
-_RUNTIMES = ("nvidia-", "rocm-sdk", "triton", "pytorch-triton")  # they are examined through what loads them
+_RUNTIMES = (
+    "nvidia-",
+    "rocm-sdk",
+    "triton",
+    "pytorch-triton",
+)  # they are examined through what loads them
 
 
 @dataclass(frozen=True)
@@ -44,9 +49,15 @@ class ExaminedPackage:
     def binaries(self) -> list[Binary]:
         """Those that count. A package that has chosen among its libraries does not need the others."""
         opened = [binary for path, binary in self.files.items() if path in self.trial.opened]
-        has_chosen = not self.trial.failed and any(binary.uses_torch and not binary.is_module for binary in opened)
+        has_chosen = not self.trial.failed and any(
+            binary.uses_torch and not binary.is_module for binary in opened
+        )
         certain = [*opened, self.plug_in]
-        return [b for b in self.files.values() if b in certain or b.is_module or (b.uses_torch and not has_chosen)]
+        return [
+            b
+            for b in self.files.values()
+            if b in certain or b.is_module or (b.uses_torch and not has_chosen)
+        ]
 
     @cached_property
     def plug_in(self) -> Binary | None:
@@ -69,7 +80,9 @@ class ExaminedPackage:
     def checked(self) -> WheelUnderCheck:
         has_amd = {bool(image.arch.gfx) for binary in self.binaries for image in binary.images}
         archs = self.environment.archs
-        gpus = [gpu for gpu in archs if bool(gpu.gfx) in has_amd] or archs  # another vendor's may only drive a screen
+        gpus = [
+            gpu for gpu in archs if bool(gpu.gfx) in has_amd
+        ] or archs  # another vendor's may only drive a screen
         driver, names = self.environment.driver_branch, self.environment.gpu_names
         expectations = Expectations(gpus=gpus, gpu_names=names, driver=driver, torch=self.torch)
         return WheelUnderCheck(self.package.as_wheel(self.binaries), expectations)
@@ -78,8 +91,13 @@ class ExaminedPackage:
     def requirements(self) -> list[Requirement]:
         """Those that an installer takes here, from an index, without their markers."""
         environment = self.environment
-        here = {"python_version": str(environment.python.release), "python_full_version": environment.python_version}
-        named = (requirement for requirement in self.checked.wheel.requirements if not requirement.url)
+        here = {
+            "python_version": str(environment.python.release),
+            "python_full_version": environment.python_version,
+        }
+        named = (
+            requirement for requirement in self.checked.wheel.requirements if not requirement.url
+        )
         with suppress(ValueError):  # a marker that compares nonsense
             taken = (r for r in named if not r.marker or r.marker.evaluate(here | {"extra": ""}))
             return [Requirement(str(requirement).partition(";")[0]) for requirement in taken]
@@ -97,7 +115,9 @@ def is_gpu_extension(package: InstalledPackage) -> bool:
                 linkage = read_linkage(View(file))
         except (Damaged, OSError):
             return True
-        needs_a_gpu = linkage and any(cuda_library_of(other) or is_rocm_library(other) for other in linkage.needed)
+        needs_a_gpu = linkage and any(
+            cuda_library_of(other) or is_rocm_library(other) for other in linkage.needed
+        )
         if linkage and (linkage.gpu_sections or needs_a_gpu or Binary(name, linkage).uses_torch):
             return True
     return False
@@ -119,7 +139,11 @@ def admit(
     libraries = package.libraries
     if package.name == "torch" and environment.torch:  # conda keeps them in a package of their own
         paths = environment.torch.site.glob("torch/lib/*torch*.*")
-        libraries = {PurePosixPath("torch/lib", path.name): path for path in paths if path.suffix in (".so", ".dll")}
+        libraries = {
+            PurePosixPath("torch/lib", path.name): path
+            for path in paths
+            if path.suffix in (".so", ".dll")
+        }
     files, damaged = {}, []
     for name, path in libraries.items():
         try:
@@ -128,7 +152,9 @@ def admit(
                     files[real_place(path)] = binary
         except (Damaged, OSError):
             damaged.append(name)
-    trial = try_importing(host, environment, *_imports(package, files, has_torch=bool(environment.torch)))
+    trial = try_importing(
+        host, environment, *_imports(package, files, has_torch=bool(environment.torch))
+    )
     return ExaminedPackage(package, environment, torch, files, damaged, trial)
 
 
@@ -139,12 +165,21 @@ def _imports(
     if package.name == "torch":
         return ["torch"], []
     entries = {path: binary for path, binary in files.items() if _is_entry(binary)}
-    importable = (binary for binary in (entries or files).values() if binary.is_module or binary.path.parts[1:])
+    importable = (
+        binary
+        for binary in (entries or files).values()
+        if binary.is_module or binary.path.parts[1:]
+    )
     owners = {top_level_of(binary.path) for binary in importable}
     own = package.name.replace("-", "_")
-    tops = sorted((top for top in package.top_level if top in owners or top.lower() == own), key=lambda top: top != own)
+    tops = sorted(
+        (top for top in package.top_level if top in owners or top.lower() == own),
+        key=lambda top: top != own,
+    )
     later = [
-        ".".join((*binary.path.parts[:-1], binary.path.name.partition(".")[0])) if binary.is_module else str(path)
+        ".".join((*binary.path.parts[:-1], binary.path.name.partition(".")[0]))
+        if binary.is_module
+        else str(path)
         for path, binary in entries.items()
         if binary.kernels or binary.uses_torch
     ]

@@ -28,7 +28,12 @@ def its_torch(examined: ExaminedPackage) -> Remedy | None:
         return None
     oldest = [pair for pair in fitting if pair[0].series == fitting[0][0].series]
     release, build = max(
-        oldest, key=lambda pair: (pair[1] == checked.label.accelerator, _is_on_pypi(environment, *pair), pair[0])
+        oldest,
+        key=lambda pair: (
+            pair[1] == checked.label.accelerator,
+            _is_on_pypi(environment, *pair),
+            pair[0],
+        ),
     )
     return _installing(environment, "Install the torch that it was built for", release, build)
 
@@ -43,7 +48,10 @@ def _suits(examined: ExaminedPackage, release: Release, build: Accelerator) -> b
         and build.version
         and build.kind == ("rocm" if is_amd else "cuda")
         and all(binary.cuda_major in (None, build.version.major) for binary in users)
-        and all(b.torch_cxx11_abi in (None, facts.cxx11_abi(build, examined.environment.platform)) for b in users)
+        and all(
+            b.torch_cxx11_abi in (None, facts.cxx11_abi(build, examined.environment.platform))
+            for b in users
+        )
     )
 
 
@@ -60,7 +68,9 @@ def _is_on_pypi(environment: Environment, release: Release, build: Accelerator) 
     return facts.is_on_pypi(build, environment.platform, environment.python)
 
 
-def _installing(environment: Environment, title: str, release: Release, build: Accelerator) -> Remedy:
+def _installing(
+    environment: Environment, title: str, release: Release, build: Accelerator
+) -> Remedy:
     """uv knows where PyTorch's index is."""
     if environment.torch and environment.torch.is_condas and build.kind == "cuda" and build.version:
         specs = (f"pytorch-gpu={release}", f"cuda-version={build.version.major}")
@@ -80,7 +90,9 @@ def torch_for_this_machine(environment: Environment, cuda_major: int | None = No
     title, torch, archs = "Install a torch for this machine", environment.torch, environment.archs
 
     def suits(build: Accelerator) -> bool:
-        if not build.version or (build.kind == "rocm") != (bool(archs) and all(gpu.gfx for gpu in archs)):
+        if not build.version or (build.kind == "rocm") != (
+            bool(archs) and all(gpu.gfx for gpu in archs)
+        ):
             return False
         facts, driver = compat.cuda_facts(build.version), environment.driver_branch
         return build.kind == "rocm" or bool(
@@ -95,9 +107,17 @@ def torch_for_this_machine(environment: Environment, cuda_major: int | None = No
         known = sorted({release.series: release for release in compat.torch_releases()}.values())
         releases += sorted(known, key=lambda other: abs(other.parts[1] - torch.release.parts[1]))
     for release in releases:
-        if builds := [b for b in _builds(environment, release) if suits(b) and not (torch and b == torch.build)]:
-            is_old = any(0 < gpu.number < 75 for gpu in archs)  # PyTorch leaves these out of its newer builds
+        if builds := [
+            b
+            for b in _builds(environment, release)
+            if suits(b) and not (torch and b == torch.build)
+        ]:
+            is_old = any(
+                0 < gpu.number < 75 for gpu in archs
+            )  # PyTorch leaves these out of its newer builds
             usual = [build for build in builds if _is_on_pypi(environment, release, build)]
-            return _installing(environment, title, release, builds[0] if is_old else (usual or builds)[-1])
+            return _installing(
+                environment, title, release, builds[0] if is_old else (usual or builds)[-1]
+            )
     words = ("--torch-backend=auto", "--upgrade-package=torch", "torch")
     return Remedy(title, install(environment, *words, replacing="torch", installer="uv"))

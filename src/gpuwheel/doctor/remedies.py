@@ -15,7 +15,9 @@ from gpuwheel.wheels.installed import InstalledPackage
 def building(environment: Environment, name: str, installed: InstalledPackage | None) -> Remedy:
     own, torch = installed and _own_source(installed), environment.torch
     source = own or (f"{name}=={installed.version.public}" if installed else name)
-    out = f"wheelhouse/{name}-{environment.python.tag}" + (f"-torch{torch.version}" if torch else "")
+    out = f"wheelhouse/{name}-{environment.python.tag}" + (
+        f"-torch{torch.version}" if torch else ""
+    )
     words = (source, "--match", environment.executable, *_supposed(environment), "--out", out)
     then = install(environment, wheels_in=out, replacing=name if installed else "")
     note = f"That builds your package index's sdist. If it has none, or another {name}, give a folder or git+URL@TAG."
@@ -27,7 +29,9 @@ def _supposed(environment: Environment) -> Iterator[str]:
     """The flags that tell `--match` what it cannot see of another machine."""
     if environment.is_supposed and environment.gpus:
         yield f"--arch={','.join(gpu.dotted for gpu in environment.archs)}"
-    is_open = environment.is_supposed and not (environment.torch and environment.torch.build.version)
+    is_open = environment.is_supposed and not (
+        environment.torch and environment.torch.build.version
+    )
     if is_open and (toolkit := toolkit_for(environment, compat.cuda_series())):
         yield f"--cuda={toolkit}"
 
@@ -37,7 +41,11 @@ def _own_source(package: InstalledPackage) -> str | None:
     if package.source_folder:
         return str(package.source_folder)
     if isinstance(vcs := package.origin.get("vcs_info"), dict) and vcs.get("vcs") == "git":
-        inside = f"#subdirectory={package.origin['subdirectory']}" if "subdirectory" in package.origin else ""
+        inside = (
+            f"#subdirectory={package.origin['subdirectory']}"
+            if "subdirectory" in package.origin
+            else ""
+        )
         return f"git+{package.origin.get('url')}@{vcs.get('commit_id')}{inside}"
     return archive if (archive := package.archive) and not archive.endswith(".whl") else None
 
@@ -49,15 +57,21 @@ def rebuilding(examined: ExaminedPackage) -> Remedy:
 def reinstalling(examined: ExaminedPackage) -> Remedy:
     package = examined.package
     source = _own_source(package) or package.archive
-    if not source and (package.origin or package.installer == "conda"):  # an index may have a stranger by that name
+    if not source and (
+        package.origin or package.installer == "conda"
+    ):  # an index may have a stranger by that name
         return Remedy("Install it again, from where it came")
     words = (*["--editable"] * package.is_editable, source or f"{package.name}=={package.version}")
     return Remedy("Install it again", install_alone(examined.environment, *words))
 
 
-def _another_release(examined: ExaminedPackage, torch: InstalledTorch, *, needs_newer: bool) -> Iterator[Remedy]:
+def _another_release(
+    examined: ExaminedPackage, torch: InstalledTorch, *, needs_newer: bool
+) -> Iterator[Remedy]:
     package, specifier = examined.package, examined.checked.torch_specifier
-    if specifier and not specifier.contains(torch.version):  # as for torchvision, whose releases each pin one
+    if specifier and not specifier.contains(
+        torch.version
+    ):  # as for torchvision, whose releases each pin one
         title, wanted = "Install the release that goes with your torch", package.name
     elif package.origin or package.version.local or package.is_unrepaired:  # no wheel from an index
         return
@@ -71,7 +85,11 @@ def _another_release(examined: ExaminedPackage, torch: InstalledTorch, *, needs_
 
 def for_this_torch(examined: ExaminedPackage, *, needs_newer: bool = False) -> Iterator[Remedy]:
     """For a package that was built for another. `needs_newer`: it does not say which, but its symbols do."""
-    environment, name, torch = examined.environment, examined.package.name, examined.environment.torch
+    environment, name, torch = (
+        examined.environment,
+        examined.package.name,
+        examined.environment.torch,
+    )
     if torch and not torch.is_vendors and not examined.checked.label.torch:
         yield from _another_release(examined, torch, needs_newer=needs_newer)
         if needs_newer:

@@ -11,8 +11,15 @@ _ASKED = re.compile(r"file=(.*) \[\d+\];  (needed|dynamically loaded) by (.*) \[
 _SEARCHED = re.compile(r"search (cache)=.*|search path=.*\t\((\w+).*\)")
 _TRIED = re.compile(r"trying file=(.*)")
 _FOUND = re.compile(r"file=(.*) \[\d+\];  generating link map")
-_FAILED = re.compile(r"(.*): error: (?:symbol lookup|version lookup|relocation) error: (.*) \(fatal\)")
-_ROUTES = {"cache": "the loader's cache", "system": "the system's folders", "RPATH": "an RPATH", "RUNPATH": "an RPATH"}
+_FAILED = re.compile(
+    r"(.*): error: (?:symbol lookup|version lookup|relocation) error: (.*) \(fatal\)"
+)
+_ROUTES = {
+    "cache": "the loader's cache",
+    "system": "the system's folders",
+    "RPATH": "an RPATH",
+    "RUNPATH": "an RPATH",
+}
 
 
 @dataclass
@@ -28,7 +35,9 @@ class Load:
 @dataclass
 class Trace:
     loads: list[Load] = field(default_factory=list)
-    errors: list[tuple[Path, str]] = field(default_factory=list)  # a file, and the symbol or version that it lacks
+    errors: list[tuple[Path, str]] = field(
+        default_factory=list
+    )  # a file, and the symbol or version that it lacks
 
     def copies(self) -> dict[str, Load]:
         """The last copy of each library, since a package may recover from a failure by loading another."""
@@ -59,7 +68,9 @@ def read_trace(lines: Iterable[str]) -> Trace:
         elif last and (found := _FOUND.fullmatch(text)) and found[1] == last.name:
             last.path = real_place(tried)
         elif last and not text and not last.path and "/" in tried and Path(tried).is_file():
-            last.path = real_place(tried)  # it is a file that was loaded already, under another name
+            last.path = real_place(
+                tried
+            )  # it is a file that was loaded already, under another name
     return trace
 
 

@@ -29,15 +29,21 @@ class TrialImport:
         return _shortened(self.error)
 
 
-def try_importing(host: Host, environment: Environment, names: Sequence[str], apart: Sequence[str] = ()) -> TrialImport:
+def try_importing(
+    host: Host, environment: Environment, names: Sequence[str], apart: Sequence[str] = ()
+) -> TrialImport:
     """`names` are imported in order. Each of `apart`, a module or a library, is then loaded in a fork."""
-    with tempfile.TemporaryDirectory(prefix="gpuwheel-doctor-", ignore_cleanup_errors=True) as scratch:
+    with tempfile.TemporaryDirectory(
+        prefix="gpuwheel-doctor-", ignore_cleanup_errors=True
+    ) as scratch:
         folder, has_time = Path(scratch), until(SECONDS)
         result = host.run(
             Command(
                 [environment.executable, "-", json.dumps({"names": names, "apart": apart})],
                 folder,
-                os.environ | _absolute_paths() | {"LD_DEBUG": "libs,files", "LD_DEBUG_OUTPUT": str(folder / "loader")},
+                os.environ
+                | _absolute_paths()
+                | {"LD_DEBUG": "libs,files", "LD_DEBUG_OUTPUT": str(folder / "loader")},
                 stdin=Path(__file__).with_name("importer.py"),
                 watch=has_time,
             )
@@ -50,15 +56,21 @@ def try_importing(host: Host, environment: Environment, names: Sequence[str], ap
     if "ended" in notes[-1]:
         return TrialImport(trace, opened)
     if not has_time(0):
-        return TrialImport(trace, opened, notes[-1]["started"], f"it had not ended after {SECONDS} seconds")
+        return TrialImport(
+            trace, opened, notes[-1]["started"], f"it had not ended after {SECONDS} seconds"
+        )
     return TrialImport(trace, opened, notes[-1]["started"], _ending(result), has_crashed=True)
 
 
 def _absolute_paths() -> dict[str, str]:
     """The imports run in another folder."""
-    paths = {name: os.environ[name] for name in ("PYTHONPATH", "LD_LIBRARY_PATH") if os.environ.get(name)}
+    paths = {
+        name: os.environ[name] for name in ("PYTHONPATH", "LD_LIBRARY_PATH") if os.environ.get(name)
+    }
     return {
-        name: os.pathsep.join(e if e.startswith("$") else str(Path(e).absolute()) for e in path.split(os.pathsep) if e)
+        name: os.pathsep.join(
+            e if e.startswith("$") else str(Path(e).absolute()) for e in path.split(os.pathsep) if e
+        )
         for name, path in paths.items()
     }
 
@@ -71,7 +83,9 @@ def _ending(result: Result) -> str:
     ending = f"Python ended with status {result.status}"
     with suppress(ValueError):
         ending = f"Python was killed by {signal.Signals(-result.status).name}"
-    lines = [line.strip() for line in result.stderr.decode(errors="replace").splitlines() if line.strip()]
+    lines = [
+        line.strip() for line in result.stderr.decode(errors="replace").splitlines() if line.strip()
+    ]
     said = next((line for line in lines if line.startswith("what():")), lines[-1] if lines else "")
     return ending + (said and f", after {_shortened(said)!r}")
 

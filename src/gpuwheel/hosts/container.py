@@ -22,7 +22,11 @@ _ENSURE_HOME = b"""[ -w "$HOME" ] || {
 
 
 def find_engine() -> str:
-    names = [chosen] if (chosen := os.environ.get("GPUWHEEL_CONTAINER_ENGINE")) else ["docker", "podman"]
+    names = (
+        [chosen]
+        if (chosen := os.environ.get("GPUWHEEL_CONTAINER_ENGINE"))
+        else ["docker", "podman"]
+    )
     if engine := next(filter(shutil.which, names), None):
         return engine
     raise GpuwheelError(f"a container needs {' or '.join(names)}, which is not installed")
@@ -64,7 +68,15 @@ class ContainerHost(RemoteHost):
 
     def start(self, image: str, options: Sequence[str], seconds: int) -> None:
         """It removes itself after `seconds`, should nothing be left here to remove it."""
-        argv = [self._engine, "run", "--detach", "--rm", "--init", f"--name={self._name}", "--entrypoint=sleep"]
+        argv = [
+            self._engine,
+            "run",
+            "--detach",
+            "--rm",
+            "--init",
+            f"--name={self._name}",
+            "--entrypoint=sleep",
+        ]
         argv += _shared_memory_options(options)
         result = self._local.run(Command([*argv, *options, "--", image, str(seconds)]))
         check_init(result)

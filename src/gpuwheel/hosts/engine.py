@@ -29,7 +29,12 @@ class Mount:
     @property
     def option(self) -> str:
         """Engines read --mount as a row of CSV. --volume has no way to say a path with a colon."""
-        fields = ["type=bind", f"source={self.source}", f"target={self.target}", *["readonly"] * self.read_only]
+        fields = [
+            "type=bind",
+            f"source={self.source}",
+            f"target={self.target}",
+            *["readonly"] * self.read_only,
+        ]
         csv.writer(row := io.StringIO()).writerow(fields)
         return "--mount=" + row.getvalue().removesuffix("\r\n")
 
@@ -46,7 +51,9 @@ class Engine:
         result = host.run(Command([program, "info", "--format={{json .}}"]))
         if result.status:  # docker prints its own half of the answer even then
             fix = "Start the engine and let this user reach it, or name another in GPUWHEEL_CONTAINER_ENGINE."
-            raise GpuwheelError(f"{program} does not work\n{result.stderr.decode(errors='replace').strip()}", fix)
+            raise GpuwheelError(
+                f"{program} does not work\n{result.stderr.decode(errors='replace').strip()}", fix
+            )
         return cls(program, host, user_options(_object(result.stdout), os.getuid(), os.getgid()))
 
     def identify(self, image: str) -> str | None:
@@ -63,10 +70,18 @@ class Engine:
             raise CommandError(f"pulling the image {image} failed", result.output)
         return identity
 
-    def run_argv(self, name: str, options: Iterable[str], image: str, argv: Sequence[str]) -> list[str]:
+    def run_argv(
+        self, name: str, options: Iterable[str], image: str, argv: Sequence[str]
+    ) -> list[str]:
         """An image's own entry point may print, or ignore its arguments, so `argv` takes its place."""
         # Under SELinux, a container could otherwise read only folders that have been relabelled for it.
-        fixed = ["--rm", "--init", f"--name={name}", "--security-opt=label=disable", f"--entrypoint={argv[0]}"]
+        fixed = [
+            "--rm",
+            "--init",
+            f"--name={name}",
+            "--security-opt=label=disable",
+            f"--entrypoint={argv[0]}",
+        ]
         return [self.program, "run", *fixed, *self.as_caller, *options, "--", image, *argv[1:]]
 
     def remove(self, name: str) -> None:
@@ -99,9 +114,15 @@ def user_options(info: dict[str, Any], uid: int, gid: int) -> list[str]:
     """`info` tells the engines apart better than their names do: `docker` may be podman."""
     user = f"--user={uid}:{gid}"
     if "host" in info:
-        return [user, "--userns=keep-id"] if info["host"].get("security", {}).get("rootless") else [user]
+        return (
+            [user, "--userns=keep-id"]
+            if info["host"].get("security", {}).get("rootless")
+            else [user]
+        )
     security = info.get("SecurityOptions") or ()
-    if "name=rootless" in security:  # there, root is the calling user, and any other id is a stranger
+    if (
+        "name=rootless" in security
+    ):  # there, root is the calling user, and any other id is a stranger
         return ["--user=0:0"]
     return [user, "--userns=host"] if "name=userns" in security else [user]
 
@@ -113,4 +134,6 @@ def _object(output: bytes) -> dict[str, Any]:
         return dict(value[0] if isinstance(value, list) else value)
     except (ValueError, TypeError, IndexError):
         message = f"the container engine answered {output[:80].decode(errors='replace')!r}, which is no JSON object"
-        raise GpuwheelError(message, "Let GPUWHEEL_CONTAINER_ENGINE name docker or podman.") from None
+        raise GpuwheelError(
+            message, "Let GPUWHEEL_CONTAINER_ENGINE name docker or podman."
+        ) from None

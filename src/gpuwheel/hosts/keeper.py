@@ -144,7 +144,9 @@ def _read(line: socket.socket, size: int) -> bytes:
     return data
 
 
-def _start(request: dict[str, Any], streams: list[int], locks: list[int]) -> subprocess.Popen[bytes]:
+def _start(
+    request: dict[str, Any], streams: list[int], locks: list[int]
+) -> subprocess.Popen[bytes]:
     with suppress(OSError):  # gpuwheel may be in a folder that it could not enter again
         os.chdir(request["here"])
     return subprocess.Popen(
@@ -184,7 +186,9 @@ def _kill_children() -> bool:
     found = False
     for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
         with suppress(ChildProcessError, PermissionError):
-            os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)  # refuses all but a child
+            os.waitid(
+                os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT
+            )  # refuses all but a child
             os.kill(pid, signal.SIGKILL)
             found = True
     return found

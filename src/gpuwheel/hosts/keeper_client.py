@@ -22,7 +22,9 @@ class _Link:
         self._lock = threading.Lock()
         self._keeper: tuple[subprocess.Popen[bytes], socket.socket] | None = None
 
-    def ask(self, message: bytes, request: object, descriptors: Sequence[int] = ()) -> socket.socket:
+    def ask(
+        self, message: bytes, request: object, descriptors: Sequence[int] = ()
+    ) -> socket.socket:
         """Send a request, and return the line on which it is answered."""
         line, far_end = socket.socketpair()
         try:

@@ -37,12 +37,16 @@ class LocalHost:
 
     def run(self, command: Command) -> Result:
         if command.attached:
-            return self._wait(command, None, sys.stderr.buffer if command.only_stderr else None, None)
+            return self._wait(
+                command, None, sys.stderr.buffer if command.only_stderr else None, None
+            )
         # Files, not pipes: nothing blocks on a full pipe, or on a daemon that inherited one.
         with ExitStack() as stack:
             stdin: IO[bytes]
             stdout: IO[bytes]
-            stdin, stdout, stderr = (stack.enter_context(tempfile.TemporaryFile()) for _ in range(3))
+            stdin, stdout, stderr = (
+                stack.enter_context(tempfile.TemporaryFile()) for _ in range(3)
+            )
             if isinstance(command.stdin, Path):
                 stdin = stack.enter_context(command.stdin.open("rb"))
             else:
@@ -54,12 +58,20 @@ class LocalHost:
                 stdout.flush()
             start = stdout.tell()
             ended = self._wait(command, stdin, stdout, stdout if command.log else stderr)
-            stdout.seek(max(start, stdout.seek(0, os.SEEK_END) - MAX_LOGGED) if command.log else start)
+            stdout.seek(
+                max(start, stdout.seek(0, os.SEEK_END) - MAX_LOGGED) if command.log else start
+            )
             stderr.seek(0)
-            return Result(ended.status, stdout.read(), stderr.read(), ended.cpu_seconds, ended.peak_memory)
+            return Result(
+                ended.status, stdout.read(), stderr.read(), ended.cpu_seconds, ended.peak_memory
+            )
 
     def _wait(
-        self, command: Command, stdin: IO[bytes] | None, stdout: IO[bytes] | None, stderr: IO[bytes] | None
+        self,
+        command: Command,
+        stdin: IO[bytes] | None,
+        stdout: IO[bytes] | None,
+        stderr: IO[bytes] | None,
     ) -> Result:
         with self._lock:
             if self._cancelled:

@@ -24,7 +24,9 @@ class ModalHost(RemoteHost):
         try:
             import modal
         except ImportError:
-            raise GpuwheelError("the modal runner needs Modal's package", "Install gpuwheel's `modal` extra.") from None
+            raise GpuwheelError(
+                "the modal runner needs Modal's package", "Install gpuwheel's `modal` extra."
+            ) from None
         self._modal: Any = modal
         self._sandbox: Any = None
         self._cancelled = False
@@ -36,7 +38,9 @@ class ModalHost(RemoteHost):
         except self._modal.exception.Error as error:
             if not self._cancelled:
                 is_auth = isinstance(error, self._modal.exception.AuthError)
-                raise GpuwheelError(f"Modal: {error}", "Set MODAL_TOKEN_ID and MODAL_TOKEN_SECRET." * is_auth) from None
+                raise GpuwheelError(
+                    f"Modal: {error}", "Set MODAL_TOKEN_ID and MODAL_TOKEN_SECRET." * is_auth
+                ) from None
         if self._cancelled:
             raise Cancelled
 
@@ -63,7 +67,9 @@ class ModalHost(RemoteHost):
     def _describe(self, image: Image) -> Any:
         """Return Modal's form of the image. Each call on it is a layer that Modal caches."""
         if image.name:
-            layers = self._modal.Image.from_registry(image.name, add_python=image.python).entrypoint([])
+            layers = self._modal.Image.from_registry(
+                image.name, add_python=image.python
+            ).entrypoint([])
         else:
             layers = self._modal.Image.debian_slim(image.python)
         for step in image.steps:

@@ -21,7 +21,9 @@ import sysconfig
 from pathlib import Path
 from typing import Any
 
-_DRIVER, _MANAGEMENT = ("nvcuda.dll", "nvml.dll") if sys.platform == "win32" else ("libcuda.so.1", "libnvidia-ml.so.1")
+_DRIVER, _MANAGEMENT = (
+    ("nvcuda.dll", "nvml.dll") if sys.platform == "win32" else ("libcuda.so.1", "libnvidia-ml.so.1")
+)
 _NO_DEVICE = 100
 _UNSAID = {34: "it is only the toolkit's stub"}  # which has no words for its own error
 _MAJOR, _MINOR = 75, 76
@@ -36,7 +38,8 @@ def python() -> dict[str, Any]:
         "executable": sys.executable,
         "implementation": platform.python_implementation(),
         "version": platform.python_version(),
-        "series": "{}.{}".format(*sys.version_info) + "t" * bool(sysconfig.get_config_var("Py_GIL_DISABLED")),
+        "series": "{}.{}".format(*sys.version_info)
+        + "t" * bool(sysconfig.get_config_var("Py_GIL_DISABLED")),
         "platform": sysconfig.get_platform(),
         "prefix": sys.prefix,
         "include": sysconfig.get_path("include"),
@@ -73,7 +76,12 @@ def _nvidia() -> tuple[dict[str, Any] | None, list[dict[str, str]]]:
 
 
 def _nvidia_gpu(cuda: ctypes.CDLL, number: int) -> dict[str, str]:
-    device, major, minor, name = ctypes.c_int(), ctypes.c_int(), ctypes.c_int(), ctypes.create_string_buffer(256)
+    device, major, minor, name = (
+        ctypes.c_int(),
+        ctypes.c_int(),
+        ctypes.c_int(),
+        ctypes.create_string_buffer(256),
+    )
     cuda.cuDeviceGet(ctypes.byref(device), number)
     cuda.cuDeviceGetName(name, len(name), device)
     cuda.cuDeviceGetAttribute(ctypes.byref(major), _MAJOR, device)
@@ -93,7 +101,11 @@ def _driver_version() -> str:
 
 
 def _amd() -> list[dict[str, str]]:
-    nodes = Path("/sys/class/kfd/kfd/topology/nodes").glob("*/properties") if os.access("/dev/kfd", os.W_OK) else ()
+    nodes = (
+        Path("/sys/class/kfd/kfd/topology/nodes").glob("*/properties")
+        if os.access("/dev/kfd", os.W_OK)
+        else ()
+    )
     gpus: list[dict[str, str]] = []
     for node in sorted(nodes, key=lambda path: int(path.parent.name)):
         text = node.read_text() if os.access(node, os.R_OK) else ""

@@ -31,11 +31,26 @@ class RemoteHost(ABC):
         """The local command that ends all that runs there, for when gpuwheel has been killed."""
 
     def run(self, command: Command) -> Result:
-        variables = [] if command.env is None else ["-i", *(f"{name}={value}" for name, value in command.env.items())]
+        variables = (
+            []
+            if command.env is None
+            else ["-i", *(f"{name}={value}" for name, value in command.env.items())]
+        )
         # env would take a program whose path has a "=" in it for one more variable.
-        words = ["env", *variables, self.mark, "/bin/sh", "-c", 'exec "$@"', "sh", *map(str, command.argv)]
+        words = [
+            "env",
+            *variables,
+            self.mark,
+            "/bin/sh",
+            "-c",
+            'exec "$@"',
+            "sh",
+            *map(str, command.argv),
+        ]
         start = f"cd {shlex.quote(str(command.cwd))} && " if command.cwd else ""
-        return self._shell(os.fsencode(f"{start}exec {shlex.join(words)} </dev/null\n"), command.log)
+        return self._shell(
+            os.fsencode(f"{start}exec {shlex.join(words)} </dev/null\n"), command.log
+        )
 
     def put(self, folder: Path, target: str) -> None:
         with tempfile.TemporaryDirectory(prefix="gpuwheel-") as scratch:

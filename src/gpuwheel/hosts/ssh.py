@@ -13,7 +13,13 @@ _DEFAULTS = ("-T", "-oBatchMode=yes", "-oConnectTimeout=20", "-oServerAliveInter
 class SshHost(RemoteHost):
     def __init__(self, destination: str, options: Sequence[str]) -> None:
         super().__init__()
-        self._ssh = ["ssh", *options, *_DEFAULTS, "--", destination]  # of two values, ssh takes the first
+        self._ssh = [
+            "ssh",
+            *options,
+            *_DEFAULTS,
+            "--",
+            destination,
+        ]  # of two values, ssh takes the first
         self._local = LocalHost()
 
     def _shell(self, script: bytes, log: Path | None) -> Result:

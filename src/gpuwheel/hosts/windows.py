@@ -36,7 +36,11 @@ class _Accounting(ctypes.Structure):
 
 
 class _ProcessList(ctypes.Structure):
-    _fields_ = (("assigned", wintypes.DWORD), ("listed", wintypes.DWORD), ("ids", ctypes.c_size_t * 1024))
+    _fields_ = (
+        ("assigned", wintypes.DWORD),
+        ("listed", wintypes.DWORD),
+        ("ids", ctypes.c_size_t * 1024),
+    )
 
 
 class _Limits(ctypes.Structure):
@@ -51,7 +55,9 @@ class _Limits(ctypes.Structure):
 
 def _limit_run(flags: int) -> None:
     limits = _Limits(flags=flags)
-    _kernel.SetInformationJobObject(_RUN_JOB, _EXTENDED_LIMITS, ctypes.byref(limits), ctypes.sizeof(limits))
+    _kernel.SetInformationJobObject(
+        _RUN_JOB, _EXTENDED_LIMITS, ctypes.byref(limits), ctypes.sizeof(limits)
+    )
 
 
 # gpuwheel is in this job, so all that it starts is too. It has the only handle, which Windows closes
@@ -127,16 +133,22 @@ class ProcessTree:
         """`seen` is what `memory` said while it ran."""
         self._ask(_ACCOUNTING, used := _Accounting())
         seconds = sum(used.ticks[:2]) / _TICKS_PER_SECOND
-        return Result(self._process.returncode, cpu_seconds=seconds, peak_memory=max(seen, default=0))
+        return Result(
+            self._process.returncode, cpu_seconds=seconds, peak_memory=max(seen, default=0)
+        )
 
     def _ask(self, kind: int, answer: ctypes.Structure) -> None:
-        _kernel.QueryInformationJobObject(self._job, kind, ctypes.byref(answer), ctypes.sizeof(answer), None)
+        _kernel.QueryInformationJobObject(
+            self._job, kind, ctypes.byref(answer), ctypes.sizeof(answer), None
+        )
 
 
 def end_all(families: Collection[ProcessTree]) -> None:
     for family in families:
         family.kill()
-    deadline = time.monotonic() + _SECONDS_TO_END  # until they are gone, their files cannot be removed
+    deadline = (
+        time.monotonic() + _SECONDS_TO_END
+    )  # until they are gone, their files cannot be removed
     while any(family.members() for family in families) and time.monotonic() < deadline:
         time.sleep(0.02)
 
@@ -146,8 +158,12 @@ def _locate(command: Command) -> Path:
     name, env = os.fspath(command.argv[0]), os.environ if command.env is None else command.env
     folders = env.get("PATH", "").split(os.pathsep) if Path(name).name == name else ["."]
     suffixes = os.environ.get("PATHEXT", ".EXE;.BAT;.CMD").lower().split(os.pathsep)
-    names = [name] if Path(name).suffix.lower() in suffixes else [name + suffix for suffix in suffixes]
-    for path in (Path(command.cwd or "", folder, each) for folder in folders if folder for each in names):
+    names = (
+        [name] if Path(name).suffix.lower() in suffixes else [name + suffix for suffix in suffixes]
+    )
+    for path in (
+        Path(command.cwd or "", folder, each) for folder in folders if folder for each in names
+    ):
         if os.path.isfile(path):  # noqa: PTH113 (never raises)
             return path.absolute()
     raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), name)

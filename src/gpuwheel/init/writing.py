@@ -27,10 +27,18 @@ def append(file: Path, text: str) -> None:
     file = file.resolve()
     before = file.read_bytes() if file.exists() else b""
     ending = b"\r\n" if b"\r\n" in before else b"\n"
-    gap = ending * (0 if not before.strip() or before.endswith(ending * 2) else 1 if before.endswith(ending) else 2)
+    gap = ending * (
+        0
+        if not before.strip() or before.endswith(ending * 2)
+        else 1
+        if before.endswith(ending)
+        else 2
+    )
     with replacing(file) as temporary:
         temporary.write_bytes(before + gap + text.encode().replace(b"\n", ending))
         if before:
             shutil.copymode(file, temporary)
-            with suppress(AttributeError, OSError):  # as root in a container, with the project mounted
+            with suppress(
+                AttributeError, OSError
+            ):  # as root in a container, with the project mounted
                 os.chown(temporary, file.stat().st_uid, file.stat().st_gid)

@@ -57,8 +57,15 @@ def newest_records(paths: Sequence[Path]) -> dict[str, BuildRecord]:
     """The last record of each cell, from record files, ledgers and wheelhouses."""
     records: list[BuildRecord] = []
     for path in paths:
-        found = [*sorted(path.glob("build-*.json")), *files.find(path, "build")] if path.is_dir() else [path]
+        found = (
+            [*sorted(path.glob("build-*.json")), *files.find(path, "build")]
+            if path.is_dir()
+            else [path]
+        )
         if not found:
             raise UsageError(f"{path} holds no build records")
         records += map(read_record, found)
-    return {record.cell["id"]: record for record in sorted(records, key=lambda record: (record.time, not record.twin))}
+    return {
+        record.cell["id"]: record
+        for record in sorted(records, key=lambda record: (record.time, not record.twin))
+    }

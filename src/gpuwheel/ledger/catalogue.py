@@ -60,8 +60,12 @@ class Catalogue:
 
     revision: int = 0
     index_url: str | None = None
-    pages: Mapping[str, int] = field(default_factory=dict)  # VARIANT/PROJECT, and the revision that last changed it
-    removed: Mapping[str, int] = field(default_factory=dict)  # wheels to delete, and the revision that dropped them
+    pages: Mapping[str, int] = field(
+        default_factory=dict
+    )  # VARIANT/PROJECT, and the revision that last changed it
+    removed: Mapping[str, int] = field(
+        default_factory=dict
+    )  # wheels to delete, and the revision that dropped them
     wheels: Sequence[IndexEntry] = ()
 
     @classmethod
@@ -69,20 +73,36 @@ class Catalogue:
         try:
             fields = json.loads(data)
             if fields["format"] > FORMAT:
-                raise UsageError(f"the index {where} was written by a newer gpuwheel", "Upgrade gpuwheel.")
-            pages, removed = ({path: int(n) for path, n in fields[key].items()} for key in ("pages", "removed"))
+                raise UsageError(
+                    f"the index {where} was written by a newer gpuwheel", "Upgrade gpuwheel."
+                )
+            pages, removed = (
+                {path: int(n) for path, n in fields[key].items()} for key in ("pages", "removed")
+            )
             wheels = [IndexEntry(**entry) for entry in fields["wheels"]]
-            for path in (*pages, *removed, *(entry.path for entry in wheels)):  # these get written and deleted
+            for path in (
+                *pages,
+                *removed,
+                *(entry.path for entry in wheels),
+            ):  # these get written and deleted
                 if not SAFE_PATH.fullmatch(path):
                     raise ValueError(f"{path!r} is not a path inside the index")
             return cls(int(fields["revision"]), fields["index_url"], pages, removed, wheels)
         except (ValueError, KeyError, TypeError, AttributeError) as error:
-            raise GpuwheelError(f"{NAME} in {where} is damaged: {error}", "Restore it from a copy.") from None
+            raise GpuwheelError(
+                f"{NAME} in {where} is damaged: {error}", "Restore it from a copy."
+            ) from None
 
     def encode(self) -> bytes:
         """One wheel on each line, which keeps the differences small where the index is kept in git."""
-        head: dict[str, Any] = {"format": FORMAT, "revision": self.revision, "index_url": self.index_url}
-        text = json.dumps(head | {"pages": self.pages, "removed": self.removed}, indent=1).removesuffix("\n}")
+        head: dict[str, Any] = {
+            "format": FORMAT,
+            "revision": self.revision,
+            "index_url": self.index_url,
+        }
+        text = json.dumps(
+            head | {"pages": self.pages, "removed": self.removed}, indent=1
+        ).removesuffix("\n}")
         wheels = ",\n".join(f"  {json.dumps(vars(entry))}" for entry in self.wheels)
         return f'{text},\n "wheels": [\n{wheels}\n ]\n}}\n'.encode()
 
@@ -95,11 +115,15 @@ class Catalogue:
         revision, after = self.revision + 1, {entry.path: entry for entry in wheels}
         gone = [entry for entry in self.wheels if entry.path not in after]
         changed = [
-            entry for path, entry in after.items() if (old := self.by_path.get(path)) is not entry and old != entry
+            entry
+            for path, entry in after.items()
+            if (old := self.by_path.get(path)) is not entry and old != entry
         ]
         if not (gone or changed or (self.wheels and index_url not in (None, self.index_url))):
             return self
-        removed = {path: at for path, at in self.removed.items() if at > finished and path not in after}
+        removed = {
+            path: at for path, at in self.removed.items() if at > finished and path not in after
+        }
         return replace(
             self,
             revision=revision,
@@ -110,7 +134,11 @@ class Catalogue:
         )
 
     def plus(self, entries: Iterable[IndexEntry]) -> list[IndexEntry]:
-        new = (replace(entry, added=self.revision + 1) for entry in entries if entry.path not in self.by_path)
+        new = (
+            replace(entry, added=self.revision + 1)
+            for entry in entries
+            if entry.path not in self.by_path
+        )
         return [*self.wheels, *new]
 
 
@@ -133,7 +161,9 @@ def without_old_nightlies(wheels: Sequence[IndexEntry], keep: int | None) -> Seq
 
 def newest_first(first_added: Mapping[str, int]) -> list[str]:
     """A label may hold a commit, which has no order. So among equal versions, the later upload is the newer."""
-    return sorted(first_added, key=lambda v: (Version(v.partition("+")[0]), first_added[v], v), reverse=True)
+    return sorted(
+        first_added, key=lambda v: (Version(v.partition("+")[0]), first_added[v], v), reverse=True
+    )
 
 
 def matching(wheels: Sequence[IndexEntry], pattern: str) -> list[IndexEntry]:
@@ -150,5 +180,8 @@ def matching(wheels: Sequence[IndexEntry], pattern: str) -> list[IndexEntry]:
         if not name or entry.project == canonicalize_name(name.strip())
     ]
     if len(projects := sorted({entry.project for entry in found})) > 1:
-        raise UsageError(f"{' and '.join(projects)} each have a version {text}", f"Name one: {projects[0]}=={text}")
+        raise UsageError(
+            f"{' and '.join(projects)} each have a version {text}",
+            f"Name one: {projects[0]}=={text}",
+        )
     return found

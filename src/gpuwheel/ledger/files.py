@@ -32,7 +32,11 @@ def writing_to(place: Path) -> Iterator[None]:
 def write(wheelhouse: Path, kind: str, title: str, fields: Mapping[str, object]) -> Path:
     """Name the file after its contents, so that no record ever replaces another."""
     text = json.dumps({"format": FORMAT, "kind": kind, **fields}, indent=2) + "\n"
-    path = wheelhouse / FOLDER / f"{kind}-{title}-{hashlib.sha256(text.encode()).hexdigest()[:12]}.json"
+    path = (
+        wheelhouse
+        / FOLDER
+        / f"{kind}-{title}-{hashlib.sha256(text.encode()).hexdigest()[:12]}.json"
+    )
     with replacing(path) as temporary:
         temporary.write_text(text, encoding="utf-8")
     return path

@@ -101,7 +101,9 @@ def _pythons(checked: WheelUnderCheck, settings: Settings) -> list[Python]:
     oldest = name.oldest_python or Python(0)
     if name.abi.startswith("cp") or (name.abi == "none" and name.python.startswith("cp")):
         return [Python(oldest.minor, free_threaded=name.abi.endswith("t"))]
-    fitting = [p for p in settings.python if p >= oldest and not (p.free_threaded and name.abi == "abi3")]
+    fitting = [
+        p for p in settings.python if p >= oldest and not (p.free_threaded and name.abi == "abi3")
+    ]
     return sorted(fitting) or [max(oldest, ours)]
 
 
@@ -114,19 +116,31 @@ def _torches(checked: WheelUnderCheck, settings: Settings) -> list[Torch]:
     if not any(binary.uses_torch for binary in checked.binaries):
         return []
     allowed = [torch.release for torch in checked.torches]
-    fitting = {replace(t, build="") for t in settings.torch if any(release.within(t.release) for release in allowed)}
+    fitting = {
+        replace(t, build="")
+        for t in settings.torch
+        if any(release.within(t.release) for release in allowed)
+    }
     return sorted(fitting) or [Torch(False, release.series) for release in allowed[:1]]
 
 
 def _accelerator(checked: WheelUnderCheck, torch: Torch | None, targets: Targets) -> Accelerator:
     labelled = checked.label.accelerator
-    if labelled and (labelled.kind != "cuda" or (labelled.version and len(labelled.version.parts) > 1)):
+    if labelled and (
+        labelled.kind != "cuda" or (labelled.version and len(labelled.version.parts) > 1)
+    ):
         return labelled
-    major = max((binary.cuda_major or 0 for binary in checked.entries or checked.binaries), default=0)
+    major = max(
+        (binary.cuda_major or 0 for binary in checked.entries or checked.binaries), default=0
+    )
     major = labelled.version.major if labelled and labelled.version else major
     if not major:
         return Accelerator("rocm") if any(arch.gfx for arch in targets.archs) else CPU
     facts = compat.torch_facts(torch) if torch else None
-    made_by = [image.toolkit for binary in checked.binaries for image in binary.images if image.toolkit]
+    made_by = [
+        image.toolkit for binary in checked.binaries for image in binary.images if image.toolkit
+    ]
     known = [*([facts.pypi_cuda] if facts else ()), *sorted(made_by, reverse=True)]
-    return Accelerator("cuda", next((cuda for cuda in known if cuda.major == major), Release((major,))))
+    return Accelerator(
+        "cuda", next((cuda for cuda in known if cuda.major == major), Release((major,)))
+    )

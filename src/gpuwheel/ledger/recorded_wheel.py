@@ -49,7 +49,12 @@ class RecordedWheel:
 
     def demands(self, suites: Sequence[Suite]) -> Iterator[tuple[Suite, Cell]]:
         """Each suite that selects it, with each environment in which that suite has to pass."""
-        return ((suite, cell) for suite in suites for cell in self.stands_for() if suite.select.matches(cell))
+        return (
+            (suite, cell)
+            for suite in suites
+            for cell in self.stands_for()
+            if suite.select.matches(cell)
+        )
 
     def definition(self, suite: Suite, cell: Cell, base: Path) -> str:
         """`base` is the folder of the settings."""
@@ -65,7 +70,9 @@ class RecordedWheel:
         ended = [run for run in runs if run.status in ("passed", "failed")]
         # A failure before any GPU was reached is undone by any later result.
         last = {tuple(run.gpus): run for run in ended if run.gpus or run is ended[-1]}.values()
-        deciding = next((run for run in last if run.status == "failed"), ended[-1] if ended else None)
+        deciding = next(
+            (run for run in last if run.status == "failed"), ended[-1] if ended else None
+        )
         return (deciding.status, deciding) if deciding else ("not-run", runs[-1] if runs else None)
 
 
@@ -131,7 +138,10 @@ def with_latest_runs(recorded_wheels: Sequence[RecordedWheel]) -> list[RecordedW
     runs = defaultdict(list)
     for record in sorted(records, key=lambda record: record.time):
         runs[record.sha256].append(record)
-    return [replace(recorded_wheel, runs=runs[recorded_wheel.sha256]) for recorded_wheel in recorded_wheels]
+    return [
+        replace(recorded_wheel, runs=runs[recorded_wheel.sha256])
+        for recorded_wheel in recorded_wheels
+    ]
 
 
 def _read_once(path: Path) -> tuple[Wheel, str, bytes | None]:

@@ -8,7 +8,9 @@ from typing import Any, Literal
 from gpuwheel.ledger import files
 from gpuwheel.settings.kinds import normal_name
 
-Status = Literal["passed", "failed", "not-run", "updated"]  # updated: it rewrote its reference, which proves nothing
+Status = Literal[
+    "passed", "failed", "not-run", "updated"
+]  # updated: it rewrote its reference, which proves nothing
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,17 @@ def read_run(path: Path) -> RunRecord:
 
 
 def _parse(data: dict[str, Any]) -> RunRecord:
-    plain = ("wheel", "sha256", "definition", "python", "torch", "status", "message", "runner", "driver")
+    plain = (
+        "wheel",
+        "sha256",
+        "definition",
+        "python",
+        "torch",
+        "status",
+        "message",
+        "runner",
+        "driver",
+    )
     return RunRecord(
         **{name: data[name] for name in plain},
         suite=normal_name(data["suite"]),

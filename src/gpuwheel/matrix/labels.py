@@ -20,7 +20,9 @@ def spell_label(cell: Cell, matrix: Settings, values: Mapping[str, str]) -> str:
     torch = "torch{torch}" if cell.torch and not matrix.stable_abi else ""
     abi = "" if cell.cxx11_abi is None else "cxx11abi{cxx11_abi}"
     vendor = ".vendor" * cell.vendor_torch
-    text = (settings.local_version or Template("{accelerator}" + torch + abi + vendor)).render(values)
+    text = (settings.local_version or Template("{accelerator}" + torch + abi + vendor)).render(
+        values
+    )
     label = re.sub(r"[-_.]+", ".", text.removeprefix("+")).strip(".")
     if not settings.keep_label_case:
         label = label.lower()
@@ -29,7 +31,9 @@ def spell_label(cell: Cell, matrix: Settings, values: Mapping[str, str]) -> str:
             f"{text!r} cannot be part of a version{settings.where('local_version')}",
             "A label holds letters, digits and dots only.",
         )
-    return re.sub(r"(?<![^.])0+(?=[0-9]+(\.|$))", "", label)  # a part that is all digits is a number
+    return re.sub(
+        r"(?<![^.])0+(?=[0-9]+(\.|$))", "", label
+    )  # a part that is all digits is a number
 
 
 def render_build_number(cell: Cell, matrix: Settings, values: Mapping[str, str]) -> str:
@@ -50,15 +54,24 @@ def check_labels(cells: Sequence[Cell], matrix: Settings) -> list[UsageError]:
     for cell in cells:
         values = dict.fromkeys(FIELDS, "0") | cell_values(cell)
         try:
-            label, number = render_label(cell, matrix, values), render_build_number(cell, matrix, values)
+            label, number = (
+                render_label(cell, matrix, values),
+                render_build_number(cell, matrix, values),
+            )
         except UsageError as error:
             problems.append(error)
             break
-        if (other := names.setdefault((cell.python, cell.platform, label, number), cell)) is not cell:
+        if (
+            other := names.setdefault((cell.python, cell.platform, label, number), cell)
+        ) is not cell:
             place = matrix.for_cell(cell).where("local_version")
             fix = "Let `local-version` name every axis in which they differ, or build one of them with --only."
             if other.id == cell.id:
-                fix = f"Toolkits {other.toolkit} and {cell.toolkit} have one label. Keep one of them."
-            problems.append(UsageError(f"{other.id} and {cell.id} would get the same file name{place}", fix))
+                fix = (
+                    f"Toolkits {other.toolkit} and {cell.toolkit} have one label. Keep one of them."
+                )
+            problems.append(
+                UsageError(f"{other.id} and {cell.id} would get the same file name{place}", fix)
+            )
             break
     return problems

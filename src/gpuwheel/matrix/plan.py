@@ -30,7 +30,9 @@ class Plan:
     is_idle_shard: bool = False  # other shards have all the cells that this machine could build
 
 
-def make_plan(settings: Settings, project: Project, only: Sequence[str] = (), *, strict: bool = False) -> Plan:
+def make_plan(
+    settings: Settings, project: Project, only: Sequence[str] = (), *, strict: bool = False
+) -> Plan:
     """Expand `settings`. `only` holds globs of cell ids, and picks from the finished matrix."""
     problems: list[UsageError] = []
     whole = _expand(settings, project, problems, strict=strict, judges_targets=not only)
@@ -63,10 +65,16 @@ def _expand(
     cells: list[Cell] = []
     skipped: list[Skipped] = []
     guesses: dict[str, None] = {}
-    unsupported = {python for python in _pythons(settings) if not allows_python(project.requires_python, python)}
+    unsupported = {
+        python
+        for python in _pythons(settings)
+        if not allows_python(project.requires_python, python)
+    }
     for row in _combinations(settings, project):
         for outcome in choose_tools(row, settings, guesses):
-            cell, impossible = (outcome.cell, outcome) if isinstance(outcome, Skipped) else (outcome, None)
+            cell, impossible = (
+                (outcome.cell, outcome) if isinstance(outcome, Skipped) else (outcome, None)
+            )
             if unsupported and cell.python in unsupported:
                 impossible = Skipped(cell, f"the project requires Python {project.requires_python}")
             if skip := ruled_out(cell, settings) or impossible:
@@ -108,8 +116,14 @@ def _combinations(settings: Settings, project: Project) -> Iterator[list[Cell]]:
     platforms = settings.platforms or (Platform.current() or Platform.LINUX_X86_64,)
     pythons = _pythons(settings)
     abis = settings.cxx11_abi or (None,)
-    pairs = ((torch, rest) for torch in settings.torch or (None,) for rest in _accelerators(torch, settings))
-    stacks = list(dict.fromkeys((torch and replace(torch, build=""), *rest) for torch, rest in pairs))
+    pairs = (
+        (torch, rest)
+        for torch in settings.torch or (None,)
+        for rest in _accelerators(torch, settings)
+    )
+    stacks = list(
+        dict.fromkeys((torch and replace(torch, build=""), *rest) for torch, rest in pairs)
+    )
     if not stacks:
         raise UsageError(
             "there is nothing to build: the settings name no `cuda`, `rocm` or `torch`",
@@ -121,13 +135,20 @@ def _combinations(settings: Settings, project: Project) -> Iterator[list[Cell]]:
         yield [Cell(python, torch, accelerator, abi, platform, toolkit) for python in pythons]
 
 
-def _accelerators(torch: Torch | None, settings: Settings) -> list[tuple[Accelerator, Release | None]]:
+def _accelerators(
+    torch: Torch | None, settings: Settings
+) -> list[tuple[Accelerator, Release | None]]:
     """Each label, with the toolkit that it was written as."""
     if torch and torch.build:
         named = Accelerator.parse(torch.build)
         return [(replace(named, version=named.version and named.version.series), named.version)]
     cudas = settings.cuda or ()
-    if settings.cuda is None and not settings.rocm and torch and (facts := compat.torch_facts(torch)):
+    if (
+        settings.cuda is None
+        and not settings.rocm
+        and torch
+        and (facts := compat.torch_facts(torch))
+    ):
         cudas = (facts.pypi_cuda,)
     return [
         *((Accelerator("cuda", cuda.series), cuda) for cuda in cudas),
@@ -148,7 +169,12 @@ def _gaps(cells: Sequence[Cell], skipped: Sequence[Skipped]) -> list[str]:
     """The axis values that yield no cell, unless the settings themselves rule out all of their cells."""
     present = {value for cell in cells for value in cell.axis_values}
     # Combinations share their values, and hashing each again would take longer than all the rest.
-    last = {id(pair[1]): (pair, skip.reason) for skip in skipped if not skip.chosen for pair in skip.cell.axis_values}
+    last = {
+        id(pair[1]): (pair, skip.reason)
+        for skip in skipped
+        if not skip.chosen
+        for pair in skip.cell.axis_values
+    }
     missing = {pair: reason for pair, reason in last.values() if pair not in present}
     return [
         f"{value.title if isinstance(value, Accelerator) else f'{axis} {value}'} yields no cell: {reason}"

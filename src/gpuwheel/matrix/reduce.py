@@ -26,7 +26,15 @@ def collapse(
         fits_abi = is_abi_none or not cell.python.free_threaded
         any_python = abi3 and fits_abi and (abi3 is True or cell.python >= abi3)
         python, torch = None if any_python else cell.python, None if stable_abi else cell.torch
-        groups[python, torch, cell.accelerator, cell.cxx11_abi, cell.platform, cell.toolkit, cell.targets].append(cell)
+        groups[
+            python,
+            torch,
+            cell.accelerator,
+            cell.cxx11_abi,
+            cell.platform,
+            cell.toolkit,
+            cell.targets,
+        ].append(cell)
 
     tag = "no Python ABI" if is_abi_none else "abi3"
     served: dict[Cell, list[Cell]] = {}
@@ -43,7 +51,9 @@ def collapse(
         replace(
             cell,
             also_pythons=tuple(sorted({other.python for other in served[cell]} - {cell.python})),
-            also_torches=tuple(sorted({o.torch for o in served[cell] if o.torch and o.torch != cell.torch})),
+            also_torches=tuple(
+                sorted({o.torch for o in served[cell] if o.torch and o.torch != cell.torch})
+            ),
         )
         for cell in cells
         if cell in served
@@ -61,8 +71,12 @@ def _why_served(cell: Cell, older: Cell, tag: str) -> str:
 def cover(cells: Sequence[Cell], skipped: list[Skipped]) -> list[Cell]:
     """The fewest cells in which every axis value appears: set cover, by branch and bound over bit masks."""
     bits: dict[tuple[str, object], int] = {}
-    masks = [sum(bits.setdefault(value, 1 << len(bits)) for value in cell.axis_values) for cell in cells]
-    holders = {bit: [index for index, mask in enumerate(masks) if mask & bit] for bit in bits.values()}
+    masks = [
+        sum(bits.setdefault(value, 1 << len(bits)) for value in cell.axis_values) for cell in cells
+    ]
+    holders = {
+        bit: [index for index, mask in enumerate(masks) if mask & bit] for bit in bits.values()
+    }
     rarest_first = sorted(holders, key=lambda bit: len(holders[bit]))
     axes: dict[str, int] = defaultdict(int)
     for (axis, _), bit in bits.items():
@@ -78,12 +92,16 @@ def cover(cells: Sequence[Cell], skipped: list[Skipped]) -> list[Cell]:
         at_least = len(chosen) + max((missing & axis).bit_count() for axis in axes.values())
         candidates = holders[next(bit for bit in rarest_first if bit & missing)]
         budget -= len(candidates)
-        for rank, index in enumerate(sorted(candidates, key=lambda i: -(masks[i] & missing).bit_count())):
+        for rank, index in enumerate(
+            sorted(candidates, key=lambda i: -(masks[i] & missing).bit_count())
+        ):
             if at_least >= len(best) or (rank and budget < 0):
                 return
             search((*chosen, index), missing & ~masks[index])
 
     search((), sum(bits.values()))
     reason = 'reduce = "cover": other cells have each of its values'
-    skipped += [Skipped(cell, reason, chosen=True) for index, cell in enumerate(cells) if index not in best]
+    skipped += [
+        Skipped(cell, reason, chosen=True) for index, cell in enumerate(cells) if index not in best
+    ]
     return [cells[index] for index in sorted(best)]

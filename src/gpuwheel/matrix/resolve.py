@@ -40,9 +40,13 @@ class _NeverBuilt(Exception):
     pass
 
 
-def choose_tools(row: Sequence[Cell], matrix: Settings, guesses: dict[str, None]) -> Iterator[Cell | Skipped]:
+def choose_tools(
+    row: Sequence[Cell], matrix: Settings, guesses: dict[str, None]
+) -> Iterator[Cell | Skipped]:
     """Fill in the toolkit and torch's build of cells that differ only in Python, noting what rests on a guess."""
-    own = matrix.matched.torch if matrix.matched and row[0].torch else None  # it exists, whatever the data say
+    own = (
+        matrix.matched.torch if matrix.matched and row[0].torch else None
+    )  # it exists, whatever the data say
     facts = compat.torch_facts(row[0].torch) if row[0].torch and not own else None
     previous = None
     for cell in row:
@@ -52,7 +56,9 @@ def choose_tools(row: Sequence[Cell], matrix: Settings, guesses: dict[str, None]
             yield Skipped(cell, tools.impossible)
             continue
         lacking = _lacking(cell, facts, tools)
-        refusals = [reason for axis, reason in lacking.items() if not _has_own_index(cell, axis, matrix)]
+        refusals = [
+            reason for axis, reason in lacking.items() if not _has_own_index(cell, axis, matrix)
+        ]
         if refusals:
             advice = _OWN_INDEX if settings.torch_index else ""
             yield Skipped(cell, refusals[0] + advice)
@@ -74,7 +80,9 @@ def _lacking(cell: Cell, facts: TorchFacts | None, tools: _Tools) -> dict[str, s
     if tools.never_built:
         reasons["accelerator"] = tools.never_built
     if facts and not _has_python(facts, cell):
-        reasons["python"] = f"torch {cell.torch} has no build for Python {cell.python}{_where(cell)}"
+        reasons["python"] = (
+            f"torch {cell.torch} has no build for Python {cell.python}{_where(cell)}"
+        )
     return reasons
 
 
@@ -96,7 +104,8 @@ def _has_own_index(cell: Cell, axis: str, matrix: Settings) -> bool:
     singles_out = {
         "torch": len(matrix.torch) == 1 or "torch" in selected,
         "python": len(matrix.python) <= 1 or "python" in selected,
-        "accelerator": accelerators <= 1 or bool({"cuda", "rocm", "accelerator"}.intersection(selected)),
+        "accelerator": accelerators <= 1
+        or bool({"cuda", "rocm", "accelerator"}.intersection(selected)),
     }
     # The other platforms lack some of the builds that this one has.
     is_main = cell.platform is Platform.LINUX_X86_64
@@ -144,14 +153,20 @@ def _toolkit(cell: Cell, settings: CellSettings, notes: list[str]) -> Release | 
     if (facts := compat.cuda_facts(toolkit)) is None:
         raise _Impossible(f"CUDA {toolkit} is too old; the oldest is {compat.cuda_series()[0]}")
     if not facts.known:
-        notes.append(f"CUDA {toolkit} is newer than gpuwheel's data; trying it like {compat.cuda_series()[-1]}")
+        notes.append(
+            f"CUDA {toolkit} is newer than gpuwheel's data; trying it like {compat.cuda_series()[-1]}"
+        )
     return toolkit
 
 
-def _torch_build(cell: Cell, facts: TorchFacts, settings: CellSettings, notes: list[str]) -> Accelerator:
+def _torch_build(
+    cell: Cell, facts: TorchFacts, settings: CellSettings, notes: list[str]
+) -> Accelerator:
     torch = f"torch {cell.torch}"
     if facts.certainty == "guess" and not (cell.torch and cell.torch.nightly):
-        notes.append(f"{torch} is newer than gpuwheel's data; trying it like {compat.torch_releases()[-1].series}")
+        notes.append(
+            f"{torch} is newer than gpuwheel's data; trying it like {compat.torch_releases()[-1].series}"
+        )
     elif facts.certainty != "guess" and facts.release not in compat.torch_releases():
         notes.append(f"{torch} is not in gpuwheel's data; trying it like {facts.release.series}")
 
@@ -165,14 +180,22 @@ def _torch_build(cell: Cell, facts: TorchFacts, settings: CellSettings, notes: l
         return Accelerator(kind, exact[-1])
     same_major = [version for version in built if version.major == wanted.major]
     if same_major and kind == "cuda" and settings.torch_cuda == "nearest":
-        return Accelerator(kind, min(same_major, key=lambda v: (abs(v.parts[1] - wanted.parts[1]), v)))
+        return Accelerator(
+            kind, min(same_major, key=lambda v: (abs(v.parts[1] - wanted.parts[1]), v))
+        )
 
-    is_newer = all(wanted > version for version in built) and (built or cell.platform is Platform.LINUX_X86_64)
+    is_newer = all(wanted > version for version in built) and (
+        built or cell.platform is Platform.LINUX_X86_64
+    )
     if (facts.certainty != "full" and is_newer) or (facts.certainty == "guess" and same_major):
-        notes.append(f"gpuwheel's data has no build of {torch} for {cell.accelerator.title}; trying it")
+        notes.append(
+            f"gpuwheel's data has no build of {torch} for {cell.accelerator.title}; trying it"
+        )
         return cell.accelerator
     others = f" (only for {', '.join(map(str, built))})" if built else ""
-    raise _NeverBuilt(f"PyTorch never built {torch} for {cell.accelerator.title}{_where(cell)}{others}")
+    raise _NeverBuilt(
+        f"PyTorch never built {torch} for {cell.accelerator.title}{_where(cell)}{others}"
+    )
 
 
 def with_targets(cells: Sequence[Cell], matrix: Settings, problems: list[UsageError]) -> list[Cell]:
@@ -202,7 +225,10 @@ def _targets(cell: Cell, settings: CellSettings, problems: list[UsageError]) -> 
         )
     if not (facts and cell.toolkit and cell.cuda):
         return targets
-    for name, version in (("the label", cell.cuda), ("torch", cell.torch_build and cell.torch_build.version)):
+    for name, version in (
+        ("the label", cell.cuda),
+        ("torch", cell.torch_build and cell.torch_build.version),
+    ):
         if version and version.major != cell.toolkit.major:
             place = settings.where("toolkit" if version is cell.cuda else "torch_cuda")
             problems.append(
@@ -228,7 +254,9 @@ def _advice(arch: Arch, toolkit: Release, targets: Targets) -> str:
         need, select = f"{able[-1]} or older", f">{able[-1]}"
     facts = compat.cuda_facts(toolkit)
     assert facts is not None
-    rest = Targets.of(facts.archs.intersection(targets.archs), facts.archs.intersection(targets.ptx))
+    rest = Targets.of(
+        facts.archs.intersection(targets.archs), facts.archs.intersection(targets.ptx)
+    )
     words = ", ".join(f'"{word}"' for word in str(rest or facts.default_targets).split(";"))
     return (
         f"{arch.long_name} needs CUDA {need}. Keep it to those cells:\n"

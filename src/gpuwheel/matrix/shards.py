@@ -34,19 +34,29 @@ class Shard:
     def pick(self, cells: Sequence[Cell], settings: Settings) -> set[Cell]:
         """Each platform is divided by itself, since a machine builds for only one."""
         divisions = (divide(pools, self.count) for pools in pools_of(cells, settings).values())
-        return {cell for shards in divisions for shard in shards[self.number - 1 : self.number] for cell in shard}
+        return {
+            cell
+            for shards in divisions
+            for shard in shards[self.number - 1 : self.number]
+            for cell in shard
+        }
 
 
 def pools_of(cells: Sequence[Cell], settings: Settings) -> dict[Platform, list[list[Group]]]:
     """For each platform, and in it for each kind of runner, the groups of cells that share compile work."""
-    found: dict[Platform, dict[object, dict[object, Group]]] = defaultdict(lambda: defaultdict(dict))
+    found: dict[Platform, dict[object, dict[object, Group]]] = defaultdict(
+        lambda: defaultdict(dict)
+    )
     # By toolkit first, so that neighbours can still share ptxas.
     for cell in sorted(cells, key=lambda cell: (str(cell.accelerator), str(cell.toolkit))):
         own = settings.for_cell(cell)
         torch = None if own.reuse == "torch" else cell.torch
         key = (cell.accelerator, cell.toolkit, cell.cxx11_abi, torch)
         found[cell.platform][own.runs_on].setdefault(key, []).append(cell)
-    return {platform: [list(pool.values()) for pool in pools.values()] for platform, pools in found.items()}
+    return {
+        platform: [list(pool.values()) for pool in pools.values()]
+        for platform, pools in found.items()
+    }
 
 
 def divide(pools: Sequence[Sequence[Group]], count: int) -> list[Group]:
@@ -54,12 +64,15 @@ def divide(pools: Sequence[Sequence[Group]], count: int) -> list[Group]:
     if count < len(pools):
         pools = [[group for pool in pools for group in pool]]
     shares = apportion([(weight(pool), 1, len(pool)) for pool in pools], count)
-    return [shard for pool, share in zip(pools, shares, strict=True) for shard in _deal(pool, share)]
+    return [
+        shard for pool, share in zip(pools, shares, strict=True) for shard in _deal(pool, share)
+    ]
 
 
 def weight(groups: Sequence[Group]) -> int:
     return sum(
-        (1 + max(len(cell.targets.every) for cell in group)) * (_FIRST_CELL + len(group) - 1) for group in groups
+        (1 + max(len(cell.targets.every) for cell in group)) * (_FIRST_CELL + len(group) - 1)
+        for group in groups
     )
 
 
@@ -67,7 +80,9 @@ def apportion(claims: Sequence[tuple[int, int, int]], seats: int) -> list[int]:
     """Each claim is a weight, the fewest seats and the most. A seat goes where one has the most to carry."""
     shares = [fewest for _, fewest, _ in claims]
     for _ in range(seats - sum(shares)):
-        if not (wanting := [index for index, claim in enumerate(claims) if shares[index] < claim[2]]):
+        if not (
+            wanting := [index for index, claim in enumerate(claims) if shares[index] < claim[2]]
+        ):
             break
         shares[max(wanting, key=lambda index: claims[index][0] / shares[index])] += 1
     return shares

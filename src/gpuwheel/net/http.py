@@ -33,9 +33,13 @@ def new_client(**options: Any) -> httpx.Client:
     try:
         return httpx.Client(**options)
     except OSError as error:
-        raise UsageError(f"cannot read the certificates of SSL_CERT_FILE: {error.strerror or error}") from None
+        raise UsageError(
+            f"cannot read the certificates of SSL_CERT_FILE: {error.strerror or error}"
+        ) from None
     except (ValueError, httpx.InvalidURL):  # whose words may hold a password
-        raise UsageError("HTTPS_PROXY, HTTP_PROXY or ALL_PROXY is no http(s):// or socks5:// address") from None
+        raise UsageError(
+            "HTTPS_PROXY, HTTP_PROXY or ALL_PROXY is no http(s):// or socks5:// address"
+        ) from None
 
 
 def _may_pass(error: BaseException) -> bool:
@@ -62,14 +66,20 @@ def _client(url: str) -> Iterator[httpx.Client]:
     name = parts.path.rstrip("/").rpartition("/")[2] or "the page"
     require_network(name)
     try:
-        with new_client(follow_redirects=True, timeout=120, headers={"Accept-Encoding": "identity"}) as client:
+        with new_client(
+            follow_redirects=True, timeout=120, headers={"Accept-Encoding": "identity"}
+        ) as client:
             yield client
     except httpx.HTTPStatusError as error:
         status = error.response.status_code
-        kind = NotFound if status in (403, 404) else GpuwheelError  # a bucket that cannot be listed answers 403
+        kind = (
+            NotFound if status in (403, 404) else GpuwheelError
+        )  # a bucket that cannot be listed answers 403
         raise kind(f"cannot download {name}: HTTP {status}") from None
     except (httpx.HTTPError, httpx.InvalidURL) as error:
-        raise NoNetwork(f"cannot download {name} from {parts.hostname}: {error}", NETWORK_FIX) from None
+        raise NoNetwork(
+            f"cannot download {name} from {parts.hostname}: {error}", NETWORK_FIX
+        ) from None
 
 
 def download(url: str, target: Path, sha256: str = "") -> None:
@@ -118,7 +128,9 @@ class _RemoteFile(io.RawIOBase):
         return _retrying()(self._get_once, start, length)
 
     def _get_once(self, start: int, length: int) -> httpx.Response:
-        with self._client.stream("GET", self._url, headers={"Range": f"bytes={start}-{start + length - 1}"}) as reply:
+        with self._client.stream(
+            "GET", self._url, headers={"Range": f"bytes={start}-{start + length - 1}"}
+        ) as reply:
             if reply.raise_for_status().status_code != httpx.codes.PARTIAL_CONTENT:
                 raise GpuwheelError("the server does not send parts of a file")
             reply.read()

@@ -30,5 +30,7 @@ def links_on(page: str, address: str) -> Iterator[Link]:
         with suppress(ValueError):
             parts = urlsplit(urljoin(address, attributes.get("href") or "#"))
             if parts.scheme in ("http", "https") and attributes.get("href"):
-                url = parts._replace(path=parts.path.replace("+", "%2B")).geturl()  # S3 reads a bare + as a space
+                url = parts._replace(
+                    path=parts.path.replace("+", "%2B")
+                ).geturl()  # S3 reads a bare + as a space
                 yield Link(url, unquote(parts.path.rpartition("/")[2]), attributes)

@@ -10,14 +10,18 @@ from gpuwheel.core.host import Command, Host, run_checked
 
 NETWORK_FIX = "Check the connection, HTTPS_PROXY and SSL_CERT_FILE. `build --offline` uses only what is cached."
 _OFFLINE_FIX = "Run the same command once with a network, and without --offline."
-_OFFLINE = "UV_OFFLINE"  # uv's own, so it also reaches a build's uv, and the gpuwheel in a container
+_OFFLINE = (
+    "UV_OFFLINE"  # uv's own, so it also reaches a build's uv, and the gpuwheel in a container
+)
 # In the words of uv, rattler and git.
 _UNREACHABLE = re.compile(
     r"(?i)dns error|name resolution|could not resolve (host|proxy)|(could not|failed to|couldn't) connect"
     r"|connect(ion)? (error|refused|reset|timed out)|network is unreachable|tunnel error|error sending request"
     r"|invalid peer certificate|SSL certificate problem"
 )
-_NOT_CACHED = re.compile(r"(?i)not found in the cache|network\s+(connectivity\s+)?(is|was)\s+disabled")
+_NOT_CACHED = re.compile(
+    r"(?i)not found in the cache|network\s+(connectivity\s+)?(is|was)\s+disabled"
+)
 # uv, rattler and httpx each read only the first name.
 _SYNONYMS = {
     "SSL_CERT_FILE": ("PIP_CERT", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"),

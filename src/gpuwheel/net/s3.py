@@ -12,7 +12,9 @@ def s3_client(purpose: str, **config: object) -> Any:
         from botocore.config import Config
         from botocore.exceptions import BotoCoreError
     except ImportError:
-        raise UsageError(f"{purpose} on S3 needs boto3", "Install gpuwheel with its `s3` extra.") from None
+        raise UsageError(
+            f"{purpose} on S3 needs boto3", "Install gpuwheel with its `s3` extra."
+        ) from None
     try:
         # boto3.client would use the default session, which threads cannot share.
         return boto3.Session().client("s3", config=Config(connect_timeout=5, **config))

@@ -71,13 +71,21 @@ class Uv:
     ) -> str:
         """Run uv in a new folder that holds only `files` (their lines, by name), away from any project."""
         variables = {k: v for k, v in (env or os.environ).items() if k not in _DROPPED}
-        variables |= {"UV_CACHE_DIR": str(self.cache), "UV_PYTHON_DOWNLOADS": "never", "NO_COLOR": "1"}
-        variables["UV_PYTHON"] = sys.executable  # where no interpreter is named, none need be on PATH
+        variables |= {
+            "UV_CACHE_DIR": str(self.cache),
+            "UV_PYTHON_DOWNLOADS": "never",
+            "NO_COLOR": "1",
+        }
+        variables["UV_PYTHON"] = (
+            sys.executable
+        )  # where no interpreter is named, none need be on PATH
         with tempfile.TemporaryDirectory(prefix="gpuwheel-uv-") as folder:
             if not _can_enter_home():  # where uv would fail to look for its own Pythons
                 variables.setdefault("UV_PYTHON_INSTALL_DIR", str(Path(folder, "pythons")))
             for name, lines in (files or {}).items():
-                Path(folder, name).write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
+                Path(folder, name).write_text(
+                    "".join(f"{line}\n" for line in lines), encoding="utf-8"
+                )
             return (run_checked if uploads else run_fetching)(
                 self.host, Command([find_uv_bin(), *arguments], Path(folder), variables), what
             )
@@ -92,7 +100,11 @@ class Uv:
         return dict(re.findall(r"(?m)^([\w.-]+)(?:\[.*\])?==(\S+)", text))
 
     def resolve(
-        self, requirements: Sequence[str], options: Sequence[str | Path], *, config: Sequence[str] = ()
+        self,
+        requirements: Sequence[str],
+        options: Sequence[str | Path],
+        *,
+        config: Sequence[str] = (),
     ) -> list[Package]:
         """Like `pins`, with the files. uv downloads each one whose index gives no hash for it."""
         text = self.run(
@@ -102,7 +114,9 @@ class Uv:
         )
         return [_package(entry) for entry in tomllib.loads(text).get("packages", [])]
 
-    def install_into(self, folder: Path, pins: Sequence[str], options: Sequence[str | Path]) -> None:
+    def install_into(
+        self, folder: Path, pins: Sequence[str], options: Sequence[str | Path]
+    ) -> None:
         """Unpack exactly `pins` into a plain folder."""
         arguments = [
             "pip",
@@ -124,7 +138,11 @@ def _can_enter_home() -> bool:
 
 def binaries_for(platform: Platform) -> list[str]:
     """The options that choose the wheels of `platform`, whatever this machine is."""
-    name = "x86_64-pc-windows-msvc" if platform is Platform.WIN_AMD64 else f"{platform.machine}-manylinux_2_28"
+    name = (
+        "x86_64-pc-windows-msvc"
+        if platform is Platform.WIN_AMD64
+        else f"{platform.machine}-manylinux_2_28"
+    )
     return [f"--python-platform={name}", "--only-binary=:all:"]
 
 
@@ -140,4 +158,6 @@ def python_request(python: Python) -> str:
 def _package(entry: Mapping[str, Any]) -> Package:
     file = entry["wheels"][0] if "wheels" in entry else entry.get("sdist", {})
     url = file.get("url") or Path(file.get("path", "")).absolute().as_uri()
-    return Package(entry["name"], entry.get("version", ""), url, file.get("hashes", {}).get("sha256", ""))
+    return Package(
+        entry["name"], entry.get("version", ""), url, file.get("hashes", {}).get("sha256", "")
+    )

@@ -21,7 +21,9 @@ def read_token(*variables: str) -> str | None:
     """From the first variable that is set. A pasted secret often ends with a line break."""
     for variable in variables:
         if token := os.environ.get(variable, "").strip():
-            if not re.fullmatch(r"[!-~]+", token):  # an HTTP library would quote it in its complaint
+            if not re.fullmatch(
+                r"[!-~]+", token
+            ):  # an HTTP library would quote it in its complaint
                 raise UsageError(f"${variable} holds a space or a character that no token has")
             return token
     return None
@@ -45,7 +47,9 @@ class Service:
 
     def __init__(self, title: str, secret: str | None, fix: str, **options: Any) -> None:
         self._title, self._secret, self._fix = title, secret, fix
-        self._client = new_client(follow_redirects=True, timeout=httpx.Timeout(300, connect=10), **options)
+        self._client = new_client(
+            follow_redirects=True, timeout=httpx.Timeout(300, connect=10), **options
+        )
 
     def request(self, method: str, url: str, **options: Any) -> httpx.Response:
         """One attempt, since only the caller knows what to look at before a write is repeated."""
@@ -82,12 +86,16 @@ class Service:
         except (httpx.InvalidURL, httpx.UnsupportedProtocol, httpx.TooManyRedirects) as error:
             raise UsageError(hide(f"cannot reach {self._title}: {error}", [self._secret])) from None
         except httpx.HTTPError as error:
-            raise TransientError(hide(f"cannot reach {self._title}: {error}", [self._secret])) from None
+            raise TransientError(
+                hide(f"cannot reach {self._title}: {error}", [self._secret])
+            ) from None
 
     def _failure(self, reply: httpx.Response) -> GpuwheelError:
         said = hide(" ".join(reply.read().decode(errors="replace").split()), [self._secret])[:300]
         request, status = reply.request, reply.status_code
-        message = f"{self._title} answered {request.method} {request.url.path} with {status}: {said}"
+        message = (
+            f"{self._title} answered {request.method} {request.url.path} with {status}: {said}"
+        )
         wait = _asked_wait(reply.headers)
         if wait is None and "secondary rate limit" in said.lower():
             wait = _SECONDARY_LIMIT_WAIT
@@ -99,6 +107,9 @@ class Service:
 def _asked_wait(headers: httpx.Headers) -> float | None:
     if (seconds := headers.get("retry-after", "")).isdecimal():
         return float(seconds)
-    if headers.get("x-ratelimit-remaining") == "0" and (reset := headers.get("x-ratelimit-reset", "")).isdecimal():
+    if (
+        headers.get("x-ratelimit-remaining") == "0"
+        and (reset := headers.get("x-ratelimit-reset", "")).isdecimal()
+    ):
         return max(0, int(reset) - time.time())
     return None

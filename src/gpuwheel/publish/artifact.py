@@ -37,7 +37,9 @@ class Artifact:
     @property
     def targets(self) -> Targets:
         """From the binaries, whatever was asked of the build."""
-        return targets_of(image for binary in self.recorded_wheel.wheel.binaries for image in binary.images)
+        return targets_of(
+            image for binary in self.recorded_wheel.wheel.binaries for image in binary.images
+        )
 
     def checked(self) -> AbstractContextManager[Path]:
         """Return a private copy of the bytes that the gates saw. No target reads `path` itself."""

@@ -30,7 +30,8 @@ def wrap(recorded_wheel: RecordedWheel, suites: Sequence[Suite], base: Path) -> 
     for suite, cell in recorded_wheel.demands(suites):
         definition = recorded_wheel.definition(suite, cell, base)
         passed[suite.name] = (
-            passed.get(suite.name, True) and recorded_wheel.outcome(suite.name, definition, cell)[0] == "passed"
+            passed.get(suite.name, True)
+            and recorded_wheel.outcome(suite.name, definition, cell)[0] == "passed"
         )
         runs = (
             run
@@ -38,7 +39,9 @@ def wrap(recorded_wheel: RecordedWheel, suites: Sequence[Suite], base: Path) -> 
             if (run.suite, run.definition, run.status) == (suite.name, definition, "passed")
         )
         gpus.setdefault(suite.name, set()).update(gpu for run in runs for gpu in run.gpus)
-    names = tuple(passed) if all(passed.values()) else ()  # one pass must not hide a failure whose gate was skipped
+    names = (
+        tuple(passed) if all(passed.values()) else ()
+    )  # one pass must not hide a failure whose gate was skipped
     return Artifact(
         recorded_wheel.path,
         recorded_wheel.sha256,
@@ -66,7 +69,9 @@ def assign(wheels: Sequence[Artifact], destinations: Sequence[Destination]) -> l
     assignments = []
     for destination in destinations:
         table = destination.settings
-        selected = [wheel for wheel in wheels if table.select.takes_wheel_of(wheel.recorded_wheel.cell)]
+        selected = [
+            wheel for wheel in wheels if table.select.takes_wheel_of(wheel.recorded_wheel.cell)
+        ]
         if not table.wheels:
             assignments.append(Assignment(destination, _sdists(selected), sdist_only=selected))
             continue

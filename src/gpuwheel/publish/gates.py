@@ -44,17 +44,28 @@ class GateInput:
 
     @cached_property
     def wheels(self) -> list[Artifact]:
-        return list({p.path: p for assignment in self.assignments for p in assignment.artifacts if p.is_wheel}.values())
+        return list(
+            {
+                p.path: p
+                for assignment in self.assignments
+                for p in assignment.artifacts
+                if p.is_wheel
+            }.values()
+        )
 
     @cached_property
     def findings(self) -> list[tuple[Artifact, Finding]]:
         limits: dict[Path, list[Limits]] = {wheel.path: [] for wheel in self.wheels}
         for assignment in self.assignments:
             table = assignment.destination.settings
-            for artifact in assignment.artifacts if table.to in ("pypi", "github") or table.tag else ():
+            for artifact in (
+                assignment.artifacts if table.to in ("pypi", "github") or table.tag else ()
+            ):
                 limits.get(artifact.path, []).append("pypi" if table.to == "pypi" else "github")
         return [
-            (wheel, error) for wheel in self.wheels for error in self._errors(wheel.recorded_wheel, limits[wheel.path])
+            (wheel, error)
+            for wheel in self.wheels
+            for error in self._errors(wheel.recorded_wheel, limits[wheel.path])
         ]
 
     def _errors(self, recorded_wheel: RecordedWheel, limits: Sequence[Limits]) -> list[Finding]:
@@ -62,7 +73,10 @@ class GateInput:
         expectations = Expectations(destinations=limits)
         if recorded_wheel.build:
             expectations = Expectations(
-                recorded_wheel.cell, settings.archs is not None, self.settings.stable_abi, destinations=limits
+                recorded_wheel.cell,
+                settings.archs is not None,
+                self.settings.stable_abi,
+                destinations=limits,
             )
         return judge(WheelUnderCheck(recorded_wheel.wheel, expectations), settings.waive).errors
 
@@ -78,7 +92,9 @@ def _findings(gate_input: GateInput, *, of_limits: bool) -> Faults:
 
 def _rules(gate_input: GateInput) -> Faults:
     yield from _findings(gate_input, of_limits=False)
-    artifacts = (artifact for assignment in gate_input.assignments for artifact in assignment.artifacts)
+    artifacts = (
+        artifact for assignment in gate_input.assignments for artifact in assignment.artifacts
+    )
     for sdist in (artifact for artifact in artifacts if not artifact.is_wheel):
         # Whether it takes a file that cannot be read here is for the server to say.
         with sdist.checked() as copy, suppress(NotAnSdist):
@@ -99,10 +115,17 @@ def _tests(gate_input: GateInput) -> Faults:
             status, run = recorded_wheel.outcome(suite.name, definition, cell)
             what = f"the suite {suite.name} on {_environment(cell)}"
             if run and status == "failed":
-                yield f"{wheel.name} failed {what}", run.message or "Mend it, then build and test again."
+                yield (
+                    f"{wheel.name} failed {what}",
+                    run.message or "Mend it, then build and test again.",
+                )
             elif status != "passed":
                 earlier = {run.definition for run in recorded_wheel.runs if run.suite == suite.name}
-                why = "The suite has changed since it ran." if earlier and definition not in earlier else ""
+                why = (
+                    "The suite has changed since it ran."
+                    if earlier and definition not in earlier
+                    else ""
+                )
                 fix = f"{why or (run.message if run else '')}\nRun `gpuwheel test`, and keep ledger/ beside the wheels."
                 yield f"{wheel.name} has not passed {what}", fix.strip()
 
@@ -124,26 +147,38 @@ def _complete(gate_input: GateInput) -> Faults:
         for artifact in assignment.artifacts:
             artifacts[project_version_of(artifact)].append(artifact)
         for (project, version), sample in samples.items():
-            project_version = ProjectVersion(project, version, sample.build.commit if sample.build else None)
+            project_version = ProjectVersion(
+                project, version, sample.build.commit if sample.build else None
+            )
             own = Assignment(assignment.destination, artifacts[project, version])
             yield from _gaps(gate_input, own, project_version, wanted)
 
 
 def _lacking_sdists(gate_input: GateInput, assignment: Assignment) -> Faults:
     """Report each version whose sdist is not at hand for a target that takes nothing else."""
-    destination, offered = assignment.destination, set(map(project_version_of, assignment.artifacts))
-    cells = {project_version_of(wheel): wheel.recorded_wheel.cell for wheel in assignment.sdist_only}
+    destination, offered = (
+        assignment.destination,
+        set(map(project_version_of, assignment.artifacts)),
+    )
+    cells = {
+        project_version_of(wheel): wheel.recorded_wheel.cell for wheel in assignment.sdist_only
+    }
     for (project, version), cell in cells.items():
         if (project, version) in offered:
             continue
-        if gate_input.missing and has_sdist(destination, cell, ProjectVersion(project, version, None)):
+        if gate_input.missing and has_sdist(
+            destination, cell, ProjectVersion(project, version, None)
+        ):
             continue
         message = f"{project} {version} for {destination.target.title} lacks its sdist"
         yield message, "Put it beside the wheels, as `build` does."
 
 
 def _gaps(
-    gate_input: GateInput, assignment: Assignment, project_version: ProjectVersion, wanted: Sequence[Cell]
+    gate_input: GateInput,
+    assignment: Assignment,
+    project_version: ProjectVersion,
+    wanted: Sequence[Cell],
 ) -> Faults:
     """Report what `shipment`, which holds the files of one version, lacks."""
     destination, artifacts = assignment.destination, assignment.artifacts
@@ -152,7 +187,9 @@ def _gaps(
     fix = "Build them. If they are published already, pass --missing."
     if gate_input.missing:
         settings = gate_input.settings
-        lacking = [cell for cell in lacking if not has_cell(destination, cell, project_version, settings)]
+        lacking = [
+            cell for cell in lacking if not has_cell(destination, cell, project_version, settings)
+        ]
         fix = "Build them."
     title = f"{project_version.project} {project_version.version} for {destination.target.title}"
     if lacking:
@@ -165,9 +202,14 @@ def _gaps(
 
 def _pypi_cuda(gate_input: GateInput) -> Faults:
     for assignment in gate_input.assignments:
-        for artifact in assignment.artifacts if assignment.destination.settings.to == "pypi" else ():
+        for artifact in (
+            assignment.artifacts if assignment.destination.settings.to == "pypi" else ()
+        ):
             if artifact.is_wheel and (reason := other_cuda(artifact.recorded_wheel.cell)):
-                yield reason, "Let the target select the CUDA of PyPI's torch, which is the one that users will get."
+                yield (
+                    reason,
+                    "Let the target select the CUDA of PyPI's torch, which is the one that users will get.",
+                )
 
 
 GATES: dict[str, Callable[[GateInput], Faults]] = {
@@ -180,5 +222,10 @@ GATES: dict[str, Callable[[GateInput], Faults]] = {
 
 
 def refusals(gate_input: GateInput, skipped: Collection[str]) -> list[Refusal]:
-    found = (Refusal(name, *fault) for name, gate in GATES.items() if name not in skipped for fault in gate(gate_input))
+    found = (
+        Refusal(name, *fault)
+        for name, gate in GATES.items()
+        if name not in skipped
+        for fault in gate(gate_input)
+    )
     return list(dict.fromkeys(found))

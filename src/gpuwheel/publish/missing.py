@@ -26,7 +26,10 @@ class ProjectVersion:
 
 
 def lacking_cells(
-    destinations: Sequence[Destination], cells: Sequence[Cell], project_version: ProjectVersion, settings: Settings
+    destinations: Sequence[Destination],
+    cells: Sequence[Cell],
+    project_version: ProjectVersion,
+    settings: Settings,
 ) -> set[Cell]:
     lacking = set()
     for destination in destinations:
@@ -34,7 +37,11 @@ def lacking_cells(
         selected = [cell for cell in cells if table.select.takes_wheel_of(cell)]
         absent = []
         if table.wheels:
-            absent = [cell for cell in selected if not has_cell(destination, cell, project_version, settings)]
+            absent = [
+                cell
+                for cell in selected
+                if not has_cell(destination, cell, project_version, settings)
+            ]
         is_sdist_left = selected and not absent and table.to == "pypi" and table.sdist
         if is_sdist_left and not has_sdist(destination, selected[0], project_version):
             absent = selected[:1]  # its build makes the sdist
@@ -44,7 +51,9 @@ def lacking_cells(
 
 def has_sdist(destination: Destination, cell: Cell, project_version: ProjectVersion) -> bool:
     names = destination.target.names(project_version.project, cell, {}).names
-    return any(is_sdist_of(name, project_version.project, project_version.version) for name in names)
+    return any(
+        is_sdist_of(name, project_version.project, project_version.version) for name in names
+    )
 
 
 def is_sdist_of(file: str, project: str, version: Version) -> bool:
@@ -53,7 +62,9 @@ def is_sdist_of(file: str, project: str, version: Version) -> bool:
     return False
 
 
-def has_cell(destination: Destination, cell: Cell, project_version: ProjectVersion, settings: Settings) -> bool:
+def has_cell(
+    destination: Destination, cell: Cell, project_version: ProjectVersion, settings: Settings
+) -> bool:
     values = cell_values(cell) | {"version": project_version.version.public}
     values |= {"commit": project_version.commit[:7]} if project_version.commit else {}
     label = "" if destination.settings.to == "pypi" else render_label(cell, settings, values)

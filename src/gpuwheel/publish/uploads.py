@@ -53,7 +53,9 @@ class UploadPlan:
                 item.status = "present"
 
 
-def prepare(assignment: Assignment, emit: Emit, *, missing: bool, dry_run: bool, is_held: bool) -> UploadPlan:
+def prepare(
+    assignment: Assignment, emit: Emit, *, missing: bool, dry_run: bool, is_held: bool
+) -> UploadPlan:
     """Changes nothing. A dry run goes on without a target that it cannot read, since it has no credentials.
 
     What a held target has is no reason to fail: between releases, every build has a version that is published.
@@ -63,10 +65,13 @@ def prepare(assignment: Assignment, emit: Emit, *, missing: bool, dry_run: bool,
     upload_plan = UploadPlan(target, [])
     for artifact in assignment.artifacts:
         place = target.place(artifact)
-        if (first := items.setdefault(place, Upload(artifact, place)).artifact).sha256 != artifact.sha256:
+        if (
+            first := items.setdefault(place, Upload(artifact, place)).artifact
+        ).sha256 != artifact.sha256:
             upload_plan.refuse(
                 GpuwheelError(
-                    f"{first.path} and {artifact.path} differ, and both would be {place}", "Publish one of them."
+                    f"{first.path} and {artifact.path} differ, and both would be {place}",
+                    "Publish one of them.",
                 )
             )
     upload_plan.items = list(items.values())
@@ -95,11 +100,15 @@ def _compare(upload_plan: UploadPlan, *, missing: bool) -> Iterator[GpuwheelErro
             item.status = "kept"
         elif held:
             yield other_bytes(artifact.name, target.title, held, artifact.sha256)
-    yield from target.obstacles([item.artifact for item in upload_plan.items if item.status == "new"])
+    yield from target.obstacles(
+        [item.artifact for item in upload_plan.items if item.status == "new"]
+    )
 
 
 def _is_listed(target: Target, artifact: Artifact) -> bool:
     """As opposed to left by a killed run, where no installer finds it."""
     recorded_wheel = artifact.recorded_wheel
-    listing = target.names(recorded_wheel.wheel.name.distribution, recorded_wheel.cell, recorded_wheel.values())
+    listing = target.names(
+        recorded_wheel.wheel.name.distribution, recorded_wheel.cell, recorded_wheel.values()
+    )
     return artifact.name in listing.names

@@ -69,13 +69,20 @@ _STAGE = kinds.choice("build", "task", "test")
 @dataclass(frozen=True)
 class WorkflowStep(Item):
     name: str = key(kinds.text_as("text", kinds.literal), "", "Its title.")
-    run: str = key(Kind("script", _lines, {"type": "string"}), "", "Run by bash, at the top of the repository.")
+    run: str = key(
+        Kind("script", _lines, {"type": "string"}), "", "Run by bash, at the top of the repository."
+    )
     uses: str = key(
-        kinds.text_as("action", _matching(r"[\w.-]+/[\w./-]+@[0-9a-f]{40}", "OWNER/NAME@COMMIT, with all 40 digits")),
+        kinds.text_as(
+            "action",
+            _matching(r"[\w.-]+/[\w./-]+@[0-9a-f]{40}", "OWNER/NAME@COMMIT, with all 40 digits"),
+        ),
         "",
         "In place of `run`: an action, pinned by its commit.",
     )
-    inputs: Mapping[str, str] = key(Kind("table", _inputs, {"type": "object"}), {}, "The action's `with`.")
+    inputs: Mapping[str, str] = key(
+        Kind("table", _inputs, {"type": "object"}), {}, "The action's `with`."
+    )
     before: tuple[str, ...] = key(
         kinds.not_empty(kinds.list_of(f"{_STAGE.name}, or several", _STAGE)),
         ("build", "task"),
@@ -100,21 +107,34 @@ class CiSettings(Item):
     )
     tags: tuple[str, ...] = key(PATTERNS, ("v*",), "Run on pushes of these. Default: `v*`.")
     pull_requests: bool | tuple[str, ...] = key(
-        Kind("boolean or filter patterns", _pull_requests, {"anyOf": [kinds.BOOLEAN.schema, PATTERNS.schema]}),
+        Kind(
+            "boolean or filter patterns",
+            _pull_requests,
+            {"anyOf": [kinds.BOOLEAN.schema, PATTERNS.schema]},
+        ),
         True,
         "Run on pull requests, or on those to these branches. Default: `true`.",
     )
-    paths: tuple[str, ...] = key(PATTERNS, (), "A pull request, or a push to a branch, must touch one of these.")
-    pull_request_paths: tuple[str, ...] | None = key(PATTERNS, None, "In place of `paths`, for pull requests.")
+    paths: tuple[str, ...] = key(
+        PATTERNS, (), "A pull request, or a push to a branch, must touch one of these."
+    )
+    pull_request_paths: tuple[str, ...] | None = key(
+        PATTERNS, None, "In place of `paths`, for pull requests."
+    )
     schedule: tuple[str, ...] = key(
         kinds.list_of(
-            "cron lines", kinds.text_as("cron", _matching(r"[\w*/,-]+( [\w*/,-]+){4}", "a line such as '30 2 * * *'"))
+            "cron lines",
+            kinds.text_as(
+                "cron", _matching(r"[\w*/,-]+( [\w*/,-]+){4}", "a line such as '30 2 * * *'")
+            ),
         ),
         (),
         "Also run at these times, in UTC.",
     )
     manual: bool = key(kinds.BOOLEAN, True, "It can be started by hand. Default: `true`.")
-    repository: str | None = key(OWNER_AND_NAME, None, "In any other repository, only pull requests do anything.")
+    repository: str | None = key(
+        OWNER_AND_NAME, None, "In any other repository, only pull requests do anything."
+    )
     cancel: Literal["pull-requests", "all", "never"] = key(
         kinds.choice("pull-requests", "all", "never"),
         "pull-requests",
@@ -126,8 +146,12 @@ class CiSettings(Item):
         'The profile of pull requests; `""` for that of other runs. Default: `pr`, if there is one.',
     )
     submodules: bool = key(kinds.BOOLEAN, False, "Check out submodules, recursively.")
-    full_history: bool = key(kinds.BOOLEAN, False, "Check out every commit and tag, for a version that comes from git.")
-    free_disk: bool = key(kinds.BOOLEAN, False, "First delete the SDKs that fill GitHub's own Linux runners.")
+    full_history: bool = key(
+        kinds.BOOLEAN, False, "Check out every commit and tag, for a version that comes from git."
+    )
+    free_disk: bool = key(
+        kinds.BOOLEAN, False, "First delete the SDKs that fill GitHub's own Linux runners."
+    )
     steps: tuple[WorkflowStep, ...] = key(items(WorkflowStep), (), "The project's own steps.")
     timeout: float = key(_TIME, 6 * 3600, "For each job that builds or runs a task. Default: `6h`.")
     test_timeout: float = key(_TIME, 6 * 3600, "For each job that tests. Default: `6h`.")
@@ -137,7 +161,11 @@ class CiSettings(Item):
     test_step_timeout: float | None = key(
         _STEP_TIME, None, "For the one step that installs the wheels and tests them. Default: none."
     )
-    follow_ups: int = key(kinds.COUNT, 0, "How many more jobs may go on with a build that ran out of time. Default: 0.")
+    follow_ups: int = key(
+        kinds.COUNT,
+        0,
+        "How many more jobs may go on with a build that ran out of time. Default: 0.",
+    )
     max_jobs: int | None = key(
         kinds.POSITIVE,
         None,
@@ -153,7 +181,9 @@ class CiSettings(Item):
         "4G",
         "The most that one job keeps there, or hands to its follow-up. Default: `4G`.",
     )
-    runs_on: tuple[str, ...] = key(kinds.LABELS, (), "The runner that plans and publishes. Default: GitHub's.")
+    runs_on: tuple[str, ...] = key(
+        kinds.LABELS, (), "The runner that plans and publishes. Default: GitHub's."
+    )
     environment: str = key(
         kinds.LITERAL_NAME,
         "",
@@ -161,7 +191,10 @@ class CiSettings(Item):
     )
     publish_secrets: tuple[str, ...] = key(
         kinds.list_of(
-            "names", kinds.text_as("name", _matching(r"[A-Z_][A-Z0-9_]*", "the upper-case name of a secret"))
+            "names",
+            kinds.text_as(
+                "name", _matching(r"[A-Z_][A-Z0-9_]*", "the upper-case name of a secret")
+            ),
         ),
         (),
         "More secrets for that job, as variables of the same name, such as `AWS_ENDPOINT_URL`.",
@@ -169,7 +202,10 @@ class CiSettings(Item):
     install: str = key(
         kinds.text_as(
             "version or address",
-            _matching(r"\d[\w.!+]*|(git\+)?(https|file)://[^\s;]+", "a version, or an address such as git+https://…"),
+            _matching(
+                r"\d[\w.!+]*|(git\+)?(https|file)://[^\s;]+",
+                "a version, or an address such as git+https://…",
+            ),
         ),
         "",
         "The gpuwheel that the jobs install. Default: the one that wrote the workflow, from where that came.",
@@ -186,7 +222,14 @@ class CiSettings(Item):
             yield "test_step_timeout", "a step cannot outlast its job; raise `test-timeout`"
         for attribute in ("branches", "tags", "pull_requests", "paths", "pull_request_paths"):
             patterns = getattr(self, attribute)
-            if isinstance(patterns, tuple) and patterns and all(pattern.startswith("!") for pattern in patterns):
-                yield attribute, "patterns that all start with `!` match nothing; put '**' before them"
+            if (
+                isinstance(patterns, tuple)
+                and patterns
+                and all(pattern.startswith("!") for pattern in patterns)
+            ):
+                yield (
+                    attribute,
+                    "patterns that all start with `!` match nothing; put '**' before them",
+                )
         if re.match(r"[\w+]+://[^/]*@", self.install):
             yield "install", "an address cannot hold a user or a password"

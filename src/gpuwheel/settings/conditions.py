@@ -23,7 +23,9 @@ class CiEvent:
 
     @classmethod
     def of(cls, environ: Mapping[str, str]) -> Self:
-        return cls(*(environ.get(f"GITHUB_{name}", "") for name in ("EVENT_NAME", "REF", "REPOSITORY")))
+        return cls(
+            *(environ.get(f"GITHUB_{name}", "") for name in ("EVENT_NAME", "REF", "REPOSITORY"))
+        )
 
     @property
     def is_pull_request(self) -> bool:
@@ -39,7 +41,9 @@ def _regex(pattern: str) -> re.Pattern[str]:
             raise re.error("stray character")
         return re.compile("".join(_translated(*part.groups("")) for part in parts))
     except re.error:
-        raise ValueError(f"{pattern!r} is not a filter pattern such as 'release-*' or 'v[0-9]+.*'") from None
+        raise ValueError(
+            f"{pattern!r} is not a filter pattern such as 'release-*' or 'v[0-9]+.*'"
+        ) from None
 
 
 def _translated(stars: str, atom: str, repeat: str) -> str:
@@ -51,7 +55,9 @@ def _translated(stars: str, atom: str, repeat: str) -> str:
 def passes(name: str, patterns: Sequence[str]) -> bool:
     """The last pattern that matches decides, and one that starts with `!` says no."""
     name = kinds.normal_name(name)
-    return next((not p.startswith("!") for p in reversed(patterns) if _regex(p).fullmatch(name)), False)
+    return next(
+        (not p.startswith("!") for p in reversed(patterns) if _regex(p).fullmatch(name)), False
+    )
 
 
 def _pattern(text: str) -> str:
@@ -73,13 +79,21 @@ _EVENT = kinds.choice("push", "manual", "schedule", "release")
 
 @dataclass(frozen=True)
 class Condition(Item):
-    event: tuple[str, ...] = key(kinds.list_of(f"{_EVENT.name}, or several", _EVENT), (), "What started the run.")
+    event: tuple[str, ...] = key(
+        kinds.list_of(f"{_EVENT.name}, or several", _EVENT), (), "What started the run."
+    )
     branch: tuple[str, ...] = key(PATTERNS, (), "The run is for such a branch.")
-    tag: tuple[str, ...] = key(PATTERNS, (), "The run is for such a tag. With `branch`, either will do.")
-    repository: str | None = key(OWNER_AND_NAME, None, "The run is in this repository, and not in a fork.")
+    tag: tuple[str, ...] = key(
+        PATTERNS, (), "The run is for such a tag. With `branch`, either will do."
+    )
+    repository: str | None = key(
+        OWNER_AND_NAME, None, "The run is in this repository, and not in a fork."
+    )
 
     def holds(self, ci_event: CiEvent) -> bool:
-        if not ci_event.event or ci_event.is_pull_request:  # `pull_request_target` has the ref of its base branch
+        if (
+            not ci_event.event or ci_event.is_pull_request
+        ):  # `pull_request_target` has the ref of its base branch
             return False
         refs = {"refs/heads/": self.branch, "refs/tags/": self.tag}
         is_for_ref = any(
@@ -95,8 +109,13 @@ class Condition(Item):
     def problems(self) -> Iterator[tuple[str, str]]:
         for attribute in self.places:
             if not getattr(self, attribute):
-                yield attribute, "an empty list would hold for every run; switch a target off with `when = []`"
+                yield (
+                    attribute,
+                    "an empty list would hold for every run; switch a target off with `when = []`",
+                )
 
 
 _ONE = items(Condition).schema["items"]
-CONDITIONS = Kind("table, or tables", tuple, {"anyOf": [_ONE, {"type": "array", "items": _ONE}]}, Condition)
+CONDITIONS = Kind(
+    "table, or tables", tuple, {"anyOf": [_ONE, {"type": "array", "items": _ONE}]}, Condition
+)

@@ -48,8 +48,13 @@ class Item(Table):
 
 def items(model: type[Item]) -> Kind:
     """The loader reads these itself, to give each key its own place."""
-    properties = {name: {"description": key.doc, **key.kind.schema} for name, key in keys_of(model).items()}
-    schema = {"type": "array", "items": {"type": "object", "properties": properties, "additionalProperties": False}}
+    properties = {
+        name: {"description": key.doc, **key.kind.schema} for name, key in keys_of(model).items()
+    }
+    schema = {
+        "type": "array",
+        "items": {"type": "object", "properties": properties, "additionalProperties": False},
+    }
     return Kind("tables", tuple, schema, model)
 
 

@@ -46,7 +46,13 @@ def unknown(what: str, word: str, choices: Iterable[str]) -> str:
 def _describe(value: object) -> str:
     if isinstance(value, bool):
         return str(value).lower()
-    return "a table" if isinstance(value, dict) else "a list" if isinstance(value, list) else repr(value)
+    return (
+        "a table"
+        if isinstance(value, dict)
+        else "a list"
+        if isinstance(value, list)
+        else repr(value)
+    )
 
 
 def as_list(value: object) -> list[Any]:
@@ -74,7 +80,9 @@ def as_word(value: object) -> str:
 def literal(text: str) -> str:
     """Text for a workflow, where GitHub evaluates an expression wherever it stands."""
     if "${{" in text:
-        raise ValueError("settings cannot hold an expression, ${{ … }}; a script finds the run's values in $GITHUB_*")
+        raise ValueError(
+            "settings cannot hold an expression, ${{ … }}; a script finds the run's values in $GITHUB_*"
+        )
     if not text.replace("\t", " ").isprintable():
         raise ValueError(f"{text!r} holds a line break or another character that cannot be seen")
     return text
@@ -125,7 +133,9 @@ def choice(*words: str) -> Kind:
 
 def list_of(name: str, item: Kind) -> Kind:
     """A list, for which a single item may stand."""
-    return Kind(name, lambda value: tuple(map(item.read, as_list(value))), _list_schema(item.schema))
+    return Kind(
+        name, lambda value: tuple(map(item.read, as_list(value))), _list_schema(item.schema)
+    )
 
 
 def axis(name: str, parse: Callable[[str], Sequence[object]], title: str = "") -> Kind:
@@ -180,7 +190,9 @@ def _torches(text: str) -> list[Torch]:
     text = text.lower()
     version, plus, build = text.partition("+")
     if plus and not TORCH_BUILD.fullmatch(build):
-        raise ValueError(f"{text!r} is not one of PyTorch's builds, such as 2.8.0+cu128; for a vendor's, use --match")
+        raise ValueError(
+            f"{text!r} is not one of PyTorch's builds, such as 2.8.0+cu128; for a vendor's, use --match"
+        )
     if plus:
         return [replace(torch, build=build) for torch in _torches(version)]
     releases = compat.torch_releases()
@@ -191,18 +203,24 @@ def _torches(text: str) -> list[Torch]:
         chosen = {release.series: release for release in _in_range(text, releases)}
         return [Torch(False, series if r == newest[series] else r) for series, r in chosen.items()]
     if compat.torch_facts(torch := Torch.parse(text)) is None:
-        raise ValueError(f"gpuwheel has no torch {torch}: it knows {releases[0].series} to {releases[-1].series}")
+        raise ValueError(
+            f"gpuwheel has no torch {torch}: it knows {releases[0].series} to {releases[-1].series}"
+        )
     return [torch]
 
 
 def _toolkit(text: str) -> Release:
     if compat.cuda_facts(release := parse_cuda(text)) is None:
-        raise ValueError(f"gpuwheel has no CUDA {release}: it knows {', '.join(map(str, compat.cuda_series()))}")
+        raise ValueError(
+            f"gpuwheel has no CUDA {release}: it knows {', '.join(map(str, compat.cuda_series()))}"
+        )
     return release
 
 
 def _cudas(text: str) -> list[Release]:
-    if re.fullmatch(r"==[0-9]+(\.[0-9]+){1,2}", text):  # one release, which may be a patch or newer than the data
+    if re.fullmatch(
+        r"==[0-9]+(\.[0-9]+){1,2}", text
+    ):  # one release, which may be a patch or newer than the data
         text = text.removeprefix("==")
     return _in_range(text, compat.cuda_series()) if Range.is_one(text) else [_toolkit(text)]
 
@@ -217,7 +235,9 @@ def _torch_cuda(text: str) -> str | Release:
 
 
 def _abi3(value: object) -> bool | Python:
-    return _boolean(value) if str(value).lower() in ("true", "false") else Python.parse(_text(value))
+    return (
+        _boolean(value) if str(value).lower() in ("true", "false") else Python.parse(_text(value))
+    )
 
 
 def _library(text: str) -> list[str]:
@@ -228,7 +248,9 @@ def _library(text: str) -> list[str]:
     if version and not cuda_libraries()[name].separate:
         raise ValueError(f"{name} comes with the toolkit, so `toolkit` chooses its version")
     if version not in ("", LATEST) and not re.fullmatch(r"(>=|==)\d+(\.\d+)*", version):
-        raise ValueError(f"expected {name}>=VERSION, {name}==VERSION or {name}{LATEST}, not {text!r}")
+        raise ValueError(
+            f"expected {name}>=VERSION, {name}==VERSION or {name}{LATEST}, not {text!r}"
+        )
     return [name + version]
 
 
@@ -301,7 +323,9 @@ _LOOSE = _scalar_schema("string", "number", "boolean")
 
 BOOLEAN = Kind("boolean", _boolean, _scalar_schema("boolean"))
 BOOLEANS = Kind(
-    "booleans", lambda value: tuple(dict.fromkeys(map(_boolean, as_list(value)))), _list_schema(BOOLEAN.schema)
+    "booleans",
+    lambda value: tuple(dict.fromkeys(map(_boolean, as_list(value)))),
+    _list_schema(BOOLEAN.schema),
 )
 COUNT = Kind("whole number", _count, {"type": "integer", "minimum": 0})
 POSITIVE = Kind(COUNT.name, _positive, {"type": "integer", "minimum": 1})

@@ -36,7 +36,11 @@ def find_settings_file(folder: Path) -> Path | None:
 
 
 def load_settings(
-    file: Path | None, profile: str | None = None, flags: Sequence[tuple[str, str, object]] = (), *, shown: str = ""
+    file: Path | None,
+    profile: str | None = None,
+    flags: Sequence[tuple[str, str, object]] = (),
+    *,
+    shown: str = "",
 ) -> Settings:
     """Lay `profile`, and then `flags` (each a flag, its key and its value), over the settings in `file`."""
     table, place = _settings_table(file, shown) if file else ({}, Place("no settings file"))
@@ -51,7 +55,11 @@ def load_settings(
         layers.append(known[profile][0])
         overrides += known[profile][1]
     elif profile is not None:
-        have = f"The settings have: {', '.join(known)}." if known else f"Add a [profiles.{profile}] table."
+        have = (
+            f"The settings have: {', '.join(known)}."
+            if known
+            else f"Add a [profiles.{profile}] table."
+        )
         reader.problems.append(UsageError(kinds.unknown("profile", profile, known), have))
 
     for flag, key, value in flags:
@@ -85,18 +93,32 @@ def _settings_table(file: Path, shown: str = "") -> tuple[Mapping[str, Any], Pla
     try:
         document = tomllib.loads(text, parse_float=str)  # so that 3.10 never becomes 3.1
     except (ValueError, RecursionError) as error:  # TOMLDecodeError, or a limit of the parser
-        raise UsageError(f"{name} is not valid TOML: {error}", _what_stands_at(text, str(error))) from None
+        raise UsageError(
+            f"{name} is not valid TOML: {error}", _what_stands_at(text, str(error))
+        ) from None
     place, tool = Place(name, text), document.get("tool")
-    typed = next((key for key in tool if kinds.normal_key(key) == "gpuwheel"), None) if isinstance(tool, dict) else None
+    typed = (
+        next((key for key in tool if kinds.normal_key(key) == "gpuwheel"), None)
+        if isinstance(tool, dict)
+        else None
+    )
     if typed is None:
         _refuse_near_miss(tool if isinstance(tool, dict) else {}, place)
         return {} if file.name == "pyproject.toml" else document, place
     if not isinstance(table := document["tool"][typed], dict):
-        raise UsageError(f"expected a table ({place / 'tool' / typed})", "Start the settings with [tool.gpuwheel].")
+        raise UsageError(
+            f"expected a table ({place / 'tool' / typed})",
+            "Start the settings with [tool.gpuwheel].",
+        )
     # With [tool.gpuwheel] at the top of a file, a later [[overrides]] lies outside it and would be lost.
     if stray := [key for key in document if kinds.normal_key(key) in _top_level_keys()]:
         fix = "Move it below that heading; a table's own heading starts the same way: [[tool.gpuwheel.overrides]]."
-        raise SettingsError([UsageError(f"`{key}` is outside [tool.gpuwheel] ({place / key})", fix) for key in stray])
+        raise SettingsError(
+            [
+                UsageError(f"`{key}` is outside [tool.gpuwheel] ({place / key})", fix)
+                for key in stray
+            ]
+        )
     return table, Place(name, text, ("tool", typed))
 
 
@@ -105,7 +127,9 @@ def _refuse_near_miss(tools: Iterable[str], place: Place) -> None:
         import difflib  # slow to import
 
         if difflib.get_close_matches(name.lower(), ["gpuwheel"], cutoff=0.85):
-            raise UsageError(f"unknown table [tool.{name}]; did you mean [tool.gpuwheel]? ({place / 'tool' / name})")
+            raise UsageError(
+                f"unknown table [tool.{name}]; did you mean [tool.gpuwheel]? ({place / 'tool' / name})"
+            )
 
 
 def _what_stands_at(text: str, complaint: str) -> str:
@@ -172,7 +196,9 @@ class _Reader:
         rest, found = self.take(self._table(value, place), "select", place)
         selector = Selector({})
         if found is None:
-            self._report("an override needs `select`", place, 'For example: select = { cuda = ">=13" }')
+            self._report(
+                "an override needs `select`", place, 'For example: select = { cuda = ">=13" }'
+            )
         else:
             try:
                 selector = kinds.SELECTOR.read(found[0])
@@ -183,12 +209,19 @@ class _Reader:
     def _items(self, value: object, place: Place, model: type[Item]) -> tuple[Item, ...]:
         items: list[Item] = []
         for index, table in enumerate(kinds.as_list(value)):
-            here, problems_before = place / index if isinstance(value, list) else place, len(self.problems)
+            here, problems_before = (
+                place / index if isinstance(value, list) else place,
+                len(self.problems),
+            )
             layer = self.layer(self._table(table, here), here, model)
             item = model(**layer.values, places=layer.places)
-            for attribute, message in item.problems() if len(self.problems) == problems_before else ():
+            for attribute, message in (
+                item.problems() if len(self.problems) == problems_before else ()
+            ):
                 self._report(message, layer.places.get(attribute, here))
-            if (name := getattr(item, "name", "")) and name in (getattr(other, "name", "") for other in items):
+            if (name := getattr(item, "name", "")) and name in (
+                getattr(other, "name", "") for other in items
+            ):
                 self._report(f"the name {name!r} is used twice", layer.places["name"])
             items.append(item)
         return tuple(items)
@@ -200,7 +233,9 @@ class _Reader:
             name, here = kinds.normal_key(typed), place / typed
             if (key := keys_of(model).get(name)) is None:
                 if issubclass(model, Item):
-                    fix = "A key of the whole matrix goes above the first [...] heading." * (name in _top_level_keys())
+                    fix = "A key of the whole matrix goes above the first [...] heading." * (
+                        name in _top_level_keys()
+                    )
                     self._report(kinds.unknown("setting", typed, keys_of(model)), here, fix)
                 elif model is CellSettings and name in _top_level_keys():
                     fix = "It shapes the whole matrix: move it above the first [[overrides]], or into a profile."

@@ -45,7 +45,9 @@ class CellSettings(Table):
         "takes those of its vendor. Default: the toolkit's common GPUs, with PTX for the newest.",
     )
     force_archs: bool = key(
-        kinds.BOOLEAN, False, "Compile every file for exactly `archs`, whatever targets the project gives it."
+        kinds.BOOLEAN,
+        False,
+        "Compile every file for exactly `archs`, whatever targets the project gives it.",
     )
     toolchain: Literal["provisioned", "system"] = key(
         kinds.choice("provisioned", "system"),
@@ -53,7 +55,9 @@ class CellSettings(Table):
         "Fetch the compilers, or use those that are installed. Default: `provisioned`, or `system` with an `image`.",
     )
     image: Template | None = key(
-        kinds.TEMPLATE, None, 'Build in a container of this image; `""` for none. See [Containers](containers.md).'
+        kinds.TEMPLATE,
+        None,
+        'Build in a container of this image; `""` for none. See [Containers](containers.md).',
     )
     mounts: tuple[Template, ...] = key(
         kinds.list_of("`FOLDER:PATH` (templates)", kinds.TEMPLATE),
@@ -73,13 +77,19 @@ class CellSettings(Table):
         "Pythons. `torch`: also the optimiser's work across torch versions. See [Compiling once](reuse.md).",
     )
     gcc: int | None = key(
-        kinds.COUNT, None, "The major version of the fetched gcc. Default: one that nvcc and torch accept."
+        kinds.COUNT,
+        None,
+        "The major version of the fetched gcc. Default: one that nvcc and torch accept.",
     )
     cuda_libraries: tuple[str, ...] = key(
-        kinds.LIBRARIES, (), "NVIDIA libraries to build against, such as `cublas`, `cudnn` and `nccl>=2.28`."
+        kinds.LIBRARIES,
+        (),
+        "NVIDIA libraries to build against, such as `cublas`, `cudnn` and `nccl>=2.28`.",
     )
     cuda_mirror: str | None = key(
-        kinds.TEXT, None, "Where NVIDIA's redistributable archives are, for releases that conda-forge lacks."
+        kinds.TEXT,
+        None,
+        "Where NVIDIA's redistributable archives are, for releases that conda-forge lacks.",
     )
     conda_packages: tuple[Template, ...] = key(
         kinds.list_of("specs (templates)", kinds.TEMPLATE),
@@ -87,7 +97,9 @@ class CellSettings(Table):
         "More packages from conda-forge, such as `zlib` or `rust>=1.80`. Builds find their programs and libraries.",
     )
     conda_file: str | None = key(
-        kinds.TEXT, None, "A conda environment file in the project, whose packages are added likewise."
+        kinds.TEXT,
+        None,
+        "A conda environment file in the project, whose packages are added likewise.",
     )
     torch_cuda: Literal["exact", "nearest"] | Release = key(
         kinds.TORCH_CUDA,
@@ -107,7 +119,9 @@ class CellSettings(Table):
         "`slim` (default) leaves out torch's NVIDIA libraries. Use `full` if the build itself runs GPU code.",
     )
     build_requires: tuple[Template, ...] = key(
-        kinds.REQUIREMENTS, (), "Added to `build-system.requires`; replaces an entry of the same name."
+        kinds.REQUIREMENTS,
+        (),
+        "Added to `build-system.requires`; replaces an entry of the same name.",
     )
     requires: tuple[Template, ...] = key(
         kinds.REQUIREMENTS,
@@ -126,7 +140,9 @@ class CellSettings(Table):
         "Variables of your shell that the build may see.",
     )
     before_build: tuple[Template, ...] = key(
-        kinds.COMMANDS, (), "Run in the cell's copy of the project, with its toolchain, before the build."
+        kinds.COMMANDS,
+        (),
+        "Run in the cell's copy of the project, with its toolchain, before the build.",
     )
     after_build: tuple[Template, ...] = key(
         kinds.WHEEL_COMMANDS, (), "Run likewise on the finished `{wheel}`, before it is checked."
@@ -154,9 +170,13 @@ class CellSettings(Table):
         True,
         "`false` tags the repaired wheel `linux_x86_64` or `linux_aarch64`, which PyPI refuses. Default: `true`.",
     )
-    build_number: Template | None = key(kinds.TEMPLATE, None, "The wheel's build tag. It starts with a digit.")
+    build_number: Template | None = key(
+        kinds.TEMPLATE, None, "The wheel's build tag. It starts with a digit."
+    )
     waive: tuple[str, ...] = key(
-        kinds.axis("names", lambda name: [kinds.normal_key(name)]), (), "[Rules](rules.md) whose findings do not count."
+        kinds.axis("names", lambda name: [kinds.normal_key(name)]),
+        (),
+        "[Rules](rules.md) whose findings do not count.",
     )
     runs_on: tuple[str, ...] = key(
         kinds.LABELS, (), "The CI runner that builds the cell. Default: GitHub's, by platform."
@@ -165,7 +185,11 @@ class CellSettings(Table):
     @property
     def tools(self) -> Literal["provisioned", "system"]:
         """An image is chosen for its compilers, unless `toolchain` says otherwise."""
-        return "system" if self.image and self.image.text and "toolchain" not in self.places else self.toolchain
+        return (
+            "system"
+            if self.image and self.image.text and "toolchain" not in self.places
+            else self.toolchain
+        )
 
     def under(self, layer: Layer) -> Self:
         """These settings with `layer` laid over them. Tables merge by key; anything else is replaced."""
@@ -181,7 +205,9 @@ class Settings(CellSettings):
     """All settings: those of the whole matrix, and each cell's before its overrides."""
 
     source: str | None = key(
-        kinds.TEXT, None, "The project to build, in any form of `SOURCE`, where the settings are not its own."
+        kinds.TEXT,
+        None,
+        "The project to build, in any form of `SOURCE`, where the settings are not its own.",
     )
     subdirectory: str = key(kinds.TEXT, "", "The project's folder inside the source.")
     patches: tuple[str, ...] = key(
@@ -229,7 +255,9 @@ class Settings(CellSettings):
         "Default: read from the settings of scikit-build-core, meson-python or `bdist_wheel`.",
     )
     stable_abi: bool = key(
-        kinds.BOOLEAN, False, "The wheel uses only torch's stable ABI, so only the oldest torch is built."
+        kinds.BOOLEAN,
+        False,
+        "The wheel uses only torch's stable ABI, so only the oldest torch is built.",
     )
     exclude: tuple[Selector, ...] = key(
         kinds.list_of("selectors", kinds.SELECTOR), (), "Skip the cells that match any of these."
@@ -248,19 +276,27 @@ class Settings(CellSettings):
         "Fail unless the matrix has this many cells. A profile or a flag that changes the matrix lifts it.",
     )
     build_wheels: bool = key(kinds.BOOLEAN, True, "`false` for a project that has only `tasks`.")
-    tasks: tuple[Task, ...] = key(items(Task), (), "What `exec --task` runs. See [Native projects](native.md).")
-    suites: tuple[Suite, ...] = key(items(Suite), (), "What `test` runs. See [Testing](testing.md).")
+    tasks: tuple[Task, ...] = key(
+        items(Task), (), "What `exec --task` runs. See [Native projects](native.md)."
+    )
+    suites: tuple[Suite, ...] = key(
+        items(Suite), (), "What `test` runs. See [Testing](testing.md)."
+    )
     publish: tuple[TargetSettings, ...] = key(
         items(TargetSettings), (), "Where `publish` sends wheels. See [Publishing](publishing.md)."
     )
-    ci: CiSettings = key(single(CiSettings), CiSettings(), "What `ci github` writes. See [CI](ci.md).")
+    ci: CiSettings = key(
+        single(CiSettings), CiSettings(), "What `ci github` writes. See [CI](ci.md)."
+    )
 
     overrides: tuple[Override, ...] = ()
     profiles: tuple[str, ...] = ()  # the names of all, whichever was applied
     matched: Environment | None = None  # the one of --match
 
     def for_cell(self, cell: Cell) -> CellSettings:
-        matching = tuple(index for index, override in enumerate(self.overrides) if override.select.matches(cell))
+        matching = tuple(
+            index for index, override in enumerate(self.overrides) if override.select.matches(cell)
+        )
         if matching not in self._merged:
             settings = self
             for index in matching:

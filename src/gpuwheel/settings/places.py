@@ -30,7 +30,9 @@ class Place:
         cuts = [*starts, len(self.document)]
 
         def last_whole(index: int) -> int:  # a cut may lie inside a value of many lines
-            return next(i for i in range(index, -1, -1) if _parsed(self.document, cuts[i]) is not None)
+            return next(
+                i for i in range(index, -1, -1) if _parsed(self.document, cuts[i]) is not None
+            )
 
         def has_key(index: int) -> bool:
             value = _parsed(self.document, cuts[last_whole(index)])
@@ -41,12 +43,18 @@ class Place:
             return False
 
         end = bisect_left(range(len(cuts)), True, key=has_key)
-        return self.document.count("\n", 0, cuts[last_whole(end - 1)]) + 1 if 0 < end < len(cuts) else None
+        return (
+            self.document.count("\n", 0, cuts[last_whole(end - 1)]) + 1
+            if 0 < end < len(cuts)
+            else None
+        )
 
     def __str__(self) -> str:
         if not self.document or not self.keys:
             return self.origin
-        key = "".join(f"[{k}]" if isinstance(k, int) else f".{k}" for k in self.keys).removeprefix(".")
+        key = "".join(f"[{k}]" if isinstance(k, int) else f".{k}" for k in self.keys).removeprefix(
+            "."
+        )
         line = self.line
         return f"{self.origin}:{line}, {key}" if line else f"{self.origin}, {key}"
 

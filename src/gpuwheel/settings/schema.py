@@ -24,10 +24,15 @@ def _ref(name: str) -> dict[str, str]:
 def _schema() -> dict[str, Any]:
     definitions = {
         # A link to another page leads nowhere from an editor's tooltip.
-        name: {"description": re.sub(r"\[([^]]+)\]\(([^)]+)\)", r"\1 (docs/\2)", key.doc), **key.kind.schema}
+        name: {
+            "description": re.sub(r"\[([^]]+)\]\(([^)]+)\)", r"\1 (docs/\2)", key.doc),
+            **key.kind.schema,
+        }
         for name, key in keys_of(Settings).items()
     }
-    override = {"select": kinds.SELECTOR.schema} | {name: _ref(name) for name in keys_of(CellSettings)}
+    override = {"select": kinds.SELECTOR.schema} | {
+        name: _ref(name) for name in keys_of(CellSettings)
+    }
     definitions["overrides"] = {
         "description": "Settings for the cells that `select` matches. Later ones win.",
         "type": "array",

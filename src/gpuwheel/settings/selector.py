@@ -95,7 +95,9 @@ def _glob(axis: _Axis, glob: str) -> Test:
     @cache
     def matches(value: str) -> bool:
         spellings = [value, *(prefix + value.replace(".", "") for prefix in axis.tag_prefixes)]
-        return any(fnmatchcase(text, glob) for text in spellings) or f"{value}.*" == glob  # 2.9.* includes 2.9
+        return (
+            any(fnmatchcase(text, glob) for text in spellings) or f"{value}.*" == glob
+        )  # 2.9.* includes 2.9
 
     def test(cell: Cell) -> bool:
         value = axis.value(cell)
@@ -160,7 +162,9 @@ def _agree(version: Release, wanted: Release) -> bool:
     return version.within(wanted) or version == wanted.series
 
 
-def _toolkit_axis(value: Callable[[Cell], Release | None], parse: Callable[[str], Release], *tags: str) -> _Axis:
+def _toolkit_axis(
+    value: Callable[[Cell], Release | None], parse: Callable[[str], Release], *tags: str
+) -> _Axis:
     def with_patch(cell: Cell) -> Release | None:
         label = value(cell)
         if label and cell.toolkit and cell.toolkit.within(label):
@@ -185,7 +189,9 @@ def _yes_or_no(text: str) -> Test:
 
 def _accelerator(text: str) -> Test:
     if not re.fullmatch(r"cuda|rocm|cpu|cu[0-9]{3,}|rocm[0-9]+\.[0-9]+", text):
-        raise ValueError(f"{text!r} is not an accelerator such as cu128, rocm7.1, cuda, rocm or cpu")
+        raise ValueError(
+            f"{text!r} is not an accelerator such as cu128, rocm7.1, cuda, rocm or cpu"
+        )
     return lambda cell: text in (cell.accelerator.kind, str(cell.accelerator))
 
 

@@ -30,7 +30,10 @@ def _value(given: object) -> Value:
 
 
 def _matrix(table: object) -> dict[str, tuple[Value, ...]]:
-    return {name: tuple(dict.fromkeys(map(_value, kinds.as_list(v)))) for name, v in kinds.as_table(table).items()}
+    return {
+        name: tuple(dict.fromkeys(map(_value, kinds.as_list(v))))
+        for name, v in kinds.as_table(table).items()
+    }
 
 
 def _gpu(given: object) -> bool | str:
@@ -113,8 +116,12 @@ class Suite(Item):
         None,
         "What `{project}` holds of the project. Default: all but what would hide the installed package.",
     )
-    environment: Mapping[str, Template] = key(kinds.variables(Template), {}, "Variables for `setup` and the cases.")
-    environment_pass: tuple[str, ...] = key(kinds.GLOBS, (), "Variables of your shell that they may see.")
+    environment: Mapping[str, Template] = key(
+        kinds.variables(Template), {}, "Variables for `setup` and the cases."
+    )
+    environment_pass: tuple[str, ...] = key(
+        kinds.GLOBS, (), "Variables of your shell that they may see."
+    )
     setup: tuple[Template, ...] = key(
         kinds.list_of("shell commands (templates)", kinds.TEMPLATE),
         (),
@@ -137,12 +144,18 @@ class Suite(Item):
         "Cases at a time. Default: one for each GPU.",
     )
     baseline: Case | None = key(
-        Kind("table", lambda table: {k: _value(v) for k, v in kinds.as_table(table).items()}, {"type": "object"}),
+        Kind(
+            "table",
+            lambda table: {k: _value(v) for k, v in kinds.as_table(table).items()},
+            {"type": "object"},
+        ),
         None,
         "Each case must report, bit for bit, the numbers of the case that has these values and shares its others.",
     )
     reference: Template | None = key(
-        kinds.TEMPLATE, None, "A JSON file, beside the settings, with the numbers that each case must report."
+        kinds.TEMPLATE,
+        None,
+        "A JSON file, beside the settings, with the numbers that each case must report.",
     )
     rtol: float = key(_TOLERANCE, 0.0, "The relative tolerance against `reference`. Default: 0.")
     atol: float = key(_TOLERANCE, 0.0, "The absolute one, added to it. Default: 0.")
@@ -157,7 +170,9 @@ class Suite(Item):
         '`true` (default): each case gets one GPU. A type such as `"L4"`: one of that type. `"all"`: all of them. '
         "`false`: none.",
     )
-    runner: Literal["local", "container", "ssh", "modal"] = key(kinds.choice(*RUNNERS), "local", "Where it runs.")
+    runner: Literal["local", "container", "ssh", "modal"] = key(
+        kinds.choice(*RUNNERS), "local", "Where it runs."
+    )
     image: Template | None = key(kinds.TEMPLATE, None, "The image, for `container` and `modal`.")
     image_python: Python | None = key(
         kinds.text_as("version", Python.parse),
@@ -175,10 +190,14 @@ class Suite(Item):
         "For `modal`: the memory to reserve for each case that runs at a time, as in `8G`.",
     )
     host: str | None = key(
-        kinds.TEXT, None, "For `ssh`: a name from your ssh configuration, or `ssh://USER@HOST:PORT`."
+        kinds.TEXT,
+        None,
+        "For `ssh`: a name from your ssh configuration, or `ssh://USER@HOST:PORT`.",
     )
     runner_options: tuple[str, ...] = key(
-        kinds.list_of("words", kinds.TEXT), (), "More arguments for `ssh`, or for the container engine's `run`."
+        kinds.list_of("words", kinds.TEXT),
+        (),
+        "More arguments for `ssh`, or for the container engine's `run`.",
     )
     runs_on: tuple[str, ...] = key(
         kinds.LABELS, (), "The CI runner for its job. See [CI](ci.md#runners) for the default."
@@ -186,7 +205,10 @@ class Suite(Item):
 
     @property
     def cases(self) -> list[Case]:
-        return [dict(zip(self.matrix, values, strict=True)) for values in itertools.product(*self.matrix.values())]
+        return [
+            dict(zip(self.matrix, values, strict=True))
+            for values in itertools.product(*self.matrix.values())
+        ]
 
     def definition(self, reference: bytes) -> str:
         """Changes when what the suite demands does, but not with where or how fast it runs."""
@@ -202,7 +224,13 @@ class Suite(Item):
         if self.image_steps:  # a suite without them keeps the definition of its earlier records
             commands.append([[step.run, step.copy, step.to] for step in self.image_steps])
         texts = _texts(commands)
-        judging = [self.baseline, reference.hex(), self.rtol, self.atol, self.numbers and self.numbers.pattern]
+        judging = [
+            self.baseline,
+            reference.hex(),
+            self.rtol,
+            self.atol,
+            self.numbers and self.numbers.pattern,
+        ]
         return digest_of(texts, self.matrix, judging)[:16]
 
     def problems(self) -> Iterator[tuple[str, str]]:
@@ -219,7 +247,10 @@ class Suite(Item):
         if self.runner == "container" and not self.image:
             yield "runner", "a container needs an `image`"
         if self.runner == "container" and self.image_steps:
-            yield "image_steps", "only Modal runs `image-steps`; a container needs a finished `image`"
+            yield (
+                "image_steps",
+                "only Modal runs `image-steps`; a container needs a finished `image`",
+            )
         if self.runner == "ssh" and (not self.host or self.host.startswith("-")):
             yield "host", "the ssh runner needs a `host`"
         yield from self._problems_with_cases()
@@ -229,13 +260,23 @@ class Suite(Item):
             yield "matrix", f"the matrix has {count:,} cases; it needs 1 to {MAX_CASES:,}"
         for name in self.matrix:
             if name in FIELDS or not re.fullmatch(r"[a-z][a-z0-9_]*", name):
-                yield "matrix", f"{name!r} cannot be a field: it must be a lower-case name that is not a cell's field"
-        for attribute, templates in {"command": [self.command], "environment": self.environment.values()}.items():
-            for name in sorted({field for t in templates for field in t.fields} - {*FIELDS, *self.matrix}):
+                yield (
+                    "matrix",
+                    f"{name!r} cannot be a field: it must be a lower-case name that is not a cell's field",
+                )
+        for attribute, templates in {
+            "command": [self.command],
+            "environment": self.environment.values(),
+        }.items():
+            for name in sorted(
+                {field for t in templates for field in t.fields} - {*FIELDS, *self.matrix}
+            ):
                 yield attribute, kinds.unknown("field", name, [*FIELDS, *self.matrix])
         if self.baseline is not None and self.reference:
             yield "reference", "a suite has either a `baseline` or a `reference`"
-        if self.baseline is not None and not any(len(self.matrix.get(name, ())) > 1 for name in self.baseline):
+        if self.baseline is not None and not any(
+            len(self.matrix.get(name, ())) > 1 for name in self.baseline
+        ):
             yield "baseline", "no other case would be compared with the baseline"
         for name, value in (self.baseline or {}).items():
             if value not in self.matrix.get(name, ()):
@@ -248,7 +289,10 @@ class Suite(Item):
 
 
 def case_name(case: Case) -> str:
-    texts = (f"{name}={value if isinstance(value, str) else ' '.join(value)}" for name, value in case.items())
+    texts = (
+        f"{name}={value if isinstance(value, str) else ' '.join(value)}"
+        for name, value in case.items()
+    )
     return ",".join(texts) or "default"
 
 

@@ -14,12 +14,28 @@ from gpuwheel.settings.template import FIELDS, Template
 
 _ON_S3 = ("acl", "aws_role", "aws_region")
 _KEYS_OF = {
-    "index": {"url", "index_url", "variant", "keep_nightlies", *_ON_S3, "repository", "tag", "notes", "token_variable"},
+    "index": {
+        "url",
+        "index_url",
+        "variant",
+        "keep_nightlies",
+        *_ON_S3,
+        "repository",
+        "tag",
+        "notes",
+        "token_variable",
+    },
     "files": {"url", *_ON_S3},
     "pypi": {"url", "index_url", "sdist", "wheels", "token_variable"},
     "github": {"repository", "tag", "draft", "notes", "token_variable"},
 }
-_ACLS = ("private", "public-read", "authenticated-read", "bucket-owner-read", "bucket-owner-full-control")
+_ACLS = (
+    "private",
+    "public-read",
+    "authenticated-read",
+    "bucket-owner-read",
+    "bucket-owner-full-control",
+)
 _ROLE = re.compile(r"arn:aws[a-z-]*:iam::\d{12}:role/[\w+=,.@/-]+", re.ASCII)
 _FOR_TAGS = (Condition(event=("push",), tag=("**",)),)
 
@@ -30,7 +46,9 @@ def address_problem(text: str, *, web: bool) -> str | None:
         return "an address cannot hold a user or a password; credentials come from variables"
     if web:
         is_valid = re.fullmatch(r"https?://[^\s/?#]+[^\s?#]*", text)
-        return None if is_valid else "expected an address that starts with https:// and has no query"
+        return (
+            None if is_valid else "expected an address that starts with https:// and has no query"
+        )
     if not text.strip() or ("://" in text and not re.match(r"s3://[^/]|file:///", text)):
         return "expected a folder or s3://BUCKET/PREFIX"
     return None
@@ -71,12 +89,20 @@ class TargetSettings(Item):
         None,
         "`index`: how many nightly versions of each variant stay. Default: all.",
     )
-    acl: str | None = key(kinds.choice(*_ACLS), None, "`index`, `files`: the ACL of each object on S3.")
-    aws_role: str | None = key(
-        kinds.TEXT, None, "`index`, `files`: the ARN of the role that a job of GitHub Actions assumes, through OIDC."
+    acl: str | None = key(
+        kinds.choice(*_ACLS), None, "`index`, `files`: the ACL of each object on S3."
     )
-    aws_region: str | None = key(kinds.TEXT, None, "`index`, `files`: the bucket's region. Default: AWS's own setting.")
-    repository: str | None = key(OWNER_AND_NAME, None, "The repository on GitHub. Default: `$GITHUB_REPOSITORY`.")
+    aws_role: str | None = key(
+        kinds.TEXT,
+        None,
+        "`index`, `files`: the ARN of the role that a job of GitHub Actions assumes, through OIDC.",
+    )
+    aws_region: str | None = key(
+        kinds.TEXT, None, "`index`, `files`: the bucket's region. Default: AWS's own setting."
+    )
+    repository: str | None = key(
+        OWNER_AND_NAME, None, "The repository on GitHub. Default: `$GITHUB_REPOSITORY`."
+    )
     tag: Template | None = key(
         kinds.text_as("template", Template),
         None,
@@ -84,9 +110,15 @@ class TargetSettings(Item):
         "`{ref}` is the name of the run's branch or tag.",
     )
     draft: bool = key(kinds.BOOLEAN, False, "`github`: leave a new release as a draft.")
-    notes: bool = key(kinds.BOOLEAN, True, "Have GitHub generate a new release's notes. Default: `true`.")
-    sdist: bool = key(kinds.BOOLEAN, True, "`pypi`: also build and upload the sdist. Default: `true`.")
-    wheels: bool = key(kinds.BOOLEAN, True, "`pypi`: `false` uploads only the sdist. Default: `true`.")
+    notes: bool = key(
+        kinds.BOOLEAN, True, "Have GitHub generate a new release's notes. Default: `true`."
+    )
+    sdist: bool = key(
+        kinds.BOOLEAN, True, "`pypi`: also build and upload the sdist. Default: `true`."
+    )
+    wheels: bool = key(
+        kinds.BOOLEAN, True, "`pypi`: `false` uploads only the sdist. Default: `true`."
+    )
     token_variable: str | None = key(
         kinds.TEXT,
         None,
@@ -105,7 +137,10 @@ class TargetSettings(Item):
         """A workflow also runs for every push to a branch, which must not release unless the settings say so."""
         if self.when is None and not unattended:
             return True
-        return any(condition.holds(ci_event) for condition in (_FOR_TAGS if self.when is None else self.when))
+        return any(
+            condition.holds(ci_event)
+            for condition in (_FOR_TAGS if self.when is None else self.when)
+        )
 
     def problems(self) -> Iterator[tuple[str, str]]:
         if "to" not in self.places:
@@ -114,17 +149,27 @@ class TargetSettings(Item):
         for attribute in sorted(self.places.keys() - _KEYS_OF[self.to] - {"to", "select", "when"}):
             yield attribute, f'`{attribute.replace("_", "-")}` has no meaning with to = "{self.to}"'
         if self.to == "pypi" and not (self.wheels or self.sdist):
-            yield "wheels", "the target takes neither wheels nor the sdist; `when = []` switches it off"
+            yield (
+                "wheels",
+                "the target takes neither wheels nor the sdist; `when = []` switches it off",
+            )
         yield from self._problems_with_addresses()
         known = [*(name for name in FIELDS if name != "wheel"), "ref"]
         for name in sorted(self.tag.fields - set(known)) if self.tag else ():
             yield "tag", kinds.unknown("field", name, known)
         if self.aws_role is not None and not _ROLE.fullmatch(self.aws_role):
             yield "aws_role", "expected arn:aws:iam::ACCOUNT:role/NAME"
-        if self.aws_region is not None and not re.fullmatch(r"[a-z0-9]+(-[a-z0-9]+)*", self.aws_region):
+        if self.aws_region is not None and not re.fullmatch(
+            r"[a-z0-9]+(-[a-z0-9]+)*", self.aws_region
+        ):
             yield "aws_region", "expected a region such as us-east-1"
-        if self.token_variable is not None and not re.fullmatch(r"[A-Z_][A-Z0-9_]*", self.token_variable):
-            yield "token_variable", "expected the upper-case name of a variable, not the token itself"
+        if self.token_variable is not None and not re.fullmatch(
+            r"[A-Z_][A-Z0-9_]*", self.token_variable
+        ):
+            yield (
+                "token_variable",
+                "expected the upper-case name of a variable, not the token itself",
+            )
         for attribute in ("repository", "notes", "token_variable"):
             if self.to == "index" and attribute in self.places and not self.tag:
                 yield attribute, "an index needs a `tag` to keep its wheels on GitHub"
@@ -139,7 +184,10 @@ class TargetSettings(Item):
         if self.index_url is not None and (problem := address_problem(self.index_url, web=True)):
             yield "index_url", problem
         if self.to == "pypi" and bool(self.url) != bool(self.index_url):
-            yield "url", "a server other than PyPI needs both `url`, for uploads, and `index-url`, to see what it has"
+            yield (
+                "url",
+                "a server other than PyPI needs both `url`, for uploads, and `index-url`, to see what it has",
+            )
         if self.acl and self.url and not self.is_on_s3:
             yield "acl", "only objects on S3 have an ACL"
         for attribute in ("aws_role", "aws_region"):
@@ -147,10 +195,17 @@ class TargetSettings(Item):
                 yield attribute, "it needs a `url` on S3"
 
 
-def for_pypi(cell: Cell, targets: Sequence[TargetSettings], *, with_sdist: bool = False) -> TargetSettings | None:
+def for_pypi(
+    cell: Cell, targets: Sequence[TargetSettings], *, with_sdist: bool = False
+) -> TargetSettings | None:
     """Return the first pypi target that takes the cell's wheel or, `with_sdist`, its sdist."""
     for target in targets:
         takes_it = target.sdist if with_sdist else target.wheels
-        if target.to == "pypi" and not target.is_off and takes_it and target.select.takes_wheel_of(cell):
+        if (
+            target.to == "pypi"
+            and not target.is_off
+            and takes_it
+            and target.select.takes_wheel_of(cell)
+        ):
             return target
     return None

@@ -24,14 +24,22 @@ class Task(Item):
     name: str = key(kinds.TEXT, "", "Names it for `exec --task`. Required.")
     select: Selector = key(kinds.SELECTOR, Selector({}), "The cells that it runs in. Default: all.")
     run: tuple[Template, ...] = key(
-        _COMMANDS, (), "Run in order, in a new copy of the project, with `{build}`, `{prefix}` and `{jobs}`. Required."
+        _COMMANDS,
+        (),
+        "Run in order, in a new copy of the project, with `{build}`, `{prefix}` and `{jobs}`. Required.",
     )
     installed: tuple[Template, ...] = key(
-        _COMMANDS, (), "Run after that copy and `{build}` are deleted, so that only `{prefix}` is left."
+        _COMMANDS,
+        (),
+        "Run after that copy and `{build}` are deleted, so that only `{prefix}` is left.",
     )
-    environment: Mapping[str, Template] = key(kinds.variables(_template), {}, "Variables, over the cell's.")
+    environment: Mapping[str, Template] = key(
+        kinds.variables(_template), {}, "Variables, over the cell's."
+    )
     driver_stub: bool = key(
-        kinds.BOOLEAN, False, "Let programs load the toolkit's stub as `libcuda.so.1`, where there is no driver."
+        kinds.BOOLEAN,
+        False,
+        "Let programs load the toolkit's stub as `libcuda.so.1`, where there is no driver.",
     )
 
     def problems(self) -> Iterator[tuple[str, str]]:
@@ -40,7 +48,13 @@ class Task(Item):
         if not self.run:
             yield "run", "a task needs `run`"
         known = [*(name for name in ALL_FIELDS if name != "wheel"), *TASK_FIELDS]
-        texts = {"run": self.run, "installed": self.installed, "environment": self.environment.values()}
+        texts = {
+            "run": self.run,
+            "installed": self.installed,
+            "environment": self.environment.values(),
+        }
         for attribute, templates in texts.items():
-            for name in sorted({field for template in templates for field in template.fields} - set(known)):
+            for name in sorted(
+                {field for template in templates for field in template.fields} - set(known)
+            ):
                 yield attribute, kinds.unknown("field", name, known)

@@ -96,7 +96,9 @@ class Template:
             if name not in FIELDS and name not in values and not self.is_checked:
                 return match[0]  # as in a command's argument
             if name not in values:
-                raise UsageError(f"{{{name}}} has no value in {self.text!r}", _WHY_UNKNOWN.get(name, ""))
+                raise UsageError(
+                    f"{{{name}}} has no value in {self.text!r}", _WHY_UNKNOWN.get(name, "")
+                )
             words = [value] if isinstance(value := values[name], str) else value
             return " ".join(quote(word, self.text[: match.start()]) for word in words)
 

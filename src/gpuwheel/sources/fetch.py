@@ -29,7 +29,14 @@ if TYPE_CHECKING or sys.version_info >= (3, 11, 4):
 else:  # Debian 12's Python, which has no filter to keep members inside the folder
     from backports import tarfile
 
-_DAMAGED = (tarfile.TarError, zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, EOFError, FileNotFoundError)
+_DAMAGED = (
+    tarfile.TarError,
+    zipfile.BadZipFile,
+    gzip.BadGzipFile,
+    zlib.error,
+    EOFError,
+    FileNotFoundError,
+)
 
 
 @dataclass(frozen=True)
@@ -69,8 +76,12 @@ def fetch(location: Location, scratch: Path, uv: Uv) -> Path:
             return _unpack(path, scratch / "sdist")
         case SdistUrl(url):
             try:
-                return _download(url, parse_qs(urlsplit(url).fragment).get("sha256", [""])[0], scratch, uv)
-            except GpuwheelError as error:  # the address is the user's input, like that of a repository
+                return _download(
+                    url, parse_qs(urlsplit(url).fragment).get("sha256", [""])[0], scratch, uv
+                )
+            except (
+                GpuwheelError
+            ) as error:  # the address is the user's input, like that of a repository
                 raise UsageError(error.message, error.fix) from None
         case Requirement():
             package = _find_sdist(location, uv)
@@ -79,9 +90,13 @@ def fetch(location: Location, scratch: Path, uv: Uv) -> Path:
 
 def _download(url: str, sha256: str, scratch: Path, uv: Uv) -> Path:
     """An archive whose digest is known is kept, for later runs and for --offline."""
-    folder = uv.cache / "gpuwheel-sdists" / sha256 if re.fullmatch(r"[0-9a-f]{64}", sha256) else scratch
+    folder = (
+        uv.cache / "gpuwheel-sdists" / sha256 if re.fullmatch(r"[0-9a-f]{64}", sha256) else scratch
+    )
     name = Path(unquote(urlsplit(url).path)).name
-    archive = folder / (name if Path(name).suffix else "sdist.archive")  # the name may be in the query
+    archive = folder / (
+        name if Path(name).suffix else "sdist.archive"
+    )  # the name may be in the query
     if not archive.is_file():
         download(url, archive, sha256)
     return _unpack(archive, scratch / "sdist")
@@ -129,7 +144,9 @@ def _find_sdist(requirement: Requirement, uv: Uv) -> Package:
     config = ["[[dependency-metadata]]", f'name = "{requirement.name}"', "requires-dist = []"]
     wanted = f"{requirement.name}{requirement.specifier}"
     try:
-        return uv.resolve([wanted], ["--no-deps", "--no-binary=:all:", "--python-version=3.99"], config=config)[0]
+        return uv.resolve(
+            [wanted], ["--no-deps", "--no-binary=:all:", "--python-version=3.99"], config=config
+        )[0]
     except CommandError as error:
         if "No solution found" not in error.output:
             raise
@@ -141,7 +158,9 @@ def _find_sdist(requirement: Requirement, uv: Uv) -> Package:
 
 def _unpack(archive: Path, target: Path) -> Path:
     try:
-        if zipfile.is_zipfile(archive) and not tarfile.is_tarfile(archive):  # a tar file may end with a zip file
+        if zipfile.is_zipfile(archive) and not tarfile.is_tarfile(
+            archive
+        ):  # a tar file may end with a zip file
             with zipfile.ZipFile(archive) as zipped:
                 for member in zipped.infolist():
                     path = Path(zipped.extract(member, target))
@@ -150,7 +169,9 @@ def _unpack(archive: Path, target: Path) -> Path:
         else:
             with tarfile.open(archive) as tarred:
                 tarred.extractall(target, filter="data")
-                while tarred.fileobj and tarred.fileobj.read(1 << 20):  # the checksum lies past the last member
+                while tarred.fileobj and tarred.fileobj.read(
+                    1 << 20
+                ):  # the checksum lies past the last member
                     pass
     except _DAMAGED as error:
         reason = str(error).partition("\n")[0].rstrip(":")

@@ -31,7 +31,11 @@ def _git(host: Host, folder: Path, what: str, *arguments: str | Path) -> str:
 
 
 def _refusal(error: CommandError, fix: str = "") -> UsageError:
-    reasons = [line.partition(": ")[2] for line in error.output.splitlines() if line.startswith(("fatal", "error"))]
+    reasons = [
+        line.partition(": ")[2]
+        for line in error.output.splitlines()
+        if line.startswith(("fatal", "error"))
+    ]
     return UsageError(f"{error.message}: {'; '.join(reasons[:2]) or error.output.strip()}", fix)
 
 
@@ -40,24 +44,57 @@ def clone(host: Host, source: Git, target: Path) -> None:
     if not source.url.startswith("file:"):
         require_network("the repository")
     try:
-        _git(host, target.parent, "cloning", "clone", "--filter=blob:none", "--no-checkout", "--", source.url, target)
+        _git(
+            host,
+            target.parent,
+            "cloning",
+            "clone",
+            "--filter=blob:none",
+            "--no-checkout",
+            "--",
+            source.url,
+            target,
+        )
         revision = source.revision or "HEAD"
         try:
             _git(host, target, "checking out", "checkout", "--force", revision, "--")
         except CommandError:  # a pull request's ref, or a commit on no branch
             _git(host, target, f"fetching {revision}", "fetch", "origin", revision)
-            _git(host, target, f"checking out {revision}", "checkout", "--force", "FETCH_HEAD", "--")
+            _git(
+                host, target, f"checking out {revision}", "checkout", "--force", "FETCH_HEAD", "--"
+            )
         local = ["-c", "protocol.file.allow=always"] if source.url.startswith("file:") else []
-        _git(host, target, "fetching the submodules", *local, "submodule", "update", "--init", "--recursive")
+        _git(
+            host,
+            target,
+            "fetching the submodules",
+            *local,
+            "submodule",
+            "update",
+            "--init",
+            "--recursive",
+        )
     except CommandError as error:
         raise _refusal(error) from None
 
 
 def apply_patch(host: Host, folder: Path, patch: Path) -> None:
     if not patch.is_file():
-        raise UsageError(f"the patch {patch} does not exist", "Its path is relative to the settings file.")
+        raise UsageError(
+            f"the patch {patch} does not exist", "Its path is relative to the settings file."
+        )
     try:
         # Without a repository of its own, git would skip the files as outside an enclosing one.
-        _git(host, folder, f"applying {patch.name}", f"--git-dir={os.devnull}", "apply", "--whitespace=nowarn", patch)
+        _git(
+            host,
+            folder,
+            f"applying {patch.name}",
+            f"--git-dir={os.devnull}",
+            "apply",
+            "--whitespace=nowarn",
+            patch,
+        )
     except CommandError as error:
-        raise _refusal(error, "Make the patch with `git diff` at the top of this version of the source.") from None
+        raise _refusal(
+            error, "Make the patch with `git diff` at the top of this version of the source."
+        ) from None

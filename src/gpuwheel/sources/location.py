@@ -46,7 +46,9 @@ def parse_location(text: str, base: Path) -> Location:
         return _git(text.removeprefix("git+"))
     if text.startswith(("https://", "http://")):
         if not re.search(r"\.(tar\.\w+|tgz|zip)($|[?#])", text):
-            raise UsageError(f"{text} is not the address of an sdist", f"For a repository, write git+{text}")
+            raise UsageError(
+                f"{text} is not the address of an sdist", f"For a repository, write git+{text}"
+            )
         try:
             urlsplit(text).port  # noqa: B018 (reading it is what checks it)
         except ValueError as error:
@@ -87,5 +89,7 @@ def _git(text: str) -> Git:
     # The first "@" after the host starts the revision, which may itself hold slashes.
     match = re.fullmatch(r"(\w+://[^/]*/[^@]+)(?:@([^-].*))?", address)
     if not match:
-        raise UsageError(f"git+{text} is not a git address", "Write git+https://HOST/PATH@REVISION.")
+        raise UsageError(
+            f"git+{text} is not a git address", "Write git+https://HOST/PATH@REVISION."
+        )
     return Git(match[1], match[2] or "", parse_qs(fragment).get("subdirectory", [""])[0])

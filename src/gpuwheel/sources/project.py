@@ -17,7 +17,9 @@ if TYPE_CHECKING:
     from packaging.specifiers import SpecifierSet
 
 _BUILD_SCRIPTS = ("setup.py", "CMakeLists.txt", "meson.build")
-_USES_TORCH = re.compile(r"(?m)^[^#\n]*(\b(import\s+([\w.]+,\s*)*|from\s+)torch\b|find_package\(\s*Torch\b)")
+_USES_TORCH = re.compile(
+    r"(?m)^[^#\n]*(\b(import\s+([\w.]+,\s*)*|from\s+)torch\b|find_package\(\s*Torch\b)"
+)
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,9 @@ class Project:
     abi3: bool | Python = False  # a Python: from that one on
     needs_torch: bool = False  # by its build requirements
     mentions_torch: bool = False  # there, or in a build script, which may take it for granted
-    is_abi_none: bool = False  # its wheel is tagged like py3-none, and serves free-threaded Pythons too
+    is_abi_none: bool = (
+        False  # its wheel is tagged like py3-none, and serves free-threaded Pythons too
+    )
     tag_is_in_setup_py: bool = False
 
 
@@ -60,10 +64,13 @@ def read_project(folder: Path) -> Project:
     return Project(
         name=requirement_name(lookup(pyproject, "project", "name") or info.get("name", "")),
         version=version if isinstance(version, str) else None,
-        requires_python=specifier_of(lookup(pyproject, "project", "requires-python") or info.get("requires-python")),
+        requires_python=specifier_of(
+            lookup(pyproject, "project", "requires-python") or info.get("requires-python")
+        ),
         abi3=_served_pythons(tag),
         needs_torch=needs_torch,
-        mentions_torch=needs_torch or any(_USES_TORCH.search(text_of(folder / name)) for name in _BUILD_SCRIPTS),
+        mentions_torch=needs_torch
+        or any(_USES_TORCH.search(text_of(folder / name)) for name in _BUILD_SCRIPTS),
         is_abi_none=tag.startswith("py"),
         tag_is_in_setup_py=bool(scripted) and scripted != declared,
     )

@@ -26,7 +26,9 @@ class SetupScript:
         except (SyntaxError, ValueError, RecursionError, MemoryError):  # the build reports this
             tree = ast.parse("")
         self._nodes = list(ast.walk(tree))
-        self._parents = {child: node for node in self._nodes for child in ast.iter_child_nodes(node)}
+        self._parents = {
+            child: node for node in self._nodes for child in ast.iter_child_nodes(node)
+        }
         self._bindings = Counter(filter(None, map(_bound_name, self._nodes)))
 
     def always_has_text(self, text: str) -> bool:

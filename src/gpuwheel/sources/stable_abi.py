@@ -24,7 +24,9 @@ _STABLE_FOLDERS = (
 _SOURCE = re.compile(r".*\.(cuh?|hip|[ch](pp|xx|\+\+)?|cc|hh|in[cl]|[it]pp)(\.\w+)?")
 _FOR_ROCM = re.compile(r"(?i)(^|[/_.-])(hip|rocm)($|[/_.-])")
 _NOT_BUILT = re.compile(r"(?i)\..*|(test|example|doc|benchmark|sample)s?")
-_WITHOUT_TORCH = re.compile(r"(?i)cutlass|cccl|cub|thrust|composable_kernel\w*|pybind11|nanobind|googletest|fmt")
+_WITHOUT_TORCH = re.compile(
+    r"(?i)cutlass|cccl|cub|thrust|composable_kernel\w*|pybind11|nanobind|googletest|fmt"
+)
 
 
 @dataclass(frozen=True)

@@ -25,25 +25,37 @@ if TYPE_CHECKING:
 
 _TOOLKIT_PROGRAM = re.compile(r"nvcc|ptxas|nvlink|cicc")
 _TOOLKIT_LIBRARY = re.compile(r"lib(cu(?!da\.|rl|ps)|nccl|nv(?!idia)|npp)")
-_MACHINES_LIBRARY = re.compile(r"lib(cuda\.|nvidia|python|stdc\+\+|gcc_s|amd|hsa|hip|roc|rccl|MIOpen)")
+_MACHINES_LIBRARY = re.compile(
+    r"lib(cuda\.|nvidia|python|stdc\+\+|gcc_s|amd|hsa|hip|roc|rccl|MIOpen)"
+)
 
 
 def survey(request: dict[str, Any]) -> dict[str, Any]:
     """An image's variables and libraries are there on purpose. Those of someone's shell are not."""
     allowed = ["*"] if request["is_image"] else request["allowed"]
-    env = {k: v for k, v in os.environ.items() if any(fnmatch.fnmatchcase(k, glob) for glob in allowed)}
+    env = {
+        k: v for k, v in os.environ.items() if any(fnmatch.fnmatchcase(k, glob) for glob in allowed)
+    }
     for name in ("CUDA_HOME", "CUDA_PATH", "PYTHONPATH", "PYTHONHOME"):
         env.pop(name, None)
 
     def is_hidden_library(path: Path) -> bool:
         return bool(
-            _TOOLKIT_LIBRARY.match(path.name) if request["is_image"] else not _MACHINES_LIBRARY.match(path.name)
+            _TOOLKIT_LIBRARY.match(path.name)
+            if request["is_image"]
+            else not _MACHINES_LIBRARY.match(path.name)
         )
 
-    for name, is_hidden in {"PATH": _is_hidden_program, "LD_LIBRARY_PATH": is_hidden_library}.items():
+    for name, is_hidden in {
+        "PATH": _is_hidden_program,
+        "LD_LIBRARY_PATH": is_hidden_library,
+    }.items():
         folders = filter(Path.is_absolute, map(Path, os.environ.get(name, "").split(os.pathsep)))
         mirrors = Path(request["scratch"], "mirrors", name)
-        sifted = (_sifted(folder, is_hidden, mirrors / str(number)) for number, folder in enumerate(folders))
+        sifted = (
+            _sifted(folder, is_hidden, mirrors / str(number))
+            for number, folder in enumerate(folders)
+        )
         env[name] = os.pathsep.join(map(str, sifted))
     return {"env": env}
 
@@ -52,17 +64,27 @@ def _is_hidden_program(path: Path) -> bool:
     """A toolkit's, or a script of another Python: that pytest would test whatever is installed there."""
     if _TOOLKIT_PROGRAM.match(path.name) or path.parent.name == "shims":
         return True
-    if sys.platform == "win32":  # where the folder says whose they are, and holds a toolkit's libraries too
-        return path.parent.name == "Scripts" or path.with_name("nvcc.exe").exists() or path.name.startswith("cudart64")
+    if (
+        sys.platform == "win32"
+    ):  # where the folder says whose they are, and holds a toolkit's libraries too
+        return (
+            path.parent.name == "Scripts"
+            or path.with_name("nvcc.exe").exists()
+            or path.name.startswith("cudart64")
+        )
     if not path.is_file() or not os.access(path, os.R_OK):
         return False
     with path.open("rb") as file:
-        return bool(re.match(rb"#!(?!/usr/bin/env)(.*python|/bin/sh\n'''exec' .*python)", file.read(300)))
+        return bool(
+            re.match(rb"#!(?!/usr/bin/env)(.*python|/bin/sh\n'''exec' .*python)", file.read(300))
+        )
 
 
 def _sifted(folder: Path, is_hidden: Callable[[Path], bool], mirror: Path) -> Path:
     """`folder`, or one with links to what it has apart from the hidden files."""
-    files = list(folder.iterdir()) if os.access(folder, os.R_OK | os.X_OK) and folder.is_dir() else []
+    files = (
+        list(folder.iterdir()) if os.access(folder, os.R_OK | os.X_OK) and folder.is_dir() else []
+    )
     if len(kept := [path for path in files if not is_hidden(path)]) == len(files):
         return folder
     mirror.mkdir(parents=True)
@@ -79,10 +101,22 @@ def _link(path: Path, target: Path) -> None:
 
 
 def packages(request: dict[str, Any]) -> dict[str, Any]:
-    found = [{"name": d.metadata["Name"], "version": d.version, "requires": d.requires or []} for d in _installed()]
-    python = "{}.{}".format(*sys.version_info) + "t" * bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
-    markers = {"python_version": python.rstrip("t"), "python_full_version": platform.python_version()}
-    markers.update(sys_platform=sys.platform, platform_system=platform.system(), platform_machine=platform.machine())
+    found = [
+        {"name": d.metadata["Name"], "version": d.version, "requires": d.requires or []}
+        for d in _installed()
+    ]
+    python = "{}.{}".format(*sys.version_info) + "t" * bool(
+        sysconfig.get_config_var("Py_GIL_DISABLED")
+    )
+    markers = {
+        "python_version": python.rstrip("t"),
+        "python_full_version": platform.python_version(),
+    }
+    markers.update(
+        sys_platform=sys.platform,
+        platform_system=platform.system(),
+        platform_machine=platform.machine(),
+    )
     return {"python": python, "executable": sys.executable, "markers": markers, "packages": found}
 
 
@@ -96,7 +130,11 @@ def link(request: dict[str, Any]) -> dict[str, Any]:
     """Link these packages into an environment. A folder that others share is linked file by file, so that
     it shows nothing that was not asked for, and so that nothing is ever installed through a link."""
     scripts = Path(request["python"]).parent
-    site = next(path for glob in ("lib/python3*", "Lib") for path in scripts.parent.glob(f"{glob}/site-packages"))
+    site = next(
+        path
+        for glob in ("lib/python3*", "Lib")
+        for path in scripts.parent.glob(f"{glob}/site-packages")
+    )
     for package in (d for d in _installed() if d.metadata["Name"] in request["names"]):
         root = Path(package.locate_file(""))
         files = [file for file in package.files or () if file.parts[0] not in ("..", "__pycache__")]
@@ -117,7 +155,9 @@ def link(request: dict[str, Any]) -> dict[str, Any]:
 def imports(request: dict[str, Any]) -> dict[str, Any]:
     """Each group of names in a process of its own, so that no module lives off a library that another has loaded."""
     _load(request["first"])
-    libraries = {path for names in request["groups"] for path in _load_apart(request["first"], names)}
+    libraries = {
+        path for names in request["groups"] for path in _load_apart(request["first"], names)
+    }
     return {"libraries": sorted(libraries)}
 
 
@@ -147,7 +187,11 @@ def _load(names: list[str]) -> None:
     for name in names:
         print(f"importing {name}", flush=True)
         try:
-            _ = ctypes.CDLL(sysconfig.get_path("platlib") + name) if "/" in name else __import__(name)
+            _ = (
+                ctypes.CDLL(sysconfig.get_path("platlib") + name)
+                if "/" in name
+                else __import__(name)
+            )
         except (ImportError, OSError) as error:  # the frames would only be importlib's
             sys.exit(f"{type(error).__name__}: {error}")
 

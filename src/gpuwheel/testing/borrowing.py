@@ -22,8 +22,12 @@ class LinkSource:
     @classmethod
     def of(cls, runner: Runner, python: str) -> Self:
         answer = runner.ask(python, "packages", {})
-        packages = {str(canonicalize_name(package["name"])): package for package in answer["packages"]}
-        return cls(Python.parse(answer["python"]), answer["executable"], answer["markers"], packages)
+        packages = {
+            str(canonicalize_name(package["name"])): package for package in answer["packages"]
+        }
+        return cls(
+            Python.parse(answer["python"]), answer["executable"], answer["markers"], packages
+        )
 
     def require_fit(self, cell: Cell) -> None:
         if self.python != cell.python:
@@ -40,11 +44,15 @@ class LinkSource:
         asked_for = len(pending)
         for number, (requirement, extra) in enumerate(pending):
             name = canonicalize_name(requirement.name)
-            applies = not requirement.marker or requirement.marker.evaluate({**self.markers, "extra": extra})
+            applies = not requirement.marker or requirement.marker.evaluate(
+                {**self.markers, "extra": extra}
+            )
             if not applies or name == without or (package := self.packages.get(name)) is None:
                 continue
             # Among its own packages, the machine's choice of versions stands.
-            if number < asked_for and not requirement.specifier.contains(package["version"], prereleases=True):
+            if number < asked_for and not requirement.specifier.contains(
+                package["version"], prereleases=True
+            ):
                 continue
             for wanted in {(package["name"], extra) for extra in ("", *requirement.extras)} - seen:
                 seen.add(wanted)

@@ -50,7 +50,8 @@ def usable_gpus(suite: Suite, environment: SuiteEnvironment) -> list[Gpu]:
         named = [
             gpu
             for gpu in gpus
-            if words <= set(re.findall(r"[a-z0-9]+", f"{gpu.name} {gpu_title(gpu.arch) * is_amd}".lower()))
+            if words
+            <= set(re.findall(r"[a-z0-9]+", f"{gpu.name} {gpu_title(gpu.arch) * is_amd}".lower()))
         ]
         # Modal chooses by the type itself, and may give a better one.
         if not (named or environment.runner.kind == "modal"):
@@ -68,7 +69,12 @@ def usable_gpus(suite: Suite, environment: SuiteEnvironment) -> list[Gpu]:
 
 
 def run_shell(
-    environment: SuiteEnvironment, suite: Suite, script: str, project: PurePath, env: Mapping[str, str], log: Path
+    environment: SuiteEnvironment,
+    suite: Suite,
+    script: str,
+    project: PurePath,
+    env: Mapping[str, str],
+    log: Path,
 ) -> tuple[str, str]:
     """Why it failed, or nothing; and its output."""
     runner, started = environment.runner, time.monotonic()
@@ -87,7 +93,11 @@ def visible(gpus: Sequence[Gpu]) -> dict[str, str]:
 
 
 def run_cases(
-    suite: Suite, environment: SuiteEnvironment, gpus: Sequence[Gpu], values: Mapping[str, str], logs: Path
+    suite: Suite,
+    environment: SuiteEnvironment,
+    gpus: Sequence[Gpu],
+    values: Mapping[str, str],
+    logs: Path,
 ) -> list[CaseRun]:
     """A failure does not stop the rest. With more at a time than there are GPUs, cases share one."""
     groups = [gpus] if suite.gpu == "all" or not gpus else [[gpu] for gpu in gpus]
@@ -98,7 +108,14 @@ def run_cases(
     def run(number: int, case: Case) -> CaseRun:
         group = free.get()
         try:
-            ran = _run_case(suite, environment, {**values, **case}, case, visible(group), logs / f"{number + 1}.log")
+            ran = _run_case(
+                suite,
+                environment,
+                {**values, **case},
+                case,
+                visible(group),
+                logs / f"{number + 1}.log",
+            )
             return replace(ran, gpus=group)
         finally:
             free.put(group)
@@ -112,12 +129,21 @@ def run_cases(
 
 
 def _run_case(
-    suite: Suite, environment: SuiteEnvironment, values: Mapping[str, Value], case: Case, env: dict[str, str], log: Path
+    suite: Suite,
+    environment: SuiteEnvironment,
+    values: Mapping[str, Value],
+    case: Case,
+    env: dict[str, str],
+    log: Path,
 ) -> CaseRun:
     report, started = environment.folder / f"numbers-{log.stem}.json", time.monotonic()
-    env |= {"GPUWHEEL_NUMBERS": str(report)} | {name: text.render(values) for name, text in suite.environment.items()}
+    env |= {"GPUWHEEL_NUMBERS": str(report)} | {
+        name: text.render(values) for name, text in suite.environment.items()
+    }
     project = environment.runner.folder / "project"
-    failure, output = run_shell(environment, suite, suite.command.render_shell(values), project, env, log)
+    failure, output = run_shell(
+        environment, suite, suite.command.render_shell(values), project, env, log
+    )
     seconds = time.monotonic() - started
     if failure or (suite.baseline is None and not suite.reference):
         return CaseRun(case, seconds, log, failure)
@@ -128,6 +154,8 @@ def _run_case(
             return CaseRun(case, seconds, log, numbers=numbers.from_output(output, suite.numbers))
         if (written := environment.runner.read(report)) is None:
             raise Mismatch("it wrote no numbers to $GPUWHEEL_NUMBERS")
-        return CaseRun(case, seconds, log, numbers=numbers.from_json(written.decode(errors="replace")))
+        return CaseRun(
+            case, seconds, log, numbers=numbers.from_json(written.decode(errors="replace"))
+        )
     except Mismatch as mismatch:
         return CaseRun(case, seconds, log, str(mismatch))

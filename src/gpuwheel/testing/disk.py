@@ -22,7 +22,10 @@ def _torch_of(cell: Cell) -> str:
 
 
 def free_disk(
-    runner: Runner, package_sources: PackageSources, suite_run: SuiteRun, remaining: Sequence[SuiteRun]
+    runner: Runner,
+    package_sources: PackageSources,
+    suite_run: SuiteRun,
+    remaining: Sequence[SuiteRun],
 ) -> None:
     """Remove what uv cached for a finished trial, except what the remaining ones need.
 

@@ -68,24 +68,36 @@ class SuiteEnvironment:
         """Make it, still empty, and look at the machine."""
         runner, venv = self.runner, self.folder / "venv"
         if runner.machine != self.cell.platform.machine:
-            raise NotRun(f"the runner is {runner.machine}, and the wheel is for {self.cell.platform}")
+            raise NotRun(
+                f"the runner is {runner.machine}, and the wheel is for {self.cell.platform}"
+            )
         self._choose_link_source()
         if compat.is_for_vendor_torch(self.cell) and not self.link_source:
-            raise NotRun("the wheel is for a vendor's torch", "Name a Python that has it with --link-from.")
+            raise NotRun(
+                "the wheel is for a vendor's torch", "Name a Python that has it with --link-from."
+            )
         try:
             self._uv(["venv", "--python", self._interpreter(), str(venv)], "making an environment")
         except CommandError as error:
-            raise NotRun(f"there is no Python {self.cell.python}: {last_line(error.output)}") from None
+            raise NotRun(
+                f"there is no Python {self.cell.python}: {last_line(error.output)}"
+            ) from None
         is_image = runner.kind in ("container", "modal")
         allowed = [*compat.read_data("switches")["allowed"], *runner.system.needed_variables]
         found = runner.ask(
-            self.python, "survey", {"is_image": is_image, "allowed": allowed, "scratch": str(self.folder)}
+            self.python,
+            "survey",
+            {"is_image": is_image, "allowed": allowed, "scratch": str(self.folder)},
         )
         devices = runner.ask(self.python, "devices", {}, script="probe.py")
         self.gpus = list(map(Gpu.from_json, devices["gpus"]))
         self.driver = devices["driver"] and devices["driver"]["version"]
-        self.env = {name: value for name, value in found["env"].items() if value} | dict(self.chosen)
-        path = runner.system.path_separator.join([str(venv / runner.system.scripts), found["env"]["PATH"]])
+        self.env = {name: value for name, value in found["env"].items() if value} | dict(
+            self.chosen
+        )
+        path = runner.system.path_separator.join(
+            [str(venv / runner.system.scripts), found["env"]["PATH"]]
+        )
         self.env |= {"PATH": path, "VIRTUAL_ENV": str(venv), "PYTHONNOUSERSITE": "1"}
 
     def _choose_link_source(self) -> None:
@@ -97,7 +109,9 @@ class SuiteEnvironment:
             self.link_source.require_fit(self.cell)
         elif self.package_sources.offline:
             with suppress(GpuwheelError):
-                (link_source := LinkSource.of(self.runner, self.runner.system.default_python)).require_fit(self.cell)
+                (
+                    link_source := LinkSource.of(self.runner, self.runner.system.default_python)
+                ).require_fit(self.cell)
                 self.link_source = link_source
 
     def _interpreter(self) -> str:
@@ -106,14 +120,22 @@ class SuiteEnvironment:
         if self.link_source or self.runner.kind != "local":
             return self.link_source.executable if self.link_source else request
         try:
-            return self.package_sources.tools.uv.run(["python", "find", "--system", request], "finding Python").strip()
+            return self.package_sources.tools.uv.run(
+                ["python", "find", "--system", request], "finding Python"
+            ).strip()
         except CommandError:
-            return str(Provisioned(self.package_sources.tools, self.cell.platform).python(python).executable)
+            return str(
+                Provisioned(self.package_sources.tools, self.cell.platform)
+                .python(python)
+                .executable
+            )
 
     def install_wheel(self) -> None:
         """Install the very bytes whose sha256 the record will name."""
         try:
-            with checked_copy(self.recorded_wheel.path, self.wheel.name, self.recorded_wheel.sha256) as copy:
+            with checked_copy(
+                self.recorded_wheel.path, self.wheel.name, self.recorded_wheel.sha256
+            ) as copy:
                 self.runner.put({self.wheel.name: copy}, self.folder)
         except Changed as error:
             raise NotRun(error.message, error.fix) from None
@@ -128,19 +150,35 @@ class SuiteEnvironment:
 
     def install(self, requirements: Sequence[str]) -> None:
         if requirements:
-            self._install(requirements, list(map(Requirement, requirements)), "installing the suite's requirements")
+            self._install(
+                requirements,
+                list(map(Requirement, requirements)),
+                "installing the suite's requirements",
+            )
 
-    def _install(self, words: Sequence[str], requirements: Sequence[Requirement], what: str) -> None:
+    def _install(
+        self, words: Sequence[str], requirements: Sequence[Requirement], what: str
+    ) -> None:
         self._link(requirements)
         torch = self.cell.torch
         files = {
             # The wheel is named each time, so that no requirement replaces it.
             "wanted.txt": "\n".join([self.wheel.as_uri(), *words]),
             "limits.txt": torch_requirement(torch) if torch else "",
-            "linked.txt": "\n".join(self._linked),  # uv must never remove these, through their links
+            "linked.txt": "\n".join(
+                self._linked
+            ),  # uv must never remove these, through their links
         }
         self.runner.put(files, self.folder)
-        flags = ["-r", "wanted.txt", "-c", "limits.txt", "--excludes", "linked.txt", *self._find_links()]
+        flags = [
+            "-r",
+            "wanted.txt",
+            "-c",
+            "limits.txt",
+            "--excludes",
+            "linked.txt",
+            *self._find_links(),
+        ]
         flags += self._index_flags(requirements)
         try:
             self._uv(["pip", "install", "--python", self.python, *flags], what)
@@ -153,17 +191,23 @@ class SuiteEnvironment:
 
     def _link(self, requirements: Sequence[Requirement]) -> None:
         own = canonicalize_name(self.recorded_wheel.wheel.name.distribution)
-        if self.link_source and (names := self.link_source.closure(requirements, own) - self._linked):
+        if self.link_source and (
+            names := self.link_source.closure(requirements, own) - self._linked
+        ):
             shared = sorted(self.recorded_wheel.wheel.top_level)
             request = {"python": self.python, "names": sorted(names), "shared": shared}
-            self.runner.ask(self.link_source.executable, "link", request, what="linking the requirements")
+            self.runner.ask(
+                self.link_source.executable, "link", request, what="linking the requirements"
+            )
             self._linked |= names
 
     def _find_links(self) -> list[str]:
         runner = self.runner
         folders = [f"{runner.folder}/links{n}" for n in range(len(self.package_sources.find_links))]
         local = [str(folder.absolute()) for folder in self.package_sources.find_links]
-        return [f"--find-links={folder}" for folder in (local if runner.kind == "local" else folders)]
+        return [
+            f"--find-links={folder}" for folder in (local if runner.kind == "local" else folders)
+        ]
 
     def _index_flags(self, requirements: Sequence[Requirement]) -> list[str]:
         """Take torch from its index alone, and any other package from there if it has a fit.
@@ -182,14 +226,25 @@ class SuiteEnvironment:
 
     def _torch_index(self) -> str | None:
         cell = self.cell
-        if self.package_sources.offline or not (cell.torch and cell.torch_build) or "torch" in self._linked:
+        if (
+            self.package_sources.offline
+            or not (cell.torch and cell.torch_build)
+            or "torch" in self._linked
+        ):
             return None
         index = (
-            self.settings.torch_index.render(self.recorded_wheel.values(cell)) if self.settings.torch_index else None
+            self.settings.torch_index.render(self.recorded_wheel.values(cell))
+            if self.settings.torch_index
+            else None
         )
         try:
             return index_url(
-                self.package_sources.tools.uv, cell.torch, cell.torch_build, cell.platform, index, cell.python
+                self.package_sources.tools.uv,
+                cell.torch,
+                cell.torch_build,
+                cell.platform,
+                index,
+                cell.python,
             )
         except GpuwheelError as error:
             raise NotRun(error.message, error.fix) from None
@@ -228,4 +283,7 @@ def _torch_project(index: str, requirements: Sequence[Requirement]) -> str:
 def passed_variables(globs: Sequence[str]) -> dict[str, str]:
     """Those that lead to other packages or libraries pass only by their own name, never by a glob."""
     matched = {name for name in os.environ if any(fnmatchcase(name, glob) for glob in globs)}
-    return {name: os.environ[name] for name in matched - ({"PYTHONPATH", "PYTHONHOME", "LD_LIBRARY_PATH"} - set(globs))}
+    return {
+        name: os.environ[name]
+        for name in matched - ({"PYTHONPATH", "PYTHONHOME", "LD_LIBRARY_PATH"} - set(globs))
+    }

@@ -43,7 +43,12 @@ def import_everything(environment: SuiteEnvironment, *, uses_gpu: bool) -> Impor
     for path in map(PurePosixPath, libraries):
         library = cuda_library_of(path.name)
         is_installed = {"site-packages", "dist-packages"} & set(path.parts)
-        if library and library.pypi and not is_installed and "missing-library" not in environment.settings.waive:
+        if (
+            library
+            and library.pypi
+            and not is_installed
+            and "missing-library" not in environment.settings.waive
+        ):
             raise GpuwheelError(
                 f"the wheel loaded {path}, which a machine without a CUDA toolkit lacks",
                 'Require its package and add its folder to the RPATH, or set waive = ["missing-library"].',
@@ -51,7 +56,9 @@ def import_everything(environment: SuiteEnvironment, *, uses_gpu: bool) -> Impor
     return Imported(len(groups), stubbed)
 
 
-def _load(environment: SuiteEnvironment, request: object, *, may_stub_rocm: bool) -> tuple[list[str], list[str]]:
+def _load(
+    environment: SuiteEnvironment, request: object, *, may_stub_rocm: bool
+) -> tuple[list[str], list[str]]:
     """Return the libraries that were loaded, and the names of ROCm's that had to be stubbed.
 
     A stub is only made after the loader has missed the library, so it never hides a real one.
@@ -60,7 +67,9 @@ def _load(environment: SuiteEnvironment, request: object, *, may_stub_rocm: bool
     stubbed: list[str] = []
     while True:
         try:
-            answer = runner.ask(environment.python, "imports", request, environment.env, "importing")
+            answer = runner.ask(
+                environment.python, "imports", request, environment.env, "importing"
+            )
             return answer["libraries"], stubbed
         except CommandError as error:
             output = error.output
@@ -79,9 +88,13 @@ def _groups(subject: WheelUnderCheck) -> list[list[str]]:
     for binary in (binary for binary in subject.entries if binary.linkage):
         path = binary.installed
         parts = (*path.parts[1:-1], stem := path.name.partition(".")[0])
-        if not all(map(str.isidentifier, parts[:1])):  # scripts, data, and libraries that repair has bundled
+        if not all(
+            map(str.isidentifier, parts[:1])
+        ):  # scripts, data, and libraries that repair has bundled
             continue
-        has_start = binary.linkage and {f"PyInit_{stem}", f"PyModExport_{stem}"} & binary.linkage.exports
+        has_start = (
+            binary.linkage and {f"PyInit_{stem}", f"PyModExport_{stem}"} & binary.linkage.exports
+        )
         if has_start and all(map(str.isidentifier, parts)):
             groups[".".join(parts)] = [".".join(parts)]  # once, whichever Pythons it has a file for
         elif binary not in optional:
@@ -91,7 +104,9 @@ def _groups(subject: WheelUnderCheck) -> list[list[str]]:
 
 def _package_sources_stubs(environment: SuiteEnvironment) -> None:
     """Where there is no driver, NVIDIA's stubs of it let a module load. Every call into them fails."""
-    libraries = {name for binary in environment.recorded_wheel.wheel.binaries for name in binary.needed}
+    libraries = {
+        name for binary in environment.recorded_wheel.wheel.binaries for name in binary.needed
+    }
     if environment.driver is None and (dlls := libraries & _WITHOUT_STUBS):
         raise NotRun(f"there is no driver, and NVIDIA has no stub of its {min(dlls)}")
     if environment.driver is not None or not (needed := libraries & _STUBS.keys()):
@@ -105,9 +120,14 @@ def _package_sources_stubs(environment: SuiteEnvironment) -> None:
 
 def _stub(environment: SuiteEnvironment, name: str) -> Path:
     tools, cuda = environment.package_sources.tools, environment.cell.cuda
-    package = cuda_libraries()[_STUBS[name]].conda.format(subdir=conda.SUBDIRS[environment.cell.platform])
+    package = cuda_libraries()[_STUBS[name]].conda.format(
+        subdir=conda.SUBDIRS[environment.cell.platform]
+    )
     specs = [f"{package}={max(cuda.major, 12) if cuda else 13}"]
     tool = tools.provide(
-        "driver stub", specs, lambda folder: conda.install(tools, folder, specs, dependencies=False), 0
+        "driver stub",
+        specs,
+        lambda folder: conda.install(tools, folder, specs, dependencies=False),
+        0,
     )
     return next(tool.folder.rglob(f"stubs/{name.removesuffix('.1')}"))

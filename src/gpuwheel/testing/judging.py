@@ -36,13 +36,17 @@ def against_baseline(cases: Sequence[CaseRun], baseline: Case) -> list[CaseRun]:
     return _judged(cases, judge)
 
 
-def against_reference(cases: Sequence[CaseRun], file: Path, tolerance: tuple[float, float]) -> list[CaseRun]:
+def against_reference(
+    cases: Sequence[CaseRun], file: Path, tolerance: tuple[float, float]
+) -> list[CaseRun]:
     def judge(ran: CaseRun, numbers: Numbers) -> None:
         try:
             stored = json.loads(file.read_text(encoding="utf-8-sig"))[ran.name]
             expected = from_json(json.dumps(stored))
         except (FileNotFoundError, KeyError):
-            raise Mismatch(f"{shown_path(file)} has no numbers for it; write them with --update-reference") from None
+            raise Mismatch(
+                f"{shown_path(file)} has no numbers for it; write them with --update-reference"
+            ) from None
         except (Mismatch, ValueError, TypeError, OSError) as error:
             raise Mismatch(f"{shown_path(file)} is not a usable reference: {error}") from None
         compare(numbers, expected, shown_path(file), tolerance)
@@ -53,4 +57,6 @@ def against_reference(cases: Sequence[CaseRun], file: Path, tolerance: tuple[flo
 def write_reference(cases: Sequence[CaseRun], file: Path) -> None:
     """One number on each line, for a person to review."""
     with writing_to(file), replacing(file) as temporary:
-        temporary.write_text(json.dumps({ran.name: ran.numbers for ran in cases}, indent=1) + "\n", encoding="utf-8")
+        temporary.write_text(
+            json.dumps({ran.name: ran.numbers for ran in cases}, indent=1) + "\n", encoding="utf-8"
+        )

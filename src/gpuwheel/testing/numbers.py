@@ -61,17 +61,25 @@ def _usable(numbers: Numbers) -> Numbers:
     return numbers
 
 
-def compare(found: Numbers, expected: Numbers, source: str, tolerance: tuple[float, float] | None = None) -> None:
+def compare(
+    found: Numbers, expected: Numbers, source: str, tolerance: tuple[float, float] | None = None
+) -> None:
     """Raises Mismatch at the first difference. Without a `tolerance` (relative, absolute), even 0.0 and -0.0 differ."""
     for name in {**expected, **found}:
         if name not in found or name not in expected:
-            raise Mismatch(f"{name} is missing" if name in expected else f"{name} is not in {source}")
+            raise Mismatch(
+                f"{name} is missing" if name in expected else f"{name} is not in {source}"
+            )
         ours, theirs = found[name], expected[name]
         if tolerance is None:
-            is_same = ours == theirs and (ours != 0 or math.copysign(1, ours) == math.copysign(1, theirs))
+            is_same = ours == theirs and (
+                ours != 0 or math.copysign(1, ours) == math.copysign(1, theirs)
+            )
         else:
             allowed = tolerance[0] * abs(theirs) + tolerance[1]
             is_same = ours == theirs or (math.isfinite(theirs) and abs(ours - theirs) <= allowed)
         if not is_same:
-            beyond = f" (off by {abs(ours - theirs):.3g}; {allowed:.3g} is allowed)" if tolerance else ""
+            beyond = (
+                f" (off by {abs(ours - theirs):.3g}; {allowed:.3g} is allowed)" if tolerance else ""
+            )
             raise Mismatch(f"{name} is {ours!r}, but {theirs!r} in {source}{beyond}")

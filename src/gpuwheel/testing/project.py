@@ -38,14 +38,20 @@ def image_of(suite: Suite, values: Mapping[str, str], project: Callable[[], Path
 
 
 def _is_source_of(path: Path, packages: Collection[str]) -> bool:
-    return path.name.partition(".")[0] in packages and (path.is_dir() or path.suffix in (".py", ".so", ".pyd"))
+    return path.name.partition(".")[0] in packages and (
+        path.is_dir() or path.suffix in (".py", ".so", ".pyd")
+    )
 
 
-def stage_project(suite: Suite, project: Path, target: Path, packages: Collection[str], without: set[Path]) -> None:
+def stage_project(
+    suite: Suite, project: Path, target: Path, packages: Collection[str], without: set[Path]
+) -> None:
     """Python looks in the current folder first, so the sources of the wheel's own `packages` stay behind."""
     target.mkdir()
     if (chosen := chosen_files(suite, project)) is None:
-        nested = (path for path in project.glob("*/*") if not path.parent.name.startswith("test"))  # src/, python/
+        nested = (
+            path for path in project.glob("*/*") if not path.parent.name.startswith("test")
+        )  # src/, python/
         sources = {path for path in (*project.iterdir(), *nested) if _is_source_of(path, packages)}
         copy_tree(project, target, without={*without, *sources, project / ".git"}, leftovers=False)
         return

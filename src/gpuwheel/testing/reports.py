@@ -25,7 +25,10 @@ def environment_name(record: RunRecord) -> str:
 
 
 def result_text(record: RunRecord) -> str:
-    status, failed = record.status.replace("-", " "), sum(case.status == "failed" for case in record.cases)
+    status, failed = (
+        record.status.replace("-", " "),
+        sum(case.status == "failed" for case in record.cases),
+    )
     if record.status == "updated":
         return "reference updated"
     counts = f"{failed or len(record.cases)} of {len(record.cases)} cases" if record.cases else ""
@@ -39,11 +42,19 @@ def junit(outcomes: Sequence[SuiteOutcome]) -> bytes:
         title = f"{record.suite}: {record.wheel}, {environment_name(record)}"
         suite = ElementTree.SubElement(root, "testsuite", name=title, timestamp=record.time)
         properties = ElementTree.SubElement(suite, "properties")
-        for name, value in {"sha256": record.sha256, "gpus": ", ".join(record.gpus), "driver": record.driver}.items():
+        for name, value in {
+            "sha256": record.sha256,
+            "gpus": ", ".join(record.gpus),
+            "driver": record.driver,
+        }.items():
             ElementTree.SubElement(properties, "property", name=name, value=value or "")
         for case in record.cases or [CaseResult("", record.status, 0, record.message)]:
             element = ElementTree.SubElement(
-                suite, "testcase", classname=title, name=case.name or record.suite, time=str(case.seconds)
+                suite,
+                "testcase",
+                classname=title,
+                name=case.name or record.suite,
+                time=str(case.seconds),
             )
             if case.status == "failed":
                 ElementTree.SubElement(element, "failure", message=case.message).text = tail_of(
@@ -63,8 +74,20 @@ def junit(outcomes: Sequence[SuiteOutcome]) -> bytes:
 def markdown(outcomes: Sequence[SuiteOutcome]) -> str:
     rows = [("Wheel", "Suite", "With", "GPU", "Result")]
     for record in (outcome.record for outcome in outcomes):
-        rows.append((record.wheel, record.suite, environment_name(record), ", ".join(record.gpus), result_text(record)))
-        rows += [("", "", case.name, "", case.message) for case in record.cases if case.status == "failed"]
+        rows.append(
+            (
+                record.wheel,
+                record.suite,
+                environment_name(record),
+                ", ".join(record.gpus),
+                result_text(record),
+            )
+        )
+        rows += [
+            ("", "", case.name, "", case.message)
+            for case in record.cases
+            if case.status == "failed"
+        ]
     lines = ["| " + " | ".join(map(_as_markdown, row)) + " |" for row in rows]
     return "\n".join(["### gpuwheel test", "", lines[0], "| --- " * 5 + "|", *lines[1:], "", ""])
 

@@ -75,7 +75,9 @@ class Runner:
         script: str = "agent.py",
     ) -> dict[str, Any]:
         """Call the function `action` of agent.py, or of the probe."""
-        self.put({(name := f"request-{os.urandom(4).hex()}.json"): json.dumps(request)}, self.folder)
+        self.put(
+            {(name := f"request-{os.urandom(4).hex()}.json"): json.dumps(request)}, self.folder
+        )
         command = Command([str(python), script, action, name], self.folder, env)
         command = self.system.limited(command, _AGENTS_SECONDS, says_so=True)
         printed = run_checked(self.host, command, what or f"running {python}")
@@ -87,7 +89,9 @@ class Runner:
 
 
 @contextmanager
-def open_runner(suite: Suite, image: Image, vendor: str, seconds: int, scratch: Path) -> Iterator[Runner]:
+def open_runner(
+    suite: Suite, image: Image, vendor: str, seconds: int, scratch: Path
+) -> Iterator[Runner]:
     """`seconds` is the most that it will be needed for. `scratch` is for a local runner's folder."""
     with ExitStack() as stack:
         try:
@@ -102,7 +106,9 @@ def open_runner(suite: Suite, image: Image, vendor: str, seconds: int, scratch: 
         finally:
             host.cancel()
             if suite.runner == "ssh":
-                SshHost(str(suite.host), suite.runner_options).run(Command(["rm", "-rf", str(runner.folder)]))
+                SshHost(str(suite.host), suite.runner_options).run(
+                    Command(["rm", "-rf", str(runner.folder)])
+                )
             elif suite.runner == "local":
                 runner.remove(runner.folder)
 
@@ -136,14 +142,22 @@ def _settle(host: Host, kind: str, scratch: Path) -> Runner:
     """Make a folder there, with the agent and this very uv."""
     if kind == "local":
         folder = tempfile.mkdtemp(prefix="gpuwheel-test-", dir=scratch)
-        runner, takes_ours = Runner(host, kind, platform.machine().lower(), Path(folder), find_uv_bin()), False
+        runner, takes_ours = (
+            Runner(host, kind, platform.machine().lower(), Path(folder), find_uv_bin()),
+            False,
+        )
     else:
-        command = Command(["sh", "-c", 'uname -m && mktemp -d "${TMPDIR:-/tmp}/gpuwheel-test-XXXXXX"'])
+        command = Command(
+            ["sh", "-c", 'uname -m && mktemp -d "${TMPDIR:-/tmp}/gpuwheel-test-XXXXXX"']
+        )
         *_, machine, folder = run_checked(host, command, "reaching the runner").splitlines()
         takes_ours = (machine, "Linux") == (platform.machine(), platform.system())
-        runner = Runner(host, kind, machine, PurePosixPath(folder), f"{folder}/uv" if takes_ours else "uv")
+        runner = Runner(
+            host, kind, machine, PurePosixPath(folder), f"{folder}/uv" if takes_ours else "uv"
+        )
     runner.put(
-        {script.name: script for script in _SCRIPTS} | ({"uv": Path(find_uv_bin())} if takes_ours else {}),
+        {script.name: script for script in _SCRIPTS}
+        | ({"uv": Path(find_uv_bin())} if takes_ours else {}),
         runner.folder,
     )
     return runner

@@ -38,7 +38,9 @@ class _Group:
         return self.suite_runs[0].suite
 
 
-def run_suite_runs(testing: Testing, suite_runs: Sequence[SuiteRun]) -> Generator[SuiteOutcome, None, None]:
+def run_suite_runs(
+    testing: Testing, suite_runs: Sequence[SuiteRun]
+) -> Generator[SuiteOutcome, None, None]:
     """Run the trials group by group, or torch by torch where torches are dropped."""
     groups = _groups(testing, suite_runs)
     if drops_torches():
@@ -52,7 +54,9 @@ def run_suite_runs(testing: Testing, suite_runs: Sequence[SuiteRun]) -> Generato
 def _groups(testing: Testing, suite_runs: Sequence[SuiteRun]) -> list[_Group]:
     sharing = defaultdict(list)
     for suite_run in suite_runs:
-        image = image_of(suite_run.suite, suite_run.recorded_wheel.values(suite_run.cell), testing.project)
+        image = image_of(
+            suite_run.suite, suite_run.recorded_wheel.values(suite_run.cell), testing.project
+        )
         vendor = "rocm" if suite_run.cell.accelerator.kind == "rocm" else "cuda"
         sharing[suite_run.suite.name, image, vendor].append(suite_run)
     return [_Group(image, vendor, own) for (_, image, vendor), own in sharing.items()]
@@ -66,7 +70,9 @@ def _run_together(testing: Testing, groups: Sequence[_Group]) -> Iterator[SuiteO
             try:
                 session = _open_session(testing, group, stack)
             except NotRun as error:
-                yield from (testing.conclude(suite_run, None, error=error) for suite_run in group.suite_runs)
+                yield from (
+                    testing.conclude(suite_run, None, error=error) for suite_run in group.suite_runs
+                )
                 continue
             queue += [(suite_run, session) for suite_run in group.suite_runs]
         if drops_torches():
@@ -75,14 +81,21 @@ def _run_together(testing: Testing, groups: Sequence[_Group]) -> Iterator[SuiteO
             suite_run, session = queue.pop(0)
             yield session.run(suite_run)
             if drops_torches():
-                free_disk(session.runner, testing.package_sources, suite_run, [later for later, _ in queue])
+                free_disk(
+                    session.runner,
+                    testing.package_sources,
+                    suite_run,
+                    [later for later, _ in queue],
+                )
 
 
 def _open_session(testing: Testing, group: _Group, stack: ExitStack) -> "_Session":
     suite = group.suite
     commands = len(suite.cases) + len(suite.setup)
     seconds = int(len(group.suite_runs) * (_SECONDS_TO_INSTALL + suite.timeout * commands))
-    runner = stack.enter_context(open_runner(suite, group.image, group.vendor, seconds, testing.scratch))
+    runner = stack.enter_context(
+        open_runner(suite, group.image, group.vendor, seconds, testing.scratch)
+    )
     if runner.kind != "local":
         folders = enumerate(testing.package_sources.find_links)
         runner.put({f"links{number}": folder for number, folder in folders}, runner.folder)
@@ -140,7 +153,9 @@ class _Session:
         suite_run.logs.mkdir(parents=True)
         self._set_up(suite_run, environment, gpus, values)
         self.testing.emit(StageStarted(suite_run.cell.id, f"{suite.name}: running"))
-        return conclude(suite_run, environment, run_cases(suite, environment, gpus, values, suite_run.logs))
+        return conclude(
+            suite_run, environment, run_cases(suite, environment, gpus, values, suite_run.logs)
+        )
 
     def _set_up(
         self,
@@ -149,15 +164,24 @@ class _Session:
         gpus: Sequence[Gpu],
         values: Mapping[str, str],
     ) -> None:
-        suite, suite_runs, project = suite_run.suite, self.suite_runs, self.runner.folder / "project"
+        suite, suite_runs, project = (
+            suite_run.suite,
+            self.suite_runs,
+            self.runner.folder / "project",
+        )
         if not self._is_set_up:
             self._is_set_up = True
-            packages = {name for other in suite_runs for name in other.recorded_wheel.wheel.top_level}
-            without = {self.testing.scratch, *(other.recorded_wheel.path.parent.resolve() for other in suite_runs)} - {
-                self.testing.project()
+            packages = {
+                name for other in suite_runs for name in other.recorded_wheel.wheel.top_level
             }
+            without = {
+                self.testing.scratch,
+                *(other.recorded_wheel.path.parent.resolve() for other in suite_runs),
+            } - {self.testing.project()}
             with tempfile.TemporaryDirectory(dir=self.testing.scratch) as staging:
-                stage_project(suite, self.testing.project(), Path(staging, "project"), packages, without)
+                stage_project(
+                    suite, self.testing.project(), Path(staging, "project"), packages, without
+                )
                 self.runner.host.put(Path(staging, "project"), str(project))
             fixed = {
                 name: text.render(values)

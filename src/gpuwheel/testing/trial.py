@@ -32,7 +32,12 @@ class SuiteRun:
 
     @property
     def logs(self) -> Path:
-        parts = (self.recorded_wheel.path.stem, self.suite.name, self.cell.python.tag, self.cell.torch)
+        parts = (
+            self.recorded_wheel.path.stem,
+            self.suite.name,
+            self.cell.python.tag,
+            self.cell.torch,
+        )
         name = "-".join(map(str, filter(None, parts)))
         return self.recorded_wheel.path.parent / "logs" / name
 
@@ -64,7 +69,9 @@ class Testing:
         if suite.baseline is not None:
             cases = judging.against_baseline(cases, suite.baseline)
         elif suite.reference:
-            file = self.base / suite.reference.render(suite_run.recorded_wheel.values(suite_run.cell))
+            file = self.base / suite.reference.render(
+                suite_run.recorded_wheel.values(suite_run.cell)
+            )
             if not self.update_reference or file in self._updated:
                 cases = judging.against_reference(cases, file, (suite.rtol, suite.atol))
             elif not any(ran.failure for ran in cases):
@@ -103,7 +110,10 @@ class Testing:
             status=status,
             message=error.message if error else message,
             cases=[
-                CaseResult(r.name, "failed" if r.failure else "passed", round(r.seconds, 2), r.failure) for r in cases
+                CaseResult(
+                    r.name, "failed" if r.failure else "passed", round(r.seconds, 2), r.failure
+                )
+                for r in cases
             ],
             runner=suite_run.suite.runner,
             gpus=sorted({gpu.name for ran in cases for gpu in ran.gpus}),

@@ -44,7 +44,10 @@ def provision_gcc(store: ToolStore, platform: Platform, major: int) -> HostCompi
         conda.install(store, folder / "old", ["libstdcxx-ng=7.5.0"], dependencies=False)
         flags = _prepare_linking(store, folder, folder / program("g++"), folder / program("ar"))
         for name in ("gcc", "g++"):
-            write_script(folder / "driver" / name, f'exec {shlex.join([str(folder / program(name)), *flags])} "$@"')
+            write_script(
+                folder / "driver" / name,
+                f'exec {shlex.join([str(folder / program(name)), *flags])} "$@"',
+            )
         return pins
 
     gcc = store.provide(f"gcc {major}", specs, install)
@@ -71,7 +74,9 @@ def _prepare_linking(store: ToolStore, folder: Path, cxx: Path, ar: Path) -> lis
     run(ar, "rcsD", "libstreams.a", "streams.o")
     old = next((folder / "old").rglob("libstdc++.so.6"))
     libraries = (old, hybrid / "libstreams.a", run(cxx, "-print-file-name=libstdc++.a"), old)
-    (hybrid / "libstdc++.so").write_text("INPUT({})\n".format(" ".join(f'"{path}"' for path in libraries)))
+    (hybrid / "libstdc++.so").write_text(
+        "INPUT({})\n".format(" ".join(f'"{path}"' for path in libraries))
+    )
 
     # conda's specs put its own prefix into the RPATH of everything. The file is a hard link into the
     # package cache, so it is replaced and not edited.

@@ -48,11 +48,17 @@ def find_msvc(store: ToolStore, toolkit: Release | None) -> HostCompiler:
 
 
 def installed_toolsets(host: Host, environ: Mapping[str, str] = os.environ) -> list[Toolset]:
-    vswhere = Path(environ.get("PROGRAMFILES(X86)", ""), "Microsoft Visual Studio/Installer/vswhere.exe")
+    vswhere = Path(
+        environ.get("PROGRAMFILES(X86)", ""), "Microsoft Visual Studio/Installer/vswhere.exe"
+    )
     if not vswhere.is_file():
         return []
-    listing = run_checked(host, Command([vswhere, "-products", "*", "-format", "json", "-utf8"]), "asking vswhere")
-    return toolsets_in(Path(studio["installationPath"]) for studio in json.loads(listing.removeprefix("\ufeff")))
+    listing = run_checked(
+        host, Command([vswhere, "-products", "*", "-format", "json", "-utf8"]), "asking vswhere"
+    )
+    return toolsets_in(
+        Path(studio["installationPath"]) for studio in json.loads(listing.removeprefix("\ufeff"))
+    )
 
 
 def toolsets_in(studios: Iterable[Path]) -> list[Toolset]:
@@ -66,12 +72,16 @@ def toolsets_in(studios: Iterable[Path]) -> list[Toolset]:
     return sorted(toolset for toolset in toolsets if toolset.cl.is_file())
 
 
-def choose_toolset(toolsets: Sequence[Toolset], toolkit: Release | None, locked: Sequence[str] = ()) -> Toolset:
+def choose_toolset(
+    toolsets: Sequence[Toolset], toolkit: Release | None, locked: Sequence[str] = ()
+) -> Toolset:
     """nvcc has a flag to take any MSVC, but what it then compiles can crash."""
     have = ", ".join(str(toolset.version) for toolset in toolsets) or "none"
     pin = next((pin.removeprefix("msvc=") for pin in locked if pin.startswith("msvc=")), None)
     if pin and not (toolsets := [toolset for toolset in toolsets if str(toolset.version) == pin]):
-        raise GpuwheelError(f"the record names MSVC {pin}; this machine has {have}", f"{_INSTALL} of that version.")
+        raise GpuwheelError(
+            f"the record names MSVC {pin}; this machine has {have}", f"{_INSTALL} of that version."
+        )
     if not toolsets:
         raise GpuwheelError("MSVC is not installed", f"{_INSTALL}.")
     if not (toolkit and (facts := compat.cuda_facts(toolkit))):
@@ -95,14 +105,22 @@ def activate(host: Host, toolset: Toolset) -> dict[str, str]:
         "VSCMD_SKIP_SENDTELEMETRY": "1",
     }
     with tempfile.TemporaryDirectory(prefix="gpuwheel-") as folder:
-        Path(folder, "activate.bat").write_text(_ACTIVATE.format(version=toolset.version), encoding="ascii")
-        result = host.run(Command([system / "cmd.exe", "/d", "/c", r".\activate.bat"], Path(folder), given))
+        Path(folder, "activate.bat").write_text(
+            _ACTIVATE.format(version=toolset.version), encoding="ascii"
+        )
+        result = host.run(
+            Command([system / "cmd.exe", "/d", "/c", r".\activate.bat"], Path(folder), given)
+        )
     after = {} if result.status else json.loads(result.stdout)
     # It ends with status 0 after some of its failures.
-    if after.get("VCTOOLSVERSION") != str(toolset.version) or not after.get("WINDOWSSDKVERSION", "").strip("\\"):
+    if after.get("VCTOOLSVERSION") != str(toolset.version) or not after.get(
+        "WINDOWSSDKVERSION", ""
+    ).strip("\\"):
         said = result.stderr.decode(errors="replace").strip().splitlines()[-4:]
         raise GpuwheelError(
-            "\n".join([f"vcvarsall.bat did not set up MSVC {toolset.version} and a Windows SDK", *said]),
+            "\n".join(
+                [f"vcvarsall.bat did not set up MSVC {toolset.version} and a Windows SDK", *said]
+            ),
             f'{_INSTALL} and a "Windows SDK".',
         )
     path = [entry for entry in after["PATH"].split(os.pathsep) if entry and entry != str(system)]

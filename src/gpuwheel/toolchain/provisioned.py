@@ -14,7 +14,9 @@ from gpuwheel.toolchain.tools import Cuda, HostCompiler, Interpreter, Rocm
 
 
 def python_spec(version: Python) -> str:
-    return f"python {version.release}.* " + (f"*_{version.tag}" if version.minor >= 13 else "*_cpython")
+    return f"python {version.release}.* " + (
+        f"*_{version.tag}" if version.minor >= 13 else "*_cpython"
+    )
 
 
 @dataclass(frozen=True)
@@ -34,8 +36,14 @@ class Provisioned:
 
     def python(self, version: Python) -> Interpreter:
         specs = self.store.locked.get("python") or [python_spec(version)]
-        python = self.store.provide(f"Python {version}", specs, lambda folder: conda.install(self.store, folder, specs))
+        python = self.store.provide(
+            f"Python {version}", specs, lambda folder: conda.install(self.store, folder, specs)
+        )
         if self.platform is Platform.WIN_AMD64:
-            return Interpreter(version, python.folder / "python.exe", python.folder / "include", python.pins)
+            return Interpreter(
+                version, python.folder / "python.exe", python.folder / "include", python.pins
+            )
         include = next(python.folder.glob("include/python3*"))
-        return Interpreter(version, python.folder / "bin" / f"python{version.release}", include, python.pins)
+        return Interpreter(
+            version, python.folder / "bin" / f"python{version.release}", include, python.pins
+        )

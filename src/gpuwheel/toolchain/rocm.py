@@ -30,24 +30,36 @@ def provision_rocm(store: ToolStore, version: Release, compiler: HostCompiler) -
     wanted = store.locked.get("rocm") or [
         f"hip-runtime-amd >={major},<{major}.{minor + 1}",
         f"rocm-device-libs {major}.*",
-        *(f"{name} {llvm}.*" for name in (f"clang-{llvm}", "clang-tools", "libclang13", "lld", "llvm-tools")),
+        *(
+            f"{name} {llvm}.*"
+            for name in (f"clang-{llvm}", "clang-tools", "libclang13", "lld", "llvm-tools")
+        ),
         f"compiler-rt {llvm}.*",
         facts["headers"],
     ]
 
     def install(folder: Path) -> list[str]:
-        pins = conda.install(store, packages := folder / "packages", [spec for spec in wanted if "==" not in spec])
+        pins = conda.install(
+            store, packages := folder / "packages", [spec for spec in wanted if "==" not in spec]
+        )
         (carrier,) = store.uv.resolve([spec for spec in wanted if "==" in spec], _ANY_MACHINE)
         slim.fetch_headers([carrier], folder / "headers")
         _lay_out(folder, packages, version)
         flags = _clang_flags(folder, packages, compiler)
-        write_script(folder / "llvm/bin/clang++", f'exec {shlex.join([f"{packages}/bin/clang-{llvm}", *flags])} "$@"')
+        write_script(
+            folder / "llvm/bin/clang++",
+            f'exec {shlex.join([f"{packages}/bin/clang-{llvm}", *flags])} "$@"',
+        )
         return [*pins, carrier.pin]
 
     scripts = sorted(path.read_text() for path in _FILES.rglob("*") if path.is_file())
-    rocm = store.provide(f"ROCm {version.series}", [wanted, compiler.root, scripts], install, 2 * GB)
+    rocm = store.provide(
+        f"ROCm {version.series}", [wanted, compiler.root, scripts], install, 2 * GB
+    )
     root = rocm.folder
-    return Rocm(root, root / "bin" / "hipcc", root / "llvm/bin/clang++", root / "packages", rocm.pins)
+    return Rocm(
+        root, root / "bin" / "hipcc", root / "llvm/bin/clang++", root / "packages", rocm.pins
+    )
 
 
 def _lay_out(root: Path, packages: Path, version: Release) -> None:

@@ -101,7 +101,9 @@ class ToolStore:
 
 def remove_tools(root: Path) -> int:
     """Remove what gpuwheel has put into `root`, and nothing else. Returns the bytes freed."""
-    require_writable(root, "Only its owner can remove the tools. GPUWHEEL_TOOLS_DIR chooses the folder.")
+    require_writable(
+        root, "Only its owner can remove the tools. GPUWHEEL_TOOLS_DIR chooses the folder."
+    )
     before = tree_size(root)
     for lock in root.glob(".*.lock"):
         with FileLock(lock):

@@ -28,13 +28,21 @@ class System:
         cc, cxx = self._program("CC", "gcc"), self._program("CXX", "g++")
         binutils = {name: Path(path) for name in BINUTILS if (path := shutil.which(name))}
         programs = filter(None, (cc, cxx, binutils.get("as")))
-        return HostCompiler(cc, cxx, binutils, [self._ask(path, "--version").splitlines()[0] for path in programs])
+        return HostCompiler(
+            cc, cxx, binutils, [self._ask(path, "--version").splitlines()[0] for path in programs]
+        )
 
     def cuda(self, version: Release, libraries: Sequence[str]) -> Cuda:
-        installers = f"CUDA_PATH_V{version.series}".replace(".", "_")  # on Windows, each release has its own
+        installers = f"CUDA_PATH_V{version.series}".replace(
+            ".", "_"
+        )  # on Windows, each release has its own
         homes = filter(None, map(os.environ.get, ("CUDA_HOME", "CUDA_PATH", installers)))
         candidates = [f"{home}/bin/nvcc{SYSTEM.program_suffix}" for home in homes]
-        candidates += ["nvcc", f"/usr/local/cuda-{version.series}/bin/nvcc", "/usr/local/cuda/bin/nvcc"]
+        candidates += [
+            "nvcc",
+            f"/usr/local/cuda-{version.series}/bin/nvcc",
+            "/usr/local/cuda/bin/nvcc",
+        ]
         others = []
         for nvcc in filter(None, map(shutil.which, candidates)):
             release = re.search(r"V(\d+\.\d+\.\d+)", self._ask(nvcc, "--version"))
@@ -52,12 +60,15 @@ class System:
         here = re.search(r"(?m)^#\$ _HERE_=(.*)$", listing)
         root = (Path(here[1]) if here else Path(nvcc).resolve().parent).resolve().parent
         places = (root, *root.glob("targets/*"), Path("/usr"))
-        header = next((path for place in places for path in place.glob("include/cuda_runtime.h")), None)
+        header = next(
+            (path for place in places for path in place.glob("include/cuda_runtime.h")), None
+        )
         name = "cudart.lib" if self.fallback.platform is Platform.WIN_AMD64 else "libcudart.so"
         runtimes = (path for place in places for path in place.glob(f"lib*/**/{name}"))
         if header is None or (runtime := next(runtimes, None)) is None:
             raise GpuwheelError(
-                f"the CUDA at {root} lacks the runtime's headers or library", f"Mend it, {_OR_PROVISION}"
+                f"the CUDA at {root} lacks the runtime's headers or library",
+                f"Mend it, {_OR_PROVISION}",
             )
         return Cuda(version, root, header.parent, runtime.parent, [pin], [pin])
 
@@ -70,13 +81,25 @@ class System:
         for hipcc in (Path(found).resolve() for found in map(shutil.which, candidates) if found):
             # With no target, hipcc would look for a GPU.
             printed = self._ask(hipcc, "--version", "--offload-arch=gfx900")
-            root = next((folder for folder in hipcc.parents if (folder / "include" / "hip").is_dir()), None)
-            release, clang = _rocm_release(root, printed), re.search(r"(?m)^InstalledDir: (.+)", printed)
+            root = next(
+                (folder for folder in hipcc.parents if (folder / "include" / "hip").is_dir()), None
+            )
+            release, clang = (
+                _rocm_release(root, printed),
+                re.search(r"(?m)^InstalledDir: (.+)", printed),
+            )
             if root and clang and release and Release.parse(release).series == version.series:
                 llvm, own = Path(clang[1]).resolve().parent, root / "llvm" / "bin" / "clang++"
-                pins = [f"ROCm {release}", *(line for line in printed.splitlines() if " version" in line)]
-                return Rocm(root, hipcc, own if own.exists() else Path(clang[1], "clang++"), llvm, pins)
-            others.append(f"{hipcc} is {release if release and root and clang else 'not a whole ROCm'}")
+                pins = [
+                    f"ROCm {release}",
+                    *(line for line in printed.splitlines() if " version" in line),
+                ]
+                return Rocm(
+                    root, hipcc, own if own.exists() else Path(clang[1], "clang++"), llvm, pins
+                )
+            others.append(
+                f"{hipcc} is {release if release and root and clang else 'not a whole ROCm'}"
+            )
         remedy = "or name an `image` that has it."
         raise self._not_installed(f"ROCm {version.series}", "ROCM_PATH", remedy, others)
 
@@ -84,7 +107,9 @@ class System:
         request = python_request(version)
         script = "import platform, sysconfig; print(platform.python_version(), sysconfig.get_path('include'))"
         try:
-            found = self.fallback.store.uv.run(["python", "find", "--system", request], "finding Python").strip()
+            found = self.fallback.store.uv.run(
+                ["python", "find", "--system", request], "finding Python"
+            ).strip()
         except CommandError:
             return self.fallback.python(version)
         release, _, include = self._ask(found, "-I", "-c", script).strip().partition(" ")
@@ -99,7 +124,9 @@ class System:
             raise self._not_installed(f"the compiler {name}", variable, _OR_PROVISION)
         return Path(path).absolute()
 
-    def _not_installed(self, tool: str, variable: str, remedy: str, others: Sequence[str] = ()) -> GpuwheelError:
+    def _not_installed(
+        self, tool: str, variable: str, remedy: str, others: Sequence[str] = ()
+    ) -> GpuwheelError:
         """Say where it was looked for, since the machine may have a tool that its image lacks."""
         message = f"{tool} is not installed"
         host = self.fallback.store.host

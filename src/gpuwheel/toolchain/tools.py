@@ -30,9 +30,13 @@ class HostCompiler:
     binutils: Mapping[str, Path]
     pins: Sequence[str]
     root: Path | None = None  # None for the machine's own
-    manylinux: str | None = None  # the policy that its output meets; None: whatever auditwheel finds
+    manylinux: str | None = (
+        None  # the policy that its output meets; None: whatever auditwheel finds
+    )
     family: Literal["gcc", "msvc"] = "gcc"
-    variables: Mapping[str, str] = field(default_factory=dict)  # without which it finds no header or library
+    variables: Mapping[str, str] = field(
+        default_factory=dict
+    )  # without which it finds no header or library
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,9 @@ ZIP_EPOCH = 315532800  # 1980-01-01, the first date that a zip file can hold
 _UNIX = 3
 # A variant wheel (PEP 825) has one more part after its tags. The Python tag must be a real one, or
 # a name with a stray part before the tags would pass for a variant.
-_VARIANT = re.compile(r"(?P<plain>[^-]+-[^-]+(-\d[^-]*)?-(py|cp|pp)\d[^-]*-[^-]+-[^-]+)-(?P<variant>[0-9a-z_.]+)\.whl")
+_VARIANT = re.compile(
+    r"(?P<plain>[^-]+-[^-]+(-\d[^-]*)?-(py|cp|pp)\d[^-]*-[^-]+-[^-]+)-(?P<variant>[0-9a-z_.]+)\.whl"
+)
 
 
 @dataclass(frozen=True)
@@ -58,18 +60,28 @@ class WheelName:
         try:
             return replace(cls.parse(file_name), variant=variant)
         except (GpuwheelError, ValueError):
-            raise UsageError(f"{path.name} is not named like a wheel: NAME-VERSION-PYTHON-ABI-PLATFORM.whl") from None
+            raise UsageError(
+                f"{path.name} is not named like a wheel: NAME-VERSION-PYTHON-ABI-PLATFORM.whl"
+            ) from None
 
     @property
     def known_platform(self) -> Platform | None:
         is_windows = self.platform.startswith("win")
         return next(
-            (p for p in Platform if self.platform.endswith(p.machine) and p.startswith("win") == is_windows), None
+            (
+                p
+                for p in Platform
+                if self.platform.endswith(p.machine) and p.startswith("win") == is_windows
+            ),
+            None,
         )
 
     @property
     def oldest_python(self) -> Python | None:
-        return min((Python(int(minor)) for minor in re.findall(r"(?:cp|py)3(\d\d?)", self.python)), default=None)
+        return min(
+            (Python(int(minor)) for minor in re.findall(r"(?:cp|py)3(\d\d?)", self.python)),
+            default=None,
+        )
 
     @property
     def stem(self) -> str:
@@ -121,13 +133,19 @@ def pack(folder: Path, wheel: Path, *, epoch: int = ZIP_EPOCH, compress: bool = 
         rows = csv.writer(stream, lineterminator="\n")
         for path in files:
             digest = base64.urlsafe_b64encode(bytes.fromhex(sha256_of(path))).decode().rstrip("=")
-            rows.writerow((path.relative_to(folder).as_posix(), f"sha256={digest}", path.stat().st_size))
+            rows.writerow(
+                (path.relative_to(folder).as_posix(), f"sha256={digest}", path.stat().st_size)
+            )
         rows.writerow((record.relative_to(folder).as_posix(), "", ""))
     with zipfile.ZipFile(wheel, "w") as archive:
         for path in (*files, record):
-            member = zipfile.ZipInfo(path.relative_to(folder).as_posix(), time.gmtime(max(epoch, ZIP_EPOCH))[:6])
+            member = zipfile.ZipInfo(
+                path.relative_to(folder).as_posix(), time.gmtime(max(epoch, ZIP_EPOCH))[:6]
+            )
             member.create_system = _UNIX  # or its mode would not count
-            member.external_attr = (stat.S_IFREG | (0o755 if path.stat().st_mode & stat.S_IXUSR else 0o644)) << 16
+            member.external_attr = (
+                stat.S_IFREG | (0o755 if path.stat().st_mode & stat.S_IXUSR else 0o644)
+            ) << 16
             member.compress_type = zipfile.ZIP_DEFLATED if compress else zipfile.ZIP_STORED
             member.file_size = path.stat().st_size  # so that zipfile knows when it needs ZIP64
             with path.open("rb") as source, archive.open(member, "w") as target:

@@ -65,16 +65,24 @@ class Binary:
     def cuda_major(self) -> int | None:
         """By the libraries that it needs, or else by the toolkit that made its code."""
         linked = [major for name in self.needed if (major := cuda_major_of(name))]
-        return max(linked or [image.toolkit.major for image in self.images if image.toolkit], default=None)
+        return max(
+            linked or [image.toolkit.major for image in self.images if image.toolkit], default=None
+        )
 
     @cached_property
     def is_module(self) -> bool:
         """Whether Python can import it."""
-        return self.linkage is not None and any(n.startswith(("PyInit_", "PyModExport_")) for n in self.linkage.exports)
+        return self.linkage is not None and any(
+            n.startswith(("PyInit_", "PyModExport_")) for n in self.linkage.exports
+        )
 
     @cached_property
     def _required_symbols(self) -> list[str]:
-        return [symbol.name for symbol in (self.linkage.imports if self.linkage else ()) if not symbol.is_weak]
+        return [
+            symbol.name
+            for symbol in (self.linkage.imports if self.linkage else ())
+            if not symbol.is_weak
+        ]
 
     @cached_property
     def torch_cxx_imports(self) -> list[str]:
@@ -87,7 +95,9 @@ class Binary:
 
     @property
     def uses_torch(self) -> bool:
-        by_symbol = self.torch_cxx_imports or any(name.startswith("aoti_torch_") for name in self.torch_imports)
+        by_symbol = self.torch_cxx_imports or any(
+            name.startswith("aoti_torch_") for name in self.torch_imports
+        )
         return bool(by_symbol) or any(map(is_torch_library, self.needed))
 
     @cached_property
@@ -117,7 +127,12 @@ def _has_old_string(symbol: str) -> bool:
 def may_be_binary(path: PurePosixPath, start: bytes) -> bool:
     """`start` is at least its first 64 bytes."""
     is_pe = start.startswith(b"MZ") and path.suffix.lower() in (".pyd", ".dll", ".exe")
-    return start.startswith(b"\x7fELF") or is_pe or hip.starts_a_bundle(start) or path.suffix in _CODE_SUFFIXES
+    return (
+        start.startswith(b"\x7fELF")
+        or is_pe
+        or hip.starts_a_bundle(start)
+        or path.suffix in _CODE_SUFFIXES
+    )
 
 
 def read_binary(path: PurePosixPath, view: View) -> Binary | None:
@@ -132,7 +147,13 @@ def read_binary(path: PurePosixPath, view: View) -> Binary | None:
 
 def read_linkage(view: View) -> Linkage | None:
     start = view.head(64)
-    return parse_pe(view) if start.startswith(b"MZ") else parse_elf(view) if is_loadable_header(start) else None
+    return (
+        parse_pe(view)
+        if start.startswith(b"MZ")
+        else parse_elf(view)
+        if is_loadable_header(start)
+        else None
+    )
 
 
 def _read(path: PurePosixPath, view: View) -> Binary | None:
@@ -141,11 +162,17 @@ def _read(path: PurePosixPath, view: View) -> Binary | None:
         is_elsewhere = hip.is_kept_elsewhere(view, sections.get(".hipFatBinSegment", range(0)))
         bundles = sections.get(".hip_fatbin", range(0)) if not is_elsewhere else range(0)
         containers = (*fatbin.find_containers(view, sections), *hip.find_bundles(view, bundles))
-        return Binary(path, linkage, containers, view.size, is_elsewhere, read_numpy_use(view, linkage))
+        return Binary(
+            path, linkage, containers, view.size, is_elsewhere, read_numpy_use(view, linkage)
+        )
     if hip.starts_a_bundle(view.head(64)):
         containers = tuple(hip.find_bundles(view, range(view.size)))
     else:
-        containers = (loose,) if (loose := fatbin.loose_code(view)) else tuple(fatbin.find_containers(view, {}))
+        containers = (
+            (loose,)
+            if (loose := fatbin.loose_code(view))
+            else tuple(fatbin.find_containers(view, {}))
+        )
     return Binary(path, None, containers, view.size) if containers else None
 
 

@@ -42,9 +42,14 @@ def coverage(binary: Binary, gpu: Arch) -> Coverage | None:
     ours = [c for c in binary.kernels if any(bool(i.arch.gfx) == bool(gpu.gfx) for i in c.images)]
     inputs = [_way(container, gpu) for container in ours if container.is_relocatable]
     ways = [_way(container, gpu) for container in ours if not container.is_relocatable] or inputs
-    if inputs and all(way != "none" for way, _ in inputs):  # the driver can link them again, from their PTX
+    if inputs and all(
+        way != "none" for way, _ in inputs
+    ):  # the driver can link them again, from their PTX
         relinked = max((toolkit for _, toolkit in inputs if toolkit), default=None)
-        ways = [("jit", relinked) if way == "none" and relinked else (way, toolkit) for way, toolkit in ways]
+        ways = [
+            ("jit", relinked) if way == "none" and relinked else (way, toolkit)
+            for way, toolkit in ways
+        ]
     counts = Counter(way for way, _ in ways)
     newest = max((toolkit for _, toolkit in ways if toolkit), default=None)
     return Coverage(counts["native"], counts["jit"], counts["none"], newest) if ways else None

@@ -13,7 +13,11 @@ _MOST_REFERENCES, _LONGEST = 20, 1000
 def demangle(symbol: str) -> str:
     """What cannot be read stays as it is."""
     references = _REFERENCE.get(symbol[:1])
-    if references and len(symbol) <= _LONGEST and len(references.findall(symbol)) <= _MOST_REFERENCES:
+    if (
+        references
+        and len(symbol) <= _LONGEST
+        and len(references.findall(symbol)) <= _MOST_REFERENCES
+    ):
         with suppress(ValueError):
             return (pycxxfilt.demangle(symbol) or symbol)[:_LONGEST]
     return symbol[:_LONGEST]

@@ -28,7 +28,12 @@ _RELOCATIONS_AT_ONCE = 65536 * _RELOCATION.size
 _WEAK = 2
 _MAX_SYMBOLS = 1_000_000
 _MAX_ENTRIES = 2000  # of the dynamic table, and of the version needs
-_MACHINES = {"EM_X86_64": "x86_64", "EM_AARCH64": "aarch64", "EM_PPC64": "ppc64le", "EM_RISCV": "riscv64"}
+_MACHINES = {
+    "EM_X86_64": "x86_64",
+    "EM_AARCH64": "aarch64",
+    "EM_PPC64": "ppc64le",
+    "EM_RISCV": "riscv64",
+}
 _GPU_MACHINES = (b"\xbe\0", b"\xe0\0")
 _X86_LEVEL_NEEDED = struct.pack("<II", 0xC0008002, 4)
 
@@ -41,7 +46,10 @@ def is_loadable_header(header: bytes) -> bool:
 
 class _Strings:
     def __init__(self, data: bytes) -> None:
-        self.data, self._room = data, 4 * len(data) + 65536  # names may share their ends, but not without limit
+        self.data, self._room = (
+            data,
+            4 * len(data) + 65536,
+        )  # names may share their ends, but not without limit
 
     def __getitem__(self, start: int) -> str:
         if (end := self.data.find(0, start)) < 0:
@@ -90,7 +98,9 @@ class _Elf:
     def dynamic(self) -> dict[str, list[int]]:
         """From the segment, as the loader does."""
         values = defaultdict(list)
-        for segment in [segment for segment in self.segments if segment.p_type == "PT_DYNAMIC"][-1:]:
+        for segment in [segment for segment in self.segments if segment.p_type == "PT_DYNAMIC"][
+            -1:
+        ]:
             for number in range(min(segment.p_filesz // 16, _MAX_ENTRIES)):
                 entry = self._entry(_LAYOUTS.Elf_Dyn, segment.p_offset + 16 * number)
                 if entry.d_tag == "DT_NULL":
@@ -101,16 +111,23 @@ class _Elf:
     @cached_property
     def strings(self) -> _Strings:
         address, size = self.dynamic["DT_STRTAB"], self.dynamic["DT_STRSZ"]
-        return _Strings(self.view.exactly(size[0], self.offset_of(address[0])) if address and size else b"")
+        return _Strings(
+            self.view.exactly(size[0], self.offset_of(address[0])) if address and size else b""
+        )
 
     def versions(self) -> dict[int, tuple[str, str]]:
         """Each needed symbol version with its library, by its index."""
         found: list[tuple[int, tuple[str, str]]] = []
         for address in self.dynamic["DT_VERNEED"][:1]:
-            for offset, need in self._chain(_LAYOUTS.Elf_Verneed, self.offset_of(address), "vn_next"):
+            for offset, need in self._chain(
+                _LAYOUTS.Elf_Verneed, self.offset_of(address), "vn_next"
+            ):
                 library = self.strings[need.vn_file]
                 chain = self._chain(_LAYOUTS.Elf_Vernaux, offset + need.vn_aux, "vna_next")
-                found += [(entry.vna_other & 0x7FFF, (self.strings[entry.vna_name], library)) for _, entry in chain]
+                found += [
+                    (entry.vna_other & 0x7FFF, (self.strings[entry.vna_name], library))
+                    for _, entry in chain
+                ]
                 if len(found) > _MAX_ENTRIES:
                     raise Damaged("it needs more symbol versions than any real file")
         return dict(found)
@@ -118,7 +135,9 @@ class _Elf:
     def defined_versions(self) -> frozenset[str]:
         names = set()
         for address in self.dynamic["DT_VERDEF"][:1]:
-            for offset, entry in self._chain(_LAYOUTS.Elf_Verdef, self.offset_of(address), "vd_next"):
+            for offset, entry in self._chain(
+                _LAYOUTS.Elf_Verdef, self.offset_of(address), "vd_next"
+            ):
                 first = self._entry(_LAYOUTS.Elf_Verdaux, offset + entry.vd_aux)
                 names.add(self.strings[first.vda_name])
         return frozenset(names)
@@ -145,29 +164,44 @@ class _Elf:
                 return
             offset += entry[link]
 
-    def symbols(self, versions: dict[int, tuple[str, str]]) -> tuple[dict[int, Import], frozenset[str]]:
+    def symbols(
+        self, versions: dict[int, tuple[str, str]]
+    ) -> tuple[dict[int, Import], frozenset[str]]:
         """Return the imports by their index, and the exports."""
         by_type = {section.sh_type: section for section in self.sections}
-        table, indexes = (self.contents(by_type[t]) if t in by_type else b"" for t in ("SHT_DYNSYM", "SHT_GNU_versym"))
+        table, indexes = (
+            self.contents(by_type[t]) if t in by_type else b""
+            for t in ("SHT_DYNSYM", "SHT_GNU_versym")
+        )
         if len(table) % _SYMBOL.size or len(table) > _MAX_SYMBOLS * _SYMBOL.size:
             raise Damaged(f"its symbol table has {len(table):,} bytes")
         imports, exports = {}, set()
-        for number, (start, info, section) in enumerate(_SYMBOL.iter_unpack(table) if self.strings.data else ()):
+        for number, (start, info, section) in enumerate(
+            _SYMBOL.iter_unpack(table) if self.strings.data else ()
+        ):
             if start and section:
                 exports.add(self.strings[start])
             elif start:
                 index = int.from_bytes(indexes[2 * number : 2 * number + 2], "little") & 0x7FFF
-                imports[number] = Import(self.strings[start], *versions.get(index, ("", "")), info >> 4 == _WEAK)
+                imports[number] = Import(
+                    self.strings[start], *versions.get(index, ("", "")), info >> 4 == _WEAK
+                )
         return imports, frozenset(exports)
 
     def x86_level(self) -> int:
-        notes = b"".join(self.view.head(256, s.p_offset) for s in self.segments if s.p_type == "PT_GNU_PROPERTY")
-        return max(int.from_bytes(notes.partition(_X86_LEVEL_NEEDED)[2][:4], "little").bit_length(), 1)
+        notes = b"".join(
+            self.view.head(256, s.p_offset) for s in self.segments if s.p_type == "PT_GNU_PROPERTY"
+        )
+        return max(
+            int.from_bytes(notes.partition(_X86_LEVEL_NEEDED)[2][:4], "little").bit_length(), 1
+        )
 
 
 def _extent(section: Any) -> range:
     return (
-        range(0) if section.sh_type == "SHT_NOBITS" else range(section.sh_offset, section.sh_offset + section.sh_size)
+        range(0)
+        if section.sh_type == "SHT_NOBITS"
+        else range(section.sh_offset, section.sh_offset + section.sh_size)
     )
 
 
@@ -175,7 +209,9 @@ def parse_elf(view: View) -> Linkage:
     elf = _Elf(view)
     versions, dynamic = elf.versions(), elf.dynamic
     imports, exports = elf.symbols(versions)
-    rpath = "".join(elf.strings[start] for start in (dynamic["DT_RUNPATH"] or dynamic["DT_RPATH"])[-1:])
+    rpath = "".join(
+        elf.strings[start] for start in (dynamic["DT_RUNPATH"] or dynamic["DT_RPATH"])[-1:]
+    )
     stacks = [segment.p_flags for segment in elf.segments if segment.p_type == "PT_GNU_STACK"]
     machine = _MACHINES.get(elf.header.e_machine, str(elf.header.e_machine))
     unused = imports.keys() - elf.relocated_symbols()
@@ -189,7 +225,9 @@ def parse_elf(view: View) -> Linkage:
         versions=tuple(versions.values()),
         gpu_sections={name: elf.extents[name] for name in GPU_SECTIONS if name in elf.extents},
         # Without the segment, x86 takes the stack to be executable.
-        executable_stack=bool(stacks[-1] & 1) if stacks else machine == "x86_64" and bool(dynamic["DT_STRTAB"]),
+        executable_stack=bool(stacks[-1] & 1)
+        if stacks
+        else machine == "x86_64" and bool(dynamic["DT_STRTAB"]),
         misaligned_segments=sum((load.p_vaddr - load.p_offset) % 4096 != 0 for load in elf.loads),
         x86_level=elf.x86_level() if machine == "x86_64" else 1,
         is_program=any(segment.p_type == "PT_INTERP" for segment in elf.segments),
@@ -225,7 +263,9 @@ def rpath_room(path: Path) -> tuple[int, int] | None:
         if len(starts := {*elf.dynamic["DT_RPATH"], *elf.dynamic["DT_RUNPATH"]}) != 1:
             return None
         rest = elf.strings.data[(start := starts.pop()) :]
-        return elf.offset_of(elf.dynamic["DT_STRTAB"][0]) + start, len(rest) - len(rest[rest.index(0) :].lstrip(b"\0"))
+        return elf.offset_of(elf.dynamic["DT_STRTAB"][0]) + start, len(rest) - len(
+            rest[rest.index(0) :].lstrip(b"\0")
+        )
 
 
 def code_digest(path: Path) -> str:

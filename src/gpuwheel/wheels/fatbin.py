@@ -17,7 +17,9 @@ from gpuwheel.wheels.view import Damaged, View
 
 _MAGIC = struct.pack("<IHH", 0xBA55ED50, 1, 16)  # with the version and the header's size
 _CONTAINER = struct.Struct("<8xQ")
-_ENTRY = struct.Struct("<H2xIQ8xHHI8xQ16x")  # kind, header size, payload size, minor, major, architecture, flags
+_ENTRY = struct.Struct(
+    "<H2xIQ8xHHI8xQ16x"
+)  # kind, header size, payload size, minor, major, architecture, flags
 _KINDS: dict[int, Kind] = {1: "ptx", 2: "sass", 8: "lto"}
 _SUFFIX_FLAGS = {0x100000: "a", 0x200000: "f"}  # the cubin itself does not record its suffix
 _LZ4, _ZSTD = 0x2000, 0x8000
@@ -36,7 +38,9 @@ def find_containers(view: View, sections: Mapping[str, range]) -> Iterator[CodeC
         images = _images(view, start, end) if end <= view.size else None
         if images:
             yield CodeContainer(images, position in relocatable)
-        elif images is None and (position in relocatable or position in sections.get(".nv_fatbin", ())):
+        elif images is None and (
+            position in relocatable or position in sections.get(".nv_fatbin", ())
+        ):
             raise Damaged(f"the sizes in its CUDA code at offset {position:,} do not add up")
         position = end if images else position + 1
 
@@ -55,7 +59,9 @@ def _images(view: View, position: int, end: int) -> tuple[Image, ...] | None:
         suffix = next((suffix for flag, suffix in _SUFFIX_FLAGS.items() if flags & flag), "")
         is_small = kind == "sass" and size <= _LARGEST_EMPTY and not flags & _LZ4
         is_empty = is_small and _has_no_function(view.head(size, position + header_size), flags)
-        images.append(Image(kind, _arch("", number, suffix), size, toolkit, bool(flags & _ZSTD), is_empty))
+        images.append(
+            Image(kind, _arch("", number, suffix), size, toolkit, bool(flags & _ZSTD), is_empty)
+        )
         position += header_size + size
     return tuple(images) if position == end else None
 
@@ -68,7 +74,11 @@ def _has_no_function(payload: bytes, flags: int) -> bool:
             payload = zstandard.ZstdDecompressor().stream_reader(payload).read(_LARGEST_EMPTY + 1)
         except zstandard.ZstdError:
             return False
-    return payload.startswith(b"\x7fELF") and len(payload) <= _LARGEST_EMPTY and b".text." not in payload
+    return (
+        payload.startswith(b"\x7fELF")
+        and len(payload) <= _LARGEST_EMPTY
+        and b".text." not in payload
+    )
 
 
 def _toolkit_of_cubin(start: bytes) -> Release | None:
@@ -86,9 +96,15 @@ def loose_code(view: View) -> CodeContainer | None:
     if start[:4] == b"\x7fELF":
         if len(start) < 64 or start[18:20] != struct.pack("<H", 190):
             return None
-        number = start[49] if start[7] == _NEW_CUBIN_ABI else start[48]  # its place in e_flags moved
-        return CodeContainer((Image("sass", Arch(number=number), view.size, _toolkit_of_cubin(start)),))
-    if match := re.search(rb"(?m)^\.version (\d\d?)\.(\d)\b.*\n\.target (sm_[1-9]\d\d?[af]?)\b", start[:4096]):
+        number = (
+            start[49] if start[7] == _NEW_CUBIN_ABI else start[48]
+        )  # its place in e_flags moved
+        return CodeContainer(
+            (Image("sass", Arch(number=number), view.size, _toolkit_of_cubin(start)),)
+        )
+    if match := re.search(
+        rb"(?m)^\.version (\d\d?)\.(\d)\b.*\n\.target (sm_[1-9]\d\d?[af]?)\b", start[:4096]
+    ):
         toolkit = toolkit_of_ptx(int(match[1]), int(match[2]))
         return CodeContainer((Image("ptx", Arch.parse(match[3].decode()), view.size, toolkit),))
     return None

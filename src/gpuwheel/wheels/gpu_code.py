@@ -41,4 +41,7 @@ class CodeContainer:
 
 def targets_of(images: Iterable[Image]) -> Targets:
     found = {(image.kind, image.arch) for image in images}
-    return Targets.of((a for kind, a in found if kind in ("sass", "gfx")), (a for kind, a in found if kind == "ptx"))
+    return Targets.of(
+        (a for kind, a in found if kind in ("sass", "gfx")),
+        (a for kind, a in found if kind == "ptx"),
+    )

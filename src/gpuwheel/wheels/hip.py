@@ -12,7 +12,11 @@ from gpuwheel.wheels.view import Damaged, View
 _PLAIN, _COMPRESSED = b"__CLANG_OFFLOAD_BUNDLE__", b"CCOB"
 _COUNT, _ENTRY = struct.Struct("<24xQ"), struct.Struct("<QQQ")  # offset, size, length of the id
 _VERSION = struct.Struct("<4xHH")  # and method
-_SIZES = {1: struct.Struct("<8xI8x"), 2: struct.Struct("<8xII8x"), 3: struct.Struct("<8xQQ8x")}  # [total,] unpacked
+_SIZES = {
+    1: struct.Struct("<8xI8x"),
+    2: struct.Struct("<8xII8x"),
+    3: struct.Struct("<8xQQ8x"),
+}  # [total,] unpacked
 _ALIGNMENT = 4096
 _MAX_TARGETS, _MAX_ID = 256, 200
 _TABLE = 32 + _MAX_TARGETS * (_ENTRY.size + _MAX_ID)
@@ -20,7 +24,9 @@ _FIRST_BLOCK = 1 << 18  # zstd gives nothing until it has a whole one
 
 
 def starts_a_bundle(start: bytes) -> bool:
-    return start.startswith((_PLAIN, *(_COMPRESSED + struct.pack("<H", version) for version in _SIZES)))
+    return start.startswith(
+        (_PLAIN, *(_COMPRESSED + struct.pack("<H", version) for version in _SIZES))
+    )
 
 
 def is_kept_elsewhere(view: View, wrappers: range) -> bool:
@@ -46,7 +52,9 @@ def _plain(view: View, start: int, room: int) -> tuple[tuple[Image, ...], int]:
     images = []
     for _ in range(min(count, _MAX_TARGETS)):
         offset, size, id_length = view.unpack(_ENTRY, start + length)
-        name = view.exactly(min(id_length, _MAX_ID), start + length + _ENTRY.size).decode(errors="replace")
+        name = view.exactly(min(id_length, _MAX_ID), start + length + _ENTRY.size).decode(
+            errors="replace"
+        )
         length, end = length + _ENTRY.size + id_length, max(end, offset + size)
         if size and not name.startswith("host-"):
             images.append(_image(name.partition("--")[2] or name, size))
@@ -69,7 +77,9 @@ def _compressed(view: View, start: int, room: int) -> tuple[tuple[Image, ...], i
     total = given[0] if given else _distance_to_next(view, start, room)
     if not layout.size < total <= room:
         raise Damaged("the sizes in its HIP code do not add up")
-    table = _unpack_start(view.head(min(total - layout.size, _FIRST_BLOCK), start + layout.size), method)
+    table = _unpack_start(
+        view.head(min(total - layout.size, _FIRST_BLOCK), start + layout.size), method
+    )
     if not table.startswith(_PLAIN):
         raise Damaged("its compressed HIP code holds no bundle")
     images, _ = _plain(View(io.BytesIO(table)), 0, unpacked)
@@ -79,7 +89,9 @@ def _compressed(view: View, start: int, room: int) -> tuple[tuple[Image, ...], i
 def _distance_to_next(view: View, start: int, room: int) -> int:
     """The first version does not record its size."""
     steps = range(_ALIGNMENT, room, _ALIGNMENT)
-    return next((step for step in steps if starts_a_bundle(view.head(len(_PLAIN), start + step))), room)
+    return next(
+        (step for step in steps if starts_a_bundle(view.head(len(_PLAIN), start + step))), room
+    )
 
 
 def _unpack_start(data: bytes, method: int) -> bytes:

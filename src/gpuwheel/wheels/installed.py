@@ -42,7 +42,11 @@ class InstalledPackage:
 
     @property
     def tag(self) -> str:
-        return match[1] if (match := re.search(r"(?m)^Tag: (\w+-\w+-[\w.]+)", self._text("WHEEL"))) else "py3-none-any"
+        return (
+            match[1]
+            if (match := re.search(r"(?m)^Tag: (\w+-\w+-[\w.]+)", self._text("WHEEL")))
+            else "py3-none-any"
+        )
 
     @property
     def is_unrepaired(self) -> bool:
@@ -58,7 +62,9 @@ class InstalledPackage:
 
     @property
     def is_editable(self) -> bool:
-        return isinstance(info := self.origin.get("dir_info"), dict) and info.get("editable") is True
+        return (
+            isinstance(info := self.origin.get("dir_info"), dict) and info.get("editable") is True
+        )
 
     @property
     def site(self) -> Path:
@@ -67,15 +73,25 @@ class InstalledPackage:
     @cached_property
     def source_folder(self) -> Path | None:
         """For a package that was installed from a folder, while that exists."""
-        if not self._text("METADATA") and not self.site.name.endswith("-packages"):  # by `setup.py develop`
+        if not self._text("METADATA") and not self.site.name.endswith(
+            "-packages"
+        ):  # by `setup.py develop`
             return self.site.parent if self.site.name == "src" else self.site
         folder = Path(url2pathname(urlsplit(str(self.origin.get("url"))).path))
-        return folder if "dir_info" in self.origin and self.installer != "conda" and folder.is_dir() else None
+        return (
+            folder
+            if "dir_info" in self.origin and self.installer != "conda" and folder.is_dir()
+            else None
+        )
 
     @property
     def archive(self) -> str | None:
         """The wheel or sdist that it was installed from by address or path, while that can be had."""
-        url = str(self.origin.get("url")) if "archive_info" in self.origin and self.installer != "conda" else ""
+        url = (
+            str(self.origin.get("url"))
+            if "archive_info" in self.origin and self.installer != "conda"
+            else ""
+        )
         if not url.startswith("file:"):
             return url or None
         return str(path) if (path := Path(url2pathname(urlsplit(url).path))).is_file() else None
@@ -84,18 +100,27 @@ class InstalledPackage:
     def _files(self) -> dict[PurePosixPath, Path]:
         """By their names in a wheel. RECORD is read as text, since importlib would look at every file."""
         names = [line.rsplit(",", 2)[0].strip('"') for line in self._text("RECORD").splitlines()]
-        files = {PurePosixPath(name): self.site / name for name in names if not name.startswith(("..", "/"))}
+        files = {
+            PurePosixPath(name): self.site / name
+            for name in names
+            if not name.startswith(("..", "/"))
+        }
         if (self.is_editable and any(name.endswith(".pth") for name in names)) or not names:
             root = self.source_folder or self.site
             for top in self._text("top_level.txt").split():
                 for folder in (root, root / "src"):
-                    files |= {PurePosixPath(path.relative_to(folder).as_posix()): path for path in _below(folder, top)}
+                    files |= {
+                        PurePosixPath(path.relative_to(folder).as_posix()): path
+                        for path in _below(folder, top)
+                    }
         return files
 
     @property
     def libraries(self) -> dict[PurePosixPath, Path]:
         return {
-            name: path for name, path in self._files.items() if LIBRARY_NAME.fullmatch(name.name) and path.is_file()
+            name: path
+            for name, path in self._files.items()
+            if LIBRARY_NAME.fullmatch(name.name) and path.is_file()
         }
 
     @cached_property
@@ -106,7 +131,9 @@ class InstalledPackage:
         """With only these for its members."""
         name = WheelName(self.name.replace("-", "_"), self.version, "", *self.tag.split("-"))
         headers = "".join(f"Requires-Dist: {line}\n" for line in self.distribution.requires or ())
-        members = [Member(zipfile.ZipInfo(str(binary.path)), "", binary, False) for binary in binaries]
+        members = [
+            Member(zipfile.ZipInfo(str(binary.path)), "", binary, False) for binary in binaries
+        ]
         return Wheel(self.site, name, 0, members, (), {"METADATA": headers})
 
 
@@ -118,7 +145,9 @@ def top_level_of(file: PurePosixPath) -> str:
 def _below(folder: Path, top: str) -> Iterator[Path]:
     if top.isidentifier():
         yield from folder.glob(f"{top}.*")
-        yield from (Path(parent, name) for parent, _, names in os.walk(folder / top) for name in names)
+        yield from (
+            Path(parent, name) for parent, _, names in os.walk(folder / top) for name in names
+        )
 
 
 def installed_packages(path: Sequence[Path]) -> dict[str, InstalledPackage]:
@@ -128,5 +157,7 @@ def installed_packages(path: Sequence[Path]) -> dict[str, InstalledPackage]:
         with suppress(InvalidVersion, KeyError, TypeError, ValueError, OSError):
             headers = distribution.metadata
             name = canonicalize_name(headers["Name"], validate=True)
-            packages.setdefault(name, InstalledPackage(name, Version(headers["Version"]), distribution))
+            packages.setdefault(
+                name, InstalledPackage(name, Version(headers["Version"]), distribution)
+            )
     return packages

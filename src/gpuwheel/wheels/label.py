@@ -44,7 +44,9 @@ def _torch(text: str) -> Release:
     """Without dots, 28 and 210 are minor versions, but 270, 201 and 2100 end with a patch."""
     if "." in text:
         return Release.parse(text)
-    is_minor = len(text) == 2 or (len(text) == 3 and 10 <= int(text[1:]) <= compat.torch_releases()[-1].parts[1] + 3)
+    is_minor = len(text) == 2 or (
+        len(text) == 3 and 10 <= int(text[1:]) <= compat.torch_releases()[-1].parts[1] + 3
+    )
     return _release(text[0], text[1:]) if is_minor else _release(text[0], text[1:-1], text[-1])
 
 

@@ -30,7 +30,9 @@ class Linkage:
     format: Literal["elf", "pe"] = "elf"
     machine: str = "x86_64"
     is_runpath: bool = False  # unlike an RPATH, it does not serve the libraries that this one loads
-    versions: tuple[tuple[str, str], ...] = ()  # each symbol version that it needs, and from which library
+    versions: tuple[
+        tuple[str, str], ...
+    ] = ()  # each symbol version that it needs, and from which library
     gpu_sections: Mapping[str, range] = field(default_factory=dict)  # by their names in ELF
     executable_stack: bool = False
     misaligned_segments: int = 0
@@ -42,7 +44,10 @@ class Linkage:
 
     def newest(self, family: str) -> Release | None:
         """The newest symbol version of GLIBC, GLIBCXX or the like that it needs."""
-        matches = (re.fullmatch(rf"{family}_([0-9]{{1,4}}(?:\.[0-9]{{1,4}})*)", name) for name, _ in self.versions)
+        matches = (
+            re.fullmatch(rf"{family}_([0-9]{{1,4}}(?:\.[0-9]{{1,4}})*)", name)
+            for name, _ in self.versions
+        )
         return max((Release.parse(match[1]) for match in matches if match), default=None)
 
 
@@ -52,6 +57,11 @@ def is_relative(rpath_entry: str) -> bool:
 
 def searched_folders(rpath: Iterable[str], installed: PurePosixPath) -> set[str]:
     """The folders in site-packages that the relative entries lead to, for a binary at that place."""
-    here = "/outside" * 8 + "/site" + str(installed.parent)  # so that too many ".." lead somewhere else
-    folders = (posixpath.normpath(here + re.sub(r"^\$\{?ORIGIN\}?", "", entry)) for entry in filter(is_relative, rpath))
+    here = (
+        "/outside" * 8 + "/site" + str(installed.parent)
+    )  # so that too many ".." lead somewhere else
+    folders = (
+        posixpath.normpath(here + re.sub(r"^\$\{?ORIGIN\}?", "", entry))
+        for entry in filter(is_relative, rpath)
+    )
     return {folder.removeprefix("/outside" * 8 + "/site") or "/" for folder in folders}

@@ -15,7 +15,9 @@ from gpuwheel.wheels.archive import WheelName, dist_info
 def read_requirements(folder: Path) -> list[Requirement]:
     headers = HeaderParser().parsestr((dist_info(folder) / "METADATA").read_text(encoding="utf-8"))
     try:
-        return [Requirement(" ".join(line.split())) for line in headers.get_all("Requires-Dist", [])]
+        return [
+            Requirement(" ".join(line.split())) for line in headers.get_all("Requires-Dist", [])
+        ]
     except InvalidRequirement as error:
         raise GpuwheelError(f"the wheel has an invalid requirement: {error}") from None
 
@@ -25,7 +27,11 @@ def stamp(folder: Path, name: WheelName, requirements: Sequence[Requirement]) ->
     info = dist_info(folder)
     _set_header(info / "METADATA", "Version", [name.version])
     _set_header(info / "METADATA", "Requires-Dist", requirements)
-    _set_header(info / "WHEEL", "Tag", sorted(map(str, parse_tag(f"{name.python}-{name.abi}-{name.platform}"))))
+    _set_header(
+        info / "WHEEL",
+        "Tag",
+        sorted(map(str, parse_tag(f"{name.python}-{name.abi}-{name.platform}"))),
+    )
     _set_header(info / "WHEEL", "Build", filter(None, [name.build]))
     if (data := info.with_suffix(".data")).is_dir():
         data.rename(folder / f"{name.stem}.data")

@@ -19,10 +19,20 @@ def parse_pe(view: View) -> Linkage:
     with mmap.mmap(view.file.fileno(), 0, access=mmap.ACCESS_READ) as data:
         try:
             pe = pefile.PE(data=data, fast_load=True, max_symbol_exports=_MAX_EXPORTS)
-            if any(section.PointerToRawData + section.SizeOfRawData > view.size for section in pe.sections):
+            if any(
+                section.PointerToRawData + section.SizeOfRawData > view.size
+                for section in pe.sections
+            ):
                 raise Damaged("a section ends outside the file")
             pe.parse_data_directories(_EXPORT_AND_IMPORT)
-        except (pefile.PEFormatError, struct.error, ValueError, LookupError, AttributeError, TypeError) as error:
+        except (
+            pefile.PEFormatError,
+            struct.error,
+            ValueError,
+            LookupError,
+            AttributeError,
+            TypeError,
+        ) as error:
             raise Damaged(f"its PE headers are unusable: {error}") from None
     libraries = getattr(pe, "DIRECTORY_ENTRY_IMPORT", ())
     exports = pe.DIRECTORY_ENTRY_EXPORT.symbols if hasattr(pe, "DIRECTORY_ENTRY_EXPORT") else ()
@@ -30,7 +40,10 @@ def parse_pe(view: View) -> Linkage:
     return Linkage(
         needed=tuple(_text(library.dll) for library in libraries),
         imports=tuple(
-            Import(_text(i.name), library=_text(lib.dll)) for lib in libraries for i in lib.imports if i.name
+            Import(_text(i.name), library=_text(lib.dll))
+            for lib in libraries
+            for i in lib.imports
+            if i.name
         ),
         exports=frozenset(_text(symbol.name) for symbol in exports if symbol.name),
         format="pe",

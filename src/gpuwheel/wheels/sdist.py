@@ -22,7 +22,10 @@ def find_mismatch(sdist: Path, project: str, version: Version) -> str | None:
     headers = BytesHeaderParser().parsebytes(_read_pkg_info(sdist))
     own_name, own_version = (str(headers.get(key, "")).strip() for key in ("Name", "Version"))
     with suppress(InvalidVersion):
-        if canonicalize_name(own_name) == canonicalize_name(project) and Version(own_version) == version:
+        if (
+            canonicalize_name(own_name) == canonicalize_name(project)
+            and Version(own_version) == version
+        ):
             return None
     return f"its PKG-INFO says {own_name} {own_version}, but its name and the wheels say {project} {version}"
 

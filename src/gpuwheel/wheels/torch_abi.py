@@ -38,7 +38,9 @@ def read_torch(source: Path | zipfile.ZipFile, only: str = "") -> TorchLibraries
         if is_torch_library(file.name) and file.name.startswith(only):
             with file.open("rb") as stream:
                 exports[file.name] = _exports(stream, is_file=isinstance(file, Path))
-    return TorchLibraries(version, exports, build.version.major if build.kind == "cuda" and build.version else None)
+    return TorchLibraries(
+        version, exports, build.version.major if build.kind == "cuda" and build.version else None
+    )
 
 
 def read_torch_version(root: Path | zipfile.Path) -> tuple[Version, Accelerator]:
@@ -62,9 +64,15 @@ def _exports(stream: IO[bytes], *, is_file: bool) -> frozenset[str]:
 
 @cache
 def _ranges() -> dict[str, Range]:
-    return {symbol: Range.parse(text) for text, symbols in read_data("torch_symbols").items() for symbol in symbols}
+    return {
+        symbol: Range.parse(text)
+        for text, symbols in read_data("torch_symbols").items()
+        for symbol in symbols
+    }
 
 
 def ruling_out(binary: Binary, torch: Release) -> str | None:
     """A symbol that `binary` imports and this torch lacks. Only those of c10::cuda are known without a download."""
-    return next((s for s in binary.torch_cxx_imports if s in _ranges() and torch not in _ranges()[s]), None)
+    return next(
+        (s for s in binary.torch_cxx_imports if s in _ranges() and torch not in _ranges()[s]), None
+    )

@@ -34,9 +34,17 @@ def open_zip(path: Path) -> Iterator[zipfile.ZipFile]:
             with zipfile.ZipFile(file) as archive:
                 _check(archive.infolist(), path.stat().st_size)
                 yield archive
-        except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, UnicodeDecodeError) as error:
+        except (
+            zipfile.BadZipFile,
+            zlib.error,
+            EOFError,
+            NotImplementedError,
+            UnicodeDecodeError,
+        ) as error:
             is_cut = "not a zip file" in str(error) and file.seek(0) == 0 and file.read(2) == b"PK"
-            raise Damaged("it is cut short" if is_cut else str(error) or "a member is cut short") from None
+            raise Damaged(
+                "it is cut short" if is_cut else str(error) or "a member is cut short"
+            ) from None
 
 
 def _check(members: list[zipfile.ZipInfo], size: int) -> None:
@@ -45,9 +53,16 @@ def _check(members: list[zipfile.ZipInfo], size: int) -> None:
         if path.anchor or ".." in path.parts or not path.parts or "\0" in member.orig_filename:
             raise Damaged(f"the member {member.orig_filename!r} would land outside the folder")
         # zipfile unpacks the other methods without a bound.
-        if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) or member.flag_bits & _ENCRYPTED:
-            raise Damaged(f"{member.filename!r} is encrypted, or compressed with something other than deflate")
-    extents = sorted((m.header_offset, m.header_offset + _LOCAL_HEADER + m.compress_size) for m in members)
+        if (
+            member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
+            or member.flag_bits & _ENCRYPTED
+        ):
+            raise Damaged(
+                f"{member.filename!r} is encrypted, or compressed with something other than deflate"
+            )
+    extents = sorted(
+        (m.header_offset, m.header_offset + _LOCAL_HEADER + m.compress_size) for m in members
+    )
     if any(end > start for (_, end), (start, _) in pairwise([(0, 0), *extents, (size, size)])):
         raise Damaged("its members overlap, or point outside the file")
     unpacked = sum(member.file_size for member in members)

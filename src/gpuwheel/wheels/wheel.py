@@ -35,7 +35,9 @@ _LOADS_LIBRARIES = re.compile(
     rb"|ExtensionFileLoader"
 )
 _LOADS_GLOBALLY = re.compile(rb"RTLD_GLOBAL|setdlopenflags")
-_LIBRARY_NAME = re.compile(rb"""(?<![\w+-])([\w+-]{1,99})\.so\b|find_library\(\s*["']([\w+-]{1,99})""")
+_LIBRARY_NAME = re.compile(
+    rb"""(?<![\w+-])([\w+-]{1,99})\.so\b|find_library\(\s*["']([\w+-]{1,99})"""
+)
 _VARIANT_MARKER = re.compile(
     r"""("[^"]*"|'[^']*') ?(in|not in|==|!=) ?variant_(namespaces|features|properties|label)"""
     r"""|variant_label ?(in|not in|==|!=) ?("[^"]*"|'[^']*')"""
@@ -97,7 +99,12 @@ class Wheel:
     def top_level(self) -> set[str]:
         """The names that can be imported from it."""
         paths = (installed_path(member.info.filename) for member in self.members)
-        return set(filter(str.isidentifier, {top.partition(".")[0] for path in paths for top in path.parts[1:2]}))
+        return set(
+            filter(
+                str.isidentifier,
+                {top.partition(".")[0] for path in paths for top in path.parts[1:2]},
+            )
+        )
 
     @cached_property
     def loads_libraries(self) -> bool:
@@ -120,10 +127,18 @@ def read_wheel(path: Path) -> Wheel:
     try:
         with open_zip(path) as archive:
             files = [member for member in archive.infolist() if not member.is_dir()]
-            folders = sorted({top for m in files if (top := m.filename.partition("/")[0]).endswith(".dist-info")})
+            folders = sorted(
+                {top for m in files if (top := m.filename.partition("/")[0]).endswith(".dist-info")}
+            )
             folders.sort(key=lambda folder: folder.lower() != f"{name.stem}.dist-info".lower())
-            wanted = {f"{folder}/{file}": file for folder in folders[:1] for file in ("METADATA", "WHEEL", "RECORD")}
-            info = {wanted[m.filename]: _read_text(archive, m) for m in files if m.filename in wanted}
+            wanted = {
+                f"{folder}/{file}": file
+                for folder in folders[:1]
+                for file in ("METADATA", "WHEEL", "RECORD")
+            }
+            info = {
+                wanted[m.filename]: _read_text(archive, m) for m in files if m.filename in wanted
+            }
             _check_headers(info)
             members = _read_members(archive, files, _read_record(info.get("RECORD", "")))
     except Damaged as error:
@@ -146,24 +161,33 @@ def _check_headers(info: Mapping[str, str]) -> None:
 
 def _read_record(text: str) -> dict[str, str]:
     try:
-        return {row[0]: "".join(row[1:2]) for row in csv.reader(io.StringIO(text, newline="")) if row}
+        return {
+            row[0]: "".join(row[1:2]) for row in csv.reader(io.StringIO(text, newline="")) if row
+        }
     except csv.Error as error:
         raise Damaged(f"its RECORD is not CSV: {error}") from None
 
 
-def _read_members(archive: zipfile.ZipFile, files: list[zipfile.ZipInfo], record: Mapping[str, str]) -> list[Member]:
+def _read_members(
+    archive: zipfile.ZipFile, files: list[zipfile.ZipInfo], record: Mapping[str, str]
+) -> list[Member]:
     """Inflating takes most of the time, and leaves the GIL, so the large members are read side by side."""
     stop = threading.Event()
 
     def read(info: zipfile.ZipInfo) -> Member:
         try:
-            return _read_member(archive, info, record.get(info.filename, "").partition("=")[0], stop)
+            return _read_member(
+                archive, info, record.get(info.filename, "").partition("=")[0], stop
+            )
         except Damaged as error:
             raise Damaged(f"{info.filename!r}: {error}") from None
 
     with ThreadPoolExecutor(_THREADS) as pool:
         try:
-            large = sorted((info for info in files if info.file_size > _CHUNK), key=lambda info: -info.file_size)
+            large = sorted(
+                (info for info in files if info.file_size > _CHUNK),
+                key=lambda info: -info.file_size,
+            )
             started = {info: pool.submit(read, info) for info in large}
             members = {info: read(info) for info in files if info not in started}
             return [members.get(info) or started[info].result() for info in files]
@@ -171,7 +195,9 @@ def _read_members(archive: zipfile.ZipFile, files: list[zipfile.ZipInfo], record
             stop.set()
 
 
-def _read_member(archive: zipfile.ZipFile, info: zipfile.ZipInfo, algorithm: str, stop: threading.Event) -> Member:
+def _read_member(
+    archive: zipfile.ZipFile, info: zipfile.ZipInfo, algorithm: str, stop: threading.Event
+) -> Member:
     """A binary is inflated into a temporary file, since its tables lie at its end."""
     path, loads_libraries, loads_globally = PurePosixPath(info.filename), False, False
     named: set[str] = set()

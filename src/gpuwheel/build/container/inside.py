@@ -40,7 +40,9 @@ _TAKEN_OVER = ("settings", "folder", "snapshot", "project", "version", "epoch")
 _REFUSED = 125
 _KILLED = 137
 # The loader says the first, and the engine's init the others, when gpuwheel's Python cannot start.
-_UNFIT_IMAGE = re.compile(r"version `GLIBC_[\d.]+' not found|exec .*(No such file or directory|Exec format error)")
+_UNFIT_IMAGE = re.compile(
+    r"version `GLIBC_[\d.]+' not found|exec .*(No such file or directory|Exec format error)"
+)
 _POLL_SECONDS = 0.1
 _OUTPUT_LINES = 15
 
@@ -91,7 +93,12 @@ class Inside:
 
     @classmethod
     def prepare(
-        cls, run: Run, reopen: Reopen, container: Container, cells: Sequence[Cell], locked: Sequence[str] = ()
+        cls,
+        run: Run,
+        reopen: Reopen,
+        container: Container,
+        cells: Sequence[Cell],
+        locked: Sequence[str] = (),
     ) -> "Inside":
         """`locked` are the pins of an earlier build, whose image is then taken."""
         engine, image = Engine.find(run.host), locked[-1] if locked else container.image
@@ -101,23 +108,32 @@ class Inside:
         return cls(run, reopen, container, cells, engine, image, locked or (image, identity))
 
     def results(
-        self, work: Callable[[Run], Iterable[_T]], folders: Iterable[Path], terminal: Sequence[str] = ()
+        self,
+        work: Callable[[Run], Iterable[_T]],
+        folders: Iterable[Path],
+        terminal: Sequence[str] = (),
     ) -> Generator[_T, None, None]:
         """Yield what `work` yields inside, where it can write to `folders`. `terminal` has the options to attach it."""
         run, first = self.run, self.cells[0]
         folder = Path(tempfile.mkdtemp(prefix="container-", dir=run.folder))
         mounts = [*map(Mount.in_place, folders), *self.container.mounts]
         view = make_view(run, folder, [run.settings.for_cell(cell) for cell in self.cells], mounts)
-        store = ToolStore(run.resources.tools, run.host, lambda title: self._stage(f"fetching {title}"))
+        store = ToolStore(
+            run.resources.tools, run.host, lambda title: self._stage(f"fetching {title}")
+        )
         python = bring_gpuwheel(view, Provisioned(store, first.platform))
         shared = {name: getattr(run, name) for name in _TAKEN_OVER}
-        job = ContainerJob(self.image, self.reopen, work, shared, frozenset(view.passed), view.assigned)
+        job = ContainerJob(
+            self.image, self.reopen, work, shared, frozenset(view.passed), view.assigned
+        )
         with (folder / "job").open("wb") as file:
             _Pickler(file, self.cells).dump(job)
 
         name = f"gpuwheel-{run.folder.name}-{folder.name}"
         inside = [str(python), "-I", "-m", f"{__package__}.worker", str(folder)]
-        argv = self.engine.run_argv(name, [*view.options, *terminal, *self.container.options], self.image, inside)
+        argv = self.engine.run_argv(
+            name, [*view.options, *terminal, *self.container.options], self.image, inside
+        )
         self._stage(f"starting {self.image}")
         with (
             after_kill(self.engine.removal(name)),
@@ -137,7 +153,9 @@ class Inside:
     def _stage(self, name: str) -> None:
         self.run.emit(StageStarted(self.cells[0].id, name))
 
-    def _relay(self, messages: IO[bytes], running: Future[Result]) -> Generator[Any, None, Ended | None]:
+    def _relay(
+        self, messages: IO[bytes], running: Future[Result]
+    ) -> Generator[Any, None, Ended | None]:
         ended, is_over = None, False
         while not is_over:
             is_over = bool(wait([running], _POLL_SECONDS).done)

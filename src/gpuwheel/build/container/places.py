@@ -38,7 +38,13 @@ def place_cells(cells: Sequence[Cell], settings: Settings, base: Path) -> Places
 
 def written_folders(places: Places) -> set[Path]:
     """The mounted caches, which are no part of the source even where they lie in it."""
-    return {mount.source for container in places if container for mount in container.mounts if not mount.read_only}
+    return {
+        mount.source
+        for container in places
+        if container
+        for mount in container.mounts
+        if not mount.read_only
+    }
 
 
 def _container(cell: Cell, every: Settings, base: Path) -> Container | None:
@@ -46,7 +52,9 @@ def _container(cell: Cell, every: Settings, base: Path) -> Container | None:
     if not (settings.image and settings.image.text):
         return None
     if not _IMAGE.fullmatch(image := settings.image.render(values)):
-        raise UsageError(f"{image!r} is not the name of an image, for {cell.id}{settings.where('image')}")
+        raise UsageError(
+            f"{image!r} is not the name of an image, for {cell.id}{settings.where('image')}"
+        )
     if cell.platform is Platform.WIN_AMD64:
         fix = 'Give it an override with image = "".'
         raise UsageError(f"{cell.id} cannot be built in a container{settings.where('image')}", fix)
@@ -54,7 +62,9 @@ def _container(cell: Cell, every: Settings, base: Path) -> Container | None:
     for text in (template.render(values) for template in settings.mounts):
         if not (parts := _MOUNT.fullmatch(text)):
             fix = "PATH starts with / or ~/, as in ~/.cache/vcpkg:/vcpkg-cache"
-            raise UsageError(f"the mount {text!r} is not FOLDER:PATH{settings.where('mounts')}", fix)
+            raise UsageError(
+                f"the mount {text!r} is not FOLDER:PATH{settings.where('mounts')}", fix
+            )
         source = Path(os.path.realpath(base / os.path.expanduser(parts[1])))  # noqa: PTH111 (never raises)
         target = HOME / os.path.normpath(parts[2]).removeprefix("~/")
         if target in mounts:

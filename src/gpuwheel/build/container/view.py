@@ -26,7 +26,19 @@ from gpuwheel.toolchain.provisioned import Provisioned
 _OURS = PurePosixPath("/opt/gpuwheel")
 
 # Of the variables that a local build inherits, these describe this machine, and the image has its own.
-_LOCAL = ("PATH", "HOME", "USER", "LOGNAME", "SHELL", "LANG", "LC_*", "XDG_*", "SSH_*", "UV_PYTHON*", "*_HOME")
+_LOCAL = (
+    "PATH",
+    "HOME",
+    "USER",
+    "LOGNAME",
+    "SHELL",
+    "LANG",
+    "LC_*",
+    "XDG_*",
+    "SSH_*",
+    "UV_PYTHON*",
+    "*_HOME",
+)
 # Folders of packages. Any other folder that a variable names, such as a cache, stays behind with that variable.
 _READ_FOLDERS = ("*_FIND_LINKS", "*_INDEX", "*_INDEX_URL", "*_MIRROR")
 
@@ -61,7 +73,9 @@ class ContainerView:
             self.mount(Mount(path.resolve(), target or PurePosixPath(path), read_only=True))
 
 
-def make_view(run: Run, folder: Path, cells: Sequence[CellSettings], mounts: Iterable[Mount]) -> ContainerView:
+def make_view(
+    run: Run, folder: Path, cells: Sequence[CellSettings], mounts: Iterable[Mount]
+) -> ContainerView:
     view, resources = ContainerView(folder), run.resources
     view.home.mkdir()
     view.mount(Mount(view.home, HOME))
@@ -73,7 +87,10 @@ def make_view(run: Run, folder: Path, cells: Sequence[CellSettings], mounts: Ite
             view.show(mirror)
     if isinstance(resources.shared, FolderCache) and resources.shared.folder.is_dir():
         view.mount(Mount.in_place(resources.shared.folder, read_only=not resources.write_shared))
-    for mount in (*map(Mount.in_place, (resources.tools, resources.cache, run.folder.parent)), *mounts):
+    for mount in (
+        *map(Mount.in_place, (resources.tools, resources.cache, run.folder.parent)),
+        *mounts,
+    ):
         if not mount.source.exists():  # an engine would refuse it, or make it as root
             mount.source.mkdir(parents=True)
         view.mount(mount)
@@ -81,7 +98,12 @@ def make_view(run: Run, folder: Path, cells: Sequence[CellSettings], mounts: Ite
     with suppress(KeyError, OSError):
         user = getpass.getuser()
     # The image's passwd does not know the user, so programs have to find these here.
-    view.assigned |= {"HOME": str(HOME), "USER": user, "LOGNAME": user, "GPUWHEEL_TOOLS_DIR": str(resources.tools)}
+    view.assigned |= {
+        "HOME": str(HOME),
+        "USER": user,
+        "LOGNAME": user,
+        "GPUWHEEL_TOOLS_DIR": str(resources.tools),
+    }
     return view
 
 
@@ -89,17 +111,25 @@ def bring_gpuwheel(view: ContainerView, provisioned: Provisioned) -> Path:
     """Return a Python that has this very gpuwheel. The running one may need libraries that the image lacks."""
     version = Python(sys.version_info.minor, bool(sysconfig.get_config_var("Py_GIL_DISABLED")))
     python, venv = provisioned.python(version), view.folder / "python"
-    provisioned.store.uv.run(["venv", "--quiet", "--python", python.executable, venv], "making an environment")
+    provisioned.store.uv.run(
+        ["venv", "--quiet", "--python", python.executable, venv], "making an environment"
+    )
     # Under names of their own, so that they hide nothing of the image's Python.
     view.show(Path(gpuwheel.__file__).parent, _OURS / "own" / "gpuwheel")
-    sites = {_OURS / "packages" / str(number): site for number, site in enumerate(_package_folders())}
+    sites = {
+        _OURS / "packages" / str(number): site for number, site in enumerate(_package_folders())
+    }
     for target, site in sites.items():
         view.show(site, target)
     (site_packages,) = venv.glob("lib/python3*/site-packages")
-    (site_packages / "gpuwheel.pth").write_text("".join(f"{path}\n" for path in (_OURS / "own", *sites)))
+    (site_packages / "gpuwheel.pth").write_text(
+        "".join(f"{path}\n" for path in (_OURS / "own", *sites))
+    )
     uv = Path(find_uv_bin())
     for name in ("uv", "patchelf"):
-        if program := shutil.which(name, path=f"{uv.parent}:{sysconfig.get_path('scripts')}") or shutil.which(name):
+        if program := shutil.which(
+            name, path=f"{uv.parent}:{sysconfig.get_path('scripts')}"
+        ) or shutil.which(name):
             view.show(Path(program), _OURS / name)
             (venv / "bin" / name).symlink_to(_OURS / name)
     return venv / "bin" / "python"
@@ -108,7 +138,9 @@ def bring_gpuwheel(view: ContainerView, provisioned: Provisioned) -> Path:
 def _package_folders() -> list[Path]:
     """Not all of sys.path, which may start with the working folder."""
     folders = dict.fromkeys(Path(entry).absolute() for entry in sys.path)
-    return [path for path in folders if path.name.endswith("-packages") or any(path.glob("*.dist-info"))]
+    return [
+        path for path in folders if path.name.endswith("-packages") or any(path.glob("*.dist-info"))
+    ]
 
 
 def _borrowed_objects(objects: Path) -> Iterator[Path]:
@@ -126,7 +158,9 @@ def _pass_variables(view: ContainerView, cells: Sequence[CellSettings], *, needs
         if not variables.matches(name, wanted) or variables.matches(name, _LOCAL):
             continue
         if name == "SSL_CERT_DIR":  # its files are usually links to somewhere else
-            for certificates in filter(Path.is_dir, map(Path, filter(None, value.split(os.pathsep)))):
+            for certificates in filter(
+                Path.is_dir, map(Path, filter(None, value.split(os.pathsep)))
+            ):
                 _copy_files(certificates, view.folder / name)
                 view.assigned[name] = str(view.folder / name)
         elif not value.startswith("/"):
@@ -137,7 +171,10 @@ def _pass_variables(view: ContainerView, cells: Sequence[CellSettings], *, needs
         elif variables.matches(name, _READ_FOLDERS):
             view.show(Path(value))
             view.passed.add(name)
-    view.passed |= {name for settings in cells for name in variables.passed(settings)} - {"PATH", "HOME"}
+    view.passed |= {name for settings in cells for name in variables.passed(settings)} - {
+        "PATH",
+        "HOME",
+    }
 
     home = Path(os.path.expanduser("~"))  # noqa: PTH111 (never raises)
     configuration = Path(os.environ.get("XDG_CONFIG_HOME") or home / ".config")

@@ -27,10 +27,14 @@ def nvidia_folders(needed: Iterable[str], cuda_major: int) -> list[str]:
     """The folders below site-packages of the packages that have those DLLs, or DLLs that those need."""
     direct = [library for library in map(cuda_library_of, needed) if library and library.pypi]
     brought = [cuda_libraries()[name] for library in direct for name in library.brings]
-    return sorted({library.site_folder(cuda_major).removesuffix("/lib") for library in (*direct, *brought)})
+    return sorted(
+        {library.site_folder(cuda_major).removesuffix("/lib") for library in (*direct, *brought)}
+    )
 
 
-def add_dll_folders(folder: Path, distribution: str, binaries: Sequence[Binary], folders: Sequence[str]) -> None:
+def add_dll_folders(
+    folder: Path, distribution: str, binaries: Sequence[Binary], folders: Sequence[str]
+) -> None:
     """Have `folders` searched before any of `binaries` is loaded from the unpacked wheel in `folder`."""
     module = f"_{distribution}_dlls"
     (folder / f"{module}.py").write_bytes(_MODULE.format(folders=list(folders)).encode())
@@ -56,7 +60,13 @@ def _with_first_statement(source: bytes, line: bytes) -> bytes | None:
     mark = codecs.BOM_UTF8 * source.startswith(codecs.BOM_UTF8)
     lines = (source.removeprefix(mark).removesuffix(b"\n") + b"\n").splitlines(keepends=True)
     leading = tree.body[: ast.get_docstring(tree) is not None]
-    leading += [node for node in tree.body if isinstance(node, ast.ImportFrom) and node.module == "__future__"]
-    comments = next((number for number, text in enumerate(lines) if not text.startswith(b"#")), len(lines))
+    leading += [
+        node
+        for node in tree.body
+        if isinstance(node, ast.ImportFrom) and node.module == "__future__"
+    ]
+    comments = next(
+        (number for number, text in enumerate(lines) if not text.startswith(b"#")), len(lines)
+    )
     lines.insert(max((node.end_lineno or 0 for node in leading), default=comments), line)
     return mark + b"".join(lines)

@@ -21,7 +21,9 @@ _LIBRT = "librt.so.1"
 _IN_LIBRT = re.compile(r"shm_(open|unlink)|timer_(create|delete|[gs]ettime)|(aio|mq)_[a-z]+(64)?")
 
 
-def repair(build_env: BuildEnv, folder: Path, name: WheelName, log: Path) -> tuple[WheelName, list[Binary]]:
+def repair(
+    build_env: BuildEnv, folder: Path, name: WheelName, log: Path
+) -> tuple[WheelName, list[Binary]]:
     """Change the unpacked wheel in `folder`. Returns the name and the binaries that it then has."""
     binaries = list(read_binaries(folder))
     if any(binary.elf for binary in binaries):
@@ -30,16 +32,28 @@ def repair(build_env: BuildEnv, folder: Path, name: WheelName, log: Path) -> tup
         _set_rpaths(build_env, folder, binaries, log)
         _link_librt(build_env, folder, binaries, log)
         name = _bundle(build_env, folder, name, _prepare_bundling(build_env, binaries, log), log)
-        binaries = list(read_binaries(folder))  # with those that were bundled, which have needs of their own
+        binaries = list(
+            read_binaries(folder)
+        )  # with those that were bundled, which have needs of their own
         _set_rpaths(build_env, folder, binaries, log)
     return name, binaries
 
 
-def _tool(build_env: BuildEnv, what: str, argv: Sequence[str | Path], log: Path, **variables: str) -> None:
+def _tool(
+    build_env: BuildEnv, what: str, argv: Sequence[str | Path], log: Path, **variables: str
+) -> None:
     """Run one of gpuwheel's own tools. Its dependencies' programs lie beside it, which need not be on PATH."""
-    folders = [sysconfig.get_path("scripts"), sysconfig.get_path("scripts", "posix_user"), os.environ.get("PATH", "")]
+    folders = [
+        sysconfig.get_path("scripts"),
+        sysconfig.get_path("scripts", "posix_user"),
+        os.environ.get("PATH", ""),
+    ]
     env = {name: value for name, value in os.environ.items() if not name.startswith("AUDITWHEEL_")}
-    env |= {"PATH": os.pathsep.join(folders), "TMPDIR": str(build_env.workspace.temporary), **variables}
+    env |= {
+        "PATH": os.pathsep.join(folders),
+        "TMPDIR": str(build_env.workspace.temporary),
+        **variables,
+    }
     run_checked(build_env.run.host, Command(argv, build_env.workspace.root, env, log=log), what)
 
 
@@ -49,7 +63,11 @@ def _strip(build_env: BuildEnv, paths: Sequence[Path], log: Path) -> None:
         _tool(
             build_env,
             "stripping",
-            [build_env.cell_tools.compiler.binutils.get("strip", "strip"), "--strip-unneeded", *ours],
+            [
+                build_env.cell_tools.compiler.binutils.get("strip", "strip"),
+                "--strip-unneeded",
+                *ours,
+            ],
             log,
         )
 
@@ -57,10 +75,16 @@ def _strip(build_env: BuildEnv, paths: Sequence[Path], log: Path) -> None:
 def _set_rpaths(build_env: BuildEnv, folder: Path, binaries: Sequence[Binary], log: Path) -> None:
     cuda_major = build_env.cell.cuda.major if build_env.cell.cuda else None
     for binary in binaries:
-        entries = rpath.wanted_rpath(binary, binaries, build_env.cell_tools.torch_libraries, cuda_major)
+        entries = rpath.wanted_rpath(
+            binary, binaries, build_env.cell_tools.torch_libraries, cuda_major
+        )
         path = folder / binary.path
         if binary.elf and entries != binary.elf.rpath and not rpath.overwrite_rpath(path, entries):
-            change = ["--force-rpath", "--set-rpath", ":".join(entries)] if entries else ["--remove-rpath"]
+            change = (
+                ["--force-rpath", "--set-rpath", ":".join(entries)]
+                if entries
+                else ["--remove-rpath"]
+            )
             _tool(build_env, "setting the RPATH", ["patchelf", *change, path], log)
 
 
@@ -71,7 +95,12 @@ def _link_librt(build_env: BuildEnv, folder: Path, binaries: Sequence[Binary], l
             continue
         unlinked = (s.name for s in binary.elf.imports if not s.version and not s.is_weak)
         if any(map(_IN_LIBRT.fullmatch, unlinked)):
-            _tool(build_env, "linking librt", ["patchelf", "--add-needed", _LIBRT, folder / binary.path], log)
+            _tool(
+                build_env,
+                "linking librt",
+                ["patchelf", "--add-needed", _LIBRT, folder / binary.path],
+                log,
+            )
 
 
 def _prepare_bundling(build_env: BuildEnv, binaries: Sequence[Binary], log: Path) -> list[str]:
@@ -85,10 +114,15 @@ def _prepare_bundling(build_env: BuildEnv, binaries: Sequence[Binary], log: Path
 
     searched = absolute(entry for binary in binaries if binary.elf for entry in binary.elf.rpath)
     searched += absolute(build_env.env.get("LD_LIBRARY_PATH", "").split(":"))
-    needed, done = [name for binary in binaries for name in binary.needed], {binary.path.name for binary in binaries}
+    needed, done = (
+        [name for binary in binaries for name in binary.needed],
+        {binary.path.name for binary in binaries},
+    )
     for name in (name for name in needed if name not in done):
         done.add(name)
-        path = next((path.resolve() for folder in searched if (path := Path(folder, name)).is_file()), None)
+        path = next(
+            (path.resolve() for folder in searched if (path := Path(folder, name)).is_file()), None
+        )
         is_ours = path and path.is_relative_to(build_env.workspace.root) and is_loadable(path)
         if path and is_ours and code_digest(path) in build_env.session.tally.linked:
             elf = read_elf(path)
@@ -105,7 +139,9 @@ def _rocm_libraries(build_env: BuildEnv, folder: Path) -> list[str]:
     return sorted({name for binary in binaries for name in binary.needed if is_rocm_library(name)})
 
 
-def _bundle(build_env: BuildEnv, folder: Path, name: WheelName, searched: list[str], log: Path) -> WheelName:
+def _bundle(
+    build_env: BuildEnv, folder: Path, name: WheelName, searched: list[str], log: Path
+) -> WheelName:
     """Let auditwheel bundle what no requirement provides, and vouch for the platform tag."""
     compiler = build_env.cell_tools.compiler
     kept_out = [f"{stem}.so*" for library in cuda_libraries().values() for stem in library.files]
@@ -116,12 +152,31 @@ def _bundle(build_env: BuildEnv, folder: Path, name: WheelName, searched: list[s
         *sorted(build_env.cell_tools.torch_libraries),
     ]
     searched += [str(compiler.root / "lib")] if compiler.root else []
-    searched += [str(build_env.cell_tools.packages.folder / "lib")] if build_env.cell_tools.packages else []
+    searched += (
+        [str(build_env.cell_tools.packages.folder / "lib")] if build_env.cell_tools.packages else []
+    )
     flags = ["--plat", compiler.manylinux, "--only-plat"] if compiler.manylinux else []
     flags += [f"--exclude={glob}" for glob in kept_out]
 
     def auditwheel(wheel: Path, out: Path) -> None:
-        argv: list[str | Path] = [sys.executable, "-P", "-m", "auditwheel", "repair", "-z0", "-w", out, *flags, wheel]
-        _tool(build_env, "repairing the wheel", argv, log, AUDITWHEEL_LD_LIBRARY_PATH=":".join(searched))
+        argv: list[str | Path] = [
+            sys.executable,
+            "-P",
+            "-m",
+            "auditwheel",
+            "repair",
+            "-z0",
+            "-w",
+            out,
+            *flags,
+            wheel,
+        ]
+        _tool(
+            build_env,
+            "repairing the wheel",
+            argv,
+            log,
+            AUDITWHEEL_LD_LIBRARY_PATH=":".join(searched),
+        )
 
     return through_tool(folder, name, auditwheel)

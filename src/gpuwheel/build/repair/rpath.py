@@ -12,7 +12,10 @@ from gpuwheel.wheels.linkage import is_relative, searched_folders
 
 
 def wanted_rpath(
-    binary: Binary, binaries: Sequence[Binary], torch_libraries: Collection[str], cuda_major: int | None
+    binary: Binary,
+    binaries: Sequence[Binary],
+    torch_libraries: Collection[str],
+    cuda_major: int | None,
 ) -> tuple[str, ...]:
     """Its own relative entries, and one for each folder in site-packages that has a library it needs."""
     entries = list(filter(is_relative, binary.elf.rpath if binary.elf else ()))
@@ -25,7 +28,11 @@ def wanted_rpath(
         elif name in torch_libraries:
             folder = "/torch/lib"
         else:
-            folder = f"/{library.site_folder(cuda_major)}" if library and library.pypi and cuda_major else None
+            folder = (
+                f"/{library.site_folder(cuda_major)}"
+                if library and library.pypi and cuda_major
+                else None
+            )
         if folder:
             entries.append(f"$ORIGIN/{posixpath.relpath(folder, here)}".removesuffix("/."))
     return tuple(dict.fromkeys(entries))

@@ -25,7 +25,9 @@ def publishers_access(settings: Settings) -> Access:
             access.env |= secrets(target.token_variable)
         elif target.to == "pypi":
             access.permissions["id-token"] = "write"
-            access.env |= secrets("UV_PUBLISH_TOKEN") if target.url else {}  # few other servers trust GitHub
+            access.env |= (
+                secrets("UV_PUBLISH_TOKEN") if target.url else {}
+            )  # few other servers trust GitHub
         elif target.to == "github" or target.tag:
             access.permissions["contents"] = "write"
             access.env[target.token_variable or "GH_TOKEN"] = RUNS_TOKEN

@@ -48,14 +48,20 @@ def action(name: str, title: str, inputs: Data, when: str = "") -> Data:
     return _without_blanks({"name": title, "if": when, "uses": f"{name}@{commit}", "with": inputs})
 
 
-def script(title: str, text: str, env: Mapping[str, str], *, when: str = "", step_id: str = "") -> Data:
-    return _without_blanks({"name": title, "id": step_id, "if": when, "env": dict(env), "run": text})
+def script(
+    title: str, text: str, env: Mapping[str, str], *, when: str = "", step_id: str = ""
+) -> Data:
+    return _without_blanks(
+        {"name": title, "id": step_id, "if": when, "env": dict(env), "run": text}
+    )
 
 
 def gpuwheel(command: str, site: Site, flags: Mapping[str, str]) -> tuple[str, dict[str, str]]:
     """A command line, and the variables that hold its values. A flag with no value is left out."""
     words, env = ["gpuwheel", command], {}
-    for flag, value in _without_blanks({"source": site.source, "config": site.config, **flags}).items():
+    for flag, value in _without_blanks(
+        {"source": site.source, "config": site.config, **flags}
+    ).items():
         env[variable := flag.upper().replace("-", "_")] = value
         is_positional = flag == "source" and not command.startswith(("test", "publish"))
         words.append(f'"${variable}"' if is_positional else f'--{flag}="${variable}"')
@@ -72,7 +78,11 @@ def install(origin: str, extras: Collection[str] = ()) -> list[Data]:
     }
     text = f'uv tool install --python {PYTHON} "$REQUIREMENT"\necho "$UV_TOOL_BIN_DIR" >> "$GITHUB_PATH"\n'
     return [
-        action("astral-sh/setup-uv", "Install uv", {"enable-cache": False, "ignore-empty-workdir": True}),
+        action(
+            "astral-sh/setup-uv",
+            "Install uv",
+            {"enable-cache": False, "ignore-empty-workdir": True},
+        ),
         script("Install gpuwheel", text, env),
     ]
 
@@ -84,7 +94,9 @@ def checkout(*, submodules: bool, history: bool = False) -> Data:
     return action("actions/checkout", "Check out", inputs) | {"env": dict(_LONG_PATHS)}
 
 
-def preparation(ci: CiSettings, stage: str, origin: str, extras: Collection[str] = ()) -> Iterator[Data]:
+def preparation(
+    ci: CiSettings, stage: str, origin: str, extras: Collection[str] = ()
+) -> Iterator[Data]:
     """The start of a job that runs the project's code."""
     if ci.free_disk:
         when = "runner.environment == 'github-hosted' && runner.os == 'Linux'"
@@ -101,12 +113,22 @@ def preparation(ci: CiSettings, stage: str, origin: str, extras: Collection[str]
 
 def upload(title: str, name: str, path: str, *, when: str = "", days: int = 0) -> Data:
     """It overwrites, since a job that is run again meets the artifact of its first attempt."""
-    inputs = {"name": name, "path": path, "overwrite": True, "if-no-files-found": "ignore", "retention-days": days}
+    inputs = {
+        "name": name,
+        "path": path,
+        "overwrite": True,
+        "if-no-files-found": "ignore",
+        "retention-days": days,
+    }
     return action("actions/upload-artifact", title, _without_blanks(inputs), when)
 
 
 def download(title: str, pattern: str, path: str) -> Data:
-    return action("actions/download-artifact", title, {"pattern": pattern, "path": path, "merge-multiple": True})
+    return action(
+        "actions/download-artifact",
+        title,
+        {"pattern": pattern, "path": path, "merge-multiple": True},
+    )
 
 
 def minutes(seconds: float) -> int:

@@ -6,7 +6,9 @@ import yaml
 
 from gpuwheel.ci.github.steps import ACTIONS, Data
 
-HEADER = "# Written by `gpuwheel ci github`. To change it, change the settings and run that again.\n"
+HEADER = (
+    "# Written by `gpuwheel ci github`. To change it, change the settings and run that again.\n"
+)
 
 
 class _Dumper(yaml.SafeDumper):

@@ -11,10 +11,14 @@ def _filters(**patterns: tuple[str, ...]) -> Data:
 def triggers(ci: CiSettings) -> Data:
     events: Data = {}
     if ci.branches or ci.tags:
-        events["push"] = _filters(branches=ci.branches, tags=ci.tags, paths=ci.paths if ci.branches else ())
+        events["push"] = _filters(
+            branches=ci.branches, tags=ci.tags, paths=ci.paths if ci.branches else ()
+        )
     if ci.pull_requests:
         paths = ci.paths if ci.pull_request_paths is None else ci.pull_request_paths
-        events["pull_request"] = _filters(branches=() if ci.pull_requests is True else ci.pull_requests, paths=paths)
+        events["pull_request"] = _filters(
+            branches=() if ci.pull_requests is True else ci.pull_requests, paths=paths
+        )
     if ci.schedule:
         events["schedule"] = [{"cron": line} for line in ci.schedule]
     if ci.manual:

@@ -13,7 +13,13 @@ from gpuwheel.build.run import buildable
 from gpuwheel.build.wheelhouse import Built
 from gpuwheel.cli import output
 from gpuwheel.cli.containers import reopening
-from gpuwheel.cli.missing import check_pypi_cells, index_option, missing_option, narrowed, require_work
+from gpuwheel.cli.missing import (
+    check_pypi_cells,
+    index_option,
+    missing_option,
+    narrowed,
+    require_work,
+)
 from gpuwheel.cli.options import match_option, shared_options, source_argument, together
 from gpuwheel.cli.progress import Lines, showing_progress
 from gpuwheel.cli.reports.build import BuildReport
@@ -34,7 +40,11 @@ build_options = together(
         show_default=True,
         help="The folder for the wheels, their records and the logs.",
     ),
-    click.option("--keep", is_flag=True, help="Keep a failed cell's tree, and print how to open a shell there."),
+    click.option(
+        "--keep",
+        is_flag=True,
+        help="Keep a failed cell's tree, and print how to open a shell there.",
+    ),
     missing_option,
     compile_options,
 )
@@ -70,7 +80,10 @@ def command(source: str | None, locked: Sequence[Path], **options: Any) -> int:
 
 
 def build_wheels(
-    request: Request, source: str | None, options: dict[str, Any], records: Mapping[str, BuildRecord] | None = None
+    request: Request,
+    source: str | None,
+    options: dict[str, Any],
+    records: Mapping[str, BuildRecord] | None = None,
 ) -> tuple[int, dict[str, Any], dict[Path, str]]:
     """Return the exit status, the JSON object and the sha256 of each file that was made.
 
@@ -92,7 +105,9 @@ def build_wheels(
         try:
             with (
                 start_run(request, options, progress, {out, *written_folders(places)}) as run,
-                closing(build_cells(run, places, out, locks, reopening(request, options, run))) as building,
+                closing(
+                    build_cells(run, places, out, locks, reopening(request, options, run))
+                ) as building,
             ):
                 for outcome in building:
                     report.add(outcome)
@@ -108,7 +123,9 @@ def build_wheels(
     for built in report.built:
         record = records.get(built.cell.id)
         if record and record.sha256 not in built.files.values():
-            output.warn(f"{built.wheel.name} differs from the wheel in its record: the source or settings have changed")
+            output.warn(
+                f"{built.wheel.name} differs from the wheel in its record: the source or settings have changed"
+            )
     _suggest_stable_abi(request.settings, report.built)
     return (1 if report.failed else 0), report.to_json(), made
 
@@ -119,7 +136,9 @@ def _suggest_stable_abi(settings: Settings, built: Sequence[Built]) -> None:
         return
     with_torch = [each for each in built if each.cell.torch]
     if with_torch and all(each.uses_stable_abi for each in with_torch):
-        output.say("The wheels use only torch's stable ABI. With `stable-abi = true`, one serves every later torch.")
+        output.say(
+            "The wheels use only torch's stable ABI. With `stable-abi = true`, one serves every later torch."
+        )
 
 
 def _exec_command(source: str | None, options: dict[str, Any]) -> list[str]:

@@ -27,7 +27,12 @@ def info(cache_dir: Path | None, cache_size: str, as_json: bool) -> None:
     cache, limit = folders.cache_dir(cache_dir), folders.cache_size(cache_size)
     sizes = [status.st_size for status, _ in store.entries(store.steps_folder(cache))]
     parts: dict[str, dict[str, object]] = {
-        "steps": {"path": str(store.steps_folder(cache)), "bytes": sum(sizes), "entries": len(sizes), "limit": limit},
+        "steps": {
+            "path": str(store.steps_folder(cache)),
+            "bytes": sum(sizes),
+            "entries": len(sizes),
+            "limit": limit,
+        },
         "work": {"path": str(work_folder(cache)), "bytes": (work := tree_size(work_folder(cache)))},
         "tools": {"path": str(tools_dir()), "bytes": (tools := tree_size(tools_dir()))},
     }
@@ -35,7 +40,11 @@ def info(cache_dir: Path | None, cache_size: str, as_json: bool) -> None:
         output.show_json(parts)
         return
     titles = ("compile results", "trees of exec and --keep", "tools")
-    amounts = (f"{units.size(sum(sizes))} of {units.size(limit)}", units.size(work), units.size(tools))
+    amounts = (
+        f"{units.size(sum(sizes))} of {units.size(limit)}",
+        units.size(work),
+        units.size(tools),
+    )
     paths = (str(part["path"]) for part in parts.values())
     output.show_table([("what", "size", "folder"), *zip(titles, amounts, paths, strict=True)])
 
@@ -43,13 +52,21 @@ def info(cache_dir: Path | None, cache_size: str, as_json: bool) -> None:
 @command.command()
 @cache_dir_option
 @cache_size_option
-@click.option("--all", "everything", is_flag=True, help="Remove every compile result, and every kept tree.")
-@click.option("--tools", is_flag=True, help="Remove the downloaded tools too. No build may be running.")
+@click.option(
+    "--all", "everything", is_flag=True, help="Remove every compile result, and every kept tree."
+)
+@click.option(
+    "--tools", is_flag=True, help="Remove the downloaded tools too. No build may be running."
+)
 @output.json_option
-def prune(cache_dir: Path | None, cache_size: str, everything: bool, tools: bool, as_json: bool) -> None:
+def prune(
+    cache_dir: Path | None, cache_size: str, everything: bool, tools: bool, as_json: bool
+) -> None:
     """Remove the least recently used compile results, down to --cache-size."""
     cache = folders.cache_dir(cache_dir)
-    freed = store.prune(store.steps_folder(cache), 0 if everything else folders.cache_size(cache_size))
+    freed = store.prune(
+        store.steps_folder(cache), 0 if everything else folders.cache_size(cache_size)
+    )
     freed += remove_idle_workspaces(work_folder(cache), "*" if everything else "run-*")
     freed += remove_tools(tools_dir()) if tools else 0
     if as_json:

@@ -21,8 +21,15 @@ from gpuwheel.wheels.wheel import Wheel, read_wheel
 
 @click.command("check")
 @click.argument("wheels", nargs=-1, required=True, type=click.Path(path_type=Path))
-@click.option("--gpu", multiple=True, metavar="LIST", help="Demand that it runs on these, as in 9.0,A100,gfx942.")
-@click.option("--driver", metavar="VERSION", help="Demand that this NVIDIA driver loads it, as in 580.")
+@click.option(
+    "--gpu",
+    multiple=True,
+    metavar="LIST",
+    help="Demand that it runs on these, as in 9.0,A100,gfx942.",
+)
+@click.option(
+    "--driver", metavar="VERSION", help="Demand that this NVIDIA driver loads it, as in 580."
+)
 @click.option(
     "--torch",
     metavar="VERSION",
@@ -35,18 +42,29 @@ from gpuwheel.wheels.wheel import Wheel, read_wheel
     type=click.Choice(["pypi", "github"], case_sensitive=False),
     help="Apply the limits of this destination.",
 )
-@click.option("--waive", multiple=True, metavar="LIST", help="Replaces `waive`: rules whose findings do not count.")
-@click.option("--config", type=click.Path(path_type=Path), metavar="FILE", help="The settings file.")
+@click.option(
+    "--waive",
+    multiple=True,
+    metavar="LIST",
+    help="Replaces `waive`: rules whose findings do not count.",
+)
+@click.option(
+    "--config", type=click.Path(path_type=Path), metavar="FILE", help="The settings file."
+)
 @click.option("--profile", metavar="NAME", help="Lay [profiles.NAME] over the settings.")
 @output.json_option
 def command(wheels: Sequence[Path], torch: str | None, as_json: bool, **options: Any) -> int:
     """Judge any wheel by the rules, without running any of it. A folder stands for its wheels."""
     flags = [("--waive", "waive", list(options["waive"]))] if options["waive"] else []
-    settings = load_settings(options["config"] or find_settings_file(Path.cwd()), options["profile"], flags)
+    settings = load_settings(
+        options["config"] or find_settings_file(Path.cwd()), options["profile"], flags
+    )
     require_rules(settings.waive, settings.where("waive"))
     expectations = Expectations(
         gpus=[parsed("--gpu", parse_gpu, text) for text in listed(options["gpu"])],
-        driver=parsed("--driver", parse_driver, options["driver"]) if options["driver"] is not None else None,
+        driver=parsed("--driver", parse_driver, options["driver"])
+        if options["driver"] is not None
+        else None,
         destinations=options["destinations"],
     )
     verdicts: dict[Path, Verdict] = {}
@@ -68,12 +86,27 @@ def command(wheels: Sequence[Path], torch: str | None, as_json: bool, **options:
     if as_json:
         output.show_json(
             {
-                "findings": [finding_json(path, f) for path, verdict in verdicts.items() for f in verdict.findings],
-                "waived": [finding_json(path, f) for path, verdict in verdicts.items() for f in verdict.waived],
-                "unreadable": [{"wheel": path.name, "error": error.message} for path, error in unreadable.items()],
+                "findings": [
+                    finding_json(path, f)
+                    for path, verdict in verdicts.items()
+                    for f in verdict.findings
+                ],
+                "waived": [
+                    finding_json(path, f)
+                    for path, verdict in verdicts.items()
+                    for f in verdict.waived
+                ],
+                "unreadable": [
+                    {"wheel": path.name, "error": error.message}
+                    for path, error in unreadable.items()
+                ],
             }
         )
-    return UsageError.exit_status if unreadable else int(any(verdict.errors for verdict in verdicts.values()))
+    return (
+        UsageError.exit_status
+        if unreadable
+        else int(any(verdict.errors for verdict in verdicts.values()))
+    )
 
 
 def _read(path: Path, settings: Settings) -> tuple[Wheel, CellSettings]:

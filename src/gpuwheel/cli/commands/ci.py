@@ -42,12 +42,17 @@ def command() -> None:
     """Write a workflow for GitHub Actions."""
 
 
-def _read(source: str | None, config: Path | None, profile: str | None, *, planned: bool = True) -> Request:
+def _read(
+    source: str | None, config: Path | None, profile: str | None, *, planned: bool = True
+) -> Request:
     if not isinstance(parse_location(source or ".", Path.cwd()), Folder):
         raise UsageError(
-            "a workflow belongs to a folder", "To build another's project, set `source` in a gpuwheel.toml."
+            "a workflow belongs to a folder",
+            "To build another's project, set `source` in a gpuwheel.toml.",
         )
-    with open_request(source, {"config": config, "profile": profile}, planned=lambda _: planned) as request:
+    with open_request(
+        source, {"config": config, "profile": profile}, planned=lambda _: planned
+    ) as request:
         if planned:
             require_cells(request.plan)
             check_pypi_cells(request)
@@ -62,7 +67,9 @@ def _pull_request_profile(settings: Settings, profile: str | None) -> str | None
     return chosen if chosen and chosen != profile and settings.ci.pull_requests else None
 
 
-def _for_pull_requests(source: str | None, config: Path | None, profile: str, usual: Settings) -> Request:
+def _for_pull_requests(
+    source: str | None, config: Path | None, profile: str, usual: Settings
+) -> Request:
     """The workflow is one for all events, so that profile's own [ci] table has no say."""
     request = _read(source, config, profile)
     return replace(request, settings=replace(request.settings, ci=usual.ci))
@@ -70,7 +77,11 @@ def _for_pull_requests(source: str | None, config: Path | None, profile: str, us
 
 @command.command()
 @_options
-@click.option("--check", is_flag=True, help="Write nothing, and fail if the file is not what would be written.")
+@click.option(
+    "--check",
+    is_flag=True,
+    help="Write nothing, and fail if the file is not what would be written.",
+)
 @click.option(
     "--out",
     "-o",
@@ -89,7 +100,8 @@ def github(source: str | None, config: Path | None, profile: str | None, **optio
     for each in filter(None, (request, for_pull_requests)):
         if not (jobs := plan_jobs(each.plan.cells, each.settings)):
             raise UsageError(
-                "a workflow would have nothing to do", "Without wheels it needs [[tasks]] that select a cell."
+                "a workflow would have nothing to do",
+                "Without wheels it needs [[tasks]] that select a cell.",
             )
         for doubt in dict.fromkeys(doubts(jobs, each.settings)) if each is request else ():
             output.warn(doubt)
@@ -106,24 +118,33 @@ def github(source: str | None, config: Path | None, profile: str | None, **optio
     if status == "written":
         if present and present.strip() and not present.startswith(HEADER[:32]):
             raise UsageError(
-                f"gpuwheel did not write {shown_path(path)}", "Move it away, or choose another with --out."
+                f"gpuwheel did not write {shown_path(path)}",
+                "Move it away, or choose another with --out.",
             )
         with writing_to(path), replacing(path) as temporary:
             temporary.write_text(text, encoding="utf-8", newline="\n")
     if status == "stale":
         state = "does not exist" if present is None else "is not what the settings give"
-        output.fail(f"{shown_path(path)} {state}", "Run this command without --check, and commit the file.")
+        output.fail(
+            f"{shown_path(path)} {state}", "Run this command without --check, and commit the file."
+        )
     if options["as_json"]:
         output.show_json({"path": str(path), "status": status, "jobs": list(data["jobs"])})
     elif status != "stale":
         click.echo(output.as_text(f"{shown_path(path)} is {status}"))
     if status == "written" and origin.doubt:
-        output.warn(origin.doubt, 'To choose another, set `install = "git+URL@COMMIT"` in the [ci] table.')
+        output.warn(
+            origin.doubt, 'To choose another, set `install = "git+URL@COMMIT"` in the [ci] table.'
+        )
     return int(status == "stale")
 
 
 def _site(
-    source: str | None, config: Path | None, profile: str | None, out: Path | None, settings: Settings
+    source: str | None,
+    config: Path | None,
+    profile: str | None,
+    out: Path | None,
+    settings: Settings,
 ) -> tuple[Path, Site]:
     """The workflow's file, and this command's arguments as they must be at the top of the repository."""
     location, here = parse_location(source or ".", Path.cwd()), Path.cwd().resolve()
@@ -132,11 +153,16 @@ def _site(
     is_in_settings = bool(config and settings.source and not source)  # a SOURCE would win over it
     start = config.resolve().parent if config and is_in_settings else folder
     fallback = here if start.is_relative_to(here) else start
-    root = next((parent for parent in (start, *start.parents) if (parent / ".git").exists()), fallback)
+    root = next(
+        (parent for parent in (start, *start.parents) if (parent / ".git").exists()), fallback
+    )
 
     def inside(path: Path, flag: str) -> str:
         if not path.resolve().is_relative_to(root):
-            raise UsageError(f"{shown_path(path)} is outside the repository, {root} ({flag})", "No job could read it.")
+            raise UsageError(
+                f"{shown_path(path)} is outside the repository, {root} ({flag})",
+                "No job could read it.",
+            )
         return parsed(flag, literal, path.resolve().relative_to(root).as_posix())
 
     path = out.resolve() if out else root / _WORKFLOWS / _DEFAULT_NAME
@@ -158,7 +184,13 @@ def _site(
     metavar="FOLDER",
     help="Only the builds whose id is the name of a file there.",
 )
-def plan(source: str | None, config: Path | None, profile: str | None, unfinished: Path | None, as_json: bool) -> None:
+def plan(
+    source: str | None,
+    config: Path | None,
+    profile: str | None,
+    unfinished: Path | None,
+    as_json: bool,
+) -> None:
     """List the jobs of a run. In the workflow's first job it also hands them to the others."""
     ci_event, usual = CiEvent.of(os.environ), _read(source, config, profile, planned=False).settings
     if ci_event.is_pull_request and (other := _pull_request_profile(usual, profile)):
@@ -175,14 +207,24 @@ def plan(source: str | None, config: Path | None, profile: str | None, unfinishe
     publish = publishing(request.plan.cells, settings, ci_event)
     restores = settings.ci.cache == "always" or (settings.ci.cache == "safe" and publish != "live")
     if file := os.environ.get("GITHUB_OUTPUT"):
-        rows = {stage: [job.entry(settings) for job in jobs if job.stage == stage] for stage in STAGES}
-        values: dict[str, str] = {stage: json.dumps(entries) if entries else "" for stage, entries in rows.items()}
+        rows = {
+            stage: [job.entry(settings) for job in jobs if job.stage == stage] for stage in STAGES
+        }
+        values: dict[str, str] = {
+            stage: json.dumps(entries) if entries else "" for stage, entries in rows.items()
+        }
         values |= {"profile": profile or "", "publish": publish, "cache": "restore" * restores}
         values |= {"skip-gate": "tests" * bool(left_out)}
         with writing_to(Path(file)), Path(file).open("a", encoding="utf-8") as stream:
             stream.writelines(f"{name}={value}\n" for name, value in values.items())
     if as_json:
-        output.show_json({"jobs": list(map(_job_json, jobs)), "profile": profile or None, "publish": publish or None})
+        output.show_json(
+            {
+                "jobs": list(map(_job_json, jobs)),
+                "profile": profile or None,
+                "publish": publish or None,
+            }
+        )
     else:
         _show(jobs, publish)
 
@@ -194,7 +236,9 @@ def _has_no_secrets(ci_event: CiEvent) -> bool:
     if os.environ.get("GITHUB_ACTOR") == "dependabot[bot]":
         return True
     with suppress(OSError, ValueError, LookupError):
-        head = json.loads(Path(os.environ["GITHUB_EVENT_PATH"]).read_bytes())["pull_request"]["head"]["repo"]
+        head = json.loads(Path(os.environ["GITHUB_EVENT_PATH"]).read_bytes())["pull_request"][
+            "head"
+        ]["repo"]
         return head is None or head["full_name"].lower() != ci_event.repository.lower()
     return False
 
@@ -212,10 +256,19 @@ def _job_json(job: Job) -> dict[str, object]:
 
 def _show(jobs: Sequence[Job], publish: str) -> None:
     rows = [
-        (job.stage, job.id, str(job.part.shard), str(len(job.cells)), " ".join(job.runs_on), ", ".join(job.names))
+        (
+            job.stage,
+            job.id,
+            str(job.part.shard),
+            str(len(job.cells)),
+            " ".join(job.runs_on),
+            ", ".join(job.names),
+        )
         for job in sorted(jobs, key=lambda job: STAGES.index(job.stage))
     ]
     if rows:
         output.show_table([("stage", "job", "shard", "cells", "runs on", "runs"), *rows])
-    ending = {"live": ", then publishing", "dry-run": ", then a dry run of publishing", "": ""}[publish]
+    ending = {"live": ", then publishing", "dry-run": ", then a dry run of publishing", "": ""}[
+        publish
+    ]
     click.echo(f"\n{units.count(len(jobs), 'job')}{ending}")

@@ -16,4 +16,6 @@ def command(context: click.Context, /, shell: str) -> None:
     """
     completion = get_completion_class(shell)
     assert completion is not None
-    click.echo(completion(context.find_root().command, {}, "gpuwheel", "_GPUWHEEL_COMPLETE").source())
+    click.echo(
+        completion(context.find_root().command, {}, "gpuwheel", "_GPUWHEEL_COMPLETE").source()
+    )

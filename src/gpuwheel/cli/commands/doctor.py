@@ -29,22 +29,35 @@ if TYPE_CHECKING:
 
 @click.command("doctor")
 @click.argument("package", required=False)
-@click.option("--interpreter", type=PATH_OR_TEXT, help="The environment, or its Python [default: the one on PATH].")
 @click.option(
-    "--index", metavar="URL", help="Name the wheel that fits: in an index, a page, a folder or GitHub releases."
+    "--interpreter",
+    type=PATH_OR_TEXT,
+    help="The environment, or its Python [default: the one on PATH].",
 )
 @click.option(
-    "--gpu", multiple=True, metavar="LIST", help="Judge for these GPUs, as in 9.0,A100, and not this machine's."
+    "--index",
+    metavar="URL",
+    help="Name the wheel that fits: in an index, a page, a folder or GitHub releases.",
+)
+@click.option(
+    "--gpu",
+    multiple=True,
+    metavar="LIST",
+    help="Judge for these GPUs, as in 9.0,A100, and not this machine's.",
 )
 @click.option("--driver", metavar="VERSION", help="Likewise for NVIDIA's driver, as in 580.")
 @output.json_option
-def command(package: str | None, interpreter: str | None, index: str | None, as_json: bool, **machine: Any) -> int:
+def command(
+    package: str | None, interpreter: str | None, index: str | None, as_json: bool, **machine: Any
+) -> int:
     """Say why PACKAGE fails in an environment, and what mends it. The default is every GPU extension there.
 
     It imports each package, in a process of its own.
     """
     with cancelling(LocalHost()) as host:
-        environment = _supposing(inspect_environment(host, find_interpreter(interpreter, "--interpreter")), **machine)
+        environment = _supposing(
+            inspect_environment(host, find_interpreter(interpreter, "--interpreter")), **machine
+        )
         packages = installed_packages(environment.path)
         name, chosen = _chosen(packages, package, environment, may_be_absent=index is not None)
         reports = []
@@ -53,9 +66,15 @@ def command(package: str | None, interpreter: str | None, index: str | None, as_
             reports.append(report)
         loads = examine.loaded_libraries(host, environment, reports)
     failing = [report.package.name for report in reports if report.has_errors]
-    sought = [] if index is None else [name] if name else [name for name in failing if name != "torch"]
-    fits = [_fit(str(index), name, environment, packages.get(name), name in failing) for name in sought]
-    doctor_report = DoctorReport(environment, loads, list(examine.machine_faults(environment, loads)), reports, fits)
+    sought = (
+        [] if index is None else [name] if name else [name for name in failing if name != "torch"]
+    )
+    fits = [
+        _fit(str(index), name, environment, packages.get(name), name in failing) for name in sought
+    ]
+    doctor_report = DoctorReport(
+        environment, loads, list(examine.machine_faults(environment, loads)), reports, fits
+    )
     if as_json:
         output.show_json(doctor_report_json(doctor_report))
     else:
@@ -83,7 +102,11 @@ def _supposed_gpu(text: str) -> Gpu:
 
 
 def _chosen(
-    packages: Mapping[str, InstalledPackage], given: str | None, environment: Environment, *, may_be_absent: bool
+    packages: Mapping[str, InstalledPackage],
+    given: str | None,
+    environment: Environment,
+    *,
+    may_be_absent: bool,
 ) -> tuple[str | None, list[InstalledPackage]]:
     if given is None:
         return None, examine.gpu_extensions(packages)
@@ -96,12 +119,17 @@ def _chosen(
         return canonicalize_name(given), []
     message = f"{unknown('package', given, packages)} ({environment.executable})"
     raise UsageError(
-        message, "Choose another environment with --interpreter, or find a wheel for this one with --index."
+        message,
+        "Choose another environment with --interpreter, or find a wheel for this one with --index.",
     )
 
 
 def _fit(
-    index: str, name: str, environment: Environment, installed: InstalledPackage | None, is_broken: bool
+    index: str,
+    name: str,
+    environment: Environment,
+    installed: InstalledPackage | None,
+    is_broken: bool,
 ) -> "BestWheel":
     from gpuwheel.doctor.best_wheel import find_best_wheel  # it brings an HTTP client
 

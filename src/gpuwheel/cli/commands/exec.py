@@ -45,8 +45,15 @@ class _WithCommand(click.Command):
 
 @click.command("exec", cls=_WithCommand)
 @source_argument
-@click.option("--task", multiple=True, metavar="LIST", help="Run these [[tasks]] of the settings, in place of COMMAND.")
-@click.option("--in-place", is_flag=True, help="Run in the source folder itself, and not in the cell's copy.")
+@click.option(
+    "--task",
+    multiple=True,
+    metavar="LIST",
+    help="Run these [[tasks]] of the settings, in place of COMMAND.",
+)
+@click.option(
+    "--in-place", is_flag=True, help="Run in the source folder itself, and not in the cell's copy."
+)
 @click.option(
     "--kept",
     type=click.Path(file_okay=False, resolve_path=True, path_type=Path),
@@ -65,7 +72,9 @@ def command(argv: list[str], /, source: str | None, **options: Any) -> int:
     recorded = []
     if options["kept"]:
         if options["task"] or options["in_place"]:
-            raise UsageError("--kept chooses where to run, so it cannot go with --task or --in-place")
+            raise UsageError(
+                "--kept chooses where to run, so it cannot go with --task or --in-place"
+            )
         kept = KeptTree.read(options["kept"])
         if options["match"] is None:  # which plans its one cell itself
             recorded.append(kept.cell)
@@ -73,13 +82,19 @@ def command(argv: list[str], /, source: str | None, **options: Any) -> int:
         tasks = _chosen_tasks(request.settings.tasks, options["task"], argv)
         require_cells(request.plan)
         if options["in_place"] and (tasks or request.patches or not request.users_folder):
-            raise UsageError("--in-place needs a command, and a source that is a folder, with no `patches`")
+            raise UsageError(
+                "--in-place needs a command, and a source that is a folder, with no `patches`"
+            )
         cells = buildable(request.plan.cells, Lines())
         work: list[_Item] = [] if tasks else [(cell, argv) for cell in cells]
         work += [(cell, task) for cell in cells for task in tasks if task.select.matches(cell)]
         if not work:
-            raise UsageError(f"there is nothing to run: {', '.join(task.name for task in tasks)} selects no cell")
-        places = place_cells(list(dict.fromkeys(cell for cell, _ in work)), request.settings, request.base)
+            raise UsageError(
+                f"there is nothing to run: {', '.join(task.name for task in tasks)} selects no cell"
+            )
+        places = place_cells(
+            list(dict.fromkeys(cell for cell, _ in work)), request.settings, request.base
+        )
         results: list[_Result] = []
         with start_run(request, options, Lines(), written_folders(places)) as run:
             for container, group in places.items():
@@ -93,7 +108,9 @@ def command(argv: list[str], /, source: str | None, **options: Any) -> int:
     return 0 if all(result["status"] == 0 for result in results) else 1
 
 
-def _chosen_tasks(configured: Sequence[Task], given: Sequence[str], argv: Sequence[str]) -> list[Task]:
+def _chosen_tasks(
+    configured: Sequence[Task], given: Sequence[str], argv: Sequence[str]
+) -> list[Task]:
     """A command that is only a task's name is that task."""
     known = {task.name: task for task in configured}
     names = listed(given)
@@ -102,7 +119,10 @@ def _chosen_tasks(configured: Sequence[Task], given: Sequence[str], argv: Sequen
         raise UsageError("--task takes the place of a command, so give only one of them")
     if not (names or argv):
         fix = "Put it after two hyphens: gpuwheel exec -- nvcc --version"
-        raise UsageError("there is no command to run", f"{fix}\nOr name a task with --task. {have}" if known else fix)
+        raise UsageError(
+            "there is no command to run",
+            f"{fix}\nOr name a task with --task. {have}" if known else fix,
+        )
     if len(argv) == 1 and argv[0] in known:
         names = [argv[0]]
     for name in names:
@@ -112,26 +132,36 @@ def _chosen_tasks(configured: Sequence[Task], given: Sequence[str], argv: Sequen
 
 
 def _run_inside(
-    run: Run, request: Request, container: Container, items: Sequence[_Item], options: dict[str, Any]
+    run: Run,
+    request: Request,
+    container: Container,
+    items: Sequence[_Item],
+    options: dict[str, Any],
 ) -> list[_Result]:
     """The gpuwheel in the container prints for itself, which keeps its lines in order with the commands'."""
     # A terminal would merge stderr into stdout, which has to stay clear for JSON or a pipe.
     has_terminal = all(map(os.isatty, (0, 1, 2))) and not options["as_json"]
     folders = [request.users_folder] if options["in_place"] and request.users_folder else []
-    own = replace(request, origin=f"{request.origin} {container.image}")  # what one image built does not suit another
+    own = replace(
+        request, origin=f"{request.origin} {container.image}"
+    )  # what one image built does not suit another
     results: list[_Result] = []
     try:
         cells = list(dict.fromkeys(cell for cell, _ in items))
         inside = Inside.prepare(run, reopening(request, options, run), container, cells)
         work = partial(_run_here, request=own, items=items, options=options)
-        with closing(inside.results(work, folders, ["--interactive", *["--tty"] * has_terminal])) as running:
+        with closing(
+            inside.results(work, folders, ["--interactive", *["--tty"] * has_terminal])
+        ) as running:
             results.extend(running)
     except GpuwheelError as error:
         output.show_error(error)
     return [*results, *(_not_run(cell, what) for cell, what in items[len(results) :])]
 
 
-def _run_here(run: Run, request: Request, items: Sequence[_Item], options: dict[str, Any]) -> Iterator[_Result]:
+def _run_here(
+    run: Run, request: Request, items: Sequence[_Item], options: dict[str, Any]
+) -> Iterator[_Result]:
     for cell, what in items:
         progress = Lines(explain=options["explain"])
         yield _run(replace(run, emit=progress), request, cell, what, options, progress)
@@ -143,13 +173,20 @@ def _not_run(cell: Cell, what: Task | Sequence[str]) -> _Result:
 
 
 def _run(
-    run: Run, request: Request, cell: Cell, what: Task | Sequence[str], options: dict[str, Any], progress: Lines
+    run: Run,
+    request: Request,
+    cell: Cell,
+    what: Task | Sequence[str],
+    options: dict[str, Any],
+    progress: Lines,
 ) -> _Result:
     try:
         if isinstance(what, Task):
             ran = run_task(run, cell, what, request.origin, quiet=options["as_json"])
         elif options["kept"]:
-            ran = run_in_kept_tree(run, KeptTree.read(options["kept"]), what, quiet=options["as_json"])
+            ran = run_in_kept_tree(
+                run, KeptTree.read(options["kept"]), what, quiet=options["as_json"]
+            )
         else:
             folder = request.users_folder if options["in_place"] else None
             ran = run_in_cell(run, cell, what, request.origin, folder, quiet=options["as_json"])
@@ -161,4 +198,8 @@ def _run(
         output.fail(f"{cell.id}: {ran.failed_command} ended with status {ran.status}")
     elif isinstance(what, Task):
         output.say(f"{cell.id}: {what.name} passed; its prefix is {ran.folder}")
-    return _not_run(cell, what) | {"status": ran.status, "folder": str(ran.folder), "steps": steps_json(ran.tally)}
+    return _not_run(cell, what) | {
+        "status": ran.status,
+        "folder": str(ran.folder),
+        "steps": steps_json(ran.tally),
+    }

@@ -33,33 +33,52 @@ def command(source: str | None, dry_run: bool, as_json: bool, **axes: Any) -> No
 
     They go into its pyproject.toml. For a SOURCE that is no folder, they go into a gpuwheel.toml here.
     """
-    given, location = load_settings(None, None, settings_flags(axes)), parse_location(source or ".", Path.cwd())
+    given, location = (
+        load_settings(None, None, settings_flags(axes)),
+        parse_location(source or ".", Path.cwd()),
+    )
     is_own = isinstance(location, Folder)
     with fetched(location) as root:
         folder = project_folder(root, location.subdirectory if isinstance(location, Git) else "")
         traits, project = read_traits(folder), read_project(folder)
     if (present := find_settings_file(folder if is_own else Path.cwd())) and not dry_run:
         raise UsageError(
-            f"{shown_path(present)} has settings already", "--dry-run prints new ones, to compare or to paste."
+            f"{shown_path(present)} has settings already",
+            "--dry-run prints new ones, to compare or to paste.",
         )
     file = writing.file_for(folder) if is_own else Path.cwd() / "gpuwheel.toml"
-    if isinstance(location, Requirement) and project.version:  # a later release may need other settings
+    if (
+        isinstance(location, Requirement) and project.version
+    ):  # a later release may need other settings
         source = f"{location.name}=={project.version}"
-    text = draft(traits, given, None if is_own else source, writing.TABLE * (file.name == "pyproject.toml"))
+    text = draft(
+        traits, given, None if is_own else source, writing.TABLE * (file.name == "pyproject.toml")
+    )
     plan = _plan_of(text, project if is_own else Project())
     if not dry_run:
         writing.append(file, text)
     if as_json:
-        output.show_json({"path": str(file), "settings": text, "cells": [cell.id for cell in plan.cells]})
+        output.show_json(
+            {"path": str(file), "settings": text, "cells": [cell.id for cell in plan.cells]}
+        )
     else:
         click.echo(output.as_text(text), nl=False)
     if not (traits.has_cuda or traits.has_hip):
-        output.warn("found no CUDA or HIP source", "A wheel for a GPU fails its checks unless the build makes some.")
+        output.warn(
+            "found no CUDA or HIP source",
+            "A wheel for a GPU fails its checks unless the build makes some.",
+        )
     for warning in plan.warnings:
         output.warn(warning)
-    cells, there = units.count(len(plan.cells), "cell"), f" {shlex.quote(source)}" if source and is_own else ""
+    cells, there = (
+        units.count(len(plan.cells), "cell"),
+        f" {shlex.quote(source)}" if source and is_own else "",
+    )
     done = f"That would be {cells}." if dry_run else f"Wrote that to {shown_path(file)}: {cells}."
-    output.say(f"\n{done}" + f" To build one:\n  gpuwheel build{there} --only {plan.cells[-1].id}" * (not dry_run))
+    output.say(
+        f"\n{done}"
+        + f" To build one:\n  gpuwheel build{there} --only {plan.cells[-1].id}" * (not dry_run)
+    )
 
 
 def _plan_of(text: str, project: Project) -> Plan:

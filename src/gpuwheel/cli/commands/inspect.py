@@ -17,14 +17,22 @@ from gpuwheel.wheels.coverage import Coverage, coverage, driver_floor
 from gpuwheel.wheels.gpu_code import Kind
 from gpuwheel.wheels.wheel import Wheel, read_wheel
 
-_KINDS: dict[Kind, str] = {"sass": "SASS", "ptx": "PTX", "lto": "LTO", "gfx": "AMD", "unknown": "unknown code"}
+_KINDS: dict[Kind, str] = {
+    "sass": "SASS",
+    "ptx": "PTX",
+    "lto": "LTO",
+    "gfx": "AMD",
+    "unknown": "unknown code",
+}
 _VERDICTS = {"native": "runs on", "jit": "by JIT", "partial": "in part", "none": "not on"}
 _MANY_LOOSE_FILES = 5
 
 
 @click.command("inspect")
 @click.argument("wheel", type=click.Path(path_type=Path))
-@click.option("--all", "everything", is_flag=True, help="Also show each binary that has no GPU code.")
+@click.option(
+    "--all", "everything", is_flag=True, help="Also show each binary that has no GPU code."
+)
 @output.json_option
 def command(wheel: Path, everything: bool, as_json: bool) -> None:
     """Show what is in any wheel, without running any of it."""
@@ -34,7 +42,12 @@ def command(wheel: Path, everything: bool, as_json: bool) -> None:
     if as_json:
         binaries = list(map(_binary_json, read.binaries))
         output.show_json(
-            {"wheel": str(read.name), "size": read.size, "requires": _requires(read), "binaries": binaries}
+            {
+                "wheel": str(read.name),
+                "size": read.size,
+                "requires": _requires(read),
+                "binaries": binaries,
+            }
         )
     else:
         click.echo(output.as_text("\n".join(_lines(read, everything=everything))))
@@ -63,8 +76,12 @@ def _jit_driver(found: Coverage) -> int | None:
 
 def _binary_json(binary: Binary) -> dict[str, object]:
     linkage, floor = binary.linkage, driver_floor(binary)
-    sizes = {kind: {str(arch): size for arch, size in _sizes([binary], kind).items()} for kind in _KINDS}
-    newest = {family: linkage and linkage.newest(family) for family in ("GLIBC", "GLIBCXX", "CXXABI")}
+    sizes = {
+        kind: {str(arch): size for arch, size in _sizes([binary], kind).items()} for kind in _KINDS
+    }
+    newest = {
+        family: linkage and linkage.newest(family) for family in ("GLIBC", "GLIBCXX", "CXXABI")
+    }
     return {
         "path": str(binary.path),
         "format": linkage.format if linkage else "code",
@@ -75,7 +92,12 @@ def _binary_json(binary: Binary) -> dict[str, object]:
         "relocatable": any(container.is_relocatable for container in binary.containers),
         "code_elsewhere": binary.has_code_elsewhere,
         "gpus": [
-            {"arch": str(gpu), "names": known_gpus()[gpu], "runs": found.verdict, "jit_driver": _jit_driver(found)}
+            {
+                "arch": str(gpu),
+                "names": known_gpus()[gpu],
+                "runs": found.verdict,
+                "jit_driver": _jit_driver(found),
+            }
             for gpu, found in _coverages(binary).items()
         ],
         "cuda": binary.cuda_major,
@@ -94,7 +116,11 @@ def _lines(wheel: Wheel, *, everything: bool) -> Iterator[str]:
     loose = [] if everything else [binary for binary in wheel.binaries if not binary.linkage]
     loose = loose if len(loose) > _MANY_LOOSE_FILES else []
     rest = [binary for binary in wheel.binaries if binary.linkage or not loose]
-    shown = [b for b in rest if everything or len(rest) < 4 or b.containers or b.uses_torch or b.has_code_elsewhere]
+    shown = [
+        b
+        for b in rest
+        if everything or len(rest) < 4 or b.containers or b.uses_torch or b.has_code_elsewhere
+    ]
     for binary in shown:
         yield f"\n{binary.path}  {units.size(binary.size)}"
         yield from _indented([*_code_rows([binary]), *_gpu_rows(binary), *_loader_rows(binary)])
@@ -113,7 +139,12 @@ def _indented(rows: Sequence[tuple[str, str]]) -> Iterator[str]:
 
 def _code_rows(binaries: Sequence[Binary]) -> Iterator[tuple[str, str]]:
     for kind, title in _KINDS.items():
-        yield title, ", ".join(f"{arch} ({units.size(size)})" for arch, size in _sizes(binaries, kind).items())
+        yield (
+            title,
+            ", ".join(
+                f"{arch} ({units.size(size)})" for arch, size in _sizes(binaries, kind).items()
+            ),
+        )
 
 
 def _gpu_rows(binary: Binary) -> Iterator[tuple[str, str]]:
@@ -121,7 +152,11 @@ def _gpu_rows(binary: Binary) -> Iterator[tuple[str, str]]:
         yield "AMD", "the code is kept elsewhere, in .kpack files"
     coverages = _coverages(binary)
     for verdict, title in _VERDICTS.items():
-        these = {known_gpus()[gpu][0]: found for gpu, found in coverages.items() if found.verdict == verdict}
+        these = {
+            known_gpus()[gpu][0]: found
+            for gpu, found in coverages.items()
+            if found.verdict == verdict
+        }
         names = [
             f"{name} ({c.total - c.none} of {c.total} files)" if verdict == "partial" else name
             for name, c in these.items()
@@ -141,4 +176,9 @@ def _loader_rows(binary: Binary) -> Iterator[tuple[str, str]]:
     yield "needs", ", ".join(binary.needed)
     if binary.elf:
         yield "RPATH", ":".join(binary.elf.rpath)
-        yield "system", ", ".join(f"{f} {v}" for f in ("GLIBC", "GLIBCXX", "CXXABI") if (v := binary.elf.newest(f)))
+        yield (
+            "system",
+            ", ".join(
+                f"{f} {v}" for f in ("GLIBC", "GLIBCXX", "CXXABI") if (v := binary.elf.newest(f))
+            ),
+        )

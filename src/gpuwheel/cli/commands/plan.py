@@ -32,7 +32,9 @@ def command(source: str | None, **options: Any) -> None:
         output.show_json(
             {
                 "cells": [cell.to_json() for cell in plan.cells],
-                "skipped": [skip.cell.axes_json() | {"reason": skip.reason} for skip in plan.skipped],
+                "skipped": [
+                    skip.cell.axes_json() | {"reason": skip.reason} for skip in plan.skipped
+                ],
                 "warnings": plan.warnings,
             }
         )
@@ -47,7 +49,9 @@ def command(source: str | None, **options: Any) -> None:
 
 
 def _show(plan: Plan) -> None:
-    output.show_table([("cell", "toolkit", "torch build", "architectures", "also serves"), *map(_row, plan.cells)])
+    output.show_table(
+        [("cell", "toolkit", "torch build", "architectures", "also serves"), *map(_row, plan.cells)]
+    )
     by_reason = defaultdict(list)
     for skip in plan.skipped:
         by_reason[skip.reason].append(skip.cell.id)
@@ -57,6 +61,9 @@ def _show(plan: Plan) -> None:
 
 
 def _row(cell: Cell) -> tuple[str, ...]:
-    also = [*(f"Python {python}" for python in cell.also_pythons), *(f"torch {t}" for t in cell.also_torches)]
+    also = [
+        *(f"Python {python}" for python in cell.also_pythons),
+        *(f"torch {t}" for t in cell.also_torches),
+    ]
     targets = str(cell.targets).replace(";", " ")
     return cell.id, str(cell.toolkit or ""), str(cell.torch_build or ""), targets, ", ".join(also)

@@ -30,7 +30,12 @@ from gpuwheel.settings.model import Settings
 from gpuwheel.settings.targets import TargetSettings
 from gpuwheel.wheels.archive import own_name
 
-_STATES = {"new": "not sent", "published": "published", "present": "already there", "kept": "other bytes kept"}
+_STATES = {
+    "new": "not sent",
+    "published": "published",
+    "present": "already there",
+    "kept": "other bytes kept",
+}
 _SKIPPABLE = (*GATES, "when")
 _NOTHING: dict[str, Any] = {"files": [], "left": [], "refused": [], "failed": [], "held": []}
 
@@ -46,7 +51,9 @@ def _gates(_context: click.Context, _parameter: click.Parameter, given: Sequence
 
 publish_options = together(
     index_option,
-    click.option("--dry-run", is_flag=True, help="Check everything and change nothing. Needs no credentials."),
+    click.option(
+        "--dry-run", is_flag=True, help="Check everything and change nothing. Needs no credentials."
+    ),
     click.option(
         "--skip-gate",
         multiple=True,
@@ -54,20 +61,36 @@ publish_options = together(
         callback=_gates,
         help=f"Publish in spite of: {', '.join(_SKIPPABLE)}.",
     ),
-    click.option("--unattended", is_flag=True, help="A target without `when` publishes only for a pushed tag."),
+    click.option(
+        "--unattended",
+        is_flag=True,
+        help="A target without `when` publishes only for a pushed tag.",
+    ),
 )
 
 
 def is_due(table: TargetSettings, options: dict[str, Any]) -> bool:
-    return "when" in options["skip_gate"] or table.is_due(CiEvent.of(os.environ), unattended=options["unattended"])
+    return "when" in options["skip_gate"] or table.is_due(
+        CiEvent.of(os.environ), unattended=options["unattended"]
+    )
 
 
 @click.command("publish")
 @click.argument("wheels", nargs=-1, type=click.Path(path_type=Path))
-@click.option("--source", type=PATH_OR_TEXT, metavar="SOURCE", help="The project, with the settings [default: .].")
+@click.option(
+    "--source",
+    type=PATH_OR_TEXT,
+    metavar="SOURCE",
+    help="The project, with the settings [default: .].",
+)
 @publish_options
 @missing_option
-@click.option("--yank", multiple=True, metavar="WHAT", help="Yank a VERSION, NAME==VERSION or glob of file names.")
+@click.option(
+    "--yank",
+    multiple=True,
+    metavar="WHAT",
+    help="Yank a VERSION, NAME==VERSION or glob of file names.",
+)
 @click.option("--reason", metavar="TEXT", help="What installers say of a yanked wheel.")
 @click.option("--unyank", multiple=True, metavar="WHAT", help="Undo --yank.")
 @shared_options
@@ -105,7 +128,10 @@ def command(wheels: Sequence[Path], source: str | None, **options: Any) -> int:
 
 
 def publish_wheels(
-    request: Request, recorded_wheels: Sequence[RecordedWheel], options: dict[str, Any], made: Mapping[Path, str]
+    request: Request,
+    recorded_wheels: Sequence[RecordedWheel],
+    options: dict[str, Any],
+    made: Mapping[Path, str],
 ) -> tuple[int, dict[str, Any]]:
     """Return the exit status and the JSON object. All else is printed.
 
@@ -115,8 +141,14 @@ def publish_wheels(
     settings, missing, dry_run = request.settings, options.get("missing", False), options["dry_run"]
     # A role may trust only the runs that publish.
     tables = tuple(t if is_due(t, options) else replace(t, aws_role=None) for t in settings.publish)
-    with open_destinations(replace(request, settings=replace(settings, publish=tables))) as destinations:
-        held = [destination.target for destination in destinations if not is_due(destination.settings, options)]
+    with open_destinations(
+        replace(request, settings=replace(settings, publish=tables))
+    ) as destinations:
+        held = [
+            destination.target
+            for destination in destinations
+            if not is_due(destination.settings, options)
+        ]
         assignments, left = _assign(request, recorded_wheels, destinations)
         _require_as_built(assignments, made)
         gate_input = GateInput(assignments, settings, request.base, request.plan.cells, missing)
@@ -125,21 +157,37 @@ def publish_wheels(
         upload_plans = []
         if not (refused := refusals(gate_input, options["skip_gate"])):
             upload_plans = [
-                prepare(s, _notice, missing=missing, dry_run=dry_run, is_held=s.destination.target in held)
+                prepare(
+                    s,
+                    _notice,
+                    missing=missing,
+                    dry_run=dry_run,
+                    is_held=s.destination.target in held,
+                )
                 for s in assignments
                 if s.artifacts
             ]
             refused = [refusal for upload_plan in upload_plans for refusal in upload_plan.refusals]
-        sending = [] if dry_run else [upload_plan for upload_plan in upload_plans if upload_plan.target not in held]
+        sending = (
+            []
+            if dry_run
+            else [upload_plan for upload_plan in upload_plans if upload_plan.target not in held]
+        )
         failed = [] if refused else _send(sending)
     if refused:
         _show_refusals(refused)
     else:
         _show(upload_plans, sending, left, err=options["as_json"])
         for target in held:
-            output.say(f"a dry run for {target.title}: its conditions do not hold (--skip-gate when publishes anyway)")
+            output.say(
+                f"a dry run for {target.title}: its conditions do not hold (--skip-gate when publishes anyway)"
+            )
     return int(bool(refused or failed)), {
-        "files": [_item_json(upload_plan, item) for upload_plan in upload_plans for item in upload_plan.items],
+        "files": [
+            _item_json(upload_plan, item)
+            for upload_plan in upload_plans
+            for item in upload_plan.items
+        ],
         "left": [name for name, _ in left],
         "refused": list(map(asdict, refused)),
         "failed": failed,
@@ -157,7 +205,9 @@ def _assign(
     if not selected:
         message = "there is nothing to publish: the flags and settings select no wheel"
         raise UsageError(message, some((f"{name}: {reason}" for name, reason in left), 3))
-    wheels = [wrap(recorded_wheel, request.settings.suites, request.base) for recorded_wheel in selected]
+    wheels = [
+        wrap(recorded_wheel, request.settings.suites, request.base) for recorded_wheel in selected
+    ]
     assignments = assign(wheels, destinations)
     taken = {artifact.path for assignment in assignments for artifact in assignment.artifacts}
     if not taken and any(assignment.sdist_only for assignment in assignments):
@@ -195,9 +245,14 @@ def _send(upload_plans: Sequence[UploadPlan]) -> list[dict[str, str]]:
 
 def _show_refusals(refused: Sequence[Refusal]) -> None:
     for refusal, following in zip(refused, [*refused[1:], None], strict=True):
-        output.fail(refusal.message, "" if following and following.fix == refusal.fix else refusal.fix)
+        output.fail(
+            refusal.message, "" if following and following.fix == refusal.fix else refusal.fix
+        )
     gates = ",".join(dict.fromkeys(refusal.gate for refusal in refused if refusal.gate in GATES))
-    output.say("Nothing was published." + f" To publish in spite of this, pass --skip-gate {gates}." * bool(gates))
+    output.say(
+        "Nothing was published."
+        + f" To publish in spite of this, pass --skip-gate {gates}." * bool(gates)
+    )
 
 
 def _show(
@@ -211,7 +266,8 @@ def _show(
     for upload_plan in upload_plans:
         states = _STATES if upload_plan in sending else _STATES | {"new": "would be sent"}
         rows += [
-            (upload_plan.target.title, i.artifact.name, _tests(i.artifact), states[i.status]) for i in upload_plan.items
+            (upload_plan.target.title, i.artifact.name, _tests(i.artifact), states[i.status])
+            for i in upload_plan.items
         ]
     rows += [("", name, "", reason) for name, reason in left]
     output.show_table([("target", "file", "tests", "result"), *rows], err=err)
@@ -220,7 +276,11 @@ def _show(
 def _tests(artifact: Artifact) -> str:
     if not artifact.suites:
         return "untested" * artifact.is_wheel
-    return f"passed on {', '.join(artifact.tested_on)}" if artifact.tested_on else "passed without a GPU"
+    return (
+        f"passed on {', '.join(artifact.tested_on)}"
+        if artifact.tested_on
+        else "passed without a GPU"
+    )
 
 
 def _item_json(upload_plan: UploadPlan, item: Upload) -> dict[str, object]:
@@ -242,19 +302,38 @@ def _yank(request: Request, options: dict[str, Any]) -> dict[str, Any]:
     patterns = options["yank"] or options["unyank"]
     reason = " ".join((options["reason"] or "").split()) if options["yank"] else None
     with open_destinations(request) as destinations:
-        found = {d.target: d.target.find(patterns) for d in destinations if isinstance(d.target, IndexTarget)}
+        found = {
+            d.target: d.target.find(patterns)
+            for d in destinations
+            if isinstance(d.target, IndexTarget)
+        }
         if not found:
-            raise UsageError("only an index can yank, and no target is one", "On PyPI, yank on the project's page.")
+            raise UsageError(
+                "only an index can yank, and no target is one",
+                "On PyPI, yank on the project's page.",
+            )
         for pattern in patterns:
             if not any(matches[pattern] for matches in found.values()):
-                raise UsageError(f"no published wheel matches {pattern}", "Give a version, or a glob of file names.")
-        chosen = {index: {e.path: e for each in matches.values() for e in each} for index, matches in found.items()}
+                raise UsageError(
+                    f"no published wheel matches {pattern}",
+                    "Give a version, or a glob of file names.",
+                )
+        chosen = {
+            index: {e.path: e for each in matches.values() for e in each}
+            for index, matches in found.items()
+        }
         for index in () if options["dry_run"] else chosen:
             index.require_access()
         for index in () if options["dry_run"] else chosen:
             index.mark(chosen[index], reason)
     state = "unyanked" if reason is None else "yanked"
-    files = [{"target": i.title, "file": e.file, "status": state} for i in chosen for e in chosen[i].values()]
-    rows = [(file["target"], file["file"], "would be " * options["dry_run"] + state) for file in files]
+    files = [
+        {"target": i.title, "file": e.file, "status": state}
+        for i in chosen
+        for e in chosen[i].values()
+    ]
+    rows = [
+        (file["target"], file["file"], "would be " * options["dry_run"] + state) for file in files
+    ]
     output.show_table([("target", "file", "result"), *rows], err=options["as_json"])
     return {"files": files, "dry_run": options["dry_run"]}

@@ -35,8 +35,12 @@ def command(source: str | None, **options: Any) -> int:
     return status
 
 
-def _release(request: Request, source: str | None, options: dict[str, Any], reply: dict[str, Any]) -> int:
-    with open_destinations(request) as destinations:  # so that a missing token is found before hours of building
+def _release(
+    request: Request, source: str | None, options: dict[str, Any], reply: dict[str, Any]
+) -> int:
+    with open_destinations(
+        request
+    ) as destinations:  # so that a missing token is found before hours of building
         for destination in () if options["dry_run"] else destinations:
             if is_due(destination.settings, options):
                 destination.target.require_access()
@@ -54,5 +58,7 @@ def _release(request: Request, source: str | None, options: dict[str, Any], repl
     if status and "tests" not in options["skip_gate"]:
         output.say("Nothing was published.")
         return status
-    status, reply["publish"] = publish_wheels(request, with_latest_runs(recorded_wheels), options, made)
+    status, reply["publish"] = publish_wheels(
+        request, with_latest_runs(recorded_wheels), options, made
+    )
     return status

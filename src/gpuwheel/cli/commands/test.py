@@ -41,8 +41,16 @@ from gpuwheel.toolchain.store import ToolStore
 _LINES_SHOWN = 15
 
 testing_options = together(
-    click.option("--runner", type=click.Choice(RUNNERS, case_sensitive=False), help="Replaces each suite's `runner`."),
-    click.option("--link-from", metavar="PYTHON", help="Link the requirements that this Python, on the runner, has."),
+    click.option(
+        "--runner",
+        type=click.Choice(RUNNERS, case_sensitive=False),
+        help="Replaces each suite's `runner`.",
+    ),
+    click.option(
+        "--link-from",
+        metavar="PYTHON",
+        help="Link the requirements that this Python, on the runner, has.",
+    ),
     click.option(
         "--find-links",
         multiple=True,
@@ -51,7 +59,9 @@ testing_options = together(
         help="A folder with the wheels of requirements.",
     ),
     click.option(
-        "--junit", type=click.Path(dir_okay=False, path_type=Path), help="[default: logs/junit.xml, by the wheels]"
+        "--junit",
+        type=click.Path(dir_okay=False, path_type=Path),
+        help="[default: logs/junit.xml, by the wheels]",
     ),
 )
 
@@ -65,16 +75,33 @@ testing_options = together(
     help="The project, with the settings and the suites' files [default: .].",
 )
 @settings_options
-@click.option("--suite", multiple=True, metavar="LIST", help=f"Run only these suites. `{IMPORTS}` only imports.")
+@click.option(
+    "--suite",
+    multiple=True,
+    metavar="LIST",
+    help=f"Run only these suites. `{IMPORTS}` only imports.",
+)
 @click.option("--only", multiple=True, metavar="GLOB", help="Take only the cells with such an id.")
 @click.option("--python", multiple=True, metavar="LIST", help="Test only with these Pythons.")
 @click.option("--torch", multiple=True, metavar="LIST", help="Test only with these torches.")
-@click.option("--update-reference", is_flag=True, help="Rewrite each suite's `reference` with what is reported now.")
-@click.option("--offline", is_flag=True, help="Download nothing. Requirements are linked from python3 if it fits.")
+@click.option(
+    "--update-reference",
+    is_flag=True,
+    help="Rewrite each suite's `reference` with what is reported now.",
+)
+@click.option(
+    "--offline",
+    is_flag=True,
+    help="Download nothing. Requirements are linked from python3 if it fits.",
+)
 @testing_options
 @output.json_option
 def command(
-    wheels: Sequence[Path], source: str | None, config: Path | None, profile: str | None, **options: Any
+    wheels: Sequence[Path],
+    source: str | None,
+    config: Path | None,
+    profile: str | None,
+    **options: Any,
 ) -> int:
     """Install each wheel in a new environment, and run the suites. The default is the folder wheelhouse."""
     paths = find_wheels(wheels or [Path("wheelhouse")])
@@ -91,7 +118,9 @@ def command(
     return status
 
 
-def _selected(request: Request, paths: Sequence[Path], named: Sequence[Path]) -> list[RecordedWheel]:
+def _selected(
+    request: Request, paths: Sequence[Path], named: Sequence[Path]
+) -> list[RecordedWheel]:
     """A wheel that the user has `named` is tested even if the settings would not build it."""
     recorded_wheels = open_recorded_wheels(paths, request.settings)
     selected, others = select_wheels(recorded_wheels, request.selection, exempt=set(named))
@@ -110,7 +139,9 @@ def run_tests(
     paths = [recorded_wheel.path for recorded_wheel in recorded_wheels]
     suite_runs = _suite_runs(recorded_wheels, request.settings.suites, options)
     for folder in dict.fromkeys(path.parent for path in paths):
-        require_writable(folder, "The results are kept beside the wheels, so copy that folder first.")
+        require_writable(
+            folder, "The results are kept beside the wheels, so copy that folder first."
+        )
     with (
         tempfile.TemporaryDirectory(prefix="gpuwheel-") as scratch,
         cancelling(LocalHost()) as host,
@@ -120,25 +151,45 @@ def run_tests(
 
         @cache
         def project() -> Path:
-            root, subdirectory = fetch(request.location, Path(scratch, "source"), tools.uv), request.subdirectory
+            root, subdirectory = (
+                fetch(request.location, Path(scratch, "source"), tools.uv),
+                request.subdirectory,
+            )
             if request.patches:
                 patched = Path(scratch, "patched")
                 return take_snapshot(
-                    host, root, patched, subdirectory=subdirectory, patches=request.patches, without=()
+                    host,
+                    root,
+                    patched,
+                    subdirectory=subdirectory,
+                    patches=request.patches,
+                    without=(),
                 ).folder
             return project_folder(root, subdirectory)
 
         for suite_run in suite_runs:
             if suite_run.suite.files is not None:
                 chosen_files(suite_run.suite, project())
-        package_sources = PackageSources(tools, options["offline"], options["find_links"], options["link_from"])
+        package_sources = PackageSources(
+            tools, options["offline"], options["find_links"], options["link_from"]
+        )
         update = options.get("update_reference", False)
         testing = Testing(
-            request.settings, request.base, project, package_sources, Path(scratch), _show_progress, update
+            request.settings,
+            request.base,
+            project,
+            package_sources,
+            Path(scratch),
+            _show_progress,
+            update,
         )
         with closing(run_suite_runs(testing, suite_runs)) as running:
             outcomes = list(map(_shown, running))
-    _report(outcomes, options["junit"] or paths[0].parent / "logs" / "junit.xml", as_json=options["as_json"])
+    _report(
+        outcomes,
+        options["junit"] or paths[0].parent / "logs" / "junit.xml",
+        as_json=options["as_json"],
+    )
     is_good = all(outcome.record.status in ("passed", "updated") for outcome in outcomes)
     return int(not is_good), {"results": [asdict(outcome.record) for outcome in outcomes]}
 
@@ -150,23 +201,38 @@ def _suite_runs(
     names = listed(options.get("suite", ()))
     known = [IMPORTS, *(suite.name for suite in configured)]
     if unknown := [name for name in names if name not in known]:
-        raise UsageError(kinds.unknown("suite", unknown[0], known), f"There are: {', '.join(known)}.")
-    suites = [replace(s, runner=options["runner"] or s.runner) for s in configured if not names or s.name in names]
-    if problems := [UsageError(f"{text} (--runner)") for suite in suites for _, text in suite.problems()]:
+        raise UsageError(
+            kinds.unknown("suite", unknown[0], known), f"There are: {', '.join(known)}."
+        )
+    suites = [
+        replace(s, runner=options["runner"] or s.runner)
+        for s in configured
+        if not names or s.name in names
+    ]
+    if problems := [
+        UsageError(f"{text} (--runner)") for suite in suites for _, text in suite.problems()
+    ]:
         raise SettingsError(problems)
     suite_runs = []
     for recorded_wheel in recorded_wheels:
         suite_runs += (
-            demanded := [SuiteRun(suite, recorded_wheel, cell) for suite, cell in recorded_wheel.demands(suites)]
+            demanded := [
+                SuiteRun(suite, recorded_wheel, cell)
+                for suite, cell in recorded_wheel.demands(suites)
+            ]
         )
         if IMPORTS in names or not (names or demanded):
-            suite_runs += [SuiteRun(ONLY_IMPORTS, recorded_wheel, cell) for cell in recorded_wheel.stands_for()]
+            suite_runs += [
+                SuiteRun(ONLY_IMPORTS, recorded_wheel, cell) for cell in recorded_wheel.stands_for()
+            ]
     suite_runs = [
         suite_run
         for suite_run in suite_runs
         if "narrowed" not in options or options["narrowed"].matches(suite_run.cell)
     ]
-    ours = [t for t in suite_runs if t.suite.runner != "local" or t.cell.platform is Platform.current()]
+    ours = [
+        t for t in suite_runs if t.suite.runner != "local" or t.cell.platform is Platform.current()
+    ]
     if not ours:
         raise UsageError(
             "there is nothing to test: "
@@ -194,7 +260,9 @@ def _shown(outcome: SuiteOutcome) -> SuiteOutcome:
             outcome.fix,
             f"The full log is {shown_path(log)}" if log else "",
         ]
-        output.fail(f"{title}{f' [{name}]' if name else ''}: {message}", "\n".join(filter(None, details)))
+        output.fail(
+            f"{title}{f' [{name}]' if name else ''}: {message}", "\n".join(filter(None, details))
+        )
     if record.status == "not-run":
         output.warn(f"{title}: not run: {record.message}", outcome.fix)
     return outcome
@@ -202,7 +270,13 @@ def _shown(outcome: SuiteOutcome) -> SuiteOutcome:
 
 def _report(outcomes: Sequence[SuiteOutcome], junit: Path, *, as_json: bool) -> None:
     rows = [
-        (r.wheel, r.suite, reports.environment_name(r), ", ".join(r.gpus), reports.result_text(r)[:80])
+        (
+            r.wheel,
+            r.suite,
+            reports.environment_name(r),
+            ", ".join(r.gpus),
+            reports.result_text(r)[:80],
+        )
         for r in (outcome.record for outcome in outcomes)
     ]
     output.say("")

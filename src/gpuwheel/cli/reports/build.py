@@ -24,7 +24,9 @@ class BuildReport:
     progress: Lines
     exec_command: Sequence[str]  # `gpuwheel exec` with this build's source and settings
     _outcomes: dict[Cell, CellOutcome] = field(default_factory=dict)
-    _servers: dict[Cell, Built] = field(default_factory=dict)  # for the cells that needed no wheel of their own
+    _servers: dict[Cell, Built] = field(
+        default_factory=dict
+    )  # for the cells that needed no wheel of their own
 
     def add(self, outcome: CellOutcome) -> None:
         self._outcomes[outcome.cell] = outcome
@@ -34,7 +36,9 @@ class BuildReport:
         self.progress.end_cell(outcome.cell, "built", outcome.log)
         for cell in outcome.serves:
             self._servers[cell] = outcome
-            self.progress.end_cell(cell, f"needs no build: the wheel of {outcome.cell.id} serves it", None)
+            self.progress.end_cell(
+                cell, f"needs no build: the wheel of {outcome.cell.id} serves it", None
+            )
 
     @property
     def built(self) -> list[Built]:
@@ -48,7 +52,9 @@ class BuildReport:
 
     @property
     def unfinished(self) -> list[Cell]:
-        return [cell for cell in self.cells if cell not in self._outcomes and cell not in self._servers]
+        return [
+            cell for cell in self.cells if cell not in self._outcomes and cell not in self._servers
+        ]
 
     @property
     def _ended(self) -> list[CellOutcome]:
@@ -92,7 +98,11 @@ class BuildReport:
         lines = [f"The tree of {failure.cell.id} is kept in {failure.kept}"]
         if failure.rejected:
             lines.append(f"The rejected wheel is {failure.rejected}")
-        return [*lines, "To open a shell there, with the cell's tools:", f"  {self._shell_command(failure)}"]
+        return [
+            *lines,
+            "To open a shell there, with the cell's tools:",
+            f"  {self._shell_command(failure)}",
+        ]
 
     def _shell_command(self, failure: Failed) -> str | None:
         if not failure.kept:
@@ -138,7 +148,12 @@ class BuildReport:
         }
         yield entry
         if twin := built.twin:
-            yield entry | {"path": str(twin.wheel), "sha256": twin.sha256, "record": str(twin.record), "twin": True}
+            yield entry | {
+                "path": str(twin.wheel),
+                "sha256": twin.sha256,
+                "record": str(twin.record),
+                "twin": True,
+            }
 
     def _failed_json(self, failure: Failed) -> dict[str, object]:
         return {
@@ -153,11 +168,19 @@ class BuildReport:
         }
 
     def _steps_so_far(self, cell: Cell) -> dict[str, object]:
-        return {"steps": steps_json(self.progress.tallies[cell.id]), "explanation": self._explanation(cell)}
+        return {
+            "steps": steps_json(self.progress.tallies[cell.id]),
+            "explanation": self._explanation(cell),
+        }
 
     def _explanation(self, cell: Cell) -> list[dict[str, object]]:
         return [
-            {"source": shown_source(step.source), "step": step.step, "reused": step.reused, "reason": step.reason}
+            {
+                "source": shown_source(step.source),
+                "step": step.step,
+                "reused": step.reused,
+                "reason": step.reason,
+            }
             for step in self.progress.steps[cell.id]
         ]
 

@@ -19,7 +19,9 @@ from gpuwheel.doctor.trace import Load
 if TYPE_CHECKING:
     from gpuwheel.doctor.best_wheel import BestWheel
 
-_WRAPPER = textwrap.TextWrapper(120, subsequent_indent=" " * 13, break_long_words=False, break_on_hyphens=False)
+_WRAPPER = textwrap.TextWrapper(
+    120, subsequent_indent=" " * 13, break_long_words=False, break_on_hyphens=False
+)
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,11 @@ class DoctorReport:
 
 def doctor_report_json(doctor_report: DoctorReport) -> dict[str, object]:
     findings = [_finding_json(None, fault) for fault in doctor_report.faults]
-    findings += [_finding_json(r.package.name, diagnosis) for r in doctor_report.reports for diagnosis in r.diagnoses]
+    findings += [
+        _finding_json(r.package.name, diagnosis)
+        for r in doctor_report.reports
+        for diagnosis in r.diagnoses
+    ]
     return {
         "environment": _environment_json(doctor_report.environment, doctor_report.loads),
         "packages": [
@@ -78,7 +84,12 @@ def _environment_json(environment: Environment, loads: Mapping[str, Load]) -> di
 
 
 def _finding_json(package: str | None, diagnosis: Diagnosis) -> dict[str, object]:
-    fields = {"package": package, "kind": diagnosis.kind, "severity": diagnosis.severity, "message": diagnosis.cause}
+    fields = {
+        "package": package,
+        "kind": diagnosis.kind,
+        "severity": diagnosis.severity,
+        "message": diagnosis.cause,
+    }
     return fields | {"fixes": list(map(asdict, diagnosis.remedies))}
 
 
@@ -87,33 +98,57 @@ def show_doctor_report(doctor_report: DoctorReport) -> None:
     environment, reports = doctor_report.environment, doctor_report.reports
     for title, text in _environment_rows(environment, doctor_report.loads):
         click.echo(output.as_text(_WRAPPER.fill(f"{title:10} {text}")))
-    for diagnosis in (*doctor_report.faults, *(diagnosis for report in reports for diagnosis in report.diagnoses)):
+    for diagnosis in (
+        *doctor_report.faults,
+        *(diagnosis for report in reports for diagnosis in report.diagnoses),
+    ):
         headline, *evidence = diagnosis.cause.split("\n")
         click.echo()
         output.labelled(
-            diagnosis.severity, headline, "\n".join([*evidence, *_remedy_lines(diagnosis.remedies)]), err=False
+            diagnosis.severity,
+            headline,
+            "\n".join([*evidence, *_remedy_lines(diagnosis.remedies)]),
+            err=False,
         )
-    if sound := [str(report.package) for report in reports if not (report.diagnoses or report.unjudged)]:
+    if sound := [
+        str(report.package) for report in reports if not (report.diagnoses or report.unjudged)
+    ]:
         click.echo(output.as_text(f"\nNo fault found in {', '.join(sound)}."))
     for reason in dict.fromkeys(report.unjudged for report in reports if report.unjudged):
         names = ", ".join(str(report.package) for report in reports if report.unjudged == reason)
         click.echo(output.as_text(f"\nNot fully judged, since {reason}: {names}."))
     if not reports and not doctor_report.fits:
-        click.echo("\nThere is no torch or GPU extension here. --interpreter chooses another environment.")
+        click.echo(
+            "\nThere is no torch or GPU extension here. --interpreter chooses another environment."
+        )
     elif not environment.gpus:
-        click.echo("\nNo GPU was found, so no GPU code was judged. --gpu and --driver describe another machine.")
+        click.echo(
+            "\nNo GPU was found, so no GPU code was judged. --gpu and --driver describe another machine."
+        )
     for fit in doctor_report.fits:
         click.echo(output.as_text("\n" + "\n".join(_fit_lines(fit))))
 
 
-def _environment_rows(environment: Environment, loads: Mapping[str, Load]) -> Iterator[tuple[str, str]]:
-    yield "Python", f"{environment.python_version}{'t' * environment.python.free_threaded}, {environment.executable}"
+def _environment_rows(
+    environment: Environment, loads: Mapping[str, Load]
+) -> Iterator[tuple[str, str]]:
+    yield (
+        "Python",
+        f"{environment.python_version}{'t' * environment.python.free_threaded}, {environment.executable}",
+    )
     if torch := environment.torch:
         abi = f", {'new' if torch.cxx11_abi else 'old'} C++ ABI" * bool(environment.glibc)
-        yield "torch", f"{torch.version}, for {torch.build.title}{abi}" + ", a vendor's build" * torch.is_vendors
+        yield (
+            "torch",
+            f"{torch.version}, for {torch.build.title}{abi}"
+            + ", a vendor's build" * torch.is_vendors,
+        )
     yield "driver", environment.driver.version if environment.driver else "none of NVIDIA's"
     for gpu in environment.gpus:
-        yield "GPU", gpu.name if gpu.arch.long_name in gpu.name else f"{gpu.name}, {gpu.arch.long_name}"
+        yield (
+            "GPU",
+            gpu.name if gpu.arch.long_name in gpu.name else f"{gpu.name}, {gpu.arch.long_name}",
+        )
     if environment.glibc:
         yield "glibc", str(environment.glibc)
     if glibcxx := _glibcxx(loads):
@@ -121,7 +156,9 @@ def _environment_rows(environment: Environment, loads: Mapping[str, Load]) -> It
     by_folder: dict[Path, list[str]] = defaultdict(list)
     for name, load in loads.items():
         if load.path and name != LIBSTDCXX:
-            above = (parent for parent in load.path.parents[2:3] if parent.name == "nvidia")  # pip's, all in one row
+            above = (
+                parent for parent in load.path.parents[2:3] if parent.name == "nvidia"
+            )  # pip's, all in one row
             by_folder[next(above, load.path.parent)].append(name)
     for folder, names in by_folder.items():
         yield "libraries", f"in {folder}: {', '.join(names)}"

@@ -34,7 +34,9 @@ class Work:
 class Record:
     memory: int
     seconds: float
-    inputs: Mapping[str, str] = field(default_factory=dict)  # a digest for each, by its name in plain words
+    inputs: Mapping[str, str] = field(
+        default_factory=dict
+    )  # a digest for each, by its name in plain words
 
 
 class History:
@@ -51,14 +53,20 @@ class History:
         with self._lock:
             self._this_run[work.tool].append((size, record))
         for name in {work, replace(work, arch="")}:
-            self._store.put_local(digest_of("history", asdict(name)), CacheEntry(messages=json.dumps(asdict(record))))
+            self._store.put_local(
+                digest_of("history", asdict(name)), CacheEntry(messages=json.dumps(asdict(record)))
+            )
 
     def estimate(self, work: Work, size: int) -> Cost:
         """Its own last cost, or another architecture's, or the worst of this tool on an input as large."""
         if record := self.last(work) or self.last(replace(work, arch="")):
             return Cost(int(record.memory * _MARGIN), record.seconds)
         with self._lock:
-            similar = [record for other, record in self._this_run[work.tool] if other >= size * _SIMILAR_SIZE]
+            similar = [
+                record
+                for other, record in self._this_run[work.tool]
+                if other >= size * _SIMILAR_SIZE
+            ]
         if work.tool in _LIGHT or not (size and similar):
             return _LIGHT.get(work.tool, _UNKNOWN)
         return Cost(int(max(r.memory for r in similar) * _MARGIN), max(r.seconds for r in similar))

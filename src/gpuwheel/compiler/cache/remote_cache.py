@@ -47,7 +47,9 @@ class S3Cache:
 
     def read(self, name: str) -> bytes | None:
         try:
-            return bytes(self._client.get_object(Bucket=self._bucket, Key=self._prefix + name)["Body"].read())
+            return bytes(
+                self._client.get_object(Bucket=self._bucket, Key=self._prefix + name)["Body"].read()
+            )
         except self._client.exceptions.NoSuchKey:
             return None
         except self._errors as error:

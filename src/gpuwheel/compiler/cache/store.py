@@ -25,7 +25,9 @@ class CacheEntry:
     messages: str = ""
 
     def encode(self, key: str) -> bytes:
-        index = [(name, blob.digest, blob.size, len(blob.packed)) for name, blob in self.files.items()]
+        index = [
+            (name, blob.digest, blob.size, len(blob.packed)) for name, blob in self.files.items()
+        ]
         header = json.dumps({"files": index, "messages": self.messages}).encode()
         body = b"".join((header, b"\n", *(blob.packed for blob in self.files.values())))
         return _checksum(key, body) + body

@@ -26,7 +26,9 @@ _used: dict[int, int] = {}  # the memory of each running step by its process id,
 
 def describe() -> tuple[str, int]:
     """The platform, and the machine's memory if it can take steps at all."""
-    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if sys.platform == "linux" else 0
+    memory = (
+        os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if sys.platform == "linux" else 0
+    )
     return f"{sys.platform} {platform.machine()}", memory
 
 
@@ -82,7 +84,11 @@ def run(
         seconds, peak = _watch(process, memory, _is_wanted())
         stdout.seek(0)
         stderr.seek(0)
-        made = [path for file in outputs if (path := Path(folder, file)).is_file() and not process.returncode]
+        made = [
+            path
+            for file in outputs
+            if (path := Path(folder, file)).is_file() and not process.returncode
+        ]
         files = {path.name: zlib.compress(path.read_bytes(), 1) for path in made}
         return (process.returncode, stdout.read(), stderr.read(), seconds, peak), files
 
@@ -96,14 +102,21 @@ def _is_wanted() -> Callable[[], bool]:
     return lambda: task.state != "cancelled" and not worker.status.name.startswith("clos")
 
 
-def _watch(process: "subprocess.Popen[bytes]", memory: int, is_wanted: Callable[[], bool]) -> tuple[float, int]:
+def _watch(
+    process: "subprocess.Popen[bytes]", memory: int, is_wanted: Callable[[], bool]
+) -> tuple[float, int]:
     """Wait for its end, and give its CPU seconds and peak memory. It is killed if it crowds out older steps."""
     pid, peak, pause = process.pid, 0, _WATCH_SECONDS / 16
     _used[pid] = 0
     try:
         while not (ended := os.wait4(pid, os.WNOHANG))[0]:
-            sizes = dict(re.findall(r"Vm(RSS|HWM):\s*(\d+)", Path(f"/proc/{pid}/status").read_text()))
-            _used[pid], peak = int(sizes.get("RSS", 0)) << 10, max(peak, int(sizes.get("HWM", 0)) << 10)
+            sizes = dict(
+                re.findall(r"Vm(RSS|HWM):\s*(\d+)", Path(f"/proc/{pid}/status").read_text())
+            )
+            _used[pid], peak = (
+                int(sizes.get("RSS", 0)) << 10,
+                max(peak, int(sizes.get("HWM", 0)) << 10),
+            )
             steps = _used.copy()
             older = list(steps.values())[: list(steps).index(pid)]
             if not is_wanted() or (older and sum(older) + steps[pid] > memory):

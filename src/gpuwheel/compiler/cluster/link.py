@@ -52,7 +52,9 @@ class DaskConnection:
         try:
             import distributed
         except ImportError:
-            raise UsageError("--cluster needs Dask", "Install gpuwheel with its `cluster` extra.") from None
+            raise UsageError(
+                "--cluster needs Dask", "Install gpuwheel with its `cluster` extra."
+            ) from None
         # Each failure that matters is reported in gpuwheel's words.
         logging.getLogger("distributed").setLevel(logging.CRITICAL + 1)
         warnings.filterwarnings("ignore", module="distributed")
@@ -78,9 +80,15 @@ class DaskConnection:
                     raise ValueError("it demands a tls:// address")
             except (OSError, ValueError) as error:
                 fix = "See `distributed.comm.tls` and `distributed.comm.require-encryption` there."
-                raise UsageError(f"Dask's configuration does not suit {self.address}: {error}", fix) from None
+                raise UsageError(
+                    f"Dask's configuration does not suit {self.address}: {error}", fix
+                ) from None
             self._client = self._dask.Client(
-                self.address, asynchronous=True, set_as_default=False, direct_to_workers=False, name="gpuwheel"
+                self.address,
+                asynchronous=True,
+                set_as_default=False,
+                direct_to_workers=False,
+                name="gpuwheel",
             )
             # Dask's own limit leaves out the handshake, which another kind of server never answers.
             limit = parse_timedelta(config.get("distributed.comm.timeouts.connect"))
@@ -95,7 +103,11 @@ class DaskConnection:
             if self._client.status != "running":
                 raise OSError("the connection was closed")
             # Newer releases list only a few workers by default, and older ones refuse this argument.
-            every = {"n_workers": -1} if "n_workers" in signature(self._client.scheduler_info).parameters else {}
+            every = (
+                {"n_workers": -1}
+                if "n_workers" in signature(self._client.scheduler_info).parameters
+                else {}
+            )
             return await asyncio.wait_for(self._client.scheduler.identity(**every), _SILENT_SECONDS)
 
         return [
@@ -118,7 +130,9 @@ class DaskConnection:
 
         return self._start(call())
 
-    def submit(self, worker: Listed, memory: int, function: Callable[..., _T], *arguments: object) -> Future[_T]:
+    def submit(
+        self, worker: Listed, memory: int, function: Callable[..., _T], *arguments: object
+    ) -> Future[_T]:
         """Run a function of the agent as a task, which keeps a thread and `memory` from the cluster's other users."""
 
         async def submit() -> Any:
@@ -126,7 +140,9 @@ class DaskConnection:
                 _packed(function, arguments),
                 key=f"gpuwheel-{uuid.uuid4().hex}",
                 workers=[worker.address],
-                resources={RESOURCE: min(memory, worker.declared_memory)} if worker.declared_memory else None,
+                resources={RESOURCE: min(memory, worker.declared_memory)}
+                if worker.declared_memory
+                else None,
             )
             try:
                 return await task
@@ -150,7 +166,9 @@ class DaskConnection:
 
 
 def _packed(function: Callable[..., _T], arguments: tuple[object, ...]) -> Callable[[], _T]:
-    return partial(eval, _LOAD_AND_CALL, {**_agent(), "function": function.__name__, "arguments": arguments})
+    return partial(
+        eval, _LOAD_AND_CALL, {**_agent(), "function": function.__name__, "arguments": arguments}
+    )
 
 
 @cache

@@ -45,10 +45,14 @@ class Cluster:
         self.threads, memory = sum(w.jobs for w in workers), sum(w.memory for w in workers)
         if workers:
             self._emit(
-                Notice(f"cluster: {count(len(workers), 'worker')}, {self.threads} threads, {memory / _GIB:.1f} GiB")
+                Notice(
+                    f"cluster: {count(len(workers), 'worker')}, {self.threads} threads, {memory / _GIB:.1f} GiB"
+                )
             )
         else:
-            self._warn("the cluster has no worker that can take steps; they run here until one joins")
+            self._warn(
+                "the cluster has no worker that can take steps; they run here until one joins"
+            )
         threading.Thread(target=self._follow, daemon=True).start()
 
     def close(self) -> None:
@@ -57,7 +61,11 @@ class Cluster:
             self._keep_only(set())
             if total := self._ran.total():
                 used = count(len(self._ran.keys() - {None}), "worker")
-                self._emit(Notice(f"cluster: {total - self._ran[None]} of {total} device steps ran on {used}"))
+                self._emit(
+                    Notice(
+                        f"cluster: {total - self._ran[None]} of {total} device steps ran on {used}"
+                    )
+                )
 
     def tell(self, on_change: Callable[[Sequence[Worker]], None]) -> None:
         """Give `on_change` the usable workers, now and whenever they change."""
@@ -73,7 +81,9 @@ class Cluster:
             if (key := digest_of(command, env)) not in self._tools:
                 self._tools[key] = find_tool(self._host, command, env)
         if self._tools[key] is None:
-            self._warn(f"{command} runs only here: it is not a plain program whose libraries can be sent along")
+            self._warn(
+                f"{command} runs only here: it is not a plain program whose libraries can be sent along"
+            )
         return self._tools[key]
 
     def count(self, worker: Worker | None, memory: int) -> None:
@@ -82,7 +92,9 @@ class Cluster:
             self._ran[worker] += 1
             largest = max((other.memory for other in self._workers.values()), default=memory)
             if not worker and memory > largest:
-                self._warn(f"steps that may need more than the largest worker's {largest / _GIB:.1f} GiB run here")
+                self._warn(
+                    f"steps that may need more than the largest worker's {largest / _GIB:.1f} GiB run here"
+                )
 
     def dismiss(self, worker: Worker, reason: str) -> None:
         with self._lock:
@@ -96,7 +108,9 @@ class Cluster:
             while not self._closed.wait(_POLL_SECONDS):
                 self._refresh()
         except Exception as error:
-            self._warn(f"lost the scheduler at {self._link.address} ({_reason(error)}); going on without the cluster")
+            self._warn(
+                f"lost the scheduler at {self._link.address} ({_reason(error)}); going on without the cluster"
+            )
             self._keep_only(set())
             self._link.close()
 
@@ -109,7 +123,9 @@ class Cluster:
             greetings = {new: threading.Event() for new in listed - self._listed}
             self._keep_only(listed)
         for new, greeted in greetings.items():
-            self._link.call(new, agent.describe).add_done_callback(partial(self._greet, new, greeted))
+            self._link.call(new, agent.describe).add_done_callback(
+                partial(self._greet, new, greeted)
+            )
         return list(greetings.values())
 
     def _keep_only(self, listed: set[Listed]) -> None:
@@ -120,7 +136,9 @@ class Cluster:
             for worker in gone:
                 worker.give_up()
 
-    def _greet(self, listed: Listed, greeted: threading.Event, answer: Future[tuple[str, int]]) -> None:
+    def _greet(
+        self, listed: Listed, greeted: threading.Event, answer: Future[tuple[str, int]]
+    ) -> None:
         try:
             platform, memory = answer.result()
         except Exception as error:
@@ -153,7 +171,9 @@ def open_cluster(address: str, host: Host, emit: Emit) -> Iterator[Cluster | Non
             reached = True
         except UsageError:
             raise
-        except Exception as error:  # any, if another kind of server answers, or another release of Dask
+        except (
+            Exception
+        ) as error:  # any, if another kind of server answers, or another release of Dask
             text = f"cannot reach a Dask scheduler at {address} ({_reason(error)}); going on without the cluster"
             emit(Notice(text, warning=True))
             reached = False

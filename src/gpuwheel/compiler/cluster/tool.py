@@ -39,9 +39,17 @@ def find_tool(host: Host, command: str, env: Mapping[str, str]) -> Tool | None:
     loader = re.search(r"^\t(/.*/ld[^/]*) \(0x", listing, re.MULTILINE)
     if not loader or "=> not found" in listing:
         return None
-    files = {name: Path(path) for name, path in re.findall(r"^\t([^/\s]+) => (.+) \(0x", listing, re.MULTILINE)}
+    files = {
+        name: Path(path)
+        for name, path in re.findall(r"^\t([^/\s]+) => (.+) \(0x", listing, re.MULTILINE)
+    }
     paths = [program, Path(loader[1])]
     if program.name == "cicc":
         paths += Path(env.get("NVVMIR_LIBRARY_DIR") or program.parent / "../libdevice").glob("*.bc")
     files |= {path.name: path for path in paths}
-    return Tool(program.name, Path(loader[1]).name, files, {name: sha256_of(path) for name, path in files.items()})
+    return Tool(
+        program.name,
+        Path(loader[1]).name,
+        files,
+        {name: sha256_of(path) for name, path in files.items()},
+    )

@@ -26,7 +26,9 @@ class WorkerFailed(Exception):
 
 class Worker(Machine):
     def __init__(self, link: DaskConnection, listed: Listed, machine_memory: int) -> None:
-        super().__init__(listed.threads, listed.declared_memory or listed.memory_limit or machine_memory)
+        super().__init__(
+            listed.threads, listed.declared_memory or listed.memory_limit or machine_memory
+        )
         self.listed = listed
         self._link = link
         self._gone: Future[Any] = Future()
@@ -55,10 +57,22 @@ class Worker(Machine):
             if tool.name not in self._tools:
                 self._send(tool)
                 self._tools.add(tool.name)
-        packed = {name: zlib.compress(blob.read(), 1) for name, blob in inputs.items()}  # a worker may lack zstd
-        step = (self.listed.home, tool.name, (tool.loader, tool.program, *arguments), env, packed, outputs, self.memory)
+        packed = {
+            name: zlib.compress(blob.read(), 1) for name, blob in inputs.items()
+        }  # a worker may lack zstd
+        step = (
+            self.listed.home,
+            tool.name,
+            (tool.loader, tool.program, *arguments),
+            env,
+            packed,
+            outputs,
+            self.memory,
+        )
         result, files = self._answer(self._link.submit(self.listed, memory, agent.run, *step))
-        return Result(*result), {name: zlib.decompress(files[name]) for name in outputs if name in files}
+        return Result(*result), {
+            name: zlib.decompress(files[name]) for name in outputs if name in files
+        }
 
     def _send(self, tool: Tool) -> None:
         if self._call(agent.has_tool, tool.name):

@@ -46,7 +46,9 @@ class ArchPolicy:
         is_single = bool(flags & _ONE_TARGET_ONLY)
         if "-dlto" in flags or not wanted:  # nvcc does not take -dlto with -gencode
             return list(arguments), ""
-        if word := next((a.value for a in arguments if a.flag == "-arch" and a.value in _NO_CHOICE), None):
+        if word := next(
+            (a.value for a in arguments if a.flag == "-arch" and a.value in _NO_CHOICE), None
+        ):
             codes = wanted[:1] if is_single else wanted
             return _with(rest, codes), f"replaced the target `{word}` with {_names(codes)}"
         try:
@@ -58,9 +60,13 @@ class ArchPolicy:
         if not given or set(given) in self._as_told_to_the_build():
             return _with(rest, wanted), ""
         if self.force:
-            return _with(rest, wanted), f"replaced the project's targets {_names(given)} with {_names(wanted)}"
+            return _with(
+                rest, wanted
+            ), f"replaced the project's targets {_names(given)} with {_names(wanted)}"
         if self.allowed:
-            kept = [code for code in given if code.arch in self.allowed and code.virtual in self.allowed]
+            kept = [
+                code for code in given if code.arch in self.allowed and code.virtual in self.allowed
+            ]
             why = "that this toolkit lacks"
         else:
             kept, why = self._needed(given), "that were not asked for"
@@ -78,7 +84,9 @@ class ArchPolicy:
         sass, ptx = ([code for code in given if code.is_ptx == is_ptx] for is_ptx in (False, True))
         needed = set()
         for gpu in self.wanted.archs:
-            fits = [c for c in sass if c.arch.runs_on(gpu)] or [c for c in ptx if c.arch.jits_on(gpu)]
+            fits = [c for c in sass if c.arch.runs_on(gpu)] or [
+                c for c in ptx if c.arch.jits_on(gpu)
+            ]
             needed |= _best(fits, gpu)
         for gpu in self.wanted.ptx:
             needed |= _best([code for code in ptx if code.arch.jits_on(gpu)], gpu)
@@ -87,11 +95,15 @@ class ArchPolicy:
 
 def _best(fits: Sequence[_Code], gpu: Arch) -> set[_Code]:
     exact = {code for code in fits if code.arch == gpu}
-    return exact or {code for code in fits if code.arch.number == max(fit.arch.number for fit in fits)}
+    return exact or {
+        code for code in fits if code.arch.number == max(fit.arch.number for fit in fits)
+    }
 
 
 def _codes_for(targets: Targets) -> list[_Code]:
-    return sorted([*(_Code(a, False, a) for a in targets.archs), *(_Code(a, True, a) for a in targets.ptx)])
+    return sorted(
+        [*(_Code(a, False, a) for a in targets.archs), *(_Code(a, True, a) for a in targets.ptx)]
+    )
 
 
 def _with(arguments: Sequence[Argument], codes: Iterable[_Code]) -> list[Argument]:

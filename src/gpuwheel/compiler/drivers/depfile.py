@@ -36,5 +36,8 @@ class Depfile:
     def write(self, cwd: Path, files: Iterable[str]) -> None:
         """`files` come from line markers, where `#line` can name one that does not exist."""
         names = [self.escape(name) for name in dict.fromkeys(files) if os.path.isfile(cwd / name)]  # noqa: PTH113
-        rules = [f"{self.target}: " + " \\\n ".join(names), *(f"{name}:" for name in names[1:] if self.phony)]
+        rules = [
+            f"{self.target}: " + " \\\n ".join(names),
+            *(f"{name}:" for name in names[1:] if self.phony),
+        ]
         (cwd / self.path).write_bytes(os.fsencode("\n".join(rules) + "\n"))

@@ -30,7 +30,9 @@ class Gcc:
     def __init__(self, call: Call, session: Session, runner: StepRunner) -> None:
         self._given, self._session, self._runner = call, session, runner
         self._compilers = session.compilers
-        self.call = replace(call, env={k: v for k, v in call.env.items() if k not in _OWN_VARIABLES})
+        self.call = replace(
+            call, env={k: v for k, v in call.env.items() if k not in _OWN_VARIABLES}
+        )
         self.program = str(self._compilers.programs[call.tool])
 
     def parse(self) -> list[Argument]:
@@ -60,7 +62,9 @@ class Gcc:
     def _listing(self, words: Sequence[str], **variables: str) -> str:
         if any("\n" in word for word in words):
             raise NotUnderstood("an argument has a line break")
-        listing = self._runner.host.run(Command([self.program, *words], self.call.cwd, {**self.call.env, **variables}))
+        listing = self._runner.host.run(
+            Command([self.program, *words], self.call.cwd, {**self.call.env, **variables})
+        )
         if listing.status:
             raise NotUnderstood(f"{self.call.tool} refuses it")
         return os.fsdecode(listing.stderr)
@@ -72,7 +76,11 @@ class Nvcc(Gcc):
 
     def untouched(self) -> Reply:
         given = self._given.env
-        flags = {name: given[name].replace(nvcc.GUARD, "") for name in nvcc.FLAG_VARIABLES if name in given}
+        flags = {
+            name: given[name].replace(nvcc.GUARD, "")
+            for name in nvcc.FLAG_VARIABLES
+            if name in given
+        }
         return Reply(exec=[self.program, *self.call.arguments], env={**self.call.env, **flags})
 
     def enforce(self, arguments: list[Argument], *, has_input: bool) -> list[Argument]:
@@ -85,7 +93,9 @@ class Nvcc(Gcc):
     def recipe(self, arguments: Sequence[Argument]) -> tuple[Recipe, Depfile | None]:
         cwd, keep, toolkit = self.call.cwd, self._runner.scratch, Path(self.program).parents[1]
         listing = self._dry_run(nvcc.for_listing(arguments), keep)
-        recipe = cuda_recipe(listing, str(keep), cwd, toolkit, lambda path: self._compilers.paths.label(path, cwd))
+        recipe = cuda_recipe(
+            listing, str(keep), cwd, toolkit, lambda path: self._compilers.paths.label(path, cwd)
+        )
         return recipe, nvcc.depfile(arguments, recipe.output)
 
     def linker_words(self, arguments: Sequence[Argument]) -> Iterable[str]:
@@ -93,7 +103,11 @@ class Nvcc(Gcc):
 
     def whole_compile(self, arguments: Sequence[Argument]) -> list[str]:
         # nvcc splits such a value at commas and spaces.
-        maps = (flag for flag in self._compilers.paths.prefix_maps() if not re.search(r"[^\w/.+=-]", flag))
+        maps = (
+            flag
+            for flag in self._compilers.paths.prefix_maps()
+            if not re.search(r"[^\w/.+=-]", flag)
+        )
         return [self.program, *(f"-Xcompiler={flag}" for flag in maps), *words_of(arguments)]
 
     def whole_link(self, arguments: Sequence[Argument], scratch: Path) -> list[str]:
@@ -103,7 +117,13 @@ class Nvcc(Gcc):
         stems = [path.stem for path in inputs if path.suffix not in (".o", ".a", ".so")]
         if len(set(stems)) == len(stems) and not flags & {*SHOWS_ITS_WORK, "-run", "-lib"}:
             with suppress(NotUnderstood):
-                return ["sh", "-e", str(write_link_script(self._dry_run(arguments, scratch), self.call.cwd, scratch))]
+                return [
+                    "sh",
+                    "-e",
+                    str(
+                        write_link_script(self._dry_run(arguments, scratch), self.call.cwd, scratch)
+                    ),
+                ]
         return super().whole_link(arguments, scratch)
 
     def _dry_run(self, arguments: Sequence[Argument], keep: Path) -> str:
@@ -141,12 +161,16 @@ class Hipcc(Gcc):
 
     def recipe(self, arguments: Sequence[Argument]) -> tuple[Recipe, Depfile | None]:
         source = next(argument.value for argument in arguments if not argument.flag)
-        output = next((a.value for a in reversed(arguments) if a.flag == "-o"), f"{Path(source).stem}.o")
+        output = next(
+            (a.value for a in reversed(arguments) if a.flag == "-o"), f"{Path(source).stem}.o"
+        )
         if output in ("-", os.devnull):
             raise NotUnderstood("its output")
         with tempfile.TemporaryDirectory(dir=self._runner.scratch) as keep:
             listing = self._listing(hip.for_listing(arguments, Path(keep)), TMPDIR=keep)
-        recipe = hip.hip_recipe(listing, Path(keep), output, self.call.cwd, self._compilers.rocm_folders)
+        recipe = hip.hip_recipe(
+            listing, Path(keep), output, self.call.cwd, self._compilers.rocm_folders
+        )
         return recipe, gcc.depfile(arguments, output)
 
     def whole_compile(self, arguments: Sequence[Argument]) -> list[str]:
@@ -155,7 +179,11 @@ class Hipcc(Gcc):
             return super().whole_compile(arguments)
         # clang's own id for the file would hold its path.
         paths, cwd = self._compilers.paths, self.call.cwd
-        places = [paths.label(argument.value, cwd) for argument in arguments if argument.flag in ("", "-o")]
+        places = [
+            paths.label(argument.value, cwd)
+            for argument in arguments
+            if argument.flag in ("", "-o")
+        ]
         name = digest_of(self._compilers.project, places)
         number = self._session.claim(name, digest_of(cwd, self.call.arguments))
         return [*super().whole_compile(arguments), f"-cuid={digest_of(name, number)[:16]}"]
@@ -163,7 +191,9 @@ class Hipcc(Gcc):
 
 def _is_for_a_gpu(arguments: Sequence[Argument]) -> bool:
     return any(
-        a.flag in ("--offload-arch", "--hip-link") or (a.flag, a.value) == ("-x", "hip") or a.value.endswith(".hip")
+        a.flag in ("--offload-arch", "--hip-link")
+        or (a.flag, a.value) == ("-x", "hip")
+        or a.value.endswith(".hip")
         for a in arguments
     )
 

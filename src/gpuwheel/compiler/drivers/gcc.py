@@ -9,14 +9,46 @@ from pathlib import Path
 from gpuwheel.compiler.drivers.depfile import Depfile
 from gpuwheel.compiler.drivers.quoting import split_gcc_file
 from gpuwheel.compiler.drivers.safe_flags import is_safe_for_gcc
-from gpuwheel.compiler.server.call import Argument, NotUnderstood, read_options_file, split_arguments, words_of
+from gpuwheel.compiler.server.call import (
+    Argument,
+    NotUnderstood,
+    read_options_file,
+    split_arguments,
+    words_of,
+)
 
 INCLUDE_FOLDERS = ("-I", "-isystem", "-iquote", "-idirafter")
 PREPROCESSOR = (*INCLUDE_FOLDERS, "-D", "-U", "-include", "-imacros", "-isysroot", "--sysroot")
 DEPFILE = ("-MF", "-MT", "-MQ", "-MD", "-MMD", "-MP")
-LINKER = ("-L", "-l", "-Xlinker", "-Wl,", "-z", "-u", "-T", "-shared", "-rdynamic", "-s", "-pie", "-no-pie")
+LINKER = (
+    "-L",
+    "-l",
+    "-Xlinker",
+    "-Wl,",
+    "-z",
+    "-u",
+    "-T",
+    "-shared",
+    "-rdynamic",
+    "-s",
+    "-pie",
+    "-no-pie",
+)
 _WITH_VALUE = frozenset(
-    {*PREPROCESSOR, *DEPFILE[:3], "-o", "-x", "-L", "-l", "-z", "-u", "-T", "-B", "--param", "-aux-info"}
+    {
+        *PREPROCESSOR,
+        *DEPFILE[:3],
+        "-o",
+        "-x",
+        "-L",
+        "-l",
+        "-z",
+        "-u",
+        "-T",
+        "-B",
+        "--param",
+        "-aux-info",
+    }
     | {"-Xlinker", "-Xassembler", "-Xpreprocessor", "--output", "--language", "--include", "--std"}
 )
 _ATTACHED = (
@@ -52,7 +84,10 @@ _SHORT_NAMES = {
 
 PREFIX_MAP = re.compile(r"-f(file|macro|debug)-prefix-map=(.*)=(.*)")
 HEADER_SUFFIXES = (".h", ".hh", ".H", ".hp", ".hxx", ".hpp", ".HPP", ".h++", ".tcc")
-LANGUAGES = {".c": "c", **dict.fromkeys((".cc", ".cpp", ".cxx", ".c++", ".C", ".CPP", ".cp"), "c++")}
+LANGUAGES = {
+    ".c": "c",
+    **dict.fromkeys((".cc", ".cpp", ".cxx", ".c++", ".C", ".CPP", ".cp"), "c++"),
+}
 
 
 @dataclass(frozen=True)
@@ -75,7 +110,14 @@ class GccCompile:
         """The project's own prefix maps come after gpuwheel's, so that they win."""
         # -dI shows each name that was included, and -fpch-preprocess each precompiled header.
         shown = ["-dI"] if self.is_for_nvcc else ["-dI", "-fpch-preprocess"]
-        return [*prefix_maps, *self.preprocess_flags(), *shown, "-fno-working-directory", "-E", self.source]
+        return [
+            *prefix_maps,
+            *self.preprocess_flags(),
+            *shown,
+            "-fno-working-directory",
+            "-E",
+            self.source,
+        ]
 
 
 def parse(words: Sequence[str], cwd: Path, more_with_value: Collection[str] = ()) -> list[Argument]:
@@ -110,7 +152,9 @@ def as_compile(arguments: Sequence[Argument], tool: str, action: str = "-c") -> 
         flag = argument.flag
         if not flag:
             by_suffix = LANGUAGES.get(Path(argument.value).suffix)
-            sources.append((argument.value, language or ("c++" if by_suffix and tool == "g++" else by_suffix)))
+            sources.append(
+                (argument.value, language or ("c++" if by_suffix and tool == "g++" else by_suffix))
+            )
         elif flag == "-x":
             language = argument.value
         elif flag == "-o":
@@ -127,16 +171,24 @@ def as_compile(arguments: Sequence[Argument], tool: str, action: str = "-c") -> 
         raise NotUnderstood("its input or output")
     source, language = sources[0][0], str(sources[0][1])
     output = output or f"{Path(source).stem}.o"
-    return GccCompile(source, output, language, tuple(preprocessor), tuple(code), depfile(arguments, output))
+    return GccCompile(
+        source, output, language, tuple(preprocessor), tuple(code), depfile(arguments, output)
+    )
 
 
 def depfile(arguments: Sequence[Argument], output: str) -> Depfile | None:
     given = {argument.flag: argument.value for argument in arguments if argument.flag in DEPFILE}
     if not Depfile.is_asked_for(given):
         return None
-    targets = [a.value if a.flag == "-MT" else Depfile.escape(a.value) for a in arguments if a.flag in ("-MT", "-MQ")]
+    targets = [
+        a.value if a.flag == "-MT" else Depfile.escape(a.value)
+        for a in arguments
+        if a.flag in ("-MT", "-MQ")
+    ]
     path = given.get("-MF") or Depfile.default_path(output)
-    return Depfile(path, " ".join(targets) or Depfile.escape(output), "-MP" in given, "-MMD" not in given)
+    return Depfile(
+        path, " ".join(targets) or Depfile.escape(output), "-MP" in given, "-MMD" not in given
+    )
 
 
 def linker_words(arguments: Sequence[Argument]) -> Iterator[str]:

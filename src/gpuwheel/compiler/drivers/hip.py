@@ -26,7 +26,13 @@ _WITH_VALUE: tuple[str, ...] = (
     "-target",
 )
 _WITH_VALUE += ("-include-pch",)  # which would otherwise be read as -include with a value
-_CC1_PREPROCESSOR = (*gcc.PREPROCESSOR, "-internal-isystem", "-internal-externc-isystem", "-cxx-isystem", "-c-isystem")
+_CC1_PREPROCESSOR = (
+    *gcc.PREPROCESSOR,
+    "-internal-isystem",
+    "-internal-externc-isystem",
+    "-cxx-isystem",
+    "-c-isystem",
+)
 _ALWAYS_SAFE = ("", "-c", "-o", "-x", *gcc.DEPFILE, *gcc.LINKER)
 # clang names a file's private symbols after this id, which it would otherwise make from the path.
 _WITH_ID = ("/bin/sh", "-c", f'read -r id <{MODULE_ID}; exec "$@" "-cuid=$id"', "sh")
@@ -47,7 +53,12 @@ def parse(words: Sequence[str], cwd: Path) -> list[Argument]:
 
 def fit_targets(arguments: Sequence[Argument], policy: ArchPolicy) -> tuple[list[Argument], str]:
     """As for nvcc: the new arguments, and a sentence about the change if the user should hear of it."""
-    given = [name for a in arguments if a.flag in _TARGET_FLAGS for name in re.findall(r"[^,;]+", a.value)]
+    given = [
+        name
+        for a in arguments
+        if a.flag in _TARGET_FLAGS
+        for name in re.findall(r"[^,;]+", a.value)
+    ]
     wanted = list(map(str, policy.wanted.archs))
     chosen, change = wanted, ""
     if "native" in given:
@@ -55,19 +66,37 @@ def fit_targets(arguments: Sequence[Argument], policy: ArchPolicy) -> tuple[list
     elif given and policy.force and set(given) != set(wanted):
         change = f"replaced the project's targets {', '.join(given)} with {', '.join(wanted)}"
     elif given:
-        chosen = [name for name in given if any(Arch(name).runs_on(gpu) for gpu in policy.wanted.archs)] or given
+        chosen = [
+            name for name in given if any(Arch(name).runs_on(gpu) for gpu in policy.wanted.archs)
+        ] or given
         if dropped := [name for name in given if name not in chosen]:
             change = f"dropped targets that were not asked for: {', '.join(dropped)}"
-    targets = (Argument(_TARGET_FLAGS[0], name, (f"{_TARGET_FLAGS[0]}={name}",)) for name in dict.fromkeys(chosen))
-    return [*(argument for argument in arguments if argument.flag not in _TARGET_FLAGS), *targets], change
+    targets = (
+        Argument(_TARGET_FLAGS[0], name, (f"{_TARGET_FLAGS[0]}={name}",))
+        for name in dict.fromkeys(chosen)
+    )
+    return [
+        *(argument for argument in arguments if argument.flag not in _TARGET_FLAGS),
+        *targets,
+    ], change
 
 
 def for_listing(arguments: Sequence[Argument], keep: Path) -> list[str]:
     for argument in arguments:
-        if not (argument.flag in _ALWAYS_SAFE or gcc.is_for_the_preprocessor(argument) or is_safe_for_clang(argument)):
+        if not (
+            argument.flag in _ALWAYS_SAFE
+            or gcc.is_for_the_preprocessor(argument)
+            or is_safe_for_clang(argument)
+        ):
             raise NotUnderstood(" ".join(argument.words))
-    kept = [a for a in arguments if a.flag not in (*gcc.DEPFILE, "-o") and not a.flag.startswith("-parallel-jobs")]
-    return words_of([option("-###"), option("-no-integrated-cpp"), *kept, option("-o", str(keep / OBJECT))])
+    kept = [
+        a
+        for a in arguments
+        if a.flag not in (*gcc.DEPFILE, "-o") and not a.flag.startswith("-parallel-jobs")
+    ]
+    return words_of(
+        [option("-###"), option("-no-integrated-cpp"), *kept, option("-o", str(keep / OBJECT))]
+    )
 
 
 def hip_recipe(listing: str, keep: Path, output: str, cwd: Path, tools: Sequence[Path]) -> Recipe:
@@ -85,7 +114,11 @@ def hip_recipe(listing: str, keep: Path, output: str, cwd: Path, tools: Sequence
         else:
             made = {*passes, *(name for task in tasks for name in task.outputs.values())}
             tasks.append(_task(argv, keep, made, cwd, tools))
-    if len(sources := {text.source for text in passes.values()}) != 1 or not tasks or OBJECT not in tasks[-1].outputs:
+    if (
+        len(sources := {text.source for text in passes.values()}) != 1
+        or not tasks
+        or OBJECT not in tasks[-1].outputs
+    ):
         raise NotUnderstood("clang does not make one object of one file")
     warnings = "".join(re.findall(r"^\S+: warning: .*\n", listing, re.MULTILINE))
     return Recipe(sources.pop(), output, compiler, passes, tasks, {}, warnings)
@@ -103,9 +136,15 @@ def _pass(words: Sequence[str]) -> _Pass:
     return _Pass(source, output, language, preprocessor, tuple(code), None, is_for_clang=True)
 
 
-def _task(argv: Sequence[str], keep: Path, made: set[str], cwd: Path, tools: Sequence[Path]) -> RecipeStep:
+def _task(
+    argv: Sequence[str], keep: Path, made: set[str], cwd: Path, tools: Sequence[Path]
+) -> RecipeStep:
     program = Path(argv[0]).name
-    if not (argv[1:2] == ["-cc1"] or program in ("lld", "ld.lld") or program.startswith("clang-offload-bundler")):
+    if not (
+        argv[1:2] == ["-cc1"]
+        or program in ("lld", "ld.lld")
+        or program.startswith("clang-offload-bundler")
+    ):
         raise NotUnderstood(f"clang's step {program}")
     local: dict[str, str] = {}
     counts: Counter[str] = Counter()
@@ -124,7 +163,11 @@ def _task(argv: Sequence[str], keep: Path, made: set[str], cwd: Path, tools: Seq
             words.append(re.sub(rf"{re.escape(str(keep))}/[^,]+", local_name, word))
         elif flag.endswith("-compilation-dir"):
             words.append(f"{flag}=.")
-        elif before == "-main-file-name" or value == "/dev/null" or any(map(Path(value).is_relative_to, tools)):
+        elif (
+            before == "-main-file-name"
+            or value == "/dev/null"
+            or any(map(Path(value).is_relative_to, tools))
+        ):
             words.append(word)
         elif "/" in word or (cwd / value[:200]).is_file():
             raise NotUnderstood(f"{program} is given the file {word}")
@@ -135,6 +178,8 @@ def _task(argv: Sequence[str], keep: Path, made: set[str], cwd: Path, tools: Seq
         words, inputs = [*_WITH_ID, *words], {**inputs, MODULE_ID: MODULE_ID}
     is_gpu = "-fcuda-is-device" in argv or program.endswith("lld")
     arch = re.search(r"(?:-target-cpu |mcpu=)(gfx\S+)", " ".join(argv)) if is_gpu else None
-    tool = ("clang" if is_gpu else "host clang") if "-cc1" in argv else "lld" if is_gpu else "bundler"
+    tool = (
+        ("clang" if is_gpu else "host clang") if "-cc1" in argv else "lld" if is_gpu else "bundler"
+    )
     outputs = {own: name for name, own in local.items() if name not in made}
     return RecipeStep(tool, arch[1] if arch else "", tuple(words), inputs, outputs)

@@ -15,7 +15,9 @@ def stable_link_words(linker_words: Iterable[str]) -> list[str]:
     """
     words = list(linker_words)
     folders = [word for flag, word in pairwise(words) if flag in ("-rpath", "--rpath", "-R")]
-    folders += [match[1] for word in words if (match := re.fullmatch(r"(?:--?rpath=|-R)(.+)", word))]
+    folders += [
+        match[1] for word in words if (match := re.fullmatch(r"(?:--?rpath=|-R)(.+)", word))
+    ]
     length = len(":".join(dict.fromkeys(folders)).encode(errors="surrogateescape"))
     padding = _SPARE + -length % (_ROOM_FOR_EACH * max(len(set(folders)), 1))
     return ["--build-id=none", *(["-rpath=" + "/" * padding] if folders else [])]

@@ -6,7 +6,12 @@ from pathlib import Path
 from gpuwheel.compiler.drivers.depfile import Depfile
 from gpuwheel.compiler.drivers.quoting import split_nvcc_file, split_nvcc_variable
 from gpuwheel.compiler.drivers.safe_flags import is_safe_for_nvcc
-from gpuwheel.compiler.server.call import Argument, NotUnderstood, read_options_file, split_arguments
+from gpuwheel.compiler.server.call import (
+    Argument,
+    NotUnderstood,
+    read_options_file,
+    split_arguments,
+)
 
 # Put into NVCC_APPEND_FLAGS and taken out again by the launcher, so that any other nvcc refuses to run.
 GUARD = "--not-the-nvcc-of-gpuwheel"
@@ -83,7 +88,17 @@ _SHORT_NAMES_WITH_VALUE = {
     "--host-linker-script": "-hls",
 }
 _OTHERS_WITH_VALUE = (
-    *("x", "std", "cudart", "cudadevrt", "keep-dir", "time", "run-args", "sanitize", "frandom-seed"),
+    *(
+        "x",
+        "std",
+        "cudart",
+        "cudadevrt",
+        "keep-dir",
+        "time",
+        "run-args",
+        "sanitize",
+        "frandom-seed",
+    ),
     *("Werror", "diag-error", "diag-suppress", "diag-warn", "Xfatbin", "Xcudafe", "Xcicc"),
     *("maxrregcount", "ftz", "prec-div", "prec-sqrt", "fmad", "dopt", "default-stream"),
     *("split-compile", "split-compile-extended", "compress-mode", "fdevice-time-trace"),
@@ -110,7 +125,9 @@ def parse(words: Sequence[str], cwd: Path, env: Mapping[str, str]) -> list[Argum
 def _expand(words: Sequence[str], cwd: Path, within: tuple[str, ...]) -> list[Argument]:
     """Replace each options file with its arguments, which may name more such files."""
     arguments = []
-    for argument in split_arguments(words, _WITH_VALUE, ("-D", "-U", "-I", "-L"), any_flag_takes_equals=True):
+    for argument in split_arguments(
+        words, _WITH_VALUE, ("-D", "-U", "-I", "-L"), any_flag_takes_equals=True
+    ):
         flag = _short_name(argument.flag)
         if flag != "-optf":
             arguments.append(Argument(flag, argument.value, argument.words))
@@ -118,7 +135,9 @@ def _expand(words: Sequence[str], cwd: Path, within: tuple[str, ...]) -> list[Ar
         for name in argument.value.split(","):
             if name in within:
                 raise NotUnderstood(f"{name} includes itself")
-            arguments += _expand(split_nvcc_file(read_options_file(cwd / name)), cwd, (*within, name))
+            arguments += _expand(
+                split_nvcc_file(read_options_file(cwd / name)), cwd, (*within, name)
+            )
     return arguments
 
 
@@ -155,7 +174,9 @@ def depfile(arguments: Sequence[Argument], output: str) -> Depfile | None:
     if not Depfile.is_asked_for(given):
         return None
     path = given.get("-MF") or Depfile.default_path(output)
-    return Depfile(path, Depfile.escape(given.get("-MT") or output), "-MP" in given, "-MMD" not in given)
+    return Depfile(
+        path, Depfile.escape(given.get("-MT") or output), "-MP" in given, "-MMD" not in given
+    )
 
 
 def linker_words(arguments: Sequence[Argument]) -> Iterator[str]:

@@ -24,7 +24,9 @@ _INPUTS = {
 def note_files(runner: StepRunner, text: Text, cwd: Path) -> None:
     """Keep the digest of each file in `text`, to name the ones that differ from a later text."""
     if not runner.store.get_local(key := key_of("files", text.blob.digest)):
-        digests = {label: runner.files.digest(f"{cwd / path}") for path, label in text.files.items()}
+        digests = {
+            label: runner.files.digest(f"{cwd / path}") for path, label in text.files.items()
+        }
         runner.store.put_local(key, CacheEntry({"files": Blob.of(json.dumps(digests).encode())}))
 
 
@@ -45,7 +47,11 @@ def why_it_ran(runner: StepRunner, step: Step, last: Record | None) -> str:
             reasons.append(_changed_files(_files(runner, before), _files(runner, now)))
         else:
             reasons.append(_INPUTS.get(Path(name).suffix, f"the {name}"))
-    return f"changed: {'; '.join(dict.fromkeys(reasons))}" if reasons else "its result is no longer in the store"
+    return (
+        f"changed: {'; '.join(dict.fromkeys(reasons))}"
+        if reasons
+        else "its result is no longer in the store"
+    )
 
 
 def _files(runner: StepRunner, digest: str) -> Mapping[str, str]:
@@ -54,7 +60,10 @@ def _files(runner: StepRunner, digest: str) -> Mapping[str, str]:
 
 
 def _changed_files(before: Mapping[str, str], now: Mapping[str, str]) -> str:
-    changed = sorted((f for f in {*before, *now} if before.get(f) != now.get(f)), key=lambda f: (not is_own(f), f))
+    changed = sorted(
+        (f for f in {*before, *now} if before.get(f) != now.get(f)),
+        key=lambda f: (not is_own(f), f),
+    )
     if not (before and now):
         return "the preprocessed text"
     if not changed:

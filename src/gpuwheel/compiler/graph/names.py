@@ -9,7 +9,9 @@ from collections import defaultdict
 from collections.abc import Mapping
 
 _ARCH_NAMESPACE = re.compile(rb"namespace\s+((THRUST|CUB)_\d+_SM_)(\d+(?:_\d+)*)")
-_NUMBERED = re.compile(rb"(\$str|__unnamed_)(?<![\w$]\$str)(?<![\w$]__unnamed_)(?:\$?\d+)?(?![\w$])")
+_NUMBERED = re.compile(
+    rb"(\$str|__unnamed_)(?<![\w$]\$str)(?<![\w$]__unnamed_)(?:\$?\d+)?(?![\w$])"
+)
 
 
 def hide_arch_list(text: bytes) -> tuple[bytes, dict[str, str]]:
@@ -28,7 +30,9 @@ def hide_arch_list(text: bytes) -> tuple[bytes, dict[str, str]]:
 
 def show_arch_list(output: bytes, hidden: Mapping[str, str]) -> bytes:
     for stand_in, real in hidden.items():
-        output = output.replace(f"{len(stand_in)}{stand_in}".encode(), f"{len(real)}{real}".encode())  # mangled
+        output = output.replace(
+            f"{len(stand_in)}{stand_in}".encode(), f"{len(real)}{real}".encode()
+        )  # mangled
         output = output.replace(stand_in.encode(), real.encode())
     return output
 
@@ -40,7 +44,10 @@ def renumber_strings(ptx: bytes) -> bytes:
 
     def rename(match: re.Match[bytes]) -> bytes:
         if match[0] not in names:
-            names[match[0]] = b"%s%d" % (b"$str$" if match[1] == b"$str" else match[1], next(counters[match[1]]))
+            names[match[0]] = b"%s%d" % (
+                b"$str$" if match[1] == b"$str" else match[1],
+                next(counters[match[1]]),
+            )
         return names[match[0]]
 
     return _NUMBERED.sub(rename, ptx) if b"$str" in ptx or b"__unnamed_" in ptx else ptx

@@ -14,7 +14,9 @@ from gpuwheel.compiler.server.call import NotUnderstood, words_of
 OBJECT = "unit.o"
 MODULE_ID = "unit.module_id"
 
-_ROLE = re.compile(r"\.(cpp[14]\.ii|cudafe1\.(cpp|c|gpu|stub\.c)|module_id|ptx|cubin|ltoir|fatbin(\.c)?)$")
+_ROLE = re.compile(
+    r"\.(cpp[14]\.ii|cudafe1\.(cpp|c|gpu|stub\.c)|module_id|ptx|cubin|ltoir|fatbin(\.c)?)$"
+)
 _NEVER_READ = (".cudafe1.c", ".cudafe1.gpu", ".fatbin")
 _SOURCE_FLAGS = ("--orig_src_file_name", "--orig_src_path_name")
 _NAME_FLAGS = ("--stub_file_name", "--include_file_name")
@@ -47,9 +49,13 @@ class Recipe:
 
 
 def host_recipe(compiler: str, call: GccCompile) -> Recipe:
-    name, language = ("unit.i", "cpp-output") if call.language == "c" else ("unit.ii", "c++-cpp-output")
+    name, language = (
+        ("unit.i", "cpp-output") if call.language == "c" else ("unit.ii", "c++-cpp-output")
+    )
     # The comments that mark a fall-through are gone from the text.
-    task = _host_task(compiler, [*call.code, "-Wno-implicit-fallthrough", "-x", language, name], {name: name})
+    task = _host_task(
+        compiler, [*call.code, "-Wno-implicit-fallthrough", "-x", language, name], {name: name}
+    )
     return Recipe(call.source, call.output, compiler, {name: call}, [task], {})
 
 
@@ -57,7 +63,9 @@ def _host_task(compiler: str, words: Sequence[str], inputs: Mapping[str, str]) -
     return RecipeStep("host", "", (compiler, *words, "-c", "-o", OBJECT), inputs, {OBJECT: OBJECT})
 
 
-def cuda_recipe(listing: str, keep: str, cwd: Path, toolkit: Path, label: Callable[[str], str]) -> Recipe:
+def cuda_recipe(
+    listing: str, keep: str, cwd: Path, toolkit: Path, label: Callable[[str], str]
+) -> Recipe:
     """Read the output of `nvcc --dryrun --keep --keep-dir KEEP -c`."""
     lines, warnings = nvcc.read_listing(listing)
     env, commands = _commands(lines)
@@ -86,12 +94,30 @@ def cuda_recipe(listing: str, keep: str, cwd: Path, toolkit: Path, label: Callab
         final.source.removesuffix("cpp") + "stub.c",
         [name for name in made if name.endswith(".fatbin.c")],
     )
-    flags = [a for a in final.preprocessor if a.flag not in gcc.INCLUDE_FOLDERS or a.value.startswith(f"{toolkit}/")]
-    if stub not in made or len(fatbin) != 1 or any(a.flag in ("-include", "-imacros") for a in flags):
+    flags = [
+        a
+        for a in final.preprocessor
+        if a.flag not in gcc.INCLUDE_FOLDERS or a.value.startswith(f"{toolkit}/")
+    ]
+    if (
+        stub not in made
+        or len(fatbin) != 1
+        or any(a.flag in ("-include", "-imacros") for a in flags)
+    ):
         raise NotUnderstood("the inputs of nvcc's host compile")
-    flags = [a for a in flags if not a.value.startswith("__CUDA_ARCH_LIST__=")]  # all of its uses are expanded
-    inputs = {"unit.cudafe1.cpp": final.source, "unit.cudafe1.stub.c": stub, "unit.fatbin.c": fatbin[0]}
-    tasks.append(_host_task(last[0], [*final.code, *words_of(flags), "-x", "c++", "unit.cudafe1.cpp"], inputs))
+    flags = [
+        a for a in flags if not a.value.startswith("__CUDA_ARCH_LIST__=")
+    ]  # all of its uses are expanded
+    inputs = {
+        "unit.cudafe1.cpp": final.source,
+        "unit.cudafe1.stub.c": stub,
+        "unit.fatbin.c": fatbin[0],
+    }
+    tasks.append(
+        _host_task(
+            last[0], [*final.code, *words_of(flags), "-x", "c++", "unit.cudafe1.cpp"], inputs
+        )
+    )
     return Recipe(sources.pop(), final.output, last[0], passes, tasks, env, warnings)
 
 
@@ -109,11 +135,17 @@ def _commands(lines: Sequence[str]) -> tuple[dict[str, str], list[list[str]]]:
         if setting := re.match(r"(\w+)=(.*)", line):
             env[setting[1]] = setting[2]
         elif not line.startswith("rm "):
-            commands.append(split_simple_command(line.replace('"$CICC_PATH/', f'"{env.get("CICC_PATH")}/')))
-    return {name: env[name] for name in ("PATH", "LD_LIBRARY_PATH", "NVVMIR_LIBRARY_DIR") if name in env}, commands
+            commands.append(
+                split_simple_command(line.replace('"$CICC_PATH/', f'"{env.get("CICC_PATH")}/'))
+            )
+    return {
+        name: env[name] for name in ("PATH", "LD_LIBRARY_PATH", "NVVMIR_LIBRARY_DIR") if name in env
+    }, commands
 
 
-def _device_task(argv: Sequence[str], keep: str, made: set[str], cwd: Path, label: Callable[[str], str]) -> RecipeStep:
+def _device_task(
+    argv: Sequence[str], keep: str, made: set[str], cwd: Path, label: Callable[[str], str]
+) -> RecipeStep:
     tool = Path(argv[0]).name
     if tool not in ("cudafe++", "cicc", "ptxas", "fatbinary"):
         raise NotUnderstood(f"nvcc's step {tool}")
@@ -132,7 +164,9 @@ def _device_task(argv: Sequence[str], keep: str, made: set[str], cwd: Path, labe
             words.append(label(word))
         elif word.startswith("--ident="):
             words.append(f"--ident={label(word.removeprefix('--ident='))}")
-        elif "/" in word or (not word.startswith("-") and not word.isdigit() and (cwd / word[:200]).is_file()):
+        elif "/" in word or (
+            not word.startswith("-") and not word.isdigit() and (cwd / word[:200]).is_file()
+        ):
             raise NotUnderstood(f"{tool} is given the file {word}")
         elif word != "--gen_module_id_file":  # nvcc's own id holds the path, and often the time
             words.append(word)
@@ -142,5 +176,9 @@ def _device_task(argv: Sequence[str], keep: str, made: set[str], cwd: Path, labe
         arch[1] if arch else "",
         tuple(words),
         inputs={own: name for name, own in local.items() if name in made},
-        outputs={own: name for name, own in local.items() if name not in made and not own.endswith(_NEVER_READ)},
+        outputs={
+            own: name
+            for name, own in local.items()
+            if name not in made and not own.endswith(_NEVER_READ)
+        },
     )

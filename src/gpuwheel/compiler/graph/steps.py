@@ -29,7 +29,9 @@ _HERE = "/proc/self/cwd"
 _FIXED = {"LC_ALL": "C", "PWD": _HERE}
 _LEAST_ROOM = 1 << 20  # a step may end before its memory is first measured
 _MOST_LOSSES = 3  # then it may be the step that ends its workers
-_OUT_OF_MEMORY = re.compile(r"Killed signal terminated program|died due to signal 9|out of memory|std::bad_alloc")
+_OUT_OF_MEMORY = re.compile(
+    r"Killed signal terminated program|died due to signal 9|out of memory|std::bad_alloc"
+)
 
 Mode = Literal["reuse", "verify", "fresh"]
 
@@ -48,7 +50,9 @@ class Step:
     env: Mapping[str, str]
     inputs: Mapping[str, Blob]
     outputs: tuple[str, ...]
-    described: Mapping[str, str] = field(default_factory=dict)  # the parts of the key, for --explain
+    described: Mapping[str, str] = field(
+        default_factory=dict
+    )  # the parts of the key, for --explain
     check: Callable[[], None] = lambda: None  # may call the step off at the last moment, by raising
 
 
@@ -69,9 +73,21 @@ class StepFailed(Exception):
 
 class StepRunner:
     def __init__(
-        self, host: Host, scheduler: Scheduler, store: Store, scratch: Path, mode: Mode, cluster: Cluster | None = None
+        self,
+        host: Host,
+        scheduler: Scheduler,
+        store: Store,
+        scratch: Path,
+        mode: Mode,
+        cluster: Cluster | None = None,
     ) -> None:
-        self.host, self.scheduler, self.store, self.scratch, self.mode = host, scheduler, store, scratch, mode
+        self.host, self.scheduler, self.store, self.scratch, self.mode = (
+            host,
+            scheduler,
+            store,
+            scratch,
+            mode,
+        )
         self.cluster = cluster
         if cluster:
             cluster.tell(scheduler.set_workers)
@@ -85,18 +101,29 @@ class StepRunner:
     @contextmanager
     def only_one(self, key: str) -> Iterator[None]:
         """Whoever comes second for `key` waits here, holding no core, and then finds the result in the store."""
-        with self._locks.setdefault(key, threading.Lock()) if self.mode != "fresh" else threading.Lock():
+        with (
+            self._locks.setdefault(key, threading.Lock())
+            if self.mode != "fresh"
+            else threading.Lock()
+        ):
             yield
 
     def execute(self, step: Step) -> CacheEntry:
         result, data = self._execute_anywhere(step)
         if result.status or len(data) < len(step.outputs):
             raise StepFailed(result)
-        files = {name: Blob.of(renumber_strings(d) if name.endswith(".ptx") else d) for name, d in data.items()}
+        files = {
+            name: Blob.of(renumber_strings(d) if name.endswith(".ptx") else d)
+            for name, d in data.items()
+        }
         return CacheEntry(files, os.fsdecode(result.stdout + result.stderr))
 
     def run_command(
-        self, work: Work, command: Command, size: int = 0, described: Mapping[str, str] | None = None
+        self,
+        work: Work,
+        command: Command,
+        size: int = 0,
+        described: Mapping[str, str] | None = None,
     ) -> Result:
         cost: Cost | None = self.history.estimate(work, size)
         while cost:
@@ -120,7 +147,9 @@ class StepRunner:
                     result, data = self._execute_here(step, slot)
                 else:
                     try:
-                        result, data = worker.run(tool, step.argv[1:], _FIXED, step.inputs, step.outputs, cost.memory)
+                        result, data = worker.run(
+                            tool, step.argv[1:], _FIXED, step.inputs, step.outputs, cost.memory
+                        )
                     except WorkerFailed as error:
                         if worker.is_gone:
                             losses += 1
@@ -139,7 +168,9 @@ class StepRunner:
         if cluster and tool and is_done:
             cluster.count(worker, cost.memory)
             if suspect:
-                cluster.dismiss(suspect[0], f"{step.work.name} works here, but failed there: {suspect[1]}")
+                cluster.dismiss(
+                    suspect[0], f"{step.work.name} works here, but failed there: {suspect[1]}"
+                )
         return result, data
 
     def _execute_here(self, step: Step, slot: Slot) -> tuple[Result, dict[str, bytes]]:
@@ -147,8 +178,14 @@ class StepRunner:
             folder = Path(name)
             for input_name, blob in step.inputs.items():
                 (folder / input_name).write_bytes(blob.read())
-            result = self._run_here(Command(step.argv, folder, {**step.env, **_FIXED, "TMPDIR": name}), slot)
-            return result, {file: (folder / file).read_bytes() for file in step.outputs if (folder / file).is_file()}
+            result = self._run_here(
+                Command(step.argv, folder, {**step.env, **_FIXED, "TMPDIR": name}), slot
+            )
+            return result, {
+                file: (folder / file).read_bytes()
+                for file in step.outputs
+                if (folder / file).is_file()
+            }
 
     def _run_here(self, command: Command, slot: Slot) -> Result:
         return self.host.run(replace(command, watch=partial(self.scheduler.report, slot)))

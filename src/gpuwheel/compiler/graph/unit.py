@@ -51,15 +51,23 @@ class Unit:
         self.texts = self.preprocess()  # with the cell's real headers
 
     def preprocess(self, first_folder: Path | None = None) -> Texts:
-        preprocessor = Preprocessor(self.recipe.compiler, self.call, self._compilers, self.runner, self._label)
+        preprocessor = Preprocessor(
+            self.recipe.compiler, self.call, self._compilers, self.runner, self._label
+        )
         first = [Argument("-I", str(first_folder), (f"-I{first_folder}",))] if first_folder else []
         # Names can be put back into PTX, but not into the binary form that link-time optimisation uses.
-        for_cicc = {name for task in self._ciccs if set(task.outputs) == {PTX, STUB} for name in task.inputs.values()}
+        for_cicc = {
+            name
+            for task in self._ciccs
+            if set(task.outputs) == {PTX, STUB}
+            for name in task.inputs.values()
+        }
 
         def text(name: str) -> Text:
             given = self.recipe.passes[name]
             return preprocessor.text(
-                replace(given, preprocessor=(*first, *given.preprocessor)), for_cicc=name in for_cicc
+                replace(given, preprocessor=(*first, *given.preprocessor)),
+                for_cicc=name in for_cicc,
             )
 
         return dict(zip(self.recipe.passes, _side_by_side(text, self.recipe.passes), strict=True))
@@ -79,10 +87,14 @@ class Unit:
 
         def run(task: RecipeStep) -> str:
             try:
-                step = self._step(task, {own: files[name].result() for own, name in task.inputs.items()})
+                step = self._step(
+                    task, {own: files[name].result() for own, name in task.inputs.items()}
+                )
                 text = next((texts[name] for name in task.inputs.values() if name in texts), None)
                 sibling = self._sibling(task, step, texts, files) if task in self._ciccs else None
-                outputs, messages = self._result(replace(step, check=give_up_after_a_failure), text, sibling)
+                outputs, messages = self._result(
+                    replace(step, check=give_up_after_a_failure), text, sibling
+                )
             except BaseException as error:
                 failures.append(error)
                 for name in task.outputs.values():
@@ -97,7 +109,9 @@ class Unit:
         results = {name: future.result() for name, future in files.items() if future.done()}
         return Compiled(results, self._compilers.paths.restore("".join(dict.fromkeys(messages))))
 
-    def _result(self, step: Step, text: Text | None, sibling: ReferenceArch | None) -> tuple[Mapping[str, Blob], str]:
+    def _result(
+        self, step: Step, text: Text | None, sibling: ReferenceArch | None
+    ) -> tuple[Mapping[str, Blob], str]:
         last = self.runner.history.last(step.work)
         found = self._finder.find(step, sibling)
         if text and not found.reused_by:
@@ -106,7 +120,10 @@ class Unit:
         self.session.count_step(self.source, step.work.name, reason, reused=bool(found.reused_by))
         outputs = found.entry.files
         if text and text.hidden_names:
-            outputs = {name: Blob.of(show_arch_list(blob.read(), text.hidden_names)) for name, blob in outputs.items()}
+            outputs = {
+                name: Blob.of(show_arch_list(blob.read(), text.hidden_names))
+                for name, blob in outputs.items()
+            }
         return outputs, found.entry.messages
 
     def _step(self, task: RecipeStep, inputs: Mapping[str, Blob]) -> Step:
@@ -118,7 +135,10 @@ class Unit:
         command = list(task.argv)
         if task.tool == "host":
             # The text has labels in place of folders, so the project's prefix maps must have them too.
-            command = [compilers.paths.label_text(word) if PREFIX_MAP.match(word) else word for word in command]
+            command = [
+                compilers.paths.label_text(word) if PREFIX_MAP.match(word) else word
+                for word in command
+            ]
             # LTO would name its sections at random.
             command += [*compilers.paths.prefix_maps(), f"-frandom-seed={key}"]
         return Step(
@@ -139,11 +159,17 @@ class Unit:
         Where it can be, that is the one whose stubs the host code takes.
         """
         text = texts[task.inputs[_DEVICE_TEXT]]
-        is_candidate = self._compilers.reuse != "exact" and set(task.outputs) == {PTX, STUB} and text.reads_python
+        is_candidate = (
+            self._compilers.reuse != "exact"
+            and set(task.outputs) == {PTX, STUB}
+            and text.reads_python
+        )
         if not is_candidate or not text.own or text.own.names_c_api_outside_module_line:
             return None
         stub = self.recipe.tasks[-1].inputs[STUB]
-        alike = [other for other in self._ciccs if texts[other.inputs[_DEVICE_TEXT]].own == text.own]
+        alike = [
+            other for other in self._ciccs if texts[other.inputs[_DEVICE_TEXT]].own == text.own
+        ]
         witness = max(alike, key=lambda other: stub in other.outputs.values())
         if task is witness or PTX not in witness.outputs:
             return None
@@ -159,7 +185,11 @@ class Unit:
             "own text",
             self._compilers.reuse,  # at the weaker level, this PTX or the witness's may come from a fingerprint
             text.own.digest_without_module_line,
-            (sources, [flag for flag in flags if not flag.startswith("-I")], self._compilers.torch_identity),
+            (
+                sources,
+                [flag for flag in flags if not flag.startswith("-I")],
+                self._compilers.torch_identity,
+            ),
             {name: value for name, value in step.described.items() if not name.endswith(".ii")},
         )
         return ReferenceArch(own_key, lambda: files[witness.outputs[PTX]].result().digest)
@@ -171,10 +201,16 @@ class Unit:
         the objects of a library, or the linker merges their private functions and the wrong one runs.
         """
         flags = next(iter(self.recipe.passes.values())).preprocessor
-        defines = [a.value for a in flags if a.flag == "-D" and not _NOT_THE_PROJECTS.match(a.value)]
+        defines = [
+            a.value for a in flags if a.flag == "-D" and not _NOT_THE_PROJECTS.match(a.value)
+        ]
         places = (self.source, self._label(self.recipe.output))
-        name = digest_of(self._compilers.project, places, list(map(self._compilers.paths.label_text, defines)))
-        claimant = digest_of(self.call.cwd, self.call.arguments, [text.blob.digest for text in self.texts.values()])
+        name = digest_of(
+            self._compilers.project, places, list(map(self._compilers.paths.label_text, defines))
+        )
+        claimant = digest_of(
+            self.call.cwd, self.call.arguments, [text.blob.digest for text in self.texts.values()]
+        )
         digest = digest_of(name, self.session.claim(name, claimant))
         stem = re.sub(r"[^A-Za-z0-9]", "_", Path(self.source).name)
         return Blob.of(f"_{digest[:8]}_{len(stem)}_{stem}_{digest[8:16]}".encode())

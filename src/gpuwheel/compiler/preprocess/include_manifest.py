@@ -46,7 +46,8 @@ class Search:
     @cached_property
     def _longest_first(self) -> list[tuple[str, int]]:
         return sorted(
-            ((f"{base}/", number) for number, base in enumerate(self.bases)), key=lambda b: (-len(b[0]), -b[1])
+            ((f"{base}/", number) for number, base in enumerate(self.bases)),
+            key=lambda b: (-len(b[0]), -b[1]),
         )
 
     def decode(self, number: int, rest: str) -> str:
@@ -82,7 +83,11 @@ class Recorder:
             self._before.resolve(search.full(path))
 
     def manifest(
-        self, read: Sequence[str], own: Collection[str], included: Collection[str], flags: Sequence[str]
+        self,
+        read: Sequence[str],
+        own: Collection[str],
+        included: Collection[str],
+        flags: Sequence[str],
     ) -> IncludeManifest | None:
         """Return None if no evidence would be enough."""
         state = _State(self._search, self._files)
@@ -95,7 +100,9 @@ class Recorder:
             return None
         return IncludeManifest([self._search.encode(path) for path in read], names, digest)
 
-    def _probed(self, read: Sequence[str], own: Collection[str], flags: Sequence[str]) -> Iterator[str]:
+    def _probed(
+        self, read: Sequence[str], own: Collection[str], flags: Sequence[str]
+    ) -> Iterator[str]:
         found = [(find_probes(os.fsencode("\n".join(flags))), True)]
         for path in read:
             content = self._files.content(self._search.full(path))
@@ -146,7 +153,10 @@ class _State:
                 by_first_part[variant.partition("/")[0].casefold()].append(variant)
         # A name in quotes is first looked for beside the file that includes it.
         folders = [*self._search.folders, *dict.fromkeys(os.path.dirname(path) for path in read)]
-        facts += [self._look_in(folder or ".", number, by_first_part) for number, folder in enumerate(folders)]
+        facts += [
+            self._look_in(folder or ".", number, by_first_part)
+            for number, folder in enumerate(folders)
+        ]
 
         for name in self._search.forced:
             for folder in (".", *self._search.folders):

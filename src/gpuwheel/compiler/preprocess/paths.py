@@ -53,7 +53,11 @@ class PathMap:
         -ffile-prefix-map would do both, but gcc lets it win over a project's own -fmacro-prefix-map.
         """
         maps = self._maps(mentioned)
-        return [f"-f{kind}-prefix-map={folder}={label}" for kind in ("macro", "debug") for folder, label in maps]
+        return [
+            f"-f{kind}-prefix-map={folder}={label}"
+            for kind in ("macro", "debug")
+            for folder, label in maps
+        ]
 
     def as_in_file_macro(self, paths: Iterable[str], mentioned: Iterable[str]) -> list[str]:
         """How `__FILE__` spells each of `paths` under `prefix_maps(mentioned)`."""
@@ -68,10 +72,14 @@ class PathMap:
         """The known folders and those `mentioned`, longest last, since gcc takes the last that matches."""
         maps = dict(self._labels)
         for folder in (Path(path) for path in mentioned if path.startswith("/")):
-            if (label := self.label(str(folder), folder)) != self.label_text(os.path.normpath(folder)):
+            if (label := self.label(str(folder), folder)) != self.label_text(
+                os.path.normpath(folder)
+            ):
                 maps[str(folder)] = label
         return [(folder, maps[folder]) for folder in sorted(maps, key=len)]
 
 
 def _any_of(folders: Iterable[str]) -> re.Pattern[str]:
-    return re.compile("(?:{})(?![\\w.-])".format("|".join(map(re.escape, sorted(folders, key=len, reverse=True)))))
+    return re.compile(
+        "(?:{})(?![\\w.-])".format("|".join(map(re.escape, sorted(folders, key=len, reverse=True))))
+    )

@@ -44,37 +44,60 @@ class Preprocessor:
         recorder = Recorder(search, self.runner.files)
         result = self._run(text, search, for_cicc=for_cicc)
         own = {path for path, label in result.files.items() if is_own(label)}
-        manifest = recorder.manifest(list(result.files), own, result.included, words_of(text.preprocessor))
+        manifest = recorder.manifest(
+            list(result.files), own, result.included, words_of(text.preprocessor)
+        )
         if manifest and not result.has_timestamp:
             self._remember(this_python if result.reads_python else any_python, result, manifest)
         if remembered and remembered.blob != result.blob:
-            raise WrongReuse(self.label(text.source), "its preprocessed text was reused, but comes out differently")
+            raise WrongReuse(
+                self.label(text.source),
+                "its preprocessed text was reused, but comes out differently",
+            )
         return result
 
     def _is_provable(self, text: GccCompile, search: Search) -> bool:
         # The machine's own compiler also searches folders that anyone may change. A date would be today's.
         if not self.compilers.is_provisioned or "SOURCE_DATE_EPOCH" not in self.call.env:
             return False
-        if text.is_for_clang or any(argument.flag in _HIDDEN_SEARCH for argument in text.preprocessor):
+        if text.is_for_clang or any(
+            argument.flag in _HIDDEN_SEARCH for argument in text.preprocessor
+        ):
             return False
-        return not any(folder == "-" or folder.startswith(("=", "$SYSROOT")) for folder in search.folders)
+        return not any(
+            folder == "-" or folder.startswith(("=", "$SYSROOT")) for folder in search.folders
+        )
 
     def _run(self, text: GccCompile, search: Search, *, for_cicc: bool) -> Text:
-        argv = [self.program, *text.preprocess_words(self.compilers.paths.prefix_maps(search.folders))]
+        argv = [
+            self.program,
+            *text.preprocess_words(self.compilers.paths.prefix_maps(search.folders)),
+        ]
         work = Work(self.compilers.project, self.label(text.source), "preprocess")
         result = self.runner.run_command(work, Command(argv, self.call.cwd, self.call.env))
         if result.status:
             raise StepFailed(result)
         messages = self.compilers.paths.label_text(os.fsdecode(result.stderr))
-        return replace(normalise(result.stdout, text, self.label, for_cicc=for_cicc), messages=messages)
+        return replace(
+            normalise(result.stdout, text, self.label, for_cicc=for_cicc), messages=messages
+        )
 
     def _search(self, text: GccCompile) -> Search:
         given = [os.path.dirname(text.source)]  # noqa: PTH120
-        given += [argument.value for argument in text.preprocessor if argument.flag in gcc.INCLUDE_FOLDERS]
-        given += [f for name in _FOLDER_VARIABLES if name in self.call.env for f in self.call.env[name].split(":")]
+        given += [
+            argument.value for argument in text.preprocessor if argument.flag in gcc.INCLUDE_FOLDERS
+        ]
+        given += [
+            f
+            for name in _FOLDER_VARIABLES
+            if name in self.call.env
+            for f in self.call.env[name].split(":")
+        ]
         folders = [folder.rstrip("/") or folder or "." for folder in given]
         forced = [argument.value for argument in text.preprocessor if argument.flag == "-include"]
-        return Search(self.call.cwd, folders, forced, [*folders, ".", *self.compilers.paths.folders])
+        return Search(
+            self.call.cwd, folders, forced, [*folders, ".", *self.compilers.paths.folders]
+        )
 
     def _key(self, text: GccCompile, search: Search, *, for_cicc: bool) -> str:
         """Each path counts by its label, which line markers show, and by what `__FILE__` shows."""
@@ -86,7 +109,11 @@ class Preprocessor:
         paths += [folder for folders in variables.values() for folder in folders]
         return key_of(
             "text",
-            (self.compilers.gcc_identity, self.compilers.nvcc_identity, self.compilers.torch_identity),
+            (
+                self.compilers.gcc_identity,
+                self.compilers.nvcc_identity,
+                self.compilers.torch_identity,
+            ),
             (text.language, text.is_for_nvcc, for_cicc, self.label("."), env["SOURCE_DATE_EPOCH"]),
             (flags, {name: len(folders) for name, folders in variables.items()}),
             [self._code_flag_in_key(word, search) for word in text.code],
@@ -102,7 +129,11 @@ class Preprocessor:
         kind, old, new = prefix_map.groups()
         if kind == "debug":
             return kind
-        rests = [path.removeprefix(old) for path in (*search.bases, *search.forced) if path.startswith(old)]
+        rests = [
+            path.removeprefix(old)
+            for path in (*search.bases, *search.forced)
+            if path.startswith(old)
+        ]
         return kind, self.compilers.paths.label_text(old), new, rests
 
     def _remember(self, key: str, text: Text, manifest: IncludeManifest) -> None:
@@ -127,5 +158,10 @@ class Preprocessor:
         files = dict(zip(paths, facts["labels"], strict=True))
         own = OwnText(**facts["own"]) if facts["own"] else None
         return Text(
-            entry.files["text"], files, own, facts["hidden_names"], frozenset(facts["system_labels"]), entry.messages
+            entry.files["text"],
+            files,
+            own,
+            facts["hidden_names"],
+            frozenset(facts["system_labels"]),
+            entry.messages,
         )

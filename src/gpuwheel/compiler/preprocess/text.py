@@ -33,7 +33,11 @@ class Text:
         return any(map(is_pythons, self.files.values()))
 
     def dependencies(self, *, with_system_headers: bool) -> list[str]:
-        return [path for path, label in self.files.items() if with_system_headers or label not in self.system_labels]
+        return [
+            path
+            for path, label in self.files.items()
+            if with_system_headers or label not in self.system_labels
+        ]
 
     def pieces(self) -> Iterator[tuple[str, bytes]]:
         """Yield the label and the text of each run of lines from one file."""
@@ -42,12 +46,16 @@ class Text:
             yield os.fsdecode(label), rest.partition(b"\n")[2]
 
 
-def normalise(text: bytes, call: GccCompile, label: Callable[[str], str], *, for_cicc: bool = False) -> Text:
+def normalise(
+    text: bytes, call: GccCompile, label: Callable[[str], str], *, for_cicc: bool = False
+) -> Text:
     """Rewrite the line markers, and no other path: one in a string literal is the program's business."""
     text, hidden_names = hide_arch_list(text) if for_cicc else (text, {})
     between_includes = _INCLUDE.split(b"\n" + raw_strings.mask(text))
     text = b"\n".join(between_includes[::2])
-    parts = _MARKER.split(text)  # text, then in threes: a marker's start, its path, all up to the next
+    parts = _MARKER.split(
+        text
+    )  # text, then in threes: a marker's start, its path, all up to the next
     files: dict[str, str] = {}
     spellings, own = {}, set()
     for quoted in dict.fromkeys(parts[2::3]):
@@ -64,7 +72,9 @@ def normalise(text: bytes, call: GccCompile, label: Callable[[str], str], *, for
         if file in own
     ]
     hazards.check(call, text, b"\n".join(piece for _, _, piece in pieces), files)
-    is_near_python = any(is_pythons(name) or name.startswith(paths.STAND_INS) for name in files.values())
+    is_near_python = any(
+        is_pythons(name) or name.startswith(paths.STAND_INS) for name in files.values()
+    )
     return Text(
         blob=Blob.of(raw_strings.unmask(b"".join(parts))[1:]),
         files=files,

@@ -17,7 +17,9 @@ _CALLED = re.compile(rb"\b([A-Za-z_]\w*+)\s*[(<]")
 _USING = re.compile(rb"using (?:std)?::(\w+);")
 _TYPEDEF = re.compile(rb"typedef\b[^;(){}]*?(?:\(\s*\*\s*)?(\w+)\s*[;)]")
 # A keyword and the name of a type, and what starts its definition if one follows.
-_TYPE = re.compile(rb"(struct|union|class)\s+(?:__attribute__\s*\(\(.*?\)\)\s+)?(\w++)\s*+(?:final\s*)?(\{|:(?!:)|;|)")
+_TYPE = re.compile(
+    rb"(struct|union|class)\s+(?:__attribute__\s*\(\(.*?\)\)\s+)?(\w++)\s*+(?:final\s*)?(\{|:(?!:)|;|)"
+)
 
 
 @dataclass(frozen=True)
@@ -64,7 +66,9 @@ def declare_the_same(first: Text, second: Text) -> bool:
     if complete_in_only_one & set(_NAME.findall(one.own)):
         return False
     called = set(_CALLED.findall(one.own))
-    if called & (one.python_typedefs ^ other.python_typedefs):  # digit(x) is a cast with Python's headers
+    if called & (
+        one.python_typedefs ^ other.python_typedefs
+    ):  # digit(x) is a cast with Python's headers
         return False
     return not (_has_more_functions(one, other, called) or _has_more_functions(other, one, called))
 
@@ -74,4 +78,6 @@ def _has_more_functions(one: _Parts, other: _Parts, called: set[bytes]) -> bool:
     if called & set(_USING.findall(more)):  # as <stdlib.h> brings the overloads of std::abs
         return True
     candidates = called & set(_CALLED.findall(more))
-    return any(not re.search(rb"%s(?<!\w%s)\b" % (name, name), other.headers) for name in candidates)
+    return any(
+        not re.search(rb"%s(?<!\w%s)\b" % (name, name), other.headers) for name in candidates
+    )

@@ -26,7 +26,14 @@ SAME_OWN_TEXT = "same own text, and the same PTX for another architecture"
 SAME_DEVICE_CODE = "same device code"
 
 # With these, the result holds positions in headers, or code that no kernel of this file reaches.
-_BEYOND_THE_FINGERPRINT = {"-generate-line-info", "-g", "--debug_mode", "--device-c", "-lto", "-olto"}
+_BEYOND_THE_FINGERPRINT = {
+    "-generate-line-info",
+    "-g",
+    "--debug_mode",
+    "--device-c",
+    "-lto",
+    "-olto",
+}
 
 
 class WrongReuse(GpuwheelError):
@@ -91,10 +98,15 @@ class Finder:
         if self.runner.mode == "fresh" or (lowered := self._lower(step)) is None:
             return self._compile(step)
         mark = lowered.files["fingerprint"].digest
-        key = key_of("device code", mark, {k: v for k, v in step.described.items() if not k.endswith(".ii")})
+        key = key_of(
+            "device code", mark, {k: v for k, v in step.described.items() if not k.endswith(".ii")}
+        )
         with self.runner.only_one(key):
             if entry := self.runner.recall(key):
-                return Found(CacheEntry({**entry.files, STUB: lowered.files[STUB]}, lowered.messages), SAME_DEVICE_CODE)
+                return Found(
+                    CacheEntry({**entry.files, STUB: lowered.files[STUB]}, lowered.messages),
+                    SAME_DEVICE_CODE,
+                )
             found = self._compile(step)
             self.runner.store.put(key, _only_ptx(found.entry))
             return found
@@ -106,9 +118,17 @@ class Finder:
             return entry
         lower = replace(step, argv=(*step.argv, "-lto", "-O0"), outputs=(_GPU, STUB))
         try:
-            lowered = self.runner.execute(replace(lower, work=replace(step.work, tool="cicc front end")))
+            lowered = self.runner.execute(
+                replace(lower, work=replace(step.work, tool="cicc front end"))
+            )
             argv = (sys.executable, "-IS", fingerprint.__file__, _GPU, "fingerprint")
-            prune = replace(step, argv=argv, env={}, inputs={_GPU: lowered.files[_GPU]}, outputs=("fingerprint",))
+            prune = replace(
+                step,
+                argv=argv,
+                env={},
+                inputs={_GPU: lowered.files[_GPU]},
+                outputs=("fingerprint",),
+            )
             mark = self.runner.execute(replace(prune, work=replace(step.work, tool="fingerprint")))
         except StepFailed:
             return None
@@ -121,7 +141,8 @@ class Finder:
         for name, blob in found.entry.files.items():
             if blob != fresh.files[name]:
                 what = (
-                    f"{step.work.name} was reused ({found.reused_by}), but compiles to another {Path(name).suffix} file"
+                    f"{step.work.name} was reused ({found.reused_by}), "
+                    f"but compiles to another {Path(name).suffix} file"
                 )
                 raise WrongReuse(step.work.source, what)
 

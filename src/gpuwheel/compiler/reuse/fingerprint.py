@@ -13,14 +13,18 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-_NOISE = re.compile(rb'\n(?:# ?\d+\b.*|#line .*|#if !defined\(__CUDABE__\)|#endif|__asm__\("\.align 2"\);|)(?=\n)')
+_NOISE = re.compile(
+    rb'\n(?:# ?\d+\b.*|#line .*|#if !defined\(__CUDABE__\)|#endif|__asm__\("\.align 2"\);|)(?=\n)'
+)
 _LITERAL = rb""""(?:[^"\\\n]+|\\.)*+"|'(?:[^'\\\n]+|\\.)*+'"""
 _PUNCTUATION = re.compile(_LITERAL + rb"|[{};]|\n#include .*")
 _NAME = re.compile(rb"[A-Za-z_]\w*")
 _DECORATION = re.compile(rb"(?:__attribute__|___device__)\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\)")
 # Names that the front end makes from a counter or a position in the text.
 _GENERATED = re.compile(
-    rb"(" + _LITERAL + rb")|__(?:(?<!\w__)|(?<=_const___))(?:[TC]\d+(?!\w)|cuda_local_var_\d+_\d+|\d+_\d+_)"
+    rb"("
+    + _LITERAL
+    + rb")|__(?:(?<!\w__)|(?<=_const___))(?:[TC]\d+(?!\w)|cuda_local_var_\d+_\d+|\d+_\d+_)"
 )
 
 _RECORD = re.compile(rb"(?:struct|union) (\w+)")
@@ -32,7 +36,9 @@ _IS_TYPE = re.compile(rb"typedef |(?:struct|union|enum) \w++ ?[{;]")
 _FUNCTION = re.compile(rb"\b(\w++)\((?! *[*(])")
 _IS_FUNCTION = re.compile(rb"(?:__device_builtin__ +)?___device__\((?:static|extern)")
 # Function names for assert, and vtables. cicc marks them as used, and then drops them if they are not.
-_COMPILERS_CONSTANT = re.compile(rb"static +__device__ +__var_used__ const (?:char (__T\d+)|long (_ZTV\w+))\[")
+_COMPILERS_CONSTANT = re.compile(
+    rb"static +__device__ +__var_used__ const (?:char (__T\d+)|long (_ZTV\w+))\["
+)
 
 
 def declarations(text: bytes) -> Iterator[bytes]:
@@ -99,10 +105,17 @@ def reachable(text: bytes) -> bytes:
     # The order of functions and variables can decide the PTX. That of types cannot, unless a pragma packs some.
     ordered = [found[number] for number in sorted(kept)]
     if b"#pragma pack" not in text:
-        ordered = [*itertools.filterfalse(_IS_TYPE.match, ordered), *sorted(filter(_IS_TYPE.match, ordered))]
+        ordered = [
+            *itertools.filterfalse(_IS_TYPE.match, ordered),
+            *sorted(filter(_IS_TYPE.match, ordered)),
+        ]
     code = b"\n".join(ordered)
-    return _GENERATED.sub(lambda match: match[1] or b"@%d@" % numbers.setdefault(match[0], len(numbers)), code)
+    return _GENERATED.sub(
+        lambda match: match[1] or b"@%d@" % numbers.setdefault(match[0], len(numbers)), code
+    )
 
 
 if __name__ == "__main__":
-    Path(sys.argv[2]).write_text(hashlib.sha256(reachable(Path(sys.argv[1]).read_bytes())).hexdigest())
+    Path(sys.argv[2]).write_text(
+        hashlib.sha256(reachable(Path(sys.argv[1]).read_bytes())).hexdigest()
+    )

@@ -17,7 +17,9 @@ _NOT_OWN += (paths.STAND_INS, f"{paths.SITE}/torch")
 _STANDARD_PREFIXES = ("/usr/include/", "/usr/lib/gcc/", f"{paths.GCC}/", f"{paths.CLANG}/")
 _NOT_OWN_PREFIXES = ("<", *_STANDARD_PREFIXES, *(f"{folder}/" for folder in _NOT_OWN))
 _C_API = re.compile(rb"(?<!\w)(?:_?Py[A-Z_]|THP[A-Z]|PY_)")
-_STRING = re.compile(rb'''(?<!')"(?:[^"\\\n]+|\\.)*+"''')  # torch's checks expand to messages that name PyTorch
+_STRING = re.compile(
+    rb'''(?<!')"(?:[^"\\\n]+|\\.)*+"'''
+)  # torch's checks expand to messages that name PyTorch
 _PYBIND = re.compile(rb"pybind11|(?<!\w)py\s*::")
 
 
@@ -62,7 +64,11 @@ def own_text(pieces: Iterable[tuple[bytes, int, bytes]]) -> OwnText:
             if line := line.strip():
                 lines[file, number].append(line)
     texts = {b"%s:%d" % place: b" ".join(parts) for place, parts in lines.items()}
-    rest = {place: text for place, text in texts.items() if not (b"PyInit_" in text and b"pybind11" in text)}
+    rest = {
+        place: text
+        for place, text in texts.items()
+        if not (b"PyInit_" in text and b"pybind11" in text)
+    }
     code, rest_code = b"\n".join(texts.values()), b"\n".join(rest.values())
     return OwnText(
         digest=hashlib.sha256(b"\n".join((*texts, code))).hexdigest(),

@@ -22,9 +22,14 @@ def compile_unit(unit: Unit) -> Compiled:
     if lean is None:
         return unit.compile(texts)
     runner = unit.runner
-    tasks = [unit.session.compilers.paths.label_text(" ".join(task.argv)) for task in unit.recipe.tasks]
+    tasks = [
+        unit.session.compilers.paths.label_text(" ".join(task.argv)) for task in unit.recipe.tasks
+    ]
     hopeless = key_of(
-        "needs Python", unit.session.compilers.gcc_identity, tasks, [t.blob.digest for t in lean.values()]
+        "needs Python",
+        unit.session.compilers.gcc_identity,
+        tasks,
+        [t.blob.digest for t in lean.values()],
     )
     if runner.recall(hopeless):
         return unit.compile(texts)
@@ -46,7 +51,11 @@ def _without_python(unit: Unit, texts: Texts) -> Texts | None:
     """The texts with stand-ins for Python's headers, if the file's own text cannot tell the difference."""
     # In C, a function that only Python.h declares would still compile, with the wrong type.
     is_cxx = all(text.language in ("c++", "hip") for text in unit.recipe.passes.values())
-    if unit.session.compilers.reuse == "exact" or not is_cxx or not any(t.reads_python for t in texts.values()):
+    if (
+        unit.session.compilers.reuse == "exact"
+        or not is_cxx
+        or not any(t.reads_python for t in texts.values())
+    ):
         return None
     if any(text.own and text.own.names_python for text in texts.values()):
         return None
@@ -58,7 +67,11 @@ def _without_python(unit: Unit, texts: Texts) -> Texts | None:
         return None
     if any(lean[name].reads_python or lean[name].own != text.own for name, text in texts.items()):
         return None
-    return lean if all(_declare_the_same(unit.runner, text, lean[name]) for name, text in texts.items()) else None
+    return (
+        lean
+        if all(_declare_the_same(unit.runner, text, lean[name]) for name, text in texts.items())
+        else None
+    )
 
 
 def _declare_the_same(runner: StepRunner, real: Text, lean: Text) -> bool:
@@ -72,4 +85,8 @@ def _declare_the_same(runner: StepRunner, real: Text, lean: Text) -> bool:
 
 
 def _machine_code(compiled: Compiled) -> dict[str, str]:
-    return {name: blob.digest for name, blob in compiled.files.items() if name.endswith((".cubin", ".out"))}
+    return {
+        name: blob.digest
+        for name, blob in compiled.files.items()
+        if name.endswith((".cubin", ".out"))
+    }

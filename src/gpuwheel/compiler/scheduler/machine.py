@@ -14,7 +14,9 @@ _HEADROOM = 0.9  # for the page cache, the build's own drivers and gpuwheel
 
 
 def usable_cores(cgroups: Path = _CGROUPS, membership: Path = _MEMBERSHIP) -> int:
-    limits = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1]
+    limits = [
+        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    ]
     for group in _groups("cpu", cgroups, membership):
         quota = _numbers(group / "cpu.max") or _numbers(group / "cpu.cfs_quota_us") + _numbers(
             group / "cpu.cfs_period_us"
@@ -35,7 +37,9 @@ def usable_memory(cgroups: Path = _CGROUPS, membership: Path = _MEMBERSHIP) -> i
 def _groups(controller: str, cgroups: Path, membership: Path) -> Iterator[Path]:
     """This process's control groups (v1 and v2) and their ancestors, any of which may set a limit."""
     with suppress(OSError):
-        for _, controllers, path in (line.split(":", 2) for line in membership.read_text().splitlines()):
+        for _, controllers, path in (
+            line.split(":", 2) for line in membership.read_text().splitlines()
+        ):
             if not controllers or controller in controllers.split(","):
                 group = Path(path.lstrip("/"))
                 yield from (cgroups / controllers / folder for folder in (group, *group.parents))

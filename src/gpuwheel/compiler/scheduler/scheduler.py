@@ -96,17 +96,31 @@ class Scheduler:
             return here
         if sum(map(self._can_leave, self.here.running)) >= self.here.jobs - 1:
             here = []
-        workers = sorted((m for m in free if m is not self.here), key=lambda m: len(m.running) / m.jobs)
+        workers = sorted(
+            (m for m in free if m is not self.here), key=lambda m: len(m.running) / m.jobs
+        )
         return [machine for machine in (*workers, *here) if machine.memory >= self._need(slot)]
 
     def _start_more(self) -> None:
-        free = [machine for machine in (self.here, *self._workers) if len(machine.running) < machine.jobs]
+        free = [
+            machine
+            for machine in (self.here, *self._workers)
+            if len(machine.running) < machine.jobs
+        ]
         kept: set[Machine] = set()  # for a large step, so that it is not starved
-        for slot in sorted(self._waiting, key=lambda t: (self._can_leave(t), -t.cost.seconds, t.number)):
+        for slot in sorted(
+            self._waiting, key=lambda t: (self._can_leave(t), -t.cost.seconds, t.number)
+        ):
             if not free:
                 break
-            places = [m for m in self._places(slot, free) if m not in kept or slot.cost.seconds < _BRIEF_SECONDS]
-            if machine := next((m for m in places if not m.running or m.spare_memory >= slot.cost.memory), None):
+            places = [
+                m
+                for m in self._places(slot, free)
+                if m not in kept or slot.cost.seconds < _BRIEF_SECONDS
+            ]
+            if machine := next(
+                (m for m in places if not m.running or m.spare_memory >= slot.cost.memory), None
+            ):
                 self._waiting.remove(slot)
                 machine.running.append(slot)
                 slot.machine = machine

@@ -47,7 +47,9 @@ class Coordinator(socketserver.ThreadingTCPServer):
         launcher = Path(__file__).with_name("launcher.py")
         for tool in session.compilers.programs:
             for name in (tool, *_SYNONYMS.get(tool, ())):
-                SYSTEM.write_python_program(SYSTEM.program(bin_folder, name), launcher, [self._address, token, tool])
+                SYSTEM.write_python_program(
+                    SYSTEM.program(bin_folder, name), launcher, [self._address, token, tool]
+                )
         self._sessions[token] = session
         try:
             yield
@@ -74,7 +76,9 @@ class Coordinator(socketserver.ThreadingTCPServer):
         except (GpuwheelError, OSError) as error:
             return Reply(1, stderr=f"{call.tool}: error: {error}\n")
         except Exception:
-            return Reply(1, stderr=f"{call.tool}: error: a fault in gpuwheel\n{traceback.format_exc()}")
+            return Reply(
+                1, stderr=f"{call.tool}: error: a fault in gpuwheel\n{traceback.format_exc()}"
+            )
 
 
 class _Handler(socketserver.StreamRequestHandler):

@@ -34,7 +34,16 @@ from gpuwheel.core.host import Command
 from gpuwheel.wheels.elf import code_digest, is_loadable
 
 _COMPILES = {"-c", "-dc", "-dw"}
-_MAKES_NO_OBJECT = {"-S", "-fsyntax-only", "-ptx", "-cubin", "-fatbin", "-cuda", "-optix-ir", "-ltoir"}
+_MAKES_NO_OBJECT = {
+    "-S",
+    "-fsyntax-only",
+    "-ptx",
+    "-cubin",
+    "-fatbin",
+    "-cuda",
+    "-optix-ir",
+    "-ltoir",
+}
 _MAKES_NO_LIBRARY = {*_MAKES_NO_OBJECT, "-r", "-dlink", "-lib", "-run"}
 _ONLY_PRINTS = {"-E", "-M", "-MM", "-###", "-dryrun"}
 _ABI_MACRO = "_GLIBCXX_USE_CXX11_ABI"
@@ -50,7 +59,9 @@ _CHANGE_A_COMPILE = (
 
 class Dispatch:
     def __init__(self, call: Call, session: Session, runner: StepRunner) -> None:
-        self._dialect = (NvccWithMsvc if session.compilers.msvc else DIALECTS[call.tool])(call, session, runner)
+        self._dialect = (NvccWithMsvc if session.compilers.msvc else DIALECTS[call.tool])(
+            call, session, runner
+        )
         self._call, self._program = self._dialect.call, self._dialect.program
         self._session, self._runner = session, runner
         self._compilers = session.compilers
@@ -123,7 +134,9 @@ class Dispatch:
         if compilers.foreign_cuda:
             arguments = [self._redirect(argument) for argument in arguments]
         if compilers.cxx11_abi is not None and has_input:
-            arguments = [a for a in arguments if not (a.flag == "-D" and a.value.startswith(_ABI_MACRO))]
+            arguments = [
+                a for a in arguments if not (a.flag == "-D" and a.value.startswith(_ABI_MACRO))
+            ]
             arguments.append(option("-D", f"{_ABI_MACRO}={int(compilers.cxx11_abi)}"))
         if any(word.endswith("-march=native") for word in words_of(arguments)):
             text = "the project compiles with -march=native, so the wheel may crash on other processors"
@@ -132,15 +145,27 @@ class Dispatch:
 
     def _redirect(self, argument: Argument) -> Argument:
         foreign, home = self._compilers.foreign_cuda, str(self._compilers.cuda_home)
-        if argument.flag == "-D" or not foreign or not (match := foreign.search(" ".join(argument.words))):
+        if (
+            argument.flag == "-D"
+            or not foreign
+            or not (match := foreign.search(" ".join(argument.words)))
+        ):
             return argument
-        self._session.say_once(f"the project names {match[0]}; the cell's own toolkit takes its place")
-        value, *words = (foreign.sub(lambda _: home, word) for word in (argument.value, *argument.words))
+        self._session.say_once(
+            f"the project names {match[0]}; the cell's own toolkit takes its place"
+        )
+        value, *words = (
+            foreign.sub(lambda _: home, word) for word in (argument.value, *argument.words)
+        )
         return Argument(argument.flag, value, tuple(words))
 
     def _sources(self, arguments: Sequence[Argument]) -> list[Argument]:
         suffixes = (".cu", ".hip", *gcc.LANGUAGES)
-        return [argument for argument in arguments if not argument.flag and argument.value.endswith(suffixes)]
+        return [
+            argument
+            for argument in arguments
+            if not argument.flag and argument.value.endswith(suffixes)
+        ]
 
     def _recipe(self, arguments: Sequence[Argument]) -> tuple[Recipe, Depfile | None]:
         for name in _CHANGE_A_COMPILE:
@@ -152,7 +177,9 @@ class Dispatch:
             raise NotUnderstood("its input is not a file")
         if not output.parent.is_dir() or recipe.output.endswith(("/", "/.")):
             raise NotUnderstood("its output's folder is missing")
-        if output.is_symlink() or (output.exists() and (not output.is_file() or output.samefile(source))):
+        if output.is_symlink() or (
+            output.exists() and (not output.is_file() or output.samefile(source))
+        ):
             raise NotUnderstood("its output cannot simply be replaced")
         self._session.log_command("runs, step by step", [self._program, *words_of(arguments)])
         return recipe, depfile
@@ -167,7 +194,10 @@ class Dispatch:
         with replacing(self._call.cwd / recipe.output) as temporary:
             temporary.write_bytes(compiled.files[OBJECT].read())
         if depfile:
-            lists = (text.dependencies(with_system_headers=depfile.has_system_headers) for text in unit.texts.values())
+            lists = (
+                text.dependencies(with_system_headers=depfile.has_system_headers)
+                for text in unit.texts.values()
+            )
             depfile.write(self._call.cwd, itertools.chain.from_iterable(lists))
         return Reply(stderr=compiled.messages)
 
@@ -177,7 +207,11 @@ class Dispatch:
         It is all or nothing: the real compiler names its side outputs after the whole call.
         """
         sources = self._sources(arguments)
-        others = [argument.value for argument in arguments if not argument.flag and argument not in sources]
+        others = [
+            argument.value
+            for argument in arguments
+            if not argument.flag and argument not in sources
+        ]
         # An "input" that does not exist is the value of a flag that is not known here.
         is_plain = all((self._call.cwd / name).exists() for name in others) if link else not others
         if not sources or not is_plain or any(a.flag in ("-x", "-MD", "-MMD") for a in arguments):
@@ -187,7 +221,9 @@ class Dispatch:
             raise NotUnderstood("its output is one of its inputs")
         options = [argument for argument in arguments if argument.flag not in ("", "-o")]
         with tempfile.TemporaryDirectory(dir=self._compilers.temporary) as folder:
-            objects = {source: option("", f"{folder}/{number}.o") for number, source in enumerate(sources)}
+            objects = {
+                source: option("", f"{folder}/{number}.o") for number, source in enumerate(sources)
+            }
             recipes = []
             for source in sources:
                 output = [option("-c"), option("-o", objects[source].value)] if link else []
@@ -196,7 +232,11 @@ class Dispatch:
             if link:
                 linked = [objects.get(argument, argument) for argument in arguments]
                 replies.append(self._unsplit(self._with_stable_link(linked), "it is a link"))
-        return Reply(replies[-1].status, "".join(r.stdout for r in replies), "".join(r.stderr for r in replies))
+        return Reply(
+            replies[-1].status,
+            "".join(r.stdout for r in replies),
+            "".join(r.stderr for r in replies),
+        )
 
     def _with_stable_link(self, arguments: Sequence[Argument]) -> list[Argument]:
         given = self._dialect.linker_words(arguments)
@@ -208,17 +248,23 @@ class Dispatch:
         call, label = self._call, self._compilers.paths.label
         sources = self._sources(arguments)
         flags = {argument.flag for argument in arguments}
-        if flags & {*_COMPILES, *_MAKES_NO_OBJECT, "-x"} or self._makes_only_precompiled_headers(arguments):
+        if flags & {*_COMPILES, *_MAKES_NO_OBJECT, "-x"} or self._makes_only_precompiled_headers(
+            arguments
+        ):
             sources = [argument for argument in arguments if not argument.flag]
         output = _output_of(arguments)
-        work = Work(self._compilers.project, label(output, call.cwd), call.tool if sources else "link")
+        work = Work(
+            self._compilers.project, label(output, call.cwd), call.tool if sources else "link"
+        )
         with tempfile.TemporaryDirectory(dir=self._runner.scratch) as scratch:
             if sources:
                 argv = self._dialect.whole_compile(arguments)
             else:
                 argv = self._dialect.whole_link(arguments, Path(scratch))
             # A device link runs from a script that is gone afterwards, so its log has the call behind it.
-            self._session.log_command("runs", argv if sources else [self._program, *words_of(arguments)])
+            self._session.log_command(
+                "runs", argv if sources else [self._program, *words_of(arguments)]
+            )
             result = self._runner.run_command(work, Command(argv, call.cwd, call.env))
         if sources:
             self._session.count_unsplit(label(sources[0].value, call.cwd), reason)
@@ -229,7 +275,9 @@ class Dispatch:
 
 
 def _output_of(arguments: Sequence[Argument]) -> str:
-    return next((argument.value for argument in reversed(arguments) if argument.flag == "-o"), "a.out")
+    return next(
+        (argument.value for argument in reversed(arguments) if argument.flag == "-o"), "a.out"
+    )
 
 
 def _text(output: bytes) -> str:

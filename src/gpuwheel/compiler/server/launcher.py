@@ -25,7 +25,9 @@ def main() -> int:
             connection.sendall(json.dumps(call).encode() + b"\n")
             reply = json.loads(connection.makefile("rb").read())
     except (OSError, ValueError):
-        sys.stderr.write(f"{tool}: error: the gpuwheel run that this compiler belongs to has ended\n")
+        sys.stderr.write(
+            f"{tool}: error: the gpuwheel run that this compiler belongs to has ended\n"
+        )
         return 1
     if reply["exec"] and sys.platform == "win32":  # where exec returns to the caller at once
         import subprocess

@@ -34,7 +34,9 @@ class Compilers:
     project: str
     temporary: Path
     cxx11_abi: bool | None = None
-    foreign_cuda: re.Pattern[str] | None = None  # the machine's CUDA, which is redirected to `cuda_home`
+    foreign_cuda: re.Pattern[str] | None = (
+        None  # the machine's CUDA, which is redirected to `cuda_home`
+    )
     cuda_home: Path | None = None
     linker_words: Sequence[str] = ()
     rocm_folders: Sequence[Path] = ()  # whose files the identity of the compilers covers
@@ -48,7 +50,9 @@ class Tally:
     unsplit: int = 0  # compiles that went to the real compiler as they were
     wrong: list[str] = field(default_factory=list)  # what --verify-cache found
     linked: set[str] = field(default_factory=set)  # the code digest of each file that was linked
-    torch_targets: set[Release | None] = field(default_factory=set)  # None: that of the cell's torch
+    torch_targets: set[Release | None] = field(
+        default_factory=set
+    )  # None: that of the cell's torch
 
 
 class Session:

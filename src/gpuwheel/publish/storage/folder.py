@@ -119,4 +119,6 @@ class FolderStorage:
     def require_access(self) -> None:
         nearest = next(path for path in (self._root, *self._root.parents) if path.exists())
         if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
-            raise GpuwheelError(f"cannot publish to {self.title}: {nearest} is not a folder that you can write to")
+            raise GpuwheelError(
+                f"cannot publish to {self.title}: {nearest} is not a folder that you can write to"
+            )

@@ -10,7 +10,9 @@ from typing import Any
 from gpuwheel.core.errors import GpuwheelError, UsageError
 
 _REQUEST_URL = "ACTIONS_ID_TOKEN_REQUEST_URL"
-_MARGIN = timedelta(minutes=20)  # AWS looks at them as a request starts, and a request may be retried for a while
+_MARGIN = timedelta(
+    minutes=20
+)  # AWS looks at them as a request starts, and a request may be retried for a while
 _TRUST = "Check that the role trusts GitHub's OIDC provider for this repository and ref."
 
 
@@ -49,14 +51,19 @@ class Role:
 
         from gpuwheel.net.web import hide
 
-        token, name = _identity(), re.sub(r"[^\w-]", "", f"gpuwheel-{os.environ.get('GITHUB_RUN_ID', '')}")
+        token, name = (
+            _identity(),
+            re.sub(r"[^\w-]", "", f"gpuwheel-{os.environ.get('GITHUB_RUN_ID', '')}"),
+        )
         config = Config(signature_version=UNSIGNED, region_name=self._region, connect_timeout=5)
         try:
             reply = boto3.client("sts", config=config).assume_role_with_web_identity(
                 RoleArn=self._arn, RoleSessionName=name, WebIdentityToken=token
             )
         except (BotoCoreError, ClientError) as error:
-            raise GpuwheelError(hide(f"cannot assume {self._arn}: {error}", [token]), _TRUST) from None
+            raise GpuwheelError(
+                hide(f"cannot assume {self._arn}: {error}", [token]), _TRUST
+            ) from None
         return reply["Credentials"]
 
 
@@ -64,7 +71,9 @@ def _identity() -> str:
     from gpuwheel.net.web import Service, read_token  # httpx is slow to import
 
     secret, fix = read_token("ACTIONS_ID_TOKEN_REQUEST_TOKEN"), "Give the job `id-token: write`."
-    service = Service("GitHub's token service", secret, fix, headers={"Authorization": f"Bearer {secret}"})
+    service = Service(
+        "GitHub's token service", secret, fix, headers={"Authorization": f"Bearer {secret}"}
+    )
     url = os.environ[_REQUEST_URL]
     reply = service.get(f"{url}{'&' if '?' in url else '?'}audience=sts.amazonaws.com")
     with suppress(ValueError, LookupError, TypeError):

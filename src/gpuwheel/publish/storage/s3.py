@@ -34,12 +34,18 @@ class _Taken(Exception):
 
 
 class S3Storage:
-    def __init__(self, url: str, acl: str | None, region: str | None = None, role: Role | None = None) -> None:
+    def __init__(
+        self, url: str, acl: str | None, region: str | None = None, role: Role | None = None
+    ) -> None:
         self._bucket, self._prefix = split_s3(url)
         self.title = f"s3://{self._bucket}/{self._prefix}".rstrip("/")
         self._acl = {"ACL": acl} if acl else {}
         # `patiently` does the retrying, since it also covers a body.
-        self._config = {"read_timeout": 120, "retries": {"total_max_attempts": 1}, "region_name": region}
+        self._config = {
+            "read_timeout": 120,
+            "retries": {"total_max_attempts": 1},
+            "region_name": region,
+        }
         self._own_client = s3_client("publishing", **self._config)
         self._role = role
         import boto3
@@ -62,16 +68,27 @@ class S3Storage:
         try:
             yield
         except exceptions.ClientError as error:
-            code, status = error.response["Error"].get("Code"), error.response["ResponseMetadata"]["HTTPStatusCode"]
+            code, status = (
+                error.response["Error"].get("Code"),
+                error.response["ResponseMetadata"]["HTTPStatusCode"],
+            )
             message = f"{failed}: {error.response['Error'].get('Message')} ({code})"
             if code in ("NoSuchKey", "404"):
                 raise _Absent from None
-            if status >= 500 or status == 429 or code in ("RequestTimeout", "ConditionalRequestConflict"):
+            if (
+                status >= 500
+                or status == 429
+                or code in ("RequestTimeout", "ConditionalRequestConflict")
+            ):
                 raise TransientError(message) from None
             if status == 412:
                 raise _Taken from None
             raise GpuwheelError(message, _FIXES.get(code, _RIGHTS * (status == 403))) from None
-        except (exceptions.ConnectionError, exceptions.HTTPClientError, exceptions.IncompleteReadError) as error:
+        except (
+            exceptions.ConnectionError,
+            exceptions.HTTPClientError,
+            exceptions.IncompleteReadError,
+        ) as error:
             raise TransientError(f"{failed}: {error}") from None
         except exceptions.BotoCoreError as error:
             raise UsageError(f"{failed}: {error}") from None
@@ -95,7 +112,13 @@ class S3Storage:
     def swap(self, name: str, data: bytes, old: Stored | None) -> None:
         condition = {"IfMatch": old.version} if old else {"IfNoneMatch": "*"}
         kind = "application/json" if name.endswith(".json") else "text/html; charset=utf-8"
-        fields = {"Body": data, "ContentType": kind, "CacheControl": "no-cache", **condition, **self._acl}
+        fields = {
+            "Body": data,
+            "ContentType": kind,
+            "CacheControl": "no-cache",
+            **condition,
+            **self._acl,
+        }
         try:
             self._call("write", name, partial(self._client.put_object, **fields))
         except (_Taken, _Absent):
@@ -137,7 +160,11 @@ class S3Storage:
         def names(**_: str) -> list[str]:
             lister = self._client.get_paginator("list_objects_v2")
             pages = lister.paginate(S3Storage=self._bucket, Prefix=self._prefix, Delimiter="/")
-            return [item["Key"].removeprefix(self._prefix) for page in pages for item in page.get("Contents", ())]
+            return [
+                item["Key"].removeprefix(self._prefix)
+                for page in pages
+                for item in page.get("Contents", ())
+            ]
 
         return self._call("list", "the files", names)
 

@@ -52,4 +52,6 @@ def open_destination(table: TargetSettings, settings: Settings, base: Path, uv: 
         release = GithubTarget(table)
         if not table.url:
             return Destination(table, release)
-    return Destination(table, IndexTarget(table, storage(table.url.text), release, stable_abi=settings.stable_abi))
+    return Destination(
+        table, IndexTarget(table, storage(table.url.text), release, stable_abi=settings.stable_abi)
+    )

@@ -28,10 +28,13 @@ class GithubTarget:
         self._repository = settings.repository or os.environ.get("GITHUB_REPOSITORY", "")
         if not REPOSITORY.fullmatch(self._repository):
             raise UsageError(
-                f"the GitHub repository is not known{settings.where('to')}", 'Set repository = "OWNER/NAME".'
+                f"the GitHub repository is not known{settings.where('to')}",
+                'Set repository = "OWNER/NAME".',
             )
         self.title = f"github:{self._repository}"
-        self._variables = [settings.token_variable] if settings.token_variable else ["GH_TOKEN", "GITHUB_TOKEN"]
+        self._variables = (
+            [settings.token_variable] if settings.token_variable else ["GH_TOKEN", "GITHUB_TOKEN"]
+        )
         self._token = read_token(*self._variables)
         self._ref = os.environ.get("GITHUB_REF_NAME")
         self._api = GithubReleases(self._repository, self._token)
@@ -84,16 +87,21 @@ class GithubTarget:
     def download_url(self, artifact: Artifact) -> str:
         """After `send`: a draft's assets have other addresses."""
         if (asset := self._asset(artifact)) is None:
-            raise GpuwheelError(f"{artifact.name} has vanished from {self.title}", "Run the same command again.")
+            raise GpuwheelError(
+                f"{artifact.name} has vanished from {self.title}", "Run the same command again."
+            )
         return asset.download_url
 
     def obstacles(self, new: Sequence[Artifact]) -> Iterator[GpuwheelError]:
-        for tag, artifacts in self._by_tag([artifact for artifact in new if not self._asset(artifact)]).items():
+        for tag, artifacts in self._by_tag(
+            [artifact for artifact in new if not self._asset(artifact)]
+        ).items():
             release, assets = self._look(tag)
             if release and release.immutable:
                 message = f"the release {tag} of {self._repository} is immutable, and lacks {artifacts[0].name}"
                 yield GpuwheelError(
-                    message, 'Give the new wheels a release of their own, as in tag = "v{version}-torch{torch}".'
+                    message,
+                    'Give the new wheels a release of their own, as in tag = "v{version}-torch{torch}".',
                 )
             if (count := len({*assets, *(artifact.name for artifact in artifacts)})) > MAX_ASSETS:
                 message = f"the release {tag} would have {count:,} assets, and GitHub takes {MAX_ASSETS:,}"
@@ -101,15 +109,21 @@ class GithubTarget:
 
     def require_access(self) -> None:
         if not self._ref and self._settings.tag and "ref" in self._settings.tag.fields:
-            raise UsageError(f"{{ref}} has no value{self._settings.where('tag')}", "Set $GITHUB_REF_NAME.")
+            raise UsageError(
+                f"{{ref}} has no value{self._settings.where('tag')}", "Set $GITHUB_REF_NAME."
+            )
         if not self._token:
-            raise UsageError(f"there is no token for {self.title}", f"Set ${' or $'.join(self._variables)}.")
+            raise UsageError(
+                f"there is no token for {self.title}", f"Set ${' or $'.join(self._variables)}."
+            )
 
     def send(self, artifacts: Sequence[Artifact], sent: Callable[[Artifact], None]) -> None:
         for tag, group in self._by_tag(artifacts).items():
             fields: dict[str, object] = {
                 "generate_release_notes": self._settings.notes,
-                "prerelease": all(artifact.recorded_wheel.wheel.name.version.is_prerelease for artifact in group),
+                "prerelease": all(
+                    artifact.recorded_wheel.wheel.name.version.is_prerelease for artifact in group
+                ),
             }
             commit = self._commit_for_new_tag(tag)
             if commit:
@@ -134,7 +148,10 @@ class GithubTarget:
         return commit
 
     def _fill(
-        self, release: GithubRelease, artifacts: Sequence[Artifact], sent: Callable[[Artifact], None]
+        self,
+        release: GithubRelease,
+        artifacts: Sequence[Artifact],
+        sent: Callable[[Artifact], None],
     ) -> GithubRelease:
         assets = self._api.assets(release)
         for artifact in artifacts:
@@ -144,7 +161,11 @@ class GithubTarget:
         def describe() -> GithubRelease:
             """Notes have no conditional write, so they are read again until they list every wheel."""
             current = self._api.reread(release)
-            sizes = {name: asset.size for name, asset in self._api.assets(release).items() if asset.is_whole}
+            sizes = {
+                name: asset.size
+                for name, asset in self._api.assets(release).items()
+                if asset.is_whole
+            }
             if (body := with_table(current.body, sizes, artifacts)).split() != current.body.split():
                 self._api.update(release, body=body)
                 raise WriteConflict(f"the notes of the release {release.tag} keep changing")

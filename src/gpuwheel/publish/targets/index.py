@@ -31,28 +31,51 @@ from gpuwheel.settings.targets import TargetSettings
 if TYPE_CHECKING:
     from gpuwheel.publish.targets.github import GithubTarget
 
-_parse = lru_cache(maxsize=1)(Catalogue.parse)  # it is read before the uploads and after them, and seldom differs
+_parse = lru_cache(maxsize=1)(
+    Catalogue.parse
+)  # it is read before the uploads and after them, and seldom differs
 
 
 class IndexTarget:
     """`release` keeps the wheels, where they do not lie beside the pages."""
 
     def __init__(
-        self, settings: TargetSettings, storage: Storage, release: "GithubTarget | None", *, stable_abi: bool
+        self,
+        settings: TargetSettings,
+        storage: Storage,
+        release: "GithubTarget | None",
+        *,
+        stable_abi: bool,
     ) -> None:
         self.title = storage.title
-        self._settings, self._storage, self._release, self._stable_abi = settings, storage, release, stable_abi
+        self._settings, self._storage, self._release, self._stable_abi = (
+            settings,
+            storage,
+            release,
+            stable_abi,
+        )
 
     def _variant(self, cell: Cell, values: Values) -> str:
         if template := self._settings.variant:
             variant = re.sub(r"/+", "/", template.render(values)).strip("/")
             if not catalogue.SAFE_PATH.fullmatch(variant):
                 message = f"{variant!r} cannot name the sub-index of {cell.id}{self._settings.where('variant')}"
-                raise UsageError(message, "It needs letters or digits, with dots, hyphens or slashes between them.")
+                raise UsageError(
+                    message,
+                    "It needs letters or digits, with dots, hyphens or slashes between them.",
+                )
             return variant
-        torch = cell.torch and not self._stable_abi and f"torch{'nightly' if cell.torch.nightly else cell.torch}"
+        torch = (
+            cell.torch
+            and not self._stable_abi
+            and f"torch{'nightly' if cell.torch.nightly else cell.torch}"
+        )
         abi = cell.cxx11_abi is not None and f"cxx11abi{cell.cxx11_abi}".lower()
-        return "-".join(part for part in (str(cell.accelerator), torch, abi, "vendor" * cell.vendor_torch) if part)
+        return "-".join(
+            part
+            for part in (str(cell.accelerator), torch, abi, "vendor" * cell.vendor_torch)
+            if part
+        )
 
     def _path(self, artifact: Artifact) -> str:
         recorded_wheel = artifact.recorded_wheel
@@ -71,7 +94,9 @@ class IndexTarget:
             )
         if finished > current.revision:
             message = f"{catalogue.NAME} in {self.title} is missing, or older than the pages"
-            raise GpuwheelError(message, "Restore it. To go on from an older copy, delete every page first.")
+            raise GpuwheelError(
+                message, "Restore it. To go on from an older copy, delete every page first."
+            )
         return current, stored, finished
 
     @cached_property
@@ -83,7 +108,11 @@ class IndexTarget:
         return self._first_look[0]
 
     def place(self, artifact: Artifact) -> str:
-        return self._release.place(artifact) if self._release else f"{self.title}/{self._path(artifact)}"
+        return (
+            self._release.place(artifact)
+            if self._release
+            else f"{self.title}/{self._path(artifact)}"
+        )
 
     @cached_property
     def _listings(self) -> dict[str, Listing]:
@@ -102,10 +131,15 @@ class IndexTarget:
         if entry := self._before.by_path.get(path := self._path(artifact)):
             return entry.sha256
         stray = self._release.held(artifact) if self._release else self._storage.sha256(path)
-        return None if stray == artifact.sha256 else stray  # a killed run's upload is not published yet
+        return (
+            None if stray == artifact.sha256 else stray
+        )  # a killed run's upload is not published yet
 
     def obstacles(self, new: Sequence[Artifact]) -> Iterator[GpuwheelError]:
-        keep, entries = self._settings.keep_nightlies, [self._entry(artifact, None) for artifact in new]
+        keep, entries = (
+            self._settings.keep_nightlies,
+            [self._entry(artifact, None) for artifact in new],
+        )
         kept = {entry.path for entry in without_old_nightlies(self._before.plus(entries), keep)}
         published = {entry.path.lower(): entry for entry in self._before.wheels}
         for entry in entries:
@@ -117,7 +151,8 @@ class IndexTarget:
                 )
             elif not catalogue.SAFE_PATH.fullmatch(entry.path):
                 yield GpuwheelError(
-                    f"installers would not take a file named {entry.file}", "Give it its own name back."
+                    f"installers would not take a file named {entry.file}",
+                    "Give it its own name back.",
                 )
             elif entry.path not in kept:
                 message = f"{entry.file} is older than the {keep} nightlies that {self.title} keeps"
@@ -133,7 +168,9 @@ class IndexTarget:
             self._release.require_access()
 
     def send(self, artifacts: Sequence[Artifact], sent: Callable[[Artifact], None]) -> None:
-        new = [artifact for artifact in artifacts if self._path(artifact) not in self._before.by_path]
+        new = [
+            artifact for artifact in artifacts if self._path(artifact) not in self._before.by_path
+        ]
         entries = self._upload(new)
 
         def add(current: Catalogue) -> Sequence[IndexEntry]:
@@ -162,21 +199,26 @@ class IndexTarget:
                 for file in files:
                     put(self._storage, self._path(file), file)
         return [
-            self._entry(artifact, self._release.download_url(artifact) if self._release else None) for artifact in new
+            self._entry(artifact, self._release.download_url(artifact) if self._release else None)
+            for artifact in new
         ]
 
     def find(self, patterns: Sequence[str]) -> dict[str, list[IndexEntry]]:
         return {pattern: catalogue.matching(self._before.wheels, pattern) for pattern in patterns}
 
     def mark(self, paths: Collection[str], yanked: str | None) -> None:
-        self.change(lambda now: [replace(e, yanked=yanked) if e.path in paths else e for e in now.wheels])
+        self.change(
+            lambda now: [replace(e, yanked=yanked) if e.path in paths else e for e in now.wheels]
+        )
 
     def change(self, edit: Callable[[Catalogue], Sequence[IndexEntry]]) -> None:
         """Give the catalogue the wheels that `edit` makes of it, and bring the pages up to date."""
 
         def commit() -> tuple[Catalogue, int]:
             current, stored, finished = self._load()
-            if (revised := current.revised(edit(current), self._settings.index_url, finished)) is not current:
+            if (
+                revised := current.revised(edit(current), self._settings.index_url, finished)
+            ) is not current:
                 self._storage.swap(catalogue.NAME, revised.encode(), stored)
             return revised, finished
 
@@ -193,7 +235,9 @@ class IndexTarget:
     def _write_page(self, folder: str, page: bytes, revision: int) -> None:
         def write(name: str) -> None:
             old = self._storage.read(name)
-            if old is None or (pages.revision_of(old.data) or 0) < revision:  # a slow publisher undoes nothing
+            if (
+                old is None or (pages.revision_of(old.data) or 0) < revision
+            ):  # a slow publisher undoes nothing
                 self._storage.swap(name, page, old)
 
         for name in self._storage.page_names(folder):
@@ -229,11 +273,15 @@ class IndexTarget:
 
 def _metadata(artifact: Artifact) -> bytes:
     if artifact.recorded_wheel.metadata is None:
-        raise UsageError(f"{artifact.name} has no METADATA, so no installer can take it from an index")
+        raise UsageError(
+            f"{artifact.name} has no METADATA, so no installer can take it from an index"
+        )
     return artifact.recorded_wheel.metadata
 
 
 def _sidecar(artifact: Artifact, folder: Path) -> Artifact:
     return Artifact(
-        folder / f"{artifact.name}.metadata", hashlib.sha256(_metadata(artifact)).hexdigest(), artifact.recorded_wheel
+        folder / f"{artifact.name}.metadata",
+        hashlib.sha256(_metadata(artifact)).hexdigest(),
+        artifact.recorded_wheel,
     )

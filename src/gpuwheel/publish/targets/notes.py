@@ -7,7 +7,9 @@ from gpuwheel.publish.artifact import Artifact
 
 _START, _END = "<!-- gpuwheel: start -->", "<!-- gpuwheel: end -->"
 _TABLE = re.compile(f"{_START}.*?{_END}", re.DOTALL)
-_HEADING = "| Wheel | Size | Python | torch | Built for | GPU code | Tested |\n" + "| --- " * 7 + "|"
+_HEADING = (
+    "| Wheel | Size | Python | torch | Built for | GPU code | Tested |\n" + "| --- " * 7 + "|"
+)
 _ROOM = 100_000  # GitHub refuses very long notes
 
 
@@ -15,7 +17,12 @@ def with_table(body: str, sizes: Mapping[str, int], artifacts: Sequence[Artifact
     """One row for each wheel among the assets in `sizes`. A row that an earlier run wrote is kept."""
     old = _TABLE.search(body)
     rows = {artifact.name: _row(artifact) for artifact in artifacts if artifact.is_wheel}
-    rows |= {m[1]: m[0] for m in re.finditer(r"(?m)^\| `([^`]+)` \| .* \| [^|\n]+ \|(?=\r?$)", old[0] if old else "")}
+    rows |= {
+        m[1]: m[0]
+        for m in re.finditer(
+            r"(?m)^\| `([^`]+)` \| .* \| [^|\n]+ \|(?=\r?$)", old[0] if old else ""
+        )
+    }
     names = sorted(name for name in sizes if name.endswith(".whl"))
     lines: list[str] = []
     length = 0
@@ -26,7 +33,11 @@ def with_table(body: str, sizes: Mapping[str, int], artifacts: Sequence[Artifact
             break
         lines.append(line)
     table = "\n".join([_START, "## Wheels", "", _HEADING, *lines, "", _END])
-    return _TABLE.sub(lambda _: table, body, count=1) if old else f"{body.rstrip()}\n\n{table}".lstrip()
+    return (
+        _TABLE.sub(lambda _: table, body, count=1)
+        if old
+        else f"{body.rstrip()}\n\n{table}".lstrip()
+    )
 
 
 def _row(artifact: Artifact) -> str:
@@ -38,7 +49,8 @@ def _row(artifact: Artifact) -> str:
         ", ".join(str(torch) for torch in (cell.torch, *cell.also_torches) if torch),
         str(cell.accelerator),
         _code(str(artifact.targets).replace(";", " ")),
-        ", ".join(map(_code, artifact.tested_on)) or ("without a GPU" if artifact.suites else "untested"),
+        ", ".join(map(_code, artifact.tested_on))
+        or ("without a GPU" if artifact.suites else "untested"),
     )
     return f"| {' | '.join(columns)} |"
 

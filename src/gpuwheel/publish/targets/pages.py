@@ -25,7 +25,11 @@ def revision_of(page: bytes) -> int | None:
 def _templates() -> jinja2.Environment:
     loader = jinja2.PackageLoader("gpuwheel.publish.targets")
     environment = jinja2.Environment(
-        loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, keep_trailing_newline=True
+        loader=loader,
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        keep_trailing_newline=True,
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     return environment
@@ -63,9 +67,12 @@ def changed_pages(catalogue: Catalogue, since: int) -> Iterator[tuple[str, bytes
 def front_page(catalogue: Catalogue) -> bytes:
     first_added = {entry.version: entry.added for entry in reversed(catalogue.wheels)}
     age = {version: number for number, version in enumerate(newest_first(first_added))}
-    codes: dict[tuple[tuple[str, ...], tuple[str, ...]], int] = {}  # thousands of wheels share a few
+    codes: dict[
+        tuple[tuple[str, ...], tuple[str, ...]], int
+    ] = {}  # thousands of wheels share a few
     wheels = [
-        _shown(entry) | {"gpus": codes.setdefault((tuple(entry.archs), tuple(entry.ptx)), len(codes))}
+        _shown(entry)
+        | {"gpus": codes.setdefault((tuple(entry.archs), tuple(entry.ptx)), len(codes))}
         for entry in sorted(catalogue.wheels, key=lambda entry: (age[entry.version], -entry.added))
     ]
     projects = sorted({entry.project for entry in catalogue.wheels})
@@ -74,7 +81,11 @@ def front_page(catalogue: Catalogue) -> bytes:
         catalogue,
         title=f"{projects[0]} wheels" if len(projects) == 1 else "GPU wheels",
         variants=sorted({entry.variant for entry in catalogue.wheels}),
-        data={"base": catalogue.index_url, "wheels": wheels, "gpus": [_gpus(*code) for code in codes]},
+        data={
+            "base": catalogue.index_url,
+            "wheels": wheels,
+            "gpus": [_gpus(*code) for code in codes],
+        },
     )
 
 
@@ -113,5 +124,7 @@ def _gpus(archs: Sequence[str], ptx: Sequence[str]) -> list[dict[str, object]]:
     for gpu in sorted({*known_gpus(), *(Arch(arch.gfx, arch.number) for arch in native)}):
         is_native = any(arch.runs_on(gpu) for arch in native)
         if is_native or any(arch.jits_on(gpu) for arch in portable):
-            rows.append({"arch": gpu.long_name, "names": known_gpus().get(gpu, []), "jit": not is_native})
+            rows.append(
+                {"arch": gpu.long_name, "names": known_gpus().get(gpu, []), "jit": not is_native}
+            )
     return rows

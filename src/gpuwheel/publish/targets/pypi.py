@@ -30,7 +30,15 @@ _FIXES = {
 def default_index(uv: Uv) -> str:
     """The index that goes with uv's default upload address, whatever mirror this machine installs from."""
     env = {name: value for name, value in os.environ.items() if not name.startswith("UV_")}
-    arguments = ["pip", "compile", "--no-config", "--offline", "--no-header", "--emit-index-url", "empty.in"]
+    arguments = [
+        "pip",
+        "compile",
+        "--no-config",
+        "--offline",
+        "--no-header",
+        "--emit-index-url",
+        "empty.in",
+    ]
     printed = uv.run(arguments, "asking uv for PyPI's address", files={"empty.in": []}, env=env)
     if not (match := re.search(r"--index-url (\S+)", printed)):
         raise GpuwheelError("uv does not say where PyPI is", "Set `url` and `index-url`.")
@@ -48,7 +56,9 @@ class PypiTarget:
         elif not settings.token_variable and (password := os.environ.get("UV_PUBLISH_PASSWORD")):
             self._login = (os.environ.get("UV_PUBLISH_USERNAME", "__token__"), password)
         self._secret = self._login and self._login[1]
-        self._service = Service(self.title, self._secret, f"Check `index-url` and ${self._variable}.")
+        self._service = Service(
+            self.title, self._secret, f"Check `index-url` and ${self._variable}."
+        )
         self._projects: dict[str, dict[str, str]] = {}
         self._listings: dict[str, Listing] = {}
 
@@ -64,7 +74,9 @@ class PypiTarget:
         """The address of each, by name."""
         if (project := canonicalize_name(project)) not in self._projects:
             url = f"{self._index}/{project}/"
-            reply = self._service.get(url, headers={"Accept": "text/html"}, auth=self._login_for(url))
+            reply = self._service.get(
+                url, headers={"Accept": "text/html"}, auth=self._login_for(url)
+            )
             links = links_on(reply.text, str(reply.url)) if reply else ()
             self._projects[project] = {link.file: link.url for link in links}
         return self._projects[project]
@@ -74,16 +86,23 @@ class PypiTarget:
 
     def names(self, project: str, cell: Cell, values: Values) -> Listing:
         if not project:
-            raise UsageError(f"--missing needs the project's name to ask {self.title}", "Give it in pyproject.toml.")
+            raise UsageError(
+                f"--missing needs the project's name to ask {self.title}",
+                "Give it in pyproject.toml.",
+            )
         if project not in self._listings:
             self._listings[project] = Listing(self._files(project))
         return self._listings[project]
 
     def held(self, artifact: Artifact) -> str | None:
-        if (link := self._files(artifact.recorded_wheel.wheel.name.distribution).get(artifact.name)) is None:
+        if (
+            link := self._files(artifact.recorded_wheel.wheel.name.distribution).get(artifact.name)
+        ) is None:
             return None
         url, fragment = urldefrag(link)
-        return fragment.partition("sha256=")[2] or self._service.sha256(url, auth=self._login_for(url))
+        return fragment.partition("sha256=")[2] or self._service.sha256(
+            url, auth=self._login_for(url)
+        )
 
     def obstacles(self, new: Sequence[Artifact]) -> Iterator[GpuwheelError]:
         yield from ()  # no API tells of PyPI's deadline or of a project's quota
@@ -102,10 +121,16 @@ class PypiTarget:
 
     def _upload(self, artifact: Artifact) -> None:
         """One file for each call, since a trusted publisher's token lasts 15 minutes. uv backs off by itself."""
-        env = {name: value for name, value in os.environ.items() if not name.startswith("UV_PUBLISH_")}
+        env = {
+            name: value for name, value in os.environ.items() if not name.startswith("UV_PUBLISH_")
+        }
         if self._login:
             env["UV_PUBLISH_USERNAME"], env["UV_PUBLISH_PASSWORD"] = self._login
-        arguments = ["publish", "--no-config", f"--trusted-publishing={'never' if self._login else 'always'}"]
+        arguments = [
+            "publish",
+            "--no-config",
+            f"--trusted-publishing={'never' if self._login else 'always'}",
+        ]
         if self._settings.url:
             arguments.append(f"--publish-url={self._settings.url.text}")
         try:
@@ -114,10 +139,13 @@ class PypiTarget:
                 self._uv.run(arguments, "the upload", env=env, uploads=True)
         except CommandError as error:
             self._projects.clear()
-            if self.held(artifact) == artifact.sha256:  # only the answer was lost, or another publisher was first
+            if (
+                self.held(artifact) == artifact.sha256
+            ):  # only the answer was lost, or another publisher was first
                 return
             said = hide(
-                error.output[max(error.output.find("error:"), 0) :].removeprefix("error:").strip(), [self._secret]
+                error.output[max(error.output.find("error:"), 0) :].removeprefix("error:").strip(),
+                [self._secret],
             )
             fix = next((fix for sign, fix in _FIXES.items() if sign in said.lower()), "")
             raise GpuwheelError(f"{self.title} did not take {artifact.name}\n{said}", fix) from None

@@ -28,7 +28,12 @@ class GithubRelease:
     def of(cls, data: Mapping[str, Any]) -> Self:
         upload_url = data["upload_url"].partition("{")[0]
         return cls(
-            data["id"], data["tag_name"], data["draft"], bool(data.get("immutable")), data["body"] or "", upload_url
+            data["id"],
+            data["tag_name"],
+            data["draft"],
+            bool(data.get("immutable")),
+            data["body"] or "",
+            upload_url,
         )
 
 
@@ -45,7 +50,12 @@ class Asset:
     def of(cls, data: Mapping[str, Any]) -> Self:
         sha256 = (data.get("digest") or "").partition("sha256:")[2] or None
         return cls(
-            data["id"], data["name"], data["size"], data["state"] == "uploaded", sha256, data["browser_download_url"]
+            data["id"],
+            data["name"],
+            data["size"],
+            data["state"] == "uploaded",
+            sha256,
+            data["browser_download_url"],
         )
 
 
@@ -84,7 +94,9 @@ class GithubReleases:
 
     def reread(self, release: GithubRelease) -> GithubRelease:
         return GithubRelease.of(
-            with_retries(lambda: self._service.request("GET", f"{self._api}/releases/{release.id}")).json()
+            with_retries(
+                lambda: self._service.request("GET", f"{self._api}/releases/{release.id}")
+            ).json()
         )
 
     def find_or_draft(self, tag: str, **fields: object) -> GithubRelease:
@@ -119,7 +131,9 @@ class GithubReleases:
 
     def update(self, release: GithubRelease, **fields: object) -> GithubRelease:
         url, body = f"{self._api}/releases/{release.id}", {"tag_name": release.tag, **fields}
-        return GithubRelease.of(with_retries(lambda: self._service.request("PATCH", url, json=body)).json())
+        return GithubRelease.of(
+            with_retries(lambda: self._service.request("PATCH", url, json=body)).json()
+        )
 
     def delete(self, path: str) -> None:
         try:
@@ -133,9 +147,13 @@ class GithubReleases:
 
     def sha256(self, asset: Asset) -> str:
         url = f"{self._api}/releases/assets/{asset.id}"
-        return asset.sha256 or self._service.sha256(url, headers={"Accept": "application/octet-stream"})
+        return asset.sha256 or self._service.sha256(
+            url, headers={"Accept": "application/octet-stream"}
+        )
 
-    def upload(self, release: GithubRelease, artifact: Artifact, known: Mapping[str, Asset]) -> bool:
+    def upload(
+        self, release: GithubRelease, artifact: Artifact, known: Mapping[str, Asset]
+    ) -> bool:
         """Whether it had to be uploaded. `known` spares the first attempt a listing."""
         listings = iter([known])
 
@@ -144,7 +162,9 @@ class GithubReleases:
             asset = (self.assets(release) if assets is None else assets).get(artifact.name)
             if asset and asset.is_whole:
                 if (held := self.sha256(asset)) != artifact.sha256:
-                    raise other_bytes(artifact.name, f"the release {release.tag}", held, artifact.sha256)
+                    raise other_bytes(
+                        artifact.name, f"the release {release.tag}", held, artifact.sha256
+                    )
                 return assets is None
             if asset:
                 self.delete(f"releases/assets/{asset.id}")
@@ -169,5 +189,7 @@ class GithubReleases:
             with suppress(GpuwheelError):
                 self.delete(f"releases/assets/{asset.id}")
             if asset.name != artifact.name:
-                raise GpuwheelError(f"GitHub renamed {artifact.name} to {asset.name}, which installers would not take")
+                raise GpuwheelError(
+                    f"GitHub renamed {artifact.name} to {asset.name}, which installers would not take"
+                )
             raise TransientError(f"{artifact.name} was damaged on its way to GitHub")

@@ -14,7 +14,9 @@ from gpuwheel.toolchain.provisioned import python_spec
 from gpuwheel.toolchain.store import Installed, ToolStore
 
 # The cell decides these, and a second copy would only be in the way.
-_THE_CELLS_OWN = re.compile(r"python|pip|pytorch|pytorch-(cuda|gpu|cpu)|cudatoolkit|cuda-(toolkit|version)")
+_THE_CELLS_OWN = re.compile(
+    r"python|pip|pytorch|pytorch-(cuda|gpu|cpu)|cudatoolkit|cuda-(toolkit|version)"
+)
 
 
 @dataclass(frozen=True)
@@ -28,9 +30,13 @@ def read_environment_file(file: Path, shown: str) -> EnvironmentFile:
     import yaml  # slow to import
 
     try:
-        document = yaml.load(file.read_bytes(), yaml.BaseLoader)  # which builds only text, lists and tables
+        document = yaml.load(
+            file.read_bytes(), yaml.BaseLoader
+        )  # which builds only text, lists and tables
     except OSError as error:
-        raise UsageError(f"cannot read {shown}: {error.strerror}", "Its path is relative to the project.") from None
+        raise UsageError(
+            f"cannot read {shown}: {error.strerror}", "Its path is relative to the project."
+        ) from None
     except yaml.YAMLError as error:
         raise UsageError(f"{shown} is not valid YAML", str(error)) from None
     entries = document.get("dependencies") if isinstance(document, dict) else None
@@ -47,7 +53,11 @@ def read_environment_file(file: Path, shown: str) -> EnvironmentFile:
             raise UsageError(
                 f"{shown} has an entry that is neither a package nor a `pip` list of requirements: {entry}"
             )
-    channels = [str(name) for name in document.get("channels") or () if name not in ("conda-forge", "nodefaults")]
+    channels = [
+        str(name)
+        for name in document.get("channels") or ()
+        if name not in ("conda-forge", "nodefaults")
+    ]
     kept = [spec for spec in specs if not _THE_CELLS_OWN.fullmatch(re.split(r"[^\w.-]", spec)[0])]
     return EnvironmentFile(kept, requirements, channels)
 
@@ -58,7 +68,9 @@ def provision_packages(store: ToolStore, specs: Sequence[str], python: Python) -
     def install(folder: Path) -> list[str]:
         pins = conda.install(store, folder, specs)
         if not store.locked.get("conda") and any(pin.startswith("python=") for pin in pins):
-            remove_tree(folder)  # some are Python packages, so they must be those for the cell's Python
+            remove_tree(
+                folder
+            )  # some are Python packages, so they must be those for the cell's Python
             pins = conda.install(store, folder, [*specs, python_spec(python)])
         return pins
 

@@ -13,7 +13,9 @@ _FIRST_OPTION = re.compile(r"(?:^|\s)(?=--?[a-z])")
 _LOCAL_PATH = re.compile(r"(?:file:(?!//))?([./][^\[]*|[\w-]+/[\w./+-]*)(\[.*\])?")
 
 
-def read_pip_list(lines: Iterable[str], file: Path, shown: str, above: Sequence[Path] = ()) -> list[str]:
+def read_pip_list(
+    lines: Iterable[str], file: Path, shown: str, above: Sequence[Path] = ()
+) -> list[str]:
     """Return requirements and options that mean the same in any order and in any folder.
 
     `above` has the files that included this one.
@@ -58,7 +60,9 @@ def _requirement(text: str, hashes: Sequence[str], file: Path) -> list[str]:
         if file.resolve().is_relative_to(path):  # the project itself, which the cell builds
             return []
         if not path.is_file():
-            raise ValueError(f"{local[1]} is not a file; install a folder in `before-build` or in a task")
+            raise ValueError(
+                f"{local[1]} is not a file; install a folder in `before-build` or in a task"
+            )
         text = path.as_uri() + (local[2] or "")
     return [" ".join([text, *(f"--hash={digest}" for digest in hashes)])]
 
@@ -70,7 +74,9 @@ def _options(options: argparse.Namespace, file: Path) -> Iterator[str]:
     yield from (f"--constraint={_address(url, file)}" for url in options.constraint)
     yield from (f"--allow-insecure-host={host}" for host in options.trusted_host)
     yield from (f"--no-binary={name}" for names in options.no_binary for name in names.split(","))
-    yield from (f"--only-binary={name}" for names in options.only_binary for name in names.split(","))
+    yield from (
+        f"--only-binary={name}" for names in options.only_binary for name in names.split(",")
+    )
     if options.pre:
         yield "--prerelease=allow"
 

@@ -21,9 +21,15 @@ async def _answer(request: dict[str, Any]) -> dict[str, object]:
     cache = Path(request["cache"])
     gateway = rattler.Gateway(cache_dir=cache / "repodata")
     if request.get("dependencies"):
-        machine = [p for p in rattler.VirtualPackage.detect() if p.into_generic().name.normalized != "__cuda"]
+        machine = [
+            p
+            for p in rattler.VirtualPackage.detect()
+            if p.into_generic().name.normalized != "__cuda"
+        ]
         try:
-            records = await rattler.solve(_CHANNELS, request["specs"], gateway, virtual_packages=machine)
+            records = await rattler.solve(
+                _CHANNELS, request["specs"], gateway, virtual_packages=machine
+            )
         except SolverError as error:
             return {"unavailable": str(error)}
     else:
@@ -35,8 +41,14 @@ async def _answer(request: dict[str, Any]) -> dict[str, object]:
         records = [max(candidates, key=lambda record: (record.version, record.build_number))]
     if request["action"] == "dependencies":
         return {"result": records[0].depends}
-    await rattler.install(records, request["prefix"], cache_dir=cache / "packages", show_progress=False)
-    return {"result": [f"{record.name.normalized}={record.version}={record.build}" for record in records]}
+    await rattler.install(
+        records, request["prefix"], cache_dir=cache / "packages", show_progress=False
+    )
+    return {
+        "result": [
+            f"{record.name.normalized}={record.version}={record.build}" for record in records
+        ]
+    }
 
 
 if __name__ == "__main__":
@@ -46,4 +58,6 @@ if __name__ == "__main__":
         stream, text = sys.stderr, f"{type(error).__name__}: {error}\n"
     stream.write(text)
     stream.flush()
-    os._exit(int(stream is sys.stderr))  # rattler's threads can crash an orderly shutdown of the interpreter
+    os._exit(
+        int(stream is sys.stderr)
+    )  # rattler's threads can crash an orderly shutdown of the interpreter

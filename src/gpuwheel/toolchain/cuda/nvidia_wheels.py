@@ -9,7 +9,12 @@ from gpuwheel.toolchain.store import ToolStore
 
 
 def install(
-    store: ToolStore, platform: Platform, folder: Path, requirements: Sequence[str], *, dependencies: bool = True
+    store: ToolStore,
+    platform: Platform,
+    folder: Path,
+    requirements: Sequence[str],
+    *,
+    dependencies: bool = True,
 ) -> list[str]:
     """Unpack the wheels into `folder`, and return their pins."""
     machine = binaries_for(platform)
@@ -25,6 +30,8 @@ def link_into(toolkit: Path, folder: Path) -> None:
         for path in list(folder.glob(f"nvidia/*/{part}/*")):
             if not (toolkit / part / path.name).exists():
                 (toolkit / part / path.name).symlink_to(path)
-    for library in sorted((toolkit / "lib").glob("*.so.*")):  # wheels cannot hold the links that -l needs
+    for library in sorted(
+        (toolkit / "lib").glob("*.so.*")
+    ):  # wheels cannot hold the links that -l needs
         if not (link := library.with_name(library.name.partition(".so.")[0] + ".so")).exists():
             link.symlink_to(library.name)

@@ -41,8 +41,18 @@ def _unpack(archive: Path, folder: Path) -> None:
         else:
             with tarfile.open(archive) as tarred:
                 tarred.extractall(folder, filter=_member)
-    except (tarfile.TarError, zipfile.BadZipFile, lzma.LZMAError, zlib.error, EOFError, KeyError, OSError) as error:
-        raise GpuwheelError(f"cannot unpack {archive.name}: {str(error).splitlines()[0].rstrip(':')}") from None
+    except (
+        tarfile.TarError,
+        zipfile.BadZipFile,
+        lzma.LZMAError,
+        zlib.error,
+        EOFError,
+        KeyError,
+        OSError,
+    ) as error:
+        raise GpuwheelError(
+            f"cannot unpack {archive.name}: {str(error).splitlines()[0].rstrip(':')}"
+        ) from None
 
 
 def main() -> None:

@@ -31,8 +31,12 @@ def borrow_torch(store: ToolStore, environment: Environment, torch: InstalledTor
     pins = sorted({f"torch=={torch.listed_version}", *(f"{p.name}=={p.version}" for p in packages)})
     links = {"torch": torch.site / "torch"}
     for package in packages:
-        links |= {path.name: path for top in package.top_level for path in _named(package.site, top)}
-        links |= {path.name: path for path in package.site.glob("*-info") if _is_info_of(package, path)}
+        links |= {
+            path.name: path for top in package.top_level for path in _named(package.site, top)
+        }
+        links |= {
+            path.name: path for path in package.site.glob("*-info") if _is_info_of(package, path)
+        }
 
     def install(folder: Path) -> list[str]:
         borrowed = TorchInstall(folder, pins)
@@ -56,13 +60,21 @@ def _closure(packages: Mapping[str, InstalledPackage], names: list[str]) -> list
     """Extras count for cuda-toolkit alone, through which torch reaches NVIDIA's packages."""
     for name in names:
         lines = (packages[name].distribution.requires or ()) if name in packages else ()
-        required = (requirement_name(line) for line in lines if name == "cuda-toolkit" or "extra" not in line)
+        required = (
+            requirement_name(line)
+            for line in lines
+            if name == "cuda-toolkit" or "extra" not in line
+        )
         names += [other for other in dict.fromkeys(required) if other not in names]
     return [packages[name] for name in names if name in packages]
 
 
 def _named(site: Path, top: str) -> list[Path]:
-    return [path for path in (site / top, *site.glob(f"{top}.*")) if path.exists() and path.suffix != ".pth"]
+    return [
+        path
+        for path in (site / top, *site.glob(f"{top}.*"))
+        if path.exists() and path.suffix != ".pth"
+    ]
 
 
 def _is_info_of(package: InstalledPackage, folder: Path) -> bool:

@@ -34,7 +34,11 @@ def find_interpreter(given: str | None, flag: str) -> Path:
     names += [f"{names[0]}/{inside}" for inside in _INSIDE if given]
     if found := next(filter(None, map(shutil.which, names)), None):
         return Path(found).absolute()
-    message = "there is no Python on PATH" if given is None else f"{given!r} is not a Python or an environment ({flag})"
+    message = (
+        "there is no Python on PATH"
+        if given is None
+        else f"{given!r} is not a Python or an environment ({flag})"
+    )
     raise UsageError(message, f"Name one, as in {flag} .venv/bin/python")
 
 
@@ -43,13 +47,20 @@ def inspect_environment(host: Host, interpreter: Path) -> Environment:
     try:
         platform = Platform.parse(found["platform"])
     except ValueError:
-        raise UsageError(f"{interpreter} is for {found['platform']}, which has no CUDA or ROCm wheels") from None
+        raise UsageError(
+            f"{interpreter} is for {found['platform']}, which has no CUDA or ROCm wheels"
+        ) from None
     if found["implementation"] != "CPython":
-        raise UsageError(f"{interpreter} is {found['implementation']}, and gpuwheel knows only CPython")
+        raise UsageError(
+            f"{interpreter} is {found['implementation']}, and gpuwheel knows only CPython"
+        )
     try:
         devices = _ask(host, interpreter, "devices")
     except UsageError:
-        devices = {"driver": {"version": "", "cuda": None, "fault": "it crashes or hangs"}, "gpus": []}
+        devices = {
+            "driver": {"version": "", "cuda": None, "fault": "it crashes or hangs"},
+            "gpus": [],
+        }
     glibc = re.search(r"\d+\.\d+", found["glibc"] or "")
     return Environment(
         executable=Path(found["executable"]),
@@ -91,12 +102,16 @@ def _torch(site: Path, platform: Platform) -> InstalledTorch | None:
             return None
         version, build = read_torch_version(site)
     except (Damaged, OSError, ValueError, KeyError) as error:
-        raise GpuwheelError(f"the torch in {site} is damaged: {error}", "Install it again.") from None
+        raise GpuwheelError(
+            f"the torch in {site} is damaged: {error}", "Install it again."
+        ) from None
     abi = all(map(offers_cxx11_abi, libraries.exports.values()))
     package = installed_packages([site]).get("torch")
     is_condas = bool(package and package.installer == "conda")
     is_vendors = is_condas or not _is_pytorchs(version, build, abi, platform)
-    return InstalledTorch(version, package.version if package else version, build, abi, site, is_vendors, is_condas)
+    return InstalledTorch(
+        version, package.version if package else version, build, abi, site, is_vendors, is_condas
+    )
 
 
 def _is_pytorchs(version: Version, build: Accelerator, cxx11_abi: bool, platform: Platform) -> bool:
@@ -104,4 +119,6 @@ def _is_pytorchs(version: Version, build: Accelerator, cxx11_abi: bool, platform
     if version.pre or not _PYTORCHS_LABEL.fullmatch(version.local or ""):
         return False
     facts = compat.torch_facts(Torch(False, Release(version.release)))
-    return not facts or platform is Platform.WIN_AMD64 or facts.cxx11_abi(build, platform) == cxx11_abi
+    return (
+        not facts or platform is Platform.WIN_AMD64 or facts.cxx11_abi(build, platform) == cxx11_abi
+    )

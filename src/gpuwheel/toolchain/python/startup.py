@@ -50,7 +50,10 @@ def _show_gpus(cuda: Any) -> None:
     nvidia = re.findall(r"(\d+)\.(\d)", os.environ.get("TORCH_CUDA_ARCH_LIST", ""))
     amd = re.findall(r"(gfx(\d+)(\d)\w)", os.environ.get("PYTORCH_ROCM_ARCH", ""))
     found = [(f"sm_{major}{minor}", major, minor) for major, minor in nvidia] + amd
-    gpus = [SimpleNamespace(name=name, gcnArchName=name, major=int(a), minor=int(b)) for name, a, b in found]
+    gpus = [
+        SimpleNamespace(name=name, gcnArchName=name, major=int(a), minor=int(b))
+        for name, a, b in found
+    ]
 
     def gpu(device: object = None) -> SimpleNamespace:
         return gpus[device if isinstance(device, int) else 0]
@@ -68,14 +71,18 @@ def _show_gpus(cuda: Any) -> None:
             setattr(cuda, name, _for_setup_py(answer, getattr(cuda, name)))
 
 
-def _for_setup_py(answer: Callable[..., object], real: Callable[..., object]) -> Callable[..., object]:
+def _for_setup_py(
+    answer: Callable[..., object], real: Callable[..., object]
+) -> Callable[..., object]:
     """Any other caller would go on to use the GPU."""
     import functools
 
     @functools.wraps(real)
     def either(*arguments: object, **keywords: object) -> object:
         caller = str(sys._getframe(1).f_globals.get("__file__"))
-        return (answer if caller.rpartition(os.sep)[2] == "setup.py" else real)(*arguments, **keywords)
+        return (answer if caller.rpartition(os.sep)[2] == "setup.py" else real)(
+            *arguments, **keywords
+        )
 
     return either
 

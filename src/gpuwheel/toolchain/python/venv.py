@@ -26,7 +26,10 @@ CONFIG_VARS = {
     "LDCXXSHARED": "g++ -shared",
 }
 
-_NOT_FOR_A_FILE = ("--prerelease", "--allow-insecure-host")  # uv takes these on its command line only
+_NOT_FOR_A_FILE = (
+    "--prerelease",
+    "--allow-insecure-host",
+)  # uv takes these on its command line only
 
 
 @dataclass(frozen=True)
@@ -51,13 +54,21 @@ class Venv:
         )
         venv = cls(uv, folder, torch_site is not None)
         shutil.copyfile(Path(__file__).with_name("startup.py"), venv.site / "_gpuwheel_startup.py")
-        config_vars = {} if python.executable.suffix == ".exe" else CONFIG_VARS  # MSVC's flags are setuptools' own
-        lines = [f"import _gpuwheel_startup as s; s.start({config_vars!a}, {list(map(str, stubs))!a})"]
+        config_vars = (
+            {} if python.executable.suffix == ".exe" else CONFIG_VARS
+        )  # MSVC's flags are setuptools' own
+        lines = [
+            f"import _gpuwheel_startup as s; s.start({config_vars!a}, {list(map(str, stubs))!a})"
+        ]
         if torch_site:
             lines.append(f"import sys; sys.path.append({str(torch_site)!a})")
             remove_link(venv.site / "torch")
-            SYSTEM.link(venv.site / "torch", torch_site / "torch")  # CMake looks for it in site-packages
-        (venv.site / "gpuwheel.pth").write_text("".join(f"{line}\n" for line in lines), encoding="ascii")
+            SYSTEM.link(
+                venv.site / "torch", torch_site / "torch"
+            )  # CMake looks for it in site-packages
+        (venv.site / "gpuwheel.pth").write_text(
+            "".join(f"{line}\n" for line in lines), encoding="ascii"
+        )
         return venv
 
     @property
@@ -68,7 +79,9 @@ class Venv:
     def site(self) -> Path:
         return SYSTEM.site_packages(self.folder)
 
-    def install(self, requirements: Sequence[str], constraints: Sequence[str], env: Mapping[str, str]) -> None:
+    def install(
+        self, requirements: Sequence[str], constraints: Sequence[str], env: Mapping[str, str]
+    ) -> None:
         """Install `requirements`. Where the environment has a torch, none of them can bring another.
 
         Options of a requirements file may be among them, and apply to all.
@@ -94,4 +107,7 @@ class Venv:
         )
 
     def pins(self) -> list[str]:
-        return sorted(f"{d.name}=={d.version}" for d in importlib.metadata.distributions(path=[str(self.site)]))
+        return sorted(
+            f"{d.name}=={d.version}"
+            for d in importlib.metadata.distributions(path=[str(self.site)])
+        )

@@ -38,7 +38,9 @@ class Resolver:
             machine = "x86_64-pc-windows-msvc"
         target = [f"--python-version={self.python.release}.99", f"--python-platform={machine}"]
         try:
-            return self.uv.pins(requirements, [*target, "--only-binary=:all:", *self.options, *options])
+            return self.uv.pins(
+                requirements, [*target, "--only-binary=:all:", *self.options, *options]
+            )
         except CommandError as error:
             if "No solution found" in error.output and not _LACKS_WHEELS.search(error.output):
                 raise NoSolution(error.message) from None
@@ -51,7 +53,9 @@ class Comparison:
     unknown: str = ""  # why there may be more
 
 
-def compare(wanted: Sequence[Requirement], torchs: Sequence[Requirement], resolver: Resolver) -> Comparison:
+def compare(
+    wanted: Sequence[Requirement], torchs: Sequence[Requirement], resolver: Resolver
+) -> Comparison:
     """Compare the `wanted` requirements with `torchs`: a pin of torch itself, or all that it requires."""
     pinned = _exact_pins(torchs)
     clashes = _against_pins(wanted, pinned)
@@ -62,7 +66,9 @@ def compare(wanted: Sequence[Requirement], torchs: Sequence[Requirement], resolv
     return Comparison(clashes)
 
 
-def _resolved_clashes(wanted: Sequence[Requirement], torchs: Sequence[Requirement], resolver: Resolver) -> list[str]:
+def _resolved_clashes(
+    wanted: Sequence[Requirement], torchs: Sequence[Requirement], resolver: Resolver
+) -> list[str]:
     ours, theirs = list(map(str, wanted)), list(map(str, torchs))
     brought = resolver.pins(theirs)
     try:
@@ -100,7 +106,9 @@ def _against_pins(wanted: Sequence[Requirement], pins: Mapping[str, str]) -> lis
     return clashes
 
 
-def _indirect_clash(requirement: Requirement, brought: Mapping[str, str], resolver: Resolver) -> str:
+def _indirect_clash(
+    requirement: Requirement, brought: Mapping[str, str], resolver: Resolver
+) -> str:
     alone = resolver.pins([str(requirement)])
     differing = [name for name, version in alone.items() if brought.get(name, version) != version]
     if "torch" in differing or not differing:
@@ -111,12 +119,16 @@ def _indirect_clash(requirement: Requirement, brought: Mapping[str, str], resolv
 
 def _overwritten(together: Mapping[str, str], brought: Mapping[str, str]) -> list[str]:
     """No resolver sees this clash: the packages of cuDNN 9 for CUDA 12 and 13, for one, have the same files."""
-    torchs = {_files_of(name, version): name for name, version in together.items() if name in brought}
+    torchs = {
+        _files_of(name, version): name for name, version in together.items() if name in brought
+    }
     clashes = []
     for name, version in together.items():
         files = _files_of(name, version)
         if files and name not in brought and files in torchs:
-            clashes.append(f"the wheel brings {name}, which overwrites the files of torch's {torchs[files]}")
+            clashes.append(
+                f"the wheel brings {name}, which overwrites the files of torch's {torchs[files]}"
+            )
     return clashes
 
 

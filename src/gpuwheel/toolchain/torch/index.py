@@ -98,7 +98,15 @@ def index_url(
 def _pytorch_index(uv: Uv, torch: Torch, build: Accelerator) -> str:
     """uv knows where PyTorch's index is, but neither its nightly part nor builds newer than itself."""
     listing = uv.run(
-        ["pip", "compile", "--quiet", "--no-deps", "--torch-backend=cpu", "--emit-index-annotation", "in"],
+        [
+            "pip",
+            "compile",
+            "--quiet",
+            "--no-deps",
+            "--torch-backend=cpu",
+            "--emit-index-annotation",
+            "in",
+        ],
         f"reaching PyTorch's index, which has the {build} build of torch (or set `torch-index`),",
         files={"in": ["torch"]},
     )

@@ -47,7 +47,9 @@ class TorchInstall:
         """
         if not (self.site / "torch/include/ATen/cuda").is_dir():
             return []
-        return [name for name, file in _LIBRARY_HEADERS.items() if not (self.include / file).exists()]
+        return [
+            name for name, file in _LIBRARY_HEADERS.items() if not (self.include / file).exists()
+        ]
 
     @property
     def stubs(self) -> list[Path]:
@@ -83,7 +85,9 @@ class TorchSupplier:
             self._install(folder, versions, source, build, full=full)
             return as_pins(versions)
 
-        newest = date.today() if torch.nightly and not torch.date else facts.release  # when to look again
+        newest = (
+            date.today() if torch.nightly and not torch.date else facts.release
+        )  # when to look again
         request = [wanted, build, index, cell.platform, full, newest]
         size = (7 if full else 2) * GB
         installed = self.store.provide(torch_title(cell), request, install, size, is_held=True)
@@ -108,11 +112,16 @@ class TorchSupplier:
         if rest and not full:
             try:
                 slim.fetch_headers(source.wheels(libraries), torch.include)
-                slim.write_stubs(self.store.host, self.compiler, torch.site / "torch" / "lib", folder / "stubs")
+                slim.write_stubs(
+                    self.store.host, self.compiler, torch.site / "torch" / "lib", folder / "stubs"
+                )
                 return self._probe(torch)
             except GpuwheelError as error:
                 detail = last_line(error.output) if isinstance(error, CommandError) else ""
-                self.warn(f"fetching all of torch's libraries, because {error.message}" + (detail and f": {detail}"))
+                self.warn(
+                    f"fetching all of torch's libraries, because {error.message}"
+                    + (detail and f": {detail}")
+                )
                 remove_tree(folder / "stubs")
         if rest:
             self.store.uv.install_into(torch.site, as_pins(rest), source.options)
@@ -122,7 +131,9 @@ class TorchSupplier:
     def _probe(self, torch: TorchInstall) -> None:
         with tempfile.TemporaryDirectory(prefix="gpuwheel-probe-") as folder:
             venv = Venv.create(self.store.uv, Path(folder), self.python, torch.site, torch.stubs)
-            command = Command([venv.python, "-c", "import torch"], Path(folder), SYSTEM.essentials())
+            command = Command(
+                [venv.python, "-c", "import torch"], Path(folder), SYSTEM.essentials()
+            )
             run_checked(self.store.host, command, "importing torch")
 
 

@@ -21,7 +21,9 @@ from gpuwheel.wheels.view import Damaged
 _FILE = "symbols.json.zst"
 
 
-def find_torch(uv: Uv, torch: Torch, build: Accelerator, platform: Platform, index: str | None = None) -> Package:
+def find_torch(
+    uv: Uv, torch: Torch, build: Accelerator, platform: Platform, index: str | None = None
+) -> Package:
     """Find its wheel for some Python, on which its C++ symbols do not depend."""
     facts = compat.torch_facts(torch)
     python = max(facts.pythons[platform] - facts.pythons_not_on_pypi) if facts else Python(13)
@@ -54,6 +56,12 @@ def provide_torch_libraries(
         return [package.pin]
 
     facts = compat.torch_facts(torch)
-    tool = store.provide(f"symbols of torch {torch} {build}", [facts and facts.release, platform, index], install)
-    version, exports, cuda_major = json.loads(zstandard.decompress((tool.folder / _FILE).read_bytes()))
-    return TorchLibraries(Version(version), {name: frozenset(names) for name, names in exports.items()}, cuda_major)
+    tool = store.provide(
+        f"symbols of torch {torch} {build}", [facts and facts.release, platform, index], install
+    )
+    version, exports, cuda_major = json.loads(
+        zstandard.decompress((tool.folder / _FILE).read_bytes())
+    )
+    return TorchLibraries(
+        Version(version), {name: frozenset(names) for name, names in exports.items()}, cuda_major
+    )

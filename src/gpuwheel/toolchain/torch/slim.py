@@ -47,7 +47,9 @@ def copy_headers(site: Path, include: Path) -> None:
     """The same headers, from installed libraries."""
     for package in importlib.metadata.distributions(path=[str(site)]):
         if is_library(package.name.lower().replace("_", "-")):
-            _keep_headers(map(str, package.files or ()), lambda name: (site / name).read_bytes(), include)
+            _keep_headers(
+                map(str, package.files or ()), lambda name: (site / name).read_bytes(), include
+            )
 
 
 def _keep_headers(names: Iterable[str], read: Callable[[str], bytes], include: Path) -> None:
@@ -62,11 +64,19 @@ def write_stubs(host: Host, compiler: HostCompiler, torch_lib: Path, folder: Pat
     """For each NVIDIA library that torch needs, build one of the same name whose functions all fail."""
     symbols: dict[str, set[Import]] = defaultdict(set)
     for elf in (read_elf(path) for path in torch_lib.glob("*.so*") if is_loadable(path)):
-        stubbed = [name for name in elf.needed if _STUBBED_LIBRARY.match(name) and not (torch_lib / name).exists()]
+        stubbed = [
+            name
+            for name in elf.needed
+            if _STUBBED_LIBRARY.match(name) and not (torch_lib / name).exists()
+        ]
         for name in stubbed:
             symbols[name] |= {symbol for symbol in elf.imports if symbol.library == name}
-        if stubbed:  # nothing says where an unversioned symbol is from, and any needed library may supply it
-            symbols[stubbed[0]] |= {s for s in elf.imports if not s.library and _UNVERSIONED_SYMBOL.match(s.name)}
+        if (
+            stubbed
+        ):  # nothing says where an unversioned symbol is from, and any needed library may supply it
+            symbols[stubbed[0]] |= {
+                s for s in elf.imports if not s.library and _UNVERSIONED_SYMBOL.match(s.name)
+            }
     folder.mkdir()
     for name, imports in symbols.items():
         build_stub(host, compiler, folder / name, imports, _failing)
@@ -88,7 +98,17 @@ def build_stub(
     versions = defaultdict(list)
     for symbol in imports:
         versions[symbol.version].append(f"{symbol.name};")
-    argv = [str(compiler.cc), "-shared", "-fPIC", "-nostdlib", "-xc", "-", "-o", name, f"-Wl,-soname,{name}"]
+    argv = [
+        str(compiler.cc),
+        "-shared",
+        "-fPIC",
+        "-nostdlib",
+        "-xc",
+        "-",
+        "-o",
+        name,
+        f"-Wl,-soname,{name}",
+    ]
     if script := "".join(f"{v} {{ {' '.join(names)} }};\n" for v, names in versions.items() if v):
         (folder / "versions").write_text(script, encoding="utf-8")
         argv.append("-Wl,--version-script=versions")
