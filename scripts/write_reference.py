@@ -1,4 +1,4 @@
-"""Writes the reference in docs/settings.md, and docs/gpuwheel.schema.json, from the settings model."""
+"""Writes the reference in docs/reference/settings.md, and docs/gpuwheel.schema.json, from the settings model."""
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -27,9 +27,9 @@ def _table(heading: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 
 def _key_table(keys: Iterable[Key]) -> str:
-    return _table(
-        ("Key", "Value", "Meaning"), ((f"`{key.name}`", key.kind.name, key.doc) for key in keys)
-    )
+    # The links in a key's text start from docs/, and the page is one folder below that.
+    rows = [(f"`{key.name}`", key.kind.name, key.doc.replace("](", "](../")) for key in keys]
+    return _table(("Key", "Value", "Meaning"), rows)
 
 
 def _reference() -> list[str]:
@@ -64,14 +64,15 @@ def _page(current: str) -> str:
     before, _, rest = current.partition(_START)
     _, found, after = rest.partition(_END)
     if not found:
-        raise SystemExit(f"docs/settings.md needs these two lines:\n{_START}\n{_END}")
+        raise SystemExit(f"docs/reference/settings.md needs these two lines:\n{_START}\n{_END}")
     return before + "\n\n".join([_START, *_reference(), _END]) + after
 
 
 def _rules() -> str:
     lines = ["# Rules", "", "<!-- `make docs` writes this page, from the rules themselves. -->", ""]
     lines.append(
-        "An error means that some user's install will fail. [Checking](checking.md) says how to run and waive them."
+        "An error means that some user's install will fail. "
+        "[Checking](../guides/checking.md) says how to run and waive them."
     )
     for module, rules in GROUPS.items():
         lines += [
@@ -89,9 +90,9 @@ def _rules() -> str:
 
 def generated() -> dict[Path, str]:
     """What each file should hold."""
-    page = DOCS / "settings.md"
+    page = DOCS / "reference/settings.md"
     return {
-        DOCS / "rules.md": _rules(),
+        DOCS / "reference/rules.md": _rules(),
         page: _page(page.read_text(encoding="utf-8")),
         DOCS / "gpuwheel.schema.json": schema_text(),
     }

@@ -19,8 +19,8 @@ from gpuwheel import cli
 from gpuwheel.core.versions import Python
 from gpuwheel.settings.loader import load_settings
 
-PAGES = {path: path.read_text(encoding="utf-8") for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
-README, TUTORIAL = PAGES[ROOT / "README.md"], PAGES[ROOT / "docs/tutorial.md"]
+PAGES = {path: path.read_text(encoding="utf-8") for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")))}
+README, TUTORIAL = PAGES[ROOT / "README.md"], PAGES[ROOT / "docs/guides/tutorial.md"]
 SAMPLES = [
     pytest.param(sample, id=f"{path.stem}-{number}")
     for path, text in PAGES.items()
@@ -71,13 +71,13 @@ def test_every_link_leads_somewhere_and_every_page_is_listed(page):
         assert path.exists(), target
         headings = re.findall(r"(?m)^#+ (.*)", PAGES.get(path, ""))
         assert anchor in {"", *(re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings)}, anchor
-    assert page.name == "README.md" or f"(docs/{page.name})" in README.partition("## Manual")[2]
+    assert page.name == "README.md" or f"({page.relative_to(ROOT).as_posix()})" in README.partition("## Manual")[2]
 
 
 def test_the_doctors_page_has_every_kind():
     sources = "".join(path.read_text() for path in ROOT.glob("src/gpuwheel/doctor/*.py"))
     kinds = set(re.findall(r'Diagnosis\(\s*"([\w-]+)"', sources))
-    table = PAGES[ROOT / "docs/doctor.md"].partition("## What it finds")[2].partition("\n## ")[0]
+    table = PAGES[ROOT / "docs/guides/doctor.md"].partition("## What it finds")[2].partition("\n## ")[0]
     assert kinds == {kind for row in re.findall(r"(?m)^\| (`.*?) \|", table) for kind in re.findall(r"`(.*?)`", row)}
 
 

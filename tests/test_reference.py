@@ -13,7 +13,7 @@ from gpuwheel.settings.selector import AXES
 from gpuwheel.sources.project import Project
 
 ROOT = Path(__file__).parents[1]
-PAGE = (ROOT / "docs/settings.md").read_text(encoding="utf-8")
+PAGE = (ROOT / "docs/reference/settings.md").read_text(encoding="utf-8")
 SCHEMA = json.loads((ROOT / "docs/gpuwheel.schema.json").read_text(encoding="utf-8"))
 
 

@@ -1,4 +1,4 @@
-"""The commands of docs/developing.md, on a working folder."""
+"""The commands of docs/guides/developing.md, on a working folder."""
 
 import json
 import os
@@ -30,7 +30,7 @@ archs = "9.0"
 def test_an_editable_install_imports_and_its_compile_commands_outlive_the_run(gpuwheel):
     project = write_files(shutil.copytree(PROJECTS / "saxpy", gpuwheel.folder / "saxpy"), {"pyproject.toml": PYPROJECT})
     python = install(project / ".venv", "packaging")
-    (command,) = re.findall(r"(?m)^    gpuwheel (.*-Cbuild-dir.*)", (ROOT / "docs/developing.md").read_text())
+    (command,) = re.findall(r"(?m)^    gpuwheel (.*-Cbuild-dir.*)", (ROOT / "docs/guides/developing.md").read_text())
     path = f"{Path(find_uv_bin()).parent}{os.pathsep}{os.environ['PATH']}"
     gpuwheel(*shlex.split(command), cwd=project, env={"PATH": path})
 

@@ -29,7 +29,7 @@ def linked(cuda, libraries):
 def test_no_library_is_newer_than_the_torch_of_its_cuda_pins(cuda, torch):
     options = [*binaries_for(TOOLS.platform), "--python-version=3.12"]
     pinned = versions(package.pin for package in TOOLS.store.uv.resolve([f"torch=={torch}"], options))
-    # The cuSPARSELt of torch 2.7 has another layout, which docs/toolchains.md names as a limit.
+    # The cuSPARSELt of torch 2.7 has another layout, which docs/concepts/toolchains.md names as a limit.
     ours = linked(cuda, ["cudnn", "nccl"] if torch == "2.7.0" else separate_names())
     assert len(ours.keys() & pinned.keys()) >= 2
     for name in ours.keys() & pinned.keys():

@@ -58,4 +58,6 @@ def judge(checked: WheelUnderCheck, waive: Collection[str] = ()) -> Verdict:
 def require_rules(names: Collection[str], where: str) -> None:
     for name in names:
         if name not in RULES:
-            raise UsageError(unknown("rule", name, RULES) + where, "docs/rules.md lists the rules.")
+            raise UsageError(
+                unknown("rule", name, RULES) + where, "docs/reference/rules.md lists the rules."
+            )

@@ -83,7 +83,7 @@ def read_traits(folder: Path) -> Traits:
         fix = (
             f"Did you mean its folder {inner[0]}?"
             if inner
-            else "For a project without wheels, see docs/native.md."
+            else "For a project without wheels, see docs/guides/native.md."
         )
         raise UsageError(
             "this is no Python project: it has neither a pyproject.toml nor a setup.py", fix

@@ -1,4 +1,4 @@
-"""What an index holds. This is a stored format: docs/index-format.md describes it."""
+"""What an index holds. This is a stored format: docs/reference/index-format.md describes it."""
 
 import json
 import re

@@ -1,4 +1,4 @@
-"""Records as files. This is a stored format: docs/ledger.md describes it."""
+"""Records as files. This is a stored format: docs/reference/ledger.md describes it."""
 
 import hashlib
 import json

@@ -57,7 +57,7 @@ class CellSettings(Table):
     image: Template | None = key(
         kinds.TEMPLATE,
         None,
-        'Build in a container of this image; `""` for none. See [Containers](containers.md).',
+        'Build in a container of this image; `""` for none. See [Containers](guides/containers.md).',
     )
     mounts: tuple[Template, ...] = key(
         kinds.list_of("`FOLDER:PATH` (templates)", kinds.TEMPLATE),
@@ -74,7 +74,7 @@ class CellSettings(Table):
         kinds.choice("exact", "python", "torch"),
         "python",
         "How far compile steps are shared. `exact`: only steps with identical input. `python` (default): also across "
-        "Pythons. `torch`: also the optimiser's work across torch versions. See [Compiling once](reuse.md).",
+        "Pythons. `torch`: also the optimiser's work across torch versions. See [Compiling once](concepts/reuse.md).",
     )
     gcc: int | None = key(
         kinds.COUNT,
@@ -150,7 +150,7 @@ class CellSettings(Table):
     before_sdist: tuple[Template, ...] = key(
         kinds.COMMANDS,
         (),
-        "Run likewise before the [sdist](publishing.md#the-sdist) is built, in a new copy.",
+        "Run likewise before the [sdist](guides/publishing.md#the-sdist) is built, in a new copy.",
     )
     local_version: Template | None = key(
         kinds.TEMPLATE,
@@ -163,7 +163,7 @@ class CellSettings(Table):
         kinds.BOOLEAN,
         False,
         "Keep the label's upper case in the file name, as in `cxx11abiTRUE`. "
-        "See [File names](publishing.md#file-names).",
+        "See [File names](guides/publishing.md#file-names).",
     )
     manylinux: bool = key(
         kinds.BOOLEAN,
@@ -176,7 +176,7 @@ class CellSettings(Table):
     waive: tuple[str, ...] = key(
         kinds.axis("names", lambda name: [kinds.normal_key(name)]),
         (),
-        "[Rules](rules.md) whose findings do not count.",
+        "[Rules](reference/rules.md) whose findings do not count.",
     )
     runs_on: tuple[str, ...] = key(
         kinds.LABELS, (), "The CI runner that builds the cell. Default: GitHub's, by platform."
@@ -277,16 +277,18 @@ class Settings(CellSettings):
     )
     build_wheels: bool = key(kinds.BOOLEAN, True, "`false` for a project that has only `tasks`.")
     tasks: tuple[Task, ...] = key(
-        items(Task), (), "What `exec --task` runs. See [Native projects](native.md)."
+        items(Task), (), "What `exec --task` runs. See [Native projects](guides/native.md)."
     )
     suites: tuple[Suite, ...] = key(
-        items(Suite), (), "What `test` runs. See [Testing](testing.md)."
+        items(Suite), (), "What `test` runs. See [Testing](guides/testing.md)."
     )
     publish: tuple[TargetSettings, ...] = key(
-        items(TargetSettings), (), "Where `publish` sends wheels. See [Publishing](publishing.md)."
+        items(TargetSettings),
+        (),
+        "Where `publish` sends wheels. See [Publishing](guides/publishing.md).",
     )
     ci: CiSettings = key(
-        single(CiSettings), CiSettings(), "What `ci github` writes. See [CI](ci.md)."
+        single(CiSettings), CiSettings(), "What `ci github` writes. See [CI](guides/ci.md)."
     )
 
     overrides: tuple[Override, ...] = ()

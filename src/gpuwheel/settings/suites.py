@@ -182,7 +182,8 @@ class Suite(Item):
     image_steps: tuple[ImageStep, ...] = key(
         items(ImageStep),
         (),
-        "For `modal`: [steps that extend the image](testing.md#a-modal-image), each with `run`, or `copy` and `to`.",
+        "For `modal`: [steps that extend the image](guides/testing.md#a-modal-image), "
+        "each with `run`, or `copy` and `to`.",
     )
     memory: int | None = key(
         kinds.text_as("size", _memory),
@@ -200,7 +201,9 @@ class Suite(Item):
         "More arguments for `ssh`, or for the container engine's `run`.",
     )
     runs_on: tuple[str, ...] = key(
-        kinds.LABELS, (), "The CI runner for its job. See [CI](ci.md#runners) for the default."
+        kinds.LABELS,
+        (),
+        "The CI runner for its job. See [CI](guides/ci.md#runners) for the default.",
     )
 
     @property

@@ -63,7 +63,8 @@ class TargetSettings(Item):
     when: tuple[Condition, ...] | None = key(
         CONDITIONS,
         None,
-        "It publishes where one of these [conditions](publishing.md#conditions) holds, and is a dry run otherwise. "
+        "It publishes where one of these [conditions](guides/publishing.md#conditions) holds, "
+        "and is a dry run otherwise. "
         "`[]` switches it off. Default: always, but in a generated workflow only for a pushed tag.",
     )
     url: Template | None = key(

@@ -1,4 +1,4 @@
-"""Opens a zip file of unknown origin. docs/checking.md states the limits."""
+"""Opens a zip file of unknown origin. docs/guides/checking.md states the limits."""
 
 import io
 import zipfile
