@@ -120,9 +120,7 @@ def _most_parts(settings: Settings, fewest: int) -> int:
 
 
 def _runner(suite: Suite, part: Part, settings: Settings) -> Labels:
-    return suite.runs_on or (
-        own_runner(settings) if suite.runner in ("modal", "ssh") else part.runs_on
-    )
+    return suite.runs_on or (own_runner(settings) if suite.runner_kind.is_remote else part.runs_on)
 
 
 def _tests(part: Part, settings: Settings) -> Iterator[Job]:
@@ -131,7 +129,7 @@ def _tests(part: Part, settings: Settings) -> Iterator[Job]:
     untested = set(part.cells)
     for suite in settings.suites:
         if selected := {cell for cell in part.cells if suite.select.takes_wheel_of(cell)}:
-            stage: Stage = "test-modal" if suite.runner == "modal" else "test"
+            stage: Stage = "test-modal" if suite.runner_kind.secrets else "test"
             names[stage, _runner(suite, part, settings)].append(suite.name)
             untested -= selected
     if untested and not any(map(compat.is_for_vendor_torch, part.cells)):
@@ -154,15 +152,11 @@ def doubts(jobs: Sequence[Job], settings: Settings) -> Iterator[str]:
         for job in (
             job for job in jobs if job.stage.startswith("test") and suite.name in job.names
         ):
-            if (
-                suite.gpu
-                and suite.runner in ("local", "container")
-                and job.runs_on[0] in HOSTED.values()
-            ):
+            if suite.gpu and not suite.runner_kind.is_remote and job.runs_on[0] in HOSTED.values():
                 yield f"the suite {suite.name} needs a GPU, which {job.runs_on[0]} lacks; give it `runs-on`"
-            if suite.runner == "ssh" and job.runs_on[0] in HOSTED.values():
+            if suite.runner_kind.needs_login and job.runs_on[0] in HOSTED.values():
                 yield f"the suite {suite.name} needs a login, which {job.runs_on[0]} lacks; give it `runs-on`"
-            if job.cells[0].platform is Platform.WIN_AMD64 and suite.runner != "local":
+            if job.cells[0].platform is Platform.WIN_AMD64 and not suite.runner_kind.is_native:
                 yield f"the suite {suite.name} selects wheels for Windows, which only the `local` runner can test"
     for target in settings.publish if not settings.ci.runs_on else ():
         if target.to in ("index", "files") and not (target.is_on_s3 or target.is_off):

@@ -7,7 +7,6 @@ import unicodedata
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Literal
 
 from gpuwheel.core.files import digest_of
 from gpuwheel.core.units import parse_duration, parse_size
@@ -15,12 +14,12 @@ from gpuwheel.core.versions import Python
 from gpuwheel.settings import kinds
 from gpuwheel.settings.keys import Item, items, key
 from gpuwheel.settings.kinds import Kind
+from gpuwheel.settings.runners import RUNNERS, RunnerKind
 from gpuwheel.settings.selector import Selector
 from gpuwheel.settings.template import FIELDS, Template, Value
 
 IMPORTS = "import"  # the name under which the import of every module is recorded
 MAX_CASES = 1000
-RUNNERS = ("local", "container", "ssh", "modal")
 
 Case = Mapping[str, Value]
 
@@ -170,9 +169,7 @@ class Suite(Item):
         '`true` (default): each case gets one GPU. A type such as `"L4"`: one of that type. `"all"`: all of them. '
         "`false`: none.",
     )
-    runner: Literal["local", "container", "ssh", "modal"] = key(
-        kinds.choice(*RUNNERS), "local", "Where it runs."
-    )
+    runner: str = key(kinds.choice(*RUNNERS), "local", "Where it runs.")
     image: Template | None = key(kinds.TEMPLATE, None, "The image, for `container` and `modal`.")
     image_python: Python | None = key(
         kinds.text_as("version", Python.parse),
@@ -205,6 +202,10 @@ class Suite(Item):
         (),
         "The CI runner for its job. See [CI](guides/ci.md#runners) for the default.",
     )
+
+    @property
+    def runner_kind(self) -> RunnerKind:
+        return RUNNERS[self.runner]
 
     @property
     def cases(self) -> list[Case]:

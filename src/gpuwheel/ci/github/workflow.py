@@ -12,6 +12,7 @@ from gpuwheel.ci.github.triggers import concurrency, triggers
 from gpuwheel.ci.jobs import STAGES, own_runner
 from gpuwheel.settings.ci import CiSettings
 from gpuwheel.settings.model import Settings
+from gpuwheel.settings.runners import RUNNERS
 from gpuwheel.settings.targets import TargetSettings
 
 # A job that had nothing to do is skipped, and by default that would skip all that come after it.
@@ -78,7 +79,7 @@ class Workflow:
             built = list(jobs)
             jobs["test"] = self._test("test", built)
             if any(
-                suite.runner == "modal" for settings in with_wheels for suite in settings.suites
+                suite.runner_kind.secrets for settings in with_wheels for suite in settings.suites
             ):
                 jobs["test-modal"] = self._test("test-modal", built)
         if any(settings.tasks for settings in self._variants):
@@ -241,13 +242,15 @@ class Workflow:
         line, env = steps.gpuwheel(
             "test", self.site, {"profile": self._profile, "suite": _expression("matrix.names")}
         )
-        env |= secrets("MODAL_TOKEN_ID", "MODAL_TOKEN_SECRET") if is_modal else {}
+        env |= secrets(*RUNNERS["modal"].secrets) if is_modal else {}
         env |= _DROP_TORCHES
         return self._matrix_job(
             "test", needs, _ALL_WELL, f"needs.plan.outputs.{stage}", self._ci.test_timeout
         ) | {
             "steps": [
-                *steps.preparation(self._ci, "test", self.origin, ["modal"] * is_modal),
+                *steps.preparation(
+                    self._ci, "test", self.origin, RUNNERS["modal"].extras * is_modal
+                ),
                 steps.download(
                     "Fetch the wheels", f"wheels-{_expression('matrix.wheels')}", "wheelhouse"
                 ),

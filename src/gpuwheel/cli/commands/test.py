@@ -28,7 +28,8 @@ from gpuwheel.ledger.files import writing_to
 from gpuwheel.ledger.recorded_wheel import RecordedWheel, open_recorded_wheels, select_wheels
 from gpuwheel.net.network import offline
 from gpuwheel.settings import kinds
-from gpuwheel.settings.suites import IMPORTS, RUNNERS, Suite
+from gpuwheel.settings.runners import RUNNERS
+from gpuwheel.settings.suites import IMPORTS, Suite
 from gpuwheel.sources.fetch import fetch, take_snapshot
 from gpuwheel.sources.project import project_folder
 from gpuwheel.testing import reports
@@ -43,7 +44,7 @@ _LINES_SHOWN = 15
 testing_options = together(
     click.option(
         "--runner",
-        type=click.Choice(RUNNERS, case_sensitive=False),
+        type=click.Choice(list(RUNNERS), case_sensitive=False),
         help="Replaces each suite's `runner`.",
     ),
     click.option(
@@ -231,7 +232,9 @@ def _suite_runs(
         if "narrowed" not in options or options["narrowed"].matches(suite_run.cell)
     ]
     ours = [
-        t for t in suite_runs if t.suite.runner != "local" or t.cell.platform is Platform.current()
+        t
+        for t in suite_runs
+        if not t.suite.runner_kind.is_native or t.cell.platform is Platform.current()
     ]
     if not ours:
         raise UsageError(
