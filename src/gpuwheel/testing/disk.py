@@ -8,7 +8,7 @@ from gpuwheel.core.errors import CommandError
 from gpuwheel.core.host import Command
 from gpuwheel.testing.environment import PackageSources
 from gpuwheel.testing.runner import Runner
-from gpuwheel.testing.trial import SuiteRun
+from gpuwheel.testing.suite_run import SuiteRun
 from gpuwheel.toolchain.torch.drop import drop_torch
 
 

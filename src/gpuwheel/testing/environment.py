@@ -22,7 +22,7 @@ from gpuwheel.ledger.recorded_wheel import RecordedWheel
 from gpuwheel.net.network import lack_of_network
 from gpuwheel.net.uv import python_request
 from gpuwheel.settings.model import CellSettings
-from gpuwheel.testing.borrowing import LinkSource
+from gpuwheel.testing.link_source import LinkSource
 from gpuwheel.testing.runner import NotRun, Runner
 from gpuwheel.toolchain.provisioned import Provisioned
 from gpuwheel.toolchain.store import ToolStore

@@ -33,7 +33,7 @@ class Imported:
 def import_everything(environment: SuiteEnvironment, *, uses_gpu: bool) -> Imported:
     subject = WheelUnderCheck(environment.recorded_wheel.wheel)
     groups = _groups(subject)
-    _package_sources_stubs(environment)
+    _add_driver_stubs(environment)
     uses_torch = any(binary.uses_torch for binary in subject.entries)
     request = {"first": ["torch"] if uses_torch else [], "groups": groups}
     # torch brings its own ROCm, and a kernel needs the real one.
@@ -77,7 +77,7 @@ def _load(
         if not may_stub_rocm or not missing or missing in stubbed:
             last = ["its modules", *re.findall(r"(?m)^importing ([^\r\n]*)", output)][-1]
             raise CommandError(f"importing {last.lstrip('/')} failed", output)
-        rocm_stubs.package_sources_stub(environment, missing)
+        rocm_stubs.add_stub(environment, missing)
         stubbed.append(missing)
 
 
@@ -102,7 +102,7 @@ def _groups(subject: WheelUnderCheck) -> list[list[str]]:
     return list(groups.values())
 
 
-def _package_sources_stubs(environment: SuiteEnvironment) -> None:
+def _add_driver_stubs(environment: SuiteEnvironment) -> None:
     """Where there is no driver, NVIDIA's stubs of it let a module load. Every call into them fails."""
     libraries = {
         name for binary in environment.recorded_wheel.wheel.binaries for name in binary.needed

@@ -6,7 +6,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from gpuwheel.ledger.runs import CaseResult, RunRecord
-from gpuwheel.testing.trial import SuiteOutcome
+from gpuwheel.testing.suite_run import SuiteOutcome
 
 _TAIL = 20_000
 _NOT_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")

@@ -44,7 +44,7 @@ def missing_library(wheel: Wheel, output: str) -> str | None:
     return None
 
 
-def package_sources_stub(environment: SuiteEnvironment, name: str) -> None:
+def add_stub(environment: SuiteEnvironment, name: str) -> None:
     """Put a stub of the library on the runner, where the loader finds it."""
     tools, platform = environment.package_sources.tools, environment.cell.platform
     if platform is not Platform.current():

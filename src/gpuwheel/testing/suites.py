@@ -19,7 +19,7 @@ from gpuwheel.testing.environment import SuiteEnvironment, passed_variables
 from gpuwheel.testing.imports import import_everything
 from gpuwheel.testing.project import image_of, stage_project
 from gpuwheel.testing.runner import NotRun, Runner, open_runner
-from gpuwheel.testing.trial import ONLY_IMPORTS, SuiteOutcome, SuiteRun, Testing
+from gpuwheel.testing.suite_run import ONLY_IMPORTS, SuiteOutcome, SuiteRun, Testing
 from gpuwheel.toolchain.torch.drop import drops_torches
 
 _SECONDS_TO_INSTALL = 1800

@@ -35,8 +35,8 @@ from gpuwheel.sources.project import project_folder
 from gpuwheel.testing import reports
 from gpuwheel.testing.environment import PackageSources
 from gpuwheel.testing.project import chosen_files
+from gpuwheel.testing.suite_run import ONLY_IMPORTS, SuiteOutcome, SuiteRun, Testing
 from gpuwheel.testing.suites import run_suite_runs
-from gpuwheel.testing.trial import ONLY_IMPORTS, SuiteOutcome, SuiteRun, Testing
 from gpuwheel.toolchain.store import ToolStore
 
 _LINES_SHOWN = 15

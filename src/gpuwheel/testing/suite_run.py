@@ -14,7 +14,7 @@ from gpuwheel.ledger.recorded_wheel import RecordedWheel
 from gpuwheel.ledger.runs import CaseResult, RunRecord, Status, write_run
 from gpuwheel.settings.model import Settings
 from gpuwheel.settings.suites import IMPORTS, Suite
-from gpuwheel.testing import judging
+from gpuwheel.testing import comparison
 from gpuwheel.testing.cases import CaseRun
 from gpuwheel.testing.environment import PackageSources, SuiteEnvironment
 from gpuwheel.testing.runner import NotRun
@@ -67,15 +67,15 @@ class Testing:
         """Where wheels share a reference, the first rewrites it and the others are held against that."""
         suite = suite_run.suite
         if suite.baseline is not None:
-            cases = judging.against_baseline(cases, suite.baseline)
+            cases = comparison.against_baseline(cases, suite.baseline)
         elif suite.reference:
             file = self.base / suite.reference.render(
                 suite_run.recorded_wheel.values(suite_run.cell)
             )
             if not self.update_reference or file in self._updated:
-                cases = judging.against_reference(cases, file, (suite.rtol, suite.atol))
+                cases = comparison.against_reference(cases, file, (suite.rtol, suite.atol))
             elif not any(ran.failure for ran in cases):
-                judging.write_reference(cases, file)
+                comparison.write_reference(cases, file)
                 self._updated.add(file)
                 return cases, "updated"
         return cases, "failed" if any(ran.failure for ran in cases) else "passed"
