@@ -15,7 +15,7 @@ from gpuwheel.core.cell import Accelerator, Cell, Platform
 from gpuwheel.core.tree import copy_tree, remove_tree
 from gpuwheel.core.versions import Python, Torch
 from gpuwheel.hosts.local import LocalHost
-from gpuwheel.toolchain.conda import install as conda
+from gpuwheel.toolchain.conda.install import install_packages
 from gpuwheel.toolchain.provisioned import Provisioned
 from gpuwheel.toolchain.python.venv import Venv
 from gpuwheel.toolchain.store import ToolStore
@@ -42,7 +42,7 @@ def fetch_tools(python: str, torch: str):
 
 
 def fetch_cache(name: str) -> tuple[Path, str]:
-    tool = STORE.provide(name, [name], lambda folder: conda.install(STORE, folder, [name]))
+    tool = STORE.provide(name, [name], lambda folder: install_packages(STORE, folder, [name]))
     return tool.folder / "bin" / name, next(
         pin.split("=")[1] for pin in tool.pins if pin.startswith(f"{name}=")
     )

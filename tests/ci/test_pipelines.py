@@ -11,7 +11,7 @@ from jsonschema import validate
 from support.ci import PIPELINES
 from support.projects import ROOT, TOOLS, output_of
 
-from gpuwheel.toolchain.conda import install as conda
+from gpuwheel.toolchain.conda.install import install_packages
 
 EVERY_FEATURE = """
 python = "3.12"
@@ -64,7 +64,7 @@ def test_each_plans_its_cells_with_no_warning(ask, name, profile, count):
 @pytest.mark.network
 def test_actionlint_and_zizmor_find_nothing(ask, tmp_path):
     specs = ["actionlint", "shellcheck"]
-    tools = TOOLS.store.provide("actionlint", specs, lambda folder: conda.install(TOOLS.store, folder, specs)).folder
+    tools = TOOLS.store.provide("actionlint", specs, lambda folder: install_packages(TOOLS.store, folder, specs)).folder
     texts = PIPELINES | {"every-feature": EVERY_FEATURE}
     files = [ask(text, "ci", "github", f"--out=.github/workflows/{name}.yml")["path"] for name, text in texts.items()]
     assert len(files) == 6

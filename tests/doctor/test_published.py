@@ -8,7 +8,7 @@ import pytest
 from support.projects import TOOLS, install, output_of
 from uv import find_uv_bin
 
-from gpuwheel.toolchain.conda import install as conda
+from gpuwheel.toolchain.conda.install import install_packages
 
 pytestmark = pytest.mark.slow
 
@@ -69,7 +69,7 @@ def test_torch_has_no_code_for_a_newer_gpu_and_needs_a_newer_driver(gpuwheel, tm
 
 
 def test_condas_torch_for_the_cpu(gpuwheel, tmp_path):
-    conda.install(TOOLS.store, tmp_path / "env", ["python 3.12.*", "pytorch 2.8.* cpu_generic*"])
+    install_packages(TOOLS.store, tmp_path / "env", ["python 3.12.*", "pytorch 2.8.* cpu_generic*"])
     add(python := tmp_path / "env/bin/python", "xformers==0.0.32.post2")
     found = finding(gpuwheel, python, "xformers")
     assert (found["kind"], found["fixes"][0]["command"].split()[:2]) == ("cpu-torch", ["conda", "install"])

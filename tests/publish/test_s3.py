@@ -10,7 +10,7 @@ from support.publishing import installed, links, listening, wheel
 
 from gpuwheel.publish.storage.folder import FolderStorage
 from gpuwheel.publish.storage.s3 import S3Storage
-from gpuwheel.toolchain.conda import install as conda
+from gpuwheel.toolchain.conda.install import install_packages
 
 
 def keys(bucket):
@@ -81,7 +81,7 @@ def test_a_missing_bucket_is_found_before_any_target_gets_a_file(run, configure,
 @pytest.mark.network
 def test_minio_takes_signed_conditional_writes(run, monkeypatch, tmp_path):
     store = TOOLS.store
-    tool = store.provide("minio", "minio-server", lambda folder: conda.install(store, folder, ["minio-server"]))
+    tool = store.provide("minio", "minio-server", lambda folder: install_packages(store, folder, ["minio-server"]))
     env = {"MINIO_ROOT_USER": "testing", "MINIO_ROOT_PASSWORD": "right-secret", "HOME": str(tmp_path)}
     env |= {"MINIO_UPDATE": "off", "MINIO_BROWSER": "off", "MINIO_CALLHOME_ENABLE": "off", "PATH": os.defpath}
     argv = [tool.folder / "bin" / "minio", "server", "--certs-dir", "certs", "--address"]

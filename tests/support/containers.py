@@ -13,7 +13,7 @@ import pytest
 
 from gpuwheel.core.files import write_script
 from gpuwheel.core.versions import Release
-from gpuwheel.toolchain.conda import install as conda
+from gpuwheel.toolchain.conda.install import install_packages
 from support.projects import TOOLS
 
 IMAGE, DIGEST = "example.org/builder:cuda13.0", "example.org/builder@sha256:" + "a" * 64
@@ -37,7 +37,9 @@ ENGINES = {
 def find_bwrap():
     bwrap = shutil.which("bwrap")
     if not bwrap:
-        tool = TOOLS.store.provide("bubblewrap", (), lambda folder: conda.install(TOOLS.store, folder, ["bubblewrap"]))
+        tool = TOOLS.store.provide(
+            "bubblewrap", (), lambda folder: install_packages(TOOLS.store, folder, ["bubblewrap"])
+        )
         bwrap = str(tool.folder / "bin" / "bwrap")
     probe = [bwrap, "--unshare-user", "--unshare-pid", "--ro-bind", "/", "/", "--proc", "/proc", "true"]
     if (tried := subprocess.run(probe, capture_output=True, text=True, check=False)).returncode:

@@ -11,7 +11,7 @@ from support.files import write_files, write_wheel
 from support.projects import TOOLS, output_of
 from support.servers import serving
 
-from gpuwheel.build import cell_tools as cell_tools
+from gpuwheel.build import cell_tools
 from gpuwheel.core.cell import Accelerator, Platform
 from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.core.versions import Python, Torch

@@ -12,7 +12,7 @@ from gpuwheel.core.libraries import cuda_libraries, cuda_library_of
 from gpuwheel.testing import rocm_stubs
 from gpuwheel.testing.environment import SuiteEnvironment
 from gpuwheel.testing.runner import NotRun
-from gpuwheel.toolchain.conda import install as conda
+from gpuwheel.toolchain.conda.install import SUBDIRS, install_packages
 
 _STUBS = {"libcuda.so.1": "driver", "libnvidia-ml.so.1": "nvml"}
 _WITHOUT_STUBS = {"nvcuda.dll", "nvml.dll"}
@@ -120,14 +120,12 @@ def _add_driver_stubs(environment: SuiteEnvironment) -> None:
 
 def _stub(environment: SuiteEnvironment, name: str) -> Path:
     tools, cuda = environment.package_sources.tools, environment.cell.cuda
-    package = cuda_libraries()[_STUBS[name]].conda.format(
-        subdir=conda.SUBDIRS[environment.cell.platform]
-    )
+    package = cuda_libraries()[_STUBS[name]].conda.format(subdir=SUBDIRS[environment.cell.platform])
     specs = [f"{package}={max(cuda.major, 12) if cuda else 13}"]
     tool = tools.provide(
         "driver stub",
         specs,
-        lambda folder: conda.install(tools, folder, specs, dependencies=False),
+        lambda folder: install_packages(tools, folder, specs, dependencies=False),
         0,
     )
     return next(tool.folder.rglob(f"stubs/{name.removesuffix('.1')}"))

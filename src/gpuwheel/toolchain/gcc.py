@@ -13,7 +13,7 @@ from pathlib import Path
 from gpuwheel.core.cell import Platform
 from gpuwheel.core.files import write_script
 from gpuwheel.core.host import Command, run_checked
-from gpuwheel.toolchain.conda import install as conda
+from gpuwheel.toolchain.conda.install import SUBDIRS, install_packages
 from gpuwheel.toolchain.store import ToolStore
 from gpuwheel.toolchain.tools import BINUTILS, HostCompiler
 
@@ -27,7 +27,7 @@ static std::ios_base::Init streams __attribute__((init_priority(101)));
 
 
 def gcc_specs(platform: Platform, major: int) -> list[str]:
-    subdir = conda.SUBDIRS[platform]
+    subdir = SUBDIRS[platform]
     return [f"gxx_impl_{subdir}={major}", f"sysroot_{subdir}=2.28"]
 
 
@@ -40,8 +40,8 @@ def provision_gcc(store: ToolStore, platform: Platform, major: int) -> HostCompi
     program = partial(gcc_program, platform)
 
     def install(folder: Path) -> list[str]:
-        pins = conda.install(store, folder, specs)
-        conda.install(store, folder / "old", ["libstdcxx-ng=7.5.0"], dependencies=False)
+        pins = install_packages(store, folder, specs)
+        install_packages(store, folder / "old", ["libstdcxx-ng=7.5.0"], dependencies=False)
         flags = _prepare_linking(store, folder, folder / program("g++"), folder / program("ar"))
         for name in ("gcc", "g++"):
             write_script(

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from gpuwheel.core.cell import Platform
 from gpuwheel.core.versions import Python, Release
-from gpuwheel.toolchain.conda import install as conda
+from gpuwheel.toolchain.conda.install import install_packages
 from gpuwheel.toolchain.cuda.toolkit import provision_cuda
 from gpuwheel.toolchain.gcc import provision_gcc
 from gpuwheel.toolchain.rocm import provision_rocm
@@ -37,7 +37,7 @@ class Provisioned:
     def python(self, version: Python) -> Interpreter:
         specs = self.store.locked.get("python") or [python_spec(version)]
         python = self.store.provide(
-            f"Python {version}", specs, lambda folder: conda.install(self.store, folder, specs)
+            f"Python {version}", specs, lambda folder: install_packages(self.store, folder, specs)
         )
         if self.platform is Platform.WIN_AMD64:
             return Interpreter(

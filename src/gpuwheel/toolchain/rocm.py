@@ -9,7 +9,7 @@ from gpuwheel.core.compat import read_data
 from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.core.files import write_script
 from gpuwheel.core.versions import Release
-from gpuwheel.toolchain.conda import install as conda
+from gpuwheel.toolchain.conda.install import install_packages
 from gpuwheel.toolchain.store import GB, ToolStore
 from gpuwheel.toolchain.tools import HostCompiler, Rocm
 from gpuwheel.toolchain.torch import slim
@@ -39,7 +39,7 @@ def provision_rocm(store: ToolStore, version: Release, compiler: HostCompiler) -
     ]
 
     def install(folder: Path) -> list[str]:
-        pins = conda.install(
+        pins = install_packages(
             store, packages := folder / "packages", [spec for spec in wanted if "==" not in spec]
         )
         (carrier,) = store.uv.resolve([spec for spec in wanted if "==" in spec], _ANY_MACHINE)

@@ -29,7 +29,7 @@ def native_root(prefix: Path, platform: Platform) -> Path:
     return prefix / "Library" if platform is Platform.WIN_AMD64 else prefix
 
 
-def install(
+def install_packages(
     store: ToolStore, prefix: Path, specs: Sequence[str], *, dependencies: bool = True
 ) -> list[str]:
     """Install `specs` into `prefix`, and return an exact pin for each package."""

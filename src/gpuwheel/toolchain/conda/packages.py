@@ -8,7 +8,7 @@ from pathlib import Path
 from gpuwheel.core.errors import UsageError
 from gpuwheel.core.tree import remove_tree
 from gpuwheel.core.versions import Python
-from gpuwheel.toolchain.conda import install as conda
+from gpuwheel.toolchain.conda.install import install_packages
 from gpuwheel.toolchain.conda.pip_list import read_pip_list
 from gpuwheel.toolchain.provisioned import python_spec
 from gpuwheel.toolchain.store import Installed, ToolStore
@@ -66,12 +66,12 @@ def provision_packages(store: ToolStore, specs: Sequence[str], python: Python) -
     specs = store.locked.get("conda") or sorted(set(specs))
 
     def install(folder: Path) -> list[str]:
-        pins = conda.install(store, folder, specs)
+        pins = install_packages(store, folder, specs)
         if not store.locked.get("conda") and any(pin.startswith("python=") for pin in pins):
             remove_tree(
                 folder
             )  # some are Python packages, so they must be those for the cell's Python
-            pins = conda.install(store, folder, [*specs, python_spec(python)])
+            pins = install_packages(store, folder, [*specs, python_spec(python)])
         return pins
 
     return store.provide("conda packages", [specs, python], install)

@@ -8,7 +8,13 @@ from gpuwheel.core.cell import Platform
 from gpuwheel.core.errors import CommandError, GpuwheelError
 from gpuwheel.core.libraries import cuda_libraries, split_version
 from gpuwheel.core.versions import Release
-from gpuwheel.toolchain.conda import install as conda
+from gpuwheel.toolchain.conda.install import (
+    SUBDIRS,
+    PackageUnavailable,
+    dependencies_of,
+    install_packages,
+    native_root,
+)
 from gpuwheel.toolchain.cuda import nvidia_wheels, redist, separate_libraries
 from gpuwheel.toolchain.store import GB, Installed, ToolStore
 from gpuwheel.toolchain.tools import Cuda
@@ -45,7 +51,7 @@ def provision_cuda(
             return _from_pypi(store, platform, folder, version, locked)
         try:
             return _from_conda(store, platform, folder, version, names, separate)
-        except conda.PackageUnavailable as error:
+        except PackageUnavailable as error:
             if locked:
                 raise
             if version.major < 13:  # before 13, PyPI's packages have no nvcc
@@ -69,7 +75,7 @@ def cuda_in(toolkit: Installed, platform: Platform, version: Release) -> Cuda:
     """Each source has its own layout. On Windows, only some have their libraries in lib/x64."""
     places = (
         toolkit.folder / "nvidia" / f"cu{version.major}",
-        conda.native_root(toolkit.folder, platform),
+        native_root(toolkit.folder, platform),
     )
     root = next(filter(Path.is_dir, places), toolkit.folder)
     target = next(root.glob("targets/*"), root)
@@ -98,15 +104,13 @@ def conda_specs(
 ) -> list[str]:
     nvcc = "cuda-nvcc-impl"  # cuda-nvcc itself would bring a second gcc
     if version != version.series:  # only the metapackage knows which nvcc an update has
-        parts = (spec.split() for spec in conda.dependencies_of(store, f"cuda-compiler={version}"))
+        parts = (spec.split() for spec in dependencies_of(store, f"cuda-compiler={version}"))
         nvcc += "".join(f" {part[1]}" for part in parts if part[0] == "cuda-nvcc")
     if (
         platform is Platform.WIN_AMD64
     ):  # where the driver's link library is part of the runtime's package
         libraries = [name for name in libraries if name != "driver"]
-    packages = [
-        cuda_libraries()[name].conda.format(subdir=conda.SUBDIRS[platform]) for name in libraries
-    ]
+    packages = [cuda_libraries()[name].conda.format(subdir=SUBDIRS[platform]) for name in libraries]
     if platform is Platform.LINUX_AARCH64:  # or the solver may take the builds for Jetson boards
         packages.append("arm-variant * sbsa")
     return [f"cuda-version={version.series}", nvcc, "cuda-cccl", "cuda-cudart-static", *packages]
@@ -139,7 +143,7 @@ def _from_conda(
             store, platform, version, [name for name in libraries if name not in apart]
         )
         wheels = separate_libraries.resolve(store, platform, separate) if apart else []
-    pins = conda.install(store, folder, specs)
+    pins = install_packages(store, folder, specs)
     if wheels:
         pins += nvidia_wheels.install(
             store, platform, folder / "wheels", wheels, dependencies=False
@@ -179,10 +183,10 @@ def _from_pypi(
     ]:  # PyPI has no stub of either
         library = cuda_libraries()[name]
         package, stub = (
-            library.conda.format(subdir=conda.SUBDIRS[platform]),
+            library.conda.format(subdir=SUBDIRS[platform]),
             f"stubs/{library.files[0]}.so",
         )
-        conda.install(store, folder / name, [f"{package}={version.major}"], dependencies=False)
+        install_packages(store, folder / name, [f"{package}={version.major}"], dependencies=False)
         (root / "lib" / stub).symlink_to(next((folder / name).rglob(stub)))
     (root / "lib64").symlink_to("lib")
     nvidia_wheels.link_into(root, folder)
