@@ -4,8 +4,8 @@ import unicodedata
 
 import pytest
 
+from gpuwheel.ci_service import CiEvent
 from gpuwheel.core.errors import SettingsError
-from gpuwheel.settings.conditions import CiEvent
 
 SUITE = '[[suites]]\nname = "a"\ncommand = "true"\nreference = "r"\n'
 INDEX = '[[publish]]\nto = "index"\nurl = "site"\n'

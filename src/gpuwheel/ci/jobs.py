@@ -3,13 +3,15 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Literal
 
+from gpuwheel import ci_service
+from gpuwheel.ci_service import CiEvent
 from gpuwheel.core import compat
 from gpuwheel.core.cell import Cell, Platform
 from gpuwheel.core.errors import UsageError
 from gpuwheel.matrix.shards import Shard, apportion, divide, pools_of, weight
-from gpuwheel.settings.conditions import CiEvent
 from gpuwheel.settings.model import Settings
 from gpuwheel.settings.suites import IMPORTS, Suite
 
@@ -47,21 +49,41 @@ class Job:
     cells: Sequence[Cell]
     names: Sequence[str] = ()  # its task, or its suites
 
-    def entry(self, settings: Settings) -> dict[str, object]:
-        """Its row of the matrix, which has no list of cells: a job's outputs are limited to 1 MB."""
-        entry: dict[str, object] = {"id": self.id, "runs-on": list(self.runs_on)}
-        entry |= (
-            {"wheels": self.part.id}
-            if self.stage.startswith("test")
-            else {"shard": str(self.part.shard)}
-        )
-        entry |= {"names": ",".join(self.names)} if self.names else {}
-        steps = enumerate(settings.ci.steps, 1)
-        return entry | {
-            "steps": [
-                n for n, step in steps if step.select and any(map(step.select.matches, self.cells))
-            ]
-        }
+
+@dataclass(frozen=True)
+class RunPlan:
+    """What one run of the workflow does."""
+
+    jobs: Sequence[Job]
+    left_out: Sequence[Job]  # These jobs need Modal's secrets, which this run does not get.
+    publish: Literal["live", "dry-run", ""]
+    restores_cache: bool
+
+
+def plan_run(cells: Sequence[Cell], settings: Settings, unfinished: Path | None = None) -> RunPlan:
+    """Plan the run for the current event.
+
+    With `unfinished`, plan only the builds whose id is the name of a file in that folder.
+    """
+    jobs = plan_jobs(cells, settings)
+    if unfinished:
+        jobs = [job for job in jobs if job.stage == "build" and (unfinished / job.id).exists()]
+    left_out = [job for job in jobs if job.stage == "test-modal" and ci_service.withholds_secrets()]
+    jobs = [job for job in jobs if job not in left_out]
+    publish = publishing(cells, settings, ci_service.event())
+    cache = settings.ci.cache
+    restores_cache = cache == "always" or (cache == "safe" and publish != "live")
+    return RunPlan(jobs, left_out, publish, restores_cache)
+
+
+def pull_request_profile(settings: Settings, profile: str | None) -> str | None:
+    """Return the profile of pull requests, or None if they use `profile` as other runs do."""
+    chosen = settings.ci.pull_request_profile
+    if chosen is None and not profile and "pr" in settings.profiles:
+        chosen = "pr"
+    if chosen and chosen != profile and settings.ci.pull_requests:
+        return chosen
+    return None
 
 
 def own_runner(settings: Settings) -> Labels:
@@ -159,7 +181,7 @@ def doubts(jobs: Sequence[Job], settings: Settings) -> Iterator[str]:
             if job.cells[0].platform is Platform.WIN_AMD64 and not suite.runner_kind.is_native:
                 yield f"the suite {suite.name} selects wheels for Windows, which only the `local` runner can test"
     for target in settings.publish if not settings.ci.runs_on else ():
-        if target.to in ("index", "files") and not (target.is_on_s3 or target.is_off):
+        if target.is_in_folder and not target.is_off:
             yield f"a folder on GitHub's runner is lost when the job ends; set `ci.runs-on`{target.where('url')}"
 
 

@@ -31,6 +31,19 @@ def replacing(path: Path) -> Iterator[Path]:
             temporary.unlink()
 
 
+@contextmanager
+def writing_to(place: Path) -> Iterator[None]:
+    """Make an OSError in the block name `place`.
+
+    By itself, a failed write names no file, and a failed copy names its source.
+    """
+    try:
+        yield
+    except OSError as error:
+        error.filename = str(place)
+        raise
+
+
 def expand_home(path: Path) -> Path:
     try:
         return path.expanduser()

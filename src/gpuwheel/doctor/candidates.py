@@ -17,9 +17,9 @@ from gpuwheel.core.cell import Accelerator
 from gpuwheel.core.environment import Environment
 from gpuwheel.core.errors import GpuwheelError, UsageError
 from gpuwheel.ledger import catalogue
+from gpuwheel.net.github import github_api, github_token
 from gpuwheel.net.http import NotFound, read_page
 from gpuwheel.net.links import links_on
-from gpuwheel.net.network import github_api
 from gpuwheel.wheels.archive import WheelName, own_name
 from gpuwheel.wheels.label import Label
 
@@ -137,7 +137,7 @@ def _in_catalogue(data: bytes, base: str, *, is_local: bool) -> Iterator[Candida
 
 
 def _in_releases(repository: str, tag: str | None) -> Iterator[Candidate]:
-    token = (os.environ.get("GH_TOKEN") or os.environ.get("GITHUB_TOKEN", "")).strip()
+    token = github_token()
     path = f"releases/tags/{tag}" if tag else f"releases?per_page={_MOST_RELEASES}"
     _, data = read_page(
         f"{github_api(repository)}/{path}", {"Authorization": f"Bearer {token}"} if token else {}

@@ -2,31 +2,18 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
 from gpuwheel.core.errors import UsageError
 from gpuwheel.core.files import replacing
+from gpuwheel.core.files import writing_to as writing_to
 
 FORMAT = 1
 FOLDER = "ledger"
 
 _Record = TypeVar("_Record")
-
-
-@contextmanager
-def writing_to(place: Path) -> Iterator[None]:
-    """Make an OSError in the block name `place`.
-
-    By itself, a failed write names no file, and a failed copy names its source.
-    """
-    try:
-        yield
-    except OSError as error:
-        error.filename = str(place)
-        raise
 
 
 def write(wheelhouse: Path, kind: str, title: str, fields: Mapping[str, object]) -> Path:

@@ -39,10 +39,6 @@ def adopt_synonyms(environ: MutableMapping[str, str] = os.environ) -> None:
             environ[name] = value
 
 
-def github_api(repository: str) -> str:
-    return f"{os.environ.get('GITHUB_API_URL', 'https://api.github.com').rstrip('/')}/repos/{repository}"
-
-
 def is_offline() -> bool:
     return os.environ.get(_OFFLINE, "").lower() in ("1", "true", "yes", "on")
 

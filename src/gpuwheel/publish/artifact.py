@@ -1,17 +1,14 @@
 """A file on its way out, and the protocol of the places that take it."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
 
 from gpuwheel.core.arch import Targets
-from gpuwheel.core.cell import Cell
 from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.ledger.copies import checked_copy
 from gpuwheel.ledger.recorded_wheel import RecordedWheel
-from gpuwheel.publish.targets.listing import Listing
 from gpuwheel.wheels.archive import own_name
 from gpuwheel.wheels.gpu_code import targets_of
 
@@ -44,30 +41,6 @@ class Artifact:
     def checked(self) -> AbstractContextManager[Path]:
         """Return a private copy of the bytes that the gates saw. No target reads `path` itself."""
         return checked_copy(self.path, self.name, self.sha256)
-
-
-class Target(Protocol):
-    """Only `send` changes anything, and only it needs credentials where the place is public."""
-
-    title: str
-
-    def place(self, artifact: Artifact) -> str:
-        """Where it goes. Two parcels with one place cannot both be published."""
-
-    def names(self, project: str, cell: Cell, values: Values) -> Listing:
-        """The files that are published where this cell's wheel would go."""
-
-    def held(self, artifact: Artifact) -> str | None:
-        """The sha256 of the file that has its place, if any has."""
-
-    def obstacles(self, new: Sequence[Artifact]) -> Iterator[GpuwheelError]:
-        """Why it cannot take these on top of what it has."""
-
-    def require_access(self) -> None:
-        """Fail if it is plain already that `send` would not be allowed."""
-
-    def send(self, artifacts: Sequence[Artifact], sent: Callable[[Artifact], None]) -> None:
-        """Upload those that it lacks, telling `sent`, and finish whatever an earlier run left undone."""
 
 
 def other_bytes(name: str, where: str, theirs: str, ours: str) -> GpuwheelError:

@@ -75,13 +75,14 @@ def assign(wheels: Sequence[Artifact], destinations: Sequence[Destination]) -> l
         if not table.wheels:
             assignments.append(Assignment(destination, _sdists(selected), sdist_only=selected))
             continue
-        if table.to == "pypi":
+        if not table.kind.takes_labels:
             # A labelled wheel with no twin stays in, for the gates to say why PyPI will not have it.
             bare = {_build_of(wheel) for wheel in selected if not _label(wheel)}
             taken = [each for each in selected if not (_label(each) and _build_of(each) in bare)]
-            taken += _sdists(taken) if table.sdist else []
         else:
             taken = [wheel for wheel in selected if not is_twin(wheel)]
+        if table.takes_sdist:
+            taken += _sdists(taken)
         assignments.append(Assignment(destination, taken))
     return assignments
 

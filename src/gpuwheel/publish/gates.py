@@ -58,10 +58,9 @@ class GateInput:
         limits: dict[Path, list[Limits]] = {wheel.path: [] for wheel in self.wheels}
         for assignment in self.assignments:
             table = assignment.destination.settings
-            for artifact in (
-                assignment.artifacts if table.to in ("pypi", "github") or table.tag else ()
-            ):
-                limits.get(artifact.path, []).append("pypi" if table.to == "pypi" else "github")
+            for artifact in assignment.artifacts:
+                if table.limits and artifact.is_wheel:
+                    limits[artifact.path].append(table.limits)
         return [
             (wheel, error)
             for wheel in self.wheels
@@ -194,7 +193,7 @@ def _gaps(
     title = f"{project_version.project} {project_version.version} for {destination.target.title}"
     if lacking:
         yield f"{title} lacks planned cells: {some((cell.id for cell in lacking), 8)}", fix
-    needs_sdist = destination.settings.to == "pypi" and destination.settings.sdist
+    needs_sdist = destination.settings.takes_sdist
     if needs_sdist and artifacts and all(artifact.is_wheel for artifact in artifacts):
         fix = "Put it beside the wheels, as `build` does, or set `sdist = false`."
         yield f"{title} lacks its sdist", fix
@@ -203,7 +202,7 @@ def _gaps(
 def _pypi_cuda(gate_input: GateInput) -> Faults:
     for assignment in gate_input.assignments:
         for artifact in (
-            assignment.artifacts if assignment.destination.settings.to == "pypi" else ()
+            assignment.artifacts if not assignment.destination.settings.kind.takes_labels else ()
         ):
             if artifact.is_wheel and (reason := other_cuda(artifact.recorded_wheel.cell)):
                 yield (

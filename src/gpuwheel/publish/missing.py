@@ -42,7 +42,7 @@ def lacking_cells(
                 for cell in selected
                 if not has_cell(destination, cell, project_version, settings)
             ]
-        is_sdist_left = selected and not absent and table.to == "pypi" and table.sdist
+        is_sdist_left = selected and not absent and table.takes_sdist
         if is_sdist_left and not has_sdist(destination, selected[0], project_version):
             absent = selected[:1]  # its build makes the sdist
         lacking.update(absent)
@@ -67,7 +67,7 @@ def has_cell(
 ) -> bool:
     values = cell_values(cell) | {"version": project_version.version.public}
     values |= {"commit": project_version.commit[:7]} if project_version.commit else {}
-    label = "" if destination.settings.to == "pypi" else render_label(cell, settings, values)
+    label = render_label(cell, settings, values) if destination.settings.kind.takes_labels else ""
     number = render_build_number(cell, settings, values)
     listing = destination.target.names(project_version.project, cell, values)
     return any(

@@ -7,9 +7,10 @@ from typing import Literal
 
 from gpuwheel.core.errors import GpuwheelError, UsageError
 from gpuwheel.core.events import Emit, Notice
-from gpuwheel.publish.artifact import Artifact, Target, other_bytes
+from gpuwheel.publish.artifact import Artifact, other_bytes
 from gpuwheel.publish.assignment import Assignment
 from gpuwheel.publish.gates import Refusal
+from gpuwheel.publish.targets.base import Target
 
 # new: not sent, or not yet. kept: the target has other bytes, which --missing leaves alone.
 Status = Literal["new", "published", "present", "kept"]

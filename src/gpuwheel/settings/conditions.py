@@ -1,35 +1,16 @@
 """When a target publishes: conditions on the run of GitHub Actions."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Self
 
+from gpuwheel.ci_service import CiEvent
 from gpuwheel.settings import kinds
 from gpuwheel.settings.keys import Item, items, key
 from gpuwheel.settings.kinds import Kind
 
 REPOSITORY = re.compile(r"[\w-]+/(?!\.+$)[\w.-]+", re.ASCII)
 _PART = re.compile(r"(\*\*?)|(\[[A-Za-z0-9-]+\]|\\.|[^*?+\[\\])([?+]?)")
-
-
-@dataclass(frozen=True)
-class CiEvent:
-    """What started a run. Outside GitHub Actions every field is empty."""
-
-    event: str = ""
-    ref: str = ""
-    repository: str = ""
-
-    @classmethod
-    def of(cls, environ: Mapping[str, str]) -> Self:
-        return cls(
-            *(environ.get(f"GITHUB_{name}", "") for name in ("EVENT_NAME", "REF", "REPOSITORY"))
-        )
-
-    @property
-    def is_pull_request(self) -> bool:
-        return self.event.startswith("pull_request")
 
 
 def _regex(pattern: str) -> re.Pattern[str]:
@@ -101,7 +82,7 @@ class Condition(Item):
             for start, patterns in refs.items()
         )
         return (
-            (not self.event or ci_event.event.replace("workflow_dispatch", "manual") in self.event)
+            (not self.event or ci_event.event in self.event)
             and (is_for_ref or not (self.branch or self.tag))
             and (self.repository or ci_event.repository).lower() == ci_event.repository.lower()
         )

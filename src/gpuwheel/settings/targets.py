@@ -5,30 +5,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from gpuwheel.ci_service import CiEvent
 from gpuwheel.core.cell import Cell
 from gpuwheel.settings import kinds
-from gpuwheel.settings.conditions import CONDITIONS, OWNER_AND_NAME, CiEvent, Condition
+from gpuwheel.settings.conditions import CONDITIONS, OWNER_AND_NAME, Condition
 from gpuwheel.settings.keys import Item, key
 from gpuwheel.settings.selector import Selector
+from gpuwheel.settings.target_kinds import TARGET_KINDS, TargetKind
 from gpuwheel.settings.template import FIELDS, Template
 
-_ON_S3 = ("acl", "aws_role", "aws_region")
-_KEYS_OF = {
-    "index": {
-        "url",
-        "index_url",
-        "variant",
-        "keep_nightlies",
-        *_ON_S3,
-        "repository",
-        "tag",
-        "notes",
-        "token_variable",
-    },
-    "files": {"url", *_ON_S3},
-    "pypi": {"url", "index_url", "sdist", "wheels", "token_variable"},
-    "github": {"repository", "tag", "draft", "notes", "token_variable"},
-}
 _ACLS = (
     "private",
     "public-read",
@@ -56,9 +41,7 @@ def address_problem(text: str, *, web: bool) -> str | None:
 
 @dataclass(frozen=True)
 class TargetSettings(Item):
-    to: Literal["index", "files", "pypi", "github"] = key(
-        kinds.choice(*_KEYS_OF), "index", "The kind of target. Required."
-    )
+    to: str = key(kinds.choice(*TARGET_KINDS), "index", "The kind of target. Required.")
     select: Selector = key(kinds.SELECTOR, Selector({}), "The wheels that it takes. Default: all.")
     when: tuple[Condition, ...] | None = key(
         CONDITIONS,
@@ -127,6 +110,28 @@ class TargetSettings(Item):
     )
 
     @property
+    def kind(self) -> TargetKind:
+        return TARGET_KINDS[self.to]
+
+    @property
+    def takes_sdist(self) -> bool:
+        return self.sdist and "sdist" in self.kind.keys
+
+    @property
+    def is_on_github(self) -> bool:
+        """Whether the wheels are kept on a GitHub release."""
+        return self.kind.is_release or self.tag is not None
+
+    @property
+    def limits(self) -> Literal["pypi", "github"] | None:
+        """The destination whose limits the wheels must keep to, if there is one."""
+        return "github" if self.is_on_github else self.kind.limits
+
+    @property
+    def is_in_folder(self) -> bool:
+        return self.kind.has_storage and not self.is_on_s3
+
+    @property
     def is_on_s3(self) -> bool:
         return bool(self.url and self.url.text.startswith("s3://"))
 
@@ -145,11 +150,13 @@ class TargetSettings(Item):
 
     def problems(self) -> Iterator[tuple[str, str]]:
         if "to" not in self.places:
-            yield "to", f"a target needs `to`: one of {', '.join(_KEYS_OF)}"
+            yield "to", f"a target needs `to`: one of {', '.join(TARGET_KINDS)}"
             return
-        for attribute in sorted(self.places.keys() - _KEYS_OF[self.to] - {"to", "select", "when"}):
+        for attribute in sorted(
+            self.places.keys() - set(self.kind.keys) - {"to", "select", "when"}
+        ):
             yield attribute, f'`{attribute.replace("_", "-")}` has no meaning with to = "{self.to}"'
-        if self.to == "pypi" and not (self.wheels or self.sdist):
+        if "wheels" in self.kind.keys and not (self.wheels or self.sdist):
             yield (
                 "wheels",
                 "the target takes neither wheels nor the sdist; `when = []` switches it off",
@@ -171,20 +178,20 @@ class TargetSettings(Item):
                 "token_variable",
                 "expected the upper-case name of a variable, not the token itself",
             )
-        for attribute in ("repository", "notes", "token_variable"):
-            if self.to == "index" and attribute in self.places and not self.tag:
+        for attribute in self.kind.keys_needing_tag:
+            if attribute in self.places and not self.tag:
                 yield attribute, "an index needs a `tag` to keep its wheels on GitHub"
 
     def _problems_with_addresses(self) -> Iterator[tuple[str, str]]:
-        if self.to in ("index", "files") and not self.url:
+        if self.kind.has_storage and not self.url:
             yield "to", f'to = "{self.to}" needs a `url`: a folder or s3://BUCKET/PREFIX'
-        if self.url and (problem := address_problem(self.url.text, web=self.to == "pypi")):
+        if self.url and (problem := address_problem(self.url.text, web=self.kind.is_server)):
             yield "url", problem
-        if self.url and self.url.fields and self.to != "files":
+        if self.url and self.url.fields and not self.kind.has_url_fields:
             yield "url", 'only to = "files" takes fields in `url`; an index is divided by `variant`'
         if self.index_url is not None and (problem := address_problem(self.index_url, web=True)):
             yield "index_url", problem
-        if self.to == "pypi" and bool(self.url) != bool(self.index_url):
+        if self.kind.is_server and bool(self.url) != bool(self.index_url):
             yield (
                 "url",
                 "a server other than PyPI needs both `url`, for uploads, and `index-url`, to see what it has",
@@ -192,7 +199,7 @@ class TargetSettings(Item):
         if self.acl and self.url and not self.is_on_s3:
             yield "acl", "only objects on S3 have an ACL"
         for attribute in ("aws_role", "aws_region"):
-            if attribute in self.places and self.to in ("index", "files") and not self.is_on_s3:
+            if attribute in self.places and self.is_in_folder:
                 yield attribute, "it needs a `url` on S3"
 
 
@@ -203,7 +210,7 @@ def for_pypi(
     for target in targets:
         takes_it = target.sdist if with_sdist else target.wheels
         if (
-            target.to == "pypi"
+            not target.kind.takes_labels
             and not target.is_off
             and takes_it
             and target.select.takes_wheel_of(cell)

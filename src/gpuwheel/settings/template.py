@@ -1,12 +1,12 @@
 """Templates: text in which `{python}` and the like stand for a cell's values."""
 
-import os
 import re
 import shlex
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Self
 
+from gpuwheel import ci_service
 from gpuwheel.core import compat
 from gpuwheel.core.cell import Cell
 from gpuwheel.core.errors import UsageError
@@ -143,6 +143,6 @@ def cell_values(cell: Cell) -> dict[str, str]:
         "platform": cell.platform,
         "archs": cell.targets,
     }
-    if ref := os.environ.get("GITHUB_REF_NAME"):
+    if ref := ci_service.event().ref_name:
         values["ref"] = ref
     return {name: str(value or "") for name, value in values.items()}

@@ -2,7 +2,6 @@
 
 import codecs
 import gzip
-import os
 import re
 import sys
 import zipfile
@@ -15,6 +14,7 @@ from urllib.parse import parse_qs, unquote, urlsplit
 
 from packaging.requirements import Requirement
 
+from gpuwheel import ci_service
 from gpuwheel.core.errors import CommandError, GpuwheelError, UsageError
 from gpuwheel.core.host import Host
 from gpuwheel.core.tree import copy_tree
@@ -125,7 +125,7 @@ def take_snapshot(
     folder = project_folder(copy, subdirectory)
     _drop_bom(folder / "pyproject.toml")
     commit = repository.commit_of(host, target)
-    ref = os.environ.get("GITHUB_REF_NAME")
+    ref = ci_service.event().ref_name or None
     if commit and not ref:
         ref = repository.ref_of(host, target)
     return Snapshot(target, copy, folder.relative_to(copy.resolve()), commit, ref)

@@ -23,12 +23,12 @@ def publishers_access(settings: Settings) -> Access:
     for target in (target for target in settings.publish if not target.is_off):
         if target.token_variable and target.token_variable != "GITHUB_TOKEN":
             access.env |= secrets(target.token_variable)
-        elif target.to == "pypi":
+        elif target.kind.is_server:
             access.permissions["id-token"] = "write"
             access.env |= (
                 secrets("UV_PUBLISH_TOKEN") if target.url else {}
             )  # few other servers trust GitHub
-        elif target.to == "github" or target.tag:
+        elif target.is_on_github:
             access.permissions["contents"] = "write"
             access.env[target.token_variable or "GH_TOKEN"] = RUNS_TOKEN
         if target.aws_role:

@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass
 from typing import Any
 
+from gpuwheel.ci.github.site import Site
 from gpuwheel.ci.jobs import PYTHON
 from gpuwheel.settings.ci import CiSettings
 
@@ -27,16 +27,6 @@ _LONG_PATHS = {
     "GIT_CONFIG_KEY_0": "core.longpaths",
     "GIT_CONFIG_VALUE_0": "true",
 }
-
-
-@dataclass(frozen=True)
-class Site:
-    """Where things are, from the top of the repository, and how the jobs are to name them to gpuwheel."""
-
-    workflow: str
-    source: str = ""
-    config: str = ""
-    profile: str = ""
 
 
 def _without_blanks(data: Data) -> Data:

@@ -32,6 +32,11 @@ _Dumper.add_representer(str, _Dumper.represent_text)
 _Dumper.add_representer(list, _Dumper.represent_items)
 
 
+def is_generated(text: str) -> bool:
+    """Whether some version of gpuwheel wrote this workflow."""
+    return text.startswith("# Written by `gpuwheel ci github")
+
+
 def as_yaml(workflow: Data) -> str:
     text = yaml.dump(workflow, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=1 << 30)
     # The lines of a script are indented further than any that these patterns match.

@@ -7,7 +7,8 @@ from pathlib import PurePosixPath
 
 from gpuwheel.ci.github import steps
 from gpuwheel.ci.github.access import RUNS_TOKEN, publishers_access, secrets
-from gpuwheel.ci.github.steps import CACHE, TEMP, Data, Site
+from gpuwheel.ci.github.site import Site
+from gpuwheel.ci.github.steps import CACHE, TEMP, Data
 from gpuwheel.ci.github.triggers import concurrency, triggers
 from gpuwheel.ci.jobs import STAGES, own_runner
 from gpuwheel.settings.ci import CiSettings
@@ -285,7 +286,7 @@ class Workflow:
             "skip-gate": _expression("needs.plan.outputs.skip-gate") * has_modal,
         }
         line, env = steps.gpuwheel("publish --unattended --dry-run", self.site, flags)
-        if any(target.to == "github" or target.tag for target in targets):
+        if any(target.is_on_github for target in targets):
             env["GH_TOKEN"] = (
                 RUNS_TOKEN  # it can only read; without one, all of a runner's users share a rate limit
             )

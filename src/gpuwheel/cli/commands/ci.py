@@ -1,9 +1,6 @@
 """gpuwheel ci"""
 
-import json
-import os
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 from importlib import metadata
 from pathlib import Path
@@ -11,9 +8,11 @@ from typing import Any
 
 import click
 
-from gpuwheel.ci.github.steps import Site
+from gpuwheel import ci_service
+from gpuwheel.ci.github.outputs import plan_outputs
+from gpuwheel.ci.github.site import Site
 from gpuwheel.ci.github.workflow import Workflow
-from gpuwheel.ci.jobs import STAGES, Job, doubts, plan_jobs, publishing
+from gpuwheel.ci.jobs import STAGES, Job, doubts, plan_jobs, plan_run
 from gpuwheel.cli import output
 from gpuwheel.cli.missing import check_pypi_cells
 from gpuwheel.cli.options import parsed, settings_options, source_argument, together
@@ -22,7 +21,6 @@ from gpuwheel.core import units
 from gpuwheel.core.errors import UsageError
 from gpuwheel.core.files import replacing, shown_path
 from gpuwheel.ledger.files import writing_to
-from gpuwheel.settings.conditions import CiEvent
 from gpuwheel.settings.kinds import literal
 from gpuwheel.settings.model import Settings
 from gpuwheel.sources.location import Folder, parse_location
@@ -192,31 +190,16 @@ def plan(
     as_json: bool,
 ) -> None:
     """List the jobs of a run. In the workflow's first job it also hands them to the others."""
-    ci_event, usual = CiEvent.of(os.environ), _read(source, config, profile, planned=False).settings
+    ci_event, usual = ci_service.event(), _read(source, config, profile, planned=False).settings
     if ci_event.is_pull_request and (other := _pull_request_profile(usual, profile)):
         profile, request = other, _for_pull_requests(source, config, other, usual)
     else:
         request = _read(source, config, profile)
-    settings, jobs = request.settings, plan_jobs(request.plan.cells, request.settings)
-    if unfinished:
-        jobs = [job for job in jobs if job.stage == "build" and (unfinished / job.id).exists()]
-    left_out = [job for job in jobs if job.stage == "test-modal" and _has_no_secrets(ci_event)]
-    if left_out:
+    run_plan = plan_run(request.plan.cells, request.settings, unfinished)
+    jobs, publish = run_plan.jobs, run_plan.publish
+    if run_plan.left_out:
         output.warn("the suites on Modal do not run: GitHub gives this pull request no secrets")
-    jobs = [job for job in jobs if job not in left_out]
-    publish = publishing(request.plan.cells, settings, ci_event)
-    restores = settings.ci.cache == "always" or (settings.ci.cache == "safe" and publish != "live")
-    if file := os.environ.get("GITHUB_OUTPUT"):
-        rows = {
-            stage: [job.entry(settings) for job in jobs if job.stage == stage] for stage in STAGES
-        }
-        values: dict[str, str] = {
-            stage: json.dumps(entries) if entries else "" for stage, entries in rows.items()
-        }
-        values |= {"profile": profile or "", "publish": publish, "cache": "restore" * restores}
-        values |= {"skip-gate": "tests" * bool(left_out)}
-        with writing_to(Path(file)), Path(file).open("a", encoding="utf-8") as stream:
-            stream.writelines(f"{name}={value}\n" for name, value in values.items())
+    ci_service.write_outputs(plan_outputs(run_plan, request.settings, profile))
     if as_json:
         output.show_json(
             {
@@ -227,20 +210,6 @@ def plan(
         )
     else:
         _show(jobs, publish)
-
-
-def _has_no_secrets(ci_event: CiEvent) -> bool:
-    """GitHub keeps them from a pull request that comes from a fork or from Dependabot."""
-    if not ci_event.is_pull_request:
-        return False
-    if os.environ.get("GITHUB_ACTOR") == "dependabot[bot]":
-        return True
-    with suppress(OSError, ValueError, LookupError):
-        head = json.loads(Path(os.environ["GITHUB_EVENT_PATH"]).read_bytes())["pull_request"][
-            "head"
-        ]["repo"]
-        return head is None or head["full_name"].lower() != ci_event.repository.lower()
-    return False
 
 
 def _job_json(job: Job) -> dict[str, object]:

@@ -1,6 +1,5 @@
 """gpuwheel publish"""
 
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -8,6 +7,7 @@ from typing import Any
 
 import click
 
+from gpuwheel import ci_service
 from gpuwheel.checks.rule import some
 from gpuwheel.cli import output
 from gpuwheel.cli.missing import index_option, missing_option, open_destinations, with_index
@@ -22,9 +22,8 @@ from gpuwheel.publish.artifact import Artifact
 from gpuwheel.publish.assignment import Assignment, assign, wrap
 from gpuwheel.publish.gates import GATES, GateInput, Refusal, refusals
 from gpuwheel.publish.targets.destination import Destination
-from gpuwheel.publish.targets.index import IndexTarget
 from gpuwheel.publish.uploads import Upload, UploadPlan, prepare
-from gpuwheel.settings.conditions import CiEvent
+from gpuwheel.publish.yank import yank
 from gpuwheel.settings.kinds import normal_key, unknown
 from gpuwheel.settings.model import Settings
 from gpuwheel.settings.targets import TargetSettings
@@ -71,7 +70,7 @@ publish_options = together(
 
 def is_due(table: TargetSettings, options: dict[str, Any]) -> bool:
     return "when" in options["skip_gate"] or table.is_due(
-        CiEvent.of(os.environ), unattended=options["unattended"]
+        ci_service.event(), unattended=options["unattended"]
     )
 
 
@@ -302,36 +301,9 @@ def _yank(request: Request, options: dict[str, Any]) -> dict[str, Any]:
     patterns = options["yank"] or options["unyank"]
     reason = " ".join((options["reason"] or "").split()) if options["yank"] else None
     with open_destinations(request) as destinations:
-        found = {
-            d.target: d.target.find(patterns)
-            for d in destinations
-            if isinstance(d.target, IndexTarget)
-        }
-        if not found:
-            raise UsageError(
-                "only an index can yank, and no target is one",
-                "On PyPI, yank on the project's page.",
-            )
-        for pattern in patterns:
-            if not any(matches[pattern] for matches in found.values()):
-                raise UsageError(
-                    f"no published wheel matches {pattern}",
-                    "Give a version, or a glob of file names.",
-                )
-        chosen = {
-            index: {e.path: e for each in matches.values() for e in each}
-            for index, matches in found.items()
-        }
-        for index in () if options["dry_run"] else chosen:
-            index.require_access()
-        for index in () if options["dry_run"] else chosen:
-            index.mark(chosen[index], reason)
+        yanked = yank(destinations, patterns, reason, dry_run=options["dry_run"])
     state = "unyanked" if reason is None else "yanked"
-    files = [
-        {"target": i.title, "file": e.file, "status": state}
-        for i in chosen
-        for e in chosen[i].values()
-    ]
+    files = [{"target": each.target, "file": each.file, "status": state} for each in yanked]
     rows = [
         (file["target"], file["file"], "would be " * options["dry_run"] + state) for file in files
     ]

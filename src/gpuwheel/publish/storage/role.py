@@ -1,49 +1,47 @@
-"""Credentials for AWS from the identity of a job of GitHub Actions, with no stored secret."""
+"""Gets credentials for AWS from the identity of a CI job, with no stored secret."""
 
-import os
 import re
 from collections.abc import Mapping
-from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from gpuwheel.core.errors import GpuwheelError, UsageError
+from gpuwheel.ci_service.base import CiService
+from gpuwheel.core.errors import GpuwheelError
 
-_REQUEST_URL = "ACTIONS_ID_TOKEN_REQUEST_URL"
-_MARGIN = timedelta(
-    minutes=20
-)  # AWS looks at them as a request starts, and a request may be retried for a while
-_TRUST = "Check that the role trusts GitHub's OIDC provider for this repository and ref."
+# AWS checks the credentials as a request starts, and a request may be retried for a while.
+_MARGIN = timedelta(minutes=20)
+_TRUST_FIX = "Check that the role trusts GitHub's OIDC provider for this repository and ref."
 
 
 class Role:
-    def __init__(self, arn: str, region: str | None) -> None:
-        self._arn, self._region = arn, region
-        self._client: Any = None
-        self._ends = datetime.min.replace(tzinfo=UTC)
+    """An AWS role that the job assumes with an OIDC token from `provider`."""
 
-    @staticmethod
-    def is_possible() -> bool:
-        return bool(os.environ.get(_REQUEST_URL))
+    def __init__(self, arn: str, region: str | None, provider: CiService) -> None:
+        self._arn = arn
+        self._region = region
+        self._provider = provider
+        self._client: Any = None
+        self._expires = datetime.min.replace(tzinfo=UTC)
 
     def client(self, config: Mapping[str, Any]) -> Any:
-        """For S3. It is made again when its credentials, which last an hour, are about to end."""
+        """Return an S3 client. Its credentials last an hour, so it is renewed before they end."""
         import boto3
         from botocore.config import Config
 
-        if datetime.now(UTC) + _MARGIN > self._ends:
-            given = self._assume()
+        if datetime.now(UTC) + _MARGIN > self._expires:
+            credentials = self._assume()
             self._client = boto3.client(
                 "s3",
-                aws_access_key_id=given["AccessKeyId"],
-                aws_secret_access_key=given["SecretAccessKey"],
-                aws_session_token=given["SessionToken"],
+                aws_access_key_id=credentials["AccessKeyId"],
+                aws_secret_access_key=credentials["SecretAccessKey"],
+                aws_session_token=credentials["SessionToken"],
                 config=Config(connect_timeout=5, **config),
             )
-            self._ends = given["Expiration"]
+            self._expires = credentials["Expiration"]
         return self._client
 
     def _assume(self) -> Any:
+        """Exchange the job's identity token for the role's credentials."""
         import boto3
         from botocore import UNSIGNED
         from botocore.config import Config
@@ -51,32 +49,14 @@ class Role:
 
         from gpuwheel.net.web import hide
 
-        token, name = (
-            _identity(),
-            re.sub(r"[^\w-]", "", f"gpuwheel-{os.environ.get('GITHUB_RUN_ID', '')}"),
-        )
+        token = self._provider.identity_token("sts.amazonaws.com")
+        session_name = re.sub(r"[^\w-]", "", f"gpuwheel-{self._provider.event().run_id}")
         config = Config(signature_version=UNSIGNED, region_name=self._region, connect_timeout=5)
         try:
             reply = boto3.client("sts", config=config).assume_role_with_web_identity(
-                RoleArn=self._arn, RoleSessionName=name, WebIdentityToken=token
+                RoleArn=self._arn, RoleSessionName=session_name, WebIdentityToken=token
             )
         except (BotoCoreError, ClientError) as error:
-            raise GpuwheelError(
-                hide(f"cannot assume {self._arn}: {error}", [token]), _TRUST
-            ) from None
+            message = hide(f"cannot assume {self._arn}: {error}", [token])
+            raise GpuwheelError(message, _TRUST_FIX) from None
         return reply["Credentials"]
-
-
-def _identity() -> str:
-    from gpuwheel.net.web import Service, read_token  # httpx is slow to import
-
-    secret, fix = read_token("ACTIONS_ID_TOKEN_REQUEST_TOKEN"), "Give the job `id-token: write`."
-    service = Service(
-        "GitHub's token service", secret, fix, headers={"Authorization": f"Bearer {secret}"}
-    )
-    url = os.environ[_REQUEST_URL]
-    reply = service.get(f"{url}{'&' if '?' in url else '?'}audience=sts.amazonaws.com")
-    with suppress(ValueError, LookupError, TypeError):
-        if reply:
-            return str(reply.json()["value"])
-    raise UsageError("GitHub gave this job no identity token", fix)

@@ -6,8 +6,16 @@ from gpuwheel.core.cell import Cell
 from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.publish.artifact import Artifact, Values
 from gpuwheel.publish.storage.folder import Storage, put
+from gpuwheel.publish.storage.location import storage_opener
+from gpuwheel.publish.targets.base import Target, TargetContext
 from gpuwheel.publish.targets.listing import Listing
+from gpuwheel.settings.targets import TargetSettings
 from gpuwheel.settings.template import Template
+
+
+def open_target(table: TargetSettings, context: TargetContext) -> Target:
+    assert table.url
+    return FilesTarget(table.url, storage_opener(table, context.base))
 
 
 class FilesTarget:

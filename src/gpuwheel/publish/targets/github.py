@@ -1,16 +1,18 @@
 """The GitHub release target."""
 
-import os
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 
+from gpuwheel import ci_service
 from gpuwheel.core.cell import Cell
 from gpuwheel.core.errors import GpuwheelError, UsageError
+from gpuwheel.net.github import TOKEN_VARIABLES
 from gpuwheel.net.retry import WriteConflict, retry_on_conflict
 from gpuwheel.net.web import Refused, read_token
 from gpuwheel.publish.artifact import Artifact, Values
+from gpuwheel.publish.targets.base import Target, TargetContext
 from gpuwheel.publish.targets.listing import Listing
 from gpuwheel.publish.targets.notes import with_table
 from gpuwheel.publish.targets.releases import Asset, GithubRelease, GithubReleases
@@ -22,21 +24,24 @@ MAX_ASSETS = 1000
 _NOT_A_TAG = re.compile(r"^$|[\x00-\x20\x7f~^:?*\[\\]|\.\.|@\{|//|(^|/)\.|^[/-]|[/.]$|\.lock(/|$)")
 
 
+def open_target(table: TargetSettings, context: TargetContext) -> Target:
+    return GithubTarget(table)
+
+
 class GithubTarget:
     def __init__(self, settings: TargetSettings) -> None:
         self._settings = settings
-        self._repository = settings.repository or os.environ.get("GITHUB_REPOSITORY", "")
+        self._event = ci_service.event()
+        self._repository = settings.repository or self._event.repository
         if not REPOSITORY.fullmatch(self._repository):
             raise UsageError(
                 f"the GitHub repository is not known{settings.where('to')}",
                 'Set repository = "OWNER/NAME".',
             )
         self.title = f"github:{self._repository}"
-        self._variables = (
-            [settings.token_variable] if settings.token_variable else ["GH_TOKEN", "GITHUB_TOKEN"]
-        )
+        self._variables = [settings.token_variable] if settings.token_variable else TOKEN_VARIABLES
         self._token = read_token(*self._variables)
-        self._ref = os.environ.get("GITHUB_REF_NAME")
+        self._ref = self._event.ref_name
         self._api = GithubReleases(self._repository, self._token)
         self._seen: dict[str, tuple[GithubRelease | None, dict[str, Asset]]] = {}
         self._listings: dict[str, Listing] = {}
@@ -139,8 +144,8 @@ class GithubTarget:
         An existing tag gets none: GitHub would not use it, but would still refuse a commit whose
         workflows differ from the default branch's.
         """
-        commit = os.environ.get("GITHUB_SHA")
-        if not commit or os.environ.get("GITHUB_REPOSITORY") != self._repository:
+        commit = self._event.commit
+        if not commit or self._event.repository != self._repository:
             return None
         release, _ = self._look(tag)
         if release or self._api.has_tag(tag):

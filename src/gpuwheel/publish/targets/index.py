@@ -24,7 +24,9 @@ from gpuwheel.ledger.files import writing_to
 from gpuwheel.net.retry import retry_on_conflict
 from gpuwheel.publish.artifact import Artifact, Values, other_bytes
 from gpuwheel.publish.storage.folder import Storage, Stored, put
+from gpuwheel.publish.storage.location import storage_opener
 from gpuwheel.publish.targets import pages
+from gpuwheel.publish.targets.base import Target, TargetContext
 from gpuwheel.publish.targets.listing import Listing
 from gpuwheel.settings.targets import TargetSettings
 
@@ -34,6 +36,17 @@ if TYPE_CHECKING:
 _parse = lru_cache(maxsize=1)(
     Catalogue.parse
 )  # it is read before the uploads and after them, and seldom differs
+
+
+def open_target(table: TargetSettings, context: TargetContext) -> Target:
+    assert table.url
+    release = None
+    if table.is_on_github:
+        from gpuwheel.publish.targets.github import GithubTarget  # httpx is slow to import.
+
+        release = GithubTarget(table)
+    storage = storage_opener(table, context.base)(table.url.text)
+    return IndexTarget(table, storage, release, stable_abi=context.settings.stable_abi)
 
 
 class IndexTarget:
@@ -203,8 +216,9 @@ class IndexTarget:
             for artifact in new
         ]
 
-    def find(self, patterns: Sequence[str]) -> dict[str, list[IndexEntry]]:
-        return {pattern: catalogue.matching(self._before.wheels, pattern) for pattern in patterns}
+    def find(self, pattern: str) -> dict[str, str]:
+        entries = catalogue.matching(self._before.wheels, pattern)
+        return {entry.path: entry.file for entry in entries}
 
     def mark(self, paths: Collection[str], yanked: str | None) -> None:
         self.change(

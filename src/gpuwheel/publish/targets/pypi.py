@@ -9,16 +9,18 @@ from urllib.parse import urldefrag, urlsplit
 
 from packaging.utils import canonicalize_name
 
+from gpuwheel import ci_service
 from gpuwheel.core.cell import Cell
 from gpuwheel.core.errors import CommandError, GpuwheelError, UsageError
 from gpuwheel.net.links import links_on
 from gpuwheel.net.uv import Uv
 from gpuwheel.net.web import Service, hide, read_token
 from gpuwheel.publish.artifact import Artifact, Values
+from gpuwheel.publish.targets.base import Target, TargetContext
 from gpuwheel.publish.targets.listing import Listing
 from gpuwheel.settings.targets import TargetSettings
 
-_TRUSTED_CI = ("ACTIONS_ID_TOKEN_REQUEST_URL", "GITLAB_CI", "BUILDKITE", "CIRCLECI")
+_TRUSTED_CI = ("GITLAB_CI", "BUILDKITE", "CIRCLECI")
 _FIXES = {
     "14 days": "PyPI takes no new file for a release that is older than 14 days. Publish a new version.",
     "previously used": "PyPI never takes a deleted file's name again. Raise the version or `build-number`.",
@@ -43,6 +45,10 @@ def default_index(uv: Uv) -> str:
     if not (match := re.search(r"--index-url (\S+)", printed)):
         raise GpuwheelError("uv does not say where PyPI is", "Set `url` and `index-url`.")
     return match[1]
+
+
+def open_target(table: TargetSettings, context: TargetContext) -> Target:
+    return PypiTarget(table, context.uv)
 
 
 class PypiTarget:
@@ -108,7 +114,9 @@ class PypiTarget:
         yield from ()  # no API tells of PyPI's deadline or of a project's quota
 
     def require_access(self) -> None:
-        if not (self._login or any(map(os.environ.get, _TRUSTED_CI))):
+        if not (
+            self._login or ci_service.identity_provider() or any(map(os.environ.get, _TRUSTED_CI))
+        ):
             fix = f"Set ${self._variable}, or use trusted publishing from a CI job with `id-token: write`."
             raise UsageError(f"there is no token for {self.title}", fix)
 

@@ -7,7 +7,7 @@ from typing import Any, Self
 from urllib.parse import quote
 
 from gpuwheel.core.errors import GpuwheelError
-from gpuwheel.net.network import github_api
+from gpuwheel.net.github import github_api
 from gpuwheel.net.retry import TransientError, with_retries
 from gpuwheel.net.web import Refused, Service
 from gpuwheel.publish.artifact import Artifact, other_bytes

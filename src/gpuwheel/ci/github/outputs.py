@@ -1,0 +1,36 @@
+"""The outputs through which the workflow's first job tells the others what to do."""
+
+import json
+
+from gpuwheel.ci.jobs import STAGES, Job, RunPlan
+from gpuwheel.settings.model import Settings
+
+
+def plan_outputs(run_plan: RunPlan, settings: Settings, profile: str | None) -> dict[str, str]:
+    """Return the value of each output. A stage's output is its matrix, or empty for no jobs."""
+    outputs: dict[str, str] = {}
+    for stage in STAGES:
+        rows = [_matrix_row(job, settings) for job in run_plan.jobs if job.stage == stage]
+        outputs[stage] = json.dumps(rows) if rows else ""
+    outputs["profile"] = profile or ""
+    outputs["publish"] = run_plan.publish
+    outputs["cache"] = "restore" if run_plan.restores_cache else ""
+    outputs["skip-gate"] = "tests" if run_plan.left_out else ""
+    return outputs
+
+
+def _matrix_row(job: Job, settings: Settings) -> dict[str, object]:
+    """Return the job's row of the matrix. It lists no cells, since outputs are limited to 1 MB."""
+    row: dict[str, object] = {"id": job.id, "runs-on": list(job.runs_on)}
+    if job.stage.startswith("test"):
+        row["wheels"] = job.part.id
+    else:
+        row["shard"] = str(job.part.shard)
+    if job.names:
+        row["names"] = ",".join(job.names)
+    selected_steps = []
+    for number, step in enumerate(settings.ci.steps, 1):
+        if step.select and any(map(step.select.matches, job.cells)):
+            selected_steps.append(number)
+    row["steps"] = selected_steps
+    return row
