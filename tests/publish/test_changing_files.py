@@ -78,8 +78,8 @@ def served(request, configure, bucket, github):
         paths = [*Path("site").rglob("*"), *Path("served").rglob("*")]
         files = {path.name: path.read_bytes() for path in paths if path.is_file()}
         files |= {asset["name"]: asset["data"] for asset in github.assets.values()}
-        for item in s3.list_objects_v2(S3Storage=bucket).get("Contents", ()):
-            files[item["Key"]] = s3.get_object(S3Storage=bucket, Key=item["Key"])["Body"].read()
+        for item in s3.list_objects_v2(Bucket=bucket).get("Contents", ()):
+            files[item["Key"]] = s3.get_object(Bucket=bucket, Key=item["Key"])["Body"].read()
         return {data for name, data in files.items() if ".whl" in name or ".partial" in name}
 
     return served

@@ -14,7 +14,7 @@ from gpuwheel.toolchain.conda.install import install_packages
 
 
 def keys(bucket):
-    return [item["Key"] for item in boto3.client("s3").list_objects_v2(S3Storage=bucket).get("Contents", ())]
+    return [item["Key"] for item in boto3.client("s3").list_objects_v2(Bucket=bucket).get("Contents", ())]
 
 
 def test_installers_take_the_variant_from_a_bucket(run, configure, bucket, s3_endpoint):
@@ -52,12 +52,10 @@ def test_a_publisher_that_is_overtaken_before_a_write_loses_nothing(run, bucket,
 def test_bare_files_go_to_their_prefix_and_never_replace_another_tools(run, configure, bucket):
     configure(f'publish = [{{ to = "files", url = "s3://{bucket}/whl/{{accelerator}}", acl = "public-read" }}]')
     ours, theirs, s3 = wheel("wheelhouse", "1.0+cu128"), wheel("wheelhouse", "1.0+rocm6.1"), boto3.client("s3")
-    s3.put_object(S3Storage=bucket, Key=f"whl/rocm6.1/{theirs.name}", Body=theirs.read_bytes())
+    s3.put_object(Bucket=bucket, Key=f"whl/rocm6.1/{theirs.name}", Body=theirs.read_bytes())
     assert [file["status"] for file in run("publish", "--json").json["files"]] == ["published", "present"]
     assert keys(bucket) == [f"whl/cu128/{ours.name}", f"whl/rocm6.1/{theirs.name}"]
-    assert "READ" in [
-        grant["Permission"] for grant in s3.get_object_acl(S3Storage=bucket, Key=keys(bucket)[0])["Grants"]
-    ]
+    assert "READ" in [grant["Permission"] for grant in s3.get_object_acl(Bucket=bucket, Key=keys(bucket)[0])["Grants"]]
     assert "other bytes" in run("publish", wheel("again", "1.0+rocm6.1", text="x"), status=1).stderr
 
 
@@ -88,9 +86,9 @@ def test_minio_takes_signed_conditional_writes(run, monkeypatch, tmp_path):
     with listening(lambda port: [*argv, f"127.0.0.1:{port}", "data"], env=env) as url:
         monkeypatch.setenv("AWS_ENDPOINT_URL", url)
         s3 = boto3.client("s3", aws_access_key_id="testing", aws_secret_access_key="right-secret")
-        s3.create_bucket(S3Storage="wheels")
+        s3.create_bucket(Bucket="wheels")
         public = {"Effect": "Allow", "Principal": "*", "Action": "s3:GetObject", "Resource": "arn:aws:s3:::wheels/*"}
-        s3.put_bucket_policy(S3Storage="wheels", Policy=json.dumps({"Version": "2012-10-17", "Statement": [public]}))
+        s3.put_bucket_policy(Bucket="wheels", Policy=json.dumps({"Version": "2012-10-17", "Statement": [public]}))
 
         def publish(secret, version, status):
             monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", secret)

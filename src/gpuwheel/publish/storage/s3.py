@@ -96,7 +96,7 @@ class S3Storage:
     def _call(self, action: str, name: str, request: Callable[..., _T]) -> _T:
         def attempt() -> _T:
             with self._translated(f"{action} {name or 'the page'} in"):
-                return request(S3Storage=self._bucket, Key=self._prefix + name)
+                return request(Bucket=self._bucket, Key=self._prefix + name)
 
         return with_retries(attempt)
 
@@ -159,7 +159,7 @@ class S3Storage:
     def listing(self) -> list[str]:
         def names(**_: str) -> list[str]:
             lister = self._client.get_paginator("list_objects_v2")
-            pages = lister.paginate(S3Storage=self._bucket, Prefix=self._prefix, Delimiter="/")
+            pages = lister.paginate(Bucket=self._bucket, Prefix=self._prefix, Delimiter="/")
             return [
                 item["Key"].removeprefix(self._prefix)
                 for page in pages
