@@ -9,12 +9,12 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from gpuwheel.build.shim import write_shim
-from gpuwheel.cli.folders import tools_dir
 from gpuwheel.core import compat
 from gpuwheel.core.cell import Accelerator, Cell, Platform
 from gpuwheel.core.tree import copy_tree, remove_tree
 from gpuwheel.core.versions import Python, Torch
 from gpuwheel.hosts.local import LocalHost
+from gpuwheel.pipeline.folders import tools_dir
 from gpuwheel.toolchain.conda.install import install_packages
 from gpuwheel.toolchain.provisioned import Provisioned
 from gpuwheel.toolchain.python.venv import Venv

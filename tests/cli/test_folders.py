@@ -12,10 +12,10 @@ from support.containers import find_bwrap
 from support.files import write_wheel
 from support.projects import tiny
 
-from gpuwheel.cli.folders import tools_dir
 from gpuwheel.core.files import sha256_of
 from gpuwheel.hosts.local import LocalHost
 from gpuwheel.net.uv import Uv
+from gpuwheel.pipeline.folders import tools_dir
 
 pytestmark = pytest.mark.compiler
 

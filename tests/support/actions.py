@@ -12,8 +12,8 @@ from pathlib import Path
 import yaml
 from uv import find_uv_bin
 
-from gpuwheel.cli.folders import tools_dir
 from gpuwheel.core.versions import Python
+from gpuwheel.pipeline.folders import tools_dir
 from support.projects import TOOLS
 
 _TOKEN = re.compile(r"'[^']*'|[A-Za-z_][\w.*-]*\(?|&&|\|\||!=|==|!|[\d(), ]")

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from uv import find_uv_bin
 
-from gpuwheel.cli.folders import tools_dir
 from gpuwheel.core.cell import Platform
 from gpuwheel.core.versions import Python
 from gpuwheel.hosts.local import LocalHost
+from gpuwheel.pipeline.folders import tools_dir
 from gpuwheel.toolchain.provisioned import Provisioned
 from gpuwheel.toolchain.store import ToolStore
 from support.files import write_files

@@ -10,11 +10,11 @@ from gpuwheel.build.build_env import open_build_env
 from gpuwheel.build.cell_tools import resolve_tools
 from gpuwheel.build.run import Resources, Source, open_run
 from gpuwheel.build.workspace import Workspace
-from gpuwheel.cli.folders import tools_dir
 from gpuwheel.core.events import Notice, StepFinished
 from gpuwheel.core.host import Command
 from gpuwheel.hosts.local import LocalHost
 from gpuwheel.matrix.plan import make_plan
+from gpuwheel.pipeline.folders import tools_dir
 from gpuwheel.settings.loader import load_settings
 from gpuwheel.sources.location import Folder
 from gpuwheel.sources.project import Project

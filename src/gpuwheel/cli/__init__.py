@@ -14,6 +14,7 @@ from gpuwheel.cli import output
 from gpuwheel.core.errors import Cancelled, GpuwheelError
 from gpuwheel.core.system import SYSTEM
 from gpuwheel.net.network import adopt_synonyms
+from gpuwheel.pipeline.errors import IdleShard
 
 _COMMANDS = (
     "init",
@@ -38,10 +39,6 @@ _NOTHING: dict[str, dict[str, object]] = {
     "exec": {"runs": []},
     "release": dict.fromkeys(("build", "test", "publish")),
 }
-
-
-class IdleShard(Exception):
-    """Ends a command with success: a batch system starts all N shards, however few the cells are."""
 
 
 class _Commands(click.Group):

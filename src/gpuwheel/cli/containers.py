@@ -8,10 +8,10 @@ from typing import Any
 
 from gpuwheel.build.container.inside import Reopen
 from gpuwheel.build.run import Run
-from gpuwheel.cli.request import Request
 from gpuwheel.cli.running import start_run
 from gpuwheel.compiler.cache.remote_cache import FolderCache
 from gpuwheel.core.events import Emit
+from gpuwheel.pipeline.request import Request
 from gpuwheel.sources.location import Folder
 
 

@@ -15,7 +15,6 @@ from packaging.version import Version
 
 from gpuwheel.checks.wheel_under_check import WheelUnderCheck
 from gpuwheel.cli import output
-from gpuwheel.cli.folders import tools_dir
 from gpuwheel.core import compat
 from gpuwheel.core.cell import Accelerator, Cell, Platform
 from gpuwheel.core.errors import GpuwheelError, UsageError
@@ -23,6 +22,7 @@ from gpuwheel.core.host import cancelling
 from gpuwheel.core.versions import Python, Torch
 from gpuwheel.hosts.local import LocalHost
 from gpuwheel.net.uv import Uv
+from gpuwheel.pipeline.folders import tools_dir
 from gpuwheel.settings.model import Settings
 from gpuwheel.settings.template import cell_values
 from gpuwheel.toolchain.store import ToolStore

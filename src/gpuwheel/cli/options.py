@@ -1,40 +1,68 @@
-"""The flags that several commands share."""
+"""The flags that several commands share, and how a group of flags becomes one typed object."""
 
-from collections.abc import Callable, Iterable
-from functools import reduce
+import functools
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
-from gpuwheel.cli import output
-from gpuwheel.cli.folders import cache_dir_option
 from gpuwheel.core import compat
-from gpuwheel.core.errors import UsageError
 from gpuwheel.core.gpus import known_gpus
+from gpuwheel.pipeline.options import CellOptions, ProjectOptions
 from gpuwheel.settings.kinds import normal_name
 
-_T = TypeVar("_T")
-_Function = TypeVar("_Function", bound=Callable[..., Any])
-
-# Each flag, the setting that it replaces, and an example.
-_AXIS_FLAGS = {
-    "python": ("python", "3.12,3.14t"),
-    "torch": ("torch", "2.10,2.11"),
-    "cuda": ("cuda", "12.8,13.0"),
-    "rocm": ("rocm", "7.1"),
-    "arch": ("archs", "8.0,9.0a,12.0+PTX"),
-}
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 
-def together(*options: Callable[[Any], Any]) -> Callable[[_Function], _Function]:
-    """One decorator for several options, which --help lists in this order."""
-    return lambda function: reduce(
-        lambda decorated, option: option(decorated), reversed(options), function
-    )
+def together(*flags: Decorator) -> Decorator:
+    """Return one decorator for several flags, which --help lists in this order."""
+
+    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+        for flag in reversed(flags):
+            function = flag(function)
+        return function
+
+    return decorate
 
 
-def _known_values(_context: click.Context, flag: click.Parameter, typed: str) -> list[str]:
+def option_group(parameter: str, options_class: type, *flags: Decorator) -> Decorator:
+    """Return a decorator that gives a command these flags as one `options_class` object.
+
+    Each flag fills the field of its own name, and the other fields keep their defaults.
+    """
+
+    def decorate(command: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(command)
+        def with_group(*arguments: object, **values: object) -> object:
+            fields = {name: values.pop(name) for name in names}
+            return command(*arguments, **values, **{parameter: options_class(**fields)})
+
+        others = _flag_names(command)
+        decorated = together(*flags)(with_group)
+        names = _flag_names(decorated) - others
+        return decorated
+
+    return decorate
+
+
+def _flag_names(function: Callable[..., Any]) -> set[str]:
+    """Return the names of the parameters that click's decorators have added so far."""
+    return {flag.name for flag in getattr(function, "__click_params__", ())}
+
+
+def project_options(*flags: Decorator) -> Decorator:
+    """Give a command the parameter `project: ProjectOptions`, made of these flags."""
+    return option_group("project", ProjectOptions, *flags)
+
+
+def cell_options(*flags: Decorator) -> Decorator:
+    """Give a command the parameter `cells: CellOptions`, made of these flags."""
+    return option_group("cells", CellOptions, *flags)
+
+
+def _complete_axis(_context: click.Context, flag: click.Parameter, typed: str) -> list[str]:
+    """Return the known values that can complete the last item of a list such as `12.8,11`."""
     known = {
         "python": compat.known_pythons(),
         "torch": dict.fromkeys(release.series for release in compat.torch_releases()),
@@ -42,15 +70,23 @@ def _known_values(_context: click.Context, flag: click.Parameter, typed: str) ->
         "rocm": compat.read_data("rocm")["releases"],
         "arch": [gpu.dotted for gpu in known_gpus()],
     }
-    before = typed[: typed.rfind(",") + 1]
-    return [
-        word for value in known[str(flag.name)] if (word := f"{before}{value}").startswith(typed)
-    ]
+    earlier_items = typed[: typed.rfind(",") + 1]
+    words = [f"{earlier_items}{value}" for value in known[str(flag.name)]]
+    return [word for word in words if word.startswith(typed)]
 
 
-PATH_OR_TEXT = click.Path(readable=False)  # so that a shell completes it as a path
+def _axis_flag(name: str, what: str, key: str, example: str) -> Decorator:
+    text = f"{what}, as in {example}. Overrides `{key}`."
+    return click.option(
+        name, multiple=True, metavar="LIST", help=text, shell_complete=_complete_axis
+    )
+
+
+PATH_OR_TEXT = click.Path(readable=False)  # A shell completes it as a path.
+
+# The flags of ProjectOptions.
 source_argument = click.argument("source", required=False, type=PATH_OR_TEXT)
-settings_options = together(
+settings_flags = together(
     click.option(
         "--config", type=click.Path(path_type=Path), metavar="FILE", help="The settings file."
     ),
@@ -58,75 +94,73 @@ settings_options = together(
         "--profile",
         type=normal_name,
         metavar="NAME",
-        help="Lay [profiles.NAME] over the settings.",
+        help="Apply [profiles.NAME] on top of the settings.",
     ),
 )
-axis_options = together(
-    *(
-        click.option(
-            f"--{flag}",
-            multiple=True,
-            metavar="LIST",
-            help=f"Replaces `{key}`, as in {example}.",
-            shell_complete=_known_values,
-        )
-        for flag, (key, example) in _AXIS_FLAGS.items()
-    ),
+axis_flags = together(
+    _axis_flag("--python", "Python versions", "python", "3.12,3.14t"),
+    _axis_flag("--torch", "torch versions", "torch", "2.10,2.11"),
+    _axis_flag("--cuda", "CUDA versions", "cuda", "12.8,13.0"),
+    _axis_flag("--rocm", "ROCm versions", "rocm", "7.1"),
+    _axis_flag("--arch", "GPU architectures", "archs", "8.0,9.0a,12.0+PTX"),
 )
-shared_options = together(
-    settings_options,
-    axis_options,
-    click.option("--env", multiple=True, metavar="KEY=VALUE", help="A variable for the build."),
+matrix_flags = together(
+    settings_flags,
+    axis_flags,
     click.option(
-        "--only", multiple=True, metavar="GLOB", help="Take only the cells with such an id."
+        "--env", multiple=True, metavar="KEY=VALUE", help="Set an environment variable for builds."
     ),
+)
+
+# The flags of CellOptions.
+only_flag = click.option(
+    "--only", multiple=True, metavar="GLOB", help="Take only the cells whose id matches."
+)
+selection_flags = together(
+    only_flag,
     click.option(
         "--shard",
         metavar="I/N",
-        help="Take only the I-th of N parts, divided by shared compile work.",
+        help="Take part I of N. Cells that share compile work stay together.",
     ),
-    click.option("--strict", is_flag=True, help="Fail if an axis value yields no cell."),
-    cache_dir_option,
+    click.option("--strict", is_flag=True, help="Fail if a listed version ends up in no cell."),
     click.option("--offline", is_flag=True, help="Download nothing: use only what is cached."),
-    click.option("--no-cache", is_flag=True, help="Reuse no compile step."),
-    click.option(
-        "--jobs", "-j", type=click.IntRange(min=1), help="Compile steps at a time [default: cores]."
-    ),
-    click.option(
-        "--memory",
-        metavar="SIZE",
-        help="Memory for compile steps, such as 7G [default: what is free].",
-    ),
-    output.json_option,
 )
-match_option = click.option(
+match_flag = click.option(
     "--match",
     type=PATH_OR_TEXT,
-    help="Only the cell for this environment: its Python, its very torch and its GPUs.",
+    help="Take only the cell for this environment: its Python, its installed torch and its GPUs.",
 )
 
+missing_flag = click.option(
+    "--missing", is_flag=True, help="Take only what has not been published to every target."
+)
+index_flag = click.option(
+    "--index", metavar="DIR_OR_S3_URL", help="Use this index instead of the configured targets."
+)
+cache_dir_flag = click.option(
+    "--cache-dir",
+    type=click.Path(file_okay=False, path_type=Path),
+    envvar="GPUWHEEL_CACHE_DIR",
+    help="Where compile results are kept.",
+)
+cache_size_flag = click.option(
+    "--cache-size",
+    metavar="SIZE",
+    default="10G",
+    show_default=True,
+    envvar="GPUWHEEL_CACHE_SIZE",
+    help="The size limit of the compile cache.",
+)
 
-def listed(given: Iterable[str]) -> list[str]:
-    """The words of a flag that may be repeated, or hold several with commas between them."""
-    return [normal_name(word.strip()) for text in given for word in text.split(",")]
-
-
-def settings_flags(options: dict[str, Any]) -> list[tuple[str, str, object]]:
-    flags: list[tuple[str, str, object]] = [
-        (f"--{flag}", key, list(options[flag]))
-        for flag, (key, _) in _AXIS_FLAGS.items()
-        if options.get(flag)
-    ]
-    for assignment in options.get("env", ()):
-        name, equals, value = assignment.partition("=")
-        if not equals:
-            raise UsageError(f"--env takes KEY=VALUE, not {assignment!r}")
-        flags.append(("--env", "environment", {name: value}))
-    return flags
-
-
-def parsed(flag: str, parse: Callable[[Any], _T], text: object) -> _T:
-    try:
-        return parse(text)
-    except ValueError as error:
-        raise UsageError(f"{error} ({flag})") from None
+# `plan` and `publish` compile nothing. They accept these, so that a script can pass the same flags
+# to every command.
+_ignored_flag = functools.partial(click.option, hidden=True, expose_value=False)
+ignored_compile_flags = together(
+    _ignored_flag("--no-cache", is_flag=True),
+    _ignored_flag("--jobs", "-j", type=click.IntRange(min=1)),
+    _ignored_flag("--memory"),
+)
+ignored_cache_dir_flag = _ignored_flag(
+    "--cache-dir", type=click.Path(file_okay=False), envvar="GPUWHEEL_CACHE_DIR"
+)

@@ -16,7 +16,7 @@ from gpuwheel.cli import output
 from gpuwheel.compiler.preprocess import paths
 from gpuwheel.compiler.server.session import WHOLE_COMPILE, Tally
 from gpuwheel.core.cell import Cell
-from gpuwheel.core.events import Event, Notice, StageStarted, StepFinished
+from gpuwheel.core.events import Event, Failure, Notice, StageStarted, StepFinished
 
 
 class Lines:
@@ -30,9 +30,8 @@ class Lines:
 
     def __call__(self, event: Event) -> None:
         with self._lock:
-            if isinstance(event, Notice):
-                text = f"{event.cell}: {event.text}" if event.cell else event.text
-                (output.warn if event.warning else output.say)(text)
+            if isinstance(event, Notice | Failure):
+                output.show_event(event)
                 return
             if isinstance(event, StepFinished):
                 self._count(event)

@@ -10,9 +10,11 @@ from typing import Any
 import click
 
 from gpuwheel.build.run import Resources, Run, Source, open_run
-from gpuwheel.cli.folders import cache_dir, cache_size, cache_size_option, parse_size, tools_dir
-from gpuwheel.cli.options import parsed, together
-from gpuwheel.cli.request import Request
+from gpuwheel.cli.options import (
+    cache_dir_flag,
+    cache_size_flag,
+    together,
+)
 from gpuwheel.compiler.cache.remote_cache import open_remote_cache
 from gpuwheel.compiler.cluster.pool import open_cluster
 from gpuwheel.compiler.scheduler.machine import usable_cores, usable_memory
@@ -21,8 +23,21 @@ from gpuwheel.core.events import Emit
 from gpuwheel.core.units import parse_duration
 from gpuwheel.hosts.local import LocalHost, end_leftovers
 from gpuwheel.net.network import offline
+from gpuwheel.pipeline.folders import cache_dir, cache_size, parse_size, tools_dir
+from gpuwheel.pipeline.options import parsed
+from gpuwheel.pipeline.request import Request
 
 compile_options = together(
+    cache_dir_flag,
+    click.option("--no-cache", is_flag=True, help="Reuse no compile step."),
+    click.option(
+        "--jobs", "-j", type=click.IntRange(min=1), help="Compile steps at a time [default: cores]."
+    ),
+    click.option(
+        "--memory",
+        metavar="SIZE",
+        help="Memory for compile steps, such as 7G [default: what is free].",
+    ),
     click.option(
         "--explain",
         is_flag=True,
@@ -36,7 +51,7 @@ compile_options = together(
     click.option(
         "--time-limit", metavar="TIME", help="Stop with status 75 after a time such as 5h45m."
     ),
-    cache_size_option,
+    cache_size_flag,
     click.option(
         "--shared-cache",
         metavar="PLACE",

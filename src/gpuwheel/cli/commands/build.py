@@ -13,22 +13,32 @@ from gpuwheel.build.run import buildable
 from gpuwheel.build.wheelhouse import Built
 from gpuwheel.cli import output
 from gpuwheel.cli.containers import reopening
-from gpuwheel.cli.missing import (
-    check_pypi_cells,
-    index_option,
-    missing_option,
-    narrowed,
-    require_work,
+from gpuwheel.cli.options import (
+    cell_options,
+    index_flag,
+    match_flag,
+    matrix_flags,
+    missing_flag,
+    project_options,
+    selection_flags,
+    source_argument,
+    together,
 )
-from gpuwheel.cli.options import match_option, shared_options, source_argument, together
 from gpuwheel.cli.progress import Lines, showing_progress
 from gpuwheel.cli.reports.build import BuildReport
-from gpuwheel.cli.request import Request, open_request
 from gpuwheel.cli.running import compile_options, start_run
 from gpuwheel.core.cell import Cell
 from gpuwheel.core.errors import OutOfTime, UsageError
 from gpuwheel.core.files import require_writable
 from gpuwheel.ledger.builds import BuildRecord, newest_records
+from gpuwheel.pipeline.missing import (
+    check_pypi_cells,
+    only_missing,
+    require_missing_for_index,
+    require_work,
+)
+from gpuwheel.pipeline.options import CellOptions, ProjectOptions
+from gpuwheel.pipeline.request import Request, open_request
 from gpuwheel.settings.model import Settings
 
 build_options = together(
@@ -45,13 +55,12 @@ build_options = together(
         is_flag=True,
         help="Keep a failed cell's tree, and print how to open a shell there.",
     ),
-    missing_option,
+    missing_flag,
     compile_options,
 )
 
 
 @click.command("build")
-@source_argument
 @click.option(
     "--locked",
     multiple=True,
@@ -59,21 +68,30 @@ build_options = together(
     metavar="RECORD",
     help="Build the cell of this ledger record with the very same tools. A folder stands for its records.",
 )
-@shared_options
-@match_option
+@project_options(source_argument, matrix_flags)
+@cell_options(selection_flags, match_flag)
+@output.json_option
 @build_options
-@index_option
-def command(source: str | None, locked: Sequence[Path], **options: Any) -> int:
+@index_flag
+def command(
+    project: ProjectOptions, cells: CellOptions, locked: Sequence[Path], **options: Any
+) -> int:
     """Provision, compile, repair, stamp and check each cell.
 
     SOURCE is a folder (default: .), an sdist, git+URL@REV, or a requirement such as torchsort==0.1.10.
     """
+    source = project.source
+    options |= vars(project) | vars(cells)
     if locked and options["match"] is not None:
         raise UsageError("--locked and --match each choose the tools, so give only one of them")
     records = newest_records(locked)
-    cells = [Cell.from_json(record.cell) for record in records.values()]
-    with open_request(source, options, cells) as request:
-        status, result, _ = build_wheels(narrowed(request, options), source, options, records)
+    recorded = [Cell.from_json(record.cell) for record in records.values()]
+    with open_request(project, cells, output.show_event, recorded=recorded) as request:
+        require_missing_for_index(options["index"], missing=options["missing"])
+        wanted = request
+        if options["missing"]:
+            wanted = only_missing(request, options["index"], options["cache_dir"], options["out"])
+        status, result, _ = build_wheels(wanted, source, options, records)
     if options["as_json"]:
         output.show_json(result)
     return status
@@ -95,7 +113,7 @@ def build_wheels(
         raise UsageError(message, "Run its tasks with `gpuwheel exec --task NAME`.")
     require_work(request.plan)
     require_writable(out, "Choose another folder for the wheels with --out.")
-    check_pypi_cells(request)
+    check_pypi_cells(request, output.show_event)
     cells = buildable(request.plan.cells, Lines())
     places = place_cells(cells, request.settings, request.base)
     locks = {cell: record.tools for cell, record in records.items()}

@@ -5,11 +5,16 @@ from pathlib import Path
 import click
 
 from gpuwheel.build.workspace import remove_idle_workspaces, work_folder
-from gpuwheel.cli import folders, output
-from gpuwheel.cli.folders import cache_dir_option, cache_size_option, tools_dir
+from gpuwheel.cli import output
+from gpuwheel.cli.options import (
+    cache_dir_flag,
+    cache_size_flag,
+)
 from gpuwheel.compiler.cache import store
 from gpuwheel.core import units
 from gpuwheel.core.tree import tree_size
+from gpuwheel.pipeline import folders
+from gpuwheel.pipeline.folders import tools_dir
 from gpuwheel.toolchain.store import remove_tools
 
 
@@ -19,8 +24,8 @@ def command() -> None:
 
 
 @command.command()
-@cache_dir_option
-@cache_size_option
+@cache_dir_flag
+@cache_size_flag
 @output.json_option
 def info(cache_dir: Path | None, cache_size: str, as_json: bool) -> None:
     """Show where compile results and tools are kept, and their size."""
@@ -50,8 +55,8 @@ def info(cache_dir: Path | None, cache_size: str, as_json: bool) -> None:
 
 
 @command.command()
-@cache_dir_option
-@cache_size_option
+@cache_dir_flag
+@cache_size_flag
 @click.option(
     "--all", "everything", is_flag=True, help="Remove every compile result, and every kept tree."
 )

@@ -9,11 +9,11 @@ import click
 from gpuwheel.checks.judge import Verdict, judge, require_rules
 from gpuwheel.checks.wheel_under_check import Expectations, WheelUnderCheck
 from gpuwheel.cli import output
-from gpuwheel.cli.options import listed, parsed
 from gpuwheel.cli.wheels import annotate, find_wheels, finding_json, show_findings
 from gpuwheel.core import units
 from gpuwheel.core.errors import UsageError
 from gpuwheel.core.gpus import parse_driver, parse_gpu
+from gpuwheel.pipeline.options import listed, parsed
 from gpuwheel.settings.loader import find_settings_file, load_settings
 from gpuwheel.settings.model import CellSettings, Settings
 from gpuwheel.wheels.wheel import Wheel, read_wheel

@@ -14,13 +14,18 @@ from gpuwheel.ci.github.site import Site
 from gpuwheel.ci.github.workflow import Workflow
 from gpuwheel.ci.jobs import STAGES, Job, doubts, plan_jobs, plan_run
 from gpuwheel.cli import output
-from gpuwheel.cli.missing import check_pypi_cells
-from gpuwheel.cli.options import parsed, settings_options, source_argument, together
-from gpuwheel.cli.request import Request, open_request, require_cells
+from gpuwheel.cli.options import (
+    settings_flags,
+    source_argument,
+    together,
+)
 from gpuwheel.core import units
 from gpuwheel.core.errors import UsageError
 from gpuwheel.core.files import replacing, shown_path
 from gpuwheel.ledger.files import writing_to
+from gpuwheel.pipeline.missing import check_pypi_cells
+from gpuwheel.pipeline.options import CellOptions, ProjectOptions, parsed
+from gpuwheel.pipeline.request import Request, open_request, require_cells
 from gpuwheel.settings.kinds import literal
 from gpuwheel.settings.model import Settings
 from gpuwheel.sources.location import Folder, parse_location
@@ -30,7 +35,7 @@ _DEFAULT_NAME = "gpuwheel.yml"
 
 _options = together(
     source_argument,
-    settings_options,
+    settings_flags,
     output.json_option,
 )
 
@@ -49,11 +54,14 @@ def _read(
             "To build another's project, set `source` in a gpuwheel.toml.",
         )
     with open_request(
-        source, {"config": config, "profile": profile}, planned=lambda _: planned
+        ProjectOptions(source, config, profile),
+        CellOptions(),
+        output.show_event,
+        planned=lambda _: planned,
     ) as request:
         if planned:
             require_cells(request.plan)
-            check_pypi_cells(request)
+            check_pypi_cells(request, output.show_event)
         return request
 
 

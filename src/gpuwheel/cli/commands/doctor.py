@@ -9,7 +9,9 @@ import click
 from packaging.utils import canonicalize_name
 
 from gpuwheel.cli import output
-from gpuwheel.cli.options import PATH_OR_TEXT, listed, parsed
+from gpuwheel.cli.options import (
+    PATH_OR_TEXT,
+)
 from gpuwheel.cli.reports.doctor import DoctorReport, doctor_report_json, show_doctor_report
 from gpuwheel.core.arch import Arch
 from gpuwheel.core.environment import Driver, Environment, Gpu
@@ -18,6 +20,7 @@ from gpuwheel.core.gpus import known_gpus, parse_driver, parse_gpu
 from gpuwheel.core.host import cancelling
 from gpuwheel.doctor import examine
 from gpuwheel.hosts.local import LocalHost
+from gpuwheel.pipeline.options import listed, parsed
 from gpuwheel.settings.kinds import unknown
 from gpuwheel.sources.project import requirement_name
 from gpuwheel.toolchain.python.inspection import find_interpreter, inspect_environment

@@ -18,12 +18,20 @@ from gpuwheel.build.shell import run_in_cell, run_in_kept_tree
 from gpuwheel.build.tasks import run_task
 from gpuwheel.cli import output
 from gpuwheel.cli.containers import reopening
-from gpuwheel.cli.options import listed, match_option, shared_options, source_argument
+from gpuwheel.cli.options import (
+    cell_options,
+    match_flag,
+    matrix_flags,
+    project_options,
+    selection_flags,
+    source_argument,
+)
 from gpuwheel.cli.progress import Lines, steps_json
-from gpuwheel.cli.request import Request, open_request, require_cells
 from gpuwheel.cli.running import compile_options, start_run
 from gpuwheel.core.cell import Cell
 from gpuwheel.core.errors import GpuwheelError, UsageError
+from gpuwheel.pipeline.options import CellOptions, ProjectOptions, listed
+from gpuwheel.pipeline.request import Request, open_request, require_cells
 from gpuwheel.settings.kinds import unknown
 from gpuwheel.settings.tasks import Task
 
@@ -44,7 +52,6 @@ class _WithCommand(click.Command):
 
 
 @click.command("exec", cls=_WithCommand)
-@source_argument
 @click.option(
     "--task",
     multiple=True,
@@ -60,16 +67,18 @@ class _WithCommand(click.Command):
     metavar="FOLDER",
     help="Run in the tree that `build --keep` left of a failed cell.",
 )
-@shared_options
-@match_option
+@project_options(source_argument, matrix_flags)
+@cell_options(selection_flags, match_flag)
+@output.json_option
 @compile_options
 @click.pass_obj
-def command(argv: list[str], /, source: str | None, **options: Any) -> int:
+def command(argv: list[str], /, project: ProjectOptions, cells: CellOptions, **options: Any) -> int:
     """Run COMMAND, or a named task, inside each cell's toolchain: CMake, make, a shell.
 
     For COMMAND, each cell has a copy of SOURCE, which is brought up to date and keeps what earlier commands made in it.
     """
     recorded = []
+    options |= vars(cells)
     if options["kept"]:
         if options["task"] or options["in_place"]:
             raise UsageError(
@@ -78,16 +87,16 @@ def command(argv: list[str], /, source: str | None, **options: Any) -> int:
         kept = KeptTree.read(options["kept"])
         if options["match"] is None:  # which plans its one cell itself
             recorded.append(kept.cell)
-    with open_request(source, options, recorded) as request:
+    with open_request(project, cells, output.show_event, recorded=recorded) as request:
         tasks = _chosen_tasks(request.settings.tasks, options["task"], argv)
         require_cells(request.plan)
         if options["in_place"] and (tasks or request.patches or not request.users_folder):
             raise UsageError(
                 "--in-place needs a command, and a source that is a folder, with no `patches`"
             )
-        cells = buildable(request.plan.cells, Lines())
-        work: list[_Item] = [] if tasks else [(cell, argv) for cell in cells]
-        work += [(cell, task) for cell in cells for task in tasks if task.select.matches(cell)]
+        ours = buildable(request.plan.cells, Lines())
+        work: list[_Item] = [] if tasks else [(cell, argv) for cell in ours]
+        work += [(cell, task) for cell in ours for task in tasks if task.select.matches(cell)]
         if not work:
             raise UsageError(
                 f"there is nothing to run: {', '.join(task.name for task in tasks)} selects no cell"

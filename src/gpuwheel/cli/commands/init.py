@@ -9,8 +9,10 @@ import click
 from packaging.requirements import Requirement
 
 from gpuwheel.cli import output
-from gpuwheel.cli.options import axis_options, settings_flags, source_argument
-from gpuwheel.cli.request import fetched, require_cells
+from gpuwheel.cli.options import (
+    axis_flags,
+    source_argument,
+)
 from gpuwheel.core import units
 from gpuwheel.core.errors import UsageError
 from gpuwheel.core.files import shown_path
@@ -18,6 +20,8 @@ from gpuwheel.init import writing
 from gpuwheel.init.draft import draft
 from gpuwheel.init.traits import read_traits
 from gpuwheel.matrix.plan import Plan, make_plan
+from gpuwheel.pipeline.options import ProjectOptions
+from gpuwheel.pipeline.request import fetched, require_cells
 from gpuwheel.settings.loader import find_settings_file, load_settings
 from gpuwheel.sources.location import Folder, Git, parse_location
 from gpuwheel.sources.project import Project, project_folder, read_project
@@ -25,7 +29,7 @@ from gpuwheel.sources.project import Project, project_folder, read_project
 
 @click.command("init")
 @source_argument
-@axis_options
+@axis_flags
 @click.option("--dry-run", is_flag=True, help="Print the settings, and write nothing.")
 @output.json_option
 def command(source: str | None, dry_run: bool, as_json: bool, **axes: Any) -> None:
@@ -34,7 +38,7 @@ def command(source: str | None, dry_run: bool, as_json: bool, **axes: Any) -> No
     They go into its pyproject.toml. For a SOURCE that is no folder, they go into a gpuwheel.toml here.
     """
     given, location = (
-        load_settings(None, None, settings_flags(axes)),
+        load_settings(None, None, ProjectOptions(**axes).overrides()),
         parse_location(source or ".", Path.cwd()),
     )
     is_own = isinstance(location, Folder)

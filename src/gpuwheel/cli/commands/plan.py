@@ -1,33 +1,52 @@
 """gpuwheel plan"""
 
 from collections import defaultdict
+from pathlib import Path
 from typing import Any
 
 import click
 
 from gpuwheel.cli import output
-from gpuwheel.cli.missing import check_pypi_cells, index_option, missing_option, narrowed
-from gpuwheel.cli.options import match_option, shared_options, source_argument
-from gpuwheel.cli.request import open_request, require_cells
+from gpuwheel.cli.options import (
+    cache_dir_flag,
+    cell_options,
+    ignored_compile_flags,
+    index_flag,
+    match_flag,
+    matrix_flags,
+    missing_flag,
+    project_options,
+    selection_flags,
+    source_argument,
+)
 from gpuwheel.core import units
 from gpuwheel.core.cell import Cell
 from gpuwheel.matrix.plan import Plan
+from gpuwheel.pipeline.missing import check_pypi_cells, only_missing, require_missing_for_index
+from gpuwheel.pipeline.options import CellOptions, ProjectOptions
+from gpuwheel.pipeline.request import open_request, require_cells
 
 
 @click.command("plan")
-@source_argument
-@shared_options
-@match_option
-@missing_option
-@index_option
-def command(source: str | None, **options: Any) -> None:
+@project_options(source_argument, matrix_flags)
+@cell_options(selection_flags, match_flag)
+@output.json_option
+@cache_dir_flag
+@ignored_compile_flags
+@missing_flag
+@index_flag
+def command(project: ProjectOptions, cells: CellOptions, **options: Any) -> None:
     """List the cells, and each skipped combination with its reason.
 
     SOURCE is a folder (default: .), an sdist, git+URL@REV, or a requirement such as torchsort==0.1.10.
     """
-    with open_request(source, options) as request:
-        check_pypi_cells(request)
-        plan = narrowed(request, options).plan
+    with open_request(project, cells, output.show_event) as request:
+        check_pypi_cells(request, output.show_event)
+        require_missing_for_index(options["index"], missing=options["missing"])
+        plan = request.plan
+        if options["missing"]:
+            out = Path("wheelhouse")
+            plan = only_missing(request, options["index"], options["cache_dir"], out).plan
     if options["as_json"]:
         output.show_json(
             {

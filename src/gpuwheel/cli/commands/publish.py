@@ -10,14 +10,26 @@ import click
 from gpuwheel import ci_service
 from gpuwheel.checks.rule import some
 from gpuwheel.cli import output
-from gpuwheel.cli.missing import index_option, missing_option, open_destinations, with_index
-from gpuwheel.cli.options import PATH_OR_TEXT, listed, shared_options, together
-from gpuwheel.cli.request import Request, open_request
+from gpuwheel.cli.options import (
+    PATH_OR_TEXT,
+    cell_options,
+    ignored_cache_dir_flag,
+    ignored_compile_flags,
+    index_flag,
+    matrix_flags,
+    missing_flag,
+    project_options,
+    selection_flags,
+    together,
+)
 from gpuwheel.cli.wheels import find_wheels
 from gpuwheel.core.errors import GpuwheelError, UsageError
 from gpuwheel.core.events import Event, Notice
 from gpuwheel.ledger.copies import Changed
 from gpuwheel.ledger.recorded_wheel import RecordedWheel, open_recorded_wheels, select_wheels
+from gpuwheel.pipeline.missing import open_destinations, with_index
+from gpuwheel.pipeline.options import CellOptions, ProjectOptions, listed
+from gpuwheel.pipeline.request import Request, open_request
 from gpuwheel.publish.artifact import Artifact
 from gpuwheel.publish.assignment import Assignment, assign, wrap
 from gpuwheel.publish.gates import GATES, GateInput, Refusal, refusals
@@ -49,7 +61,7 @@ def _gates(_context: click.Context, _parameter: click.Parameter, given: Sequence
 
 
 publish_options = together(
-    index_option,
+    index_flag,
     click.option(
         "--dry-run", is_flag=True, help="Check everything and change nothing. Needs no credentials."
     ),
@@ -76,14 +88,17 @@ def is_due(table: TargetSettings, options: dict[str, Any]) -> bool:
 
 @click.command("publish")
 @click.argument("wheels", nargs=-1, type=click.Path(path_type=Path))
-@click.option(
-    "--source",
-    type=PATH_OR_TEXT,
-    metavar="SOURCE",
-    help="The project, with the settings [default: .].",
+@project_options(
+    click.option(
+        "--source",
+        type=PATH_OR_TEXT,
+        metavar="SOURCE",
+        help="The project, with the settings [default: .].",
+    ),
+    matrix_flags,
 )
 @publish_options
-@missing_option
+@missing_flag
 @click.option(
     "--yank",
     multiple=True,
@@ -92,16 +107,21 @@ def is_due(table: TargetSettings, options: dict[str, Any]) -> bool:
 )
 @click.option("--reason", metavar="TEXT", help="What installers say of a yanked wheel.")
 @click.option("--unyank", multiple=True, metavar="WHAT", help="Undo --yank.")
-@shared_options
-def command(wheels: Sequence[Path], source: str | None, **options: Any) -> int:
+@cell_options(selection_flags)
+@ignored_cache_dir_flag
+@ignored_compile_flags
+@output.json_option
+def command(
+    wheels: Sequence[Path], project: ProjectOptions, cells: CellOptions, **options: Any
+) -> int:
     """Check the wheels (default: wheelhouse/) and send them to the targets. A folder stands for its wheels."""
     is_yank = bool(options["yank"] or options["unyank"])
     if (is_yank and wheels) or (options["yank"] and options["unyank"]):
         raise UsageError("publishing wheels, --yank and --unyank each take a run of their own")
     if options["reason"] is not None and not options["yank"]:
         raise UsageError("--reason goes with --yank")
-    is_sharded = options["shard"] is not None
-    if is_yank and (options["only"] or is_sharded):
+    is_sharded = cells.shard is not None
+    if is_yank and (cells.only or is_sharded):
         raise UsageError(
             "--only and --shard do not narrow --yank or --unyank",
             "Name the wheels with a glob, as in --yank 'demo-1.0+*-cp312-*'.",
@@ -111,7 +131,7 @@ def command(wheels: Sequence[Path], source: str | None, **options: Any) -> int:
         has_matrix = bool(settings.torch or settings.cuda or settings.rocm or settings.cpu)
         return is_sharded or (has_matrix and not is_yank and "complete" not in options["skip_gate"])
 
-    with open_request(source, options, planned=planned, builds=False) as request:
+    with open_request(project, cells, output.show_event, planned=planned, builds=False) as request:
         if is_yank:
             status, result = 0, _yank(request, options)
         elif request.plan.is_idle_shard:

@@ -9,26 +9,36 @@ from gpuwheel.cli import output
 from gpuwheel.cli.commands.build import build_options, build_wheels
 from gpuwheel.cli.commands.publish import is_due, publish_options, publish_wheels
 from gpuwheel.cli.commands.test import run_tests, testing_options
-from gpuwheel.cli.missing import only_missing, open_destinations, with_index
-from gpuwheel.cli.options import shared_options, source_argument
-from gpuwheel.cli.request import Request, open_request
+from gpuwheel.cli.options import (
+    cell_options,
+    matrix_flags,
+    project_options,
+    selection_flags,
+    source_argument,
+)
 from gpuwheel.ledger.copies import Changed
 from gpuwheel.ledger.recorded_wheel import open_recorded_wheels, with_latest_runs
+from gpuwheel.pipeline.missing import only_missing, open_destinations, with_index
+from gpuwheel.pipeline.options import CellOptions, ProjectOptions
+from gpuwheel.pipeline.request import Request, open_request
 
 
 @click.command("release")
-@source_argument
-@shared_options
+@project_options(source_argument, matrix_flags)
+@cell_options(selection_flags)
+@output.json_option
 @build_options
 @testing_options
 @publish_options
-def command(source: str | None, **options: Any) -> int:
+def command(project: ProjectOptions, cells: CellOptions, **options: Any) -> int:
     """Build, test and publish, and stop at the first of them that fails.
 
     SOURCE is a folder (default: .), an sdist, git+URL@REV, or a requirement such as torchsort==0.1.10.
     """
     reply: dict[str, Any] = dict.fromkeys(("build", "test", "publish"))
-    with open_request(source, options) as request:
+    source = project.source
+    options |= vars(project) | vars(cells)
+    with open_request(project, cells, output.show_event) as request:
         status = _release(with_index(request, options["index"]), source, options, reply)
     if options["as_json"]:
         output.show_json(reply)
@@ -44,7 +54,11 @@ def _release(
         for destination in () if options["dry_run"] else destinations:
             if is_due(destination.settings, options):
                 destination.target.require_access()
-    wanted = only_missing(request, options) if options["missing"] else request
+    wanted = (
+        only_missing(request, options["index"], options["cache_dir"], options["out"])
+        if options["missing"]
+        else request
+    )
     status, reply["build"], made = build_wheels(wanted, source, options)
     if status:
         return status

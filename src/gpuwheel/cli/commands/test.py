@@ -13,9 +13,11 @@ from typing import Any
 import click
 
 from gpuwheel.cli import output
-from gpuwheel.cli.folders import tools_dir
-from gpuwheel.cli.options import PATH_OR_TEXT, listed, parsed, settings_options, together
-from gpuwheel.cli.request import Request, open_request
+from gpuwheel.cli.options import (
+    PATH_OR_TEXT,
+    settings_flags,
+    together,
+)
 from gpuwheel.cli.wheels import find_wheels
 from gpuwheel.core import units
 from gpuwheel.core.cell import Platform
@@ -27,6 +29,9 @@ from gpuwheel.hosts.local import LocalHost
 from gpuwheel.ledger.files import writing_to
 from gpuwheel.ledger.recorded_wheel import RecordedWheel, open_recorded_wheels, select_wheels
 from gpuwheel.net.network import offline
+from gpuwheel.pipeline.folders import tools_dir
+from gpuwheel.pipeline.options import CellOptions, ProjectOptions, listed, parsed
+from gpuwheel.pipeline.request import Request, open_request
 from gpuwheel.settings import kinds
 from gpuwheel.settings.runners import RUNNERS
 from gpuwheel.settings.suites import IMPORTS, Suite
@@ -75,7 +80,7 @@ testing_options = together(
     metavar="SOURCE",
     help="The project, with the settings and the suites' files [default: .].",
 )
-@settings_options
+@settings_flags
 @click.option(
     "--suite",
     multiple=True,
@@ -110,9 +115,9 @@ def command(
     for axis, given in axes.items():
         parsed(f"--{axis}", kinds.SELECTOR.read, {axis: given})
     options["narrowed"] = kinds.SELECTOR.read(axes)
-    reading: dict[str, Any] = {"config": config, "profile": profile}
-    reading |= {"offline": options["offline"], "only": options["only"]}
-    with open_request(source, reading, planned=lambda _: False) as request:
+    project = ProjectOptions(source, config, profile)
+    cells = CellOptions(only=options["only"], offline=options["offline"])
+    with open_request(project, cells, output.show_event, planned=lambda _: False) as request:
         status, reply = run_tests(request, _selected(request, paths, wheels), options)
     if options["as_json"]:
         output.show_json(reply)

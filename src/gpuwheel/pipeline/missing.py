@@ -1,0 +1,124 @@
+"""How the publishing targets bear on a plan: --index, --missing, and what PyPI would refuse.
+
+`plan` loads this module, so slow imports wait until they are used.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from gpuwheel.core.errors import UsageError
+from gpuwheel.core.events import Emit, Notice
+from gpuwheel.core.host import cancelling
+from gpuwheel.matrix.plan import Plan
+from gpuwheel.matrix.resolve import Skipped
+from gpuwheel.pipeline import folders
+from gpuwheel.pipeline.request import Request, require_cells
+from gpuwheel.publish.variant import other_cuda, require_one_variant
+from gpuwheel.settings.targets import TargetSettings, address_problem, for_pypi
+from gpuwheel.settings.template import Template
+
+if TYPE_CHECKING:
+    from gpuwheel.publish.targets.destination import Destination
+
+_NOT_MISSING = "no target lacks it"
+
+
+def with_index(request: Request, index: str | None) -> Request:
+    """Return the request with the index of --index as its only target.
+
+    An index that the settings also name keeps its keys.
+    """
+    if index is None:
+        return request
+    from gpuwheel.publish.targets.destination import locate
+
+    problem = address_problem(index, web=False)
+    if problem:
+        raise UsageError(f"{problem} (--index)")
+    url = locate(index, Path.cwd())
+    targets = []
+    for target in request.settings.publish:
+        if target.to == "index" and target.url and locate(target.url.text, request.base) == url:
+            targets.append(target)
+    if not targets:
+        targets.append(TargetSettings(url=Template(url)))
+    return replace(request, settings=replace(request.settings, publish=tuple(targets)))
+
+
+@contextmanager
+def open_destinations(request: Request) -> Iterator[list["Destination"]]:
+    """Open each publishing target that is not switched off."""
+    from gpuwheel.hosts.local import LocalHost
+    from gpuwheel.net.uv import Uv
+    from gpuwheel.publish.targets.destination import open_destination
+
+    configured = request.settings.publish
+    if not configured:
+        fix = "Pass --index DIR_OR_S3_URL, or add a [[publish]] table."
+        raise UsageError("there is no publishing target", fix)
+    tables = [table for table in configured if not table.is_off]
+    if not tables:
+        raise UsageError(f"every publishing target is switched off{configured[0].where('when')}")
+    with cancelling(LocalHost()) as host:
+        uv = Uv(host, folders.tools_dir() / "uv")
+        yield [open_destination(table, request.settings, request.base, uv) for table in tables]
+
+
+def only_missing(request: Request, index: str | None, cache_dir: Path | None, out: Path) -> Request:
+    """Return the request, with its plan cut down to the cells that some target lacks.
+
+    `out` is the folder for the wheels, which is no part of the source even if it lies there.
+    """
+    from gpuwheel.build.run import Source, identify
+    from gpuwheel.hosts.local import LocalHost
+    from gpuwheel.publish.missing import ProjectVersion, lacking_cells
+
+    settings, plan = request.settings, request.plan
+    asking = with_index(request, index)
+    cache = folders.cache_dir(cache_dir)
+    source = Source(request.location, request.subdirectory, request.patches, {out.resolve()})
+    with open_destinations(asking) as destinations, cancelling(LocalHost()) as host:
+        name, version, commit = identify(source, settings, folders.tools_dir(), cache, host)
+        if version is None:
+            raise UsageError(
+                "--missing needs the version, which this project works out only while it builds",
+                "Set `version-command` to a command that prints it.",
+            )
+        wanted = ProjectVersion(name, version, commit)
+        lacking = lacking_cells(destinations, plan.cells, wanted, settings)
+    cells, skipped = [], list(plan.skipped)
+    for cell in plan.cells:
+        if cell in lacking:
+            cells.append(cell)
+        else:
+            skipped.append(Skipped(cell, _NOT_MISSING, chosen=True))
+    return replace(request, plan=replace(plan, cells=tuple(cells), skipped=tuple(skipped)))
+
+
+def require_missing_for_index(index: str | None, *, missing: bool) -> None:
+    """Refuse --index alone, for a command that has it only for the sake of --missing."""
+    if index is not None and not missing:
+        raise UsageError("--index says where --missing looks, so it needs --missing")
+
+
+def require_work(plan: Plan) -> None:
+    """End the command if the plan has no cell, and say so if --missing is the cause."""
+    if not plan.cells and any(skip.reason == _NOT_MISSING for skip in plan.skipped):
+        raise UsageError("there is nothing to build: no target lacks a cell")
+    require_cells(plan)
+
+
+def check_pypi_cells(request: Request, emit: Emit) -> None:
+    """Say before the build what `publish` would say after it."""
+    require_one_variant(request.plan.cells, request.settings)
+    for cell in request.plan.cells:
+        if not for_pypi(cell, request.settings.publish):
+            continue
+        reason = other_cuda(cell)
+        if reason:
+            fix = "`publish` will refuse it for PyPI, unless it is given --skip-gate pypi-cuda."
+            emit(Notice(reason, warning=True, fix=fix))
+            return

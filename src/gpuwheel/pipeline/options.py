@@ -1,0 +1,79 @@
+"""The options that several commands share. Each field holds the flag of the same name."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+from gpuwheel.core.errors import UsageError
+from gpuwheel.settings.kinds import normal_name
+
+_Text = TypeVar("_Text")
+_Value = TypeVar("_Value")
+
+
+@dataclass(frozen=True)
+class ProjectOptions:
+    """Which project to work on, with which settings, and the flags that override them."""
+
+    source: str | None = None
+    config: Path | None = None
+    profile: str | None = None
+    python: tuple[str, ...] = ()
+    torch: tuple[str, ...] = ()
+    cuda: tuple[str, ...] = ()
+    rocm: tuple[str, ...] = ()
+    arch: tuple[str, ...] = ()
+    env: tuple[str, ...] = ()
+
+    def overrides(self) -> list[tuple[str, str, object]]:
+        """Return each overriding flag that was given, with the key that it sets and its value."""
+        axes = [
+            ("--python", "python", self.python),
+            ("--torch", "torch", self.torch),
+            ("--cuda", "cuda", self.cuda),
+            ("--rocm", "rocm", self.rocm),
+            ("--arch", "archs", self.arch),
+        ]
+        overrides: list[tuple[str, str, object]] = []
+        for flag, key, values in axes:
+            if values:
+                overrides.append((flag, key, list(values)))
+        for assignment in self.env:
+            name, equals, value = assignment.partition("=")
+            if not equals:
+                raise UsageError(f"--env takes KEY=VALUE, not {assignment!r}")
+            overrides.append(("--env", "environment", {name: value}))
+        return overrides
+
+    def overridden_keys(self) -> set[str]:
+        """Return the keys of the settings that a flag sets."""
+        return {key for _, key, _ in self.overrides()}
+
+
+@dataclass(frozen=True)
+class CellOptions:
+    """Which cells of the matrix to take, and whether anything may be downloaded for them."""
+
+    only: tuple[str, ...] = ()
+    shard: str | None = None
+    strict: bool = False
+    match: str | None = None
+    offline: bool = False
+
+
+def listed(given: Iterable[str]) -> list[str]:
+    """Return the words of a flag that may be repeated, or hold several with commas between them."""
+    words = []
+    for text in given:
+        for word in text.split(","):
+            words.append(normal_name(word.strip()))
+    return words
+
+
+def parsed(flag: str, parse: Callable[[_Text], _Value], text: _Text) -> _Value:
+    """Return `parse(text)`, and turn its ValueError into an error that names the flag."""
+    try:
+        return parse(text)
+    except ValueError as error:
+        raise UsageError(f"{error} ({flag})") from None
