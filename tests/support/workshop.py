@@ -8,7 +8,9 @@ from pathlib import Path
 
 from gpuwheel.build.build_env import open_build_env
 from gpuwheel.build.cell_tools import resolve_tools
-from gpuwheel.build.run import Resources, Source, open_run
+from gpuwheel.build.machine import Resources, open_machine
+from gpuwheel.build.project import Source, prepare_project
+from gpuwheel.build.run import Run
 from gpuwheel.build.workspace import Workspace
 from gpuwheel.core.events import Notice, StepFinished
 from gpuwheel.core.host import Command
@@ -57,7 +59,7 @@ def plain_environment(build_env):
 
 
 def times_preprocessed(build_env):
-    return len(build_env.run.coordinator.runner.history._this_run["preprocess"])
+    return len(build_env.run.machine.coordinator.runner.history._this_run["preprocess"])
 
 
 @dataclass
@@ -77,9 +79,11 @@ class CompilerHarness:
         (cell,) = make_plan(settings, Project()).cells
         given = {"cache": self.root / "cache", "jobs": 2, "memory": 16 << 30, "cache_size": 1 << 30, "mode": mode}
         limits = Resources(tools_dir(), **given | (resources or {}))
-        with open_run(Source(Folder(folder), "", ()), settings, limits, LocalHost(), events.append) as run:
+        with open_machine(limits, LocalHost(), events.append) as machine:
+            run = Run(machine, prepare_project(Source(Folder(folder), "", ()), settings, machine))
             cell_tools = resolve_tools(run, cell, settings, {})
-            with open_build_env(run, cell, settings, cell_tools, Workspace(run.folder / "cell"), folder) as build_env:
+            workspace = Workspace(machine.folder / "cell")
+            with open_build_env(run, cell, settings, cell_tools, workspace, folder) as build_env:
                 yield build_env, events
 
     def run(self, files, script, *, status=0, plain=False, **keys):
@@ -87,7 +91,7 @@ class CompilerHarness:
         with self.open(files, **keys) as (build_env, events):
             folder, env = build_env.project, plain_environment(build_env) if plain else build_env.env
             env = {**env, "PYINC": f"-I{build_env.cell_tools.python.include}"}
-            result = build_env.run.host.run(Command(["sh", "-ec", script], folder, env))
+            result = build_env.run.machine.host.run(Command(["sh", "-ec", script], folder, env))
         assert result.status == status, result.output
         steps = [event for event in events if isinstance(event, StepFinished)]
         notices = [event.text for event in events if isinstance(event, Notice) and event.cell]

@@ -96,7 +96,7 @@ def _run(
     build_env: BuildEnv, what: str, argv: Sequence[str], env: Mapping[str, str], log: Path | None
 ) -> None:
     run_checked(
-        build_env.run.host,
+        build_env.run.machine.host,
         Command(argv, build_env.project, {**build_env.env, **env}, log=log),
         what,
     )

@@ -69,7 +69,7 @@ def open_build_env(
 ) -> Iterator[BuildEnv]:
     """`source` is the top of the tree in which the work is done."""
     workspace.temporary.mkdir(parents=True, exist_ok=True)
-    project = source / run.snapshot.subdirectory
+    project = source / run.project.snapshot.subdirectory
     torch = cell_tools.torch
     venv = Venv.create(
         cell_tools.store.uv,
@@ -90,10 +90,10 @@ def open_build_env(
     )
 
     values = _template_values(run, cell, cell_tools, project, workspace.shim)
-    temporary = run.coordinator.short_path_to(workspace.temporary)
+    temporary = run.machine.coordinator.short_path_to(workspace.temporary)
     env = _environment(run, cell, settings, cell_tools, workspace, temporary)
     if settings.tools == "provisioned" and cell_tools.compiler.family == "gcc":
-        env |= redirect_default_folders(run.host, cell_tools.compiler, workspace.shim)
+        env |= redirect_default_folders(run.machine.host, cell_tools.compiler, workspace.shim)
     env |= variables.switches(cell, project, archs_were_asked_for=_has_asked_for_archs(settings))
     chosen = variables.passed(settings) | {
         name: text.render(values) for name, text in settings.environment.items()
@@ -103,9 +103,9 @@ def open_build_env(
     session = Session(
         cell.id,
         _compilers(run, cell, settings, cell_tools, workspace, source, venv, temporary),
-        run.emit,
+        run.machine.emit,
     )
-    with run.coordinator.serving(session, workspace.shim / "bin"):
+    with run.machine.coordinator.serving(session, workspace.shim / "bin"):
         yield BuildEnv(
             run, cell, settings, cell_tools, workspace, project, venv, session, values, env
         )
@@ -125,12 +125,12 @@ def _template_values(
     values = cell_values(cell) | {"project": str(project)}
     values["cuda_home"] = str(home) if cell_tools.cuda else ""
     values["rocm_home"] = str(home) if cell_tools.rocm else ""
-    if run.snapshot.ref:
-        values["ref"] = run.snapshot.ref
-    if version := run.version or run.project.version:
+    if run.project.snapshot.ref:
+        values["ref"] = run.project.snapshot.ref
+    if version := run.project.version or run.project.metadata.version:
         values["version"] = str(version).partition("+")[0]
-    if run.snapshot.commit:
-        values["commit"] = run.snapshot.commit[:7]
+    if run.project.snapshot.commit:
+        values["commit"] = run.project.snapshot.commit[:7]
     if cell_tools.torch and cell.torch and cell.torch.nightly:
         values["torch"] = cell_tools.torch.version.public
     return values
@@ -158,11 +158,11 @@ def _environment(
         "CC": str(home / "bin" / "gcc"),
         "CXX": str(home / "bin" / "g++"),
         "NVCC_APPEND_FLAGS": nvcc.GUARD,
-        "SOURCE_DATE_EPOCH": str(run.epoch),
+        "SOURCE_DATE_EPOCH": str(run.project.epoch),
         "GIT_CEILING_DIRECTORIES": str(workspace.root),
         "PYTHONNOUSERSITE": "1",
         **dict.fromkeys(
-            ("MAX_JOBS", "CMAKE_BUILD_PARALLEL_LEVEL"), str(run.resources.offered_jobs)
+            ("MAX_JOBS", "CMAKE_BUILD_PARALLEL_LEVEL"), str(run.machine.resources.offered_jobs)
         ),
     }
     if cell_tools.cuda:
@@ -195,8 +195,8 @@ def _environment(
             workspace,
             rest,
         )
-    if run.version:
-        env["SETUPTOOLS_SCM_PRETEND_VERSION"] = str(run.version)
+    if run.project.version:
+        env["SETUPTOOLS_SCM_PRETEND_VERSION"] = str(run.project.version)
     return env
 
 
@@ -269,7 +269,7 @@ def _compilers(
         reuse=settings.reuse,
         paths=paths.PathMap(labels),
         archs=_arch_policy(cell, settings),
-        project=run.project.name,
+        project=run.project.metadata.name,
         temporary=workspace.temporary,
         cxx11_abi=cell.cxx11_abi,
         foreign_cuda=shim.machine_cuda(os.environ) if settings.tools == "provisioned" else None,

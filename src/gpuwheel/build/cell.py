@@ -48,8 +48,8 @@ class CellBuild:
         self._run, self._cell, self._out, self._locked = run, cell, out, locked
         self._siblings, self._sdist_maker = siblings, sdist_maker
         self._log = out.log_of(cell)
-        self._workspace = Workspace(run.folder / cell.id)
-        self._settings = run.settings.for_cell(cell)
+        self._workspace = Workspace(run.machine.folder / cell.id)
+        self._settings = run.project.settings.for_cell(cell)
         self._started = time.monotonic()
         self._verdict = Verdict((), ())
         self._wheel: Path | None = None  # the latest form of it in the workspace
@@ -59,7 +59,7 @@ class CellBuild:
 
     def outcome(self) -> CellOutcome | None:
         """Build the cell, and return None if an older Python's wheel turns out to serve it."""
-        if self._run.resources.keep_failed:
+        if self._run.machine.resources.keep_failed:
             return self._outcome_keeping_tree()
         try:
             return self._outcome()
@@ -68,7 +68,7 @@ class CellBuild:
 
     def _outcome_keeping_tree(self) -> CellOutcome | None:
         """Build where the tree can stay, since the log and the build system remember its path."""
-        with held_folder(self._run.folder.parent, "kept-") as folder:
+        with held_folder(self._run.machine.folder.parent, "kept-") as folder:
             self._workspace = Workspace(folder.path / self._cell.id)
             outcome = self._outcome()
             if not (isinstance(outcome, Failed) and self._workspace.source.is_dir()):
@@ -86,7 +86,7 @@ class CellBuild:
             self._out.start_log(self._cell)
             return self._try_with_remedies()
         except (GpuwheelError, OSError) as error:
-            source = self._run.snapshot.root_in(self._workspace.source)
+            source = self._run.project.snapshot.root_in(self._workspace.source)
             failed = self._out.failure(self._cell, error, self._elapsed(), source)
             return replace(failed, findings=self._verdict.findings)
         except (Exception, SystemExit) as error:  # a library may call sys.exit
@@ -104,19 +104,21 @@ class CellBuild:
                 if not (mended and self._cell.cuda):
                     raise
                 self._settings, text = mended
-                self._run.emit(Notice(text, self._cell.id))
+                self._run.machine.emit(Notice(text, self._cell.id))
             self._wheel = None
             remove_tree(self._workspace.root)
 
     def _stage(self, name: str) -> None:
-        self._run.emit(StageStarted(self._cell.id, name))
+        self._run.machine.emit(StageStarted(self._cell.id, name))
 
     def _attempt(self, settings: CellSettings) -> Built | None:
         run, workspace, log = self._run, self._workspace, self._log
         cell_tools = resolve_tools(run, self._cell, settings, self._locked)
         self._stage("preparing")
-        require_space(workspace.root, tree_size(run.snapshot.top) + _ROOM_TO_BUILD, "the build")
-        source = run.snapshot.copy_to(workspace.source)
+        require_space(
+            workspace.root, tree_size(run.project.snapshot.top) + _ROOM_TO_BUILD, "the build"
+        )
+        source = run.project.snapshot.copy_to(workspace.source)
         with open_build_env(run, self._cell, settings, cell_tools, workspace, source) as build_env:
             build_env.session.log = log
             backend.install_requirements(build_env)
@@ -141,8 +143,8 @@ class CellBuild:
         )
         libraries = CellLibraries(build_env)
         verdicts = {wheel: self._judge(build_env, wheel, libraries)}
-        if for_pypi(build_env.cell, run.settings.publish) and (
-            twin := write_twin(wheel, run.epoch)
+        if for_pypi(build_env.cell, run.project.settings.publish) and (
+            twin := write_twin(wheel, run.project.epoch)
         ):
             self._wheel = twin
             verdicts[twin] = self._judge(build_env, twin, libraries)
@@ -157,11 +159,11 @@ class CellBuild:
         if tally.wrong:  # in a call whose failure the project's build script let pass
             raise GpuwheelError("\n".join(tally.wrong))
         expectations = Expectations(
-            cell, build_env.settings.archs is not None, self._run.settings.stable_abi
+            cell, build_env.settings.archs is not None, self._run.project.settings.stable_abi
         )
         if cell.platform is not Platform.WIN_AMD64:  # there, the linker resolves every symbol
             expectations = replace(expectations, libraries=libraries)
-        matched = self._run.settings.matched
+        matched = self._run.project.settings.matched
         if matched and matched.gpus and cell.targets:  # any code that runs there will do
             expectations = replace(
                 expectations,
@@ -215,14 +217,14 @@ class CellBuild:
                 wheel=wheel.name,
                 sha256=sha256_of(wheel),
                 cell=build_env.cell.to_json(),
-                commit=self._run.snapshot.commit,
+                commit=self._run.project.snapshot.commit,
                 tools=tools,
                 findings=verdict.findings,
                 waived=verdict.waived,
                 gpuwheel=importlib.metadata.version("gpuwheel"),
                 time=now,
                 twin=bool(delivered),
-                matched=self._run.settings.matched is not None,
+                matched=self._run.project.settings.matched is not None,
             )
             path = self._out.deliver(self._cell, wheel)
             self._half_delivered.append(path)

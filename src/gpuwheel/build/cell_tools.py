@@ -62,9 +62,9 @@ def resolve_tools(
     run: Run, cell: Cell, settings: CellSettings, locked: Mapping[str, Sequence[str]]
 ) -> CellTools:
     def announce(title: str) -> None:
-        run.emit(StageStarted(cell.id, f"fetching {title}"))
+        run.machine.emit(StageStarted(cell.id, f"fetching {title}"))
 
-    store = ToolStore(run.resources.tools, run.host, announce, locked)
+    store = ToolStore(run.machine.resources.tools, run.machine.host, announce, locked)
     provisioned = Provisioned(store, cell.platform, settings.cuda_mirror)
     toolchain: Toolchain = System(provisioned) if settings.tools == "system" else provisioned
     facts = compat.cuda_facts((cell.cuda and cell.toolkit) or compat.cuda_series()[-1])
@@ -76,7 +76,7 @@ def resolve_tools(
     installed_cuda = None
     if toolkit and settings.tools == "system":  # likewise
         installed_cuda = toolchain.cuda(toolkit, settings.cuda_libraries)
-    matched = run.settings.matched
+    matched = run.project.settings.matched
     torch = (
         borrow_torch(store, matched, matched.torch)
         if cell.torch and matched and matched.torch
@@ -90,7 +90,7 @@ def resolve_tools(
     python = borrowed or toolchain.python(cell.python)
     if cell.torch and not torch:
         supplier = TorchSupplier(
-            store, python, compiler, lambda text: run.emit(Notice(text, cell.id))
+            store, python, compiler, lambda text: run.machine.emit(Notice(text, cell.id))
         )
         index = settings.torch_index.render(cell_values(cell)) if settings.torch_index else None
         torch = supplier.provide(cell, index, full=settings.torch_environment == "full")
@@ -116,10 +116,10 @@ def _environment_file(run: Run, cell: Cell, settings: CellSettings) -> Environme
     if not (name := settings.conda_file):
         return EnvironmentFile()
     file = read_environment_file(
-        run.snapshot.folder / name, f"{name}{settings.where('conda_file')}"
+        run.project.snapshot.folder / name, f"{name}{settings.where('conda_file')}"
     )
     if file.other_channels:
-        run.emit(
+        run.machine.emit(
             Notice(
                 f"taking the packages of {name} from conda-forge, not {', '.join(file.other_channels)}",
                 cell.id,

@@ -27,9 +27,9 @@ def finish(build_env: BuildEnv, raw: Path, log: Path) -> Path:
     repair = windows.repair if build_env.cell.platform is Platform.WIN_AMD64 else linux.repair
     name, binaries = repair(build_env, folder, name, log)
 
-    version = build_env.run.version or name.version
+    version = build_env.run.project.version or name.version
     values = {**build_env.values, "version": version.public}
-    label = spell_label(build_env.cell, build_env.run.settings, values)
+    label = spell_label(build_env.cell, build_env.run.project.settings, values)
     version = labelled(version, label.lower())
     if not build_env.settings.manylinux and name.platform.startswith("manylinux"):
         name = replace(name, platform=str(build_env.cell.platform))
@@ -37,10 +37,13 @@ def finish(build_env: BuildEnv, raw: Path, log: Path) -> Path:
         name,
         version=version,
         spelling=_spell(version, label),
-        build=render_build_number(build_env.cell, build_env.run.settings, values) or name.build,
+        build=render_build_number(build_env.cell, build_env.run.project.settings, values)
+        or name.build,
     )
     metadata.stamp(folder, name, _requirements(build_env, folder, binaries, values))
-    archive.pack(folder, wheel := build_env.workspace.root / str(name), epoch=build_env.run.epoch)
+    archive.pack(
+        folder, wheel := build_env.workspace.root / str(name), epoch=build_env.run.project.epoch
+    )
     remove_tree(folder)
     return wheel
 
@@ -89,7 +92,7 @@ def _requirements(
 ) -> list[Requirement]:
     torch, cuda = build_env.cell_tools.torch, build_env.cell_tools.cuda
     target = requirements.stable_target(
-        build_env.cell, build_env.run.settings, build_env.session.tally.torch_targets
+        build_env.cell, build_env.run.project.settings, build_env.session.tally.torch_targets
     )
     pin = (
         requirements.torch_requirement(build_env.cell, torch.version, binaries, target)

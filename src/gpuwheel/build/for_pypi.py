@@ -45,7 +45,7 @@ def build_sdist(build_env: BuildEnv, wheel: Path, log: Path) -> Path:
     name = WheelName.parse(wheel.name)
     version = Version(name.version.public)
     remove_tree(build_env.workspace.source)
-    build_env.run.snapshot.copy_to(build_env.workspace.source)
+    build_env.run.project.snapshot.copy_to(build_env.workspace.source)
     backend.run_hooks(
         build_env, "before-sdist", build_env.settings.before_sdist, log, version=str(version)
     )
@@ -56,7 +56,7 @@ def build_sdist(build_env: BuildEnv, wheel: Path, log: Path) -> Path:
         if own_version != version:
             message = f"the sdist has the version {own_version}, and the wheels {version}"
             raise GpuwheelError(message, _GIVE_THE_VERSION)
-        _repack(raw, sdist, build_env.run.epoch)
+        _repack(raw, sdist, build_env.run.project.epoch)
         mismatch = find_mismatch(sdist, name.distribution, version)
     except (ValueError, tarfile.TarError) as error:
         raise GpuwheelError(
@@ -84,7 +84,7 @@ def _require_own_version(build_env: BuildEnv, sdist: Path, version: Version, log
         found = backend.read_version(replace(build_env, project=project, env=env), log)
     except GpuwheelError as error:
         text = f"{sdist.name} gives no version {without}: {error.message}"
-        build_env.run.emit(Notice(text, build_env.cell.id, warning=True))
+        build_env.run.machine.emit(Notice(text, build_env.cell.id, warning=True))
         return
     # A project may add a label of its own, such as the date, wherever it is built by hand.
     if found and Version(Version(found).public) != version:

@@ -127,7 +127,9 @@ class CellLibraries:
         cell_tools = self._build_env.cell_tools
         env = {**self._build_env.env, "LC_ALL": "C"}
         command = Command([cell_tools.compiler.cxx, "-print-search-dirs"], env=env)
-        listing = re.search(r"(?m)^libraries: =?(.*)", self._build_env.run.host.run(command).output)
+        listing = re.search(
+            r"(?m)^libraries: =?(.*)", self._build_env.run.machine.host.run(command).output
+        )
         folders = list(map(Path, listing[1].split(":"))) if listing else []
         if cell_tools.rocm:
             folders.append(cell_tools.rocm.root / "lib")

@@ -31,7 +31,7 @@ def build_cells(
     """Yield each cell's outcome as it is reached. One place works at a time, since each counts on all the memory."""
     wheelhouse = Wheelhouse(out)
     sdist_maker = shards.sdist_maker(
-        [cell for group in places.values() for cell in group], run.settings
+        [cell for group in places.values() for cell in group], run.project.settings
     )
     for container, group in places.items():
         if container is None:
@@ -81,7 +81,7 @@ def _build_inside(
 def _build_here(
     run: Run, cells: Sequence[Cell], wheelhouse: Wheelhouse, locks: Locks, sdist_maker: Cell | None
 ) -> Iterator[CellOutcome]:
-    siblings = Siblings(cells, run.settings)
+    siblings = Siblings(cells, run.project.settings)
     ordered = _torch_by_torch(cells) if drops_torches() else _interleaved(cells)
     remaining, dropping = set(cells), threading.Lock()
 
@@ -98,17 +98,17 @@ def _build_here(
             siblings.end(cell, outcome.serves if isinstance(outcome, Built) else ())
         with dropping:
             remaining.remove(cell)
-            drop_torch(ToolStore(run.resources.tools, run.host), cell, remaining)
+            drop_torch(ToolStore(run.machine.resources.tools, run.machine.host), cell, remaining)
         return outcome
 
-    with ThreadPoolExecutor(run.resources.cells_at_once) as pool:
+    with ThreadPoolExecutor(run.machine.resources.cells_at_once) as pool:
         try:
             for future in as_completed([pool.submit(build, cell) for cell in ordered]):
                 if outcome := future.result():
                     yield outcome
         except BaseException:
             pool.shutdown(wait=False, cancel_futures=True)
-            run.host.cancel()
+            run.machine.host.cancel()
             raise
 
 

@@ -107,7 +107,7 @@ def _target_settings(build_env: BuildEnv) -> Iterator[str]:
     for templates in build_env.settings.config_settings.values():
         for template in templates:
             yield from pattern.findall(template.render(build_env.values))
-    for parent, folders, names in os.walk(build_env.run.snapshot.root):
+    for parent, folders, names in os.walk(build_env.run.project.snapshot.root):
         folders[:] = [name for name in folders if name != ".git"]
         for path in (Path(parent, name) for name in names):
             if path.is_file() and path.stat().st_size < _LARGEST_SOURCE:

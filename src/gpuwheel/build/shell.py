@@ -33,7 +33,7 @@ class ExecResult:
 
 def lasting_workspace(run: Run, origin: str, name: str) -> Workspace:
     """It outlives the run, at one path for each project and `name`, since CMake remembers its compilers'."""
-    workspace = Workspace(run.folder.parent / f"exec-{digest_of(origin)[:8]}-{name}")
+    workspace = Workspace(run.machine.folder.parent / f"exec-{digest_of(origin)[:8]}-{name}")
     workspace.root.mkdir(exist_ok=True)
     return workspace
 
@@ -42,7 +42,7 @@ def run_attached(
     run: Run, argv: Sequence[str], folder: Path, env: Mapping[str, str], *, quiet: bool
 ) -> int:
     """With `quiet`, the command's output all goes to stderr."""
-    return run.host.run(
+    return run.machine.host.run(
         Command(SYSTEM.as_typed(argv), folder, env, attached=True, only_stderr=quiet)
     ).status
 
@@ -50,9 +50,9 @@ def run_attached(
 def run_in_kept_tree(run: Run, kept: KeptTree, argv: Sequence[str], *, quiet: bool) -> ExecResult:
     """Run `argv` in the tree as the failed build left it. Nothing is copied or installed again."""
     workspace = kept.workspace
-    settings = kept.last_settings(run.settings.for_cell(kept.cell))
+    settings = kept.last_settings(run.project.settings.for_cell(kept.cell))
     cell_tools = resolve_tools(run, kept.cell, settings, kept.locked)
-    source = run.snapshot.root_in(workspace.source)
+    source = run.project.snapshot.root_in(workspace.source)
     with (
         FileLock(kept.folder / "lock"),
         open_build_env(run, kept.cell, settings, cell_tools, workspace, source) as build_env,
@@ -64,19 +64,19 @@ def run_in_cell(
     run: Run, cell: Cell, argv: Sequence[str], origin: str, in_place: Path | None, *, quiet: bool
 ) -> ExecResult:
     workspace = lasting_workspace(run, origin, cell.id)
-    settings = run.settings.for_cell(cell)
+    settings = run.project.settings.for_cell(cell)
     cell_tools = resolve_tools(run, cell, settings, {})
     with FileLock(workspace.root / "lock"):
         if not in_place:
-            refresh_copy(run.snapshot.top, workspace.source, workspace.root / "copied")
-        source = in_place or run.snapshot.root_in(workspace.source)
+            refresh_copy(run.project.snapshot.top, workspace.source, workspace.root / "copied")
+        source = in_place or run.project.snapshot.root_in(workspace.source)
         with open_build_env(run, cell, settings, cell_tools, workspace, source) as build_env:
             backend.install_requirements(build_env)
             return _run_on(build_env, argv, quiet=quiet)
 
 
 def _run_on(build_env: BuildEnv, argv: Sequence[str], *, quiet: bool) -> ExecResult:
-    build_env.run.emit(StageStarted(build_env.cell.id, f"running in {build_env.project}"))
+    build_env.run.machine.emit(StageStarted(build_env.cell.id, f"running in {build_env.project}"))
     words = [Template(word).render(build_env.values) for word in argv]
     status = run_attached(build_env.run, words, build_env.project, build_env.env, quiet=quiet)
     return ExecResult(build_env.cell, status, build_env.project, build_env.session.tally, argv[0])

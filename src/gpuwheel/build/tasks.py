@@ -22,13 +22,13 @@ _DRIVER_LIBRARIES = ("libcuda.so", "libnvidia-ml.so")
 def run_task(run: Run, cell: Cell, task: Task, origin: str, *, quiet: bool) -> ExecResult:
     """Each run starts from nothing; the compile cache is what makes the second quick. `{prefix}` stays afterwards."""
     workspace = lasting_workspace(run, origin, f"{cell.id}-{task.name}")
-    settings = run.settings.for_cell(cell)
+    settings = run.project.settings.for_cell(cell)
     cell_tools = resolve_tools(run, cell, settings, {})
     build, prefix = workspace.root / "build", workspace.root / "prefix"
     with FileLock(workspace.root / "lock"):
         for folder in (workspace.source, workspace.venv, build, prefix):
             remove_tree(folder)
-        source = run.snapshot.copy_to(workspace.source)
+        source = run.project.snapshot.copy_to(workspace.source)
         build.mkdir()
         prefix.mkdir()
         with open_build_env(run, cell, settings, cell_tools, workspace, source) as build_env:
@@ -37,13 +37,13 @@ def run_task(run: Run, cell: Cell, task: Task, origin: str, *, quiet: bool) -> E
                 **build_env.values,
                 "build": str(build),
                 "prefix": str(prefix),
-                "jobs": str(run.resources.jobs),
+                "jobs": str(run.machine.resources.jobs),
             }
             own = {name: text.render(values) for name, text in task.environment.items()}
             env = laid_over(_environment(build_env, task, prefix), own)
             for commands, folder in ((task.run, build_env.project), (task.installed, prefix)):
                 for command in commands:
-                    run.emit(StageStarted(cell.id, f"{task.name}: {command.text}"))
+                    run.machine.emit(StageStarted(cell.id, f"{task.name}: {command.text}"))
                     argv = SYSTEM.shell("-ec", command.render_shell(values))
                     if status := run_attached(run, argv, folder, env, quiet=quiet):
                         return ExecResult(

@@ -17,12 +17,12 @@ from gpuwheel.sources.location import Folder
 
 def reopening(request: Request, options: dict[str, Any], run: Run) -> Reopen:
     """Every flag holds inside as it does here. Paths become absolute, and the time limit is kept outside."""
-    changed: dict[str, Any] = {"cache_dir": run.resources.cache, "time_limit": None}
+    changed: dict[str, Any] = {"cache_dir": run.machine.resources.cache, "time_limit": None}
     changed["within"] = (
-        run.folder / "inside"
+        run.machine.folder / "inside"
     )  # so that it goes with that, even if the container is killed
-    if isinstance(run.resources.shared, FolderCache):
-        changed["shared_cache"] = str(run.resources.shared.folder)
+    if isinstance(run.machine.resources.shared, FolderCache):
+        changed["shared_cache"] = str(run.machine.resources.shared.folder)
     return partial(_reopen, request, options | changed)
 
 

@@ -9,7 +9,9 @@ from typing import Any
 
 import click
 
-from gpuwheel.build.run import Resources, Run, Source, open_run
+from gpuwheel.build.machine import Resources, open_machine
+from gpuwheel.build.project import Source, prepare_project
+from gpuwheel.build.run import Run
 from gpuwheel.cli.options import (
     cache_dir_flag,
     cache_size_flag,
@@ -113,11 +115,9 @@ def start_run(
         with (
             offline(options["offline"]),
             open_cluster(address, host, emit) if address else nullcontext() as cluster,
-            open_run(
-                source, request.settings, replace(resources, cluster=cluster), host, emit
-            ) as run,
+            open_machine(replace(resources, cluster=cluster), host, emit) as machine,
         ):
-            yield run
+            yield Run(machine, prepare_project(source, request.settings, machine))
     except Cancelled:  # Ctrl-C comes as KeyboardInterrupt, so this was the timer
         end_leftovers()
         raise OutOfTime(

@@ -72,7 +72,7 @@ def only_missing(request: Request, index: str | None, cache_dir: Path | None, ou
 
     `out` is the folder for the wheels, which is no part of the source even if it lies there.
     """
-    from gpuwheel.build.run import Source, identify
+    from gpuwheel.build.project import Source, identify
     from gpuwheel.hosts.local import LocalHost
     from gpuwheel.publish.missing import ProjectVersion, lacking_cells
 

@@ -36,7 +36,6 @@ _T = TypeVar("_T")
 Reopen = Callable[[Path, Emit], AbstractContextManager[Run]]
 
 INTERRUPTED = 130
-_TAKEN_OVER = ("settings", "folder", "snapshot", "project", "version", "epoch")
 _REFUSED = 125
 _KILLED = 137
 # The loader says the first, and the engine's init the others, when gpuwheel's Python cannot start.
@@ -101,9 +100,9 @@ class Inside:
         locked: Sequence[str] = (),
     ) -> "Inside":
         """`locked` are the pins of an earlier build, whose image is then taken."""
-        engine, image = Engine.find(run.host), locked[-1] if locked else container.image
+        engine, image = Engine.find(run.machine.host), locked[-1] if locked else container.image
         if not (identity := engine.identify(image)):
-            run.emit(StageStarted(cells[0].id, f"fetching {image}"))
+            run.machine.emit(StageStarted(cells[0].id, f"fetching {image}"))
             identity = engine.pull(image)
         return cls(run, reopen, container, cells, engine, image, locked or (image, identity))
 
@@ -115,21 +114,25 @@ class Inside:
     ) -> Generator[_T, None, None]:
         """Yield what `work` yields inside, where it can write to `folders`. `terminal` has the options to attach it."""
         run, first = self.run, self.cells[0]
-        folder = Path(tempfile.mkdtemp(prefix="container-", dir=run.folder))
+        folder = Path(tempfile.mkdtemp(prefix="container-", dir=run.machine.folder))
         mounts = [*map(Mount.in_place, folders), *self.container.mounts]
-        view = make_view(run, folder, [run.settings.for_cell(cell) for cell in self.cells], mounts)
+        view = make_view(
+            run, folder, [run.project.settings.for_cell(cell) for cell in self.cells], mounts
+        )
         store = ToolStore(
-            run.resources.tools, run.host, lambda title: self._stage(f"fetching {title}")
+            run.machine.resources.tools,
+            run.machine.host,
+            lambda title: self._stage(f"fetching {title}"),
         )
         python = bring_gpuwheel(view, Provisioned(store, first.platform))
-        shared = {name: getattr(run, name) for name in _TAKEN_OVER}
+        shared = {"folder": run.machine.folder, "project": run.project}
         job = ContainerJob(
             self.image, self.reopen, work, shared, frozenset(view.passed), view.assigned
         )
         with (folder / "job").open("wb") as file:
             _Pickler(file, self.cells).dump(job)
 
-        name = f"gpuwheel-{run.folder.name}-{folder.name}"
+        name = f"gpuwheel-{run.machine.folder.name}-{folder.name}"
         inside = [str(python), "-I", "-m", f"{__package__}.worker", str(folder)]
         argv = self.engine.run_argv(
             name, [*view.options, *terminal, *self.container.options], self.image, inside
@@ -140,18 +143,18 @@ class Inside:
             (folder / "messages").open("w+b") as messages,
             ThreadPoolExecutor(1) as pool,
         ):
-            running = pool.submit(run.host.run, Command(argv, attached=bool(terminal)))
+            running = pool.submit(run.machine.host.run, Command(argv, attached=bool(terminal)))
             try:
                 ended = yield from self._relay(messages, running)
                 self._check(running.result(), ended)
             except BaseException:
                 if not running.done():  # first, or it could yet create the container
-                    run.host.cancel()
+                    run.machine.host.cancel()
                 self.engine.remove(name)
                 raise
 
     def _stage(self, name: str) -> None:
-        self.run.emit(StageStarted(self.cells[0].id, name))
+        self.run.machine.emit(StageStarted(self.cells[0].id, name))
 
     def _relay(
         self, messages: IO[bytes], running: Future[Result]
@@ -162,7 +165,7 @@ class Inside:
             while (line := messages.readline()).endswith(b"\n"):
                 message = pickle.loads(bytes.fromhex(line.decode()))
                 if isinstance(message, Event):
-                    self.run.emit(message)
+                    self.run.machine.emit(message)
                 elif isinstance(message, Ended):
                     ended = message
                 else:

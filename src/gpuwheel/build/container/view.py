@@ -76,11 +76,11 @@ class ContainerView:
 def make_view(
     run: Run, folder: Path, cells: Sequence[CellSettings], mounts: Iterable[Mount]
 ) -> ContainerView:
-    view, resources = ContainerView(folder), run.resources
+    view, resources = ContainerView(folder), run.machine.resources
     view.home.mkdir()
     view.mount(Mount(view.home, HOME))
     _pass_variables(view, cells, needs_aws=isinstance(resources.shared, S3Cache))
-    for objects in _borrowed_objects(run.snapshot.top / ".git" / "objects"):
+    for objects in _borrowed_objects(run.project.snapshot.top / ".git" / "objects"):
         view.show(objects)
     for mirror in (Path(settings.cuda_mirror) for settings in cells if settings.cuda_mirror):
         if mirror.is_absolute():
@@ -88,7 +88,7 @@ def make_view(
     if isinstance(resources.shared, FolderCache) and resources.shared.folder.is_dir():
         view.mount(Mount.in_place(resources.shared.folder, read_only=not resources.write_shared))
     for mount in (
-        *map(Mount.in_place, (resources.tools, resources.cache, run.folder.parent)),
+        *map(Mount.in_place, (resources.tools, resources.cache, run.machine.folder.parent)),
         *mounts,
     ):
         if not mount.source.exists():  # an engine would refuse it, or make it as root

@@ -46,8 +46,9 @@ def main(folder: Path) -> None:
     (empty := folder / "empty").mkdir()
     try:
         with job.reopen(empty, send) as run:
-            host = ImageHost(run.host, job.image, variables)
-            for result in job.work(replace(run, host=host, **job.run)):
+            host = ImageHost(run.machine.host, job.image, variables)
+            machine = replace(run.machine, host=host, folder=job.run["folder"])
+            for result in job.work(replace(run, machine=machine, project=job.run["project"])):
                 send(result)
     except GpuwheelError as error:
         send(Ended(GpuwheelError(error.message, error.fix)))

@@ -54,7 +54,9 @@ def _tool(
         "TMPDIR": str(build_env.workspace.temporary),
         **variables,
     }
-    run_checked(build_env.run.host, Command(argv, build_env.workspace.root, env, log=log), what)
+    run_checked(
+        build_env.run.machine.host, Command(argv, build_env.workspace.root, env, log=log), what
+    )
 
 
 def _strip(build_env: BuildEnv, paths: Sequence[Path], log: Path) -> None:

@@ -37,7 +37,12 @@ def repair(
     searched = sorted(Path(redistributable).glob("x64/Microsoft.VC*")) if redistributable else []
     searched += [build_env.project / entry for entry in build_env.env["PATH"].split(os.pathsep)]
     bundle_dlls(
-        build_env.run.host, folder, name, searched, build_env.cell_tools.torch_libraries, log
+        build_env.run.machine.host,
+        folder,
+        name,
+        searched,
+        build_env.cell_tools.torch_libraries,
+        log,
     )
     binaries = list(read_binaries(folder))
     needed = {dll for binary in binaries for dll in binary.needed} - {

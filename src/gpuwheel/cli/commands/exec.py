@@ -173,7 +173,14 @@ def _run_here(
 ) -> Iterator[_Result]:
     for cell, what in items:
         progress = Lines(explain=options["explain"])
-        yield _run(replace(run, emit=progress), request, cell, what, options, progress)
+        yield _run(
+            replace(run, machine=replace(run.machine, emit=progress)),
+            request,
+            cell,
+            what,
+            options,
+            progress,
+        )
 
 
 def _not_run(cell: Cell, what: Task | Sequence[str]) -> _Result:
