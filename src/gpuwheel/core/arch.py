@@ -21,7 +21,7 @@ _AMD_FAMILIES = {
 
 @dataclass(frozen=True, order=True)
 class Arch:
-    """An NVIDIA compute capability with its suffix (90, 90a, 100f), or an AMD target (gfx942)."""
+    """An NVIDIA compute capability such as 90, 90a or 100f, or an AMD target such as gfx942."""
 
     gfx: str = ""
     number: int = 0
@@ -32,7 +32,8 @@ class Arch:
         spelling = text.strip().lower()
         if _AMD.fullmatch(spelling):
             return cls(gfx=spelling)
-        if match := _NVIDIA.fullmatch(spelling):
+        match = _NVIDIA.fullmatch(spelling)
+        if match:
             return cls(number=int(match[1] + match[2]), suffix=match[3])
         raise ValueError(
             f"{text!r} is not a GPU architecture such as 9.0, sm_90a, 12.0+PTX or gfx942"
@@ -49,21 +50,33 @@ class Arch:
     def runs_on(self, gpu: "Arch") -> bool:
         """Whether machine code for this architecture runs on `gpu`."""
         if self.gfx or gpu.gfx:
-            (chip, *features), (other, *has) = self.gfx.split(":"), gpu.gfx.split(":")
-            clash = any(a[:-1] == b[:-1] and a != b for a in features for b in has)
-            return not clash and (
-                chip == other or fnmatchcase(other, _AMD_FAMILIES.get(chip, chip))
-            )
+            return _amd_code_runs_on(self.gfx, gpu.gfx)
         if self.suffix == "a":
             return self.number == gpu.number
-        return self.number // 10 == gpu.number // 10 and self.number <= gpu.number
+        has_same_major = self.number // 10 == gpu.number // 10
+        return has_same_major and self.number <= gpu.number
 
     def jits_on(self, gpu: "Arch") -> bool:
         """Whether the driver can compile PTX of this architecture for `gpu`."""
-        return self.runs_on(gpu) if self.suffix or gpu.gfx else self.number <= gpu.number
+        if self.suffix or gpu.gfx:
+            return self.runs_on(gpu)
+        return self.number <= gpu.number
 
     def __str__(self) -> str:
         return self.gfx or f"{self.number}{self.suffix}"
+
+
+def _amd_code_runs_on(target: str, gpu: str) -> bool:
+    """Compare two names such as gfx90a:xnack+, in which each feature is on, off or left open."""
+    target_chip, *target_features = target.split(":")
+    gpu_chip, *gpu_features = gpu.split(":")
+    for wanted in target_features:
+        for present in gpu_features:
+            if wanted[:-1] == present[:-1] and wanted != present:
+                return False
+    if target_chip == gpu_chip:
+        return True
+    return fnmatchcase(gpu_chip, _AMD_FAMILIES.get(target_chip, target_chip))
 
 
 @dataclass(frozen=True)
@@ -79,7 +92,10 @@ class Targets:
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        """Read a list in the spelling of torch, nvcc or CMake. A bare number means machine code only."""
+        """Read a list in the spelling of torch, nvcc or CMake.
+
+        A bare number means machine code only.
+        """
         archs, ptx = [], []
         for word in re.findall(r"[^;,\s]+", text.lower()):
             arch = Arch.parse(re.sub(r"(\+ptx|-real|-virtual)$", "", word))
@@ -94,12 +110,18 @@ class Targets:
 
     @cached_property
     def every(self) -> tuple[Arch, ...]:
+        """All the architectures, whether they get machine code, PTX or both."""
         return tuple(sorted({*self.archs, *self.ptx}))
 
     def for_vendor(self, *, amd: bool) -> "Targets":
-        return Targets(tuple(a for a in self.archs if bool(a.gfx) == amd), () if amd else self.ptx)
+        """Return only AMD's targets, or only NVIDIA's."""
+        archs = tuple(arch for arch in self.archs if bool(arch.gfx) == amd)
+        if amd:
+            return Targets(archs)
+        return Targets(archs, self.ptx)
 
     def without_family_suffix(self) -> "Targets":
+        """Return these targets with 100 in place of 100f, and so on."""
         def plain(arch: Arch) -> Arch:
             return Arch(number=arch.number) if arch.suffix == "f" else arch
 
@@ -113,7 +135,12 @@ class Targets:
 
     @cached_property
     def _text(self) -> str:
-        return ";".join(
-            f"compute_{a}" if a not in self.archs else a.dotted + ("+PTX" if a in self.ptx else "")
-            for a in self.every
-        )
+        words = []
+        for arch in self.every:
+            if arch not in self.archs:
+                words.append(f"compute_{arch}")
+            elif arch in self.ptx:
+                words.append(f"{arch.dotted}+PTX")
+            else:
+                words.append(arch.dotted)
+        return ";".join(words)

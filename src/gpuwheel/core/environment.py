@@ -1,4 +1,4 @@
-"""A Python environment that exists already, and its machine."""
+"""Describes a Python environment that the user already has, and the machine that it is on."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -15,9 +15,11 @@ if TYPE_CHECKING:  # slow to import
 
 @dataclass(frozen=True)
 class Gpu:
+    """One GPU of a machine."""
+
     name: str
     arch: Arch
-    handle: str = ""  # what makes it the only one that a process sees
+    handle: str = ""  # the value that selects it, as in CUDA_VISIBLE_DEVICES
 
     @classmethod
     def from_json(cls, data: Mapping[str, str]) -> Self:
@@ -26,7 +28,7 @@ class Gpu:
 
 @dataclass(frozen=True)
 class Driver:
-    """NVIDIA's."""
+    """The NVIDIA driver of a machine."""
 
     version: str
     branch: int | None
@@ -35,12 +37,14 @@ class Driver:
 
 @dataclass(frozen=True)
 class InstalledTorch:
-    version: "Version"  # as torch says it
-    listed_version: "Version"  # as installers see it: on PyPI, without a label
+    """The torch that an environment has."""
+
+    version: "Version"  # torch.__version__
+    listed_version: "Version"  # the version in its metadata, which on PyPI has no label
     build: Accelerator
     cxx11_abi: bool
     site: Path  # the folder that holds it
-    is_vendors: bool  # as opposed to being one of PyTorch's own releases or nightlies
+    is_vendors: bool  # it is neither a release nor a nightly of PyTorch's own
     is_condas: bool
 
     @property
@@ -53,6 +57,8 @@ class InstalledTorch:
 
 @dataclass(frozen=True)
 class Environment:
+    """A Python interpreter with its packages, and the GPUs that it can use."""
+
     executable: Path
     python: Python
     python_version: str
@@ -65,7 +71,7 @@ class Environment:
     torch: InstalledTorch | None
     driver: Driver | None
     gpus: Sequence[Gpu]
-    is_supposed: bool = False  # the driver or the GPUs are those of another machine
+    is_supposed: bool = False  # --gpu or --driver has replaced the machine's own
 
     @property
     def is_conda(self) -> bool:
@@ -77,6 +83,7 @@ class Environment:
 
     @property
     def gpu_names(self) -> dict[Arch, str]:
+        """The name of the first GPU of each architecture."""
         return {gpu.arch: gpu.name for gpu in reversed(self.gpus)}
 
     @property

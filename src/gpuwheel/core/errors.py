@@ -15,13 +15,13 @@ class GpuwheelError(Exception):
 
 
 class UsageError(GpuwheelError):
-    """Bad settings, arguments or input, or nothing to do."""
+    """The settings, arguments or input are bad, or there is nothing to do."""
 
     exit_status = 2
 
 
 class SettingsError(UsageError):
-    """Everything that is wrong with the settings, at once."""
+    """The settings have several problems, which are reported together."""
 
     def __init__(self, problems: Sequence[UsageError]) -> None:
         self.problems = tuple({problem.message: problem for problem in problems}.values())
@@ -29,7 +29,7 @@ class SettingsError(UsageError):
 
 
 class CommandError(GpuwheelError):
-    """A program that gpuwheel ran has failed."""
+    """A program that gpuwheel ran has failed. `logged` says whether a log has its output."""
 
     def __init__(self, message: str, output: str, *, logged: bool = False) -> None:
         super().__init__(message)
@@ -44,4 +44,7 @@ class OutOfTime(GpuwheelError):
 
 
 class Cancelled(BaseException):
-    """The run is stopping. Like KeyboardInterrupt, it passes through handlers of ordinary failures."""
+    """The run is stopping.
+
+    Like KeyboardInterrupt, this passes through the handlers of ordinary failures.
+    """

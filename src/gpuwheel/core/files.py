@@ -21,9 +21,8 @@ def replacing(path: Path) -> Iterator[Path]:
         temporary.replace(path)
     except OSError as error:
         # A failed write names no file, and no user has heard of the temporary one.
-        if error.errno and (
-            error.filename is None or str(temporary) in map(str, (error.filename, error.filename2))
-        ):
+        names_temporary = str(temporary) in (str(error.filename), str(error.filename2))
+        if error.errno and (error.filename is None or names_temporary):
             error.filename = str(path)
         raise
     finally:
@@ -53,9 +52,11 @@ def expand_home(path: Path) -> Path:
 
 
 def _nearest_existing(folder: Path) -> Path:
-    """A folder that this user may not enter counts as the nearest."""
-    paths = (folder.absolute(), *folder.absolute().parents)
-    return next(filter(os.path.exists, paths))
+    """Return `folder` or its nearest parent that exists, as far as this user can see."""
+    path = folder.absolute()
+    while not os.path.exists(path) and path != path.parent:  # noqa: PTH110 (never raises)
+        path = path.parent
+    return path
 
 
 def is_writable(folder: Path) -> bool:
@@ -70,14 +71,18 @@ def require_writable(folder: Path, fix: str) -> None:
 
 
 def require_space(folder: Path, size: int, purpose: str) -> None:
-    if (free := shutil.disk_usage(_nearest_existing(folder)).free) < size:
+    free = shutil.disk_usage(_nearest_existing(folder)).free
+    if free < size:
         raise GpuwheelError(
-            f"{purpose} needs about {size / 1e9:.1f} GB in {folder}, where {free / 1e9:.1f} GB are free",
-            "Free some space (`gpuwheel cache prune`), or point --cache-dir and GPUWHEEL_TOOLS_DIR at a larger disk.",
+            f"{purpose} needs about {size / 1e9:.1f} GB in {folder}, "
+            f"where {free / 1e9:.1f} GB are free",
+            "Free some space (`gpuwheel cache prune`), "
+            "or point --cache-dir and GPUWHEEL_TOOLS_DIR at a larger disk.",
         )
 
 
 def write_script(path: Path, line: str) -> None:
+    """Write an executable shell script of one line."""
     with replacing(path) as temporary:
         temporary.write_text(f"#!/bin/sh\n{line}\n", encoding="utf-8", errors="surrogateescape")
         temporary.chmod(0o755)
@@ -89,13 +94,16 @@ def sha256_of(path: Path) -> str:
 
 
 def digest_of(*values: object) -> str:
-    """A name for `values`, which are JSON data or have a stable text."""
+    """Return the sha256 of `values`, which must be JSON data or have a stable `str`."""
     return hashlib.sha256(json.dumps(values, sort_keys=True, default=str).encode()).hexdigest()
 
 
 def shown_path(path: Path) -> str:
+    """Return `path` for a message: relative if it is in the working folder, else whole."""
     try:
         relative = os.path.relpath(path)
     except ValueError:  # on another drive
         return str(path)
-    return str(path) if relative.startswith("..") else relative
+    if relative.startswith(".."):
+        return str(path)
+    return relative

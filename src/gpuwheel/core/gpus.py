@@ -1,4 +1,4 @@
-"""GPUs and drivers, from data/gpus.toml."""
+"""Looks up GPUs and drivers in data/gpus.toml."""
 
 import re
 from functools import cache, lru_cache
@@ -7,18 +7,22 @@ from gpuwheel.core.arch import Arch
 from gpuwheel.core.compat import read_data
 from gpuwheel.core.versions import Release
 
-ZSTD_DRIVER = 550  # older ones reject such code as an invalid image
+ZSTD_DRIVER = 550  # older drivers reject zstd-compressed code as an invalid image
 
 
 @cache
 def known_gpus() -> dict[Arch, list[str]]:
+    """Return the names of the GPUs of each architecture, the best-known first."""
     return {Arch.parse(arch): names for arch, names in read_data("gpus")["gpus"].items()}
 
 
 def gpu_title(gpu: Arch, name: str = "") -> str:
-    """With its `name`, or else that of the best-known one like it."""
-    name = name or known_gpus().get(Arch(gpu.gfx, gpu.number), [gpu.long_name])[0]
-    return name if name == gpu.long_name else f"{gpu.long_name} ({name})"
+    """Return a text such as "sm_90 (H100)". Without `name`, it takes the best-known such GPU."""
+    if not name:
+        name = known_gpus().get(Arch(gpu.gfx, gpu.number), [gpu.long_name])[0]
+    if name == gpu.long_name:
+        return name
+    return f"{gpu.long_name} ({name})"
 
 
 def parse_gpu(text: str) -> Arch:
@@ -47,23 +51,36 @@ def _drivers() -> dict[Release, int]:
 
 
 def driver_for(toolkit: Release) -> int:
-    """The driver branch that came with `toolkit`. For one that is newer than the data, the least that it can be."""
-    drivers, series = _drivers(), Release((*toolkit.parts, 0)[:2])
+    """Return the driver branch that came with `toolkit`.
+
+    For a toolkit that the data lacks, return the lowest branch that it could be.
+    """
+    drivers = _drivers()
+    series = Release((*toolkit.parts, 0)[:2])
     older = max((driver for other, driver in drivers.items() if other <= series), default=0)
-    return older if series in drivers else older + 1
+    if series in drivers:
+        return older
+    return older + 1
 
 
 def parse_driver(text: str) -> int:
     """Read 580 or 580.65.06, or the CUDA version that nvidia-smi shows beside it."""
-    if not (match := re.fullmatch(r"r?(\d{2,4})((?:\.\d{1,4})*)", text.strip().lower())):
+    match = re.fullmatch(r"r?(\d{2,4})((?:\.\d{1,4})*)", text.strip().lower())
+    if not match:
         raise ValueError(f"{text!r} is not a driver version such as 580")
-    return int(match[1]) if int(match[1]) >= 100 else driver_for(Release.parse(match[1] + match[2]))
+    major = int(match[1])
+    if major >= 100:
+        return major
+    return driver_for(Release.parse(match[1] + match[2]))
 
 
 @lru_cache(100)
 def toolkit_of_ptx(major: int, minor: int) -> Release:
-    """The first toolkit that knows this PTX version. Since 12.8 the two go up in step."""
+    """Return the first toolkit that knows this PTX version."""
     for toolkit, entry in read_data("gpus")["toolkits"].items():
         if entry["ptx"] == f"{major}.{minor}":
             return Release.parse(toolkit)
-    return Release((major + 4, minor + (major == 8)))
+    # Beyond the data, the two go up in step: PTX 8.7 is CUDA 12.8, and PTX 9.0 is CUDA 13.0.
+    if major == 8:
+        return Release((12, minor + 1))
+    return Release((major + 4, minor))

@@ -15,23 +15,25 @@ KILLED = 137  # as a shell reports SIGKILL
 
 @dataclass(frozen=True)
 class Command:
+    """A program to run on a host."""
+
     argv: Sequence[str | Path]
     cwd: PurePath | None = None
-    env: Mapping[str, str] | None = None  # None: the host's own variables
+    env: Mapping[str, str] | None = None  # None means the host's own variables
     stdin: bytes | Path = b""
-    log: Path | None = (
-        None  # append both output streams to this file, and return up to MAX_LOGGED of their end
-    )
+    # Both output streams are appended to this file, and the result has their last MAX_LOGGED bytes.
+    log: Path | None = None
     attached: bool = False  # use the terminal, and capture nothing
-    only_stderr: bool = False  # when attached, send all its output there
-    watch: Callable[[int], bool] | None = (
-        None  # told its memory use as it runs; False has it killed
-    )
+    only_stderr: bool = False  # when attached, send all output to stderr
+    # This is told the memory in use now and then. If it returns False, the command is killed.
+    watch: Callable[[int], bool] | None = None
 
 
 @dataclass(frozen=True)
 class Result:
-    status: int  # negative: the signal that ended it
+    """How a command has ended, and what it has printed."""
+
+    status: int  # if negative, the signal that ended it
     stdout: bytes = b""
     stderr: bytes = b""
     cpu_seconds: float = 0.0
@@ -43,8 +45,13 @@ class Result:
 
 
 class Host(Protocol):
+    """A place where commands run: this machine, a container, an ssh server or a sandbox."""
+
     def run(self, command: Command) -> Result:
-        """Run `command` to its end. Safe to call from many threads; raises Cancelled after `cancel`."""
+        """Run `command` to its end.
+
+        Many threads may call this at once. After `cancel`, it raises Cancelled.
+        """
 
     def put(self, folder: Path, target: str) -> None:
         """Copy what is in the local `folder`, following links, into `target` on the host."""
@@ -54,7 +61,7 @@ class Host(Protocol):
 
 
 def until(seconds: float) -> Callable[[int], bool]:
-    """A `watch` that lets a command run for so long."""
+    """Return a `Command.watch` that kills the command after `seconds`."""
     deadline = time.monotonic() + seconds
     return lambda _memory: time.monotonic() < deadline
 
@@ -65,7 +72,7 @@ def last_line(output: str) -> str:
 
 @contextmanager
 def cancelling(host: Host) -> Iterator[Host]:
-    """Nothing that was started in the block outlives it."""
+    """Yield `host`, and end all its commands when the block ends."""
     try:
         yield host
     finally:

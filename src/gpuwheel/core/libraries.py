@@ -1,4 +1,7 @@
-"""The libraries that a GPU wheel uses and must never bundle: NVIDIA's, the driver's and torch's."""
+"""Recognises the libraries that a GPU wheel uses but must never bundle.
+
+Those are NVIDIA's, AMD's, the driver's and torch's.
+"""
 
 import re
 from dataclasses import dataclass
@@ -12,10 +15,12 @@ LATEST = "==latest"  # after a name in `cuda-libraries`
 _TORCH_LIBRARY = re.compile(
     r"lib(torch(_cpu|_cuda\w*|_hip|_xpu|_python|_global_deps)?|c10(_cuda|_hip|_xpu)?)"
 )
+_DLL = re.compile(r"(?:lib)?(.+?)((?<!hip)64)?(_\d+(?:\.\d{1,4})*)*([-.][0-9a-f]{8,})?\.(?i:dll)")
 _DRIVER_DLLS = {"nvcuda": "libcuda", "nvml": "libnvidia-ml"}
 _ROCM_RUNTIME = re.compile(r"lib(amdhip64|hsa-runtime64|amd_comgr|hsakmt|rocprofiler-register)")
 _ROCM_LIBRARY = re.compile(
-    r"lib(hip(blas|fft|rand|solver|sparse|rtc|tensor)\w*|roc(blas|fft|rand|solver|sparse|tx64|tracer64|m_smi64)|rccl|MIOpen)"
+    r"lib(hip(blas|fft|rand|solver|sparse|rtc|tensor)\w*"
+    r"|roc(blas|fft|rand|solver|sparse|tx64|tracer64|m_smi64)|rccl|MIOpen)"
 )
 
 
@@ -40,11 +45,12 @@ class CudaLibrary:
     oldest: tuple[tuple[str, str], ...] = ()
 
     def oldest_for(self, cuda: Release) -> str:
-        """Return the version to link with this CUDA: that of the last entry which is not after it."""
-        fitting = [
-            version for since, version in self.oldest if Release.parse(since).parts <= cuda.parts
-        ]
-        return fitting[-1] if fitting else self.oldest[0][1]
+        """Return the version to link with this CUDA, from the last entry that is not newer."""
+        chosen = self.oldest[0][1]
+        for since, version in self.oldest:
+            if Release.parse(since) <= cuda:
+                chosen = version
+        return chosen
 
     def component(self, cuda: Release) -> str:
         """Return the name of its archive in NVIDIA's manifest of that toolkit."""
@@ -53,13 +59,16 @@ class CudaLibrary:
         return self.redist
 
     def package(self, cuda_major: int) -> str:
-        return f"{self.pypi}-cu{cuda_major}" if self.separate or cuda_major < 13 else self.pypi
+        """Return the name of its package on PyPI. CUDA 13's own libraries have no suffix."""
+        if self.separate or cuda_major < 13:
+            return f"{self.pypi}-cu{cuda_major}"
+        return self.pypi
 
     def site_folder(self, cuda_major: int) -> str:
-        """Where its package puts it, below site-packages."""
-        return (
-            f"nvidia/{self.folder if self.separate or cuda_major < 13 else f'cu{cuda_major}'}/lib"
-        )
+        """Return the folder below site-packages in which its package puts it."""
+        if self.separate or cuda_major < 13:
+            return f"nvidia/{self.folder}/lib"
+        return f"nvidia/cu{cuda_major}/lib"
 
 
 @cache
@@ -74,43 +83,47 @@ def cuda_libraries() -> dict[str, CudaLibrary]:
 
 
 def separate_names() -> list[str]:
+    """Return the libraries that NVIDIA releases apart from the toolkit, such as cuDNN."""
     return [name for name, library in cuda_libraries().items() if library.separate]
 
 
 def split_version(text: str) -> tuple[str, str]:
-    """Split an entry of `cuda-libraries`, such as nccl>=2.28, into the name and all that follows."""
+    """Split an entry of `cuda-libraries`, such as nccl>=2.28, into its name and the rest."""
     name = re.split("[<>=!~]", text)[0]
     return name, text.removeprefix(name)
 
 
 def library_stem(file_name: str) -> str:
-    """libcudart for libcudart.so.13, and for libcudart-1a2b3c4d.so.13 as repair tools rename it.
+    """Return a library's name without its version, such as libcudart for libcudart.so.13.
 
-    A DLL gets the stem that it has on Linux: libcudart for cudart64_12.dll.
+    The hash that repair tools add, as in libcudart-1a2b3c4d.so.13, goes too. A DLL gets the stem
+    that it has on Linux, so cudart64_12.dll is also libcudart.
     """
-    if dll := re.fullmatch(
-        r"(?:lib)?(.+?)((?<!hip)64)?(_\d+(?:\.\d{1,4})*)*([-.][0-9a-f]{8,})?\.(?i:dll)", file_name
-    ):
+    dll = _DLL.fullmatch(file_name)
+    if dll:
         return _DRIVER_DLLS.get(dll[1].lower(), f"lib{dll[1]}")
     return re.sub(r"([-.][0-9a-f]{8})?\.so($|\..*)", "", file_name)
 
 
 def cuda_dll_globs() -> list[str]:
-    """The names of NVIDIA's DLLs, as in cudart64_12.dll, nvJitLink_120_0.dll and cusparseLt.dll."""
-    names = (
-        stem.removeprefix("lib")
-        for library in cuda_libraries().values()
-        if library.pypi
-        for stem in library.files
-    )
-    globs = [f"{name}{ending}.dll" for name in names for ending in ("64_*", "_1*", "")]
-    return [*globs, *(f"{name}.dll" for name in _DRIVER_DLLS)]
+    """Return globs for NVIDIA's DLLs, such as cudart64_12, nvJitLink_120_0 and cusparseLt."""
+    globs = []
+    for library in cuda_libraries().values():
+        if not library.pypi:
+            continue
+        for stem in library.files:
+            name = stem.removeprefix("lib")
+            globs += [f"{name}64_*.dll", f"{name}_1*.dll", f"{name}.dll"]
+    return globs + [f"{name}.dll" for name in _DRIVER_DLLS]
 
 
 def cuda_major_of(file_name: str) -> int | None:
-    """The CUDA major version of a library, where its name says it."""
-    library, number = cuda_library_of(file_name), re.search(r"(?:\.so\.|64_)(1\d)", file_name)
-    return int(number[1]) if library and library.toolkit_soname and number else None
+    """Return the CUDA major version of a library, if its file name tells it."""
+    library = cuda_library_of(file_name)
+    number = re.search(r"(?:\.so\.|64_)(1\d)", file_name)
+    if library and library.toolkit_soname and number:
+        return int(number[1])
+    return None
 
 
 def is_rocm_runtime(file_name: str) -> bool:
@@ -123,7 +136,10 @@ def is_rocm_library(file_name: str) -> bool:
 
 def cuda_library_of(file_name: str) -> CudaLibrary | None:
     stem = library_stem(file_name)
-    return next((library for library in cuda_libraries().values() if stem in library.files), None)
+    for library in cuda_libraries().values():
+        if stem in library.files:
+            return library
+    return None
 
 
 def is_torch_library(file_name: str) -> bool:

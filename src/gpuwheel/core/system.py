@@ -1,4 +1,4 @@
-"""What differs by the operating system that gpuwheel runs on: programs, links, the shell and variables."""
+"""The plumbing that differs between Linux and Windows: programs, links, shells and variables."""
 
 import io
 import os
@@ -20,6 +20,8 @@ from gpuwheel.core.host import Command, until
 
 
 class OperatingSystem(ABC):
+    """The operating system that gpuwheel itself runs on. `SYSTEM` is the current one."""
+
     scripts: str  # the folder of an environment's programs
     program_suffix: str
     path_separator: str
@@ -36,15 +38,17 @@ class OperatingSystem(ABC):
         return str(venv / self.scripts / f"python{self.program_suffix}")
 
     def essentials(self, environ: Mapping[str, str] = os.environ) -> dict[str, str]:
-        """The smallest environment in which a program starts."""
-        return {
-            k: v
-            for k, v in environ.items()
-            if any(fnmatchcase(k, glob) for glob in self.needed_variables)
-        }
+        """Return the few variables of `environ` without which a program cannot start."""
+        kept = {}
+        for name, value in environ.items():
+            if any(fnmatchcase(name, glob) for glob in self.needed_variables):
+                kept[name] = value
+        return kept
 
     def interrupt_on_stop(self) -> None:
-        for stop in (signal.Signals[name] for name in self.stop_signals):
+        """Treat each of the `stop_signals` like Ctrl-C, unless the caller has it ignored."""
+        for name in self.stop_signals:
+            stop = signal.Signals[name]
             if signal.getsignal(stop) is not signal.SIG_IGN:
                 signal.signal(stop, signal.default_int_handler)
 
@@ -53,7 +57,7 @@ class OperatingSystem(ABC):
 
     @abstractmethod
     def link(self, path: Path, target: Path) -> None:
-        """Make `path` stand for `target`, which exists. Removing it leaves `target` alone."""
+        """Make `path` a link to `target`, which exists. Removing it leaves `target` alone."""
 
     @abstractmethod
     def write_python_program(self, path: Path, script: Path, arguments: Sequence[str]) -> None:
@@ -61,19 +65,22 @@ class OperatingSystem(ABC):
 
     @abstractmethod
     def shell(self, flags: str, script: str, *arguments: str) -> list[str]:
-        """The command that runs `script` in a POSIX shell, the one language of commands in the settings."""
+        """Return a command that runs `script` in a POSIX shell.
+
+        Commands in the settings are written for that shell on every system.
+        """
 
     @abstractmethod
     def as_typed(self, words: Sequence[str]) -> list[str]:
-        """The command that runs `words` as a prompt would, scripts included."""
+        """Return a command that runs `words` as a prompt would, even if it is a script."""
 
     @abstractmethod
     def split(self, line: str) -> list[str]:
-        """The words of a command line."""
+        """Split a command line into words."""
 
     @abstractmethod
     def limited(self, command: Command, seconds: float, *, says_so: bool = False) -> Command:
-        """`command`, made to fail after `seconds`."""
+        """Return `command`, changed so that it fails after `seconds`."""
 
 
 class Posix(OperatingSystem):
@@ -93,9 +100,8 @@ class Posix(OperatingSystem):
         path.symlink_to(target)
 
     def write_python_program(self, path: Path, script: Path, arguments: Sequence[str]) -> None:
-        write_script(
-            path, f'exec {shlex.join([sys.executable, "-IS", str(script), *arguments])} "$@"'
-        )
+        command = shlex.join([sys.executable, "-IS", str(script), *arguments])
+        write_script(path, f'exec {command} "$@"')
 
     def shell(self, flags: str, script: str, *arguments: str) -> list[str]:
         return ["sh", flags, script, *arguments]
@@ -107,9 +113,10 @@ class Posix(OperatingSystem):
         return shlex.split(line)
 
     def limited(self, command: Command, seconds: float, *, says_so: bool = False) -> Command:
-        return replace(
-            command, argv=["timeout", *["-v"] * says_so, "-k5", str(seconds), *command.argv]
-        )
+        timeout = ["timeout"]
+        if says_so:
+            timeout.append("-v")
+        return replace(command, argv=[*timeout, "-k5", str(seconds), *command.argv])
 
 
 class Windows(OperatingSystem):
@@ -123,21 +130,18 @@ class Windows(OperatingSystem):
     needed_variables = (
         *("SYSTEMROOT", "SYSTEMDRIVE", "WINDIR", "COMSPEC", "PATHEXT", "OS", "TEMP", "TMP"),
         *("USERNAME", "USERPROFILE", "HOMEDRIVE", "HOMEPATH", "APPDATA", "LOCALAPPDATA"),
-        *(
-            "PROGRAMDATA",
-            "PROGRAMFILES*",
-            "PROGRAMW6432",
-            "COMMONPROGRAM*",
-            "PROCESSOR_*",
-            "NUMBER_OF_PROCESSORS",
-        ),
+        *("PROGRAMDATA", "PROGRAMFILES*", "PROGRAMW6432", "COMMONPROGRAM*"),
+        *("PROCESSOR_*", "NUMBER_OF_PROCESSORS"),
     )
 
     def site_packages(self, venv: Path) -> Path:
         return venv / "Lib" / "site-packages"
 
     def link(self, path: Path, target: Path) -> None:
-        """A symbolic link needs a privilege. A junction or a hard link does not, but some disks have neither."""
+        """Make a junction or a hard link, since a symbolic link needs a privilege.
+
+        On a disk that has neither, make a copy.
+        """
         target = path.parent / target
         if not target.is_dir():
             return _share(target, path)
@@ -150,39 +154,38 @@ class Windows(OperatingSystem):
         return None
 
     def write_python_program(self, path: Path, script: Path, arguments: Sequence[str]) -> None:
-        """Build tools start nothing but an .exe. This one is made as pip makes them: a stub, a #! line, a zip file."""
+        """Write an .exe, since build tools start nothing else.
+
+        It is made as pip makes them, from a stub, a #! line and a zip file.
+        """
         import zipfile
         from importlib.resources import files
 
-        with zipfile.ZipFile(zipped := io.BytesIO(), "w") as archive:
-            start = f"sys.argv[:1] = {[str(script), *arguments]!a}; runpy.run_path(sys.argv[0], run_name='__main__')"
-            archive.writestr("__main__.py", f"import runpy, sys; {start}")
+        main = (
+            f"import runpy, sys; sys.argv[:1] = {[str(script), *arguments]!a}; "
+            "runpy.run_path(sys.argv[0], run_name='__main__')"
+        )
+        zipped = io.BytesIO()
+        with zipfile.ZipFile(zipped, "w") as archive:
+            archive.writestr("__main__.py", main)
         stub = (files("distlib") / "t64.exe").read_bytes()
         with replacing(path) as temporary:
             temporary.write_bytes(stub + f'#!"{sys.executable}" -IS\n'.encode() + zipped.getvalue())
 
     def shell(self, flags: str, script: str, *arguments: str) -> list[str]:
-        """Git's. Its programs hide Windows' `bash`, `find` and `sort`, but its `link` must not hide MSVC's."""
-        git = shutil.which("git")
-        homes = [
-            *(Path(git).parents[:3] if git else ()),
-            Path(os.environ.get("PROGRAMFILES", ""), "Git"),
-        ]
-        if not (
-            found := [sh for home in homes if (sh := home / "usr" / "bin" / "sh.exe").is_file()]
-        ):
-            raise GpuwheelError(
-                "there is no shell for the commands in the settings",
-                "Install Git for Windows, which brings one.",
-            )
-        path = 'cl=$(command -v cl) || :; PATH="${cl:+${cl%/*}:}/usr/bin:$PATH"'
-        return [str(found[0]), flags, f"{path}; {script}", *arguments]
+        """Use the shell of Git for Windows.
+
+        Git's programs must hide Windows' `bash`, `find` and `sort`, but its `link` must not hide
+        MSVC's. So PATH starts with the folder of `cl`, and then Git's.
+        """
+        set_path = 'cl=$(command -v cl) || :; PATH="${cl:+${cl%/*}:}/usr/bin:$PATH"'
+        return [str(_find_git_shell()), flags, f"{set_path}; {script}", *arguments]
 
     def as_typed(self, words: Sequence[str]) -> list[str]:
         return list(words)
 
     def split(self, line: str) -> list[str]:
-        """A backslash is itself, unless it stands before a double quote."""
+        """Split by Windows' rules, in which a backslash escapes only a double quote."""
 
         def unquoted(match: re.Match[str]) -> str:
             return match[1][: len(match[1]) // 2] + '"' * (len(match[1]) % 2)
@@ -194,7 +197,24 @@ class Windows(OperatingSystem):
         return replace(command, watch=until(seconds))
 
 
+def _find_git_shell() -> Path:
+    homes: list[Path] = []
+    git = shutil.which("git")
+    if git:
+        homes += Path(git).parents[:3]
+    homes.append(Path(os.environ.get("PROGRAMFILES", ""), "Git"))
+    for home in homes:
+        shell = home / "usr" / "bin" / "sh.exe"
+        if shell.is_file():
+            return shell
+    raise GpuwheelError(
+        "there is no shell for the commands in the settings",
+        "Install Git for Windows, which brings one.",
+    )
+
+
 def _share(target: Path | str, path: Path | str) -> None:
+    """Make a hard link, or a copy where that fails."""
     try:
         os.link(target, path)
     except OSError:

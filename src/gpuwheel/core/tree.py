@@ -1,4 +1,4 @@
-"""Copies of a project's folder, so that no build touches the user's own."""
+"""Copies and removes folders, so that no build touches the user's own."""
 
 import os
 import shutil
@@ -52,7 +52,10 @@ def copy_tree(
 
 
 def refresh_copy(source: Path, target: Path, manifest: Path) -> None:
-    """Bring an earlier copy up to date, keeping what was made in it. `manifest` remembers what was copied."""
+    """Bring an earlier copy up to date, keeping the files that were made in it.
+
+    The file `manifest` remembers what was copied, so that deleted sources go too.
+    """
     files = [os.fsencode(path.relative_to(source)) for path in source.rglob("*") if _is_leaf(path)]
     earlier = manifest.read_bytes().split(b"\0") if manifest.is_file() else []
     for name in set(earlier) - {b"", *files}:
@@ -74,8 +77,10 @@ def _clear(path: Path) -> None:
 
 def _copy_file(path: Path, copied: Path) -> None:
     _clear(copied)
-    # Large, and git never rewrites one. But they are read-only, and removing a link must not have to change that.
-    if ".git" in copied.parts and "objects" in copied.parts[-3:] and SYSTEM.removes_read_only_files:
+    # Git's objects are large and never rewritten, so they are linked. They are also read-only, and
+    # removing a link must not have to change that.
+    is_git_object = ".git" in copied.parts and "objects" in copied.parts[-3:]
+    if is_git_object and SYSTEM.removes_read_only_files:
         with suppress(OSError):
             copied.hardlink_to(path)
             return
@@ -84,6 +89,7 @@ def _copy_file(path: Path, copied: Path) -> None:
 
 
 def is_leftover(path: Path) -> bool:
+    """Whether `path` is an environment, a cache or a build folder, and so no source."""
     if not path.is_dir():
         return False
     if path.name in _CACHE_NAMES:
@@ -98,7 +104,7 @@ def is_leftover(path: Path) -> bool:
 
 
 def tree_size(folder: Path) -> int:
-    """The bytes in `folder`, with a file that has several names there counted once."""
+    """Return the bytes in `folder`. A file with several hard links there counts once."""
     sizes: dict[int, int] = {}
     pending = [str(folder)]
     while pending:

@@ -6,15 +6,14 @@ import re
 def parse_duration(text: str) -> float:
     """Read 5h45m, 90 min, 30s or 30, as seconds."""
     number = r"(\d{1,9}(?:\.\d+)?)"
-    match = re.fullmatch(
-        rf"(?:{number}h)?(?:{number}m(?:in)?)?(?:{number}s?)?", text.lower().replace(" ", "")
-    )
-    if not match or not any(match.groups()) or (match[1] and text.strip()[-1].isdigit()):
-        raise ValueError(f"{text!r} is not a time such as 5h45m, 90m or 30s")
-    return sum(
-        float(amount or 0) * unit
-        for amount, unit in zip(match.groups(), (3600, 60, 1), strict=True)
-    )
+    pattern = rf"(?:{number}h)?(?:{number}m(?:in)?)?(?:{number}s?)?"
+    match = re.fullmatch(pattern, text.lower().replace(" ", ""))
+    if match and any(match.groups()):
+        is_ambiguous = match[1] is not None and text.strip()[-1].isdigit()  # as in 5h45
+        if not is_ambiguous:
+            hours, minutes, seconds = map(float, match.groups("0"))
+            return hours * 3600 + minutes * 60 + seconds
+    raise ValueError(f"{text!r} is not a time such as 5h45m, 90m or 30s")
 
 
 def parse_size(text: str) -> int:
@@ -28,7 +27,10 @@ def parse_size(text: str) -> int:
 
 
 def count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
+    """Return a text such as "1 cell" or "2 cells"."""
+    if number == 1:
+        return f"1 {noun}"
+    return f"{number} {noun}s"
 
 
 def size(number: float) -> str:
@@ -41,10 +43,8 @@ def size(number: float) -> str:
 
 def duration(seconds: float) -> str:
     minutes, rest = divmod(round(seconds), 60)
-    return (
-        f"{minutes // 60}h {minutes % 60:02}m"
-        if minutes >= 60
-        else f"{minutes}m {rest:02}s"
-        if minutes
-        else f"{rest}s"
-    )
+    if minutes >= 60:
+        return f"{minutes // 60}h {minutes % 60:02}m"
+    if minutes:
+        return f"{minutes}m {rest:02}s"
+    return f"{rest}s"

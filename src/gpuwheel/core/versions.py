@@ -26,6 +26,7 @@ class Release:
 
     @property
     def series(self) -> "Release":
+        """The first two numbers, such as 12.8 for 12.8.1."""
         return Release(self.parts[:2])
 
     def within(self, prefix: "Release") -> bool:
@@ -94,25 +95,29 @@ class Torch:
     nightly: bool
     release: Release  # empty for the newest nightly
     date: str = ""
-    build: str = ""  # in the settings alone: the cu128 of 2.8.0+cu128
+    build: str = ""  # the cu128 of 2.8.0+cu128; only the settings have it, and no cell
 
     @classmethod
     def parse(cls, text: str) -> Self:
         bare = re.sub(r"^(py)?torch[-=\s]*|^==\s*|^v|\+[a-z0-9.]+$|\.\*$", "", text.strip().lower())
         if bare == "nightly":
             return cls(True, Release(()))
-        if match := re.fullmatch(r"([0-9]+\.[0-9]+)(?:\.0)?\.dev([0-9]{8})", bare):
-            return cls(True, Release.parse(f"{match[1]}.0"), match[2])
+        dated = re.fullmatch(r"([0-9]+\.[0-9]+)(?:\.0)?\.dev([0-9]{8})", bare)
+        if dated:
+            return cls(True, Release.parse(f"{dated[1]}.0"), dated[2])
         if re.fullmatch(r"[0-9]+(\.[0-9]+){1,2}", bare):
             return cls(False, Release.parse(bare))
         raise ValueError(
-            f"{text!r} is not a torch version such as 2.11, 2.5.1, >=2.9, latest, nightly or 2.17.0.dev20261201"
+            f"{text!r} is not a torch version such as 2.11, 2.5.1, >=2.9, latest, nightly "
+            "or 2.17.0.dev20261201"
         )
 
     def __str__(self) -> str:
         if not self.release.parts:
             return "nightly"
-        return f"{self.release}.dev{self.date}" if self.nightly else str(self.release)
+        if self.nightly:
+            return f"{self.release}.dev{self.date}"
+        return str(self.release)
 
 
 _Parts = tuple[int, ...]
@@ -139,16 +144,23 @@ class Range:
 
     @staticmethod
     def is_one(text: str) -> bool:
+        """Whether `text` starts like a range, and not like a single version."""
         return text.lstrip().startswith(tuple(_COMPARISONS))
 
     @classmethod
     def parse(cls, text: str) -> Self:
         words = re.split(r",|(?<=[0-9*])\s*(?=[<>!=~])", text)  # people also leave the comma out
-        clauses = [re.fullmatch(r"\s*([<>]=?|[=!~]=)\s*([0-9.]+?)(\.\*)?\s*", c) for c in words]
-        if not all(clauses):
-            raise ValueError(f"{text!r} is not a version range such as >=2.9,<2.12")
-        return cls(tuple((clause[1], Release.parse(clause[2])) for clause in clauses if clause))
+        bounds = []
+        for word in words:
+            clause = re.fullmatch(r"\s*([<>]=?|[=!~]=)\s*([0-9.]+?)(\.\*)?\s*", word)
+            if not clause:
+                raise ValueError(f"{text!r} is not a version range such as >=2.9,<2.12")
+            bounds.append((clause[1], Release.parse(clause[2])))
+        return cls(tuple(bounds))
 
     def __contains__(self, version: Release) -> bool:
         padded = (*version.parts, 0, 0, 0)
-        return all(_COMPARISONS[sign](padded[: len(b.parts)], b.parts) for sign, b in self.bounds)
+        for sign, bound in self.bounds:
+            if not _COMPARISONS[sign](padded[: len(bound.parts)], bound.parts):
+                return False
+        return True
