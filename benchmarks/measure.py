@@ -12,7 +12,10 @@ LARGE = 1 << 30
 
 
 def measure(work: Callable[[], object]) -> dict[str, float]:
-    """CPU time is that of the children that have been waited for. Memory is their summed RSS, ten times a second."""
+    """Measure the CPU time of all children that were waited for, and their peak memory.
+
+    Memory is their summed RSS, sampled ten times a second.
+    """
     peak = large_at_once = 0
     done = threading.Event()
 

@@ -1,4 +1,4 @@
-"""Builds a setuptools project as it is done without gpuwheel, but with the same compilers, torch and flags."""
+"""Builds a setuptools project without gpuwheel, but with the same compilers, torch and flags."""
 
 import os
 import shlex
@@ -50,7 +50,10 @@ def fetch_cache(name: str) -> tuple[Path, str]:
 
 @contextmanager
 def running_cache(name: str, work: Path) -> Iterator[tuple[list[str], dict[str, str]]]:
-    """The words to put before a compiler, and their variables. sccache's server is a child, so that it is measured."""
+    """Yield the words to put before a compiler, and their variables.
+
+    sccache's server runs as a child, so that it is measured.
+    """
     if name == "plain":
         yield [], {}
         return

@@ -30,7 +30,10 @@ def _wheel(folder: Path, version: str) -> Path:
 
 
 def index_growth(work: Path) -> dict:
-    """The worst case, with all on one page. The old wheels exist only in the catalogue, so reading one would fail."""
+    """Set up the worst case, with all wheels on one page.
+
+    The old wheels exist only in the catalogue, so reading one would fail.
+    """
     work.mkdir(parents=True, exist_ok=True)
     numbers, seconds = itertools.count(), []
     # An installed gpuwheel has its bytecode. A checkout gets it from the first run.

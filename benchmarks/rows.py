@@ -1,4 +1,7 @@
-"""The work of each row of the benchmark. Each function gets an empty folder, and returns its figures."""
+"""The work of each row of the benchmark.
+
+Each function gets an empty folder, and returns its figures.
+"""
 
 import itertools
 import json
@@ -37,7 +40,7 @@ def sdist(requirement: str, work: Path) -> Path:
 
 
 def gpuwheel(source: Path, work: Path, pythons: str, torch: str, *flags: str) -> Figures:
-    """One `gpuwheel build`, with the cache in `work`. Whatever it would download is fetched before."""
+    """Run one `gpuwheel build` with its cache in `work`, after fetching all that it needs."""
     for python in pythons.split(","):
         peers.fetch_tools(python, torch)
     argv = [
@@ -131,7 +134,7 @@ def memory_limit(work: Path) -> Figures:
 
 
 def launcher_cost(work: Path) -> Figures:
-    """The time of a call that is answered from the store: the launcher's start, the keys and the object's copy."""
+    """Time a call that the cache answers: the launcher's start, the keys and the object's copy."""
     argv = [
         sys.executable,
         "-m",

@@ -1,4 +1,7 @@
-"""Runs the benchmark, or the rows that are named, and updates results.json. docs/benchmark.md has the method."""
+"""Runs the benchmark, or the rows that are named, and updates results.json.
+
+docs/benchmark.md has the method.
+"""
 
 import json
 import shutil

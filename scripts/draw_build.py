@@ -1,4 +1,4 @@
-"""Runs the README's first build with an empty compile cache, and draws what it prints as docs/build.svg."""
+"""Runs the README's first build with an empty cache, and draws its output as docs/build.svg."""
 
 import os
 import re

@@ -1,7 +1,7 @@
-"""Brings the torch entries and MSVC ranges of compat.toml up to date with the package index that pip and uv use.
+"""Updates the torch entries and MSVC ranges of compat.toml from the package index.
 
-The index shows releases, their Pythons, and the CUDA of its own wheels. It does not show PyTorch's other
-builds, so a new series is marked `partial` until someone has filled those in.
+The index shows releases, their Pythons, and the CUDA of its own wheels. It does not show PyTorch's
+other builds, so a new series is marked `partial` until someone has filled those in.
 """
 
 import re
@@ -56,7 +56,10 @@ def read_cuda(pins: str) -> Release | None:
 
 
 def refreshed(text: str, wheels: Wheels, cuda_of: Callable[[Release], Release | None]) -> str:
-    """`text` with what `wheels` adds. No release or Python is removed: PyTorch's index has more than this one."""
+    """Return `text` with what `wheels` adds.
+
+    No release or Python is removed, since PyTorch's index has more than this one.
+    """
     document: Any = tomlkit.parse(text)
     known = tomllib.loads(text)["torch"]
     oldest = min(map(Release.parse, known))
@@ -127,7 +130,7 @@ def _put(table: Any, key: str, value: object) -> None:
 
 
 def _put_per_release(entry: Any, key: str, values: Mapping[Release, object]) -> None:
-    """The series has its newest release's value, and each release that differs has a `patch` key."""
+    """Give the series its newest release's value, and a `patch` key to each that differs."""
     patches = entry.unwrap().get("patch", {})
     newest = values[max(values)]
     _put(entry, key, newest)
@@ -139,7 +142,10 @@ def _put_per_release(entry: Any, key: str, values: Mapping[Release, object]) -> 
 
 
 def read_msvc(uv: Uv, series: Release) -> list[int] | None:
-    """The bounds of _MSC_VER in a toolkit's host_config.h for Windows; None if the index lacks that toolkit."""
+    """Return the bounds of _MSC_VER in a toolkit's host_config.h for Windows.
+
+    Return None if the index lacks that toolkit.
+    """
     name = "nvidia-cuda-crt" if series.major >= 13 else f"nvidia-cuda-nvcc-cu{series.major}"
     try:
         (package,) = uv.resolve(
@@ -171,7 +177,7 @@ def _ask(*argv: str, stdin: str = "") -> str:
 
 
 def main() -> None:
-    # Only at this verbosity does pip name every file, those for other Pythons and machines included.
+    # Only at this verbosity does pip also name the files for other Pythons and machines.
     wheels = read_wheels(_ask(sys.executable, "-m", "pip", "index", "versions", "torch", "-vv"))
     if not wheels:
         raise SystemExit("pip named no wheel of torch: has the form of its log changed?")
@@ -197,7 +203,8 @@ def main() -> None:
         )
     DATA.write_text(after, encoding="utf-8")
     print(
-        f"{DATA.name} {'is up to date' if after == before else 'has changed'}; the newest torch is {max(wheels)}"
+        f"{DATA.name} {'is up to date' if after == before else 'has changed'}; "
+        f"the newest torch is {max(wheels)}"
     )
 
 

@@ -1,4 +1,7 @@
-"""Writes torch_symbols.toml from the libc10_cuda of each torch release on the package index: a megabyte of each."""
+"""Writes torch_symbols.toml from the libc10_cuda of each torch release on the package index.
+
+It downloads about a megabyte of each.
+"""
 
 import tempfile
 from collections import defaultdict
@@ -21,13 +24,17 @@ DATA = (
     / "torch_symbols.toml"
 )
 HEADING = """\
-# The functions of c10::cuda that only some torch versions have, under the range of those versions. Nearly every
-# CUDA extension imports a few. Written by scripts/refresh_torch_symbols.py.
+# The functions of c10::cuda that only some torch versions have, under the range of those
+# versions. Nearly every CUDA extension imports a few.
+# Written by scripts/refresh_torch_symbols.py.
 """
 
 
 def table(exports: Mapping[Release, frozenset[str]]) -> str:
-    """A range may be wider than the truth, never narrower. Symbols that depend on the C++ ABI are left out."""
+    """Find the range of versions that has each symbol, which may be too wide but never too narrow.
+
+    Symbols that depend on the C++ ABI are left out.
+    """
     series = sorted({release.series for release in exports})
     by_range = defaultdict(list)
     for symbol in sorted(frozenset().union(*exports.values())):

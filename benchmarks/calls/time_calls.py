@@ -1,4 +1,7 @@
-"""Prints the seconds of repeated compiler calls. All but the first of each are answered from the store."""
+"""Prints the seconds of repeated compiler calls.
+
+All but the first of each are answered from the cache.
+"""
 
 import json
 import subprocess

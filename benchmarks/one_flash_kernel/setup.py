@@ -1,4 +1,4 @@
-"""Takes the place of flash-attn's setup.py, to build one of its kernel files with the flags that it uses."""
+"""Replaces flash-attn's setup.py, to build one of its kernel files with its own flags."""
 
 from pathlib import Path
 

@@ -122,6 +122,7 @@ class Targets:
 
     def without_family_suffix(self) -> "Targets":
         """Return these targets with 100 in place of 100f, and so on."""
+
         def plain(arch: Arch) -> Arch:
             return Arch(number=arch.number) if arch.suffix == "f" else arch
 

@@ -1,4 +1,4 @@
-"""A cell: one build of the matrix."""
+"""Defines a cell, which is one build of the matrix and gives one wheel."""
 
 import platform
 import sys
@@ -27,14 +27,15 @@ class Platform(StrEnum):
 
     @classmethod
     def current(cls) -> Self | None:
-        """This machine's platform, or None if no wheel can be built on it."""
+        """Return this machine's platform, or None if no wheel can be built on it."""
         machine = _MACHINES.get(platform.machine().lower())
-        name = (
-            "win_amd64"
-            if (sys.platform, machine) == ("win32", "x86_64")
-            else f"{sys.platform}_{machine}"
-        )
-        return next((member for member in cls if member == name), None)
+        name = f"{sys.platform}_{machine}"
+        if name == "win32_x86_64":
+            name = "win_amd64"
+        try:
+            return cls(name)
+        except ValueError:
+            return None
 
     @property
     def machine(self) -> str:
@@ -50,15 +51,19 @@ class Accelerator:
 
     @classmethod
     def parse(cls, text: str) -> Self:
+        if text == "cpu":
+            return cls("cpu")
         if text.startswith("rocm"):
             return cls("rocm", parse_rocm(text))
-        return cls("cpu") if text == "cpu" else cls("cuda", parse_cuda(text))
+        return cls("cuda", parse_cuda(text))
 
     @property
     def title(self) -> str:
-        return {"cuda": f"CUDA {self.version}", "rocm": f"ROCm {self.version}", "cpu": "the CPU"}[
-            self.kind
-        ]
+        if self.kind == "cuda":
+            return f"CUDA {self.version}"
+        if self.kind == "rocm":
+            return f"ROCm {self.version}"
+        return "the CPU"
 
     def __str__(self) -> str:
         if self.kind == "cuda":
@@ -71,15 +76,21 @@ CPU = Accelerator("cpu")
 
 @dataclass(frozen=True)
 class Cell:
+    """One combination of Python, torch, accelerator, C++ ABI and platform.
+
+    Those five are the axes of the matrix. The plan fills in the other fields: the toolkit that
+    compiles, the build of torch to compile against, and the GPU architectures.
+    """
+
     python: Python
     torch: Torch | None
     accelerator: Accelerator
-    cxx11_abi: bool | None  # None follows torch
+    cxx11_abi: bool | None  # None means the ABI that its torch has
     platform: Platform
     toolkit: Release | None = None
     torch_build: Accelerator | None = None
     targets: Targets = Targets()
-    # What else the wheel stands for, where an abi3 or stable-ABI project has collapsed an axis.
+    # The wheel of an abi3 or stable-ABI project also serves these, which need no cell of their own.
     also_pythons: tuple[Python, ...] = ()
     also_torches: tuple[Torch, ...] = ()
     vendor_torch: bool = False  # it is built against a torch that PyTorch did not build
@@ -104,9 +115,17 @@ class Cell:
 
     @property
     def id(self) -> str:
-        torch = f"-torch{self.torch}{'.vendor' * self.vendor_torch}" if self.torch else ""
-        abi = "" if self.cxx11_abi is None else f"-cxx11abi{self.cxx11_abi}".lower()
-        return f"{self.python.tag}{torch}-{self.accelerator}{abi}-{self.platform}"
+        """A name such as cp312-torch2.11-cu130-linux_x86_64."""
+        parts = [self.python.tag]
+        if self.torch and self.vendor_torch:
+            parts.append(f"torch{self.torch}.vendor")
+        elif self.torch:
+            parts.append(f"torch{self.torch}")
+        parts.append(str(self.accelerator))
+        if self.cxx11_abi is not None:
+            parts.append(f"cxx11abi{self.cxx11_abi}".lower())
+        parts.append(self.platform)
+        return "-".join(parts)
 
     def axes_json(self) -> dict[str, object]:
         return {
@@ -121,15 +140,17 @@ class Cell:
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Self:
-        accelerator = f"rocm{data['rocm']}" if data["rocm"] else data["cuda"] or "cpu"
+        accelerator = data["cuda"] or "cpu"
+        if data["rocm"]:
+            accelerator = f"rocm{data['rocm']}"
         return cls(
             python=Python.parse(data["python"]),
-            torch=data["torch"] and Torch.parse(data["torch"]),
+            torch=Torch.parse(data["torch"]) if data["torch"] else None,
             accelerator=Accelerator.parse(accelerator),
             cxx11_abi=data["cxx11_abi"],
             platform=Platform(data["platform"]),
-            toolkit=data["toolkit"] and Release.parse(data["toolkit"]),
-            torch_build=data["torch_build"] and Accelerator.parse(data["torch_build"]),
+            toolkit=Release.parse(data["toolkit"]) if data["toolkit"] else None,
+            torch_build=Accelerator.parse(data["torch_build"]) if data["torch_build"] else None,
             targets=Targets.of(map(Arch.parse, data["archs"]), map(Arch.parse, data["ptx"])),
             also_pythons=tuple(map(Python.parse, data["also_pythons"])),
             also_torches=tuple(map(Torch.parse, data["also_torches"])),

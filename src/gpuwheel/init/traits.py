@@ -1,4 +1,4 @@
-"""What a project's files show of its needs. None of it is run, so each answer is a good guess."""
+"""Reads a project's needs from its files. Nothing is run, so each answer is only a good guess."""
 
 import os
 import re
@@ -32,29 +32,34 @@ _BACKENDS = {
     "mesonpy": "meson-python",
 }
 _NOT_BUILT = re.compile(
-    r"(?i)\..*|(third|3rd)[-_]?party|extern(al)?|vendor|cutlass|(test|example|doc|benchmark|sample)s?"
+    r"(?i)\..*|(third|3rd)[-_]?party|extern(al)?|vendor|cutlass"
+    r"|(test|example|doc|benchmark|sample)s?"
 )
 _NATIVE = (".cu", ".cuh", ".hip", ".cpp", ".cc", ".cxx", ".c", ".h", ".hpp")
 _LARGEST_READ = 2 << 20
-# Packages that build scripts and tests import without declaring them, and whose names are no guess.
-_WELL_KNOWN = {"Cython": "cython", "yaml": "pyyaml", "PIL": "pillow", "sklearn": "scikit-learn"} | {
-    name: name
-    for name in (
-        "numpy",
-        "scipy",
-        "pybind11",
-        "psutil",
-        "einops",
-        "hypothesis",
-        "jinja2",
-        "requests",
-        "pandas",
-    )
+# Build scripts and tests often import these modules without declaring their packages.
+_WELL_KNOWN = {
+    "Cython": "cython",
+    "einops": "einops",
+    "hypothesis": "hypothesis",
+    "jinja2": "jinja2",
+    "numpy": "numpy",
+    "pandas": "pandas",
+    "PIL": "pillow",
+    "psutil": "psutil",
+    "pybind11": "pybind11",
+    "requests": "requests",
+    "scipy": "scipy",
+    "sklearn": "scikit-learn",
+    "yaml": "pyyaml",
 }
+_VERSIONS_BY_GIT = re.compile(r"setuptools.scm|use_scm_version|hatch.vcs|versioneer")
 
 
 @dataclass(frozen=True)
 class Traits:
+    """What `init` has found out about a project."""
+
     backend: str
     requires_python: SpecifierSet | None
     abi3: bool | Python
@@ -74,49 +79,26 @@ class Traits:
 
 
 def read_traits(folder: Path) -> Traits:
-    if not any((folder / name).is_file() for name in ("pyproject.toml", "setup.py")):
-        inner = [
-            path.parent.name
-            for name in ("setup.py", "pyproject.toml")
-            for path in folder.glob(f"*/{name}")
-        ]
-        fix = (
-            f"Did you mean its folder {inner[0]}?"
-            if inner
-            else "For a project without wheels, see docs/guides/native.md."
-        )
-        raise UsageError(
-            "this is no Python project: it has neither a pyproject.toml nor a setup.py", fix
-        )
-    project, pyproject, files = (
-        read_project(folder),
-        read_pyproject(folder),
-        list(_own_files(folder)),
-    )
+    _require_python_project(folder)
+    project = read_project(folder)
+    pyproject = read_pyproject(folder)
+    files = list(_own_files(folder))
+    suffixes = {path.suffix for path in files}
     setup = text_of(folder / "setup.py") + text_of(folder / "setup.cfg")
-    scripts = setup + _joined(
-        p for p in files if p.name in ("CMakeLists.txt", "meson.build") or p.suffix == ".cmake"
-    )
-    includes = set(
-        re.findall(
-            r'(?m)^\s*#\s*include\s*[<"]([^>"]+)', _joined(p for p in files if p.suffix in _NATIVE)
-        )
-    )
-    of_torch = {name for name in includes if name.startswith(("torch/", "ATen/", "c10/"))}
+    scripts = setup + _joined(path for path in files if _is_build_script(path))
+    native_code = _joined(path for path in files if path.suffix in _NATIVE)
+    includes = set(re.findall(r'(?m)^\s*#\s*include\s*[<"]([^>"]+)', native_code))
+
+    def includes_any(*prefixes: str) -> bool:
+        return any(name.startswith(prefixes) for name in includes)
+
     declared = _texts(lookup(pyproject, "build-system", "requires"))
-    dependencies = [
-        *_texts(lookup(pyproject, "project", "dependencies")),
-        *_install_requires(folder, pyproject, setup),
-    ]
-    backend = str(lookup(pyproject, "build-system", "build-backend") or "setuptools").partition(
-        "."
-    )[0]
-    tests = next(
-        (name for name in ("tests", "test") if any(folder.glob(f"{name}/**/*test*.py"))), None
-    )
-    uses_torch = project.mentions_torch or bool(of_torch)
+    dependencies = _texts(lookup(pyproject, "project", "dependencies"))
+    dependencies += _install_requires(folder, pyproject, setup)
+    uses_torch = project.mentions_torch or includes_any("torch/", "ATen/", "c10/")
+    tests = _tests_folder(folder)
     return Traits(
-        backend=_BACKENDS.get(backend, backend),
+        backend=_backend(pyproject),
         requires_python=project.requires_python or _python_requires(setup),
         abi3=project.abi3,
         abi3_is_in_setup_py=project.tag_is_in_setup_py,
@@ -124,68 +106,95 @@ def read_traits(folder: Path) -> Traits:
         torch=_allowed_torch([*declared, *dependencies]) if uses_torch else None,
         stable_abi=find_stable_abi(folder),
         forces_cxx17=bool(re.search(r"std[=:]c\+\+1[47]", setup)) and "c++20" not in setup,
-        has_cuda=any(path.suffix in (".cu", ".cuh") for path in files)
-        or any(n.startswith("cuda") for n in includes),
-        has_hip=any(path.suffix == ".hip" for path in files)
-        or any(name.startswith("hip/") for name in includes),
-        libraries=_libraries(
-            scripts, set() if uses_torch else includes
-        ),  # torch brings the headers
+        has_cuda=".cu" in suffixes or ".cuh" in suffixes or includes_any("cuda"),
+        has_hip=".hip" in suffixes or includes_any("hip/"),
+        # torch brings the headers of NVIDIA's libraries, so with it only linking counts.
+        libraries=_libraries(scripts, set() if uses_torch else includes),
         undeclared=_imported(setup, but=declared),
         tests=tests,
         test_requires=_test_requires(pyproject, folder / tests, dependencies) if tests else (),
         has_submodules=(folder / ".gitmodules").is_file(),
-        versions_by_git=bool(
-            re.search(r"setuptools.scm|use_scm_version|hatch.vcs|versioneer", f"{declared}{setup}")
-        ),
+        versions_by_git=bool(_VERSIONS_BY_GIT.search(f"{declared}{setup}")),
     )
+
+
+def _require_python_project(folder: Path) -> None:
+    if (folder / "pyproject.toml").is_file() or (folder / "setup.py").is_file():
+        return
+    inner = [*folder.glob("*/setup.py"), *folder.glob("*/pyproject.toml")]
+    if inner:
+        fix = f"Did you mean its folder {inner[0].parent.name}?"
+    else:
+        fix = "For a project without wheels, see docs/guides/native.md."
+    message = "this is no Python project: it has neither a pyproject.toml nor a setup.py"
+    raise UsageError(message, fix)
 
 
 def _own_files(folder: Path) -> Iterator[Path]:
+    """Yield the project's files, without its tests, vendored libraries and build folders."""
     for parent, children, names in os.walk(folder):
-        children[:] = sorted(
-            name
-            for name in children
-            if not _NOT_BUILT.fullmatch(name) and not is_leftover(Path(parent, name))
-        )
-        yield from (Path(parent, name) for name in sorted(names))
+        for name in list(children):
+            if _NOT_BUILT.fullmatch(name) or is_leftover(Path(parent, name)):
+                children.remove(name)
+        children.sort()
+        for name in sorted(names):
+            yield Path(parent, name)
+
+
+def _is_build_script(path: Path) -> bool:
+    return path.name in ("CMakeLists.txt", "meson.build") or path.suffix == ".cmake"
+
+
+def _backend(pyproject: dict[str, Any]) -> str:
+    module = str(lookup(pyproject, "build-system", "build-backend") or "setuptools")
+    package = module.partition(".")[0]
+    return _BACKENDS.get(package, package)
+
+
+def _tests_folder(folder: Path) -> str | None:
+    for name in ("tests", "test"):
+        if any(folder.glob(f"{name}/**/*test*.py")):
+            return name
+    return None
 
 
 def _joined(paths: Iterable[Path]) -> str:
-    return "\n".join(
-        text_of(path) for path in paths if path.is_file() and path.stat().st_size < _LARGEST_READ
-    )
+    readable = [path for path in paths if path.is_file() and path.stat().st_size < _LARGEST_READ]
+    return "\n".join(map(text_of, readable))
 
 
 def _texts(value: object) -> list[str]:
-    return [item for item in value if isinstance(item, str)] if isinstance(value, list) else []
+    """Return the strings of a TOML list, or nothing if the value is not a list."""
+    if not isinstance(value, list):
+        return []
+    return [item for item in value if isinstance(item, str)]
 
 
 def _install_requires(folder: Path, pyproject: dict[str, Any], setup: str) -> list[str]:
-    """From a list in setup.py, which may have a name; else from setup.cfg, or a requirements.txt that is read."""
-    named = re.search(r"install_requires\s*=\s*(\w+)\s*[,)]", setup)
-    name = named[1] if named else "install_requires"
-    if listed := re.search(
-        rf"\b{name}\s*(?::[^=\n]+)?=\s*\[(.*?)\]\s*(?:[,\n)]|$)", setup, re.DOTALL
-    ):
+    """Read the requirements from setup.py, from setup.cfg, or from a requirements.txt in use."""
+    variable = re.search(r"install_requires\s*=\s*(\w+)\s*[,)]", setup)
+    name = variable[1] if variable else "install_requires"
+    listed = re.search(rf"\b{name}\s*(?::[^=\n]+)?=\s*\[(.*?)\]\s*(?:[,\n)]|$)", setup, re.DOTALL)
+    if listed:
         return [match[2] for match in re.finditer(r"""(["'])(.+?)\1""", listed[1])]
-    block = re.search(
-        r"(?m)^install_requires\s*=(?! *file:)(.*(?:\n[ \t].*)*)", text_of(folder / "setup.cfg")
-    )
-    is_read = (
-        "requirements.txt"
-        in f"{setup}{lookup(pyproject, 'tool', 'setuptools', 'dynamic', 'dependencies')}"
-    )
-    text = block[1] if block else text_of(folder / "requirements.txt") * is_read
+
+    setup_cfg = text_of(folder / "setup.cfg")
+    block = re.search(r"(?m)^install_requires\s*=(?! *file:)(.*(?:\n[ \t].*)*)", setup_cfg)
+    dynamic = lookup(pyproject, "tool", "setuptools", "dynamic", "dependencies")
+    if block:
+        text = block[1]
+    elif "requirements.txt" in f"{setup}{dynamic}":
+        text = text_of(folder / "requirements.txt")
+    else:
+        return []
     return [line.partition("#")[0].strip() for line in text.splitlines()]
 
 
 def _python_requires(setup: str) -> SpecifierSet | None:
-    return (
-        specifier_of(match[1])
-        if (match := re.search(r"""python_requires\s*=\s*["']?([^"'\n]+)""", setup))
-        else None
-    )
+    match = re.search(r"""python_requires\s*=\s*["']?([^"'\n]+)""", setup)
+    if not match:
+        return None
+    return specifier_of(match[1])
 
 
 def _requirements(texts: Iterable[str]) -> Iterator[Requirement]:
@@ -195,50 +204,67 @@ def _requirements(texts: Iterable[str]) -> Iterator[Requirement]:
 
 
 def _allowed_torch(texts: Iterable[str]) -> SpecifierSet:
-    found = (r for r in _requirements(texts) if r.name.lower() == "torch" and not r.marker)
-    return SpecifierSet(
-        re.sub(r"\+[\w.]+", "", ",".join(str(requirement.specifier) for requirement in found))
-    )
+    """Join all unconditional requirements on torch, without builds such as +cu128."""
+    specifiers = []
+    for requirement in _requirements(texts):
+        if requirement.name.lower() == "torch" and not requirement.marker:
+            specifiers.append(re.sub(r"\+[\w.]+", "", str(requirement.specifier)))
+    return SpecifierSet(",".join(specifiers))
 
 
 def _libraries(scripts: str, includes: set[str]) -> list[str]:
-    """Those that are linked, in the spelling of gcc, CMake, setuptools or meson, or whose header is included."""
+    """Return NVIDIA's libraries that the project links, or whose header it includes."""
+    linked = _linked_libraries(scripts)
+    names = []
+    for library in cuda_libraries().values():
+        if library.name in ("cudart", "driver"):  # every toolkit has these
+            continue
+        is_linked = not linked.isdisjoint({f"lib{library.name}", *map(str.lower, library.files)})
+        if is_linked or any(_includes_header(includes, glob) for glob in library.headers):
+            names.append(library.name)
+    return names
+
+
+def _includes_header(includes: set[str], glob: str) -> bool:
+    return any(fnmatchcase(name, glob) for name in includes)
+
+
+def _linked_libraries(scripts: str) -> set[str]:
+    """Find names such as libcublas, in the spelling of gcc, CMake, setuptools or meson."""
     scripts = re.sub(r"(?m)(^|\s)#.*", "", scripts)
     lists = " ".join(re.findall(r"(?:libraries|modules)\s*[=:]\s*\[(.*?)\]", scripts, re.DOTALL))
     words = [*re.findall(r"(?:\B-l|CUDA::)([\w-]+)", scripts), *re.findall(r"[\w-]+", lists)]
-    linked = {f"lib{word.lower().removesuffix('_static')}" for word in words}
-    return [
-        library.name
-        for library in cuda_libraries().values()
-        if library.name not in ("cudart", "driver")
-        if linked & {f"lib{library.name}", *map(str.lower, library.files)}
-        or any(fnmatchcase(name, glob) for name in includes for glob in library.headers)
-    ]
+    return {f"lib{word.lower().removesuffix('_static')}" for word in words}
 
 
 def _imported(code: str, but: Iterable[str]) -> list[str]:
+    """Return the well-known packages that `code` imports, except the requirements in `but`."""
     modules = re.findall(r"(?m)^\s*(?:import|from)\s+(\w+)", code)
-    return sorted(
-        {_WELL_KNOWN[name] for name in modules if name in _WELL_KNOWN}
-        - set(map(requirement_name, but))
-    )
+    packages = {_WELL_KNOWN[name] for name in modules if name in _WELL_KNOWN}
+    return sorted(packages - set(map(requirement_name, but)))
 
 
 def _test_requires(
     pyproject: dict[str, Any], tests: Path, dependencies: Sequence[str]
 ) -> list[str]:
-    tables = (
-        lookup(pyproject, "dependency-groups"),
-        lookup(pyproject, "project", "optional-dependencies"),
-    )
-    groups = (
-        _texts(lookup(table, name)) for table in tables for name in ("test", "tests", "testing")
-    )
+    """Return pytest, what the project lists for its tests, and what else they import."""
     own = requirement_name(lookup(pyproject, "project", "name") or "")
-    listed = [
-        str(r)
-        for r in _requirements(next(filter(None, groups), ()))
-        if requirement_name(r.name) not in ("torch", own)
-    ]
-    listed = ["pytest"] * ("pytest" not in map(requirement_name, listed)) + listed
+    listed = []
+    for requirement in _requirements(_test_group(pyproject)):
+        if requirement_name(requirement.name) not in ("torch", own):
+            listed.append(str(requirement))
+    if "pytest" not in map(requirement_name, listed):
+        listed.insert(0, "pytest")
     return [*listed, *_imported(_joined(tests.rglob("*.py")), but=[*listed, *dependencies])]
+
+
+def _test_group(pyproject: dict[str, Any]) -> list[str]:
+    """Return the first dependency group or extra that is named for tests."""
+    groups = lookup(pyproject, "dependency-groups")
+    extras = lookup(pyproject, "project", "optional-dependencies")
+    for table in (groups, extras):
+        for name in ("test", "tests", "testing"):
+            requirements = _texts(lookup(table, name))
+            if requirements:
+                return requirements
+    return []

@@ -13,7 +13,11 @@ TABLE = "tool.gpuwheel."
 
 
 def file_for(folder: Path) -> Path:
-    """A new pyproject.toml would change how pip builds the project, and an inline `tool` table takes no more."""
+    """Return the file for the settings: pyproject.toml where possible, else gpuwheel.toml.
+
+    A new pyproject.toml would change how pip builds the project, and one with an inline `tool`
+    table cannot take another table.
+    """
     pyproject, own = folder / "pyproject.toml", folder / "gpuwheel.toml"
     try:
         tomllib.loads(f"{text_of(pyproject)}\n[{TABLE[:-1]}]\n")
@@ -23,22 +27,20 @@ def file_for(folder: Path) -> Path:
 
 
 def append(file: Path, text: str) -> None:
-    """With the file's own line endings."""
+    """Add `text` after a blank line, keeping the file's line endings, mode and owner."""
     file = file.resolve()
     before = file.read_bytes() if file.exists() else b""
     ending = b"\r\n" if b"\r\n" in before else b"\n"
-    gap = ending * (
-        0
-        if not before.strip() or before.endswith(ending * 2)
-        else 1
-        if before.endswith(ending)
-        else 2
-    )
+    if not before.strip() or before.endswith(ending * 2):
+        gap = b""
+    elif before.endswith(ending):
+        gap = ending
+    else:
+        gap = ending * 2
     with replacing(file) as temporary:
         temporary.write_bytes(before + gap + text.encode().replace(b"\n", ending))
         if before:
             shutil.copymode(file, temporary)
-            with suppress(
-                AttributeError, OSError
-            ):  # as root in a container, with the project mounted
+            # The owner matters when root runs this in a container, with the project mounted.
+            with suppress(AttributeError, OSError):
                 os.chown(temporary, file.stat().st_uid, file.stat().st_gid)

@@ -1,4 +1,7 @@
-"""The label that tells a cell's wheel from the others: the local part of its version."""
+"""Makes the label that tells a cell's wheel from the others.
+
+The label is the local part of the version, such as the cu130torch2.11 of 1.0+cu130torch2.11.
+"""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -17,12 +20,8 @@ def render_label(cell: Cell, matrix: Settings, values: Mapping[str, str]) -> str
 def spell_label(cell: Cell, matrix: Settings, values: Mapping[str, str]) -> str:
     """Return the label as the file name has it."""
     settings = matrix.for_cell(cell)
-    torch = "torch{torch}" if cell.torch and not matrix.stable_abi else ""
-    abi = "" if cell.cxx11_abi is None else "cxx11abi{cxx11_abi}"
-    vendor = ".vendor" * cell.vendor_torch
-    text = (settings.local_version or Template("{accelerator}" + torch + abi + vendor)).render(
-        values
-    )
+    template = settings.local_version or _default_template(cell, matrix)
+    text = template.render(values)
     label = re.sub(r"[-_.]+", ".", text.removeprefix("+")).strip(".")
     if not settings.keep_label_case:
         label = label.lower()
@@ -31,9 +30,19 @@ def spell_label(cell: Cell, matrix: Settings, values: Mapping[str, str]) -> str:
             f"{text!r} cannot be part of a version{settings.where('local_version')}",
             "A label holds letters, digits and dots only.",
         )
-    return re.sub(
-        r"(?<![^.])0+(?=[0-9]+(\.|$))", "", label
-    )  # a part that is all digits is a number
+    # A part that is all digits is a number, so it loses its leading zeros.
+    return re.sub(r"(?<![^.])0+(?=[0-9]+(\.|$))", "", label)
+
+
+def _default_template(cell: Cell, matrix: Settings) -> Template:
+    text = "{accelerator}"
+    if cell.torch and not matrix.stable_abi:
+        text += "torch{torch}"
+    if cell.cxx11_abi is not None:
+        text += "cxx11abi{cxx11_abi}"
+    if cell.vendor_torch:
+        text += ".vendor"
+    return Template(text)
 
 
 def render_build_number(cell: Cell, matrix: Settings, values: Mapping[str, str]) -> str:
@@ -48,30 +57,28 @@ def render_build_number(cell: Cell, matrix: Settings, values: Mapping[str, str])
 
 
 def check_labels(cells: Sequence[Cell], matrix: Settings) -> list[UsageError]:
-    """Find labels that are invalid, or that would give two cells' wheels one name."""
-    problems = []
+    """Return the first label that is invalid or that would give two wheels one name, if any."""
     names: dict[object, Cell] = {}
     for cell in cells:
         values = dict.fromkeys(FIELDS, "0") | cell_values(cell)
         try:
-            label, number = (
-                render_label(cell, matrix, values),
-                render_build_number(cell, matrix, values),
-            )
+            label = render_label(cell, matrix, values)
+            number = render_build_number(cell, matrix, values)
         except UsageError as error:
-            problems.append(error)
-            break
-        if (
-            other := names.setdefault((cell.python, cell.platform, label, number), cell)
-        ) is not cell:
-            place = matrix.for_cell(cell).where("local_version")
-            fix = "Let `local-version` name every axis in which they differ, or build one of them with --only."
-            if other.id == cell.id:
-                fix = (
-                    f"Toolkits {other.toolkit} and {cell.toolkit} have one label. Keep one of them."
-                )
-            problems.append(
-                UsageError(f"{other.id} and {cell.id} would get the same file name{place}", fix)
-            )
-            break
-    return problems
+            return [error]
+        other = names.setdefault((cell.python, cell.platform, label, number), cell)
+        if other is not cell:
+            return [_same_name(other, cell, matrix)]
+    return []
+
+
+def _same_name(first: Cell, second: Cell, matrix: Settings) -> UsageError:
+    place = matrix.for_cell(second).where("local_version")
+    if first.id == second.id:
+        fix = f"Toolkits {first.toolkit} and {second.toolkit} have one label. Keep one of them."
+    else:
+        fix = (
+            "Let `local-version` name every axis in which they differ, "
+            "or build one of them with --only."
+        )
+    return UsageError(f"{first.id} and {second.id} would get the same file name{place}", fix)

@@ -1,7 +1,6 @@
-"""The plan: every cell to build, and the reason for each combination that is not built."""
+"""Makes the plan: every cell to build, and the reason for each combination that is skipped."""
 
 import itertools
-import math
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -62,44 +61,57 @@ def _expand(
     strict: bool,
     judges_targets: bool,
 ) -> Plan:
-    cells: list[Cell] = []
-    skipped: list[Skipped] = []
-    guesses: dict[str, None] = {}
-    unsupported = {
-        python
-        for python in _pythons(settings)
-        if not allows_python(project.requires_python, python)
-    }
-    for row in _combinations(settings, project):
-        for outcome in choose_tools(row, settings, guesses):
-            cell, impossible = (
-                (outcome.cell, outcome) if isinstance(outcome, Skipped) else (outcome, None)
-            )
-            if unsupported and cell.python in unsupported:
-                impossible = Skipped(cell, f"the project requires Python {project.requires_python}")
-            if skip := ruled_out(cell, settings) or impossible:
-                skipped.append(skip)
-            else:
-                cells.append(cell)
+    """Return the whole matrix, and add whatever is wrong with it to `problems`."""
+    guesses: dict[str, None] = {}  # warnings, in order and without repeats
+    cells, skipped = _possible_cells(settings, project, guesses)
     newest = compat.known_pythons()[-1]
     for python in sorted({cell.python for cell in cells if cell.python.minor > newest.minor}):
         guesses[f"Python {python} is newer than gpuwheel's data; trying it"] = None
     gaps = [*_gaps(cells, skipped), *_overruled(settings, cells)]
+    if strict:
+        problems += [UsageError(gap, "--strict makes this an error.") for gap in gaps]
 
-    problems += [UsageError(gap, "--strict makes this an error.") for gap in gaps if strict]
     cells = with_targets(cells, settings, problems if judges_targets else [])
-    if (abi3 := abi3_of(settings, project)) or settings.stable_abi:
+    abi3 = abi3_of(settings, project)
+    if abi3 or settings.stable_abi:
         cells = collapse(cells, abi3, settings.stable_abi, skipped, is_abi_none=project.is_abi_none)
     if settings.reduce == "cover":
         cells = cover(cells, skipped)
     if settings.expect_cells not in (None, len(cells)):
-        message = f"the matrix has {len(cells)} cells, not {settings.expect_cells}{settings.where('expect_cells')}"
+        place = settings.where("expect_cells")
+        message = f"the matrix has {len(cells)} cells, not {settings.expect_cells}{place}"
         problems.append(UsageError(message, "If that is what you meant, change the number."))
     return Plan(tuple(cells), tuple(skipped), (*guesses, *gaps))
 
 
+def _possible_cells(
+    settings: Settings, project: Project, guesses: dict[str, None]
+) -> tuple[list[Cell], list[Skipped]]:
+    """Sort all combinations of the axes into those that can be built and those that are skipped."""
+    cells: list[Cell] = []
+    skipped: list[Skipped] = []
+    allowed = project.requires_python
+    unsupported = {python for python in _pythons(settings) if not allows_python(allowed, python)}
+    for row in _combinations(settings, project):
+        for outcome in choose_tools(row, settings, guesses):
+            cell = outcome.cell if isinstance(outcome, Skipped) else outcome
+            excluded = ruled_out(cell, settings)
+            if excluded:
+                skipped.append(excluded)
+            elif unsupported and cell.python in unsupported:
+                skipped.append(Skipped(cell, f"the project requires Python {allowed}"))
+            elif isinstance(outcome, Skipped):
+                skipped.append(outcome)
+            else:
+                cells.append(cell)
+    return cells, skipped
+
+
 def abi3_of(settings: Settings, project: Project) -> bool | Python:
-    return project.abi3 if settings.abi3 is None else settings.abi3
+    """Return the `abi3` setting, or else what the project says."""
+    if settings.abi3 is None:
+        return project.abi3
+    return settings.abi3
 
 
 def _pythons(settings: Settings) -> tuple[Python, ...]:
@@ -107,7 +119,7 @@ def _pythons(settings: Settings) -> tuple[Python, ...]:
 
 
 def _combinations(settings: Settings, project: Project) -> Iterator[list[Cell]]:
-    """Every combination, in rows that differ only in Python."""
+    """Yield every combination of the axes, in rows that differ only in Python."""
     if project.needs_torch and not settings.torch:
         raise UsageError(
             "the project builds against torch, and the settings do not say which",
@@ -116,48 +128,54 @@ def _combinations(settings: Settings, project: Project) -> Iterator[list[Cell]]:
     platforms = settings.platforms or (Platform.current() or Platform.LINUX_X86_64,)
     pythons = _pythons(settings)
     abis = settings.cxx11_abi or (None,)
-    pairs = (
-        (torch, rest)
-        for torch in settings.torch or (None,)
-        for rest in _accelerators(torch, settings)
-    )
-    stacks = list(
-        dict.fromkeys((torch and replace(torch, build=""), *rest) for torch, rest in pairs)
-    )
+    stacks = _stacks(settings)
     if not stacks:
         raise UsageError(
             "there is nothing to build: the settings name no `cuda`, `rocm` or `torch`",
             "Pass --cuda 13.0, or for a torch extension --torch 2.11.",
         )
-    if (count := math.prod(map(len, (platforms, stacks, abis, pythons)))) > MAX_COMBINATIONS:
+    count = len(platforms) * len(stacks) * len(abis) * len(pythons)
+    if count > MAX_COMBINATIONS:
         raise UsageError(f"the axes make {count:,} combinations; the limit is {MAX_COMBINATIONS:,}")
     for platform, (torch, accelerator, toolkit), abi in itertools.product(platforms, stacks, abis):
         yield [Cell(python, torch, accelerator, abi, platform, toolkit) for python in pythons]
 
 
+def _stacks(settings: Settings) -> list[tuple[Torch | None, Accelerator, Release | None]]:
+    """Return each pair of torch and accelerator once, with its toolkit."""
+    stacks = []
+    for torch in settings.torch or (None,):
+        # The cu128 of 2.8.0+cu128 becomes the cell's accelerator.
+        bare = replace(torch, build="") if torch else None
+        for accelerator, toolkit in _accelerators(torch, settings):
+            stacks.append((bare, accelerator, toolkit))
+    return list(dict.fromkeys(stacks))
+
+
 def _accelerators(
     torch: Torch | None, settings: Settings
 ) -> list[tuple[Accelerator, Release | None]]:
-    """Each label, with the toolkit that it was written as."""
+    """Return each accelerator, such as cu128, with its version as written, such as 12.8.1."""
     if torch and torch.build:
         named = Accelerator.parse(torch.build)
-        return [(replace(named, version=named.version and named.version.series), named.version)]
+        if named.version is None:
+            return [(named, None)]
+        return [(Accelerator(named.kind, named.version.series), named.version)]
     cudas = settings.cuda or ()
-    if (
-        settings.cuda is None
-        and not settings.rocm
-        and torch
-        and (facts := compat.torch_facts(torch))
-    ):
-        cudas = (facts.pypi_cuda,)
-    return [
-        *((Accelerator("cuda", cuda.series), cuda) for cuda in cudas),
-        *((Accelerator("rocm", rocm.series), rocm) for rocm in settings.rocm),
-        *([(CPU, None)] if settings.cpu else []),
-    ]
+    if torch and settings.cuda is None and not settings.rocm:
+        facts = compat.torch_facts(torch)
+        if facts:
+            cudas = (facts.pypi_cuda,)
+    accelerators: list[tuple[Accelerator, Release | None]] = []
+    accelerators += [(Accelerator("cuda", cuda.series), cuda) for cuda in cudas]
+    accelerators += [(Accelerator("rocm", rocm.series), rocm) for rocm in settings.rocm]
+    if settings.cpu:
+        accelerators.append((CPU, None))
+    return accelerators
 
 
 def ruled_out(cell: Cell, settings: Settings) -> Skipped | None:
+    """Return why `exclude` or `only` rules out the cell, or None if neither does."""
     if any(selector.matches(cell) for selector in settings.exclude):
         return Skipped(cell, "it matches `exclude`", chosen=True)
     if settings.only and not any(selector.matches(cell) for selector in settings.only):
@@ -166,29 +184,35 @@ def ruled_out(cell: Cell, settings: Settings) -> Skipped | None:
 
 
 def _gaps(cells: Sequence[Cell], skipped: Sequence[Skipped]) -> list[str]:
-    """The axis values that yield no cell, unless the settings themselves rule out all of their cells."""
-    present = {value for cell in cells for value in cell.axis_values}
-    # Combinations share their values, and hashing each again would take longer than all the rest.
-    last = {
-        id(pair[1]): (pair, skip.reason)
-        for skip in skipped
-        if not skip.chosen
-        for pair in skip.cell.axis_values
-    }
-    missing = {pair: reason for pair, reason in last.values() if pair not in present}
-    return [
-        f"{value.title if isinstance(value, Accelerator) else f'{axis} {value}'} yields no cell: {reason}"
-        for (axis, value), reason in missing.items()
-        if cells and value is not None
-    ]
+    """Warn of each axis value that yields no cell, unless the settings chose to skip its cells."""
+    if not cells:
+        return []
+    # Combinations share their values, so the identity of each stands in for its slow hash.
+    last_reasons = {}
+    for skip in skipped:
+        if not skip.chosen:
+            for axis, value in skip.cell.axis_values:
+                last_reasons[id(value)] = ((axis, value), skip.reason)
+    present: set[tuple[str, object]] = set()
+    for cell in cells:
+        present.update(cell.axis_values)
+
+    gaps = []
+    for (axis, value), reason in dict(last_reasons.values()).items():
+        if value is None or (axis, value) in present:
+            continue
+        title = value.title if isinstance(value, Accelerator) else f"{axis} {value}"
+        gaps.append(f"{title} yields no cell: {reason}")
+    return gaps
 
 
 def _overruled(settings: Settings, cells: Sequence[Cell]) -> list[str]:
+    """Warn of each `cuda` or `rocm` that is unused because every torch names its own build."""
     if not (settings.torch and all(torch.build for torch in settings.torch)):
         return []
     named = {Accelerator("cuda", cuda.series) for cuda in settings.cuda or ()}
     named |= {Accelerator("rocm", rocm.series) for rocm in settings.rocm}
-    unused = sorted(label.title for label in named - {cell.accelerator for cell in cells})
+    unused = sorted(each.title for each in named - {cell.accelerator for cell in cells})
     return [f"{title} yields no cell: each torch names its own build" for title in unused]
 
 
@@ -198,6 +222,7 @@ def matches_only(cell: Cell, globs: Sequence[str]) -> bool:
 
 
 def pick(cells: list[Cell], globs: Sequence[str], skipped: list[Skipped]) -> list[Cell]:
+    """Return the cells that --only takes, and add the others to `skipped`."""
     if not globs:
         return cells
     picked = [cell for cell in cells if matches_only(cell, globs)]

@@ -1,4 +1,4 @@
-"""The ways in which a matrix needs fewer builds than it has combinations."""
+"""Reduces a matrix to fewer builds than it has combinations."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -19,45 +19,46 @@ def collapse(
     *,
     is_abi_none: bool,
 ) -> list[Cell]:
-    """Keep only the cells that the wheel of an older Python (abi3) or an older torch (stable ABI) does not serve."""
+    """Drop each cell that the wheel of an older Python or an older torch serves.
+
+    The dropped cells are added to `skipped`, and each remaining cell lists what else it serves.
+    """
     groups = defaultdict(list)
     for cell in cells:
-        # Free-threaded Pythons have no stable ABI, but they take a wheel that needs none.
-        fits_abi = is_abi_none or not cell.python.free_threaded
-        any_python = abi3 and fits_abi and (abi3 is True or cell.python >= abi3)
-        python, torch = None if any_python else cell.python, None if stable_abi else cell.torch
-        groups[
-            python,
-            torch,
-            cell.accelerator,
-            cell.cxx11_abi,
-            cell.platform,
-            cell.toolkit,
-            cell.targets,
-        ].append(cell)
+        any_python = _shares_wheel_across_pythons(cell.python, abi3, is_abi_none=is_abi_none)
+        python = None if any_python else cell.python
+        torch = None if stable_abi else cell.torch
+        rest = (cell.accelerator, cell.cxx11_abi, cell.platform, cell.toolkit, cell.targets)
+        groups[python, torch, rest].append(cell)
 
     tag = "no Python ABI" if is_abi_none else "abi3"
     served: dict[Cell, list[Cell]] = {}
     for group in groups.values():
         built: list[Cell] = []
         for cell in sorted(group, key=lambda cell: (cell.torch, cell.python)):
-            if older := next((other for other in built if other.python <= cell.python), None):
-                served[older].append(cell)
-                skipped.append(Skipped(cell, _why_served(cell, older, tag), chosen=True))
+            older = [other for other in built if other.python <= cell.python]
+            if older:
+                served[older[0]].append(cell)
+                skipped.append(Skipped(cell, _why_served(cell, older[0], tag), chosen=True))
             else:
                 built.append(cell)
                 served[cell] = []
-    return [
-        replace(
-            cell,
-            also_pythons=tuple(sorted({other.python for other in served[cell]} - {cell.python})),
-            also_torches=tuple(
-                sorted({o.torch for o in served[cell] if o.torch and o.torch != cell.torch})
-            ),
-        )
-        for cell in cells
-        if cell in served
-    ]
+    return [_serving(cell, served[cell]) for cell in cells if cell in served]
+
+
+def _shares_wheel_across_pythons(python: Python, abi3: bool | Python, *, is_abi_none: bool) -> bool:
+    # Free-threaded Pythons have no stable ABI, but they take a wheel that needs none.
+    if python.free_threaded and not is_abi_none:
+        return False
+    if isinstance(abi3, Python):
+        return python >= abi3
+    return abi3
+
+
+def _serving(cell: Cell, others: Sequence[Cell]) -> Cell:
+    pythons = {other.python for other in others if other.python != cell.python}
+    torches = {other.torch for other in others if other.torch and other.torch != cell.torch}
+    return replace(cell, also_pythons=tuple(sorted(pythons)), also_torches=tuple(sorted(torches)))
 
 
 def _why_served(cell: Cell, older: Cell, tag: str) -> str:
@@ -65,43 +66,61 @@ def _why_served(cell: Cell, older: Cell, tag: str) -> str:
         return f"{tag}: the wheel for Python {older.python} serves it"
     if cell.python == older.python:
         return f"stable ABI: the wheel for torch {older.torch} serves it"
-    return f"{tag} and stable ABI: the wheel for Python {older.python} and torch {older.torch} serves it"
+    return (
+        f"{tag} and stable ABI: "
+        f"the wheel for Python {older.python} and torch {older.torch} serves it"
+    )
 
 
 def cover(cells: Sequence[Cell], skipped: list[Skipped]) -> list[Cell]:
-    """The fewest cells in which every axis value appears: set cover, by branch and bound over bit masks."""
-    bits: dict[tuple[str, object], int] = {}
-    masks = [
-        sum(bits.setdefault(value, 1 << len(bits)) for value in cell.axis_values) for cell in cells
-    ]
-    holders = {
-        bit: [index for index, mask in enumerate(masks) if mask & bit] for bit in bits.values()
-    }
-    rarest_first = sorted(holders, key=lambda bit: len(holders[bit]))
-    axes: dict[str, int] = defaultdict(int)
-    for (axis, _), bit in bits.items():
-        axes[axis] |= bit
-    best = tuple(range(len(cells)))
-    budget = _SEARCH_BUDGET
-
-    def search(chosen: tuple[int, ...], missing: int) -> None:
-        nonlocal best, budget
-        if not missing:
-            best = min(best, chosen, key=len)
-            return
-        at_least = len(chosen) + max((missing & axis).bit_count() for axis in axes.values())
-        candidates = holders[next(bit for bit in rarest_first if bit & missing)]
-        budget -= len(candidates)
-        for rank, index in enumerate(
-            sorted(candidates, key=lambda i: -(masks[i] & missing).bit_count())
-        ):
-            if at_least >= len(best) or (rank and budget < 0):
-                return
-            search((*chosen, index), missing & ~masks[index])
-
-    search((), sum(bits.values()))
+    """Return the fewest cells in which every axis value appears. The others go to `skipped`."""
+    kept = set(_SetCover(cells).solve())
     reason = 'reduce = "cover": other cells have each of its values'
-    skipped += [
-        Skipped(cell, reason, chosen=True) for index, cell in enumerate(cells) if index not in best
-    ]
-    return [cells[index] for index in sorted(best)]
+    for index, cell in enumerate(cells):
+        if index not in kept:
+            skipped.append(Skipped(cell, reason, chosen=True))
+    return [cells[index] for index in sorted(kept)]
+
+
+class _SetCover:
+    """A search by branch and bound. Each axis value is one bit, and each cell is a mask of bits."""
+
+    def __init__(self, cells: Sequence[Cell]) -> None:
+        bits: dict[tuple[str, object], int] = {}
+        self._masks: list[int] = []
+        self._axis_masks: dict[str, int] = defaultdict(int)
+        self._cells_with: dict[int, list[int]] = defaultdict(list)
+        for index, cell in enumerate(cells):
+            mask = 0
+            for axis, value in cell.axis_values:
+                bit = bits.setdefault((axis, value), 1 << len(bits))
+                mask |= bit
+                self._axis_masks[axis] |= bit
+                self._cells_with[bit].append(index)
+            self._masks.append(mask)
+        self._rarest_first = sorted(bits.values(), key=lambda bit: len(self._cells_with[bit]))
+        self._best = tuple(range(len(cells)))
+        self._budget = _SEARCH_BUDGET
+
+    def solve(self) -> tuple[int, ...]:
+        """Return the indexes of the smallest set of cells that was found."""
+        self._search((), sum(self._rarest_first))
+        return self._best
+
+    def _search(self, chosen: tuple[int, ...], missing: int) -> None:
+        if not missing:
+            self._best = min(self._best, chosen, key=len)
+            return
+        # A cell has one value on each axis, so the axis that misses the most sets a lower bound.
+        most_missing = max((missing & axis).bit_count() for axis in self._axis_masks.values())
+        rarest = next(bit for bit in self._rarest_first if bit & missing)
+        candidates = sorted(
+            self._cells_with[rarest], key=lambda index: -(self._masks[index] & missing).bit_count()
+        )
+        self._budget -= len(candidates)
+        for rank, index in enumerate(candidates):
+            if len(chosen) + most_missing >= len(self._best):
+                return
+            if rank > 0 and self._budget < 0:  # from then on, only the best candidate is followed
+                return
+            self._search((*chosen, index), missing & ~self._masks[index])

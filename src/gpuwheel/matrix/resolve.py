@@ -1,4 +1,4 @@
-"""Settles one combination: its toolkit, its build of torch and its GPU targets, or why it cannot exist."""
+"""Chooses the toolkit, torch build and GPU targets of a combination, or finds that it has none."""
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from gpuwheel.core import compat
 from gpuwheel.core.arch import Arch, Targets
 from gpuwheel.core.cell import Accelerator, Cell, Platform
-from gpuwheel.core.compat import TorchFacts
+from gpuwheel.core.compat import CudaFacts, TorchFacts
 from gpuwheel.core.errors import UsageError
 from gpuwheel.core.versions import Release
 from gpuwheel.settings.model import CellSettings, Settings
@@ -16,9 +16,11 @@ _OWN_INDEX = "; if `torch-index` has it, set that in an override that selects bo
 
 @dataclass(frozen=True)
 class Skipped:
+    """A combination that is not built, and the reason."""
+
     cell: Cell
     reason: str
-    chosen: bool = False  # by the settings, as opposed to impossible
+    chosen: bool = False  # the settings or flags skip it, although it could be built
 
 
 @dataclass(frozen=True)
@@ -33,40 +35,46 @@ class _Tools:
 
 
 class _Impossible(Exception):
-    pass
+    """The combination cannot exist, for the reason in the message."""
 
 
 class _NeverBuilt(Exception):
-    pass
+    """The data has no such build of torch, although the user's own index may."""
 
 
 def choose_tools(
     row: Sequence[Cell], matrix: Settings, guesses: dict[str, None]
 ) -> Iterator[Cell | Skipped]:
-    """Fill in the toolkit and torch's build of cells that differ only in Python, noting what rests on a guess."""
-    own = (
-        matrix.matched.torch if matrix.matched and row[0].torch else None
-    )  # it exists, whatever the data say
-    facts = compat.torch_facts(row[0].torch) if row[0].torch and not own else None
+    """Fill in the toolkit and torch's build of each cell, or say why it cannot be built.
+
+    The cells of `row` differ only in Python. Each warning about a guess is added to `guesses`.
+    """
+    torch = row[0].torch
+    installed, facts = None, None
+    if torch and matrix.matched and matrix.matched.torch:
+        installed = matrix.matched.torch  # it exists, whatever the data says
+    elif torch:
+        facts = compat.torch_facts(torch)
     previous = None
     for cell in row:
-        if (settings := matrix.for_cell(cell)) is not previous:
-            previous, tools = settings, _tools(cell, facts, settings)
+        settings = matrix.for_cell(cell)
+        if settings is not previous:  # cells with the same overrides share one object
+            tools = _tools(cell, facts, settings)
+            previous = settings
         if tools.impossible:
             yield Skipped(cell, tools.impossible)
             continue
         lacking = _lacking(cell, facts, tools)
-        refusals = [
-            reason for axis, reason in lacking.items() if not _has_own_index(cell, axis, matrix)
-        ]
-        if refusals:
+        refused = [axis for axis in lacking if not _has_own_index(cell, axis, matrix)]
+        if refused:
             advice = _OWN_INDEX if settings.torch_index else ""
-            yield Skipped(cell, refusals[0] + advice)
+            yield Skipped(cell, lacking[refused[0]] + advice)
             continue
         guesses.update(dict.fromkeys(tools.guesses))
         for reason in lacking.values():
             guesses[f"by gpuwheel's data, {reason}; trying `torch-index` for it"] = None
-        build, is_vendors = (own.build, own.is_vendors) if own else (tools.torch_build, False)
+        build = installed.build if installed else tools.torch_build
+        is_vendors = installed is not None and installed.is_vendors
         resolved = replace(cell, toolkit=tools.toolkit, torch_build=build, vendor_torch=is_vendors)
         if build and build != cell.accelerator:
             yield _with_toolkit_for_build(cell, resolved, matrix)
@@ -100,12 +108,12 @@ def _has_own_index(cell: Cell, axis: str, matrix: Settings) -> bool:
             selected = override.select.axes
     if "id" in selected:
         return True
-    accelerators = len(matrix.cuda or ()) + len(matrix.rocm) + matrix.cpu
+    accelerators = len(matrix.cuda or ()) + len(matrix.rocm) + int(matrix.cpu)
+    selects_accelerator = any(name in selected for name in ("cuda", "rocm", "accelerator"))
     singles_out = {
         "torch": len(matrix.torch) == 1 or "torch" in selected,
         "python": len(matrix.python) <= 1 or "python" in selected,
-        "accelerator": accelerators <= 1
-        or bool({"cuda", "rocm", "accelerator"}.intersection(selected)),
+        "accelerator": accelerators <= 1 or selects_accelerator,
     }
     # The other platforms lack some of the builds that this one has.
     is_main = cell.platform is Platform.LINUX_X86_64
@@ -114,7 +122,7 @@ def _has_own_index(cell: Cell, axis: str, matrix: Settings) -> bool:
 
 
 def _with_toolkit_for_build(written: Cell, resolved: Cell, matrix: Settings) -> Cell:
-    """An override that selects by torch's build can only be applied once that build is known."""
+    """Choose the toolkit again, since an override may select by torch's build."""
     settings = matrix.for_cell(replace(written, torch_build=resolved.torch_build))
     if not written.cuda:
         return resolved
@@ -150,23 +158,23 @@ def _toolkit(cell: Cell, settings: CellSettings, notes: list[str]) -> Release | 
     if not cell.cuda:
         return cell.toolkit
     toolkit = settings.toolkit or cell.toolkit or cell.cuda
-    if (facts := compat.cuda_facts(toolkit)) is None:
-        raise _Impossible(f"CUDA {toolkit} is too old; the oldest is {compat.cuda_series()[0]}")
+    facts = compat.cuda_facts(toolkit)
+    known = compat.cuda_series()
+    if facts is None:
+        raise _Impossible(f"CUDA {toolkit} is too old; the oldest is {known[0]}")
     if not facts.known:
-        notes.append(
-            f"CUDA {toolkit} is newer than gpuwheel's data; trying it like {compat.cuda_series()[-1]}"
-        )
+        notes.append(f"CUDA {toolkit} is newer than gpuwheel's data; trying it like {known[-1]}")
     return toolkit
 
 
 def _torch_build(
     cell: Cell, facts: TorchFacts, settings: CellSettings, notes: list[str]
 ) -> Accelerator:
+    """Choose the build of torch that the cell compiles against, such as cu128."""
     torch = f"torch {cell.torch}"
     if facts.certainty == "guess" and not (cell.torch and cell.torch.nightly):
-        notes.append(
-            f"{torch} is newer than gpuwheel's data; trying it like {compat.torch_releases()[-1].series}"
-        )
+        newest = compat.torch_releases()[-1].series
+        notes.append(f"{torch} is newer than gpuwheel's data; trying it like {newest}")
     elif facts.certainty != "guess" and facts.release not in compat.torch_releases():
         notes.append(f"{torch} is not in gpuwheel's data; trying it like {facts.release.series}")
 
@@ -175,27 +183,26 @@ def _torch_build(
         return cell.accelerator
     if kind == "cuda" and isinstance(settings.torch_cuda, Release):
         return Accelerator(kind, settings.torch_cuda)
-    built = [b.version for b in facts.builds[cell.platform] if b.kind == kind and b.version]
-    if exact := [version for version in built if version.within(wanted)]:
+    builds = facts.builds[cell.platform]
+    built = [build.version for build in builds if build.kind == kind and build.version]
+    exact = [version for version in built if version.within(wanted)]
+    if exact:
         return Accelerator(kind, exact[-1])
     same_major = [version for version in built if version.major == wanted.major]
     if same_major and kind == "cuda" and settings.torch_cuda == "nearest":
-        return Accelerator(
-            kind, min(same_major, key=lambda v: (abs(v.parts[1] - wanted.parts[1]), v))
-        )
+        nearest = min(sorted(same_major), key=lambda each: abs(each.parts[1] - wanted.parts[1]))
+        return Accelerator(kind, nearest)
 
-    is_newer = all(wanted > version for version in built) and (
-        built or cell.platform is Platform.LINUX_X86_64
-    )
+    # Where the data is incomplete, PyTorch may have added the build since.
+    is_newer = wanted > max(built) if built else cell.platform is Platform.LINUX_X86_64
+    title = cell.accelerator.title
     if (facts.certainty != "full" and is_newer) or (facts.certainty == "guess" and same_major):
-        notes.append(
-            f"gpuwheel's data has no build of {torch} for {cell.accelerator.title}; trying it"
-        )
+        notes.append(f"gpuwheel's data has no build of {torch} for {title}; trying it")
         return cell.accelerator
-    others = f" (only for {', '.join(map(str, built))})" if built else ""
-    raise _NeverBuilt(
-        f"PyTorch never built {torch} for {cell.accelerator.title}{_where(cell)}{others}"
-    )
+    reason = f"PyTorch never built {torch} for {title}{_where(cell)}"
+    if built:
+        reason += f" (only for {', '.join(map(str, built))})"
+    raise _NeverBuilt(reason)
 
 
 def with_targets(cells: Sequence[Cell], matrix: Settings, problems: list[UsageError]) -> list[Cell]:
@@ -204,7 +211,8 @@ def with_targets(cells: Sequence[Cell], matrix: Settings, problems: list[UsageEr
     result = []
     for cell in cells:
         settings = matrix.for_cell(cell)  # one object for all cells with the same overrides
-        if (key := (id(settings), cell.accelerator, cell.toolkit, cell.torch_build)) not in chosen:
+        key = (id(settings), cell.accelerator, cell.toolkit, cell.torch_build)
+        if key not in chosen:
             chosen[key] = _targets(cell, settings, problems)
         result.append(replace(cell, targets=chosen[key]))
     return result
@@ -214,37 +222,42 @@ def _targets(cell: Cell, settings: CellSettings, problems: list[UsageError]) -> 
     if cell.accelerator.kind == "cpu":
         return Targets()
     facts = compat.cuda_facts(cell.toolkit) if cell.cuda and cell.toolkit else None
+    place = settings.where("archs")
     if settings.archs is None:
         targets = facts.default_targets if facts else compat.default_rocm_targets()
-    elif not (targets := settings.archs.for_vendor(amd=cell.rocm is not None)):
-        problems.append(
-            UsageError(
-                f"no architecture is for {cell.accelerator.title}{settings.where('archs')}",
-                f"Add one such as {'gfx942' if cell.rocm else '9.0'}.",
-            )
-        )
+    else:
+        targets = settings.archs.for_vendor(amd=cell.rocm is not None)
+        if not targets:
+            example = "gfx942" if cell.rocm else "9.0"
+            message = f"no architecture is for {cell.accelerator.title}{place}"
+            problems.append(UsageError(message, f"Add one such as {example}."))
     if not (facts and cell.toolkit and cell.cuda):
         return targets
-    for name, version in (
-        ("the label", cell.cuda),
-        ("torch", cell.torch_build and cell.torch_build.version),
-    ):
-        if version and version.major != cell.toolkit.major:
-            place = settings.where("toolkit" if version is cell.cuda else "torch_cuda")
-            problems.append(
-                UsageError(
-                    f"toolkit {cell.toolkit} cannot build a cell in which {name} has CUDA {version}{place}",
-                    "The major versions must agree. Keep the setting to those cells with [[overrides]].",
-                )
-            )
+    problems += _major_version_conflicts(cell, cell.toolkit, settings)
     for arch in targets.every:
         if facts.known and arch not in facts.archs:
-            message = f"CUDA {cell.toolkit.series} cannot compile for {arch.long_name}{settings.where('archs')}"
-            problems.append(UsageError(message, _advice(arch, cell.toolkit, targets)))
+            message = f"CUDA {cell.toolkit.series} cannot compile for {arch.long_name}{place}"
+            problems.append(UsageError(message, _advice(arch, cell.toolkit, facts, targets)))
     return targets
 
 
-def _advice(arch: Arch, toolkit: Release, targets: Targets) -> str:
+def _major_version_conflicts(
+    cell: Cell, toolkit: Release, settings: CellSettings
+) -> Iterator[UsageError]:
+    """Yield an error if the label or torch has another major version of CUDA than the toolkit."""
+    torchs_cuda = cell.torch_build.version if cell.torch_build else None
+    for name, version in (("the label", cell.cuda), ("torch", torchs_cuda)):
+        if version and version.major != toolkit.major:
+            place = settings.where("toolkit" if version is cell.cuda else "torch_cuda")
+            yield UsageError(
+                f"toolkit {toolkit} cannot build a cell in which {name} has CUDA {version}{place}",
+                "The major versions must agree. "
+                "Keep the setting to those cells with [[overrides]].",
+            )
+
+
+def _advice(arch: Arch, toolkit: Release, facts: CudaFacts, targets: Targets) -> str:
+    """Write an override that takes `arch` away from the toolkits that cannot compile for it."""
     able = compat.toolkits_for(arch)
     if not able:
         return f"No toolkit that gpuwheel knows has {arch.long_name}."
@@ -252,12 +265,8 @@ def _advice(arch: Arch, toolkit: Release, targets: Targets) -> str:
         need, select = f"{able[0]} or newer", f"<{able[0]}"
     else:
         need, select = f"{able[-1]} or older", f">{able[-1]}"
-    facts = compat.cuda_facts(toolkit)
-    assert facts is not None
-    rest = Targets.of(
-        facts.archs.intersection(targets.archs), facts.archs.intersection(targets.ptx)
-    )
-    words = ", ".join(f'"{word}"' for word in str(rest or facts.default_targets).split(";"))
+    possible = Targets.of(facts.archs & set(targets.archs), facts.archs & set(targets.ptx))
+    words = ", ".join(f'"{word}"' for word in str(possible or facts.default_targets).split(";"))
     return (
         f"{arch.long_name} needs CUDA {need}. Keep it to those cells:\n"
         f'  [[overrides]]\n  select = {{ cuda = "{select}" }}\n  archs = [{words}]'

@@ -32,7 +32,7 @@ def with_stable_abi(settings: Settings, folder: Path, recorded: Sequence[Cell]) 
 
 
 def holds_for_matrix(found: StableAbi, settings: Settings) -> bool:
-    """Whether it holds for every cell, as it must, since the setting is one for the whole matrix."""
+    """Whether the stable ABI holds for every cell. The setting cannot differ by cell."""
     has_rocm = settings.rocm or any(torch.build.startswith("rocm") for torch in settings.torch)
     if has_rocm and not found.holds_for_rocm:
         return False

@@ -1,8 +1,9 @@
-"""Turns a Location into a folder, and that folder into the snapshot from which all cells are built."""
+"""Fetches a source, and takes the snapshot of it from which all cells are built."""
 
 import codecs
 import gzip
 import re
+import stat
 import sys
 import zipfile
 import zlib
@@ -64,7 +65,7 @@ class Snapshot:
 
 
 def fetch(location: Location, scratch: Path, uv: Uv) -> Path:
-    """The top folder of the source at `location`: the user's own for a Folder, else one below `scratch`."""
+    """Return the source's top folder: the user's own, or one that is fetched into `scratch`."""
     scratch.mkdir(parents=True, exist_ok=True)
     match location:
         case Folder(path):
@@ -75,13 +76,10 @@ def fetch(location: Location, scratch: Path, uv: Uv) -> Path:
         case Sdist(path):
             return _unpack(path, scratch / "sdist")
         case SdistUrl(url):
+            sha256 = parse_qs(urlsplit(url).fragment).get("sha256", [""])[0]
             try:
-                return _download(
-                    url, parse_qs(urlsplit(url).fragment).get("sha256", [""])[0], scratch, uv
-                )
-            except (
-                GpuwheelError
-            ) as error:  # the address is the user's input, like that of a repository
+                return _download(url, sha256, scratch, uv)
+            except GpuwheelError as error:  # the address is the user's input
                 raise UsageError(error.message, error.fix) from None
         case Requirement():
             package = _find_sdist(location, uv)
@@ -89,14 +87,14 @@ def fetch(location: Location, scratch: Path, uv: Uv) -> Path:
 
 
 def _download(url: str, sha256: str, scratch: Path, uv: Uv) -> Path:
-    """An archive whose digest is known is kept, for later runs and for --offline."""
-    folder = (
-        uv.cache / "gpuwheel-sdists" / sha256 if re.fullmatch(r"[0-9a-f]{64}", sha256) else scratch
-    )
+    """Download and unpack an sdist. If its digest is known, it is cached for later runs."""
+    folder = scratch
+    if re.fullmatch(r"[0-9a-f]{64}", sha256):
+        folder = uv.cache / "gpuwheel-sdists" / sha256
     name = Path(unquote(urlsplit(url).path)).name
-    archive = folder / (
-        name if Path(name).suffix else "sdist.archive"
-    )  # the name may be in the query
+    if not Path(name).suffix:  # the file's name may be in the query
+        name = "sdist.archive"
+    archive = folder / name
     if not archive.is_file():
         download(url, archive, sha256)
     return _unpack(archive, scratch / "sdist")
@@ -117,7 +115,8 @@ def take_snapshot(
     top = repository.top_of(root) if is_users_folder and not is_sdist else root
     copy = target / root.relative_to(top)
     copy_tree(root, copy, without=without, leftovers=False, repositories=False)
-    if not patches:  # now, so that it does not count as a change. A patch may expect the mark
+    # The mark goes before git sees the copy, so that this is no change. But a patch may expect it.
+    if not patches:
         _drop_bom(project_folder(copy, subdirectory) / "pyproject.toml")
     repository.copy_repositories(host, top, target, root)
     for patch in patches:
@@ -132,21 +131,21 @@ def take_snapshot(
 
 
 def _drop_bom(file: Path) -> None:
-    """No build backend can read past one."""
-    if file.is_file() and (data := file.read_bytes()).startswith(codecs.BOM_UTF8):
+    """Remove a byte order mark, which no build backend can read past."""
+    data = file.read_bytes() if file.is_file() else b""
+    if data.startswith(codecs.BOM_UTF8):
         file.write_bytes(data.removeprefix(codecs.BOM_UTF8))
 
 
 def _find_sdist(requirement: Requirement, uv: Uv) -> Package:
-    # Declaring the metadata keeps uv from running a setup.py that needs torch and nvcc. The Python
-    # that runs gpuwheel is not the one that the project is built for, so it must not limit the choice:
-    # uv ignores upper bounds, and 3.99 meets any lower one.
+    # Declaring the metadata keeps uv from running a setup.py that needs torch and nvcc.
     config = ["[[dependency-metadata]]", f'name = "{requirement.name}"', "requires-dist = []"]
+    # The Python that runs gpuwheel must not limit the choice, as the project is built for others.
+    # uv ignores upper bounds, and 3.99 meets any lower one.
+    options = ["--no-deps", "--no-binary=:all:", "--python-version=3.99"]
     wanted = f"{requirement.name}{requirement.specifier}"
     try:
-        return uv.resolve(
-            [wanted], ["--no-deps", "--no-binary=:all:", "--python-version=3.99"], config=config
-        )[0]
+        return uv.resolve([wanted], options, config=config)[0]
     except CommandError as error:
         if "No solution found" not in error.output:
             raise
@@ -157,25 +156,36 @@ def _find_sdist(requirement: Requirement, uv: Uv) -> Package:
 
 
 def _unpack(archive: Path, target: Path) -> Path:
+    """Unpack an sdist into `target`, and return its top folder."""
     try:
-        if zipfile.is_zipfile(archive) and not tarfile.is_tarfile(
-            archive
-        ):  # a tar file may end with a zip file
-            with zipfile.ZipFile(archive) as zipped:
-                for member in zipped.infolist():
-                    path = Path(zipped.extract(member, target))
-                    if member.external_attr >> 16 & 0o100:
-                        path.chmod(0o755)
+        # A tar file that ends with a zip file also passes for one.
+        if zipfile.is_zipfile(archive) and not tarfile.is_tarfile(archive):
+            _unzip(archive, target)
         else:
-            with tarfile.open(archive) as tarred:
-                tarred.extractall(target, filter="data")
-                while tarred.fileobj and tarred.fileobj.read(
-                    1 << 20
-                ):  # the checksum lies past the last member
-                    pass
+            _untar(archive, target)
     except _DAMAGED as error:
         reason = str(error).partition("\n")[0].rstrip(":")
         raise UsageError(f"{archive.name} is not a usable sdist: {reason}") from None
-    if not (entries := list(target.glob("*"))):
+    entries = list(target.glob("*"))
+    if not entries:
         raise UsageError(f"{archive.name} is not a usable sdist: it is empty")
-    return entries[0] if len(entries) == 1 and entries[0].is_dir() else target
+    if len(entries) == 1 and entries[0].is_dir():
+        return entries[0]
+    return target
+
+
+def _unzip(archive: Path, target: Path) -> None:
+    with zipfile.ZipFile(archive) as zipped:
+        for member in zipped.infolist():
+            path = Path(zipped.extract(member, target))
+            mode = member.external_attr >> 16
+            if mode & stat.S_IXUSR:
+                path.chmod(0o755)
+
+
+def _untar(archive: Path, target: Path) -> None:
+    with tarfile.open(archive) as tarred:
+        tarred.extractall(target, filter="data")
+        # The checksum lies past the last member, so the rest is read too.
+        while tarred.fileobj and tarred.fileobj.read(1 << 20):
+            pass

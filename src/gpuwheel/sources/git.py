@@ -1,4 +1,4 @@
-"""What gpuwheel asks of git."""
+"""Clones a repository and applies patches, with git."""
 
 import os
 from pathlib import Path
@@ -31,70 +31,46 @@ def _git(host: Host, folder: Path, what: str, *arguments: str | Path) -> str:
 
 
 def _refusal(error: CommandError, fix: str = "") -> UsageError:
-    reasons = [
-        line.partition(": ")[2]
-        for line in error.output.splitlines()
-        if line.startswith(("fatal", "error"))
-    ]
+    """Turn a failure of git into an error about the user's input, with git's own reasons."""
+    reasons = []
+    for line in error.output.splitlines():
+        if line.startswith(("fatal", "error")):
+            reasons.append(line.partition(": ")[2])
     return UsageError(f"{error.message}: {'; '.join(reasons[:2]) or error.output.strip()}", fix)
 
 
 def clone(host: Host, source: Git, target: Path) -> None:
     """Check out `source` with its submodules, and the history that setuptools-scm needs."""
-    if not source.url.startswith("file:"):
+    update = ["submodule", "update", "--init", "--recursive"]
+    if source.url.startswith("file:"):
+        update = ["-c", "protocol.file.allow=always", *update]
+    else:
         require_network("the repository")
     try:
-        _git(
-            host,
-            target.parent,
-            "cloning",
-            "clone",
-            "--filter=blob:none",
-            "--no-checkout",
-            "--",
-            source.url,
-            target,
-        )
-        revision = source.revision or "HEAD"
-        try:
-            _git(host, target, "checking out", "checkout", "--force", revision, "--")
-        except CommandError:  # a pull request's ref, or a commit on no branch
-            _git(host, target, f"fetching {revision}", "fetch", "origin", revision)
-            _git(
-                host, target, f"checking out {revision}", "checkout", "--force", "FETCH_HEAD", "--"
-            )
-        local = ["-c", "protocol.file.allow=always"] if source.url.startswith("file:") else []
-        _git(
-            host,
-            target,
-            "fetching the submodules",
-            *local,
-            "submodule",
-            "update",
-            "--init",
-            "--recursive",
-        )
+        options = ["--filter=blob:none", "--no-checkout"]
+        _git(host, target.parent, "cloning", "clone", *options, "--", source.url, target)
+        _check_out(host, target, source.revision or "HEAD")
+        _git(host, target, "fetching the submodules", *update)
     except CommandError as error:
         raise _refusal(error) from None
 
 
+def _check_out(host: Host, folder: Path, revision: str) -> None:
+    try:
+        _git(host, folder, "checking out", "checkout", "--force", revision, "--")
+    except CommandError:  # a clone lacks a pull request's ref, and a commit on no branch
+        _git(host, folder, f"fetching {revision}", "fetch", "origin", revision)
+        _git(host, folder, f"checking out {revision}", "checkout", "--force", "FETCH_HEAD", "--")
+
+
 def apply_patch(host: Host, folder: Path, patch: Path) -> None:
     if not patch.is_file():
-        raise UsageError(
-            f"the patch {patch} does not exist", "Its path is relative to the settings file."
-        )
+        fix = "Its path is relative to the settings file."
+        raise UsageError(f"the patch {patch} does not exist", fix)
+    # Inside an enclosing repository, git would skip the files. So it is given no repository.
+    arguments = [f"--git-dir={os.devnull}", "apply", "--whitespace=nowarn"]
     try:
-        # Without a repository of its own, git would skip the files as outside an enclosing one.
-        _git(
-            host,
-            folder,
-            f"applying {patch.name}",
-            f"--git-dir={os.devnull}",
-            "apply",
-            "--whitespace=nowarn",
-            patch,
-        )
+        _git(host, folder, f"applying {patch.name}", *arguments, patch)
     except CommandError as error:
-        raise _refusal(
-            error, "Make the patch with `git diff` at the top of this version of the source."
-        ) from None
+        fix = "Make the patch with `git diff` at the top of this version of the source."
+        raise _refusal(error, fix) from None

@@ -1,4 +1,4 @@
-"""The forms of SOURCE."""
+"""Parses the SOURCE argument: a folder, an sdist, a git address or a requirement."""
 
 import os
 import re
@@ -54,20 +54,19 @@ def parse_location(text: str, base: Path) -> Location:
         except ValueError as error:
             raise UsageError(f"{text} is not a valid address: {error}") from None
         return SdistUrl(text)
-    if file_url := re.match(r"file://(?:localhost)?(?:/(?=[A-Za-z]:/)|(?=/))([^#]*)", text):
+    file_url = re.match(r"file://(?:localhost)?(?:/(?=[A-Za-z]:/)|(?=/))([^#]*)", text)
+    if file_url:
         text = unquote(file_url[1])
     # Unlike pathlib, os.path does not raise for an unknown ~user or a name that is too long.
     path = base / os.path.expanduser(text)  # noqa: PTH111
     if os.path.isdir(path):  # noqa: PTH112
         return Folder(path.resolve())
     if os.path.isfile(path):  # noqa: PTH113
-        if path.suffix in (".whl", ".toml"):
-            fix = (
-                "Give its folder. Where a command has --config, that names other settings."
-                if path.suffix == ".toml"
-                else _FORMS
-            )
+        if path.suffix == ".toml":
+            fix = "Give its folder. Where a command has --config, that names other settings."
             raise UsageError(f"{text} is not a project", fix)
+        if path.suffix == ".whl":
+            raise UsageError(f"{text} is not a project", _FORMS)
         return Sdist(path.resolve())
     return _requirement(text, base)
 
@@ -81,7 +80,9 @@ def _requirement(text: str, base: Path) -> Location:
         requirement = None
     if requirement is None or text.endswith((".gz", ".zip", ".tgz", ".toml", ".whl")):
         raise UsageError(f"{text} does not exist", _FORMS)
-    return parse_location(requirement.url, base) if requirement.url else requirement
+    if requirement.url:
+        return parse_location(requirement.url, base)
+    return requirement
 
 
 def _git(text: str) -> Git:

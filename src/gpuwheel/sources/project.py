@@ -24,15 +24,15 @@ _USES_TORCH = re.compile(
 
 @dataclass(frozen=True)
 class Project:
+    """The facts that a plan needs. Those that only a build would tell are empty."""
+
     name: str = ""
     version: str | None = None
     requires_python: "SpecifierSet | None" = None
-    abi3: bool | Python = False  # a Python: from that one on
-    needs_torch: bool = False  # by its build requirements
-    mentions_torch: bool = False  # there, or in a build script, which may take it for granted
-    is_abi_none: bool = (
-        False  # its wheel is tagged like py3-none, and serves free-threaded Pythons too
-    )
+    abi3: bool | Python = False  # a Python means that one and all later ones
+    needs_torch: bool = False  # torch is among its build requirements
+    mentions_torch: bool = False  # it needs torch, or a build script uses it without saying so
+    is_abi_none: bool = False  # its tag is like py3-none, so it serves free-threaded Pythons too
     tag_is_in_setup_py: bool = False
 
 
@@ -44,7 +44,8 @@ def project_folder(root: Path, subdirectory: str) -> Path:
 
 
 def read_pyproject(folder: Path) -> dict[str, Any]:
-    if "\0" in (text := text_of(folder / "pyproject.toml")):  # as in UTF-16
+    text = text_of(folder / "pyproject.toml")
+    if "\0" in text:  # as in UTF-16
         raise UsageError(f"{folder / 'pyproject.toml'} is not UTF-8 text", "Save it as UTF-8.")
     try:
         return tomllib.loads(text)
@@ -58,32 +59,34 @@ def read_project(folder: Path) -> Project:
     requires = lookup(pyproject, "build-system", "requires")
     version = lookup(pyproject, "project", "version") or info.get("version")
     needs_torch = "torch" in map(requirement_name, requires if isinstance(requires, list) else ())
+    scripts = (text_of(folder / name) for name in _BUILD_SCRIPTS)
+    pythons = lookup(pyproject, "project", "requires-python") or info.get("requires-python")
     declared = _declared_tag(pyproject, folder)
     scripted = _scripted_tag(text_of(folder / "setup.py"), pyproject)
     tag = scripted or declared
     return Project(
         name=requirement_name(lookup(pyproject, "project", "name") or info.get("name", "")),
         version=version if isinstance(version, str) else None,
-        requires_python=specifier_of(
-            lookup(pyproject, "project", "requires-python") or info.get("requires-python")
-        ),
+        requires_python=specifier_of(pythons),
         abi3=_served_pythons(tag),
         needs_torch=needs_torch,
-        mentions_torch=needs_torch
-        or any(_USES_TORCH.search(text_of(folder / name)) for name in _BUILD_SCRIPTS),
+        mentions_torch=needs_torch or any(map(_USES_TORCH.search, scripts)),
         is_abi_none=tag.startswith("py"),
         tag_is_in_setup_py=bool(scripted) and scripted != declared,
     )
 
 
 def allows_python(allowed: "SpecifierSet | None", python: Python) -> bool:
+    """Whether `requires-python` allows any patch release of this Python."""
     return allowed is None or any(f"{python.release}.{patch}" in allowed for patch in range(30))
 
 
 def requirement_name(text: str) -> str:
-    """The normalised name in a requirement; empty if `text` does not start with one."""
+    """Return the normalised name that `text` starts with, or an empty text."""
     match = re.match(r"\s*([A-Za-z0-9][A-Za-z0-9._-]*)\s*($|[\[(<>=!~;@])", str(text))
-    return re.sub(r"[-_.]+", "-", match[1]).lower() if match else ""
+    if not match:
+        return ""
+    return re.sub(r"[-_.]+", "-", match[1]).lower()
 
 
 def _headers(text: str) -> dict[str, str]:
@@ -150,7 +153,9 @@ def _scripted_tag(setup_py: str, pyproject: dict[str, Any]) -> str:
 
     python, abi = SetupScript(setup_py).wheel_tag() or ("", "")
     # A wheel that is tagged cp312-none is for that Python alone.
-    return python if (python[:2], abi) in (("cp", "abi3"), ("py", "none")) else ""
+    if (python[:2], abi) in (("cp", "abi3"), ("py", "none")):
+        return python
+    return ""
 
 
 def _served_pythons(tag: str) -> bool | Python:
@@ -160,10 +165,14 @@ def _served_pythons(tag: str) -> bool | Python:
 
 
 def lookup(table: Any, *keys: str) -> Any:
+    """Return the value below `keys` in nested tables, or None if any of them is missing."""
     for key in keys:
         table = table.get(key) if isinstance(table, dict) else None
     return table
 
 
 def text_of(file: Path) -> str:
-    return file.read_text(encoding="utf-8-sig", errors="replace") if file.is_file() else ""
+    """Return the text of `file`, or an empty one if there is no such file."""
+    if not file.is_file():
+        return ""
+    return file.read_text(encoding="utf-8-sig", errors="replace")

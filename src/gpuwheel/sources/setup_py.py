@@ -1,4 +1,7 @@
-"""Reads a setup.py without running it, and answers only where no condition could change the answer."""
+"""Reads a setup.py without running it.
+
+It answers only where no condition in the script could change the answer.
+"""
 
 import ast
 import re
