@@ -14,10 +14,11 @@ from support.files import write_files
 from support.publishing import wheel
 
 from gpuwheel.build.wheelhouse import Wheelhouse
-from gpuwheel.cli.commands import publish, release
+from gpuwheel.cli.commands import release
 from gpuwheel.ledger import copies
 from gpuwheel.ledger import recorded_wheel as recorded_wheel
 from gpuwheel.net.retry import TransientError
+from gpuwheel.pipeline import publish
 from gpuwheel.publish.storage.s3 import S3Storage
 from gpuwheel.testing.environment import SuiteEnvironment
 

@@ -6,13 +6,14 @@ from pathlib import Path
 import pytest
 from support.publishing import wheel
 
-from gpuwheel.cli.commands import build, test
+from gpuwheel.cli.commands import build
 from gpuwheel.cli.commands import exec as exec_command
 from gpuwheel.core.cell import Cell
 from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.ledger.builds import BuildRecord, write_record
 from gpuwheel.matrix.labels import render_label
 from gpuwheel.matrix.plan import whole_matrix
+from gpuwheel.pipeline import test
 from gpuwheel.settings.loader import load_settings
 from gpuwheel.settings.template import cell_values
 from gpuwheel.sources.project import Project
@@ -49,7 +50,7 @@ class Commands:
         self.run, self.seen, self.cells = run, [], {}
         monkeypatch.setattr(build, "place_cells", self._stop)
         monkeypatch.setattr(exec_command, "place_cells", self._stop)
-        monkeypatch.setattr(test, "run_trials", lambda _testing, trials: self._stop(trials))
+        monkeypatch.setattr(test, "run_suite_runs", lambda _testing, runs: self._stop(runs))
 
     def _stop(self, items, *_):
         self.seen = items

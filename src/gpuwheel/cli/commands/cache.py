@@ -1,26 +1,20 @@
-"""gpuwheel cache"""
+"""Declares `gpuwheel cache info` and `gpuwheel cache prune`."""
 
 from pathlib import Path
 
 import click
 
-from gpuwheel.build.workspace import remove_idle_workspaces, work_folder
 from gpuwheel.cli import output
-from gpuwheel.cli.options import (
-    cache_dir_flag,
-    cache_size_flag,
-)
-from gpuwheel.compiler.cache import store
+from gpuwheel.cli.options import cache_dir_flag, cache_size_flag
+from gpuwheel.cli.reports.cache import cache_json, show_cache_report
 from gpuwheel.core import units
-from gpuwheel.core.tree import tree_size
 from gpuwheel.pipeline import folders
-from gpuwheel.pipeline.folders import tools_dir
-from gpuwheel.toolchain.store import remove_tools
+from gpuwheel.pipeline.cache import PruneOptions, measure_cache, prune_cache
 
 
 @click.group("cache")
 def command() -> None:
-    """Show or prune what gpuwheel keeps between runs."""
+    """Show or prune the compile cache and the downloaded tools."""
 
 
 @command.command()
@@ -29,39 +23,26 @@ def command() -> None:
 @output.json_option
 def info(cache_dir: Path | None, cache_size: str, as_json: bool) -> None:
     """Show where compile results and tools are kept, and their size."""
-    cache, limit = folders.cache_dir(cache_dir), folders.cache_size(cache_size)
-    sizes = [status.st_size for status, _ in store.entries(store.steps_folder(cache))]
-    parts: dict[str, dict[str, object]] = {
-        "steps": {
-            "path": str(store.steps_folder(cache)),
-            "bytes": sum(sizes),
-            "entries": len(sizes),
-            "limit": limit,
-        },
-        "work": {"path": str(work_folder(cache)), "bytes": (work := tree_size(work_folder(cache)))},
-        "tools": {"path": str(tools_dir()), "bytes": (tools := tree_size(tools_dir()))},
-    }
+    report = measure_cache(folders.cache_dir(cache_dir), folders.cache_size(cache_size))
     if as_json:
-        output.show_json(parts)
-        return
-    titles = ("compile results", "trees of exec and --keep", "tools")
-    amounts = (
-        f"{units.size(sum(sizes))} of {units.size(limit)}",
-        units.size(work),
-        units.size(tools),
-    )
-    paths = (str(part["path"]) for part in parts.values())
-    output.show_table([("what", "size", "folder"), *zip(titles, amounts, paths, strict=True)])
+        output.show_json(cache_json(report))
+    else:
+        show_cache_report(report)
 
 
 @command.command()
 @cache_dir_flag
 @cache_size_flag
 @click.option(
-    "--all", "everything", is_flag=True, help="Remove every compile result, and every kept tree."
+    "--all",
+    "everything",
+    is_flag=True,
+    help="Remove every compile result, and the build trees of `exec` and --keep.",
 )
 @click.option(
-    "--tools", is_flag=True, help="Remove the downloaded tools too. No build may be running."
+    "--tools",
+    is_flag=True,
+    help="Also remove the downloaded tools. Do not use this while a build is running.",
 )
 @output.json_option
 def prune(
@@ -69,11 +50,8 @@ def prune(
 ) -> None:
     """Remove the least recently used compile results, down to --cache-size."""
     cache = folders.cache_dir(cache_dir)
-    freed = store.prune(
-        store.steps_folder(cache), 0 if everything else folders.cache_size(cache_size)
-    )
-    freed += remove_idle_workspaces(work_folder(cache), "*" if everything else "run-*")
-    freed += remove_tools(tools_dir()) if tools else 0
+    limit = 0 if everything else folders.cache_size(cache_size)
+    freed = prune_cache(PruneOptions(cache, limit, kept_trees=everything, tools=tools))
     if as_json:
         output.show_json({"freed": freed})
     else:

@@ -1,4 +1,4 @@
-"""gpuwheel completion"""
+"""Declares `gpuwheel completion`."""
 
 import click
 from click.shell_completion import get_completion_class
@@ -8,14 +8,14 @@ from click.shell_completion import get_completion_class
 @click.argument("shell", type=click.Choice(["bash", "zsh", "fish"], case_sensitive=False))
 @click.pass_context
 def command(context: click.Context, /, shell: str) -> None:
-    """Print the script that makes SHELL complete commands, flags and versions.
+    """Print a tab completion script for bash, zsh or fish.
 
     \b
     bash, zsh:  eval "$(gpuwheel completion bash)"
     fish:       gpuwheel completion fish | source
     """
-    completion = get_completion_class(shell)
-    assert completion is not None
-    click.echo(
-        completion(context.find_root().command, {}, "gpuwheel", "_GPUWHEEL_COMPLETE").source()
-    )
+    completion_class = get_completion_class(shell)
+    assert completion_class is not None
+    root_command = context.find_root().command
+    completion = completion_class(root_command, {}, "gpuwheel", "_GPUWHEEL_COMPLETE")
+    click.echo(completion.source())

@@ -1,4 +1,4 @@
-"""gpuwheel schema"""
+"""Declares `gpuwheel schema`."""
 
 import click
 

@@ -11,7 +11,7 @@ import click
 from gpuwheel.build.wheelhouse import Built, CellOutcome, Failed
 from gpuwheel.cli import output
 from gpuwheel.cli.progress import Lines, shown_source, steps_json
-from gpuwheel.cli.wheels import annotate, show_findings
+from gpuwheel.cli.reports.findings import annotate, show_findings
 from gpuwheel.compiler.server.session import Tally
 from gpuwheel.core import units
 from gpuwheel.core.cell import Cell

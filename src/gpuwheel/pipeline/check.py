@@ -1,0 +1,109 @@
+"""Applies the rules to wheels that any tool has built, without running their code."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from gpuwheel.checks.judge import Verdict, judge, require_rules
+from gpuwheel.checks.wheel_under_check import Expectations, WheelUnderCheck
+from gpuwheel.core.errors import UsageError
+from gpuwheel.core.events import Emit
+from gpuwheel.pipeline.wheel_paths import find_wheels
+from gpuwheel.settings.loader import find_settings_file, load_settings
+from gpuwheel.settings.model import CellSettings, Settings
+from gpuwheel.wheels.wheel import Wheel, read_wheel
+
+
+@dataclass(frozen=True)
+class CheckOptions:
+    """Which wheels to check, and what to require of them."""
+
+    wheels: Sequence[Path]  # These are files or folders.
+    expectations: Expectations  # They hold --gpu, --driver and --for.
+    torch: str | None = None  # This is a version or a path.
+    waive: Sequence[str] = ()
+    config: Path | None = None
+    profile: str | None = None
+
+
+@dataclass(frozen=True)
+class CheckedWheel:
+    """A wheel and what the rules found in it."""
+
+    path: Path
+    verdict: Verdict
+
+
+@dataclass(frozen=True)
+class UnreadableWheel:
+    """A file that could not be read as a wheel."""
+
+    path: Path
+    error: UsageError
+
+
+@dataclass(frozen=True)
+class CheckReport:
+    """The result for every file that was named."""
+
+    checked: Sequence[CheckedWheel]
+    unreadable: Sequence[UnreadableWheel]
+
+    @property
+    def exit_status(self) -> int:
+        if self.unreadable:
+            return UsageError.exit_status
+        if any(wheel.verdict.errors for wheel in self.checked):
+            return 1
+        return 0
+
+
+def check(
+    options: CheckOptions,
+    emit: Emit,
+    on_result: Callable[[CheckedWheel | UnreadableWheel], None],
+) -> CheckReport:
+    """Check each wheel, and pass its result to `on_result` as soon as it is known."""
+    settings = _load_settings(options)
+    checked: list[CheckedWheel] = []
+    unreadable: list[UnreadableWheel] = []
+    for path in find_wheels(options.wheels):
+        try:
+            wheel, cell_settings = _read(path, settings)
+        except UsageError as error:
+            unreadable.append(UnreadableWheel(path, error))
+            on_result(unreadable[-1])
+            continue
+        require_rules(cell_settings.waive, cell_settings.where("waive"))
+        under_check = WheelUnderCheck(wheel, options.expectations)
+        if options.torch is not None:
+            # This import is slow, because it loads uv and an HTTP client.
+            from gpuwheel.pipeline.named_torch import with_torch
+
+            under_check = with_torch(under_check, options.torch, settings, emit)
+        checked.append(CheckedWheel(path, judge(under_check, cell_settings.waive)))
+        on_result(checked[-1])
+    return CheckReport(checked, unreadable)
+
+
+def _load_settings(options: CheckOptions) -> Settings:
+    flags = []
+    if options.waive:
+        flags.append(("--waive", "waive", list(options.waive)))
+    file = options.config or find_settings_file(Path.cwd())
+    settings = load_settings(file, options.profile, flags)
+    require_rules(settings.waive, settings.where("waive"))
+    return settings
+
+
+def _read(path: Path, settings: Settings) -> tuple[Wheel, CellSettings]:
+    """Return the wheel and the settings of its cell.
+
+    The cell is looked up only if an override sets `waive`, since no other setting matters here.
+    """
+    if not any("waive" in override.layer.values for override in settings.overrides):
+        return read_wheel(path), settings
+    from gpuwheel.ledger.recorded_wheel import open_recorded_wheels  # This is slow to import.
+
+    (recorded_wheel,) = open_recorded_wheels([path], settings)
+    return recorded_wheel.wheel, settings.for_cell(recorded_wheel.cell)
