@@ -1,3 +1,5 @@
+"""The generated reference and the schema match the settings model."""
+
 import json
 import re
 import runpy
@@ -15,6 +17,7 @@ from gpuwheel.sources.project import Project
 ROOT = Path(__file__).parents[1]
 PAGE = (ROOT / "docs/reference/settings.md").read_text(encoding="utf-8")
 SCHEMA = json.loads((ROOT / "docs/gpuwheel.schema.json").read_text(encoding="utf-8"))
+EXAMPLES = sorted(ROOT.glob("examples/*/pyproject.toml"))
 
 
 def complaints(settings):
@@ -30,7 +33,7 @@ def test_the_schema_is_a_valid_schema():
     assert not list(Draft202012Validator(Draft202012Validator.META_SCHEMA).iter_errors(SCHEMA))
 
 
-@pytest.mark.parametrize("project", sorted(ROOT.glob("examples/*/pyproject.toml")), ids=lambda path: path.parent.name)
+@pytest.mark.parametrize("project", EXAMPLES, ids=lambda path: path.parent.name)
 def test_the_examples_fit_the_schema(project):
     document = tomllib.loads(find_settings_file(project.parent).read_text(encoding="utf-8"))
     assert complaints(document.get("tool", {}).get("gpuwheel", document)) == []
