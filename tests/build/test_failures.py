@@ -95,7 +95,7 @@ def test_a_fault_in_gpuwheel_fails_only_its_cell_and_is_logged(gpuwheel, tmp_pat
 
 def test_a_fault_around_a_container_fails_only_its_cells(gpuwheel, tmp_path):
     project = tiny(tmp_path / "project", '[[overrides]]\nselect = { cuda = "12.8" }\nimage = "any"')
-    fault = "from gpuwheel.build.container.inside import Inside\nInside.prepare = lambda *_: 1 / 0"
+    fault = "from gpuwheel.build.container import launch\nlaunch.PreparedContainer.prepare = lambda *_: 1 / 0"
     env = {"PYTHONPATH": str(write_files(tmp_path / "fault", {"sitecustomize.py": fault}))}
     ran = gpuwheel("build", project, "--cuda=12.8,13.0", "--json", status=1, env=env)
     (failed,), (built,) = ran.json["failed"], ran.json["wheels"]

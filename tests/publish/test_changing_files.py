@@ -13,12 +13,12 @@ import pytest
 from support.files import write_files
 from support.publishing import wheel
 
-from gpuwheel.build.wheelhouse import Wheelhouse
-from gpuwheel.cli.commands import release
+from gpuwheel.build.wheelhouse import Built, Wheelhouse
+from gpuwheel.compiler.server.session import Tally
 from gpuwheel.ledger import copies
 from gpuwheel.ledger import recorded_wheel as recorded_wheel
 from gpuwheel.net.retry import TransientError
-from gpuwheel.pipeline import publish
+from gpuwheel.pipeline import build, publish, release
 from gpuwheel.publish.storage.s3 import S3Storage
 from gpuwheel.testing.environment import SuiteEnvironment
 
@@ -166,9 +166,12 @@ def test_a_test_record_names_what_was_installed(run, configure, monkeypatch, own
 def test_release_publishes_only_what_it_built_and_tested(run, configure, monkeypatch, stage):
     configure("cpu = true")
     path = wheel("wheelhouse", "1.0").absolute()
-    made = {path: hashlib.sha256(path.read_bytes()).hexdigest()}
-    built = (0, {"wheels": [{"path": str(path)}]}, made)
-    monkeypatch.setattr(release, "build_wheels", lambda *_: built)
+    sha256 = hashlib.sha256(path.read_bytes()).hexdigest()
+
+    def build_cells(_run, job):
+        yield Built(job.cells[0], Path("log"), 0, path, sha256, Path("record"), Tally(), ())
+
+    monkeypatch.setattr(build, "build_cells", build_cells)
     after(monkeypatch, release, stage, partial(by_rename, path, rebuilt()))
     assert f"{path.name} has changed since" in run("release", "--index=site", status=1).stderr
     assert not Path("site").exists()

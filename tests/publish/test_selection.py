@@ -6,14 +6,13 @@ from pathlib import Path
 import pytest
 from support.publishing import wheel
 
-from gpuwheel.cli.commands import build
-from gpuwheel.cli.commands import exec as exec_command
 from gpuwheel.core.cell import Cell
 from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.ledger.builds import BuildRecord, write_record
 from gpuwheel.matrix.labels import render_label
 from gpuwheel.matrix.plan import whole_matrix
-from gpuwheel.pipeline import test
+from gpuwheel.pipeline import build, test
+from gpuwheel.pipeline import exec as exec_command
 from gpuwheel.settings.loader import load_settings
 from gpuwheel.settings.template import cell_values
 from gpuwheel.sources.project import Project

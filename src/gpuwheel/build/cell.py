@@ -57,9 +57,9 @@ class CellBuild:
         self._uses_stable_abi = False
         self._half_delivered: list[Path] = []  # taken back if the cell fails after all
 
-    def outcome(self) -> CellOutcome | None:
+    def outcome(self, *, keep_failed: bool) -> CellOutcome | None:
         """Build the cell, and return None if an older Python's wheel turns out to serve it."""
-        if self._run.machine.resources.keep_failed:
+        if keep_failed:
             return self._outcome_keeping_tree()
         try:
             return self._outcome()

@@ -35,7 +35,6 @@ class Resources:
     write_shared: bool = False
     cluster: Cluster | None = None
     within: Path | None = None  # A run in a container works in this folder of the run outside.
-    keep_failed: bool = False
 
     @property
     def offered_jobs(self) -> int:

@@ -76,10 +76,10 @@ class Wheelhouse:
     """The output folder, which takes each name from one cell only."""
 
     folder: Path
-    _makers: dict[str, Cell] = field(default_factory=dict)
+    makers: dict[str, Cell] = field(default_factory=dict)
 
     def deliver(self, cell: Cell, wheel: Path) -> Path:
-        if (other := self._makers.setdefault(wheel.name, cell)) != cell:
+        if (other := self.makers.setdefault(wheel.name, cell)) != cell:
             raise GpuwheelError(
                 f"{other.id} has already made a wheel named {wheel.name}",
                 "If one wheel serves every Python, set `abi3 = true`. If not, name {python} in `local-version`.",
@@ -94,7 +94,7 @@ class Wheelhouse:
             for wheel in filter(
                 None, (outcome.wheel, outcome.twin.wheel if outcome.twin else None)
             ):
-                self._makers[wheel.name] = outcome.cell
+                self.makers[wheel.name] = outcome.cell
 
     def log_of(self, cell: Cell) -> Path:
         return self.folder / "logs" / f"{cell.id}.log"

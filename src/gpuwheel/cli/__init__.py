@@ -1,4 +1,8 @@
-"""The command line: arguments in, calls, output. Nothing else in gpuwheel prints."""
+"""The command line. It parses the flags, calls `pipeline`, and prints; nothing else prints.
+
+commands/ has a module for each command, and reports/ shows each command's report as text and as
+JSON. options.py turns flags into typed options. Start with commands/plan.py.
+"""
 
 import contextlib
 import errno
@@ -11,10 +15,10 @@ from typing import NoReturn
 import click
 
 from gpuwheel.cli import output
-from gpuwheel.core.errors import Cancelled, GpuwheelError
+from gpuwheel.core.errors import INTERRUPTED, Cancelled, GpuwheelError
 from gpuwheel.core.system import SYSTEM
 from gpuwheel.net.network import adopt_synonyms
-from gpuwheel.pipeline.errors import IdleShard
+from gpuwheel.pipeline.stopping import IdleShard, end_commands
 
 _COMMANDS = (
     "init",
@@ -32,12 +36,11 @@ _COMMANDS = (
     "completion",
     "schema",
 )
-_INTERRUPTED = 130
-# What each command's JSON holds when it has done nothing.
-_NOTHING: dict[str, dict[str, object]] = {
+# This is each command's JSON for a shard with nothing to do.
+_IDLE_JSON: dict[str, dict[str, object]] = {
     "build": {"wheels": [], "sdist": None, "failed": [], "unfinished": [], "stopped": []},
     "exec": {"runs": []},
-    "release": dict.fromkeys(("build", "test", "publish")),
+    "release": {"build": None, "test": None, "publish": None},
 }
 
 
@@ -48,40 +51,47 @@ class _Commands(click.Group):
         return list(_COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        return (
-            importlib.import_module(f"gpuwheel.cli.commands.{cmd_name}").command
-            if cmd_name in _COMMANDS
-            else None
-        )
+        if cmd_name not in _COMMANDS:
+            return None
+        command: click.Command = importlib.import_module(f"{__name__}.commands.{cmd_name}").command
+        return command
 
     def invoke(self, ctx: click.Context) -> object:
-        """With --json, stdout holds one object even if the command stops before it has a result."""
+        """Run the command. With --json, stdout gets one object even if there is no result."""
         as_json = "--json" in itertools.takewhile(lambda word: word != "--", ctx.args)
         try:
-            try:
-                return super().invoke(ctx)
-            except IdleShard:
-                output.say("this shard has no cell for this machine")
-                if as_json:
-                    output.show_json(_NOTHING[str(ctx.invoked_subcommand)])
-                return 0
-            except BrokenPipeError:  # click ends quietly, as after `| head`
-                raise
-            except OSError as error:
-                raise _from_system(error) from None
+            return self._invoke(ctx, as_json=as_json)
         except GpuwheelError as error:
             if as_json and output.JSON_SHOWN not in ctx.meta:
-                with contextlib.suppress(OSError):  # stdout may be what is full
+                with contextlib.suppress(OSError):  # The full disk may be the one of stdout.
                     output.show_json({"error": error.message, "fix": error.fix})
             raise
 
+    def _invoke(self, ctx: click.Context, *, as_json: bool) -> object:
+        try:
+            return super().invoke(ctx)
+        except IdleShard:
+            output.say("this shard has no cell for this machine")
+            if as_json:
+                output.show_json(_IDLE_JSON[str(ctx.invoked_subcommand)])
+            return 0
+        except BrokenPipeError:  # click ends quietly on this, as after `| head`.
+            raise
+        except OSError as error:
+            raise _from_system(error) from None
+
 
 def _from_system(error: OSError) -> GpuwheelError:
-    fix = (
-        "Free some space there. `gpuwheel cache info` shows what gpuwheel itself keeps, and where."
+    """Return an error of the operating system as one of ours."""
+    message = str(error.strerror or error)
+    if isinstance(error.filename, str | bytes):
+        message += f": {os.fsdecode(error.filename)}"
+    if error.errno != errno.ENOSPC:
+        return GpuwheelError(message)
+    return GpuwheelError(
+        message,
+        "Free some space there. `gpuwheel cache info` shows what gpuwheel itself keeps, and where.",
     )
-    place = f": {os.fsdecode(error.filename)}" if isinstance(error.filename, str | bytes) else ""
-    return GpuwheelError(f"{error.strerror or error}{place}", fix * (error.errno == errno.ENOSPC))
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
@@ -90,13 +100,8 @@ def gpuwheel() -> None:
     """Build CUDA wheels for a whole Python, torch and CUDA matrix."""
 
 
-def _end_leftovers() -> None:
-    from gpuwheel.hosts.local import end_leftovers  # slow to import
-
-    end_leftovers()
-
-
 def main() -> NoReturn:
+    """Run the command line, and turn each way of ending into a message and an exit status."""
     adopt_synonyms()
     SYSTEM.interrupt_on_stop()
     try:
@@ -105,9 +110,15 @@ def main() -> NoReturn:
         error.show()
         sys.exit(error.exit_code)
     except (click.Abort, Cancelled, KeyboardInterrupt):
-        _end_leftovers()
+        end_commands()
         output.say("interrupted")
-        sys.exit(_INTERRUPTED)
-    except (GpuwheelError, OSError) as error:
-        output.show_error(told := _from_system(error) if isinstance(error, OSError) else error)
-        sys.exit(told.exit_status)
+        sys.exit(INTERRUPTED)
+    except OSError as error:
+        _exit_with(_from_system(error))
+    except GpuwheelError as error:
+        _exit_with(error)
+
+
+def _exit_with(error: GpuwheelError) -> NoReturn:
+    output.show_error(error)
+    sys.exit(error.exit_status)

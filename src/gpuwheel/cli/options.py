@@ -9,7 +9,7 @@ import click
 
 from gpuwheel.core import compat
 from gpuwheel.core.gpus import known_gpus
-from gpuwheel.pipeline.options import CellOptions, ProjectOptions
+from gpuwheel.pipeline.options import CellOptions, CompileOptions, ProjectOptions
 from gpuwheel.settings.kinds import normal_name
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
@@ -151,6 +151,55 @@ cache_size_flag = click.option(
     show_default=True,
     envvar="GPUWHEEL_CACHE_SIZE",
     help="The size limit of the compile cache.",
+)
+
+# Gives a command the parameter `compiling: CompileOptions`.
+compile_options = option_group(
+    "compiling",
+    CompileOptions,
+    click.option(
+        "--jobs",
+        "-j",
+        type=click.IntRange(min=1),
+        help="How many compile steps run at a time [default: one for each core].",
+    ),
+    click.option(
+        "--memory",
+        metavar="SIZE",
+        help="The memory limit for compiling, such as 7G [default: what is free].",
+    ),
+    click.option(
+        "--time-limit", metavar="TIME", help="Stop with status 75 after a time such as 5h45m."
+    ),
+    cache_dir_flag,
+    cache_size_flag,
+    click.option("--no-cache", is_flag=True, help="Compile everything, and reuse nothing."),
+    click.option(
+        "--verify-cache",
+        is_flag=True,
+        help="Compile reused steps again, and fail on any difference.",
+    ),
+    click.option(
+        "--explain", is_flag=True, help="Show for each file what was reused, or why it was not."
+    ),
+    click.option(
+        "--shared-cache",
+        metavar="PLACE",
+        envvar="GPUWHEEL_SHARED_CACHE",
+        help="Also reuse compile results from this folder or s3:// prefix.",
+    ),
+    click.option(
+        "--shared-cache-write",
+        is_flag=True,
+        envvar="GPUWHEEL_SHARED_CACHE_WRITE",
+        help="Add new compile results to the shared cache.",
+    ),
+    click.option(
+        "--cluster",
+        metavar="ADDRESS",
+        envvar="GPUWHEEL_CLUSTER",
+        help="Also compile GPU code on the workers of this Dask scheduler.",
+    ),
 )
 
 # `plan` and `publish` compile nothing. They accept these, so that a script can pass the same flags

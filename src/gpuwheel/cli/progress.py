@@ -3,147 +3,134 @@
 import os
 import sys
 import threading
-import time
-import uuid
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 
 import click
 
+from gpuwheel import ci_service
 from gpuwheel.cli import output
-from gpuwheel.compiler.preprocess import paths
-from gpuwheel.compiler.server.session import WHOLE_COMPILE, Tally
-from gpuwheel.core.cell import Cell
-from gpuwheel.core.events import Event, Failure, Notice, StageStarted, StepFinished
+from gpuwheel.core.events import (
+    BuildEnded,
+    BuildStarted,
+    CellEnded,
+    Event,
+    StageStarted,
+    StepFinished,
+)
 
 
-class Lines:
-    """One line for each stage."""
+class Progress:
+    """The `Emit` of the commands that compile. Any thread may call it."""
 
-    def __init__(self, *, explain: bool = False) -> None:
+    def __init__(self) -> None:
         self._lock = threading.RLock()
-        self._explain = explain
-        self.steps: dict[str, list[StepFinished]] = defaultdict(list)  # by cell, with --explain
-        self.tallies: dict[str, Tally] = defaultdict(Tally)  # by cell, whether it finishes or not
+        self._live: _LiveRows | None = None  # There are some only while a build has a terminal.
 
     def __call__(self, event: Event) -> None:
         with self._lock:
-            if isinstance(event, Notice | Failure):
+            if isinstance(event, BuildStarted) and _is_interactive():
+                self._live = _LiveRows(event.cell_count)
+                self._live.start()
+            elif isinstance(event, BuildEnded) and self._live:
+                self._live.stop()
+                self._live = None
+            elif isinstance(event, CellEnded):
+                self._end_cell(event)
+            elif isinstance(event, StageStarted | StepFinished) and self._live:
+                self._live.advance(event)
+            else:
                 output.show_event(event)
-                return
-            if isinstance(event, StepFinished):
-                self._count(event)
-            self._advance(event)
 
-    def _count(self, step: StepFinished) -> None:
-        tally = self.tallies[step.cell]
-        if step.step == WHOLE_COMPILE:
-            tally.unsplit += 1
-        elif step.reused:
-            tally.reused += 1
-        else:
-            tally.ran += 1
-        if self._explain:
-            self.steps[step.cell].append(step)
-
-    def show_explanation(self, cell: Cell) -> None:
-        by_source = defaultdict(list)
-        for step in self.steps[cell.id]:
-            by_source[step.source].append(
-                f"    {step.step:18} {'reused' if step.reused else 'ran':7} {step.reason}"
-            )
-        for source, lines in sorted(by_source.items()):
-            output.say("\n".join([f"{cell.id}: {shown_source(source)}", *lines]))
-
-    def _advance(self, event: StageStarted | StepFinished) -> None:
-        if isinstance(event, StageStarted):
-            output.say(f"{event.cell}: {event.stage}")
-
-    def end_cell(self, cell: Cell, result: str, log: Path | None) -> None:
-        with self._lock:
-            if log and log.is_file():
-                _fold(f"{cell.id}: log", log)
-            self.show_explanation(cell)
-            output.say(f"{cell.id}: {result}")
+    def _end_cell(self, event: CellEnded) -> None:
+        if self._live:
+            self._live.remove(event.cell)
+        elif event.log and event.log.is_file():
+            _fold(f"{event.cell}: log", event.log)
+        show_explanation(event.cell, event.explanation)
+        if event.result:
+            output.say(f"{event.cell}: {event.result}")
 
 
-class _Live(Lines):
-    """One row for each cell that is being built."""
+def _is_interactive() -> bool:
+    return sys.stderr.isatty() and not os.environ.get("CI") and os.environ.get("TERM") != "dumb"
 
-    def __init__(self, total: int, *, explain: bool) -> None:
-        from rich.console import Console  # slow to import
-        from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
-        super().__init__(explain=explain)
-        texts = (
-            TextColumn(f"{{task.fields[{name}]}}", markup=False)
-            for name in ("cell", "stage", "steps")
+def show_explanation(cell_id: str, steps: Sequence[StepFinished]) -> None:
+    """Print, file by file, whether each step ran or was reused, and why."""
+    by_source = defaultdict(list)
+    for step in steps:
+        result = "reused" if step.reused else "ran"
+        by_source[step.source].append(f"    {step.step:18} {result:7} {step.reason}")
+    for source, lines in sorted(by_source.items()):
+        output.say("\n".join([f"{cell_id}: {source}", *lines]))
+
+
+class _LiveRows:
+    """One row for the whole build, and one for each cell that is being built."""
+
+    def __init__(self, total: int) -> None:
+        from rich import progress  # It is slow to import.
+        from rich.console import Console
+
+        self._display = progress.Progress(
+            progress.SpinnerColumn(),
+            progress.TimeElapsedColumn(),
+            progress.TextColumn("{task.fields[cell]}", markup=False),
+            progress.TextColumn("{task.fields[stage]}", markup=False),
+            progress.TextColumn("{task.fields[steps]}", markup=False),
+            console=Console(stderr=True),
+            transient=True,
+            refresh_per_second=4,
         )
-        columns = (SpinnerColumn(), TimeElapsedColumn(), *texts)
-        self.rows = Progress(
-            *columns, console=Console(stderr=True), transient=True, refresh_per_second=4
-        )
-        self._tasks = {
-            "": self.rows.add_task("", cell=f"0 of {total} cells done", stage="", steps="")
-        }
-        self._done: set[str] = set()
         self._total = total
+        self._done: set[str] = set()
+        self._ran: Counter[str] = Counter()
+        self._reused: Counter[str] = Counter()
+        self._rows: dict[str, progress.TaskID] = {}
+        self._heading = self._display.add_task("", cell=self._summary(), stage="", steps="")
 
-    def _advance(self, event: StageStarted | StepFinished) -> None:
-        if event.cell in self._done:  # another's wheel serves it, and it is still running
+    def start(self) -> None:
+        self._display.start()
+
+    def stop(self) -> None:
+        self._display.stop()
+
+    def advance(self, event: StageStarted | StepFinished) -> None:
+        """Bring the row of the event's cell up to date."""
+        cell = event.cell
+        if cell in self._done:  # Another cell's wheel serves it, and it is still running.
             return
-        if event.cell not in self._tasks:
-            self._tasks[event.cell] = self.rows.add_task("", cell=event.cell, stage="", steps="")
+        if cell not in self._rows:
+            self._rows[cell] = self._display.add_task("", cell=cell, stage="", steps="")
         if isinstance(event, StageStarted):
-            self.rows.update(self._tasks[event.cell], stage=event.stage)
+            self._display.update(self._rows[cell], stage=event.stage)
+            return
+        if event.reused:
+            self._reused[cell] += 1
         else:
-            tally = self.tallies[event.cell]
-            counts = f"{tally.ran + tally.unsplit} run, {tally.reused} reused"
-            last = output.as_text(f"{Path(event.source).name}: {event.step}")
-            self.rows.update(self._tasks[event.cell], steps=f"{counts}  {last}")
+            self._ran[cell] += 1
+        counts = f"{self._ran[cell]} run, {self._reused[cell]} reused"
+        last = output.as_text(f"{Path(event.source).name}: {event.step}")
+        self._display.update(self._rows[cell], steps=f"{counts}  {last}")
 
-    def end_cell(self, cell: Cell, result: str, log: Path | None) -> None:
-        with self._lock:
-            if cell.id in self._tasks:
-                self.rows.remove_task(self._tasks.pop(cell.id))
-            self._done.add(cell.id)
-            self.rows.update(self._tasks[""], cell=f"{len(self._done)} of {self._total} cells done")
-            self.show_explanation(cell)
-            output.say(f"{cell.id}: {result}")
+    def remove(self, cell: str) -> None:
+        """Take away the row of a cell that has ended."""
+        if cell in self._rows:
+            self._display.remove_task(self._rows.pop(cell))
+        self._done.add(cell)
+        self._display.update(self._heading, cell=self._summary())
 
-
-@contextmanager
-def showing_progress(cells: Sequence[Cell], *, explain: bool) -> Iterator[Lines]:
-    if not sys.stderr.isatty() or os.environ.get("CI") or os.environ.get("TERM") == "dumb":
-        yield Lines(explain=explain)
-        return
-    live = _Live(len(cells), explain=explain)
-    with live.rows:
-        yield live
-
-
-def shown_source(label: str) -> str:
-    return label.removeprefix(f"{paths.SOURCE}/").removeprefix("/gpuwheel/")
-
-
-def steps_json(tally: Tally) -> dict[str, int]:
-    return {"ran": tally.ran, "reused": tally.reused, "unsplit": tally.unsplit}
+    def _summary(self) -> str:
+        return f"{len(self._done)} of {self._total} cells done"
 
 
 def _fold(title: str, log: Path) -> None:
     """Print `log` as a closed section, where the CI service has such a thing."""
-    if os.environ.get("GITHUB_ACTIONS"):
-        start, end = f"::group::{title}", "::endgroup::"
-    elif os.environ.get("TF_BUILD"):
-        start, end = f"##[group]{title}", "##[endgroup]"
-    elif os.environ.get("GITLAB_CI"):
-        section = f"{int(time.time())}:{uuid.uuid4().hex}"
-        start = f"\x1b[0Ksection_start:{section}[collapsed=true]\r\x1b[0K{title}"
-        end = f"\x1b[0Ksection_end:{section}\r\x1b[0K"
-    else:
+    markers = ci_service.fold_markers(title)
+    if not markers:
         return
-    click.echo(
-        f"{start}\n{output.as_text(log.read_text(errors='replace'))}\n{end}", err=True, color=True
-    )
+    start, end = markers
+    text = output.as_text(log.read_text(errors="replace"))
+    click.echo(f"{start}\n{text}\n{end}", err=True, color=True)

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+INTERRUPTED = 130  # The exit status after Ctrl-C.
+
 
 class GpuwheelError(Exception):
     """A failure with a known cause (`message`) and, where there is one, a remedy (`fix`)."""

@@ -6,6 +6,7 @@ a container as JSON.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 
 @dataclass(frozen=True)
@@ -45,5 +46,27 @@ class StepFinished:
     reason: str  # Why it could be reused, or why it had to run.
 
 
-Event = Notice | Failure | StageStarted | StepFinished
+@dataclass(frozen=True)
+class CellEnded:
+    """The work on a cell is over."""
+
+    cell: str
+    result: str  # A few words, such as "built". It is empty if other events tell the result.
+    log: Path | None = None
+    explanation: tuple[StepFinished, ...] = ()  # The cell's steps, with --explain.
+
+
+@dataclass(frozen=True)
+class BuildStarted:
+    """The cells of a build are about to start."""
+
+    cell_count: int
+
+
+@dataclass(frozen=True)
+class BuildEnded:
+    """No cell of the build is running any more."""
+
+
+Event = Notice | Failure | StageStarted | StepFinished | CellEnded | BuildStarted | BuildEnded
 Emit = Callable[[Event], None]

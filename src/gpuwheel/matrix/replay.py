@@ -32,7 +32,7 @@ def replay_plan(recorded: Sequence[Cell], selection: Selection) -> tuple[Setting
             "Build with --match in its environment.",
         )
     if "archs" not in selection.flagged:
-        settings = _with_recorded_archs(settings, cells)
+        settings = with_recorded_archs(settings, cells)
     problems: list[UsageError] = []
     cells = with_targets(cells, settings, problems)
     problems += check_labels(cells, settings)
@@ -48,7 +48,7 @@ def _in_plan_order(cells: Sequence[Cell], selection: Selection) -> list[Cell]:
     return sorted(cells, key=lambda cell: (positions.get(cell.id, len(matrix)), cell.id))
 
 
-def _with_recorded_archs(settings: Settings, cells: Sequence[Cell]) -> Settings:
+def with_recorded_archs(settings: Settings, cells: Sequence[Cell]) -> Settings:
     """Add an override for each cell to which today's settings would give other architectures."""
     overrides = list(settings.overrides)
     for cell, today in zip(cells, with_targets(cells, settings, []), strict=True):

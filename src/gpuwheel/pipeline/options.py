@@ -8,6 +8,8 @@ from typing import TypeVar
 from gpuwheel.core.errors import UsageError
 from gpuwheel.settings.kinds import normal_name
 
+WHEELHOUSE = Path("wheelhouse")  # The default folder for wheels.
+
 _Text = TypeVar("_Text")
 _Value = TypeVar("_Value")
 
@@ -60,6 +62,23 @@ class CellOptions:
     strict: bool = False
     match: str | None = None
     offline: bool = False
+
+
+@dataclass(frozen=True)
+class CompileOptions:
+    """How `build` and `exec` use the machine and the compile cache."""
+
+    cache_size: str
+    cache_dir: Path | None = None
+    no_cache: bool = False
+    verify_cache: bool = False
+    explain: bool = False
+    jobs: int | None = None
+    memory: str | None = None
+    time_limit: str | None = None
+    shared_cache: str | None = None
+    shared_cache_write: bool = False
+    cluster: str | None = None
 
 
 def listed(given: Iterable[str]) -> list[str]:

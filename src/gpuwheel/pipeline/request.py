@@ -16,9 +16,10 @@ from gpuwheel.matrix.selection import Selection
 from gpuwheel.matrix.serving import after_patches, describe_findings, with_stable_abi
 from gpuwheel.matrix.shards import Shard, sdist_maker
 from gpuwheel.net.network import offline
-from gpuwheel.pipeline.errors import IdleShard
 from gpuwheel.pipeline.folders import tools_dir
 from gpuwheel.pipeline.options import CellOptions, ProjectOptions, listed, parsed
+from gpuwheel.pipeline.stopping import IdleShard
+from gpuwheel.settings.file import SettingsFile
 from gpuwheel.settings.loader import find_settings_file, load_settings
 from gpuwheel.settings.model import Settings
 from gpuwheel.sources.location import Folder, Git, Location, parse_location
@@ -31,8 +32,12 @@ _NO_PLAN = Plan((), (), ())
 class Request:
     """A project, its settings, and the cells that a command was asked for."""
 
+    project_options: ProjectOptions
+    cell_options: CellOptions
+    settings_file: SettingsFile | None
     settings: Settings
     project: Project
+    is_recorded: bool  # The cells come from build records, and not from the matrix.
     plan: Plan  # It is empty if the command needs none.
     selection: Selection  # It says which wheels belong to the cells that were asked for.
     base: Path  # The folder of the settings file.
@@ -116,7 +121,8 @@ def _read(
     """Return the request without its plan. `root` is the folder that holds the `given` source."""
     subdirectory = _subdirectory(given)
     file = options.config or find_settings_file(project_folder(root, subdirectory))
-    settings = load_settings(file, options.profile or None, options.overrides())
+    settings_file = SettingsFile.read(file) if file else None
+    settings = load_settings(settings_file, options.profile or None, options.overrides())
     base = file.resolve().parent if file else root
     location: Location = Folder(root)
     origin = str(root) if isinstance(given, Folder) else str(options.source)
@@ -138,8 +144,12 @@ def _read(
     if folder and (settings.torch or project.mentions_torch):
         settings = with_stable_abi(settings, project_folder(folder, subdirectory), recorded)
     return Request(
+        project_options=options,
+        cell_options=cells,
+        settings_file=settings_file,
         settings=settings,
         project=project,
+        is_recorded=bool(recorded),
         plan=_NO_PLAN,
         selection=Selection(settings, project, listed(cells.only), None, options.overridden_keys()),
         base=base,

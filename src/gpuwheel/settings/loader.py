@@ -1,6 +1,5 @@
 """Reads a settings file, a profile and flags into Settings, reporting every problem at once."""
 
-import codecs
 import re
 import tomllib
 from collections.abc import Iterable, Mapping, Sequence
@@ -11,12 +10,11 @@ from typing import Any
 from gpuwheel.core.errors import SettingsError, UsageError
 from gpuwheel.core.files import shown_path
 from gpuwheel.settings import kinds
+from gpuwheel.settings.file import SettingsFile
 from gpuwheel.settings.keys import Item, Table, keys_of
 from gpuwheel.settings.model import CellSettings, Layer, Override, Settings
 from gpuwheel.settings.places import Place
 from gpuwheel.settings.selector import Selector
-
-MAX_FILE_SIZE = 1 << 20
 
 _SHAPES_MATRIX = {
     *("python", "torch", "cuda", "rocm", "cpu", "cxx11_abi", "platforms"),
@@ -26,7 +24,7 @@ _SHAPES_MATRIX = {
 
 def find_settings_file(folder: Path) -> Path | None:
     own, pyproject = folder / "gpuwheel.toml", folder / "pyproject.toml"
-    has_table = pyproject.is_file() and _settings_table(pyproject)[1].table
+    has_table = pyproject.is_file() and _settings_table(SettingsFile.read(pyproject))[1].table
     if own.is_file() and has_table:
         raise UsageError(
             f"both {shown_path(own)} and {shown_path(pyproject)} hold settings",
@@ -36,14 +34,16 @@ def find_settings_file(folder: Path) -> Path | None:
 
 
 def load_settings(
-    file: Path | None,
+    file: Path | SettingsFile | None,
     profile: str | None = None,
     flags: Sequence[tuple[str, str, object]] = (),
     *,
     shown: str = "",
 ) -> Settings:
     """Lay `profile`, and then `flags` (each a flag, its key and its value), over the settings in `file`."""
-    table, place = _settings_table(file, shown) if file else ({}, Place("no settings file"))
+    if isinstance(file, Path):
+        file = SettingsFile.read(file, shown)
+    table, place = _settings_table(file) if file else ({}, Place("no settings file"))
     reader = _Reader()
     rest, profiles = reader.take(table, "profiles", place)
     base, overrides = reader.matrix_table(rest, place)
@@ -77,19 +77,8 @@ def load_settings(
     return settings
 
 
-def _settings_table(file: Path, shown: str = "") -> tuple[Mapping[str, Any], Place]:
-    name = shown or shown_path(file)
-    try:
-        with file.open("rb") as stream:
-            data = stream.read(MAX_FILE_SIZE + 1)
-        if len(data) > MAX_FILE_SIZE:
-            raise UsageError(f"{name} is larger than the limit of 1 MiB")
-        is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        text = data.decode("utf-16" if is_utf16 else "utf-8-sig").replace("\r\n", "\n")
-    except OSError as error:
-        raise UsageError(f"cannot read {name}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise UsageError(f"{name} is not UTF-8 text", "Save it as UTF-8.") from None
+def _settings_table(file: SettingsFile) -> tuple[Mapping[str, Any], Place]:
+    name, text = file.name, file.text
     try:
         document = tomllib.loads(text, parse_float=str)  # so that 3.10 never becomes 3.1
     except (ValueError, RecursionError) as error:  # TOMLDecodeError, or a limit of the parser
@@ -104,7 +93,7 @@ def _settings_table(file: Path, shown: str = "") -> tuple[Mapping[str, Any], Pla
     )
     if typed is None:
         _refuse_near_miss(tool if isinstance(tool, dict) else {}, place)
-        return {} if file.name == "pyproject.toml" else document, place
+        return {} if file.is_pyproject else document, place
     if not isinstance(table := document["tool"][typed], dict):
         raise UsageError(
             f"expected a table ({place / 'tool' / typed})",
