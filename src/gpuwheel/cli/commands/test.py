@@ -30,7 +30,7 @@ _source_flag = click.option(
 _offline_flag = click.option(
     "--offline",
     is_flag=True,
-    help="Download nothing. Requirements are linked from python3 if it has them.",
+    help="Download nothing. Requirements are linked from python3, if it fits the wheel.",
 )
 _suite_flags = together(
     click.option(
