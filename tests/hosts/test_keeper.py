@@ -1,5 +1,6 @@
 """Nothing that a killed run has started goes on, and nothing else is touched."""
 
+import errno
 import os
 import pty
 import select
@@ -128,6 +129,35 @@ def test_a_command_starts_with_the_folder_and_variables_of_the_moment(tmp_path, 
     monkeypatch.setenv("LATER", os.fsdecode(b"\xff\xc3\xa9"))
     result = LocalHost().run(Command(["sh", "-c", 'pwd -P; echo "$LATER"']))
     assert result.stdout == bytes(tmp_path) + b"\n\xff\xc3\xa9\n"
+
+
+def test_arguments_variables_and_folders_that_are_not_utf_8_arrive_unchanged(tmp_path):
+    raw = b"\xff\xc3\xa9"
+    word = os.fsdecode(raw)
+    (tmp_path / word).mkdir()
+    argv = ["/bin/sh", "-c", 'echo "$1" "$GIVEN" "${PWD##*/}"', "sh", word]
+    result = LocalHost().run(Command(argv, tmp_path / word, {"GIVEN": word}))
+    assert result.stdout.split() == [raw, raw, raw]
+
+
+def test_an_error_in_starting_keeps_its_number_and_file_name(tmp_path):
+    program = tmp_path / os.fsdecode(b"\xff")
+    with pytest.raises(GpuwheelError) as missing:
+        LocalHost().run(Command([program]))
+    assert missing.value.message == f"cannot run {program}: No such file or directory"
+
+    program.write_text("no program")
+    program.chmod(0o755)
+    with pytest.raises(OSError, match="Exec format error") as invalid:
+        LocalHost().run(Command([program]))
+    assert (invalid.value.errno, invalid.value.filename) == (errno.ENOEXEC, str(program))
+
+    with pytest.raises(NotADirectoryError) as no_folder:
+        LocalHost().run(Command(["true"], program))
+    assert no_folder.value.filename == str(program)
+
+    with pytest.raises(ValueError, match="null byte"):
+        LocalHost().run(Command(["echo", "\0"]))
 
 
 def test_an_attached_command_reads_the_terminal_and_gets_ctrl_c(tmp_path):

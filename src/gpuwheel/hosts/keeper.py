@@ -5,12 +5,14 @@ daemon gets away, whatever it does to its session or its variables. The keeper s
 children, whose ids cannot pass to another process before it has reaped them.
 
 Usage: python -IS keeper.py, with a socket to gpuwheel as stdin. A message there is one byte. Most
-bring a socket of their own, the line, on which a request follows. keeper_client.py sends them.
+messages bring a socket of their own, the channel, on which a request follows. Requests and answers
+are plain data in `marshal` format, with all arguments, paths and variables as bytes.
+keeper_client.py is the other side.
 """
 
 import ctypes
+import marshal
 import os
-import pickle
 import select
 import signal
 import socket
@@ -22,122 +24,145 @@ from typing import Any
 
 assert sys.platform != "win32"
 
-START = b"s"  # brings a line, three standard streams and any locks; any byte on the line kills
-AFTER_KILL = b"a"  # brings a line; any byte on the line withdraws the request
-LEAVE = b"l"  # gpuwheel is ending in good order
+# Start a command. This brings a channel, three standard streams and any locks. The keeper answers
+# with the process id or an error, and later with the result. Any byte on the channel kills it.
+START = b"s"
+# Run a command if gpuwheel is killed. This brings a channel, on which any byte withdraws it.
+AFTER_KILL = b"a"
+# gpuwheel is exiting normally.
+LEAVE = b"l"
 
 _PR_SET_CHILD_SUBREAPER = 36
-_MOST_DESCRIPTORS = 64
+_MAX_DESCRIPTORS = 64
 
 
 class Keeper:
+    """The event loop, with the commands that are running and those that wait for a kill."""
+
     def __init__(self, control: socket.socket, wakeup: socket.socket) -> None:
         self._control = control
-        self._wakeup = wakeup  # gets a byte for each signal
+        self._wakeup = wakeup  # This gets a byte for each signal.
+        # Each running command's process, channel and locks are kept under its process id.
         self._running: dict[int, tuple[subprocess.Popen[bytes], socket.socket, list[int]]] = {}
         self._after_kill: dict[socket.socket, dict[str, Any]] = {}
-        self._listened: dict[socket.socket, int | None] = {}  # each line, with its command's id
+        # These are the channels to listen to, each with its command's id if that is running.
+        self._channels: dict[socket.socket, int | None] = {}
 
     def serve(self) -> bool:
-        """Answer gpuwheel until it ends. Returns whether it ended in good order."""
+        """Answer gpuwheel until it ends, and return whether it exited normally."""
         while True:
             poll = select.poll()
-            for each in (self._control, self._wakeup, *self._listened):
-                poll.register(each, select.POLLIN)
+            for connection in (self._control, self._wakeup, *self._channels):
+                poll.register(connection, select.POLLIN)
             ready = {descriptor for descriptor, _ in poll.poll()}
-            for line in [line for line in self._listened if line.fileno() in ready]:
-                self._hear(line)
+            for channel in list(self._channels):
+                if channel.fileno() in ready:
+                    self._read_channel(channel)
             if self._wakeup.fileno() in ready:
                 self._wakeup.recv(4096)
                 self._reap()
             if self._control.fileno() in ready:
-                message, descriptors, _, _ = socket.recv_fds(self._control, 1, _MOST_DESCRIPTORS)
+                message, descriptors, _, _ = socket.recv_fds(self._control, 1, _MAX_DESCRIPTORS)
                 if message not in (START, AFTER_KILL):
                     return message == LEAVE and not self._running
                 self._accept(message, descriptors)
 
     def _accept(self, message: bytes, descriptors: list[int]) -> None:
-        line = socket.socket(fileno=descriptors[0])
-        streams, locks = descriptors[1:4], descriptors[4:]
+        """Read the request that follows a message, carry it out, and answer it."""
+        channel = socket.socket(fileno=descriptors[0])
+        streams = descriptors[1:4]
+        locks = descriptors[4:]
         try:
-            request = receive(line)
+            request = receive(channel)
             if message == START:
                 process = _start(request, streams, locks)
-                self._running[process.pid] = process, line, locks
-                self._listened[line] = process.pid
-                send(line, process.pid)
+                self._running[process.pid] = process, channel, locks
+                self._channels[channel] = process.pid
+                send(channel, {"pid": process.pid})
             else:
-                self._after_kill[line] = request
-                self._listened[line] = None
-                send(line, None)
-        except (EOFError, OSError, ValueError, pickle.UnpicklingError) as error:
-            send(line, error)
-            line.close()
+                self._after_kill[channel] = request
+                self._channels[channel] = None
+                send(channel, {})
+        except (EOFError, OSError, ValueError) as error:
+            send(channel, _describe_error(error))
+            channel.close()
             _close(locks)
         finally:
             _close(streams)
 
-    def _hear(self, line: socket.socket) -> None:
-        pid = self._listened.pop(line)
-        said = b""
+    def _read_channel(self, channel: socket.socket) -> None:
+        """Kill the channel's command or withdraw its request, unless the channel only closed."""
+        pid = self._channels.pop(channel)
+        received = b""
         with suppress(ConnectionError):
-            said = line.recv(1)
-        if said and pid:
+            received = channel.recv(1)
+        if not received:
+            return
+        if pid:
             _kill_group(pid)
-        elif said:
-            del self._after_kill[line]
-            line.close()
+        else:
+            del self._after_kill[channel]
+            channel.close()
 
     def _reap(self) -> None:
+        """Collect all children that have ended, and send gpuwheel the results of its commands."""
         with suppress(ChildProcessError):
             while True:
                 pid, status, usage = os.wait4(-1, os.WNOHANG)
                 if not pid:
                     return
                 if pid in self._running:
-                    process, line, locks = self._running.pop(pid)
+                    process, channel, locks = self._running.pop(pid)
                     process.returncode = os.waitstatus_to_exitcode(status)
                     seconds = usage.ru_utime + usage.ru_stime
                     _close(locks)
-                    send(line, (process.returncode, seconds, usage.ru_maxrss * 1024))
-                    self._listened.pop(line, None)
-                    line.close()
+                    send(channel, (process.returncode, seconds, usage.ru_maxrss * 1024))
+                    self._channels.pop(channel, None)
+                    channel.close()
 
     def end_everything(self) -> None:
-        """Kill its children, and then those that it inherits from them, until none is left."""
-        locks = [lock for _, _, own in self._running.values() for lock in own]
+        """Kill all descendants, and only then free their locks and run the AFTER_KILL commands."""
         for pid in self._running:
             _kill_group(pid)
+        # Each round kills the orphans that the keeper inherited from the round before.
         while _kill_children():
             time.sleep(0.002)
             with suppress(ChildProcessError):
                 while os.waitpid(-1, os.WNOHANG)[0]:
                     pass
-        _close(locks)
+        for _, _, locks in self._running.values():
+            _close(locks)
         for request in self._after_kill.values():
             with suppress(OSError):
                 _start_unattended(request)
 
 
-def send(line: socket.socket, value: object) -> None:
-    """If the other end is gone, that shows when the line is next read."""
+def _describe_error(error: Exception) -> dict[str, Any]:
+    """Return an answer from which keeper_client.py can raise the error again."""
+    if isinstance(error, OSError):
+        return {"errno": error.errno, "message": error.strerror, "filename": error.filename}
+    return {"message": str(error)}
+
+
+def send(channel: socket.socket, value: Any) -> None:
+    """Send one value. If the other end is gone, that shows when the channel is next read."""
     with suppress(ConnectionError):
-        data = pickle.dumps(value)
-        line.sendall(len(data).to_bytes(4) + data)
+        data = marshal.dumps(value)
+        channel.sendall(len(data).to_bytes(4) + data)
 
 
-def receive(line: socket.socket) -> Any:
-    """Read one value and no more. Raises EOFError if the other end is gone."""
-    size = int.from_bytes(_read(line, 4))
-    return pickle.loads(_read(line, size))
+def receive(channel: socket.socket) -> Any:
+    """Read one value and no more. Raise EOFError if the other end is gone."""
+    size = int.from_bytes(_read(channel, 4))
+    return marshal.loads(_read(channel, size))
 
 
-def _read(line: socket.socket, size: int) -> bytes:
+def _read(channel: socket.socket, size: int) -> bytes:
     data = b""
     while len(data) < size:
         part = b""
         with suppress(ConnectionError):
-            part = line.recv(size - len(data))
+            part = channel.recv(size - len(data))
         if not part:
             raise EOFError
         data += part
@@ -147,8 +172,8 @@ def _read(line: socket.socket, size: int) -> bytes:
 def _start(
     request: dict[str, Any], streams: list[int], locks: list[int]
 ) -> subprocess.Popen[bytes]:
-    with suppress(OSError):  # gpuwheel may be in a folder that it could not enter again
-        os.chdir(request["here"])
+    with suppress(OSError):  # gpuwheel may be in a folder that it could not enter again.
+        os.chdir(request["gpuwheel_cwd"])
     return subprocess.Popen(
         request["argv"],
         cwd=request["cwd"],
@@ -177,18 +202,20 @@ def _start_unattended(request: dict[str, Any]) -> None:
 
 
 def _kill_group(pid: int) -> None:
-    with suppress(ProcessLookupError, PermissionError):  # an attached command leads no group
+    with suppress(ProcessLookupError, PermissionError):  # An attached command leads no group.
         os.killpg(pid, signal.SIGKILL)
 
 
 def _kill_children() -> bool:
-    """Returns whether there was one. Those that sudo has given to another user are out of reach."""
+    """Kill the keeper's children, and return whether there was one.
+
+    Those that sudo has given to another user are out of reach.
+    """
     found = False
     for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
         with suppress(ChildProcessError, PermissionError):
-            os.waitid(
-                os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT
-            )  # refuses all but a child
+            # This raises ChildProcessError unless the process is a child.
+            os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
             os.kill(pid, signal.SIGKILL)
             found = True
     return found
@@ -200,7 +227,7 @@ def _close(descriptors: list[int]) -> None:
 
 
 def _do_nothing(*_: object) -> None:
-    """A signal with this handler is harmless here. Unlike SIG_IGN, commands do not inherit it."""
+    """Ignore a signal. Commands would inherit SIG_IGN, but they do not inherit a handler."""
 
 
 def main() -> None:
@@ -216,13 +243,13 @@ def main() -> None:
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGCHLD])
 
     keeper = Keeper(socket.socket(fileno=0), wakeup)
-    is_in_order = False
+    exited_normally = False
     try:
-        is_in_order = keeper.serve()
+        exited_normally = keeper.serve()
     finally:
-        if not is_in_order:
+        if not exited_normally:
             keeper.end_everything()
-    os._exit(0)  # gpuwheel waits for this, and there is nothing to tidy
+    os._exit(0)  # gpuwheel is waiting, and there is nothing to clean up.
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""A command's processes on Linux: a session."""
+"""Tracks and ends a command's processes on Linux, where they form a session."""
 
 import mmap
 import os
@@ -34,55 +34,57 @@ class ProcessTree:
         locks: Sequence[int],
     ) -> None:
         self._program = command.argv[0]
-        with open(os.devnull, "r+b") as null:  # noqa: PTH123 (for a stream that was closed at the start)
+        # The null device replaces a stream that was already closed when gpuwheel started.
+        with Path(os.devnull).open("r+b") as null:
             streams = [
                 (stdin or sys.__stdin__ or null).fileno(),
                 (stdout or sys.__stdout__ or null).fileno(),
                 (stderr or sys.__stderr__ or null).fileno(),
             ]
-            self._line = keeper_client.start(command, streams, locks)
-        weakref.finalize(self, self._line.close)
+            self._channel = keeper_client.start(command, streams, locks)
+        weakref.finalize(self, self._channel.close)
         try:
-            answer = keeper.receive(self._line)
+            self.pid = keeper_client.receive_pid(self._channel)
         except EOFError:
             raise self._keeper_lost() from None
-        if isinstance(answer, Exception):
-            raise answer
-        self.pid: int = answer
 
     def memory(self) -> int:
+        """Return the resident memory of all the processes, in bytes."""
         return _memory_of(self.pid)
 
     def kill(self) -> None:
         with suppress(ConnectionError):
-            self._line.sendall(b"x")
+            self._channel.sendall(b"x")
 
     def has_ended(self) -> bool:
         """Whether the command itself is gone, after which its id may be another process's."""
         poll = select.poll()
-        poll.register(self._line, select.POLLIN)
+        poll.register(self._channel, select.POLLIN)
         return bool(poll.poll(0))
 
     def wait(self) -> None:
         try:
-            self._status, self._seconds, self._peak = keeper.receive(self._line)
+            self._status, self._seconds, self._peak = keeper.receive(self._channel)
         except EOFError:
             _end_sessions({self.pid})
             raise self._keeper_lost() from None
 
-    def result(self, seen: Collection[int]) -> Result:
-        """`seen` is what `memory` said while it ran."""
-        return Result(self._status, cpu_seconds=self._seconds, peak_memory=max([self._peak, *seen]))
+    def result(self, memory_samples: Collection[int]) -> Result:
+        """Return the result after `wait`. `memory_samples` are what `memory` said meanwhile."""
+        peak = max([self._peak, *memory_samples])
+        return Result(self._status, cpu_seconds=self._seconds, peak_memory=peak)
 
     def _keeper_lost(self) -> GpuwheelError:
         return GpuwheelError(f"the process through which gpuwheel runs {self._program} was killed")
 
 
-def end_all(families: Collection[ProcessTree]) -> None:
-    _end_sessions({family.pid for family in families if not family.has_ended()})
+def end_all(trees: Collection[ProcessTree]) -> None:
+    """End the commands and their descendants, and return when all are gone."""
+    _end_sessions({tree.pid for tree in trees if not tree.has_ended()})
 
 
 def _end_sessions(leaders: set[int]) -> None:
+    """Ask each process to end with SIGTERM, and kill those that are left after a grace period."""
     asked: set[psutil.Process] = set()
     deadline = time.monotonic() + _GRACE_SECONDS
     while alive := _members(leaders, asked):
@@ -97,7 +99,10 @@ def _end_sessions(leaders: set[int]) -> None:
 
 
 def _memory_of(pid: int) -> int:
-    """The resident memory of a process and its descendants. psutil would read every process to find them."""
+    """Return the resident memory of a process and its descendants.
+
+    This reads /proc itself, since psutil would read every process to find the descendants.
+    """
     try:
         pages = int(Path(f"/proc/{pid}/statm").read_text().split()[1])
     except OSError:
@@ -109,15 +114,20 @@ def _memory_of(pid: int) -> int:
 
 
 def _members(leaders: set[int], known: set[psutil.Process]) -> set[psutil.Process]:
-    """The live processes that `leaders` started. A process group is not enough: ninja makes its own."""
+    """Return the live processes among `known` and among those that `leaders` started.
+
+    They are found by session and by parent. A process group is not enough: ninja makes its own.
+    """
+    if not leaders:
+        return set()
     found = set(known)
-    for process in psutil.process_iter() if leaders else ():
+    for process in psutil.process_iter():
         with suppress(psutil.Error, OSError):
             if process.pid in leaders:
                 found.update((process, *process.children(recursive=True)))
             elif os.getsid(process.pid) in leaders:
                 found.add(process)
-    return set(filter(_is_alive, found))
+    return {process for process in found if _is_alive(process)}
 
 
 def _is_alive(process: psutil.Process) -> bool:
