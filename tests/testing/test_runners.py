@@ -25,6 +25,8 @@ from gpuwheel.core.image import Image
 from gpuwheel.core.versions import Python
 from gpuwheel.hosts.container import ContainerHost, gpu_options
 from gpuwheel.hosts.modal import ModalHost
+from gpuwheel.settings.runners import RUNNERS
+from gpuwheel.testing.runners import RUNNER_CLASSES
 
 pytestmark = pytest.mark.compiler
 
@@ -38,6 +40,10 @@ SUITE = """
     command = '''python -c "import pkg._C"; test "$TOKEN" = "it's \\$ecret"; cp data.json $GPUWHEEL_NUMBERS'''
 """
 FILES, TOKEN = {"data.json": "[1.5]"}, {"TOKEN": "it's $ecret"}
+
+
+def test_every_runner_of_the_settings_has_a_class():
+    assert RUNNER_CLASSES.keys() == RUNNERS.keys()
 
 
 def with_python():
@@ -378,5 +384,5 @@ def test_the_command_for_after_a_kill_ends_modals_sandbox(sandboxes, monkeypatch
     by_id = {sandbox.object_id: sandbox for sandbox in sandboxes}
     from_id = bound_to(modal.Sandbox.from_id, lambda sandbox_id: by_id[sandbox_id])
     monkeypatch.setattr(modal.Sandbox, "from_id", from_id)
-    exec(host.ending().argv[-1])
+    exec(host.stop_command().argv[-1])
     assert [sandbox.ended for sandbox in sandboxes] == [True]

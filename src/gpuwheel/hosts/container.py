@@ -1,4 +1,4 @@
-"""A container of docker or podman, as a Host."""
+"""Runs commands in a docker or podman container that stays up between them."""
 
 import os
 import re
@@ -9,7 +9,7 @@ from pathlib import Path
 from gpuwheel.core.errors import CommandError, GpuwheelError
 from gpuwheel.core.host import Command, Result
 from gpuwheel.hosts.local import LocalHost
-from gpuwheel.hosts.remote import RemoteHost, unpacking
+from gpuwheel.hosts.remote import RemoteHost, unpack_script
 
 # These are the words of podman 4.3 and older, and of later releases.
 _NO_INIT = re.compile(r"(?m)^Error: (container-init binary not found|lookup init binary).*")
@@ -22,13 +22,12 @@ _ENSURE_HOME = b"""[ -w "$HOME" ] || {
 
 
 def find_engine() -> str:
-    names = (
-        [chosen]
-        if (chosen := os.environ.get("GPUWHEEL_CONTAINER_ENGINE"))
-        else ["docker", "podman"]
-    )
-    if engine := next(filter(shutil.which, names), None):
-        return engine
+    """Return the program in GPUWHEEL_CONTAINER_ENGINE, or else docker or podman."""
+    chosen = os.environ.get("GPUWHEEL_CONTAINER_ENGINE")
+    names = [chosen] if chosen else ["docker", "podman"]
+    for name in names:
+        if shutil.which(name):
+            return name
     raise GpuwheelError(f"a container needs {' or '.join(names)}, which is not installed")
 
 
@@ -41,18 +40,20 @@ def check_init(result: Result) -> None:
 
 
 def gpu_options(engine: str, vendor: str) -> list[str]:
-    unlabelled = "--security-opt=label=disable"  # SELinux would deny the container the devices
+    """Return the options of `run` that give a container all of the vendor's GPUs."""
+    no_selinux = "--security-opt=label=disable"  # SELinux would deny the container the devices.
     if vendor == "rocm":
-        return [unlabelled, "--device=/dev/kfd", "--device=/dev/dri", "--group-add=video"]
+        return [no_selinux, "--device=/dev/kfd", "--device=/dev/dri", "--group-add=video"]
     if "podman" in Path(engine).name:
-        return [unlabelled, "--device=nvidia.com/gpu=all"]
-    return [unlabelled, "--gpus=all"]
+        return [no_selinux, "--device=nvidia.com/gpu=all"]
+    return [no_selinux, "--gpus=all"]
 
 
 def _shared_memory_options(options: Sequence[str]) -> list[str]:
-    """The default of 64 MB is too little for NCCL and for torch's data loaders.
+    """Return the option that enlarges shared memory, unless the user's `options` decide it.
 
-    The user's own options win, and podman refuses a size where the memory is shared with others.
+    The default of 64 MB is too little for NCCL and for torch's data loaders. podman refuses a size
+    where the memory is shared with others.
     """
     flags = {option.partition("=")[0] for option in options}
     if flags & {"--shm-size", "--ipc", "--pod"}:
@@ -61,13 +62,16 @@ def _shared_memory_options(options: Sequence[str]) -> list[str]:
 
 
 class ContainerHost(RemoteHost):
+    """One container, in which each command is run with `exec`."""
+
     def __init__(self, engine: str) -> None:
         super().__init__()
-        self._engine, self._name = engine, f"gpuwheel-{os.urandom(6).hex()}"
+        self._engine = engine
+        self._name = f"gpuwheel-{os.urandom(6).hex()}"
         self._local = LocalHost()
 
     def start(self, image: str, options: Sequence[str], seconds: int) -> None:
-        """It removes itself after `seconds`, should nothing be left here to remove it."""
+        """Start the container. It removes itself after `seconds`, in case gpuwheel cannot."""
         argv = [
             self._engine,
             "run",
@@ -88,12 +92,13 @@ class ContainerHost(RemoteHost):
         return self._local.run(Command(argv, stdin=_ENSURE_HOME + script, log=log))
 
     def _unpack(self, archive: Path, target: str) -> Result:
-        argv = [self._engine, "exec", "--interactive", self._name, "sh", "-c", unpacking(target)]
+        script = unpack_script(target)
+        argv = [self._engine, "exec", "--interactive", self._name, "sh", "-c", script]
         return self._local.run(Command(argv, stdin=archive))
 
     def cancel(self) -> None:
         self._local.cancel()
-        LocalHost().run(self.ending())
+        LocalHost().run(self.stop_command())
 
-    def ending(self) -> Command:
+    def stop_command(self) -> Command:
         return Command([self._engine, "rm", "--force", "--volumes", self._name])

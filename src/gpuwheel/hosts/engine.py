@@ -1,4 +1,4 @@
-"""docker or podman, for running one command in a container that shares folders with this machine."""
+"""Runs one command in a docker or podman container that shares folders with this machine."""
 
 import csv
 import io
@@ -18,85 +18,99 @@ from gpuwheel.hosts.local import LocalHost
 
 @dataclass(frozen=True)
 class Mount:
+    """A folder or file of this machine that a container sees at `target`."""
+
     source: Path
     target: PurePosixPath
     read_only: bool = False
 
     @classmethod
     def in_place(cls, path: Path, *, read_only: bool = False) -> Self:
+        """Return a mount that has the same path inside the container."""
         return cls(path, PurePosixPath(path), read_only)
 
     @property
     def option(self) -> str:
-        """Engines read --mount as a row of CSV. --volume has no way to say a path with a colon."""
-        fields = [
-            "type=bind",
-            f"source={self.source}",
-            f"target={self.target}",
-            *["readonly"] * self.read_only,
-        ]
-        csv.writer(row := io.StringIO()).writerow(fields)
+        """The --mount option, which is a row of CSV. --volume cannot take a path with a colon."""
+        fields = ["type=bind", f"source={self.source}", f"target={self.target}"]
+        if self.read_only:
+            fields.append("readonly")
+        row = io.StringIO()
+        csv.writer(row).writerow(fields)
         return "--mount=" + row.getvalue().removesuffix("\r\n")
 
 
 @dataclass(frozen=True)
 class Engine:
+    """A working docker or podman."""
+
     program: str
     host: Host
-    as_caller: Sequence[str]  # the options with which files in mounted folders belong to this user
+    # With these options, the files that a container writes to a mount belong to this user.
+    as_caller: Sequence[str]
 
     @classmethod
     def find(cls, host: Host) -> Self:
+        """Return this machine's engine, or raise an error if it does not answer."""
         program = find_engine()
         result = host.run(Command([program, "info", "--format={{json .}}"]))
-        if result.status:  # docker prints its own half of the answer even then
-            fix = "Start the engine and let this user reach it, or name another in GPUWHEEL_CONTAINER_ENGINE."
+        if result.status:  # docker prints its client's half of the answer even then.
+            cause = result.stderr.decode(errors="replace").strip()
             raise GpuwheelError(
-                f"{program} does not work\n{result.stderr.decode(errors='replace').strip()}", fix
+                f"{program} does not work\n{cause}",
+                "Start the engine and let this user reach it, "
+                "or name another in GPUWHEEL_CONTAINER_ENGINE.",
             )
-        return cls(program, host, user_options(_object(result.stdout), os.getuid(), os.getgid()))
+        info = _json_object(result.stdout)
+        return cls(program, host, user_options(info, os.getuid(), os.getgid()))
 
     def identify(self, image: str) -> str | None:
         """Return the image's digest, or else its id, or None if the machine lacks it."""
         result = self.host.run(Command([self.program, "image", "inspect", "--", image]))
         if result.status:
             return None
-        found = _object(result.stdout)
-        return str(own_digest(image, found.get("RepoDigests") or ()) or found.get("Id"))
+        details = _json_object(result.stdout)
+        digest = own_digest(image, details.get("RepoDigests") or ())
+        return str(digest or details.get("Id"))
 
     def pull(self, image: str) -> str:
+        """Download the image, and return what `identify` says of it."""
         result = self.host.run(Command([self.program, "pull", "--quiet", "--", image]))
-        if result.status or not (identity := self.identify(image)):
-            raise CommandError(f"pulling the image {image} failed", result.output)
-        return identity
+        if not result.status:
+            identity = self.identify(image)
+            if identity:
+                return identity
+        raise CommandError(f"pulling the image {image} failed", result.output)
 
     def run_argv(
         self, name: str, options: Iterable[str], image: str, argv: Sequence[str]
     ) -> list[str]:
-        """An image's own entry point may print, or ignore its arguments, so `argv` takes its place."""
-        # Under SELinux, a container could otherwise read only folders that have been relabelled for it.
+        """Return the command that runs `argv` in a new container called `name`."""
         fixed = [
             "--rm",
             "--init",
             f"--name={name}",
+            # Under SELinux, a container could otherwise read only folders relabelled for it.
             "--security-opt=label=disable",
+            # An image's own entry point may print, or ignore its arguments.
             f"--entrypoint={argv[0]}",
         ]
         return [self.program, "run", *fixed, *self.as_caller, *options, "--", image, *argv[1:]]
 
     def remove(self, name: str) -> None:
-        """A container outlives the `run` that started it. This works after the host has been cancelled, too."""
+        """Remove a container, which outlives its `run`. This works after a cancellation, too."""
         LocalHost().run(self.removal(name))
 
     def removal(self, name: str) -> Command:
-        """The volumes that an image declares would otherwise stay. Named ones are not touched."""
+        """Return the command that removes a container and its volumes, except named ones."""
         return Command([self.program, "rm", "--force", "--volumes", name])
 
 
 def own_digest(image: str, digests: Sequence[str]) -> str | None:
-    """Prefer the digest in the repository of `image`, since others may not be able to pull another.
+    """Return the digest in the repository of `image`, or else the first one.
 
-    An image has one for each of its names. podman spells them in full, and docker leaves out Docker Hub.
+    An image has a digest for each of its names, and other people may not be able to pull the
+    others. podman spells the names in full, and docker leaves out Docker Hub.
     """
     repository = _short_repository(image)
     for digest in digests:
@@ -111,29 +125,35 @@ def _short_repository(image: str) -> str:
 
 
 def user_options(info: dict[str, Any], uid: int, gid: int) -> list[str]:
-    """`info` tells the engines apart better than their names do: `docker` may be podman."""
+    """Return the options of `run` with which new files belong to this user.
+
+    The output of `info` tells the engines apart better than their names: `docker` may be podman.
+    """
     user = f"--user={uid}:{gid}"
-    if "host" in info:
-        return (
-            [user, "--userns=keep-id"]
-            if info["host"].get("security", {}).get("rootless")
-            else [user]
-        )
+    is_podman = "host" in info
+    if is_podman:
+        if info["host"].get("security", {}).get("rootless"):
+            return [user, "--userns=keep-id"]
+        return [user]
     security = info.get("SecurityOptions") or ()
-    if (
-        "name=rootless" in security
-    ):  # there, root is the calling user, and any other id is a stranger
+    if "name=rootless" in security:
+        # In rootless docker, only root in the container maps to the calling user.
         return ["--user=0:0"]
-    return [user, "--userns=host"] if "name=userns" in security else [user]
+    if "name=userns" in security:
+        return [user, "--userns=host"]
+    return [user]
 
 
-def _object(output: bytes) -> dict[str, Any]:
-    """`inspect` puts it into a list."""
+def _json_object(output: bytes) -> dict[str, Any]:
+    """Return the JSON object that the engine printed. `inspect` wraps it in a list."""
     try:
         value = json.loads(output)
-        return dict(value[0] if isinstance(value, list) else value)
+        if isinstance(value, list):
+            value = value[0]
+        return dict(value)
     except (ValueError, TypeError, IndexError):
-        message = f"the container engine answered {output[:80].decode(errors='replace')!r}, which is no JSON object"
+        start = output[:80].decode(errors="replace")
         raise GpuwheelError(
-            message, "Let GPUWHEEL_CONTAINER_ENGINE name docker or podman."
+            f"the container engine answered {start!r}, which is no JSON object",
+            "Let GPUWHEEL_CONTAINER_ENGINE name docker or podman.",
         ) from None

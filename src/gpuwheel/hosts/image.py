@@ -6,16 +6,20 @@ from pathlib import Path
 
 from gpuwheel.core.host import Command, Host, Result
 
-# Where gpuwheel has folders for these, the image's follow them.
-_SEARCHED = {
-    *("C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH", "LD_LIBRARY_PATH"),
-    *("CMAKE_PREFIX_PATH", "PKG_CONFIG_PATH"),
+# In these search paths, the image's folders are appended to the command's own.
+_SEARCH_PATHS = {
+    "C_INCLUDE_PATH",
+    "CPLUS_INCLUDE_PATH",
+    "LIBRARY_PATH",
+    "LD_LIBRARY_PATH",
+    "CMAKE_PREFIX_PATH",
+    "PKG_CONFIG_PATH",
 }
 
 
 @dataclass(frozen=True)
 class ImageHost:
-    """Every command gets the image's variables, below its own."""
+    """A host that gives each command the image's variables, unless the command sets them."""
 
     host: Host
     image: str
@@ -25,7 +29,7 @@ class ImageHost:
         if command.env is None:
             return self.host.run(command)
         env = {**self.variables, **command.env}
-        for name in _SEARCHED & self.variables.keys() & command.env.keys():
+        for name in _SEARCH_PATHS & self.variables.keys() & command.env.keys():
             folders = f"{command.env[name]}:{self.variables[name]}".split(":")
             env[name] = ":".join(dict.fromkeys(folders))
         return self.host.run(replace(command, env=env))

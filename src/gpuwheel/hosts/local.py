@@ -1,4 +1,4 @@
-"""This machine as a Host."""
+"""Runs commands on this machine."""
 
 import os
 import shlex
@@ -9,6 +9,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
+from dataclasses import replace
 from pathlib import Path
 from typing import IO
 
@@ -23,48 +24,50 @@ else:
 
 __all__ = ["INHERITED_LOCKS", "LocalHost", "after_kill", "end_leftovers"]
 
-# The descriptors of the locks that this thread's commands inherit. See locks.py.
+# These are the descriptors of the locks that this thread's commands inherit. See locks.py.
 INHERITED_LOCKS: ContextVar[tuple[int, ...]] = ContextVar("inherited locks", default=())
 
 _WATCH_SECONDS = 0.1
 
 
 class LocalHost:
+    """The machine that runs gpuwheel. Many threads can use one host, and `cancel` stops all."""
+
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._running: set[ProcessTree] = set()
         self._cancelled = False
 
     def run(self, command: Command) -> Result:
-        if command.attached:
-            return self._wait(
-                command, None, sys.stderr.buffer if command.only_stderr else None, None
-            )
-        # Files, not pipes: nothing blocks on a full pipe, or on a daemon that inherited one.
+        if not command.attached:
+            return self._run_captured(command)
+        stdout = sys.stderr.buffer if command.only_stderr else None
+        return self._wait(command, None, stdout, None)
+
+    def _run_captured(self, command: Command) -> Result:
+        """Run a command with files as its streams.
+
+        With pipes, a full one would block the command, and a daemon that inherits one would block
+        gpuwheel.
+        """
         with ExitStack() as stack:
-            stdin: IO[bytes]
-            stdout: IO[bytes]
-            stdin, stdout, stderr = (
-                stack.enter_context(tempfile.TemporaryFile()) for _ in range(3)
-            )
-            if isinstance(command.stdin, Path):
-                stdin = stack.enter_context(command.stdin.open("rb"))
-            else:
-                stdin.write(command.stdin)
-                stdin.seek(0)
+            stdin = _open_stdin(command, stack)
             if command.log:
-                stdout = stack.enter_context(command.log.open("a+b"))
-                stdout.write(os.fsencode(f"$ {shlex.join(map(str, command.argv))}\n"))
-                stdout.flush()
-            start = stdout.tell()
-            ended = self._wait(command, stdin, stdout, stdout if command.log else stderr)
-            stdout.seek(
-                max(start, stdout.seek(0, os.SEEK_END) - MAX_LOGGED) if command.log else start
-            )
+                log = stack.enter_context(command.log.open("a+b"))
+                log.write(os.fsencode(f"$ {shlex.join(map(str, command.argv))}\n"))
+                log.flush()
+                start = log.tell()
+                result = self._wait(command, stdin, log, log)
+                end = log.seek(0, os.SEEK_END)
+                log.seek(max(start, end - MAX_LOGGED))
+                return replace(result, stdout=log.read())
+
+            stdout = stack.enter_context(tempfile.TemporaryFile())
+            stderr = stack.enter_context(tempfile.TemporaryFile())
+            result = self._wait(command, stdin, stdout, stderr)
+            stdout.seek(0)
             stderr.seek(0)
-            return Result(
-                ended.status, stdout.read(), stderr.read(), ended.cpu_seconds, ended.peak_memory
-            )
+            return replace(result, stdout=stdout.read(), stderr=stderr.read())
 
     def _wait(
         self,
@@ -73,6 +76,7 @@ class LocalHost:
         stdout: IO[bytes] | None,
         stderr: IO[bytes] | None,
     ) -> Result:
+        """Start a command and wait for its end. A stream that is None is gpuwheel's own."""
         with self._lock:
             if self._cancelled:
                 raise Cancelled
@@ -85,12 +89,12 @@ class LocalHost:
                 ) from None
             self._running.add(process_tree)
         try:
-            with _watched(process_tree, command.watch) as seen:
+            with _watched(process_tree, command.watch) as memory_samples:
                 process_tree.wait()
         except KeyboardInterrupt:
-            self.cancel()  # now, while the caller still has its locks and folders
+            self.cancel()  # Do it now, while the caller still has its locks and folders.
             raise
-        result = process_tree.result(seen)
+        result = process_tree.result(memory_samples)
         with self._lock:
             self._running.discard(process_tree)
             if self._cancelled:
@@ -101,30 +105,47 @@ class LocalHost:
         shutil.copytree(folder, target, dirs_exist_ok=True)
 
     def cancel(self) -> None:
-        """No `run` returns before the last process is gone, since its caller may then free a lock."""
+        """End all running commands, and start no more.
+
+        No `run` returns before the last process is gone, since its caller may then free a lock.
+        """
         with self._lock:
             self._cancelled = True
             end_all(self._running)
 
 
+def _open_stdin(command: Command, stack: ExitStack) -> IO[bytes]:
+    if isinstance(command.stdin, Path):
+        return stack.enter_context(command.stdin.open("rb"))
+    file = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115 (the stack closes it)
+    file.write(command.stdin)
+    file.seek(0)
+    return file
+
+
 @contextmanager
 def _watched(process_tree: ProcessTree, watch: Callable[[int], bool] | None) -> Iterator[list[int]]:
-    """Yields the memory use that was seen."""
+    """Tell `watch` the command's memory use during the block, and kill it if `watch` says False.
+
+    The list that this yields collects the measurements.
+    """
     if watch is None:
         yield []
         return
-    ended, seen = threading.Event(), [0]
+    ended = threading.Event()
+    memory_samples = [0]
 
     def poll() -> None:
         while not ended.wait(_WATCH_SECONDS):
-            seen.append(process_tree.memory())
-            if not watch(seen[-1]):
+            memory = process_tree.memory()
+            memory_samples.append(memory)
+            if not watch(memory):
                 process_tree.kill()
 
     watcher = threading.Thread(target=poll, daemon=True)
     watcher.start()
     try:
-        yield seen
+        yield memory_samples
     finally:
         ended.set()
         watcher.join()

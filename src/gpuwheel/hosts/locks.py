@@ -1,4 +1,4 @@
-"""Locks on files, between runs on one machine."""
+"""File locks that keep the runs on one machine from disturbing each other."""
 
 import atexit
 import os
@@ -43,7 +43,7 @@ def lock_with_commands(path: Path) -> Iterator[None]:
 
 
 def hold(path: Path) -> bool:
-    """Keep other processes from `delete_unless_held(path)`, and return whether it is still there."""
+    """Protect `path` from `delete_unless_held` in other processes. Return whether it exists."""
     with _changing_held:
         try:
             file = path.open("rb")
@@ -51,7 +51,7 @@ def hold(path: Path) -> bool:
             return False
         if sys.platform != "win32":
             fcntl.flock(file, fcntl.LOCK_SH)
-        if not os.fstat(file.fileno()).st_nlink:  # it was deleted before the lock was taken
+        if not os.fstat(file.fileno()).st_nlink:  # It was deleted before the lock was taken.
             file.close()
             return False
         _release(path)
@@ -60,7 +60,10 @@ def hold(path: Path) -> bool:
 
 
 def delete_unless_held(path: Path) -> bool:
-    """End this process's hold on `path`, delete it unless another has one, and return whether it did."""
+    """Delete `path` unless another process holds it, and return whether it was deleted.
+
+    This process's own hold ends in either case.
+    """
     with _changing_held:
         _release(path)
         try:

@@ -1,4 +1,4 @@
-"""A sandbox on Modal, as a Host."""
+"""Runs commands in a sandbox on Modal."""
 
 import io
 import math
@@ -13,12 +13,14 @@ from typing import IO, Any
 from gpuwheel.core.errors import Cancelled, GpuwheelError
 from gpuwheel.core.host import MAX_LOGGED, Command, Result
 from gpuwheel.core.image import Copy, Image
-from gpuwheel.hosts.remote import RemoteHost, unpacking
+from gpuwheel.hosts.remote import RemoteHost, unpack_script
 
-_LONGEST = 24 * 3600
+_MAX_SECONDS = 24 * 3600
 
 
 class ModalHost(RemoteHost):
+    """One sandbox, in which each command is run with `exec`."""
+
     def __init__(self) -> None:
         super().__init__()
         try:
@@ -32,44 +34,44 @@ class ModalHost(RemoteHost):
         self._cancelled = False
 
     @contextmanager
-    def _talking(self) -> Iterator[None]:
+    def _translating_errors(self) -> Iterator[None]:
+        """Turn Modal's errors into gpuwheel's. After `cancel`, raise Cancelled instead."""
         try:
             yield
         except self._modal.exception.Error as error:
             if not self._cancelled:
-                is_auth = isinstance(error, self._modal.exception.AuthError)
-                raise GpuwheelError(
-                    f"Modal: {error}", "Set MODAL_TOKEN_ID and MODAL_TOKEN_SECRET." * is_auth
-                ) from None
+                fix = ""
+                if isinstance(error, self._modal.exception.AuthError):
+                    fix = "Set MODAL_TOKEN_ID and MODAL_TOKEN_SECRET."
+                raise GpuwheelError(f"Modal: {error}", fix) from None
         if self._cancelled:
             raise Cancelled
 
     def start(self, image: Image, gpu: str | None, seconds: int, memory: int | None = None) -> None:
-        """It ends by itself after `seconds`, should nothing be left here to end it.
+        """Start the sandbox. It ends by itself after `seconds`, in case gpuwheel cannot end it.
 
         `memory` is in bytes. Modal reserves that much, and does not treat it as a limit.
         """
         modal = self._modal
-        with self._talking():
+        with self._translating_errors():
             app = modal.App.lookup("gpuwheel", create_if_missing=True)
-            timeout = min(seconds, _LONGEST)
+            timeout = min(seconds, _MAX_SECONDS)
             # Without a command, a sandbox runs its image's CMD and ends when that exits.
             self._sandbox = modal.Sandbox.create(
                 "sleep",
                 str(timeout),
                 app=app,
-                image=self._describe(image),
+                image=self._modal_image(image),
                 gpu=gpu,
                 memory=math.ceil(memory / 2**20) if memory else None,
                 timeout=timeout,
             )
 
-    def _describe(self, image: Image) -> Any:
+    def _modal_image(self, image: Image) -> Any:
         """Return Modal's form of the image. Each call on it is a layer that Modal caches."""
         if image.name:
-            layers = self._modal.Image.from_registry(
-                image.name, add_python=image.python
-            ).entrypoint([])
+            base = self._modal.Image.from_registry(image.name, add_python=image.python)
+            layers = base.entrypoint([])
         else:
             layers = self._modal.Image.debian_slim(image.python)
         for step in image.steps:
@@ -82,20 +84,26 @@ class ModalHost(RemoteHost):
         return layers
 
     def _shell(self, script: bytes, log: Path | None) -> Result:
-        """The two streams are separate pipes, of which one could fill while the other is read. So stderr is a file."""
+        if log:
+            with log.open("a+b") as output:
+                return self._capture("sh 2>&1", script, output)
+        # Of two pipes, one could fill while the other is read. So stderr goes to a file.
         errors = f"/tmp/gpuwheel-{os.urandom(8).hex()}"
-        with log.open("a+b") if log else io.BytesIO() as output:
-            start = output.tell()
-            status = self._exec("sh 2>&1" if log else f"sh 2>{errors}", script, output)
-            output.seek(max(start, output.tell() - MAX_LOGGED))
-            stdout = output.read()
+        result = self._capture(f"sh 2>{errors}", script, io.BytesIO())
         stderr = io.BytesIO()
-        if status and not log:
+        if result.status:
             self._exec(f"cat {errors}", b"", stderr)
-        return Result(status, stdout, stderr.getvalue())
+        return Result(result.status, result.stdout, stderr.getvalue())
+
+    def _capture(self, line: str, stdin: bytes, output: IO[bytes]) -> Result:
+        """Run a shell line, append its stdout to `output`, and return the end of that."""
+        start = output.tell()
+        status = self._exec(line, stdin, output)
+        output.seek(max(start, output.tell() - MAX_LOGGED))
+        return Result(status, output.read())
 
     def _exec(self, line: str, stdin: bytes, output: IO[bytes]) -> int:
-        with self._talking():
+        with self._translating_errors():
             process = self._sandbox.exec("sh", "-c", line, text=False)
             process.stdin.write(stdin)
             process.stdin.write_eof()
@@ -105,11 +113,12 @@ class ModalHost(RemoteHost):
         return status
 
     def _unpack(self, archive: Path, target: str) -> Result:
-        with self._talking():
-            self._sandbox.filesystem.copy_from_local(archive, copy := "/tmp/gpuwheel-files.tar")
-        return self._shell(f"{unpacking(target, copy)} && rm {copy}".encode(), None)
+        copy = "/tmp/gpuwheel-files.tar"
+        with self._translating_errors():
+            self._sandbox.filesystem.copy_from_local(archive, copy)
+        return self._shell(f"{unpack_script(target, copy)} && rm {copy}".encode(), None)
 
-    def ending(self) -> Command:
+    def stop_command(self) -> Command:
         script = f"import modal; modal.Sandbox.from_id({self._sandbox.object_id!r}).terminate()"
         return Command([sys.executable, "-P", "-c", script])
 
@@ -121,6 +130,6 @@ class ModalHost(RemoteHost):
 
 
 def _one_line(script: str) -> str:
-    """Return a command that runs the script. Modal puts it into a Dockerfile, where a line break would end it."""
+    """Return the script as one line, since a line break would end it in Modal's Dockerfile."""
     escaped = script.replace("\r\n", "\n").replace("\\", "\\\\").replace("\n", "\\n")
     return f'sh -ec "$(printf %b {shlex.quote(escaped)})"'

@@ -1,4 +1,7 @@
-"""A command's processes on Windows: a job object, which also keeps those whose parent has ended."""
+"""Tracks and ends a command's processes on Windows.
+
+Each command is in a job object, which also holds the processes whose parent has ended.
+"""
 
 import atexit
 import ctypes
@@ -23,8 +26,11 @@ assert sys.platform == "win32"
 _kernel = ctypes.WinDLL("kernel32")
 _kernel.CreateJobObjectW.restype = _kernel.OpenProcess.restype = wintypes.HANDLE
 _SUSPENDED = 0x4
-_MAY_ASSIGN = 0x101  # PROCESS_SET_QUOTA and PROCESS_TERMINATE
-_ACCOUNTING, _PROCESS_LIST, _EXTENDED_LIMITS = 1, 3, 9
+_MAY_ASSIGN = 0x101  # This is PROCESS_SET_QUOTA with PROCESS_TERMINATE.
+# These are values of JOBOBJECTINFOCLASS.
+_ACCOUNTING = 1
+_PROCESS_LIST = 3
+_EXTENDED_LIMITS = 9
 _KILL_ON_JOB_CLOSE = 0x2000
 _THIS_PROCESS = wintypes.HANDLE(-1)
 _TICKS_PER_SECOND = 10_000_000
@@ -53,37 +59,38 @@ class _Limits(ctypes.Structure):
     )
 
 
-def _limit_run(flags: int) -> None:
+def _set_run_limits(flags: int) -> None:
     limits = _Limits(flags=flags)
     _kernel.SetInformationJobObject(
         _RUN_JOB, _EXTENDED_LIMITS, ctypes.byref(limits), ctypes.sizeof(limits)
     )
 
 
-# gpuwheel is in this job, so all that it starts is too. It has the only handle, which Windows closes
-# however it ends. An ordinary end spares what commands left on purpose, such as MSVC's PDB server.
+# gpuwheel is in this job, so all that it starts is too. It has the only handle, which Windows
+# closes however gpuwheel ends. A normal exit spares what commands left running on purpose, such as
+# MSVC's PDB server.
 _RUN_JOB = wintypes.HANDLE(_kernel.CreateJobObjectW(None, None))
-_limit_run(_KILL_ON_JOB_CLOSE)
+_set_run_limits(_KILL_ON_JOB_CLOSE)
 _kernel.AssignProcessToJobObject(_RUN_JOB, _THIS_PROCESS)
 
 
 @atexit.register
 def _spare_leftovers() -> None:
-    _limit_run(0)
+    _set_run_limits(0)
 
 
 def end_leftovers() -> None:
-    """Have all that commands have left running killed as gpuwheel ends."""
+    """Make gpuwheel's exit kill every process that its commands have left running."""
     atexit.unregister(_spare_leftovers)
 
 
 def after_kill(command: Command) -> AbstractContextManager[None]:
-    """No process outlives a killed gpuwheel here, so none could run `command`."""
+    """Do nothing. No process outlives a killed gpuwheel here, so none could run `command`."""
     return nullcontext()
 
 
 class ProcessTree:
-    """A started command, and all that it starts. It shares the console, so Ctrl-C reaches it too."""
+    """A started command and its descendants. They share the console, so Ctrl-C reaches them."""
 
     def __init__(
         self,
@@ -93,7 +100,7 @@ class ProcessTree:
         stderr: IO[bytes] | None,
         locks: Sequence[int],
     ) -> None:
-        """Windows does not let a child inherit `locks`."""
+        """Start the command. `locks` is ignored, since Windows does not let a child inherit one."""
         self._process = subprocess.Popen(
             [_locate(command), *command.argv[1:]],
             cwd=command.cwd,
@@ -101,7 +108,7 @@ class ProcessTree:
             stdin=stdin,
             stdout=stdout,
             stderr=stderr,
-            creationflags=_SUSPENDED,  # so that it starts nothing before it is in the job
+            creationflags=_SUSPENDED,  # It must start nothing before it is in the job.
         )
         self._job = wintypes.HANDLE(_kernel.CreateJobObjectW(None, None))
         weakref.finalize(self, _kernel.CloseHandle, self._job)
@@ -111,10 +118,13 @@ class ProcessTree:
         psutil.Process(self._process.pid).resume()
 
     def members(self) -> list[int]:
-        self._ask(_PROCESS_LIST, found := _ProcessList())
+        """Return the ids of the processes that are still running."""
+        found = _ProcessList()
+        self._query(_PROCESS_LIST, found)
         return list(found.ids[: found.listed])
 
     def memory(self) -> int:
+        """Return the resident memory of all the processes, in bytes."""
         total = 0
         for pid in self.members():
             with suppress(psutil.Error):
@@ -125,45 +135,46 @@ class ProcessTree:
         _kernel.TerminateJobObject(self._job, KILLED)
 
     def wait(self) -> None:
-        while self._process.returncode is None:  # Ctrl-C cannot end a wait that has no limit
+        while self._process.returncode is None:  # Ctrl-C cannot end a wait that has no limit.
             with suppress(subprocess.TimeoutExpired):
                 self._process.wait(0.2)
 
-    def result(self, seen: Collection[int]) -> Result:
-        """`seen` is what `memory` said while it ran."""
-        self._ask(_ACCOUNTING, used := _Accounting())
+    def result(self, memory_samples: Collection[int]) -> Result:
+        """Return the result after `wait`. `memory_samples` are what `memory` said meanwhile."""
+        used = _Accounting()
+        self._query(_ACCOUNTING, used)
         seconds = sum(used.ticks[:2]) / _TICKS_PER_SECOND
-        return Result(
-            self._process.returncode, cpu_seconds=seconds, peak_memory=max(seen, default=0)
-        )
+        peak = max(memory_samples, default=0)
+        return Result(self._process.returncode, cpu_seconds=seconds, peak_memory=peak)
 
-    def _ask(self, kind: int, answer: ctypes.Structure) -> None:
+    def _query(self, kind: int, answer: ctypes.Structure) -> None:
         _kernel.QueryInformationJobObject(
             self._job, kind, ctypes.byref(answer), ctypes.sizeof(answer), None
         )
 
 
-def end_all(families: Collection[ProcessTree]) -> None:
-    for family in families:
-        family.kill()
-    deadline = (
-        time.monotonic() + _SECONDS_TO_END
-    )  # until they are gone, their files cannot be removed
-    while any(family.members() for family in families) and time.monotonic() < deadline:
+def end_all(trees: Collection[ProcessTree]) -> None:
+    """Kill the commands and their descendants, and wait, since they keep their files locked."""
+    for tree in trees:
+        tree.kill()
+    deadline = time.monotonic() + _SECONDS_TO_END
+    while any(tree.members() for tree in trees) and time.monotonic() < deadline:
         time.sleep(0.02)
 
 
 def _locate(command: Command) -> Path:
-    """Windows itself would look on gpuwheel's PATH and in gpuwheel's folder, not in the command's."""
-    name, env = os.fspath(command.argv[0]), os.environ if command.env is None else command.env
-    folders = env.get("PATH", "").split(os.pathsep) if Path(name).name == name else ["."]
+    """Return the command's program. Windows would search gpuwheel's PATH and folder instead."""
+    name = os.fspath(command.argv[0])
+    env = os.environ if command.env is None else command.env
+    folders = ["."]
+    if Path(name).name == name:
+        folders = [folder for folder in env.get("PATH", "").split(os.pathsep) if folder]
     suffixes = os.environ.get("PATHEXT", ".EXE;.BAT;.CMD").lower().split(os.pathsep)
-    names = (
-        [name] if Path(name).suffix.lower() in suffixes else [name + suffix for suffix in suffixes]
-    )
-    for path in (
-        Path(command.cwd or "", folder, each) for folder in folders if folder for each in names
-    ):
-        if os.path.isfile(path):  # noqa: PTH113 (never raises)
-            return path.absolute()
+    if Path(name).suffix.lower() in suffixes:
+        suffixes = [""]
+    for folder in folders:
+        for suffix in suffixes:
+            path = Path(command.cwd or "", folder, name + suffix)
+            if os.path.isfile(path):  # noqa: PTH113 (it never raises)
+                return path.absolute()
     raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), name)

@@ -208,6 +208,13 @@ class Suite(Item):
         return RUNNERS[self.runner]
 
     @property
+    def gpu_type(self) -> str | None:
+        """The type of GPU that the suite asks for, such as "L4", if it names one."""
+        if isinstance(self.gpu, str) and self.gpu != "all":
+            return self.gpu
+        return None
+
+    @property
     def cases(self) -> list[Case]:
         return [
             dict(zip(self.matrix, values, strict=True))

@@ -1,6 +1,9 @@
-"""Runs on the runner, under the Python of the test: as far back as 3.8, with only the standard library.
+"""The script that looks at a runner, links packages and imports the wheel there.
 
-Usage: python agent.py ACTION REQUEST_FILE. The answer is JSON, on the last line of stdout.
+It runs under the Python of the test, so it uses only the standard library of Python 3.8.
+
+Usage: python agent.py ACTION REQUEST_FILE. ACTION names one of the public functions here, and the
+file holds its argument as JSON. The answer is JSON, on the last line of stdout.
 """
 
 from __future__ import annotations
@@ -25,48 +28,47 @@ if TYPE_CHECKING:
 
 _TOOLKIT_PROGRAM = re.compile(r"nvcc|ptxas|nvlink|cicc")
 _TOOLKIT_LIBRARY = re.compile(r"lib(cu(?!da\.|rl|ps)|nccl|nv(?!idia)|npp)")
-_MACHINES_LIBRARY = re.compile(
+_SYSTEM_LIBRARY = re.compile(
     r"lib(cuda\.|nvidia|python|stdc\+\+|gcc_s|amd|hsa|hip|roc|rccl|MIOpen)"
 )
+# This matches the start of a script that names one particular Python.
+_PYTHON_SHEBANG = re.compile(rb"#!(?!/usr/bin/env)(.*python|/bin/sh\n'''exec' .*python)")
 
 
-def survey(request: dict[str, Any]) -> dict[str, Any]:
-    """An image's variables and libraries are there on purpose. Those of someone's shell are not."""
-    allowed = ["*"] if request["is_image"] else request["allowed"]
-    env = {
-        k: v for k, v in os.environ.items() if any(fnmatch.fnmatchcase(k, glob) for glob in allowed)
-    }
+def filter_environment(request: dict[str, Any]) -> dict[str, Any]:
+    """Return the variables that a test may see, with no CUDA toolkit in the search paths.
+
+    An image's variables and libraries are there on purpose, so most of them stay. Those of
+    someone's shell are not, so only the allowed ones stay.
+    """
+    is_image = request["is_image"]
+    env = {}
+    for name, value in os.environ.items():
+        if is_image or any(fnmatch.fnmatchcase(name, glob) for glob in request["allowed"]):
+            env[name] = value
     for name in ("CUDA_HOME", "CUDA_PATH", "PYTHONPATH", "PYTHONHOME"):
         env.pop(name, None)
 
     def is_hidden_library(path: Path) -> bool:
-        return bool(
-            _TOOLKIT_LIBRARY.match(path.name)
-            if request["is_image"]
-            else not _MACHINES_LIBRARY.match(path.name)
-        )
+        if is_image:
+            return bool(_TOOLKIT_LIBRARY.match(path.name))
+        return not _SYSTEM_LIBRARY.match(path.name)
 
-    for name, is_hidden in {
-        "PATH": _is_hidden_program,
-        "LD_LIBRARY_PATH": is_hidden_library,
-    }.items():
-        folders = filter(Path.is_absolute, map(Path, os.environ.get(name, "").split(os.pathsep)))
-        mirrors = Path(request["scratch"], "mirrors", name)
-        sifted = (
-            _sifted(folder, is_hidden, mirrors / str(number))
-            for number, folder in enumerate(folders)
-        )
-        env[name] = os.pathsep.join(map(str, sifted))
+    mirrors = Path(request["scratch"], "mirrors")
+    env["PATH"] = _filter_search_path("PATH", _is_hidden_program, mirrors)
+    env["LD_LIBRARY_PATH"] = _filter_search_path("LD_LIBRARY_PATH", is_hidden_library, mirrors)
     return {"env": env}
 
 
 def _is_hidden_program(path: Path) -> bool:
-    """A toolkit's, or a script of another Python: that pytest would test whatever is installed there."""
+    """Whether this is a program of a CUDA toolkit, or a script of another Python.
+
+    Another Python's pytest would test whatever is installed there, and not the wheel.
+    """
     if _TOOLKIT_PROGRAM.match(path.name) or path.parent.name == "shims":
         return True
-    if (
-        sys.platform == "win32"
-    ):  # where the folder says whose they are, and holds a toolkit's libraries too
+    if sys.platform == "win32":
+        # There the folder says whose a program is, and it holds a toolkit's libraries too.
         return (
             path.parent.name == "Scripts"
             or path.with_name("nvcc.exe").exists()
@@ -75,101 +77,141 @@ def _is_hidden_program(path: Path) -> bool:
     if not path.is_file() or not os.access(path, os.R_OK):
         return False
     with path.open("rb") as file:
-        return bool(
-            re.match(rb"#!(?!/usr/bin/env)(.*python|/bin/sh\n'''exec' .*python)", file.read(300))
-        )
+        return bool(_PYTHON_SHEBANG.match(file.read(300)))
 
 
-def _sifted(folder: Path, is_hidden: Callable[[Path], bool], mirror: Path) -> Path:
-    """`folder`, or one with links to what it has apart from the hidden files."""
-    files = (
-        list(folder.iterdir()) if os.access(folder, os.R_OK | os.X_OK) and folder.is_dir() else []
-    )
-    if len(kept := [path for path in files if not is_hidden(path)]) == len(files):
+def _filter_search_path(variable: str, is_hidden: Callable[[Path], bool], mirrors: Path) -> str:
+    """Return a value for `variable` through which no hidden file is found."""
+    folders: list[str] = []
+    for folder in map(Path, os.environ.get(variable, "").split(os.pathsep)):
+        if folder.is_absolute():
+            mirror = mirrors / variable / str(len(folders))
+            folders.append(str(_without_hidden(folder, is_hidden, mirror)))
+    return os.pathsep.join(folders)
+
+
+def _without_hidden(folder: Path, is_hidden: Callable[[Path], bool], mirror: Path) -> Path:
+    """Return `folder` if it has no hidden file, and else `mirror` with links to its other files."""
+    if not os.access(folder, os.R_OK | os.X_OK) or not folder.is_dir():
+        return folder
+    files = list(folder.iterdir())
+    kept = [path for path in files if not is_hidden(path)]
+    if len(kept) == len(files):
         return folder
     mirror.mkdir(parents=True)
     for path in kept:
-        _link(mirror / path.name, path)
+        _link_or_copy(mirror / path.name, path)
     return mirror
 
 
-def _link(path: Path, target: Path) -> None:
-    with contextlib.suppress(OSError):  # Windows lets only some users
+def _link_or_copy(path: Path, target: Path) -> None:
+    with contextlib.suppress(OSError):  # Windows lets only some users make links.
         path.symlink_to(target, target.is_dir())
-    if not os.path.lexists(path):
-        _ = shutil.copytree(target, path) if target.is_dir() else shutil.copy2(target, path)
+    if os.path.lexists(path):
+        return
+    if target.is_dir():
+        shutil.copytree(target, path)
+    else:
+        shutil.copy2(target, path)
 
 
 def packages(request: dict[str, Any]) -> dict[str, Any]:
-    found = [
-        {"name": d.metadata["Name"], "version": d.version, "requires": d.requires or []}
-        for d in _installed()
-    ]
-    python = "{}.{}".format(*sys.version_info) + "t" * bool(
-        sysconfig.get_config_var("Py_GIL_DISABLED")
-    )
+    """Describe this Python and its installed packages."""
+    found = []
+    for package in _installed():
+        requires = package.requires or []
+        name = package.metadata["Name"]
+        found.append({"name": name, "version": package.version, "requires": requires})
+    python = f"{sys.version_info.major}.{sys.version_info.minor}"
     markers = {
-        "python_version": python.rstrip("t"),
+        "python_version": python,
         "python_full_version": platform.python_version(),
+        "sys_platform": sys.platform,
+        "platform_system": platform.system(),
+        "platform_machine": platform.machine(),
     }
-    markers.update(
-        sys_platform=sys.platform,
-        platform_system=platform.system(),
-        platform_machine=platform.machine(),
-    )
+    if sysconfig.get_config_var("Py_GIL_DISABLED"):
+        python += "t"
     return {"python": python, "executable": sys.executable, "markers": markers, "packages": found}
 
 
 def _installed() -> list[Any]:
-    """Without those that an earlier folder on the path hides."""
-    named = [d for d in importlib.metadata.distributions() if d.metadata["Name"]]
-    return list({d.metadata["Name"]: d for d in reversed(named)}.values())
+    """Return the installed packages, without those that an earlier folder on the path hides."""
+    by_name: dict[str, Any] = {}
+    for package in reversed(list(importlib.metadata.distributions())):
+        name = package.metadata["Name"]
+        if name:
+            by_name[name] = package
+    return list(by_name.values())
 
 
 def link(request: dict[str, Any]) -> dict[str, Any]:
-    """Link these packages into an environment. A folder that others share is linked file by file, so that
-    it shows nothing that was not asked for, and so that nothing is ever installed through a link."""
+    """Link the named packages of this Python into the environment of another."""
     scripts = Path(request["python"]).parent
-    site = next(
-        path
-        for glob in ("lib/python3*", "Lib")
-        for path in scripts.parent.glob(f"{glob}/site-packages")
-    )
-    for package in (d for d in _installed() if d.metadata["Name"] in request["names"]):
-        root = Path(package.locate_file(""))
-        files = [file for file in package.files or () if file.parts[0] not in ("..", "__pycache__")]
-        for file in files:
-            top = file.parts[0]
-            is_whole = top.endswith(("-info", ".libs")) or (root / top / "__init__.py").exists()
-            name = top if is_whole and top not in ("nvidia", *request["shared"]) else file
-            if not os.path.lexists(site / name):
-                (site / name).parent.mkdir(parents=True, exist_ok=True)
-                _link(site / name, root / name)
-        for entry in (entry for entry in package.entry_points if entry.group == "console_scripts"):
-            call = f"import sys, importlib.metadata as m; sys.exit(m.EntryPoint('', {entry.value!r}, '').load()())"
-            (scripts / entry.name).write_text(f"#!/usr/bin/env python\n{call}\n")
-            (scripts / entry.name).chmod(0o755)
+    venv = scripts.parent
+    sites = [*venv.glob("lib/python3*/site-packages"), *venv.glob("Lib/site-packages")]
+    for package in _installed():
+        if package.metadata["Name"] in request["names"]:
+            _link_files(package, sites[0], shared=["nvidia", *request["shared"]])
+            _write_console_scripts(package, scripts)
     return {}
 
 
+def _link_files(package: Any, site: Path, shared: list[str]) -> None:
+    """Link a package's files into `site`, by whole folders where it has them to itself.
+
+    A folder that other packages share is linked file by file. That way it shows nothing that was
+    not asked for, and nothing is ever installed through a link.
+    """
+    root = Path(package.locate_file(""))
+    for file in package.files or ():
+        top = file.parts[0]
+        if top in ("..", "__pycache__"):
+            continue
+        is_own_folder = top.endswith(("-info", ".libs")) or (root / top / "__init__.py").exists()
+        name = top if is_own_folder and top not in shared else file
+        if not os.path.lexists(site / name):
+            (site / name).parent.mkdir(parents=True, exist_ok=True)
+            _link_or_copy(site / name, root / name)
+
+
+def _write_console_scripts(package: Any, scripts: Path) -> None:
+    for entry in package.entry_points:
+        if entry.group == "console_scripts":
+            script = scripts / entry.name
+            script.write_text(
+                "#!/usr/bin/env python\n"
+                "import sys, importlib.metadata as m; "
+                f"sys.exit(m.EntryPoint('', {entry.value!r}, '').load()())\n"
+            )
+            script.chmod(0o755)
+
+
 def imports(request: dict[str, Any]) -> dict[str, Any]:
-    """Each group of names in a process of its own, so that no module lives off a library that another has loaded."""
+    """Load each group of names in a process of its own, and return the libraries that they use.
+
+    In one process, a module could rely on a library that only another module knows how to find.
+    """
     _load(request["first"])
-    libraries = {
-        path for names in request["groups"] for path in _load_apart(request["first"], names)
-    }
+    libraries: set[str] = set()
+    for names in request["groups"]:
+        libraries |= _load_in_child(request["first"], names)
     return {"libraries": sorted(libraries)}
 
 
-def _load_apart(first: list[str], names: list[str]) -> set[str]:
-    """Returns the libraries that may have come from anywhere. Windows has none: Python does not search PATH."""
+def _load_in_child(first: list[str], names: list[str]) -> set[str]:
+    """Load `names` in a child process, and return the paths of the libraries that it had.
+
+    On Windows none are returned. Python does not search PATH there, so none can be a toolkit's.
+    """
     if sys.platform == "win32":
         script = "import agent, sys; del sys.path[0]; agent._load(sys.argv[1:])"
         if subprocess.call([sys.executable, "-c", script, *first, *names]):
             sys.exit(1)
         return set()
     reading, writing = os.pipe()
-    if not (child := os.fork()):
+    child = os.fork()
+    if child == 0:
         _load(names)
         with os.fdopen(writing, "wb") as pipe:
             pipe.write(Path("/proc/self/maps").read_bytes())
@@ -177,26 +219,28 @@ def _load_apart(first: list[str], names: list[str]) -> set[str]:
     os.close(writing)
     with os.fdopen(reading) as maps:
         mapped = {line.split(None, 5)[-1].strip() for line in maps}
-    if os.waitpid(child, 0)[1] or not mapped:
+    _, status = os.waitpid(child, 0)
+    if status or not mapped:
         sys.exit(1)
     return {path for path in mapped if ".so" in path}
 
 
 def _load(names: list[str]) -> None:
-    """Each name is printed first, so that a crash can be pinned on it."""
+    """Import modules and load libraries. Each name is printed first, in case it crashes."""
     for name in names:
         print(f"importing {name}", flush=True)
         try:
-            _ = (
+            if "/" in name:
                 ctypes.CDLL(sysconfig.get_path("platlib") + name)
-                if "/" in name
-                else __import__(name)
-            )
-        except (ImportError, OSError) as error:  # the frames would only be importlib's
+            else:
+                __import__(name)
+        except (ImportError, OSError) as error:
+            # A traceback would only show importlib's frames.
             sys.exit(f"{type(error).__name__}: {error}")
 
 
 if __name__ == "__main__":
     sys.path.pop(0)
-    answer = globals()[sys.argv[1]](json.loads(Path(sys.argv[2]).read_text(encoding="utf-8")))
+    action = globals()[sys.argv[1]]
+    answer = action(json.loads(Path(sys.argv[2]).read_text(encoding="utf-8")))
     print("\n" + json.dumps(answer))

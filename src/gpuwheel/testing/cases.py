@@ -2,7 +2,6 @@
 
 import math
 import queue
-import re
 import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -10,22 +9,22 @@ from dataclasses import dataclass, replace
 from pathlib import Path, PurePath
 
 from gpuwheel.core.environment import Gpu
-from gpuwheel.core.gpus import gpu_title
 from gpuwheel.core.host import MAX_LOGGED, Command
 from gpuwheel.settings.suites import Case, Suite, case_name
-from gpuwheel.settings.template import Value
 from gpuwheel.testing import numbers
 from gpuwheel.testing.environment import SuiteEnvironment
+from gpuwheel.testing.gpus import visibility_variables
 from gpuwheel.testing.numbers import Mismatch, Numbers
-from gpuwheel.testing.runner import NotRun
-from gpuwheel.wheels.coverage import coverage
+from gpuwheel.testing.runners.base import Runner
 
-# Without pipefail, `pytest | tee log` would always pass.
+# bash is preferred for its pipefail, without which `pytest | tee log` would always pass.
 _BEST_SHELL = 'command -v bash >/dev/null && exec bash -eo pipefail -c "$1"; exec sh -ec "$1"'
 
 
 @dataclass(frozen=True)
 class CaseRun:
+    """The result of running one case. `failure` says why it failed, and is empty if it passed."""
+
     case: Case
     seconds: float
     log: Path
@@ -38,58 +37,20 @@ class CaseRun:
         return case_name(self.case)
 
 
-def usable_gpus(suite: Suite, environment: SuiteEnvironment) -> list[Gpu]:
-    """Those of the wanted type for which the wheel has code."""
-    if not suite.gpu:
-        return []
-    is_amd = environment.cell.accelerator.kind == "rocm"
-    if not (gpus := [gpu for gpu in environment.gpus if bool(gpu.arch.gfx) == is_amd]):
-        raise NotRun("there is no usable GPU")
-    if isinstance(suite.gpu, str) and suite.gpu != "all":
-        words = set(re.findall(r"[a-z0-9]+", suite.gpu.lower()))
-        named = [
-            gpu
-            for gpu in gpus
-            if words
-            <= set(re.findall(r"[a-z0-9]+", f"{gpu.name} {gpu_title(gpu.arch) * is_amd}".lower()))
-        ]
-        # Modal chooses by the type itself, and may give a better one.
-        if not (named or environment.runner.kind == "modal"):
-            raise NotRun(f"there is no {suite.gpu}, only {gpus[0].name}")
-        gpus = named or gpus
-    binaries = environment.recorded_wheel.wheel.binaries
-
-    def is_served(gpu: Gpu) -> bool:
-        verdicts = [found.verdict for binary in binaries if (found := coverage(binary, gpu.arch))]
-        return not verdicts or set(verdicts) != {"none"}
-
-    if not (served := list(filter(is_served, gpus))):
-        raise NotRun(f"the wheel has no code for {gpus[0].name} ({gpus[0].arch.long_name})")
-    return served
-
-
 def run_shell(
-    environment: SuiteEnvironment,
-    suite: Suite,
-    script: str,
-    project: PurePath,
-    env: Mapping[str, str],
-    log: Path,
+    environment: SuiteEnvironment, suite: Suite, script: str, env: Mapping[str, str], log: Path
 ) -> tuple[str, str]:
-    """Why it failed, or nothing; and its output."""
-    runner, started = environment.runner, time.monotonic()
+    """Run a script in the project's copy. Return why it failed (or ""), and its output."""
+    runner = environment.runner
+    started = time.monotonic()
     argv = runner.system.shell("-c", _BEST_SHELL, "sh", script)
-    command = Command(argv, project, {**environment.env, **env}, log=log)
+    command = Command(argv, runner.project_folder, {**environment.env, **env}, log=log)
     result = runner.host.run(runner.system.limited(command, suite.timeout))
-    if result.status and time.monotonic() - started >= suite.timeout:
+    if not result.status:
+        return "", result.output
+    if time.monotonic() - started >= suite.timeout:
         return f"it ran past its time limit of {math.ceil(suite.timeout)} seconds", result.output
-    return f"it ended with status {result.status}" if result.status else "", result.output
-
-
-def visible(gpus: Sequence[Gpu]) -> dict[str, str]:
-    is_amd = bool(gpus and gpus[0].arch.gfx)
-    names = ["HIP_VISIBLE_DEVICES"] * (is_amd or not gpus) + ["CUDA_VISIBLE_DEVICES"] * (not is_amd)
-    return dict.fromkeys(names, ",".join(gpu.handle for gpu in gpus))
+    return f"it ended with status {result.status}", result.output
 
 
 def run_cases(
@@ -99,28 +60,26 @@ def run_cases(
     values: Mapping[str, str],
     logs: Path,
 ) -> list[CaseRun]:
-    """A failure does not stop the rest. With more at a time than there are GPUs, cases share one."""
-    groups = [gpus] if suite.gpu == "all" or not gpus else [[gpu] for gpu in gpus]
+    """Run every case, even after one has failed.
+
+    If `max-parallel` is greater than the number of GPUs, cases share them.
+    """
+    gpu_sets = [gpus]
+    if gpus and suite.gpu != "all":
+        gpu_sets = [[gpu] for gpu in gpus]
+    parallel_cases = suite.max_parallel or len(gpu_sets)
     free: queue.SimpleQueue[Sequence[Gpu]] = queue.SimpleQueue()
-    for slot in range(at_a_time := suite.max_parallel or len(groups)):
-        free.put(groups[slot % len(groups)])
+    for slot in range(parallel_cases):
+        free.put(gpu_sets[slot % len(gpu_sets)])
 
-    def run(number: int, case: Case) -> CaseRun:
-        group = free.get()
+    def run(index: int, case: Case) -> CaseRun:
+        taken = free.get()
         try:
-            ran = _run_case(
-                suite,
-                environment,
-                {**values, **case},
-                case,
-                visible(group),
-                logs / f"{number + 1}.log",
-            )
-            return replace(ran, gpus=group)
+            return _run_case(suite, environment, values, case, taken, logs / f"{index + 1}.log")
         finally:
-            free.put(group)
+            free.put(taken)
 
-    with ThreadPoolExecutor(at_a_time) as pool:
+    with ThreadPoolExecutor(parallel_cases) as pool:
         try:
             return list(pool.map(run, range(len(suite.cases)), suite.cases))
         except BaseException:
@@ -131,31 +90,40 @@ def run_cases(
 def _run_case(
     suite: Suite,
     environment: SuiteEnvironment,
-    values: Mapping[str, Value],
+    cell_values: Mapping[str, str],
     case: Case,
-    env: dict[str, str],
+    gpus: Sequence[Gpu],
     log: Path,
 ) -> CaseRun:
-    report, started = environment.folder / f"numbers-{log.stem}.json", time.monotonic()
-    env |= {"GPUWHEEL_NUMBERS": str(report)} | {
-        name: text.render(values) for name, text in suite.environment.items()
-    }
-    project = environment.runner.folder / "project"
-    failure, output = run_shell(
-        environment, suite, suite.command.render_shell(values), project, env, log
-    )
-    seconds = time.monotonic() - started
-    if failure or (suite.baseline is None and not suite.reference):
-        return CaseRun(case, seconds, log, failure)
+    started = time.monotonic()
+    values = {**cell_values, **case}
+    numbers_file = environment.folder / f"numbers-{log.stem}.json"
+    env = visibility_variables(gpus)
+    env["GPUWHEEL_NUMBERS"] = str(numbers_file)
+    for name, template in suite.environment.items():
+        env[name] = template.render(values)
+
+    failure, output = run_shell(environment, suite, suite.command.render_shell(values), env, log)
+    case_run = CaseRun(case, time.monotonic() - started, log, failure, gpus=gpus)
+    compares_numbers = suite.baseline is not None or suite.reference
+    if failure or not compares_numbers:
+        return case_run
     try:
-        if suite.numbers and log.stat().st_size > MAX_LOGGED:
-            raise Mismatch("its output is too long to be searched for numbers")
-        if suite.numbers:
-            return CaseRun(case, seconds, log, numbers=numbers.from_output(output, suite.numbers))
-        if (written := environment.runner.read(report)) is None:
-            raise Mismatch("it wrote no numbers to $GPUWHEEL_NUMBERS")
-        return CaseRun(
-            case, seconds, log, numbers=numbers.from_json(written.decode(errors="replace"))
-        )
+        reported = _reported_numbers(suite, environment.runner, numbers_file, log, output)
     except Mismatch as mismatch:
-        return CaseRun(case, seconds, log, str(mismatch))
+        return replace(case_run, failure=str(mismatch))
+    return replace(case_run, numbers=reported)
+
+
+def _reported_numbers(
+    suite: Suite, runner: Runner, numbers_file: PurePath, log: Path, output: str
+) -> Numbers:
+    """Return the numbers in a case's output if the suite has a pattern, and else in its file."""
+    if suite.numbers:
+        if log.stat().st_size > MAX_LOGGED:
+            raise Mismatch("its output is too long to be searched for numbers")
+        return numbers.from_output(output, suite.numbers)
+    written = runner.read(numbers_file)
+    if written is None:
+        raise Mismatch("it wrote no numbers to $GPUWHEEL_NUMBERS")
+    return numbers.from_json(written.decode(errors="replace"))

@@ -1,4 +1,4 @@
-"""A new environment on a runner, with a wheel and only what that declares."""
+"""A new virtual environment on a runner, with a wheel and only the requirements it declares."""
 
 import json
 import os
@@ -20,15 +20,16 @@ from gpuwheel.core.host import Command, last_line, run_checked
 from gpuwheel.ledger.copies import Changed, checked_copy
 from gpuwheel.ledger.recorded_wheel import RecordedWheel
 from gpuwheel.net.network import lack_of_network
-from gpuwheel.net.uv import python_request
 from gpuwheel.settings.model import CellSettings
+from gpuwheel.testing.errors import NotRun
 from gpuwheel.testing.link_source import LinkSource
-from gpuwheel.testing.runner import NotRun, Runner
-from gpuwheel.toolchain.provisioned import Provisioned
+from gpuwheel.testing.runners.base import Runner
 from gpuwheel.toolchain.store import ToolStore
 from gpuwheel.toolchain.torch.index import index_url, torch_requirement
 
-_NOT_THERE = re.compile(r"not found in the provided package locations|Failed to fetch")
+_PACKAGE_UNAVAILABLE = re.compile(r"not found in the provided package locations|Failed to fetch")
+# These lead to other packages or libraries.
+_SEARCH_PATH_VARIABLES = ("PYTHONPATH", "PYTHONHOME", "LD_LIBRARY_PATH")
 
 
 @dataclass(frozen=True)
@@ -43,174 +44,165 @@ class PackageSources:
 
 @dataclass
 class SuiteEnvironment:
+    """The virtual environment of one suite run. Call `create`, and then install into it."""
+
     runner: Runner
     package_sources: PackageSources
     recorded_wheel: RecordedWheel
     cell: Cell
     settings: CellSettings
     folder: PurePath
-    chosen: Mapping[str, str]  # the suite's own variables
+    find_links: Sequence[str]  # These are the --find-links folders as the runner sees them.
+    passed_env: Mapping[str, str]  # These are the variables that `environment-pass` lets through.
+
+    # `create` fills in the rest.
     env: dict[str, str] = field(default_factory=dict)
     gpus: Sequence[Gpu] = ()
-    driver: str | None = None  # None: there is none; empty: its version is unknown
+    driver: str | None = None  # None means no driver, and "" means an unknown version.
     link_source: LinkSource | None = None
     _linked: set[str] = field(default_factory=set)
 
     @property
     def python(self) -> str:
-        return self.runner.system.python_of(self.folder / "venv")
+        return self.runner.system.python_of(self._venv)
 
     @property
     def wheel(self) -> PurePath:
+        """The runner's copy of the wheel."""
         return self.folder / str(self.recorded_wheel.wheel.name)
 
+    @property
+    def _venv(self) -> PurePath:
+        return self.folder / "venv"
+
     def create(self) -> None:
-        """Make it, still empty, and look at the machine."""
-        runner, venv = self.runner, self.folder / "venv"
-        if runner.machine != self.cell.platform.machine:
-            raise NotRun(
-                f"the runner is {runner.machine}, and the wheel is for {self.cell.platform}"
-            )
-        self._choose_link_source()
+        """Create the empty environment, and find the runner's variables, GPUs and driver."""
+        machine = self.runner.machine
+        if machine != self.cell.platform.machine:
+            raise NotRun(f"the runner is {machine}, and the wheel is for {self.cell.platform}")
+        self.link_source = self._find_link_source()
         if compat.is_for_vendor_torch(self.cell) and not self.link_source:
             raise NotRun(
                 "the wheel is for a vendor's torch", "Name a Python that has it with --link-from."
             )
-        try:
-            self._uv(["venv", "--python", self._interpreter(), str(venv)], "making an environment")
-        except CommandError as error:
-            raise NotRun(
-                f"there is no Python {self.cell.python}: {last_line(error.output)}"
-            ) from None
-        is_image = runner.kind in ("container", "modal")
-        allowed = [*compat.read_data("switches")["allowed"], *runner.system.needed_variables]
-        found = runner.ask(
-            self.python,
-            "survey",
-            {"is_image": is_image, "allowed": allowed, "scratch": str(self.folder)},
-        )
-        devices = runner.ask(self.python, "devices", {}, script="probe.py")
-        self.gpus = list(map(Gpu.from_json, devices["gpus"]))
-        self.driver = devices["driver"] and devices["driver"]["version"]
-        self.env = {name: value for name, value in found["env"].items() if value} | dict(
-            self.chosen
-        )
-        path = runner.system.path_separator.join(
-            [str(venv / runner.system.scripts), found["env"]["PATH"]]
-        )
-        self.env |= {"PATH": path, "VIRTUAL_ENV": str(venv), "PYTHONNOUSERSITE": "1"}
+        self._create_venv()
+        self.env = self._variables()
+        devices = self.runner.ask(self.python, "devices", {}, script="probe.py")
+        self.gpus = [Gpu.from_json(gpu) for gpu in devices["gpus"]]
+        if devices["driver"]:
+            self.driver = devices["driver"]["version"]
 
-    def _choose_link_source(self) -> None:
+    def _find_link_source(self) -> LinkSource | None:
+        """Return the Python of --link-from, or offline the runner's own if it fits the cell."""
         if self.package_sources.link_from:
             try:
-                self.link_source = LinkSource.of(self.runner, self.package_sources.link_from)
+                source = LinkSource.of(self.runner, self.package_sources.link_from)
             except GpuwheelError as error:
                 raise NotRun(error.message, error.fix) from None
-            self.link_source.require_fit(self.cell)
-        elif self.package_sources.offline:
+            source.require_match(self.cell)
+            return source
+        if self.package_sources.offline:
             with suppress(GpuwheelError):
-                (
-                    link_source := LinkSource.of(self.runner, self.runner.system.default_python)
-                ).require_fit(self.cell)
-                self.link_source = link_source
+                source = LinkSource.of(self.runner, self.runner.system.default_python)
+                source.require_match(self.cell)
+                return source
+        return None
 
-    def _interpreter(self) -> str:
-        python = self.cell.python
-        request = python_request(python)
-        if self.link_source or self.runner.kind != "local":
-            return self.link_source.executable if self.link_source else request
+    def _create_venv(self) -> None:
         try:
-            return self.package_sources.tools.uv.run(
-                ["python", "find", "--system", request], "finding Python"
-            ).strip()
-        except CommandError:
-            return str(
-                Provisioned(self.package_sources.tools, self.cell.platform)
-                .python(python)
-                .executable
-            )
+            if self.link_source:
+                python = self.link_source.executable
+            else:
+                python = self.runner.find_python(self.cell, self.package_sources.tools)
+            self._uv(["venv", "--python", python, str(self._venv)], "making an environment")
+        except CommandError as error:
+            cause = last_line(error.output)
+            raise NotRun(f"there is no Python {self.cell.python}: {cause}") from None
+
+    def _variables(self) -> dict[str, str]:
+        """Return the variables of a test: few of the runner's, with the environment activated."""
+        system = self.runner.system
+        request = {
+            "is_image": self.runner.has_image,
+            "allowed": [*compat.read_data("switches")["allowed"], *system.needed_variables],
+            "scratch": str(self.folder),
+        }
+        filtered = self.runner.ask(self.python, "filter_environment", request)["env"]
+        env = {name: value for name, value in filtered.items() if value}
+        env.update(self.passed_env)
+        scripts = str(self._venv / system.scripts)
+        env["PATH"] = system.path_separator.join([scripts, filtered["PATH"]])
+        env["VIRTUAL_ENV"] = str(self._venv)
+        env["PYTHONNOUSERSITE"] = "1"
+        return env
 
     def install_wheel(self) -> None:
-        """Install the very bytes whose sha256 the record will name."""
+        """Install exactly the bytes whose sha256 the test record will name."""
+        recorded = self.recorded_wheel
         try:
-            with checked_copy(
-                self.recorded_wheel.path, self.wheel.name, self.recorded_wheel.sha256
-            ) as copy:
+            with checked_copy(recorded.path, self.wheel.name, recorded.sha256) as copy:
                 self.runner.put({self.wheel.name: copy}, self.folder)
         except Changed as error:
             raise NotRun(error.message, error.fix) from None
-        self._install([], self.recorded_wheel.wheel.requirements, "installing the wheel")
-
-    def add_libraries(self, files: Mapping[str, Path]) -> None:
-        """Copy local libraries to the runner, for every later command to find."""
-        folder = self.folder / "stubs"
-        self.runner.put(files, folder)
-        searched = [str(folder), *self.env.get("LD_LIBRARY_PATH", "").split(":")]
-        self.env["LD_LIBRARY_PATH"] = ":".join(dict.fromkeys(filter(None, searched)))
+        self._link(recorded.wheel.requirements)
+        self._install([], "installing the wheel")
 
     def install(self, requirements: Sequence[str]) -> None:
+        """Install the suite's requirements beside the wheel."""
         if requirements:
-            self._install(
-                requirements,
-                list(map(Requirement, requirements)),
-                "installing the suite's requirements",
-            )
+            self._link([Requirement(text) for text in requirements])
+            self._install(requirements, "installing the suite's requirements")
 
-    def _install(
-        self, words: Sequence[str], requirements: Sequence[Requirement], what: str
-    ) -> None:
-        self._link(requirements)
-        torch = self.cell.torch
+    def add_libraries(self, files: Mapping[str, Path]) -> None:
+        """Copy local libraries to the runner, where every later command finds them."""
+        stubs = self.folder / "stubs"
+        self.runner.put(files, stubs)
+        searched = [str(stubs)]
+        for folder in self.env.get("LD_LIBRARY_PATH", "").split(":"):
+            if folder and folder not in searched:
+                searched.append(folder)
+        self.env["LD_LIBRARY_PATH"] = ":".join(searched)
+
+    def _link(self, requirements: Sequence[Requirement]) -> None:
+        """Link those of the requirements into the environment that the link source has."""
+        if not self.link_source:
+            return
+        wheel = self.recorded_wheel.wheel
+        own_name = canonicalize_name(wheel.name.distribution)
+        names = self.link_source.packages_for(requirements, without=own_name) - self._linked
+        if not names:
+            return
+        request = {"python": self.python, "names": sorted(names), "shared": sorted(wheel.top_level)}
+        python = self.link_source.executable
+        self.runner.ask(python, "link", request, what="linking the requirements")
+        self._linked |= names
+
+    def _install(self, requirements: Sequence[str], what: str) -> None:
+        """Install the wheel together with `requirements`, so that none of them can replace it."""
         files = {
-            # The wheel is named each time, so that no requirement replaces it.
-            "wanted.txt": "\n".join([self.wheel.as_uri(), *words]),
-            "limits.txt": torch_requirement(torch) if torch else "",
-            "linked.txt": "\n".join(
-                self._linked
-            ),  # uv must never remove these, through their links
+            "wanted.txt": "\n".join([self.wheel.as_uri(), *requirements]),
+            "limits.txt": torch_requirement(self.cell.torch) if self.cell.torch else "",
+            # uv must never remove these packages through their links.
+            "linked.txt": "\n".join(self._linked),
         }
         self.runner.put(files, self.folder)
-        flags = [
-            "-r",
-            "wanted.txt",
-            "-c",
-            "limits.txt",
-            "--excludes",
-            "linked.txt",
-            *self._find_links(),
-        ]
+        flags = ["-r", "wanted.txt", "-c", "limits.txt", "--excludes", "linked.txt"]
+        flags += [f"--find-links={folder}" for folder in self.find_links]
         flags += self._index_flags(requirements)
         try:
             self._uv(["pip", "install", "--python", self.python, *flags], what)
         except CommandError as error:
             text = " ".join(error.output.split())
-            if _NOT_THERE.search(text) or lack_of_network(text, what):
-                fix = "Without a network, pass --offline, with --link-from PYTHON or --find-links FOLDER."
-                raise NotRun(f"its requirements cannot be had: {text[:400]}", fix) from None
+            if _PACKAGE_UNAVAILABLE.search(text) or lack_of_network(text, what):
+                raise NotRun(
+                    f"its requirements cannot be had: {text[:400]}",
+                    "Without a network, pass --offline, "
+                    "with --link-from PYTHON or --find-links FOLDER.",
+                ) from None
             raise
 
-    def _link(self, requirements: Sequence[Requirement]) -> None:
-        own = canonicalize_name(self.recorded_wheel.wheel.name.distribution)
-        if self.link_source and (
-            names := self.link_source.closure(requirements, own) - self._linked
-        ):
-            shared = sorted(self.recorded_wheel.wheel.top_level)
-            request = {"python": self.python, "names": sorted(names), "shared": shared}
-            self.runner.ask(
-                self.link_source.executable, "link", request, what="linking the requirements"
-            )
-            self._linked |= names
-
-    def _find_links(self) -> list[str]:
-        runner = self.runner
-        folders = [f"{runner.folder}/links{n}" for n in range(len(self.package_sources.find_links))]
-        local = [str(folder.absolute()) for folder in self.package_sources.find_links]
-        return [
-            f"--find-links={folder}" for folder in (local if runner.kind == "local" else folders)
-        ]
-
-    def _index_flags(self, requirements: Sequence[Requirement]) -> list[str]:
-        """Take torch from its index alone, and any other package from there if it has a fit.
+    def _index_flags(self, requirements: Sequence[str]) -> list[str]:
+        """Return flags that take torch only from its index, and others from there if one fits.
 
         PyTorch's index also lists old releases of requests, tqdm and others. By default, uv would
         look no further for those.
@@ -219,44 +211,38 @@ class SuiteEnvironment:
         if not index:
             return []
         folder = self.folder / "torch-source"
-        project = _torch_project(index, [*self.recorded_wheel.wheel.requirements, *requirements])
-        self.runner.put({"pyproject.toml": project}, folder)
+        wanted = [*self.recorded_wheel.wheel.requirements, *map(Requirement, requirements)]
+        self.runner.put({"pyproject.toml": _torch_project(index, wanted)}, folder)
         strategy = "--index-strategy=unsafe-first-match"
         return [f"--index={index}", strategy, "-r", f"{folder.name}/pyproject.toml"]
 
     def _torch_index(self) -> str | None:
+        """Return the URL of the index that has the cell's torch, if one is needed."""
         cell = self.cell
-        if (
-            self.package_sources.offline
-            or not (cell.torch and cell.torch_build)
-            or "torch" in self._linked
-        ):
+        if not cell.torch or not cell.torch_build:
             return None
-        index = (
-            self.settings.torch_index.render(self.recorded_wheel.values(cell))
-            if self.settings.torch_index
-            else None
-        )
+        if self.package_sources.offline or "torch" in self._linked:
+            return None
+        configured = None
+        if self.settings.torch_index:
+            configured = self.settings.torch_index.render(self.recorded_wheel.values(cell))
+        uv = self.package_sources.tools.uv
         try:
             return index_url(
-                self.package_sources.tools.uv,
-                cell.torch,
-                cell.torch_build,
-                cell.platform,
-                index,
-                cell.python,
+                uv, cell.torch, cell.torch_build, cell.platform, configured, cell.python
             )
         except GpuwheelError as error:
             raise NotRun(error.message, error.fix) from None
 
     def _uv(self, arguments: Sequence[str], what: str) -> None:
-        """With the runner's own variables, until the survey has sifted them."""
-        flags = ["--quiet", "--color=never", *["--offline"] * self.package_sources.offline]
-        if self.runner.kind == "local":
-            flags.append(f"--cache-dir={self.package_sources.tools.uv.cache_for_new_wheels}")
+        """Run uv on the runner. It gets all of the runner's variables until `env` is filled in."""
+        flags = ["--quiet", "--color=never"]
+        if self.package_sources.offline:
+            flags.append("--offline")
+        flags += self.runner.uv_flags(self.package_sources.tools)
         env = dict(self.env)
         if self.cell.torch:
-            env.pop("UV_TORCH_BACKEND", None)  # it would replace the torch that the wheel is for
+            env.pop("UV_TORCH_BACKEND", None)  # It would replace the torch that the wheel is for.
         command = Command([self.runner.uv, *flags, *arguments], self.folder, env or None)
         run_checked(self.runner.host, command, what)
 
@@ -281,9 +267,11 @@ def _torch_project(index: str, requirements: Sequence[Requirement]) -> str:
 
 
 def passed_variables(globs: Sequence[str]) -> dict[str, str]:
-    """Those that lead to other packages or libraries pass only by their own name, never by a glob."""
-    matched = {name for name in os.environ if any(fnmatchcase(name, glob) for glob in globs)}
-    return {
-        name: os.environ[name]
-        for name in matched - ({"PYTHONPATH", "PYTHONHOME", "LD_LIBRARY_PATH"} - set(globs))
-    }
+    """Return the variables that `environment-pass` names. No wildcard matches a search path."""
+    passed = {}
+    for name, value in os.environ.items():
+        if name in _SEARCH_PATH_VARIABLES and name not in globs:
+            continue
+        if any(fnmatchcase(name, glob) for glob in globs):
+            passed[name] = value
+    return passed

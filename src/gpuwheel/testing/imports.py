@@ -1,4 +1,4 @@
-"""Imports all of a wheel's native code in a child process."""
+"""Imports all of a wheel's native code on the runner, to show that it loads."""
 
 import re
 from collections.abc import Sequence
@@ -11,16 +11,19 @@ from gpuwheel.core.errors import CommandError, GpuwheelError
 from gpuwheel.core.libraries import cuda_libraries, cuda_library_of
 from gpuwheel.testing import rocm_stubs
 from gpuwheel.testing.environment import SuiteEnvironment
-from gpuwheel.testing.runner import NotRun
+from gpuwheel.testing.errors import NotRun
 from gpuwheel.toolchain.conda.install import SUBDIRS, install_packages
 
+# These are the driver's libraries that NVIDIA has stubs of, with their names in libraries.toml.
 _STUBS = {"libcuda.so.1": "driver", "libnvidia-ml.so.1": "nvml"}
 _WITHOUT_STUBS = {"nvcuda.dll", "nvml.dll"}
 
 
 @dataclass(frozen=True)
 class Imported:
-    count: int  # of native files
+    """How many native files were imported, and which of ROCm's libraries were stubs."""
+
+    count: int
     rocm_stubs: Sequence[str]
 
     def __str__(self) -> str:
@@ -31,29 +34,34 @@ class Imported:
 
 
 def import_everything(environment: SuiteEnvironment, *, uses_gpu: bool) -> Imported:
-    subject = WheelUnderCheck(environment.recorded_wheel.wheel)
-    groups = _groups(subject)
+    """Import each native file of the installed wheel in a process of its own."""
+    wheel = WheelUnderCheck(environment.recorded_wheel.wheel)
+    groups = _import_groups(wheel)
     _add_driver_stubs(environment)
-    uses_torch = any(binary.uses_torch for binary in subject.entries)
+    uses_torch = any(binary.uses_torch for binary in wheel.entries)
     request = {"first": ["torch"] if uses_torch else [], "groups": groups}
     # torch brings its own ROCm, and a kernel needs the real one.
     may_stub = environment.cell.accelerator.kind == "rocm" and not (uses_torch or uses_gpu)
     libraries, stubbed = _load(environment, request, may_stub_rocm=may_stub)
-    # The loader's cache cannot be taken out of reach, so what was found through it is looked at afterwards.
-    for path in map(PurePosixPath, libraries):
+    if "missing-library" not in environment.settings.waive:
+        _refuse_toolkit_libraries(libraries)
+    return Imported(len(groups), stubbed)
+
+
+def _refuse_toolkit_libraries(loaded: Sequence[str]) -> None:
+    """Raise an error if a CUDA library came from the machine, and not from a Python package.
+
+    The loader's cache cannot be hidden from a test, so this is checked after the import.
+    """
+    for path in map(PurePosixPath, loaded):
         library = cuda_library_of(path.name)
-        is_installed = {"site-packages", "dist-packages"} & set(path.parts)
-        if (
-            library
-            and library.pypi
-            and not is_installed
-            and "missing-library" not in environment.settings.waive
-        ):
+        is_installed = "site-packages" in path.parts or "dist-packages" in path.parts
+        if library and library.pypi and not is_installed:
             raise GpuwheelError(
                 f"the wheel loaded {path}, which a machine without a CUDA toolkit lacks",
-                'Require its package and add its folder to the RPATH, or set waive = ["missing-library"].',
+                "Require its package and add its folder to the RPATH, "
+                'or set waive = ["missing-library"].',
             )
-    return Imported(len(groups), stubbed)
 
 
 def _load(
@@ -75,57 +83,75 @@ def _load(
             output = error.output
         missing = rocm_stubs.missing_library(environment.recorded_wheel.wheel, output)
         if not may_stub_rocm or not missing or missing in stubbed:
-            last = ["its modules", *re.findall(r"(?m)^importing ([^\r\n]*)", output)][-1]
-            raise CommandError(f"importing {last.lstrip('/')} failed", output)
+            raise CommandError(f"importing {_last_import(output)} failed", output)
         rocm_stubs.add_stub(environment, missing)
         stubbed.append(missing)
 
 
-def _groups(subject: WheelUnderCheck) -> list[list[str]]:
-    """For each module its dotted name. For a library that its package loads by hand, that package and the path."""
-    optional = {gap.binary for gap in gaps(subject) if not gap.is_certain}
+def _last_import(output: str) -> str:
+    """Return what agent.py was importing when it failed."""
+    names: list[str] = re.findall(r"(?m)^importing ([^\r\n]*)", output)
+    if not names:
+        return "its modules"
+    return names[-1].lstrip("/")
+
+
+def _import_groups(wheel: WheelUnderCheck) -> list[list[str]]:
+    """Return, for each native file, the names that one process must load.
+
+    For an extension module, that is its dotted name. For a library that its package loads by hand,
+    it is that package and then the library's path.
+    """
+    optional = {gap.binary for gap in gaps(wheel) if not gap.is_certain}
     groups = {}
-    for binary in (binary for binary in subject.entries if binary.linkage):
-        path = binary.installed
-        parts = (*path.parts[1:-1], stem := path.name.partition(".")[0])
-        if not all(
-            map(str.isidentifier, parts[:1])
-        ):  # scripts, data, and libraries that repair has bundled
+    for binary in wheel.entries:
+        if not binary.linkage:
             continue
-        has_start = (
-            binary.linkage and {f"PyInit_{stem}", f"PyModExport_{stem}"} & binary.linkage.exports
-        )
-        if has_start and all(map(str.isidentifier, parts)):
-            groups[".".join(parts)] = [".".join(parts)]  # once, whichever Pythons it has a file for
+        path = binary.installed
+        folders = path.parts[1:-1]
+        stem = path.name.partition(".")[0]
+        parts = [*folders, stem]
+        if not parts[0].isidentifier():
+            continue  # It is a script, data, or a library that repair has bundled.
+        init_functions = {f"PyInit_{stem}", f"PyModExport_{stem}"} & binary.linkage.exports
+        if init_functions and all(part.isidentifier() for part in parts):
+            # A module is imported once, even if it has files for several Pythons.
+            module = ".".join(parts)
+            groups[module] = [module]
         elif binary not in optional:
-            groups[str(path)] = [*parts[:-1][:1], str(path)]
+            groups[str(path)] = [*folders[:1], str(path)]
     return list(groups.values())
 
 
 def _add_driver_stubs(environment: SuiteEnvironment) -> None:
-    """Where there is no driver, NVIDIA's stubs of it let a module load. Every call into them fails."""
-    libraries = {
-        name for binary in environment.recorded_wheel.wheel.binaries for name in binary.needed
-    }
-    if environment.driver is None and (dlls := libraries & _WITHOUT_STUBS):
+    """Add NVIDIA's stubs if there is no driver. They let a module load, and every call fails."""
+    if environment.driver is not None:
+        return
+    libraries: set[str] = set()
+    for binary in environment.recorded_wheel.wheel.binaries:
+        libraries.update(binary.needed)
+    dlls = libraries & _WITHOUT_STUBS
+    if dlls:
         raise NotRun(f"there is no driver, and NVIDIA has no stub of its {min(dlls)}")
-    if environment.driver is not None or not (needed := libraries & _STUBS.keys()):
+    needed = libraries & _STUBS.keys()
+    if not needed:
         return
     try:
-        stubs = {name: _stub(environment, name) for name in needed}
+        stubs = {name: _fetch_driver_stub(environment, name) for name in needed}
     except GpuwheelError as error:
         raise NotRun(f"there is no driver, and no stub of it: {error.message}") from None
     environment.add_libraries(stubs)
 
 
-def _stub(environment: SuiteEnvironment, name: str) -> Path:
-    tools, cuda = environment.package_sources.tools, environment.cell.cuda
-    package = cuda_libraries()[_STUBS[name]].conda.format(subdir=SUBDIRS[environment.cell.platform])
-    specs = [f"{package}={max(cuda.major, 12) if cuda else 13}"]
-    tool = tools.provide(
-        "driver stub",
-        specs,
-        lambda folder: install_packages(tools, folder, specs, dependencies=False),
-        0,
-    )
+def _fetch_driver_stub(environment: SuiteEnvironment, name: str) -> Path:
+    tools = environment.package_sources.tools
+    cell = environment.cell
+    package = cuda_libraries()[_STUBS[name]].conda.format(subdir=SUBDIRS[cell.platform])
+    major = max(cell.cuda.major, 12) if cell.cuda else 13
+    specs = [f"{package}={major}"]
+
+    def install(folder: Path) -> Sequence[str]:
+        return install_packages(tools, folder, specs, dependencies=False)
+
+    tool = tools.provide("driver stub", specs, install, 0)
     return next(tool.folder.rglob(f"stubs/{name.removesuffix('.1')}"))

@@ -1,21 +1,22 @@
-"""The numbers that a case reports, and how they are compared."""
+"""Reads the numbers that a case reports, and compares them."""
 
 import json
 import math
 import re
 from collections.abc import Iterator, Mapping
 
-Numbers = Mapping[str, int | float]  # in the order in which they were reported
+# The numbers are kept by name, in the order in which they were reported.
+Numbers = Mapping[str, int | float]
 
 
 class Mismatch(Exception):
-    pass
+    """A case's numbers are missing, unreadable, or not the expected ones."""
 
 
 def from_json(text: str) -> Numbers:
-    """Nested lists and objects give names such as loss[3] and norms.fc1."""
+    """Return the numbers in JSON. Nested values get names such as loss[3] and norms.fc1."""
     try:
-        return _usable(dict(_flatten(json.loads(text), "")))
+        return _require_usable(dict(_flatten(json.loads(text), "")))
     except (ValueError, RecursionError) as error:
         raise Mismatch(f"its numbers are not JSON: {error}") from None
 
@@ -34,29 +35,42 @@ def _flatten(value: object, name: str) -> Iterator[tuple[str, int | float]]:
 
 
 def from_output(output: str, pattern: re.Pattern[str]) -> Numbers:
-    names = {index: name for name, index in pattern.groupindex.items()}
-    numbers, counts = {}, dict.fromkeys(range(1, pattern.groups + 1), 0)
+    """Return the numbers that the pattern's groups match, with names such as loss[0]."""
+    group_names = {group: f"group{group}" for group in range(1, pattern.groups + 1)}
+    for name, group in pattern.groupindex.items():
+        group_names[group] = name
+
+    numbers = {}
+    counts = dict.fromkeys(group_names, 0)
     for match in pattern.finditer(output):
-        for index in (index for index in counts if match[index] is not None):
-            name = f"{names.get(index, f'group{index}')}[{counts[index]}]"
-            numbers[name], counts[index] = _number(name, match[index].strip()), counts[index] + 1
-    if numbers and (silent := [index for index, count in counts.items() if not count]):
-        raise Mismatch(f"it reported no {names.get(silent[0], f'group{silent[0]}')}")
-    return _usable(numbers)
+        for group, group_name in group_names.items():
+            if match[group] is not None:
+                name = f"{group_name}[{counts[group]}]"
+                numbers[name] = _parse_number(name, match[group].strip())
+                counts[group] += 1
+
+    for group, count in counts.items():
+        if numbers and not count:
+            raise Mismatch(f"it reported no {group_names[group]}")
+    return _require_usable(numbers)
 
 
-def _number(name: str, text: str) -> int | float:
+def _parse_number(name: str, text: str) -> int | float:
     try:
-        return int(text) if text.isdigit() else float.fromhex(text) if "0x" in text else float(text)
+        if text.isdigit():
+            return int(text)
+        if "0x" in text:
+            return float.fromhex(text)
+        return float(text)
     except (ValueError, OverflowError):
         raise Mismatch(f"{name} is {text[:50]!r}, not a number") from None
 
 
-def _usable(numbers: Numbers) -> Numbers:
+def _require_usable(numbers: Numbers) -> Numbers:
     if not numbers:
         raise Mismatch("it reported no numbers")
     for name, value in numbers.items():
-        if value != value:
+        if isinstance(value, float) and math.isnan(value):
             raise Mismatch(f"{name} is NaN")
     return numbers
 
@@ -64,22 +78,32 @@ def _usable(numbers: Numbers) -> Numbers:
 def compare(
     found: Numbers, expected: Numbers, source: str, tolerance: tuple[float, float] | None = None
 ) -> None:
-    """Raises Mismatch at the first difference. Without a `tolerance` (relative, absolute), even 0.0 and -0.0 differ."""
-    for name in {**expected, **found}:
-        if name not in found or name not in expected:
-            raise Mismatch(
-                f"{name} is missing" if name in expected else f"{name} is not in {source}"
-            )
-        ours, theirs = found[name], expected[name]
+    """Raise Mismatch at the first difference from the numbers that `source` expects.
+
+    `tolerance` is the relative and the absolute one. Without it, even 0.0 and -0.0 differ.
+    """
+    for name, wanted in expected.items():
+        if name not in found:
+            raise Mismatch(f"{name} is missing")
+        value = found[name]
         if tolerance is None:
-            is_same = ours == theirs and (
-                ours != 0 or math.copysign(1, ours) == math.copysign(1, theirs)
-            )
-        else:
-            allowed = tolerance[0] * abs(theirs) + tolerance[1]
-            is_same = ours == theirs or (math.isfinite(theirs) and abs(ours - theirs) <= allowed)
-        if not is_same:
-            beyond = (
-                f" (off by {abs(ours - theirs):.3g}; {allowed:.3g} is allowed)" if tolerance else ""
-            )
-            raise Mismatch(f"{name} is {ours!r}, but {theirs!r} in {source}{beyond}")
+            if not _is_identical(value, wanted):
+                raise Mismatch(f"{name} is {value!r}, but {wanted!r} in {source}")
+        elif value != wanted:
+            relative, absolute = tolerance
+            allowed = relative * abs(wanted) + absolute
+            difference = abs(value - wanted)
+            if not (math.isfinite(wanted) and difference <= allowed):
+                raise Mismatch(
+                    f"{name} is {value!r}, but {wanted!r} in {source} "
+                    f"(off by {difference:.3g}; {allowed:.3g} is allowed)"
+                )
+    for name in found:
+        if name not in expected:
+            raise Mismatch(f"{name} is not in {source}")
+
+
+def _is_identical(first: float, second: float) -> bool:
+    if first == 0 and second == 0:
+        return math.copysign(1, first) == math.copysign(1, second)
+    return first == second

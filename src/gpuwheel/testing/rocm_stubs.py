@@ -11,14 +11,14 @@ from gpuwheel.core.cell import Platform
 from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.core.libraries import is_rocm_library, library_stem
 from gpuwheel.testing.environment import SuiteEnvironment
-from gpuwheel.testing.runner import NotRun
+from gpuwheel.testing.errors import NotRun
 from gpuwheel.toolchain.provisioned import Provisioned
 from gpuwheel.toolchain.torch.slim import build_stub
 from gpuwheel.wheels.linkage import Import
 from gpuwheel.wheels.wheel import Wheel
 
 _GCC = 13
-_NO_DEVICE = 100  # hipErrorNoDevice; to the other libraries it is some failure too
+_NO_DEVICE = 100  # This is hipErrorNoDevice, and the other libraries read it as a failure too.
 _NOT_FOUND = re.compile(r"(lib[\w.+-]+): cannot open shared object file")
 _RETURNS_TEXT = re.compile(r"GetError(String|Name)$|StatusToString$|_status_to_string$")
 # The symbols of any other library start with its name, as hipblasCreate does for libhipblas.
@@ -46,7 +46,8 @@ def missing_library(wheel: Wheel, output: str) -> str | None:
 
 def add_stub(environment: SuiteEnvironment, name: str) -> None:
     """Put a stub of the library on the runner, where the loader finds it."""
-    tools, platform = environment.package_sources.tools, environment.cell.platform
+    tools = environment.package_sources.tools
+    platform = environment.cell.platform
     if platform is not Platform.current():
         raise NotRun(f"the runner has no {name}, and only {platform} can build a stub of it")
     imports = _imports_from(environment.recorded_wheel.wheel, name)
