@@ -7,7 +7,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
-from gpuwheel.build import backend, variables
+from gpuwheel.build import backend, cell_checks
 from gpuwheel.build.build_env import BuildEnv, open_build_env
 from gpuwheel.build.cell_tools import resolve_tools
 from gpuwheel.build.diagnose import remedy
@@ -15,19 +15,17 @@ from gpuwheel.build.finish import finish
 from gpuwheel.build.first_wheel import Siblings, standing_for
 from gpuwheel.build.for_pypi import build_sdist, write_twin
 from gpuwheel.build.kept import KeptTree
-from gpuwheel.build.libraries import CellLibraries
 from gpuwheel.build.run import Run
 from gpuwheel.build.wheelhouse import Built, BuiltSdist, CellOutcome, Failed, Twin, Wheelhouse
 from gpuwheel.build.workspace import Workspace, held_folder
 from gpuwheel.checks.judge import Verdict, judge
 from gpuwheel.checks.wheel_under_check import Expectations, WheelUnderCheck
-from gpuwheel.core.cell import Cell, Platform
+from gpuwheel.core.cell import Cell
 from gpuwheel.core.errors import CommandError, GpuwheelError
 from gpuwheel.core.events import Notice, StageStarted
 from gpuwheel.core.files import require_space, sha256_of
 from gpuwheel.core.tree import remove_tree, tree_size
 from gpuwheel.ledger.builds import BuildRecord, write_record
-from gpuwheel.settings.model import CellSettings
 from gpuwheel.settings.targets import for_pypi
 from gpuwheel.wheels.archive import WheelName
 from gpuwheel.wheels.wheel import read_wheel
@@ -36,26 +34,32 @@ _ROOM_TO_BUILD = 500_000_000
 
 
 class CellBuild:
+    """The build of one cell: it compiles, repairs and checks the wheel, and then delivers it."""
+
     def __init__(
         self,
         run: Run,
         cell: Cell,
-        out: Wheelhouse,
+        wheelhouse: Wheelhouse,
         locked: Mapping[str, Sequence[str]],
         siblings: Siblings,
         sdist_maker: Cell | None,
     ) -> None:
-        self._run, self._cell, self._out, self._locked = run, cell, out, locked
-        self._siblings, self._sdist_maker = siblings, sdist_maker
-        self._log = out.log_of(cell)
+        self._run = run
+        self._cell = cell
+        self._wheelhouse = wheelhouse
+        self._locked = locked
+        self._siblings = siblings
+        self._sdist_maker = sdist_maker
+        self._log = wheelhouse.log_of(cell)
         self._workspace = Workspace(run.machine.folder / cell.id)
         self._settings = run.project.settings.for_cell(cell)
         self._started = time.monotonic()
         self._verdict = Verdict((), ())
-        self._wheel: Path | None = None  # the latest form of it in the workspace
+        self._wheel: Path | None = None  # The latest form of the wheel in the workspace.
         self._serves: Sequence[Cell] = ()
         self._uses_stable_abi = False
-        self._half_delivered: list[Path] = []  # taken back if the cell fails after all
+        self._half_delivered: list[Path] = []  # These are taken back if the cell fails after all.
 
     def outcome(self, *, keep_failed: bool) -> CellOutcome | None:
         """Build the cell, and return None if an older Python's wheel turns out to serve it."""
@@ -74,143 +78,102 @@ class CellBuild:
             if not (isinstance(outcome, Failed) and self._workspace.source.is_dir()):
                 return outcome
             folder.stays = True
-            libraries, torch_environment = (
-                self._settings.cuda_libraries,
-                self._settings.torch_environment,
+            kept = KeptTree(
+                folder=folder.path,
+                cell=self._cell,
+                locked=self._locked,
+                cuda_libraries=self._settings.cuda_libraries,
+                torch_environment=self._settings.torch_environment,
             )
-            KeptTree(folder.path, self._cell, self._locked, libraries, torch_environment).write()
+            kept.write()
             return replace(outcome, kept=folder.path, rejected=self._wheel)
 
     def _outcome(self) -> CellOutcome | None:
         try:
-            self._out.start_log(self._cell)
+            self._wheelhouse.start_log(self._cell)
             return self._try_with_remedies()
         except (GpuwheelError, OSError) as error:
             source = self._run.project.snapshot.root_in(self._workspace.source)
-            failed = self._out.failure(self._cell, error, self._elapsed(), source)
+            failed = self._wheelhouse.failure(self._cell, error, self._elapsed(), source)
             return replace(failed, findings=self._verdict.findings)
-        except (Exception, SystemExit) as error:  # a library may call sys.exit
-            return self._out.crash(self._cell, error, self._elapsed())
+        except (Exception, SystemExit) as error:  # A library may call sys.exit.
+            return self._wheelhouse.crash(self._cell, error, self._elapsed())
         finally:
             for path in self._half_delivered:
                 path.unlink(missing_ok=True)
 
     def _try_with_remedies(self) -> Built | None:
+        """Build, and start again for as long as a failure shows which setting would fix it."""
         while True:
             try:
-                return self._attempt(self._settings)
+                return self._attempt()
             except CommandError as error:
-                mended = remedy(error.output, self._settings, has_torch=bool(self._cell.torch))
-                if not (mended and self._cell.cuda):
+                fixed = remedy(error.output, self._settings, has_torch=bool(self._cell.torch))
+                if not (fixed and self._cell.cuda):
                     raise
-                self._settings, text = mended
+                self._settings, text = fixed
                 self._run.machine.emit(Notice(text, self._cell.id))
             self._wheel = None
             remove_tree(self._workspace.root)
 
-    def _stage(self, name: str) -> None:
-        self._run.machine.emit(StageStarted(self._cell.id, name))
-
-    def _attempt(self, settings: CellSettings) -> Built | None:
-        run, workspace, log = self._run, self._workspace, self._log
-        cell_tools = resolve_tools(run, self._cell, settings, self._locked)
-        self._stage("preparing")
-        require_space(
-            workspace.root, tree_size(run.project.snapshot.top) + _ROOM_TO_BUILD, "the build"
-        )
-        source = run.project.snapshot.copy_to(workspace.source)
-        with open_build_env(run, self._cell, settings, cell_tools, workspace, source) as build_env:
-            build_env.session.log = log
+    def _attempt(self) -> Built | None:
+        run, cell, settings, workspace = self._run, self._cell, self._settings, self._workspace
+        cell_tools = resolve_tools(run, cell, settings, self._locked)
+        self._announce("preparing")
+        snapshot = run.project.snapshot
+        require_space(workspace.root, tree_size(snapshot.top) + _ROOM_TO_BUILD, "the build")
+        source = snapshot.copy_to(workspace.source)
+        with open_build_env(run, cell, settings, cell_tools, workspace, source) as build_env:
+            build_env.session.log = self._log
             backend.install_requirements(build_env)
-            backend.run_hooks(build_env, "before-build", settings.before_build, log)
-            self._stage("compiling")
-            self._wheel = raw = backend.build_distribution(build_env, "wheel", log)
+            backend.run_hooks(build_env, "before-build", settings.before_build, self._log)
+            self._announce("compiling")
+            raw = backend.build_distribution(build_env, "wheel", self._log)
+            self._wheel = raw
             name = WheelName.parse(raw.name)
-            self._siblings.wait_for_older(self._cell, name)
-            if self._siblings.is_served(self._cell):
+            self._siblings.wait_for_older(cell, name)
+            if self._siblings.is_served(cell):
                 return None
-            self._serves = self._siblings.served_by(self._cell, name)
-            return self._finish(
-                replace(build_env, cell=standing_for(self._cell, self._serves)), raw
-            )
+            self._serves = self._siblings.served_by(cell, name)
+            return self._finish(replace(build_env, cell=standing_for(cell, self._serves)), raw)
 
     def _finish(self, build_env: BuildEnv, raw: Path) -> Built:
-        run, log = self._run, self._log
-        self._stage("finishing")
-        self._wheel = wheel = finish(build_env, raw, log)
-        backend.run_hooks(
-            build_env, "after-build", build_env.settings.after_build, log, wheel=str(wheel)
-        )
-        libraries = CellLibraries(build_env)
-        verdicts = {wheel: self._judge(build_env, wheel, libraries)}
-        if for_pypi(build_env.cell, run.project.settings.publish) and (
-            twin := write_twin(wheel, run.project.epoch)
-        ):
-            self._wheel = twin
-            verdicts[twin] = self._judge(build_env, twin, libraries)
-            self._wheel, self._verdict = wheel, verdicts[wheel]
+        """Repair and check the backend's wheel, make what PyPI needs, and deliver it all."""
+        project, log = self._run.project, self._log
+        self._announce("finishing")
+        wheel = finish(build_env, raw, log)
+        self._wheel = wheel
+        hooks = build_env.settings.after_build
+        backend.run_hooks(build_env, "after-build", hooks, log, wheel=str(wheel))
+        cell_checks.require_verified_cache(build_env)
+        expectations = cell_checks.expectations_for(build_env)
+        verdicts = {wheel: self._check(build_env, wheel, expectations)}
+        if for_pypi(build_env.cell, project.settings.publish):
+            twin = write_twin(wheel, project.epoch)
+            if twin:
+                self._wheel = twin
+                verdicts[twin] = self._check(build_env, twin, expectations)
+                self._wheel, self._verdict = wheel, verdicts[wheel]
         sdist = None
         if self._sdist_maker in (self._cell, *self._serves):
             sdist = build_sdist(build_env, wheel, log)
         return self._deliver(build_env, verdicts, sdist)
 
-    def _judge(self, build_env: BuildEnv, wheel: Path, libraries: CellLibraries) -> Verdict:
-        cell, tally = build_env.cell, build_env.session.tally
-        if tally.wrong:  # in a call whose failure the project's build script let pass
-            raise GpuwheelError("\n".join(tally.wrong))
-        expectations = Expectations(
-            cell, build_env.settings.archs is not None, self._run.project.settings.stable_abi
-        )
-        if cell.platform is not Platform.WIN_AMD64:  # there, the linker resolves every symbol
-            expectations = replace(expectations, libraries=libraries)
-        matched = self._run.project.settings.matched
-        if matched and matched.gpus and cell.targets:  # any code that runs there will do
-            expectations = replace(
-                expectations,
-                targets_were_asked_for=False,
-                gpus=matched.archs,
-                driver=matched.driver_branch,
-            )
+    def _check(self, build_env: BuildEnv, wheel: Path, expectations: Expectations) -> Verdict:
+        """Return the rules' verdict on a wheel that passes, and raise for one that does not."""
         checked = WheelUnderCheck(read_wheel(wheel), expectations)
-        self._verdict = verdict = judge(checked, build_env.settings.waive)
-        users = [binary for binary in checked.binaries if binary.uses_torch]
-        self._uses_stable_abi = bool(users) and not any(
-            binary.torch_cxx_imports for binary in users
-        )
-        if verdict.errors:
-            message = "\n".join(f"{finding.message} [{finding.rule}]" for finding in verdict.errors)
-            fixes = list(dict.fromkeys(finding.fix for finding in verdict.errors))
-            unset = [
-                name
-                for name in variables.read_by_setup_py(build_env.project)
-                if name not in build_env.env
-            ]
-            if unset and any(
-                finding.rule in ("no-gpu-code", "missing-target") for finding in verdict.errors
-            ):
-                fixes.append(
-                    f"setup.py reads these variables, which are not set: {', '.join(unset)}."
-                )
-            raise GpuwheelError(message, "\n".join(fixes))
-        if cell.targets and not (tally.ran or tally.reused or tally.unsplit):
-            raise GpuwheelError(
-                "no compiler ran: the wheel's GPU code was downloaded, or was already in the source",
-                "Remove old build products from the source, or set the project's switch that forces a build.",
-            )
-        return verdict
+        self._verdict = judge(checked, build_env.settings.waive)
+        self._uses_stable_abi = cell_checks.uses_only_stable_abi(checked)
+        cell_checks.require_no_errors(build_env, self._verdict)
+        cell_checks.require_compiled(build_env)
+        return self._verdict
 
     def _deliver(
         self, build_env: BuildEnv, verdicts: Mapping[Path, Verdict], sdist: Path | None
     ) -> Built:
-        """`verdicts` has the wheel, and then any twin."""
-        now, tools = (
-            datetime.now(UTC).isoformat(timespec="seconds"),
-            {**build_env.cell_tools.pins, "build": build_env.venv.pins()},
-        )
-        if (
-            build_env.settings.image and build_env.settings.image.text
-        ):  # its name and content, as found before it was started
-            tools["image"] = self._locked["image"]
+        """Copy the files to the output folder. `verdicts` has the wheel, and then any twin."""
+        pins = self._pins(build_env)
+        now = datetime.now(UTC).isoformat(timespec="seconds")
         delivered: list[tuple[Path, str, Path]] = []
         for wheel, verdict in verdicts.items():
             record = BuildRecord(
@@ -218,7 +181,7 @@ class CellBuild:
                 sha256=sha256_of(wheel),
                 cell=build_env.cell.to_json(),
                 commit=self._run.project.snapshot.commit,
-                tools=tools,
+                tools=pins,
                 findings=verdict.findings,
                 waived=verdict.waived,
                 gpuwheel=importlib.metadata.version("gpuwheel"),
@@ -226,19 +189,40 @@ class CellBuild:
                 twin=bool(delivered),
                 matched=self._run.project.settings.matched is not None,
             )
-            path = self._out.deliver(self._cell, wheel)
+            path = self._wheelhouse.deliver(self._cell, wheel)
             self._half_delivered.append(path)
-            delivered.append((path, record.sha256, write_record(self._out.folder, record)))
-        twin = Twin(*delivered[1]) if delivered[1:] else None
-        source = None
-        if sdist:  # hashed in the workspace, where no other run can replace it
-            source = BuiltSdist(self._out.deliver(self._cell, sdist), sha256_of(sdist))
+            delivered.append((path, record.sha256, write_record(self._wheelhouse.folder, record)))
+        built_sdist = None
+        if sdist:  # It is hashed in the workspace, where no other run can replace it.
+            built_sdist = BuiltSdist(self._wheelhouse.deliver(self._cell, sdist), sha256_of(sdist))
         self._half_delivered.clear()
-        tally, findings = build_env.session.tally, self._verdict.findings
-        built = Built(
-            self._cell, self._log, self._elapsed(), *delivered[0], tally, findings, twin, source
+
+        path, sha256, record_path = delivered[0]
+        return Built(
+            cell=self._cell,
+            log=self._log,
+            seconds=self._elapsed(),
+            wheel=path,
+            sha256=sha256,
+            record=record_path,
+            tally=build_env.session.tally,
+            findings=self._verdict.findings,
+            twin=Twin(*delivered[1]) if len(delivered) > 1 else None,
+            sdist=built_sdist,
+            serves=self._serves,
+            uses_stable_abi=self._uses_stable_abi,
         )
-        return replace(built, serves=self._serves, uses_stable_abi=self._uses_stable_abi)
+
+    def _pins(self, build_env: BuildEnv) -> dict[str, Sequence[str]]:
+        """Return the exact version of every tool, for the wheel's record."""
+        pins = {**build_env.cell_tools.pins, "build": build_env.venv.pins()}
+        image = build_env.settings.image
+        if image and image.text:  # Its name and digest were found before it was started.
+            pins["image"] = self._locked["image"]
+        return pins
+
+    def _announce(self, stage: str) -> None:
+        self._run.machine.emit(StageStarted(self._cell.id, stage))
 
     def _elapsed(self) -> float:
         return time.monotonic() - self._started

@@ -1,4 +1,4 @@
-"""Finds out from a wheel's tags that it serves later Pythons, where the plan could not know that."""
+"""Finds out from a wheel's tags that it serves later Pythons, where the plan could not know."""
 
 import threading
 from collections import defaultdict
@@ -32,14 +32,11 @@ class Siblings:
         """Return the later siblings of `cell` whose Pythons can install its wheel."""
         siblings = self._siblings(cell)
         later = siblings[siblings.index(cell) + 1 :]
-        return [
-            other
-            for other in later
-            if _installs_on(wheel, other.python) and not self.is_served(other)
-        ]
+        unserved = [other for other in later if not self.is_served(other)]
+        return [other for other in unserved if _installs_on(wheel, other.python)]
 
     def wait_for_older(self, cell: Cell, wheel: WheelName) -> None:
-        """Wait for the older siblings of `cell`, unless `wheel` shows that each Python needs its own."""
+        """Wait for the older siblings of `cell`, unless `wheel` is for one Python only."""
         if wheel.abi.startswith("cp"):
             return
         siblings = self._siblings(cell)
@@ -47,6 +44,7 @@ class Siblings:
             self._ended[older].wait()
 
     def is_served(self, cell: Cell) -> bool:
+        """Whether an older Python's wheel serves `cell`."""
         return cell in self._served
 
     def end(self, cell: Cell, served: Sequence[Cell]) -> None:
@@ -55,17 +53,13 @@ class Siblings:
         self._ended[cell].set()
 
     def _siblings(self, cell: Cell) -> list[Cell]:
+        """Return the cells that differ from `cell` only in Python and have the same settings."""
         settings = self._settings
-        if (
-            "abi3" in settings.places and settings.abi3 is not True
-        ):  # the user has said which Pythons to build
-            return [cell]
+        if "abi3" in settings.places and settings.abi3 is not True:
+            return [cell]  # The user has said which Pythons to build.
         own = settings.for_cell(cell)
-        return [
-            other
-            for other in self._groups[_all_but_python(cell)]
-            if settings.for_cell(other) == own
-        ]
+        group = self._groups[_all_but_python(cell)]
+        return [other for other in group if settings.for_cell(other) == own]
 
 
 def standing_for(cell: Cell, served: Sequence[Cell]) -> Cell:

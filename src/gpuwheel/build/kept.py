@@ -27,6 +27,7 @@ class KeptTree:
 
     @classmethod
     def read(cls, folder: Path) -> Self:
+        """Read the note that `write` has left in `folder`."""
         try:
             note = json.loads((folder / _NOTE).read_bytes())
             cell = Cell.from_json(note["cell"])
@@ -35,11 +36,11 @@ class KeptTree:
             )
         except (FileNotFoundError, ValueError, KeyError):
             message = f"{folder} is not a folder that `build --keep` has left"
-            raise UsageError(
-                message, "Build again with --keep, and use the command that it prints."
-            ) from None
+            fix = "Build again with --keep, and use the command that it prints."
+            raise UsageError(message, fix) from None
 
     def write(self) -> None:
+        """Leave a note in the folder, from which `read` can make this object again."""
         note = {
             "cell": self.cell.to_json(),
             "locked": self.locked,
@@ -50,6 +51,7 @@ class KeptTree:
 
     @property
     def workspace(self) -> Workspace:
+        """The cell's workspace in the kept folder."""
         return Workspace(self.folder / self.cell.id)
 
     def last_settings(self, settings: CellSettings) -> CellSettings:

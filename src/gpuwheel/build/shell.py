@@ -24,6 +24,8 @@ from gpuwheel.settings.template import Template
 
 @dataclass(frozen=True)
 class ExecResult:
+    """How a command or a task ended in one cell."""
+
     cell: Cell
     status: int
     folder: Path
@@ -32,7 +34,11 @@ class ExecResult:
 
 
 def lasting_workspace(run: Run, origin: str, name: str) -> Workspace:
-    """It outlives the run, at one path for each project and `name`, since CMake remembers its compilers'."""
+    """Return a workspace that outlives the run.
+
+    Its path is always the same for one project and `name`, since CMake remembers where its
+    compilers are.
+    """
     workspace = Workspace(run.machine.folder.parent / f"exec-{digest_of(origin)[:8]}-{name}")
     workspace.root.mkdir(exist_ok=True)
     return workspace
@@ -41,10 +47,9 @@ def lasting_workspace(run: Run, origin: str, name: str) -> Workspace:
 def run_attached(
     run: Run, argv: Sequence[str], folder: Path, env: Mapping[str, str], *, quiet: bool
 ) -> int:
-    """With `quiet`, the command's output all goes to stderr."""
-    return run.machine.host.run(
-        Command(SYSTEM.as_typed(argv), folder, env, attached=True, only_stderr=quiet)
-    ).status
+    """Run `argv` on the user's terminal and return its status. `quiet` keeps it off stdout."""
+    command = Command(SYSTEM.as_typed(argv), folder, env, attached=True, only_stderr=quiet)
+    return run.machine.host.run(command).status
 
 
 def run_in_kept_tree(run: Run, kept: KeptTree, argv: Sequence[str], *, quiet: bool) -> ExecResult:
@@ -57,12 +62,13 @@ def run_in_kept_tree(run: Run, kept: KeptTree, argv: Sequence[str], *, quiet: bo
         FileLock(kept.folder / "lock"),
         open_build_env(run, kept.cell, settings, cell_tools, workspace, source) as build_env,
     ):
-        return _run_on(build_env, argv, quiet=quiet)
+        return _run_command(build_env, argv, quiet=quiet)
 
 
 def run_in_cell(
     run: Run, cell: Cell, argv: Sequence[str], origin: str, in_place: Path | None, *, quiet: bool
 ) -> ExecResult:
+    """Run `argv` in the cell's lasting copy of the source, or else in the folder `in_place`."""
     workspace = lasting_workspace(run, origin, cell.id)
     settings = run.project.settings.for_cell(cell)
     cell_tools = resolve_tools(run, cell, settings, {})
@@ -72,10 +78,10 @@ def run_in_cell(
         source = in_place or run.project.snapshot.root_in(workspace.source)
         with open_build_env(run, cell, settings, cell_tools, workspace, source) as build_env:
             backend.install_requirements(build_env)
-            return _run_on(build_env, argv, quiet=quiet)
+            return _run_command(build_env, argv, quiet=quiet)
 
 
-def _run_on(build_env: BuildEnv, argv: Sequence[str], *, quiet: bool) -> ExecResult:
+def _run_command(build_env: BuildEnv, argv: Sequence[str], *, quiet: bool) -> ExecResult:
     build_env.run.machine.emit(StageStarted(build_env.cell.id, f"running in {build_env.project}"))
     words = [Template(word).render(build_env.values) for word in argv]
     status = run_attached(build_env.run, words, build_env.project, build_env.env, quiet=quiet)

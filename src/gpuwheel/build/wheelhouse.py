@@ -17,7 +17,7 @@ from gpuwheel.core.files import replacing
 
 @dataclass(frozen=True)
 class Twin:
-    """The same wheel without its label."""
+    """A copy of a wheel without its local version label, which PyPI would refuse."""
 
     wheel: Path
     sha256: str
@@ -26,12 +26,16 @@ class Twin:
 
 @dataclass(frozen=True)
 class BuiltSdist:
+    """The source distribution in the output folder."""
+
     path: Path
     sha256: str
 
 
 @dataclass(frozen=True)
 class Built:
+    """A cell whose wheel has passed its checks and is in the output folder."""
+
     cell: Cell
     log: Path
     seconds: float
@@ -42,8 +46,8 @@ class Built:
     findings: Sequence[Finding]
     twin: Twin | None = None
     sdist: BuiltSdist | None = None
-    serves: Sequence[Cell] = ()  # planned cells that turned out to need no wheel of their own
-    uses_stable_abi: bool = False  # its binaries use torch, but none of its C++ symbols
+    serves: Sequence[Cell] = ()  # These planned cells turned out to need no wheel of their own.
+    uses_stable_abi: bool = False  # Its binaries use torch, but none of its C++ symbols.
 
     @property
     def files(self) -> dict[Path, str]:
@@ -58,14 +62,16 @@ class Built:
 
 @dataclass(frozen=True)
 class Failed:
+    """A cell that has no wheel, and the reason."""
+
     cell: Cell
     log: Path
     seconds: float
     error: str
     fix: str
     findings: Sequence[Finding]
-    kept: Path | None = None  # the folder that --keep has left
-    rejected: Path | None = None  # the wheel in that folder
+    kept: Path | None = None  # The folder that --keep has left.
+    rejected: Path | None = None  # The wheel in that folder.
 
 
 CellOutcome = Built | Failed
@@ -76,46 +82,57 @@ class Wheelhouse:
     """The output folder, which takes each name from one cell only."""
 
     folder: Path
-    makers: dict[str, Cell] = field(default_factory=dict)
+    makers: dict[str, Cell] = field(default_factory=dict)  # The cell that made each file name.
 
     def deliver(self, cell: Cell, wheel: Path) -> Path:
-        if (other := self.makers.setdefault(wheel.name, cell)) != cell:
+        """Copy a cell's wheel or sdist into the folder, and return its new path."""
+        other = self.makers.setdefault(wheel.name, cell)
+        if other != cell:
             raise GpuwheelError(
                 f"{other.id} has already made a wheel named {wheel.name}",
-                "If one wheel serves every Python, set `abi3 = true`. If not, name {python} in `local-version`.",
+                "If one wheel serves every Python, set `abi3 = true`. "
+                "If not, name {python} in `local-version`.",
             )
         with replacing(self.folder / wheel.name) as temporary:
             shutil.copyfile(wheel, temporary)
         return self.folder / wheel.name
 
-    def remember(self, outcome: CellOutcome) -> None:
+    def remember(self, built: Built) -> None:
         """Take note of what another process has delivered."""
-        if isinstance(outcome, Built):
-            for wheel in filter(
-                None, (outcome.wheel, outcome.twin.wheel if outcome.twin else None)
-            ):
-                self.makers[wheel.name] = outcome.cell
+        self.makers[built.wheel.name] = built.cell
+        if built.twin:
+            self.makers[built.twin.wheel.name] = built.cell
 
     def log_of(self, cell: Cell) -> Path:
+        """Return the path of the cell's log."""
         return self.folder / "logs" / f"{cell.id}.log"
 
     def start_log(self, cell: Cell) -> None:
+        """Make the cell's log, or empty that of an earlier run."""
         self.log_of(cell).parent.mkdir(parents=True, exist_ok=True)
         self.log_of(cell).write_bytes(b"")
 
     def failure(
         self, cell: Cell, error: GpuwheelError | OSError, seconds: float, source: Path | None = None
     ) -> Failed:
-        """Explain `error`, and add that to the log. Paths in `source` are shown as the project knows them."""
+        """Fail the cell for `error`, and add the explanation to its log.
+
+        Paths in `source` are shown as the project knows them.
+        """
+        unlogged = ""
         if isinstance(error, CommandError):
             diagnosis = diagnose(error.output)
-            excerpt = diagnosis.excerpt.replace(f"{source}/", "") if source else diagnosis.excerpt
-            message, fix = "\n".join(filter(None, (error.message, excerpt))), diagnosis.fix
+            message, fix, excerpt = error.message, diagnosis.fix, diagnosis.excerpt
+            if source:
+                excerpt = excerpt.replace(f"{source}/", "")
+            if excerpt:
+                message += f"\n{excerpt}"
+            if not error.logged:
+                unlogged = error.output
         elif isinstance(error, GpuwheelError):
             message, fix = error.message, error.fix
         else:
             message, fix = str(error), diagnose(str(error)).fix
-        unlogged = error.output if isinstance(error, CommandError) and not error.logged else ""
         return self._failed(cell, seconds, unlogged, message, fix)
 
     def crash(self, cell: Cell, error: BaseException, seconds: float) -> Failed:

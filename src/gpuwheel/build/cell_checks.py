@@ -1,0 +1,69 @@
+"""Checks a cell's finished wheel, and explains why it is rejected."""
+
+from dataclasses import replace
+
+from gpuwheel.build import variables
+from gpuwheel.build.build_env import BuildEnv
+from gpuwheel.build.libraries import CellLibraries
+from gpuwheel.checks.judge import Verdict
+from gpuwheel.checks.wheel_under_check import Expectations, WheelUnderCheck
+from gpuwheel.core.cell import Platform
+from gpuwheel.core.errors import GpuwheelError
+
+# A project's own switch, such as FORCE_CUDA, is the usual cause of these findings.
+_RULES_FOR_ABSENT_CODE = ("no-gpu-code", "missing-target")
+
+
+def expectations_for(build_env: BuildEnv) -> Expectations:
+    """Return what the rules may demand of this cell's wheel."""
+    cell, settings = build_env.cell, build_env.run.project.settings
+    expectations = Expectations(cell, build_env.settings.archs is not None, settings.stable_abi)
+    if cell.platform is not Platform.WIN_AMD64:  # There, the linker has resolved every symbol.
+        expectations = replace(expectations, libraries=CellLibraries(build_env))
+    matched = settings.matched
+    if matched and matched.gpus and cell.targets:  # Any code that runs on those GPUs will do.
+        expectations = replace(
+            expectations,
+            targets_were_asked_for=False,
+            gpus=matched.archs,
+            driver=matched.driver_branch,
+        )
+    return expectations
+
+
+def require_verified_cache(build_env: BuildEnv) -> None:
+    """Raise what --verify-cache found, even if the project's build script ignored that failure."""
+    differences = build_env.session.tally.wrong
+    if differences:
+        raise GpuwheelError("\n".join(differences))
+
+
+def require_no_errors(build_env: BuildEnv, verdict: Verdict) -> None:
+    """Raise one error for all the rules that the wheel has broken."""
+    if not verdict.errors:
+        return
+    message = "\n".join(f"{finding.message} [{finding.rule}]" for finding in verdict.errors)
+    fixes = list(dict.fromkeys(finding.fix for finding in verdict.errors))
+    if any(finding.rule in _RULES_FOR_ABSENT_CODE for finding in verdict.errors):
+        read = variables.read_by_setup_py(build_env.project)
+        unset = [name for name in read if name not in build_env.env]
+        if unset:
+            fixes.append(f"setup.py reads these variables, which are not set: {', '.join(unset)}.")
+    raise GpuwheelError(message, "\n".join(fixes))
+
+
+def require_compiled(build_env: BuildEnv) -> None:
+    """Raise if the wheel should hold GPU code, and the build has compiled nothing."""
+    tally = build_env.session.tally
+    if build_env.cell.targets and not (tally.ran or tally.reused or tally.unsplit):
+        raise GpuwheelError(
+            "no compiler ran: the wheel's GPU code was downloaded, or was already in the source",
+            "Remove old build products from the source, "
+            "or set the project's switch that forces a build.",
+        )
+
+
+def uses_only_stable_abi(wheel: WheelUnderCheck) -> bool:
+    """Whether the wheel's binaries use torch, but none of its C++ symbols."""
+    users = [binary for binary in wheel.binaries if binary.uses_torch]
+    return bool(users) and not any(binary.torch_cxx_imports for binary in users)
