@@ -1,4 +1,4 @@
-"""How a model declares its keys."""
+"""The parts with which a model, which is a dataclass, declares its keys."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields
@@ -10,6 +10,8 @@ from gpuwheel.settings.places import Place
 
 @dataclass(frozen=True)
 class Key:
+    """One key of the settings. `doc` is its text in the reference and in the JSON Schema."""
+
     name: str
     kind: Kind
     doc: str
@@ -20,48 +22,63 @@ class Key:
 
 
 def key(kind: Kind, default: Any, doc: str) -> Any:
+    """Return a dataclass field that is a key of the settings."""
     return field(default_factory=lambda: default, metadata={"kind": kind, "doc": doc})
 
 
 def keys_of(model: type) -> dict[str, Key]:
-    keys = (Key(f.name.replace("_", "-"), **f.metadata) for f in fields(model) if f.metadata)
-    return {key.name: key for key in keys}
+    """Return a model's keys by the names that they have in a settings file."""
+    keys = {}
+    for model_field in fields(model):
+        if model_field.metadata:
+            name = model_field.name.replace("_", "-")
+            keys[name] = Key(name, **model_field.metadata)
+    return keys
 
 
 @dataclass(frozen=True)
 class Table:
+    """The base of all models. It remembers where each attribute was set."""
+
     places: Mapping[str, Place] = field(default_factory=dict, compare=False, repr=False)
 
     def where(self, attribute: str) -> str:
-        """The end of an error message that blames one setting."""
-        return f" ({self.places[attribute]})" if attribute in self.places else ""
+        """Return the end of an error message, such as " (gpuwheel.toml:3, cuda)"."""
+        if attribute not in self.places:
+            return ""
+        return f" ({self.places[attribute]})"
 
 
 @dataclass(frozen=True)
 class Item(Table):
-    """One table with keys of its own, such as [ci] or a [[suites]]. Its `name`, if any, is unique in its list."""
+    """A table with keys of its own, such as [ci] or one [[suites]].
+
+    If it has a `name`, that must be unique in its list.
+    """
 
     def problems(self) -> Iterator[tuple[str, str]]:
-        """What is wrong between its keys: the attribute to blame, and the message."""
+        """Yield what is wrong with its keys taken together: an attribute and a message for each."""
         yield from ()
 
 
 def items(model: type[Item]) -> Kind:
-    """The loader reads these itself, to give each key its own place."""
-    properties = {
-        name: {"description": key.doc, **key.kind.schema} for name, key in keys_of(model).items()
-    }
-    schema = {
-        "type": "array",
-        "items": {"type": "object", "properties": properties, "additionalProperties": False},
-    }
-    return Kind("tables", tuple, schema, model)
+    """Return the kind of a list of tables, such as [[suites]]."""
+    return Kind("tables", tuple, {"type": "array", "items": _table_schema(model)}, model)
 
 
 def single(model: type[Item]) -> Kind:
+    """Return the kind of exactly one table, such as [ci]."""
+
     def only(tables: Sequence[Item]) -> Item:
         if len(tables) != 1:
             raise ValueError("expected one table, under a heading with single brackets")
         return tables[0]
 
-    return Kind("table", only, items(model).schema["items"], model)
+    return Kind("table", only, _table_schema(model), model)
+
+
+def _table_schema(model: type[Item]) -> dict[str, Any]:
+    properties = {}
+    for name, model_key in keys_of(model).items():
+        properties[name] = {"description": model_key.doc, **model_key.kind.schema}
+    return {"type": "object", "properties": properties, "additionalProperties": False}

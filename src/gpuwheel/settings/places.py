@@ -1,9 +1,8 @@
-"""Where a setting was written."""
+"""Finds the file, line and key at which a setting was written, for error messages."""
 
 import re
 import tomllib
 from bisect import bisect_left
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import Any
@@ -15,52 +14,63 @@ _MAY_START_STATEMENT = re.compile(r"""(?m)^[ \t]*(\[|([\w. \t-]|"(\\.|[^"\\\n])*
 class Place:
     """A key in a settings file, or a flag."""
 
-    origin: str  # the file or the flag
-    document: str = field(default="", repr=False)
-    table: tuple[str, ...] = ()  # where the settings start in the document
-    keys: tuple[str | int, ...] = ()
+    origin: str  # This is the name of the file or the flag.
+    document: str = field(default="", repr=False)  # This is the file's text.
+    table: tuple[str, ...] = ()  # These keys lead to the settings, as ("tool", "gpuwheel") do.
+    keys: tuple[str | int, ...] = ()  # These lead on from there to the value.
 
     def __truediv__(self, key: str | int) -> "Place":
         return Place(self.origin, self.document, self.table, (*self.keys, key))
 
     @cached_property
     def line(self) -> int | None:
-        """No TOML parser records lines, so find the shortest start of the document that has the key."""
-        starts = [match.start() for match in _MAY_START_STATEMENT.finditer(self.document)]
-        cuts = [*starts, len(self.document)]
+        """The number of the key's line.
 
-        def last_whole(index: int) -> int:  # a cut may lie inside a value of many lines
-            return next(
-                i for i in range(index, -1, -1) if _parsed(self.document, cuts[i]) is not None
-            )
+        No TOML parser records lines, so this searches for the shortest start of the document that
+        has the key.
+        """
+        cuts = [match.start() for match in _MAY_START_STATEMENT.finditer(self.document)]
+        cuts.append(len(self.document))
+
+        def last_valid_cut(index: int) -> int:
+            # A cut may lie inside a value of many lines, and then the start is not valid TOML.
+            while index > 0 and _parse_start(self.document, cuts[index]) is None:
+                index -= 1
+            return cuts[index]
 
         def has_key(index: int) -> bool:
-            value = _parsed(self.document, cuts[last_whole(index)])
-            with suppress(LookupError, TypeError):
+            value = _parse_start(self.document, last_valid_cut(index))
+            try:
                 for key in (*self.table, *self.keys):
                     value = value[key]
-                return True
-            return False
+            except (LookupError, TypeError):
+                return False
+            return True
 
-        end = bisect_left(range(len(cuts)), True, key=has_key)
-        return (
-            self.document.count("\n", 0, cuts[last_whole(end - 1)]) + 1
-            if 0 < end < len(cuts)
-            else None
-        )
+        first_with_key = bisect_left(range(len(cuts)), True, key=has_key)
+        if not 0 < first_with_key < len(cuts):
+            return None
+        return self.document.count("\n", 0, last_valid_cut(first_with_key - 1)) + 1
 
     def __str__(self) -> str:
         if not self.document or not self.keys:
             return self.origin
-        key = "".join(f"[{k}]" if isinstance(k, int) else f".{k}" for k in self.keys).removeprefix(
-            "."
-        )
-        line = self.line
-        return f"{self.origin}:{line}, {key}" if line else f"{self.origin}, {key}"
+        path = ""
+        for key in self.keys:
+            if isinstance(key, int):
+                path += f"[{key}]"
+            else:
+                path += f".{key}"
+        path = path.removeprefix(".")
+        if self.line:
+            return f"{self.origin}:{self.line}, {path}"
+        return f"{self.origin}, {path}"
 
 
 @lru_cache(maxsize=256)
-def _parsed(document: str, end: int) -> Any:
-    with suppress(tomllib.TOMLDecodeError):
+def _parse_start(document: str, end: int) -> Any:
+    """Return the parsed document up to `end`, or None if that part is not valid TOML."""
+    try:
         return tomllib.loads(document[:end])
-    return None
+    except tomllib.TOMLDecodeError:
+        return None

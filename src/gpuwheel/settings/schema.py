@@ -1,11 +1,11 @@
-"""The JSON Schema of the settings."""
+"""Makes the JSON Schema of the settings from their model."""
 
 import json
 import re
 from typing import Any
 
 from gpuwheel.settings import kinds
-from gpuwheel.settings.keys import keys_of
+from gpuwheel.settings.keys import Key, keys_of
 from gpuwheel.settings.model import CellSettings, Settings
 
 
@@ -21,18 +21,17 @@ def _ref(name: str) -> dict[str, str]:
     return {"$ref": f"#/$defs/{name}"}
 
 
+def _definition(key: Key) -> dict[str, Any]:
+    # A Markdown link leads nowhere from an editor's tooltip, so the page's path is spelled out.
+    description = re.sub(r"\[([^]]+)\]\(([^)]+)\)", r"\1 (docs/\2)", key.doc)
+    return {"description": description, **key.kind.schema}
+
+
 def _schema() -> dict[str, Any]:
-    definitions = {
-        # A link to another page leads nowhere from an editor's tooltip.
-        name: {
-            "description": re.sub(r"\[([^]]+)\]\(([^)]+)\)", r"\1 (docs/\2)", key.doc),
-            **key.kind.schema,
-        }
-        for name, key in keys_of(Settings).items()
-    }
-    override = {"select": kinds.SELECTOR.schema} | {
-        name: _ref(name) for name in keys_of(CellSettings)
-    }
+    definitions = {name: _definition(key) for name, key in keys_of(Settings).items()}
+    override = {"select": kinds.SELECTOR.schema}
+    for name in keys_of(CellSettings):
+        override[name] = _ref(name)
     definitions["overrides"] = {
         "description": "Settings for the cells that `select` matches. Later ones win.",
         "type": "array",
@@ -40,7 +39,7 @@ def _schema() -> dict[str, Any]:
     }
     matrix = {name: _ref(name) for name in definitions}
     profiles = {
-        "description": "Settings that `--profile NAME` lays over the others.",
+        "description": "Settings that `--profile NAME` applies on top of the others.",
         "type": "object",
         "additionalProperties": _object(matrix),
     }

@@ -1,4 +1,4 @@
-"""Selectors: a table of axis to value, list, glob or version range, which picks cells."""
+"""Selectors, which pick cells by a value, a list, a glob or a version range for each axis."""
 
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -10,6 +10,7 @@ from gpuwheel.core import compat
 from gpuwheel.core.cell import Accelerator, Cell, Platform
 from gpuwheel.core.versions import Python, Range, Release, Torch, parse_cuda, parse_rocm
 
+# A test says whether a cell has one value of a selector.
 Test = Callable[[Cell], bool]
 
 TORCH_BUILD = re.compile(r"cpu|cu1[0-9]{2}|rocm[0-9]+(\.[0-9]+){1,2}")
@@ -17,12 +18,13 @@ TORCH_BUILD = re.compile(r"cpu|cu1[0-9]{2}|rocm[0-9]+(\.[0-9]+){1,2}")
 
 @dataclass(frozen=True)
 class Selector:
-    """Matches a cell when, on every axis that it names, any of the given values does."""
+    """A selector matches a cell if, on every axis that it names, one of its values does."""
 
     axes: Mapping[str, Sequence[Test]]
 
     def matches(self, cell: Cell) -> bool:
-        for tests in self.axes.values():  # all(any(...)) takes twice as long, for every combination
+        # This runs for every combination, and all(any(...)) would take twice as long.
+        for tests in self.axes.values():
             for test in tests:
                 if test(cell):
                     break
@@ -38,16 +40,20 @@ class Selector:
 def stands_for(cell: Cell) -> list[Cell]:
     """Return the cell with each pair of Python and torch that its wheel is meant for."""
     built = replace(cell, also_pythons=(), also_torches=())
-    pairs = [
-        replace(built, python=python, torch=torch)
-        for python in (cell.python, *cell.also_pythons)
-        for torch in (cell.torch, *cell.also_torches)
-    ]
-    return [pair for pair in pairs if pair == built or _exists(pair)]
+    cells = []
+    for python in (cell.python, *cell.also_pythons):
+        for torch in (cell.torch, *cell.also_torches):
+            candidate = replace(built, python=python, torch=torch)
+            if candidate == built or _exists(candidate):
+                cells.append(candidate)
+    return cells
 
 
 def _exists(cell: Cell) -> bool:
-    facts = compat.torch_facts(cell.torch) if cell.torch else None
+    """Whether PyTorch built the cell's torch for its Python, as far as gpuwheel knows."""
+    if not cell.torch:
+        return True
+    facts = compat.torch_facts(cell.torch)
     if facts is None or facts.certainty == "guess":
         return True
     return cell.python in facts.pythons[cell.platform]
@@ -55,11 +61,18 @@ def _exists(cell: Cell) -> bool:
 
 @dataclass(frozen=True)
 class _Axis:
-    value: Callable[[Cell], object]  # None where the cell lacks this axis
+    """How selectors read one axis of a cell."""
+
+    # This returns the cell's value, or None if the cell lacks the axis.
+    value: Callable[[Cell], object]
+    # This parses a selector's value that is neither a range nor a glob.
     exact: Callable[[str], Test]
+    # This returns the version that a range is compared with.
     version: Callable[[Cell], Release | None] | None = None
-    tag_prefixes: tuple[str, ...] = ()  # as in cp312 and cu128
-    patch: Callable[[Cell], Release | None] | None = None  # the value with its patch, for globs
+    # With these, a glob also matches the value's tag, such as cp312 or cu128.
+    tag_prefixes: tuple[str, ...] = ()
+    # This returns the value with its patch, which a glob also matches.
+    patch: Callable[[Cell], Release | None] | None = None
 
 
 def parse_test(axis_name: str, pattern: str | bool) -> Test:
@@ -70,16 +83,28 @@ def parse_test(axis_name: str, pattern: str | bool) -> Test:
         return lambda cell: bool(axis.value(cell)) == (text == "true")
     if axis_name == "torch" and "+" in text:
         return _torch_with_build(text)
-    if Range.is_one(text) and (version_of := axis.version):
-        allows = cache(partial(_is_in_range, Range.parse(text)))
-        return lambda cell: (version := version_of(cell)) is not None and allows(version)
+    if axis.version and Range.is_one(text):
+        return _range(axis.version, text)
     if _is_glob(text):
         return _glob(axis, text)
     return axis.exact(text)
 
 
+def _range(version_of: Callable[[Cell], Release | None], text: str) -> Test:
+    allows = cache(partial(_is_in_range, Range.parse(text)))
+
+    def test(cell: Cell) -> bool:
+        version = version_of(cell)
+        return version is not None and allows(version)
+
+    return test
+
+
 def _is_in_range(allowed: Range, version: Release) -> bool:
-    """A version that names no patch counts as having the patch of a bound in its series."""
+    """Whether the version is in the range.
+
+    A version that names no patch counts as having the patch of any bound in its series.
+    """
     for sign, bound in allowed.bounds:
         compared = bound if bound.series == version else version
         if compared not in Range(((sign, bound),)):
@@ -94,16 +119,18 @@ def _is_glob(text: str) -> bool:
 def _glob(axis: _Axis, glob: str) -> Test:
     @cache
     def matches(value: str) -> bool:
-        spellings = [value, *(prefix + value.replace(".", "") for prefix in axis.tag_prefixes)]
-        return (
-            any(fnmatchcase(text, glob) for text in spellings) or f"{value}.*" == glob
-        )  # 2.9.* includes 2.9
+        if glob == f"{value}.*":  # 2.9.* includes 2.9.
+            return True
+        tags = [prefix + value.replace(".", "") for prefix in axis.tag_prefixes]
+        return any(fnmatchcase(spelling, glob) for spelling in (value, *tags))
 
     def test(cell: Cell) -> bool:
         value = axis.value(cell)
         if value is None:
             return False
-        return matches(str(value)) or bool(axis.patch and matches(str(axis.patch(cell))))
+        if matches(str(value)):
+            return True
+        return axis.patch is not None and matches(str(axis.patch(cell)))
 
     return test
 
@@ -114,14 +141,18 @@ def _python(text: str) -> Test:
 
 
 def _torch_release(cell: Cell) -> Release | None:
-    facts = compat.torch_facts(cell.torch) if cell.torch else None
+    if not cell.torch:
+        return None
+    facts = compat.torch_facts(cell.torch)
     return facts.release if facts else None
 
 
 def _torch(text: str) -> Test:
     if text == "nightly":
         return lambda cell: bool(cell.torch and cell.torch.nightly)
-    torch = Torch.parse(str(compat.torch_releases()[-1].series) if text == "latest" else text)
+    if text == "latest":
+        text = str(compat.torch_releases()[-1].series)
+    torch = Torch.parse(text)
     if torch.nightly:
         return lambda cell: cell.torch == torch
 
@@ -129,7 +160,7 @@ def _torch(text: str) -> Test:
         release = _torch_release(cell)
         if not (release and cell.torch):
             return False
-        if cell.torch.nightly:  # it belongs to its series, but it is none of the releases
+        if cell.torch.nightly:  # A nightly belongs to its series, but is none of the releases.
             return release.series == torch.release
         return release.within(torch.release)
 
@@ -163,19 +194,27 @@ def _agree(version: Release, wanted: Release) -> bool:
 
 
 def _toolkit_axis(
-    value: Callable[[Cell], Release | None], parse: Callable[[str], Release], *tags: str
+    value: Callable[[Cell], Release | None], parse: Callable[[str], Release], *tag_prefixes: str
 ) -> _Axis:
+    """Return the axis of CUDA or ROCm. A cell's version has a patch if its toolkit names one."""
+
     def with_patch(cell: Cell) -> Release | None:
-        label = value(cell)
-        if label and cell.toolkit and cell.toolkit.within(label):
+        version = value(cell)
+        if version and cell.toolkit and cell.toolkit.within(version):
             return cell.toolkit
-        return label
+        return version
 
     def exact(text: str) -> Test:
-        wanted = Release.parse(text) if text.isdigit() and len(text) < 3 else parse(text)
-        return lambda cell: (version := with_patch(cell)) is not None and _agree(version, wanted)
+        is_major_version = text.isdigit() and len(text) < 3  # 12 is one, and 128 means 12.8.
+        wanted = Release.parse(text) if is_major_version else parse(text)
 
-    return _Axis(value, exact, with_patch, tags, with_patch)
+        def test(cell: Cell) -> bool:
+            version = with_patch(cell)
+            return version is not None and _agree(version, wanted)
+
+        return test
+
+    return _Axis(value, exact, version=with_patch, tag_prefixes=tag_prefixes, patch=with_patch)
 
 
 def _platform(text: str) -> Test:
@@ -183,7 +222,12 @@ def _platform(text: str) -> Test:
     return lambda cell: cell.platform is platform
 
 
+def _id(text: str) -> Test:
+    return lambda cell: cell.id == text
+
+
 def _yes_or_no(text: str) -> Test:
+    """Refuse any value, on an axis that takes only `true` and `false`."""
     raise ValueError(f"expected true or false, not {text!r}")
 
 
@@ -204,5 +248,5 @@ AXES = {
     "accelerator": _Axis(lambda cell: cell.accelerator, _accelerator),
     "cxx11-abi": _Axis(compat.cxx11_abi, _yes_or_no),
     "platform": _Axis(lambda cell: cell.platform, _platform),
-    "id": _Axis(lambda cell: cell.id, lambda text: lambda cell: cell.id == text),
+    "id": _Axis(lambda cell: cell.id, _id),
 }

@@ -16,27 +16,38 @@ from gpuwheel.settings.keys import Item, items, key
 from gpuwheel.settings.kinds import Kind
 from gpuwheel.settings.runners import RUNNERS, RunnerKind
 from gpuwheel.settings.selector import Selector
-from gpuwheel.settings.template import FIELDS, Template, Value
+from gpuwheel.settings.template import FIELDS, Template, Value, unknown_fields
 
-IMPORTS = "import"  # the name under which the import of every module is recorded
+IMPORTS = "import"  # The import of every module is recorded as a suite of this name.
 MAX_CASES = 1000
 
+# A case has one value for each key of its suite's matrix.
 Case = Mapping[str, Value]
 
 
 def _value(given: object) -> Value:
-    return tuple(map(kinds.as_word, given)) if isinstance(given, list) else kinds.as_word(given)
+    if isinstance(given, list):
+        return tuple(map(kinds.as_word, given))
+    return kinds.as_word(given)
+
+
+def _case(table: object) -> Case:
+    return {name: _value(given) for name, given in kinds.as_table(table).items()}
 
 
 def _matrix(table: object) -> dict[str, tuple[Value, ...]]:
-    return {
-        name: tuple(dict.fromkeys(map(_value, kinds.as_list(v))))
-        for name, v in kinds.as_table(table).items()
-    }
+    matrix = {}
+    for name, given in kinds.as_table(table).items():
+        values = map(_value, kinds.as_list(given))
+        matrix[name] = tuple(dict.fromkeys(values))
+    return matrix
 
 
 def _gpu(given: object) -> bool | str:
-    return {"true": True, "false": False}.get(word := kinds.as_word(given).strip(), word)
+    word = kinds.as_word(given).strip()
+    if word in ("true", "false"):
+        return word == "true"
+    return word
 
 
 def _tolerance(text: str) -> float:
@@ -65,8 +76,11 @@ def _is_inside_project(path: str) -> bool:
 
 
 def _is_name(text: str) -> bool:
-    """Scripts such as Thai and Devanagari write letters with marks that `\\w` does not match."""
-    letters = "".join(c for c in text if not unicodedata.category(c).startswith("M"))
+    """Whether the text can name a suite.
+
+    Scripts such as Thai and Devanagari write letters with marks, which `\\w` does not match.
+    """
+    letters = "".join(char for char in text if not unicodedata.category(char).startswith("M"))
     return len(text) <= 60 and bool(re.fullmatch(r"\w[\w .-]*", letters))
 
 
@@ -80,14 +94,21 @@ def _pattern(text: str) -> re.Pattern[str]:
     return pattern
 
 
-_TEMPLATE = kinds.text_as("template", Template)  # its fields are checked once the matrix is known
+# The fields of such a template are checked later, once the suite's matrix is known.
+_TEMPLATE = kinds.text_as("template", Template)
 _TOLERANCE = kinds.text_as("number", _tolerance)
 
 
 @dataclass(frozen=True)
 class ImageStep(Item):
-    run: Template | None = key(kinds.TEMPLATE, None, "A script for `sh -e`.")
-    copy: str = key(kinds.TEXT, "", "In place of `run`: a file or folder of the project.")
+    """One step in making a Modal image: a script to run, or something to copy."""
+
+    run: Template | None = key(kinds.TEMPLATE, None, "A script to run with `sh -e`.")
+    copy: str = key(
+        kinds.TEXT,
+        "",
+        "A file or folder of the project to copy into the image. A step has either this or `run`.",
+    )
     to: str = key(kinds.TEXT, "", "The absolute path of the copy in the image.")
 
     def problems(self) -> Iterator[tuple[str, str]]:
@@ -105,102 +126,124 @@ class ImageStep(Item):
 
 @dataclass(frozen=True)
 class Suite(Item):
-    name: str = key(kinds.NAME, "", "Names it in results. Required.")
+    """A test command that `gpuwheel test` runs against each installed wheel."""
+
+    name: str = key(kinds.NAME, "", "The suite's name in results and for `--suite`. Required.")
     command: Template = key(
-        _TEMPLATE, Template(""), "The shell command of each case. It runs in `{project}`. Required."
+        _TEMPLATE,
+        Template(""),
+        "The shell command to run for each case. It runs in `{project}`, a copy of the project. "
+        "Required.",
     )
-    requires: tuple[Template, ...] = key(kinds.REQUIREMENTS, (), "Installed beside the wheel.")
+    requires: tuple[Template, ...] = key(
+        kinds.REQUIREMENTS, (), "Packages to install beside the wheel, such as `pytest`."
+    )
     files: tuple[str, ...] | None = key(
         kinds.list_of("paths or globs", kinds.TEXT),
         None,
-        "What `{project}` holds of the project. Default: all but what would hide the installed package.",
+        "The files of the project to copy to `{project}`. Default: all, except sources that "
+        "would hide the installed package.",
     )
     environment: Mapping[str, Template] = key(
-        kinds.variables(Template), {}, "Variables for `setup` and the cases."
+        kinds.variables(Template), {}, "Environment variables for `setup` and the cases."
     )
     environment_pass: tuple[str, ...] = key(
-        kinds.GLOBS, (), "Variables of your shell that they may see."
+        kinds.GLOBS, (), "Environment variables to pass from your shell to `setup` and the cases."
     )
     setup: tuple[Template, ...] = key(
         kinds.list_of("shell commands (templates)", kinds.TEMPLATE),
         (),
-        "Run once, before the suite's first case. What it leaves in `{project}` is there for every wheel.",
+        "Commands to run once, before the suite's first case. Files that they leave in "
+        "`{project}` are there for every wheel.",
     )
-    select: Selector = key(kinds.SELECTOR, Selector({}), "The wheels that it tests. Default: all.")
+    select: Selector = key(kinds.SELECTOR, Selector({}), "The wheels to test. Default: all.")
     timeout: float = key(
         kinds.text_as("time", _timeout),
         3600,
-        "For `setup` and for each case, as in `5m`. Default: `1h`.",
+        "The time limit for each `setup` command and each case, such as `5m`. Default: `1h`.",
     )
     matrix: Mapping[str, tuple[Value, ...]] = key(
         Kind("table of lists", _matrix, {"type": "object"}),
         {},
-        "One case for each combination. Each key is a template field. A value is one word, or a list of words.",
+        "Lists of values. The command runs once for each combination, which is called a case. "
+        "Each key becomes a template field. A value is one word, or a list of words.",
     )
     max_parallel: int | None = key(
-        kinds.POSITIVE,
-        None,
-        "Cases at a time. Default: one for each GPU.",
+        kinds.POSITIVE, None, "How many cases run at the same time. Default: one for each GPU."
     )
     baseline: Case | None = key(
-        Kind(
-            "table",
-            lambda table: {k: _value(v) for k, v in kinds.as_table(table).items()},
-            {"type": "object"},
-        ),
+        Kind("table", _case, {"type": "object"}),
         None,
-        "Each case must report, bit for bit, the numbers of the case that has these values and shares its others.",
+        "Values for some keys of `matrix`. Each case must report, bit for bit, the same numbers "
+        "as that case run with these values.",
     )
     reference: Template | None = key(
         kinds.TEMPLATE,
         None,
-        "A JSON file, beside the settings, with the numbers that each case must report.",
+        "A JSON file with the numbers that each case must report. The path is relative to the "
+        "settings file.",
     )
-    rtol: float = key(_TOLERANCE, 0.0, "The relative tolerance against `reference`. Default: 0.")
-    atol: float = key(_TOLERANCE, 0.0, "The absolute one, added to it. Default: 0.")
+    rtol: float = key(
+        _TOLERANCE, 0.0, "The relative tolerance when comparing with `reference`. Default: 0."
+    )
+    atol: float = key(
+        _TOLERANCE,
+        0.0,
+        "The absolute tolerance when comparing with `reference`. It is added to the relative "
+        "one. Default: 0.",
+    )
     numbers: re.Pattern[str] | None = key(
         kinds.text_as("regular expression", _pattern),
         None,
-        "Its groups pick the numbers from a case's output. Default: the case writes JSON to `$GPUWHEEL_NUMBERS`.",
+        "A pattern whose groups pick the numbers from a case's output. Without it, the case "
+        "writes its numbers as JSON to the file `$GPUWHEEL_NUMBERS`.",
     )
     gpu: bool | str = key(
         Kind("boolean or text", _gpu, {"type": ["boolean", "string"]}),
         True,
-        '`true` (default): each case gets one GPU. A type such as `"L4"`: one of that type. `"all"`: all of them. '
-        "`false`: none.",
+        '`true` (default) gives each case one GPU. A type such as `"L4"` gives it one GPU of '
+        'that type, `"all"` gives it all GPUs, and `false` gives it none.',
     )
-    runner: str = key(kinds.choice(*RUNNERS), "local", "Where it runs.")
-    image: Template | None = key(kinds.TEMPLATE, None, "The image, for `container` and `modal`.")
+    runner: str = key(
+        kinds.choice(*RUNNERS),
+        "local",
+        "Where the suite runs. Default: `local`, which is this machine.",
+    )
+    image: Template | None = key(
+        kinds.TEMPLATE, None, "For `container` and `modal`: the image to run in."
+    )
     image_python: Python | None = key(
         kinds.text_as("version", Python.parse),
         None,
-        "For `modal`: a Python to add to the image, which needs one. The tests still use the wheel's.",
+        "For `modal`: a Python version to add to an image that has none, since Modal needs one. "
+        "The tests still use the wheel's Python.",
     )
     image_steps: tuple[ImageStep, ...] = key(
         items(ImageStep),
         (),
-        "For `modal`: [steps that extend the image](guides/testing.md#a-modal-image), "
-        "each with `run`, or `copy` and `to`.",
+        "For `modal`: [steps that extend the image](guides/testing.md#a-modal-image). Each has "
+        "either `run`, or `copy` and `to`.",
     )
     memory: int | None = key(
         kinds.text_as("size", _memory),
         None,
-        "For `modal`: the memory to reserve for each case that runs at a time, as in `8G`.",
+        "For `modal`: the memory to reserve for each case that runs at the same time, such as "
+        "`8G`.",
     )
     host: str | None = key(
         kinds.TEXT,
         None,
-        "For `ssh`: a name from your ssh configuration, or `ssh://USER@HOST:PORT`.",
+        "For `ssh`: a host name from your ssh configuration, or `ssh://USER@HOST:PORT`.",
     )
     runner_options: tuple[str, ...] = key(
         kinds.list_of("words", kinds.TEXT),
         (),
-        "More arguments for `ssh`, or for the container engine's `run`.",
+        "Extra arguments for `ssh`, `docker run` or `podman run`.",
     )
     runs_on: tuple[str, ...] = key(
         kinds.LABELS,
         (),
-        "The CI runner for its job. See [CI](guides/ci.md#runners) for the default.",
+        "The CI runner for the suite's job. See [CI](guides/ci.md#runners) for the default.",
     )
 
     @property
@@ -216,13 +259,12 @@ class Suite(Item):
 
     @property
     def cases(self) -> list[Case]:
-        return [
-            dict(zip(self.matrix, values, strict=True))
-            for values in itertools.product(*self.matrix.values())
-        ]
+        """Every combination of the matrix's values. A suite without a matrix has one case."""
+        combinations = itertools.product(*self.matrix.values())
+        return [dict(zip(self.matrix, values, strict=True)) for values in combinations]
 
     def definition(self, reference: bytes) -> str:
-        """Changes when what the suite demands does, but not with where or how fast it runs."""
+        """Return a digest of what the suite tests. Where and how fast it runs do not change it."""
         commands: list[object] = [
             self.command,
             self.setup,
@@ -232,66 +274,48 @@ class Suite(Item):
             self.image,
             self.gpu,
         ]
-        if self.image_steps:  # a suite without them keeps the definition of its earlier records
+        if self.image_steps:  # A suite without them keeps the definition of its earlier records.
             commands.append([[step.run, step.copy, step.to] for step in self.image_steps])
-        texts = _texts(commands)
-        judging = [
-            self.baseline,
-            reference.hex(),
-            self.rtol,
-            self.atol,
-            self.numbers and self.numbers.pattern,
-        ]
-        return digest_of(texts, self.matrix, judging)[:16]
+        pattern = self.numbers.pattern if self.numbers else None
+        comparison = [self.baseline, reference.hex(), self.rtol, self.atol, pattern]
+        return digest_of(_plain_data(commands), self.matrix, comparison)[:16]
 
     def problems(self) -> Iterator[tuple[str, str]]:
         if not _is_name(self.name) or self.name == IMPORTS:
-            yield (
-                "name",
-                f"a suite needs a `name` of up to 60 letters, digits, spaces and hyphens, other than {IMPORTS!r}",
-            )
+            message = "a suite needs a `name` of up to 60 letters, digits, spaces and hyphens"
+            yield "name", f"{message}, other than {IMPORTS!r}"
         if not self.command.text.strip():
             yield "command", "a suite needs a `command`"
         for name in self.files or ():
             if not _is_inside_project(name):
                 yield "files", f"{name!r} is not a path inside the project"
-        if self.runner == "container" and not self.image:
-            yield "runner", "a container needs an `image`"
-        if self.runner == "container" and self.image_steps:
-            yield (
-                "image_steps",
-                "only Modal runs `image-steps`; a container needs a finished `image`",
-            )
-        if self.runner == "ssh" and (not self.host or self.host.startswith("-")):
-            yield "host", "the ssh runner needs a `host`"
-        yield from self._problems_with_cases()
+        yield from self.runner_kind.problems(self)
+        yield from self._matrix_problems()
+        yield from self._comparison_problems()
 
-    def _problems_with_cases(self) -> Iterator[tuple[str, str]]:
-        if not 0 < (count := math.prod(map(len, self.matrix.values()))) <= MAX_CASES:
+    def _matrix_problems(self) -> Iterator[tuple[str, str]]:
+        count = math.prod(map(len, self.matrix.values()))
+        if not 0 < count <= MAX_CASES:
             yield "matrix", f"the matrix has {count:,} cases; it needs 1 to {MAX_CASES:,}"
         for name in self.matrix:
             if name in FIELDS or not re.fullmatch(r"[a-z][a-z0-9_]*", name):
-                yield (
-                    "matrix",
-                    f"{name!r} cannot be a field: it must be a lower-case name that is not a cell's field",
-                )
-        for attribute, templates in {
-            "command": [self.command],
-            "environment": self.environment.values(),
-        }.items():
-            for name in sorted(
-                {field for t in templates for field in t.fields} - {*FIELDS, *self.matrix}
-            ):
-                yield attribute, kinds.unknown("field", name, [*FIELDS, *self.matrix])
-        if self.baseline is not None and self.reference:
-            yield "reference", "a suite has either a `baseline` or a `reference`"
-        if self.baseline is not None and not any(
-            len(self.matrix.get(name, ())) > 1 for name in self.baseline
-        ):
-            yield "baseline", "no other case would be compared with the baseline"
-        for name, value in (self.baseline or {}).items():
-            if value not in self.matrix.get(name, ()):
-                yield "baseline", f"the matrix has no {name} = {value!r}"
+                reason = "it must be a lower-case name that is not a cell's field"
+                yield "matrix", f"{name!r} cannot be a field: {reason}"
+        known = [*FIELDS, *self.matrix]
+        for name in unknown_fields([self.command], known):
+            yield "command", kinds.unknown("field", name, known)
+        for name in unknown_fields(self.environment.values(), known):
+            yield "environment", kinds.unknown("field", name, known)
+
+    def _comparison_problems(self) -> Iterator[tuple[str, str]]:
+        if self.baseline is not None:
+            if self.reference:
+                yield "reference", "a suite has either a `baseline` or a `reference`"
+            if not any(len(self.matrix.get(name, ())) > 1 for name in self.baseline):
+                yield "baseline", "no other case would be compared with the baseline"
+            for name, value in self.baseline.items():
+                if value not in self.matrix.get(name, ()):
+                    yield "baseline", f"the matrix has no {name} = {value!r}"
         for attribute in ("rtol", "atol"):
             if attribute in self.places and not self.reference:
                 yield attribute, "a tolerance needs a `reference`"
@@ -300,16 +324,20 @@ class Suite(Item):
 
 
 def case_name(case: Case) -> str:
-    texts = (
-        f"{name}={value if isinstance(value, str) else ' '.join(value)}"
-        for name, value in case.items()
-    )
-    return ",".join(texts) or "default"
+    """Return a name such as "dtype=bf16,size=1024"."""
+    parts = []
+    for name, value in case.items():
+        text = value if isinstance(value, str) else " ".join(value)
+        parts.append(f"{name}={text}")
+    return ",".join(parts) or "default"
 
 
-def _texts(value: object) -> object:
+def _plain_data(value: object) -> object:
+    """Return the value with each template in it replaced by its text."""
     if isinstance(value, list | tuple):
-        return list(map(_texts, value))
+        return list(map(_plain_data, value))
     if isinstance(value, Mapping):
-        return {name: _texts(item) for name, item in value.items()}
-    return value.text if isinstance(value, Template) else value
+        return {name: _plain_data(item) for name, item in value.items()}
+    if isinstance(value, Template):
+        return value.text
+    return value

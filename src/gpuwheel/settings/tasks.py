@@ -7,13 +7,14 @@ from dataclasses import dataclass
 from gpuwheel.settings import kinds
 from gpuwheel.settings.keys import Item, key
 from gpuwheel.settings.selector import Selector
-from gpuwheel.settings.template import ALL_FIELDS, Template
+from gpuwheel.settings.template import ALL_FIELDS, Template, unknown_fields
 
 TASK_FIELDS = ("build", "prefix", "jobs")
 
 
 def _template(text: str) -> Template:
-    return Template(text, is_checked=True)  # by Task.problems, which knows the fields of a task
+    # Task.problems checks the fields, since a task has some of its own.
+    return Template(text, is_checked=True)
 
 
 _COMMANDS = kinds.list_of("shell commands (templates)", kinds.text_as("template", _template))
@@ -21,25 +22,34 @@ _COMMANDS = kinds.list_of("shell commands (templates)", kinds.text_as("template"
 
 @dataclass(frozen=True)
 class Task(Item):
-    name: str = key(kinds.TEXT, "", "Names it for `exec --task`. Required.")
-    select: Selector = key(kinds.SELECTOR, Selector({}), "The cells that it runs in. Default: all.")
+    """Commands that `gpuwheel exec --task` runs with a cell's toolchain."""
+
+    name: str = key(kinds.TEXT, "", "The name to pass to `gpuwheel exec --task`. Required.")
+    select: Selector = key(
+        kinds.SELECTOR, Selector({}), "The cells to run the task in. Default: all."
+    )
     run: tuple[Template, ...] = key(
         _COMMANDS,
         (),
-        "Run in order, in a new copy of the project, with `{build}`, `{prefix}` and `{jobs}`. Required.",
+        "Commands to run in order, in a new copy of the project. They can also use the fields "
+        "`{build}`, `{prefix}` and `{jobs}`. Required.",
     )
     installed: tuple[Template, ...] = key(
         _COMMANDS,
         (),
-        "Run after that copy and `{build}` are deleted, so that only `{prefix}` is left.",
+        "Commands that test the installed files. They run after the project's copy and `{build}` "
+        "are deleted, when only `{prefix}` is left.",
     )
     environment: Mapping[str, Template] = key(
-        kinds.variables(_template), {}, "Variables, over the cell's."
+        kinds.variables(_template),
+        {},
+        "Environment variables for the task. They win over the cell's.",
     )
     driver_stub: bool = key(
         kinds.BOOLEAN,
         False,
-        "Let programs load the toolkit's stub as `libcuda.so.1`, where there is no driver.",
+        "On a machine without an NVIDIA driver, let programs load the toolkit's stub as "
+        "`libcuda.so.1`. Default: `false`.",
     )
 
     def problems(self) -> Iterator[tuple[str, str]]:
@@ -48,13 +58,11 @@ class Task(Item):
         if not self.run:
             yield "run", "a task needs `run`"
         known = [*(name for name in ALL_FIELDS if name != "wheel"), *TASK_FIELDS]
-        texts = {
+        templates_of = {
             "run": self.run,
             "installed": self.installed,
             "environment": self.environment.values(),
         }
-        for attribute, templates in texts.items():
-            for name in sorted(
-                {field for template in templates for field in template.fields} - set(known)
-            ):
+        for attribute, templates in templates_of.items():
+            for name in unknown_fields(templates, known):
                 yield attribute, kinds.unknown("field", name, known)

@@ -1,8 +1,8 @@
-"""Templates: text in which `{python}` and the like stand for a cell's values."""
+"""Templates, in which fields such as `{python}` are replaced with a cell's values."""
 
 import re
 import shlex
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -11,23 +11,23 @@ from gpuwheel.core import compat
 from gpuwheel.core.cell import Cell
 from gpuwheel.core.errors import UsageError
 
-Value = str | tuple[str, ...]  # one word, or several
+Value = str | tuple[str, ...]  # A field's value is one word, or several.
 
 FIELDS = {
-    "cell": "the cell's id",
-    "python": "`3.12`, `3.14t`",
-    "python_tag": "`cp312`, `cp314t`",
-    "torch": "as in the cell's id: `2.11`, `2.5.1`; for a nightly, the version that was fetched",
-    "torch_series": "`2.5`, also for 2.5.1",
-    "cuda": "`12.8`",
-    "rocm": "`7.1`",
-    "toolkit": "the toolkit that compiles: `12.8`, `12.8.1`",
-    "accelerator": "`cu128`, `rocm7.1`, `cpu`",
-    "torch_build": "the same, for the cell's torch",
-    "cxx11_abi": "`TRUE` or `FALSE`",
-    "platform": "`linux_x86_64`",
-    "archs": "`8.0;9.0a;12.0+PTX`",
-    "version": "the project's version, without the label",
+    "cell": "the cell's id, as `gpuwheel plan` lists it",
+    "python": "the Python version: `3.12`, `3.14t`",
+    "python_tag": "the Python tag: `cp312`, `cp314t`",
+    "torch": "the torch version: `2.11`, `2.5.1`; for a nightly, the version that was downloaded",
+    "torch_series": "the torch version without its patch: `2.5` for 2.5.1",
+    "cuda": "the CUDA version: `12.8`",
+    "rocm": "the ROCm version: `7.1`",
+    "toolkit": "the version of the toolkit that compiles: `12.8`, `12.8.1`",
+    "accelerator": "what the wheel is built for: `cu128`, `rocm7.1`, `cpu`",
+    "torch_build": "what the cell's torch was built for: `cu128`, `rocm7.1`, `cpu`",
+    "cxx11_abi": "whether the C++11 ABI is used: `TRUE` or `FALSE`",
+    "platform": "the platform: `linux_x86_64`",
+    "archs": "the GPU architectures: `8.0;9.0a;12.0+PTX`",
+    "version": "the project's version, without the local version after the `+`",
     "commit": "the first seven digits of the source's git commit",
     "project": "the folder with the cell's copy of the project",
     "wheel": "the finished wheel (in `after-build`, and in a suite's `command`)",
@@ -44,31 +44,41 @@ ALL_FIELDS = FIELDS | RUN_FIELDS
 # ${name} belongs to the shell, and braces around anything but a lower-case name are plain text.
 _FIELD = re.compile(r"\{(\{[a-z][a-z0-9_-]*\})\}|(?<!\$)\{([a-z][a-z0-9_-]*)\}")
 
-# What the shell takes notice of inside each kind of quotes. Escapes and comments are matched to be passed over.
+# These match what is special to the shell inside each kind of quotes. Escapes and comments are
+# matched only so that they are skipped.
 _SHELL_SYNTAX = {
     "'": re.compile("'"),
     '"': re.compile(r'\\[\s\S]|["`]|\$\('),
     "": re.compile(r"""\\[\s\S]|(?<![^\s;])#.*|['"`()]"""),
 }
 
+_ONLY_IN_A_BUILD = (
+    "The folder exists only while a cell builds. "
+    "Use it in `environment`, `config-settings`, a hook or a task."
+)
 _WHY_UNKNOWN = {
-    "version": "The project works out its version while it builds. Set `version-command` to know it before.",
+    "version": (
+        "The project works out its version while it builds. "
+        "Set `version-command` to know it before."
+    ),
     "commit": "The source is not in a git repository.",
     "ref": "No branch or tag is known here. Set GITHUB_REF_NAME to its name.",
-    **dict.fromkeys(
-        ("cuda_home", "rocm_home"),
-        "The folder exists only while a cell builds. Use it in `environment`, `config-settings`, a hook or a task.",
-    ),
+    "cuda_home": _ONLY_IN_A_BUILD,
+    "rocm_home": _ONLY_IN_A_BUILD,
 }
 
 
 @dataclass(frozen=True)
 class Template:
+    """A text with fields. `{{name}}` gives the plain text `{name}`."""
+
     text: str
-    is_checked: bool = field(default=False, compare=False)  # if so, every field needs a value
+    # In a checked template every field needs a value. In any other, an unknown one stays as text.
+    is_checked: bool = field(default=False, compare=False)
 
     @classmethod
     def parse(cls, text: str) -> Self:
+        """Return a checked template, or raise ValueError if a field is unknown."""
         for _, name in _FIELD.findall(text):
             if name and name.replace("-", "_") not in ALL_FIELDS:
                 raise ValueError(
@@ -85,27 +95,32 @@ class Template:
         return self._fill(values, lambda value, _before: value)
 
     def render_shell(self, values: Mapping[str, Value]) -> str:
-        """Render a shell command, in which each value is literal text whatever quotes it stands in."""
+        """Render a shell command, in which each value is literal text inside any quotes."""
         return self._fill(values, _quote)
 
     def _fill(self, values: Mapping[str, Value], quote: Callable[[str, str], str]) -> str:
         def fill(match: re.Match[str]) -> str:
-            if match[1]:
-                return match[1]
-            name = match[2].replace("-", "_")
+            escaped, typed = match.groups()
+            if escaped:
+                return str(escaped)
+            name = typed.replace("-", "_")
             if name not in FIELDS and name not in values and not self.is_checked:
-                return match[0]  # as in a command's argument
+                return match[0]  # It may be part of a command's argument.
             if name not in values:
                 raise UsageError(
                     f"{{{name}}} has no value in {self.text!r}", _WHY_UNKNOWN.get(name, "")
                 )
-            words = [value] if isinstance(value := values[name], str) else value
-            return " ".join(quote(word, self.text[: match.start()]) for word in words)
+            value = values[name]
+            before = self.text[: match.start()]
+            if isinstance(value, str):
+                return quote(value, before)
+            return " ".join(quote(word, before) for word in value)
 
         return _FIELD.sub(fill, self.text)
 
 
 def _quote(value: str, before: str) -> str:
+    """Quote a value that follows `before`. An open quote is closed for it, and opened again."""
     quoted = shlex.quote(value)
     if value == quoted:
         return value
@@ -114,26 +129,47 @@ def _quote(value: str, before: str) -> str:
 
 
 def _open_quote(script: str) -> str:
-    """The quotation mark that is open at the end of `script`. Quoting starts afresh inside `$(...)`."""
-    closers = [""]
+    """Return the quotation mark that is open at the end of `script`, or "" if none is.
+
+    Quoting starts afresh inside `$(...)` and backticks.
+    """
+    closers = [""]  # These are the tokens that would close what is open, with the innermost last.
     position = 0
-    while match := _SHELL_SYNTAX.get(closers[-1], _SHELL_SYNTAX[""]).search(script, position):
-        token, position = match[0], match.end()
-        if token == closers[-1]:
+    while True:
+        innermost = closers[-1]
+        quote = innermost if innermost in ("'", '"') else ""
+        match = _SHELL_SYNTAX[quote].search(script, position)
+        if not match:
+            return quote
+        token = match[0]
+        position = match.end()
+        if token == innermost:
             closers.pop()
-        elif token in ("'", '"', "`", "(", "$("):
-            closers.append(")" if token.endswith("(") else token)
-    return closers[-1] if closers[-1] in ("'", '"') else ""
+        elif token in ("(", "$("):
+            closers.append(")")
+        elif token in ("'", '"', "`"):
+            closers.append(token)
+
+
+def unknown_fields(templates: Iterable[Template], known: Iterable[str]) -> list[str]:
+    """Return the fields of the templates that are not among `known`, in sorted order."""
+    used: set[str] = set()
+    for template in templates:
+        used |= template.fields
+    return sorted(used.difference(known))
 
 
 def cell_values(cell: Cell) -> dict[str, str]:
     """Return the fields that are known without a build. An axis that the cell lacks is empty."""
+    torch_series = None
+    if cell.torch and cell.torch.release.parts:
+        torch_series = cell.torch.release.series
     values = {
         "cell": cell.id,
         "python": cell.python,
         "python_tag": cell.python.tag,
         "torch": cell.torch,
-        "torch_series": cell.torch and cell.torch.release.parts and cell.torch.release.series,
+        "torch_series": torch_series,
         "cuda": cell.cuda,
         "rocm": cell.rocm,
         "toolkit": cell.toolkit,
@@ -143,6 +179,7 @@ def cell_values(cell: Cell) -> dict[str, str]:
         "platform": cell.platform,
         "archs": cell.targets,
     }
-    if ref := ci_service.event().ref_name:
+    ref = ci_service.event().ref_name
+    if ref:
         values["ref"] = ref
     return {name: str(value or "") for name, value in values.items()}
