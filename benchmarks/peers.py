@@ -93,7 +93,7 @@ def build_cell(
     venv = Venv.create(STORE.uv, cell / "venv", interpreter, install.site, install.stubs)
     venv.install(["setuptools", "wheel", "ninja", "packaging"], [], os.environ)
     home = cell / "cuda"
-    write_shim(home, gcc, cuda)
+    write_shim(home, [gcc, cuda])
     (cell / "site").symlink_to(venv.site)
     (cell / "python").symlink_to(interpreter.include)
     (cell / "nvidia").symlink_to(install.include)

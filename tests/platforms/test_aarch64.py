@@ -14,7 +14,7 @@ from gpuwheel.core.cell import Platform
 from gpuwheel.core.versions import Python, Release
 from gpuwheel.toolchain.cuda.toolkit import conda_specs, cuda_in
 from gpuwheel.toolchain.gcc import gcc_program, gcc_specs
-from gpuwheel.toolchain.provisioned import python_spec
+from gpuwheel.toolchain.python.interpreter import python_spec
 from gpuwheel.toolchain.store import Installed
 from gpuwheel.toolchain.tools import BINUTILS
 

@@ -1,29 +1,41 @@
 """Choosing MSVC, and what a build on Windows is told: all that needs no Windows."""
 
-import os
+import re
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from support.files import write_files
 
+from gpuwheel.build import variables
 from gpuwheel.build.diagnose import diagnose, remedy
-from gpuwheel.build.msvc import msvc_variables
 from gpuwheel.build.shim import path_without_cuda, write_shim
 from gpuwheel.build.workspace import Workspace
 from gpuwheel.core.cell import Platform
 from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.core.system import Windows
-from gpuwheel.core.versions import Release
+from gpuwheel.core.versions import Python, Release
 from gpuwheel.hosts.local import LocalHost
 from gpuwheel.settings.model import CellSettings
 from gpuwheel.toolchain.cuda.toolkit import conda_specs, cuda_in, provision_cuda
-from gpuwheel.toolchain.msvc import choose_toolset, toolsets_in
+from gpuwheel.toolchain.msvc.toolchain import Msvc, MsvcToolchain
+from gpuwheel.toolchain.msvc.toolsets import choose_toolset, toolsets_in
 from gpuwheel.toolchain.store import Installed, ToolStore
-from gpuwheel.toolchain.tools import HostCompiler
+from gpuwheel.toolchain.tools import CondaPackages
 
-MSVC = HostCompiler(
-    Path("cl"), Path("cl"), {}, (), family="msvc", variables=dict.fromkeys(("PATH", "INCLUDE", "LIB"), "vs")
-)
+MSVC = Msvc(Path("vs/cl"), Path("vs/cl"), {}, (), vcvars=dict.fromkeys(("PATH", "INCLUDE", "LIB", "LIBPATH"), "vs"))
+
+
+@pytest.fixture
+def variables_of(tmp_path, monkeypatch):
+    """Gives the variables of a build with some tools and MSVC, each as a list."""
+    monkeypatch.setattr(variables, "SYSTEM", Windows())
+
+    def of(*tools):
+        env = variables.of_tools([*tools, MSVC], Workspace(tmp_path), ["git"])
+        return {name: re.split("[:;]", value) for name, value in env.items()}
+
+    return of
 
 
 def toolsets(folder, *versions):
@@ -87,17 +99,30 @@ def test_windows_has_no_package_for_the_driver():
         (".", "lib/x64", "include"),
     ],
 )
-def test_every_source_of_cuda_looks_like_nvidias_installation(tmp_path, root, lib, cccl):
+def test_every_source_of_cuda_looks_like_nvidias_installation(tmp_path, variables_of, root, lib, cccl):
     root = write_files(
         tmp_path / "cuda" / root, dict.fromkeys((f"{lib}/cudart.lib", "include/cuda.h", f"{cccl}/a", "bin/a"), "")
     )
-    cuda = cuda_in(Installed(tmp_path / "cuda", ()), Platform.WIN_AMD64, Release((13, 0)))
-    write_shim((workspace := Workspace(tmp_path)).shim, MSVC, cuda, None)
+    downloaded = cuda_in(Installed(tmp_path / "cuda", ()), Platform.WIN_AMD64, Release((13, 0)))
+    cuda = MsvcToolchain(SimpleNamespace(cuda=lambda *_: downloaded), MSVC).cuda(Release((13, 0)), ())
+    workspace = Workspace(tmp_path)
+    write_shim(workspace.shim, [MSVC, cuda])
     assert all((workspace.shim / name).is_file() for name in ("lib/x64/cudart.lib", "include/cuda.h"))
-    env = {k: v.split(os.pathsep) for k, v in msvc_variables(MSVC, cuda, None, workspace, ["git"]).items()}
+    env = variables_of(cuda)
     assert str(root / cccl) in env["INCLUDE"]
     assert env["LIB"] == [str(root / lib), "vs"]
     assert env["PATH"] == [str(workspace.shim / "bin"), str(workspace.venv / "Scripts"), str(root / "bin"), "vs", "git"]
+    assert env["CUDAHOSTCXX"] == ["vs/cl"]
+
+
+def test_conda_packages_are_found_below_library_and_before_msvcs_folders(variables_of):
+    base = SimpleNamespace(conda_packages=lambda *_: CondaPackages(Path("env"), ()))
+    env = variables_of(MsvcToolchain(base, MSVC).conda_packages(["lz4-c"], Python(12)))
+    assert env["PATH"][2:] == ["env/Library/bin", "env/Scripts", "vs", "git"]
+    assert env["INCLUDE"] == ["env/Library/include", "vs"]
+    assert env["LIB"] == ["env/Library/lib", "vs"]
+    assert env["CMAKE_PREFIX_PATH"] == ["env/Library"]
+    assert (env["CC"], env["LIBPATH"]) == (["cl"], ["vs"])
 
 
 @pytest.mark.slow

@@ -16,7 +16,7 @@ import pytest
 
 from gpuwheel.core.cell import Platform
 from gpuwheel.core.versions import Python
-from gpuwheel.toolchain.provisioned import python_spec
+from gpuwheel.toolchain.python.interpreter import python_spec
 from support.cli import Ran
 from support.foreign import PYTHON, install_conda, install_gpuwheel, install_wheels
 

@@ -166,7 +166,8 @@ def test_the_toolkit_supplies_the_headers_that_the_fetched_torch_lacks(tmp_path,
         settings = load_settings(None, None, flags)
         (cell,) = make_plan(settings, Project()).cells
         resources = SimpleNamespace(tools=tmp_path / "tools")
-        run = SimpleNamespace(resources=resources, host=LocalHost(), settings=settings, emit=print)
+        machine = SimpleNamespace(resources=resources, host=LocalHost(), emit=print)
+        run = SimpleNamespace(machine=machine, project=SimpleNamespace(settings=settings))
         torch = cell_tools.resolve_tools(run, cell, settings, {}).torch
     assert asked == ["cusolver", "cusparse"]
     (torch.include / "cublas_v2.h").unlink()

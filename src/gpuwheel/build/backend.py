@@ -14,7 +14,6 @@ from gpuwheel.build.build_env import BuildEnv
 from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.core.host import Command, run_checked
 from gpuwheel.core.system import SYSTEM
-from gpuwheel.core.versions import Release
 from gpuwheel.settings.template import Template
 from gpuwheel.sources.project import requirement_name
 
@@ -24,36 +23,37 @@ warnings.simplefilter("ignore", pyproject_hooks.BuildBackendWarning)
 # Projects that expect --no-build-isolation import these without declaring them.
 _TORCH_PROJECTS_ASSUME = ("setuptools", "wheel", "packaging")
 # The cpp_extension of older torch imports pkg_resources.packaging, which setuptools 70 removed.
-_FIRST_TORCH_FOR_NEW_SETUPTOOLS = Release((2, 2))
+_FIRST_TORCH_FOR_NEW_SETUPTOOLS = (2, 2)
 
 
 def install_requirements(build_env: BuildEnv) -> None:
-    """Install the project's declared build requirements and the configured ones, around the cell's torch."""
-    has_backend = any(
-        (build_env.project / name).is_file() for name in ("pyproject.toml", "setup.py")
-    )
-    declared = _builder(build_env, None).build_system_requires if has_backend else ()
-    assumed = ["ninja", *(_TORCH_PROJECTS_ASSUME if build_env.cell_tools.torch else ())]
-    if (build_env.project / "CMakeLists.txt").is_file():
-        assumed.append("cmake")  # the machine's own may be too old for the toolkit
-    _install(
-        build_env, [*declared, *assumed, *build_env.cell_tools.requirements], with_configured=True
-    )
+    """Install the project's build requirements and the configured ones, but no other torch."""
+    project = build_env.project
+    requirements = ["ninja", *build_env.cell_tools.requirements]
+    if (project / "pyproject.toml").is_file() or (project / "setup.py").is_file():
+        requirements += _builder(build_env, None).build_system_requires
+    if build_env.cell_tools.torch:
+        requirements += _TORCH_PROJECTS_ASSUME
+    if (project / "CMakeLists.txt").is_file():
+        requirements.append("cmake")  # The machine's own may be too old for the toolkit.
+    _install(build_env, requirements, with_configured=True)
 
 
 def build_distribution(build_env: BuildEnv, kind: Literal["wheel", "sdist"], log: Path) -> Path:
-    builder, config = _builder(build_env, log), _config_settings(build_env)
+    """Let the backend build a wheel or an sdist, and return the file as the backend wrote it."""
+    builder = _builder(build_env, log)
+    config = _config_settings(build_env)
     with _explaining_errors():
         _install(build_env, builder.get_requires_for_build(kind, config), with_configured=False)
         return Path(builder.build(kind, build_env.workspace.root / "raw", config))
 
 
 def read_version(build_env: BuildEnv, log: Path) -> str | None:
-    """Return the version that a wheel would get. None if the backend cannot tell without a build."""
+    """Return the version that a wheel would get, or None if only a build can tell."""
+    builder = _builder(build_env, log)
+    config = _config_settings(build_env)
     with _explaining_errors():
-        folder = _builder(build_env, log).prepare(
-            "wheel", build_env.workspace.root / "raw", _config_settings(build_env)
-        )
+        folder = builder.prepare("wheel", build_env.workspace.root / "raw", config)
     if folder is None:
         return None
     return importlib.metadata.Distribution.at(folder).version
@@ -69,6 +69,7 @@ def _config_settings(build_env: BuildEnv) -> dict[str, str | list[str]]:
 
 @contextmanager
 def _explaining_errors() -> Iterator[None]:
+    """Turn the exceptions of the `build` library into gpuwheel's own."""
     try:
         yield
     except build.BuildBackendException as error:
@@ -82,24 +83,17 @@ def _explaining_errors() -> Iterator[None]:
 def run_hooks(
     build_env: BuildEnv, name: str, hooks: Sequence[Template], log: Path, **values: str
 ) -> None:
+    """Run the shell commands of the setting `name`. `values` fill more fields of the templates."""
     for hook in hooks:
-        _run(
-            build_env,
-            f"`{name}`",
-            SYSTEM.shell("-ec", hook.render_shell({**build_env.values, **values})),
-            {},
-            log,
-        )
+        script = hook.render_shell({**build_env.values, **values})
+        _run(build_env, f"`{name}`", SYSTEM.shell("-ec", script), {}, log)
 
 
 def _run(
     build_env: BuildEnv, what: str, argv: Sequence[str], env: Mapping[str, str], log: Path | None
 ) -> None:
-    run_checked(
-        build_env.run.machine.host,
-        Command(argv, build_env.project, {**build_env.env, **env}, log=log),
-        what,
-    )
+    command = Command(argv, build_env.project, {**build_env.env, **env}, log=log)
+    run_checked(build_env.run.machine.host, command, what)
 
 
 def _builder(build_env: BuildEnv, log: Path | None) -> build.ProjectBuilder:
@@ -112,28 +106,25 @@ def _builder(build_env: BuildEnv, log: Path | None) -> build.ProjectBuilder:
         return build.ProjectBuilder(build_env.project, str(build_env.venv.python), runner)
     except build.BuildException as error:
         message = str(error).replace(str(build_env.project), "folder")
-        raise GpuwheelError(
-            message, "If the project lies deeper in the source, set `subdirectory`."
-        ) from None
+        fix = "If the project lies deeper in the source, set `subdirectory`."
+        raise GpuwheelError(message, fix) from None
 
 
 def _install(build_env: BuildEnv, requirements: Iterable[str], *, with_configured: bool) -> None:
-    configured = [
-        template.render(build_env.values) for template in build_env.settings.build_requires
-    ]
-    replaced = {
-        *map(requirement_name, configured),
-        *(["torch"] if build_env.cell_tools.torch else []),
-    } - {""}
-    wanted = sorted(text for text in requirements if requirement_name(text) not in replaced)
-    limits = list(build_env.cell_tools.store.locked.get("build", ()))
+    """Install `requirements`, except those that `build-requires` or the cell's torch replace."""
     torch = build_env.cell_tools.torch
-    if (
-        torch
-        and torch.version.release < _FIRST_TORCH_FOR_NEW_SETUPTOOLS.parts
-        and "setuptools" not in replaced
-    ):
-        limits.append("setuptools<70")
-    build_env.venv.install(
-        [*wanted, *(configured if with_configured else ())], limits, build_env.env
-    )
+    templates = build_env.settings.build_requires
+    configured = [template.render(build_env.values) for template in templates]
+    replaced = set(map(requirement_name, configured))
+    replaced.discard("")  # An option or a path has no name, and replaces nothing.
+    if torch:
+        replaced.add("torch")
+    wanted = sorted(text for text in requirements if requirement_name(text) not in replaced)
+    if with_configured:
+        wanted += configured
+
+    constraints = list(build_env.cell_tools.store.locked.get("build", ()))
+    is_old_torch = torch is not None and torch.version.release < _FIRST_TORCH_FOR_NEW_SETUPTOOLS
+    if is_old_torch and "setuptools" not in replaced:
+        constraints.append("setuptools<70")
+    build_env.venv.install(wanted, constraints, build_env.env)

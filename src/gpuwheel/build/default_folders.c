@@ -1,8 +1,9 @@
-/* Preloaded into a build's programs, to which /usr/local/cuda then is the cell's toolkit.
+/* This library is preloaded into a build's programs, and redirects /usr/local/cuda to the cell's
+ * toolkit.
  *
- * default_folders.py defines HOME, the toolkit's folder, and PARTS, the names in it that are redirected.
- * No header that declares the wrapped functions is included. Each wrapper passes on six words,
- * which on x86-64 and aarch64 covers all of their arguments, the variadic ones too.
+ * default_folders.py defines HOME, the toolkit's folder, and PARTS, the names in it that are
+ * redirected. No header that declares the wrapped functions is included. Each wrapper passes on six
+ * words, which on x86-64 and aarch64 covers all of their arguments, the variadic ones too.
  */
 #define _GNU_SOURCE
 #define dlopen declared_dlopen
@@ -23,7 +24,9 @@ typedef long (*function)(word, word, word, word, word, word);
 
 static const char *const parts[] = {PARTS};
 
-/* Not on the stack, so that a wrapper ends in a jump: dlopen searches the RPATH of its caller. */
+/* This is not on the stack, so that a wrapper can end in a jump. dlopen needs that, since it
+ * searches the RPATH of its caller.
+ */
 static __thread char buffer[sizeof HOME + LONGEST_PATH] __attribute__((tls_model("initial-exec")));
 
 /* Return what follows `names` in `path`, or NULL. A run of slashes counts as one. */
@@ -81,7 +84,9 @@ static __attribute__((noinline)) function find(const char *name) {
     return (function)(found ? found : missing);
 }
 
-/* The real function is found at the start, since dlsym is not safe after fork or in a signal handler. */
+/* The real function is found at startup, since dlsym is unsafe after fork or in a signal
+ * handler.
+ */
 #define WRAP(name, ...)                                                                    \
     static function real_##name;                                                           \
     static __attribute__((constructor)) void find_##name(void) { real_##name = find(#name); } \
@@ -94,8 +99,8 @@ static __attribute__((noinline)) function find(const char *name) {
 
 FIRST(open) FIRST(open64) FIRST(__open_2) FIRST(__open64_2) FIRST(fopen) FIRST(fopen64)
 SECOND(openat) SECOND(openat64) SECOND(__openat_2) SECOND(__openat64_2)
-FIRST(stat) FIRST(stat64) FIRST(lstat) FIRST(lstat64) SECOND(fstatat) SECOND(fstatat64) SECOND(statx)
-SECOND(__xstat) SECOND(__xstat64) SECOND(__lxstat) SECOND(__lxstat64)
+FIRST(stat) FIRST(stat64) FIRST(lstat) FIRST(lstat64) SECOND(fstatat) SECOND(fstatat64)
+SECOND(statx) SECOND(__xstat) SECOND(__xstat64) SECOND(__lxstat) SECOND(__lxstat64)
 FIRST(access) FIRST(eaccess) FIRST(euidaccess) SECOND(faccessat)
 FIRST(getxattr) FIRST(lgetxattr) FIRST(listxattr) FIRST(llistxattr)
 FIRST(opendir) FIRST(scandir) FIRST(scandir64) FIRST(chdir) FIRST(symlink) FIRST(symlinkat)
@@ -118,15 +123,20 @@ static int refuse_library(struct dl_phdr_info *library, size_t size, void *unuse
     const char *path = library->dlpi_name;
     if (redirect(path) == path) return 0;
     strcat(strcpy(buffer, HOME "/lib64"), strrchr(path, '/'));
-    if (syscall(SYS_faccessat, CURRENT_FOLDER, buffer, 0)) return 0;  /* the cell has no such library */
-    dprintf(2, "%s: error: it would run with the machine's %s, and not with the cell's CUDA\n"
-               "  Put $CUDA_HOME/lib64 first in LD_LIBRARY_PATH. If an RPATH names the machine's folder,\n"
-               "  remove that, or link with -Wl,--enable-new-dtags.\n", program_invocation_short_name, path);
+    /* A library that the cell lacks may come from the machine. */
+    if (syscall(SYS_faccessat, CURRENT_FOLDER, buffer, 0)) return 0;
+    dprintf(2,
+            "%s: error: it would run with the machine's %s, and not with the cell's CUDA\n"
+            "  Put $CUDA_HOME/lib64 first in LD_LIBRARY_PATH. "
+            "If an RPATH names the machine's folder,\n"
+            "  remove that, or link with -Wl,--enable-new-dtags.\n",
+            program_invocation_short_name, path);
     return syscall(SYS_exit_group, 127);
 }
 
-/* The loader calls no wrapper, so an RPATH, LD_LIBRARY_PATH or ld.so.cache still leads to the machine's.
- * LD_AUDIT could redirect it, but leaves too little room for the thread-local storage of many libraries.
+/* The loader calls no wrapper, so an RPATH, LD_LIBRARY_PATH or ld.so.cache still leads to the
+ * machine's libraries. LD_AUDIT could redirect it, but leaves too little room for the thread-local
+ * storage of many libraries.
  */
 static __attribute__((constructor)) void refuse_libraries(void) {
     int error = errno;

@@ -1,4 +1,4 @@
-"""What PyPI needs beside a cell's wheel: that wheel without its label, and the sdist."""
+"""Builds what PyPI needs beside a cell's wheel: its twin without a label, and the sdist."""
 
 import gzip
 import stat
@@ -28,27 +28,31 @@ _GIVE_THE_VERSION = (
 
 
 def write_twin(wheel: Path, epoch: int) -> Path | None:
-    """Beside `wheel`, with the same binaries. None if it has no label anyway."""
-    name, folder = WheelName.parse(wheel.name), wheel.with_name("twin")
+    """Write a copy of `wheel` without its label beside it. Return None if it has no label."""
+    name = WheelName.parse(wheel.name)
     if not name.version.local:
         return None
     name = replace(name, version=Version(name.version.public))
+    folder = wheel.with_name("twin")
+    twin = wheel.with_name(str(name))
     archive.unpack(wheel, folder)
     metadata.stamp(folder, name, metadata.read_requirements(folder))
-    archive.pack(folder, twin := wheel.with_name(str(name)), epoch=epoch)
+    archive.pack(folder, twin, epoch=epoch)
     remove_tree(folder)
     return twin
 
 
 def build_sdist(build_env: BuildEnv, wheel: Path, log: Path) -> Path:
-    """In the cell's environment, since a setup.py may import torch, but from a copy that no build has touched."""
+    """Build the sdist that goes with `wheel`, from a fresh copy of the source.
+
+    It is built in the cell's environment, since a setup.py may import torch.
+    """
     name = WheelName.parse(wheel.name)
     version = Version(name.version.public)
     remove_tree(build_env.workspace.source)
     build_env.run.project.snapshot.copy_to(build_env.workspace.source)
-    backend.run_hooks(
-        build_env, "before-sdist", build_env.settings.before_sdist, log, version=str(version)
-    )
+    hooks = build_env.settings.before_sdist
+    backend.run_hooks(build_env, "before-sdist", hooks, log, version=str(version))
     raw = backend.build_distribution(build_env, "sdist", log)
     sdist = build_env.workspace.root / f"{name.distribution}-{version}.tar.gz"
     try:
@@ -59,9 +63,8 @@ def build_sdist(build_env: BuildEnv, wheel: Path, log: Path) -> Path:
         _repack(raw, sdist, build_env.run.project.epoch)
         mismatch = find_mismatch(sdist, name.distribution, version)
     except (ValueError, tarfile.TarError) as error:
-        raise GpuwheelError(
-            f"{raw.name} is not an sdist: {error}", f"Mend the backend. {_NO_SDIST}"
-        ) from None
+        message = f"{raw.name} is not an sdist: {error}"
+        raise GpuwheelError(message, f"Fix the build backend. {_NO_SDIST}") from None
     if mismatch:
         raise GpuwheelError(f"{sdist.name}: {mismatch}", _GIVE_THE_VERSION)
     _require_own_version(build_env, sdist, version, log)
@@ -70,17 +73,15 @@ def build_sdist(build_env: BuildEnv, wheel: Path, log: Path) -> Path:
 
 def _require_own_version(build_env: BuildEnv, sdist: Path, version: Version, log: Path) -> None:
     """Refuse an sdist that has its version only from a variable, which a user's installer lacks."""
-    variables = [
-        name for name, text in build_env.settings.environment.items() if "version" in text.fields
-    ]
+    templates = build_env.settings.environment
+    variables = [name for name, template in templates.items() if "version" in template.fields]
     if not variables:
         return
     env = {name: value for name, value in build_env.env.items() if name not in variables}
     without = f"without {', '.join(variables)}"
+    unpacked = build_env.workspace.root / "unpacked"
     try:
-        project = fetch(
-            Sdist(sdist), build_env.workspace.root / "unpacked", build_env.cell_tools.store.uv
-        )
+        project = fetch(Sdist(sdist), unpacked, build_env.cell_tools.store.uv)
         found = backend.read_version(replace(build_env, project=project, env=env), log)
     except GpuwheelError as error:
         text = f"{sdist.name} gives no version {without}: {error.message}"
@@ -93,7 +94,7 @@ def _require_own_version(build_env: BuildEnv, sdist: Path, version: Version, log
 
 
 def _repack(raw: Path, sdist: Path, epoch: int) -> None:
-    """Without times, owners or an order of its own, so that every machine of a matrix makes the same file."""
+    """Repack `raw` with fixed times, owners and order, so every machine makes the same file."""
     with (
         tarfile.open(raw) as source,
         gzip.GzipFile(sdist, "wb", mtime=0) as packed,
@@ -101,11 +102,10 @@ def _repack(raw: Path, sdist: Path, epoch: int) -> None:
     ):
         for member in sorted(source.getmembers(), key=lambda member: member.name):
             plain = tarfile.TarInfo(member.name)
-            plain.type, plain.size, plain.linkname, plain.mtime = (
-                member.type,
-                member.size,
-                member.linkname,
-                epoch,
-            )
+            plain.type = member.type
+            plain.size = member.size
+            plain.linkname = member.linkname
+            plain.mtime = epoch
             plain.mode = 0o755 if member.mode & stat.S_IXUSR else 0o644
-            target.addfile(plain, source.extractfile(member) if member.isfile() else None)
+            content = source.extractfile(member) if member.isfile() else None
+            target.addfile(plain, content)

@@ -23,17 +23,18 @@ _LARGEST_SOURCE = 4 << 20
 
 
 def numpy_requirement(build_env: BuildEnv, binaries: Sequence[Binary]) -> Requirement | None:
-    """Return None if no binary depends on NumPy's ABI, whatever the build environment holds.
+    """Return the requirement that allows only the NumPy versions with which `binaries` load.
 
-    A project that waives the rule keeps its own requirement.
+    There is none if no binary depends on NumPy's ABI, even if the build had a NumPy. A project that
+    waives the rule keeps its own requirement.
     """
     uses = {binary.numpy for binary in binaries if binary.numpy}
     if not uses or "wrong-numpy" in build_env.settings.waive:
         return None
     if any(use.through == "c-api" and use.major for use in uses):
-        uses = {use for use in uses if use.major}  # those that show their ABI speak for the rest
-    sites = list(map(str, site_folders(build_env)))
-    installed = next(iter(importlib.metadata.distributions(name="numpy", path=sites)), None)
+        # Some binaries show which ABI they use, and the others are taken to use the same.
+        uses = {use for use in uses if use.major}
+    installed = _installed_numpy(build_env)
     floors = [use.target for use in uses if use.target]
     majors = {use.major for use in uses}
     if installed and any(_was_built_against(use, installed) for use in uses):
@@ -61,23 +62,33 @@ def check_numpy_allowed(own: Sequence[Requirement], needed: Requirement, python:
             asked &= requirement.specifier
     if numpy_versions(asked & needed.specifier):
         return
-    if not numpy_versions(asked & ">=2") or numpy_versions(needed.specifier & ">=2"):
-        build = "Build against an older NumPy, or with a lower NPY_TARGET_VERSION."
-    else:
-        build = (
+    if numpy_versions(asked & ">=2") and not numpy_versions(needed.specifier & ">=2"):
+        fix = (
             "To support NumPy 2, build against numpy>=2 in place of an older one or "
             "oldest-supported-numpy. pybind11 must be 2.12 or newer."
         )
+    else:
+        fix = "Build against an older NumPy, or with a lower NPY_TARGET_VERSION."
     raise GpuwheelError(
         f"the project requires numpy{asked}, but its binaries were built for {needed}",
-        f'{build}\nOr change the requirement, as with requires = ["{needed}"]',
+        f'{fix}\nOr change the requirement, as with requires = ["{needed}"]',
     )
 
 
+def _installed_numpy(build_env: BuildEnv) -> importlib.metadata.Distribution | None:
+    """Return the NumPy that the build imported, if it had one."""
+    sites = list(map(str, site_folders(build_env)))
+    found = list(importlib.metadata.distributions(name="numpy", path=sites))
+    return found[0] if found else None
+
+
 def _was_built_against(use: NumpyUse, numpy: importlib.metadata.Distribution) -> bool:
-    """Whether this NumPy must tell what the file does not. A prebuilt file may be for another."""
-    is_untold = use.through == "c-api" and use.target is None
-    return is_untold and use.major in (None, Version(numpy.version).major)
+    """Whether a binary's oldest NumPy must be worked out from the headers of `numpy`.
+
+    That is so if the binary does not say, unless it was prebuilt for another major version.
+    """
+    lacks_target = use.through == "c-api" and use.target is None
+    return lacks_target and use.major in (None, Version(numpy.version).major)
 
 
 def _target(build_env: BuildEnv, numpy: importlib.metadata.Distribution) -> Release:
@@ -93,7 +104,7 @@ def _target(build_env: BuildEnv, numpy: importlib.metadata.Distribution) -> Rele
         return own
     for setting in _target_settings(build_env):
         chosen = re.findall(_API_VERSION, setting)
-        if not chosen:  # it is computed, and cannot be higher than this
+        if not chosen:  # The target is computed, and cannot be newer than NumPy itself.
             return own
         targets += chosen
     return min(own, max(Release((int(major), int(minor))) for major, minor in targets))
@@ -109,6 +120,7 @@ def _target_settings(build_env: BuildEnv) -> Iterator[str]:
             yield from pattern.findall(template.render(build_env.values))
     for parent, folders, names in os.walk(build_env.run.project.snapshot.root):
         folders[:] = [name for name in folders if name != ".git"]
-        for path in (Path(parent, name) for name in names):
+        for name in names:
+            path = Path(parent, name)
             if path.is_file() and path.stat().st_size < _LARGEST_SOURCE:
                 yield from pattern.findall(path.read_text(encoding="latin-1"))

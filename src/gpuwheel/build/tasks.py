@@ -5,16 +5,17 @@ from pathlib import Path
 from filelock import FileLock
 
 from gpuwheel.build import backend
-from gpuwheel.build.build_env import BuildEnv, laid_over, open_build_env
+from gpuwheel.build.build_env import BuildEnv, open_build_env
 from gpuwheel.build.cell_tools import resolve_tools
 from gpuwheel.build.run import Run
 from gpuwheel.build.shell import ExecResult, lasting_workspace, run_attached
-from gpuwheel.build.variables import search_path
-from gpuwheel.core.cell import Cell
+from gpuwheel.build.variables import laid_over
+from gpuwheel.core.cell import Cell, Platform
 from gpuwheel.core.events import StageStarted
 from gpuwheel.core.system import SYSTEM
 from gpuwheel.core.tree import remove_tree
 from gpuwheel.settings.tasks import Task
+from gpuwheel.toolchain.tools import search_path
 
 _DRIVER_LIBRARIES = ("libcuda.so", "libnvidia-ml.so")
 
@@ -62,7 +63,7 @@ def _run_commands(
 
 def _environment(build_env: BuildEnv, task: Task, prefix: Path) -> dict[str, str]:
     """Return the cell's variables, with what the task installs on each search path."""
-    if build_env.cell_tools.compiler.family == "msvc":
+    if build_env.cell.platform is Platform.WIN_AMD64:
         site_packages = [SYSTEM.site_packages(prefix)]
     else:
         below_lib = Path(f"python{build_env.cell.python}", "site-packages")

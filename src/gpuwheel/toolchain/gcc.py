@@ -1,8 +1,9 @@
-"""A gcc whose output loads wherever manylinux_2_28 promises.
+"""Downloads a gcc whose output loads on every system that manylinux_2_28 covers.
 
-The 2.28 sysroot settles glibc. For libstdc++, binaries link to the shared library of gcc 7 (GLIBCXX
-3.4.24, the policy's limit) and take only what that lacks from the new static one, as Red Hat's
-gcc-toolset does. Linking all of it statically would put a second C++ runtime beside torch's.
+Binaries link against glibc 2.28, from a sysroot. For libstdc++, they link to the shared library of
+gcc 7 (GLIBCXX 3.4.24, the policy's limit) and take only what that lacks from the new static one, as
+Red Hat's gcc-toolset does. Linking all of it statically would put a second C++ runtime beside
+torch's.
 """
 
 import re
@@ -17,8 +18,9 @@ from gpuwheel.toolchain.conda.install import SUBDIRS, install_packages
 from gpuwheel.toolchain.store import ToolStore
 from gpuwheel.toolchain.tools import BINUTILS, HostCompiler
 
-# From gcc 13, <iostream> refers to this function and leaves starting the streams to the shared
-# library. The old one does not start them, and the static one's function would bring private streams.
+# From gcc 13, <iostream> refers to this function and expects the shared library to initialize the
+# standard streams. The old shared library does not, and the function in the new static library
+# would bring private copies of the streams.
 _STREAM_STARTER = """
 #include <ios>
 namespace std { __attribute__((visibility("hidden"))) void ios_base_library_init() {} }
@@ -27,11 +29,13 @@ static std::ios_base::Init streams __attribute__((init_priority(101)));
 
 
 def gcc_specs(platform: Platform, major: int) -> list[str]:
+    """Return the conda specs of gcc and its sysroot."""
     subdir = SUBDIRS[platform]
     return [f"gxx_impl_{subdir}={major}", f"sysroot_{subdir}=2.28"]
 
 
 def gcc_program(platform: Platform, name: str) -> str:
+    """Return the path of a program such as g++ or ar, relative to the folder of the packages."""
     return f"bin/{platform.machine}-conda-linux-gnu-{name}"
 
 
@@ -44,10 +48,8 @@ def provision_gcc(store: ToolStore, platform: Platform, major: int) -> HostCompi
         install_packages(store, folder / "old", ["libstdcxx-ng=7.5.0"], dependencies=False)
         flags = _prepare_linking(store, folder, folder / program("g++"), folder / program("ar"))
         for name in ("gcc", "g++"):
-            write_script(
-                folder / "driver" / name,
-                f'exec {shlex.join([str(folder / program(name)), *flags])} "$@"',
-            )
+            command = shlex.join([str(folder / program(name)), *flags])
+            write_script(folder / "driver" / name, f'exec {command} "$@"')
         return pins
 
     gcc = store.provide(f"gcc {major}", specs, install)
@@ -73,18 +75,17 @@ def _prepare_linking(store: ToolStore, folder: Path, cxx: Path, ar: Path) -> lis
     run(cxx, "-O2", "-fPIC", "-xc++", "-c", "-", "-o", "streams.o", stdin=_STREAM_STARTER)
     run(ar, "rcsD", "libstreams.a", "streams.o")
     old = next((folder / "old").rglob("libstdc++.so.6"))
-    libraries = (old, hybrid / "libstreams.a", run(cxx, "-print-file-name=libstdc++.a"), old)
-    (hybrid / "libstdc++.so").write_text(
-        "INPUT({})\n".format(" ".join(f'"{path}"' for path in libraries))
-    )
+    static = run(cxx, "-print-file-name=libstdc++.a")
+    inputs = f'"{old}" "{hybrid / "libstreams.a"}" "{static}" "{old}"'
+    (hybrid / "libstdc++.so").write_text(f"INPUT({inputs})\n")  # This is a linker script.
 
-    # conda's specs put its own prefix into the RPATH of everything. The file is a hard link into the
+    # conda's specs file puts conda's own prefix into every RPATH. The file is a hard link into the
     # package cache, so it is replaced and not edited.
     specs = Path(run(cxx, "-print-file-name=specs"))
     if specs.is_absolute():
         text = re.sub(r"%\{!static:-rpath [^}]*\}", "", specs.read_text())
         specs.unlink()
         specs.write_text(text)
-    # In a specs file, these reach only real links; as -Wl flags they would turn `gcc -v` into one.
+    # In a specs file, these flags apply only when linking. With -Wl, even `gcc -v` would link.
     (hybrid / "link.specs").write_text("*link:\n+ --exclude-libs libstdc++.a -z noexecstack\n\n")
     return [f"-specs={hybrid / 'link.specs'}", f"-L{hybrid}"]

@@ -16,24 +16,33 @@ from gpuwheel.hosts.locks import delete_unless_held, hold, lock_with_commands
 from gpuwheel.net.network import require_network
 from gpuwheel.net.uv import Uv
 
-# Part of every tool's name. Raise it when a recipe changes what it puts into a tool's folder.
-_RECIPES = 1
+# This is hashed into the name of every tool's folder. Raise it when an installer changes what it
+# puts into a folder.
+_LAYOUT_VERSION = 1
+# This file is written last, so a folder that has it holds a complete tool.
+_MARKER = "gpuwheel.json"
 
 GB = 10**9
 
 
 @dataclass(frozen=True)
 class Installed:
+    """A tool's folder in the store, and the exact packages in it."""
+
     folder: Path
     pins: tuple[str, ...]
 
 
 @dataclass(frozen=True)
 class ToolStore:
+    """Installs each tool once, into a folder that is named after what was asked for."""
+
     root: Path
     host: Host
-    announce: Callable[[str], None] = lambda _title: None  # told what is about to be fetched
-    locked: Mapping[str, Sequence[str]] = field(default_factory=dict)  # pins to replay, by tool
+    # This is called with the title of each tool that is about to be downloaded.
+    announce: Callable[[str], None] = lambda _title: None
+    # These are the pins to install again for `--locked`, by the name of the tool.
+    locked: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
     @property
     def uv(self) -> Uv:
@@ -49,12 +58,15 @@ class ToolStore:
         is_local: bool = False,
         is_held: bool = False,
     ) -> Installed:
-        """Return the tool for `request`, first letting `install` fill its folder and list its packages.
+        """Return the tool for `request`, and install it first if the store lacks it.
 
-        With `is_held`, no other run can drop the tool while this one lasts.
+        `install` fills the folder that it is given, and returns the pins. It needs `size` bytes of
+        disk, and the network unless `is_local`. With `is_held`, no other run can remove the tool
+        while this run lasts.
         """
-        folder = self.root / f"{_slug(title)}-{digest_of(_RECIPES, request)[:10]}"
-        if installed := _finished(folder, is_held=is_held):
+        folder = self.root / f"{_slug(title)}-{digest_of(_LAYOUT_VERSION, request)[:10]}"
+        installed = _finished(folder, is_held=is_held)
+        if installed:
             return installed
         self._require_writable(title, folder)
         if not is_local:
@@ -62,7 +74,8 @@ class ToolStore:
             self.announce(title)
         self.root.mkdir(parents=True, exist_ok=True)
         with lock_with_commands(self.root / f".{folder.name}.lock"):
-            if installed := _finished(folder, is_held=is_held):
+            installed = _finished(folder, is_held=is_held)
+            if installed:  # Another run installed it while this one waited for the lock.
                 return installed
             remove_tree(folder)
             require_space(folder, size, title)
@@ -72,46 +85,51 @@ class ToolStore:
             except Exception:
                 remove_tree(folder)
                 raise
-            with replacing(folder / "gpuwheel.json") as mark:
-                mark.write_text(json.dumps({"folder": str(folder), "pins": pins}), encoding="utf-8")
+            with replacing(folder / _MARKER) as marker:
+                text = json.dumps({"folder": str(folder), "pins": pins})
+                marker.write_text(text, encoding="utf-8")
             if is_held:
-                hold(folder / "gpuwheel.json")
+                hold(folder / _MARKER)
         return Installed(folder, tuple(pins))
 
     def remove_unless_held(self, title: str) -> None:
         """Remove the finished tools that have this title, except those that another run holds."""
-        for mark in list(self.root.glob(f"{_slug(title)}-*/gpuwheel.json")):
-            with FileLock(self.root / f".{mark.parent.name}.lock"):
-                if delete_unless_held(mark):
-                    remove_tree(mark.parent)
+        for marker in list(self.root.glob(f"{_slug(title)}-*/{_MARKER}")):
+            with FileLock(self.root / f".{marker.parent.name}.lock"):
+                if delete_unless_held(marker):
+                    remove_tree(marker.parent)
 
     def _require_writable(self, title: str, folder: Path) -> None:
-        """A read-only folder will do for as long as it has every tool that is asked for."""
+        """Explain why a tool cannot be installed, if the store is read-only."""
         if is_writable(self.root):
             return
-        fix = "Let GPUWHEEL_TOOLS_DIR name a folder that you can write to, or have its owner run this once."
-        mark = _read_mark(folder)
-        if mark:
-            message = f"{title} was installed in {mark.folder.parent}, and works only there"
-            fix = f"Mount the tools at that path. {self.root} cannot be written to, so it cannot be installed again."
-        else:
-            message = f"{title} is not in {self.root}, which cannot be written to"
-        raise UsageError(message, fix)
+        moved = _read_marker(folder)
+        if moved:
+            raise UsageError(
+                f"{title} was installed in {moved.folder.parent}, and works only there",
+                f"Mount the tools at that path. {self.root} cannot be written to, "
+                "so it cannot be installed again.",
+            )
+        raise UsageError(
+            f"{title} is not in {self.root}, which cannot be written to",
+            "Let GPUWHEEL_TOOLS_DIR name a folder that you can write to, "
+            "or have its owner run this once.",
+        )
 
 
 def remove_tools(root: Path) -> int:
-    """Remove what gpuwheel has put into `root`, and nothing else. Returns the bytes freed."""
-    require_writable(
-        root, "Only its owner can remove the tools. GPUWHEEL_TOOLS_DIR chooses the folder."
-    )
+    """Remove what gpuwheel has put into `root`, and nothing else. Return the bytes freed."""
+    fix = "Only its owner can remove the tools. GPUWHEEL_TOOLS_DIR chooses the folder."
+    require_writable(root, fix)
     before = tree_size(root)
     for lock in root.glob(".*.lock"):
+        folder = root / lock.stem.removeprefix(".")
         with FileLock(lock):
-            (folder := root / lock.stem[1:]).joinpath("gpuwheel.json").unlink(missing_ok=True)
+            (folder / _MARKER).unlink(missing_ok=True)
             remove_tree(folder)
-    for downloads in ("uv", "conda"):
-        if (root / downloads / "CACHEDIR.TAG").exists() or (root / downloads / "repodata").exists():
-            remove_tree(root / downloads)
+    for downloads in (root / "uv", root / "conda"):
+        if (downloads / "CACHEDIR.TAG").exists() or (downloads / "repodata").exists():
+            remove_tree(downloads)
     return before - tree_size(root)
 
 
@@ -120,17 +138,18 @@ def _slug(title: str) -> str:
 
 
 def _finished(folder: Path, *, is_held: bool) -> Installed | None:
-    """conda packages record their prefix, so a tool that was moved does not count."""
-    if is_held and not hold(folder / "gpuwheel.json"):
+    """Return the tool in `folder`, if it is complete and can be used there."""
+    if is_held and not hold(folder / _MARKER):
         return None
-    mark = _read_mark(folder)
-    if mark and mark.folder == folder:
-        return mark
+    installed = _read_marker(folder)
+    # conda packages record their prefix, so a tool that was moved does not work.
+    if installed and installed.folder == folder:
+        return installed
     return None
 
 
-def _read_mark(folder: Path) -> Installed | None:
+def _read_marker(folder: Path) -> Installed | None:
     with suppress(OSError, ValueError, KeyError):
-        mark = json.loads((folder / "gpuwheel.json").read_text(encoding="utf-8"))
-        return Installed(Path(mark["folder"]), tuple(mark["pins"]))
+        marker = json.loads((folder / _MARKER).read_text(encoding="utf-8"))
+        return Installed(Path(marker["folder"]), tuple(marker["pins"]))
     return None

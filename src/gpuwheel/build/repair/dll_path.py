@@ -1,4 +1,7 @@
-"""What an RPATH does on Linux: lets a wheel for Windows find the DLLs of the NVIDIA packages that it requires."""
+"""Lets a wheel for Windows find the DLLs of the NVIDIA packages that it requires.
+
+On Linux, an RPATH does this job. On Windows, the wheel gets a module that adds the folders.
+"""
 
 import ast
 import codecs
@@ -24,49 +27,64 @@ for site in sys.path:
 
 
 def nvidia_folders(needed: Iterable[str], cuda_major: int) -> list[str]:
-    """The folders below site-packages of the packages that have those DLLs, or DLLs that those need."""
-    direct = [library for library in map(cuda_library_of, needed) if library and library.pypi]
-    brought = [cuda_libraries()[name] for library in direct for name in library.brings]
-    return sorted(
-        {library.site_folder(cuda_major).removesuffix("/lib") for library in (*direct, *brought)}
-    )
+    """Return the folders below site-packages that have the `needed` DLLs, and what those need."""
+    libraries = []
+    for dll in needed:
+        library = cuda_library_of(dll)
+        if library and library.pypi:
+            libraries.append(library)
+            libraries += [cuda_libraries()[name] for name in library.brings]
+    return sorted({library.site_folder(cuda_major).removesuffix("/lib") for library in libraries})
 
 
 def add_dll_folders(
     folder: Path, distribution: str, binaries: Sequence[Binary], folders: Sequence[str]
 ) -> None:
-    """Have `folders` searched before any of `binaries` is loaded from the unpacked wheel in `folder`."""
+    """Make the unpacked wheel in `folder` add `folders` to the search before it loads a binary."""
     module = f"_{distribution}_dlls"
     (folder / f"{module}.py").write_bytes(_MODULE.format(folders=list(folders)).encode())
     line = f"import {module}\n".encode()
-    for start in {_first_to_run(folder, binary) for binary in binaries}:
-        if start and (text := _with_first_statement(start.read_bytes(), line)):
-            start.write_bytes(text)
-        else:  # no code of its own runs before it, so this has to as Python starts
+    for init_file in {_outermost_init(folder, binary) for binary in binaries}:
+        if init_file and (source := _with_first_statement(init_file.read_bytes(), line)):
+            init_file.write_bytes(source)
+        else:
+            # None of the wheel's code can import the module in time, so Python does as it starts.
             (folder / f"{module}.pth").write_bytes(line)
 
 
-def _first_to_run(folder: Path, binary: Binary) -> Path | None:
-    starts = (folder / parent / "__init__.py" for parent in reversed(binary.path.parents[:-1]))
-    return next(filter(Path.is_file, starts), None)
+def _outermost_init(folder: Path, binary: Binary) -> Path | None:
+    """Return the first __init__.py that runs when `binary` is imported, if any does."""
+    for package in reversed(binary.path.parents[:-1]):
+        init_file = folder / package / "__init__.py"
+        if init_file.is_file():
+            return init_file
+    return None
 
 
 def _with_first_statement(source: bytes, line: bytes) -> bytes | None:
-    """After the comments, the docstring and the imports from __future__. None if this Python cannot read it."""
+    """Return `source` with `line` as early as it may be, or None if this Python cannot parse it."""
     try:
         tree = ast.parse(source)
     except (SyntaxError, ValueError):
         return None
-    mark = codecs.BOM_UTF8 * source.startswith(codecs.BOM_UTF8)
-    lines = (source.removeprefix(mark).removesuffix(b"\n") + b"\n").splitlines(keepends=True)
-    leading = tree.body[: ast.get_docstring(tree) is not None]
-    leading += [
-        node
-        for node in tree.body
-        if isinstance(node, ast.ImportFrom) and node.module == "__future__"
-    ]
-    comments = next(
-        (number for number, text in enumerate(lines) if not text.startswith(b"#")), len(lines)
-    )
-    lines.insert(max((node.end_lineno or 0 for node in leading), default=comments), line)
-    return mark + b"".join(lines)
+    bom = codecs.BOM_UTF8 if source.startswith(codecs.BOM_UTF8) else b""
+    text = source.removeprefix(bom).removesuffix(b"\n") + b"\n"
+    lines = text.splitlines(keepends=True)
+    lines.insert(_length_of_preamble(tree, lines), line)
+    return bom + b"".join(lines)
+
+
+def _length_of_preamble(tree: ast.Module, lines: Sequence[bytes]) -> int:
+    """Count the lines that must stay first: comments, the docstring and `__future__` imports."""
+    statements = []
+    if ast.get_docstring(tree) is not None:
+        statements.append(tree.body[0])
+    for node in tree.body:
+        if isinstance(node, ast.ImportFrom) and node.module == "__future__":
+            statements.append(node)
+    if statements:
+        return statements[-1].end_lineno or 0
+    for number, text in enumerate(lines):
+        if not text.startswith(b"#"):
+            return number
+    return len(lines)

@@ -1,4 +1,7 @@
-"""Repairs a wheel for Linux: strips it, sets its RPATHs, and lets auditwheel bundle what nothing else provides."""
+"""Repairs a wheel for Linux.
+
+It strips the binaries, sets their RPATHs, and lets auditwheel bundle what nothing else provides.
+"""
 
 import os
 import re
@@ -24,161 +27,158 @@ _IN_LIBRT = re.compile(r"shm_(open|unlink)|timer_(create|delete|[gs]ettime)|(aio
 def repair(
     build_env: BuildEnv, folder: Path, name: WheelName, log: Path
 ) -> tuple[WheelName, list[Binary]]:
-    """Change the unpacked wheel in `folder`. Returns the name and the binaries that it then has."""
+    """Change the unpacked wheel in `folder`, and return its new name and its binaries."""
     binaries = list(read_binaries(folder))
-    if any(binary.elf for binary in binaries):
-        # First: stripping what patchelf has touched can misalign it.
-        _strip(build_env, [folder / binary.path for binary in binaries if binary.elf], log)
-        _set_rpaths(build_env, folder, binaries, log)
-        _link_librt(build_env, folder, binaries, log)
-        name = _bundle(build_env, folder, name, _prepare_bundling(build_env, binaries, log), log)
-        binaries = list(
-            read_binaries(folder)
-        )  # with those that were bundled, which have needs of their own
-        _set_rpaths(build_env, folder, binaries, log)
+    elf_files = [folder / binary.path for binary in binaries if binary.elf]
+    if not elf_files:
+        return name, binaries
+    # Stripping comes first, since it can misalign a file that patchelf has changed.
+    _strip(build_env, elf_files, log)
+    _set_rpaths(build_env, folder, binaries, log)
+    _link_librt(build_env, folder, binaries, log)
+    searched = _prepare_bundling(build_env, binaries, log)
+    name = _bundle(build_env, folder, name, searched, log)
+    # The libraries that were bundled need RPATHs too.
+    binaries = list(read_binaries(folder))
+    _set_rpaths(build_env, folder, binaries, log)
     return name, binaries
 
 
-def _tool(
+def _run_tool(
     build_env: BuildEnv, what: str, argv: Sequence[str | Path], log: Path, **variables: str
 ) -> None:
-    """Run one of gpuwheel's own tools. Its dependencies' programs lie beside it, which need not be on PATH."""
+    """Run a program that was installed with gpuwheel, in a folder that need not be on PATH."""
     folders = [
         sysconfig.get_path("scripts"),
         sysconfig.get_path("scripts", "posix_user"),
         os.environ.get("PATH", ""),
     ]
     env = {name: value for name, value in os.environ.items() if not name.startswith("AUDITWHEEL_")}
-    env |= {
-        "PATH": os.pathsep.join(folders),
-        "TMPDIR": str(build_env.workspace.temporary),
-        **variables,
-    }
-    run_checked(
-        build_env.run.machine.host, Command(argv, build_env.workspace.root, env, log=log), what
-    )
+    env["PATH"] = os.pathsep.join(folders)
+    env["TMPDIR"] = str(build_env.workspace.temporary)
+    command = Command(argv, build_env.workspace.root, env | variables, log=log)
+    run_checked(build_env.run.machine.host, command, what)
+
+
+def _was_linked_here(build_env: BuildEnv, path: Path) -> bool:
+    return code_digest(path) in build_env.session.tally.linked
 
 
 def _strip(build_env: BuildEnv, paths: Sequence[Path], log: Path) -> None:
-    """Only what this build linked: a vendor's library may be signed, or already patched."""
-    if ours := [path for path in paths if code_digest(path) in build_env.session.tally.linked]:
-        _tool(
-            build_env,
-            "stripping",
-            [
-                build_env.cell_tools.compiler.binutils.get("strip", "strip"),
-                "--strip-unneeded",
-                *ours,
-            ],
-            log,
-        )
+    """Strip the files that this build linked. A vendor's may be signed, or already patched."""
+    ours = [path for path in paths if _was_linked_here(build_env, path)]
+    if ours:
+        strip = build_env.cell_tools.compiler.binutils.get("strip", "strip")
+        _run_tool(build_env, "stripping", [strip, "--strip-unneeded", *ours], log)
 
 
 def _set_rpaths(build_env: BuildEnv, folder: Path, binaries: Sequence[Binary], log: Path) -> None:
     cuda_major = build_env.cell.cuda.major if build_env.cell.cuda else None
+    torch_libraries = build_env.cell_tools.torch_libraries
     for binary in binaries:
-        entries = rpath.wanted_rpath(
-            binary, binaries, build_env.cell_tools.torch_libraries, cuda_major
-        )
+        entries = rpath.wanted_rpath(binary, binaries, torch_libraries, cuda_major)
+        if not binary.elf or entries == binary.elf.rpath:
+            continue
         path = folder / binary.path
-        if binary.elf and entries != binary.elf.rpath and not rpath.overwrite_rpath(path, entries):
-            change = (
-                ["--force-rpath", "--set-rpath", ":".join(entries)]
-                if entries
-                else ["--remove-rpath"]
-            )
-            _tool(build_env, "setting the RPATH", ["patchelf", *change, path], log)
+        if rpath.overwrite_rpath(path, entries):
+            continue
+        if entries:
+            flags = ["--force-rpath", "--set-rpath", ":".join(entries)]
+        else:
+            flags = ["--remove-rpath"]
+        _run_tool(build_env, "setting the RPATH", ["patchelf", *flags, path], log)
 
 
 def _link_librt(build_env: BuildEnv, folder: Path, binaries: Sequence[Binary], log: Path) -> None:
-    """Add the librt that cudart_static needs, and that projects forget since glibc 2.34 merged it."""
+    """Add the librt that cudart_static needs. Projects forget it, since glibc 2.34 merged it."""
     for binary in binaries:
-        if not binary.elf or binary.uses_torch or _LIBRT in binary.needed:  # torch loads it
+        if not binary.elf or _LIBRT in binary.needed:
             continue
-        unlinked = (s.name for s in binary.elf.imports if not s.version and not s.is_weak)
+        if binary.uses_torch:  # torch loads librt itself.
+            continue
+        imports = binary.elf.imports
+        unlinked = [symbol.name for symbol in imports if not symbol.version and not symbol.is_weak]
         if any(map(_IN_LIBRT.fullmatch, unlinked)):
-            _tool(
-                build_env,
-                "linking librt",
-                ["patchelf", "--add-needed", _LIBRT, folder / binary.path],
-                log,
-            )
+            path = folder / binary.path
+            _run_tool(build_env, "linking librt", ["patchelf", "--add-needed", _LIBRT, path], log)
 
 
 def _prepare_bundling(build_env: BuildEnv, binaries: Sequence[Binary], log: Path) -> list[str]:
-    """The folders in which the build's own RPATH entries say that its libraries are.
+    """Return the folders in which the build's RPATHs and LD_LIBRARY_PATH say its libraries are.
 
-    A library there that this build linked is finished first, since auditwheel names its copy after its bytes.
+    A library there that this build linked is stripped and gets its final RPATH now, since
+    auditwheel names the bundled copy after a hash of its bytes.
     """
+    searched: list[str] = []
+    pending: list[str] = []
+    for binary in binaries:
+        pending += binary.needed
+        if binary.elf:
+            searched += _absolute(binary.elf.rpath)
+    searched += _absolute(build_env.env.get("LD_LIBRARY_PATH", "").split(":"))
 
-    def absolute(entries: Iterable[str]) -> list[str]:
-        return [entry for entry in entries if entry.strip("/") and not is_relative(entry)]
-
-    searched = absolute(entry for binary in binaries if binary.elf for entry in binary.elf.rpath)
-    searched += absolute(build_env.env.get("LD_LIBRARY_PATH", "").split(":"))
-    needed, done = (
-        [name for binary in binaries for name in binary.needed],
-        {binary.path.name for binary in binaries},
-    )
-    for name in (name for name in needed if name not in done):
+    done = {binary.path.name for binary in binaries}
+    while pending:
+        name = pending.pop(0)
+        if name in done:
+            continue
         done.add(name)
-        path = next(
-            (path.resolve() for folder in searched if (path := Path(folder, name)).is_file()), None
-        )
-        is_ours = path and path.is_relative_to(build_env.workspace.root) and is_loadable(path)
-        if path and is_ours and code_digest(path) in build_env.session.tally.linked:
+        path = _find_library(name, searched)
+        if path is None or not path.is_relative_to(build_env.workspace.root):
+            continue
+        if is_loadable(path) and _was_linked_here(build_env, path):
             elf = read_elf(path)
-            needed += elf.needed
-            searched += absolute(elf.rpath)
+            pending += elf.needed
+            searched += _absolute(elf.rpath)
             _strip(build_env, [path], log)
             rpath.overwrite_rpath(path, list(filter(is_relative, elf.rpath)))
     return searched
 
 
-def _rocm_libraries(build_env: BuildEnv, folder: Path) -> list[str]:
-    """They must be those of the user's torch or driver: two copies of the runtime cannot share a process."""
-    binaries = read_binaries(folder) if build_env.cell_tools.rocm else ()
-    return sorted({name for binary in binaries for name in binary.needed if is_rocm_library(name)})
+def _absolute(entries: Iterable[str]) -> list[str]:
+    return [entry for entry in entries if entry.strip("/") and not is_relative(entry)]
+
+
+def _find_library(name: str, folders: Iterable[str]) -> Path | None:
+    for folder in folders:
+        if Path(folder, name).is_file():
+            return Path(folder, name).resolve()
+    return None
+
+
+def _never_bundled(build_env: BuildEnv, folder: Path) -> list[str]:
+    """Return the globs of the libraries that must come from the user's CUDA, ROCm and torch."""
+    globs = []
+    for library in cuda_libraries().values():
+        globs += [f"{stem}.so*" for stem in library.files]
+    if build_env.cell_tools.rocm:
+        # Two copies of ROCm's runtime cannot share a process.
+        needed: set[str] = set()
+        for binary in read_binaries(folder):
+            needed.update(binary.needed)
+        globs += sorted(filter(is_rocm_library, needed))
+    return [*globs, "libtorch*", "libc10*", *sorted(build_env.cell_tools.torch_libraries)]
 
 
 def _bundle(
-    build_env: BuildEnv, folder: Path, name: WheelName, searched: list[str], log: Path
+    build_env: BuildEnv, folder: Path, name: WheelName, searched: Sequence[str], log: Path
 ) -> WheelName:
-    """Let auditwheel bundle what no requirement provides, and vouch for the platform tag."""
-    compiler = build_env.cell_tools.compiler
-    kept_out = [f"{stem}.so*" for library in cuda_libraries().values() for stem in library.files]
-    kept_out += [
-        *_rocm_libraries(build_env, folder),
-        "libtorch*",
-        "libc10*",
-        *sorted(build_env.cell_tools.torch_libraries),
-    ]
-    searched += [str(compiler.root / "lib")] if compiler.root else []
-    searched += (
-        [str(build_env.cell_tools.packages.folder / "lib")] if build_env.cell_tools.packages else []
-    )
-    flags = ["--plat", compiler.manylinux, "--only-plat"] if compiler.manylinux else []
-    flags += [f"--exclude={glob}" for glob in kept_out]
+    """Let auditwheel bundle what no requirement provides, and verify the platform tag."""
+    compiler, packages = build_env.cell_tools.compiler, build_env.cell_tools.packages
+    library_path = list(searched)
+    if compiler.root:
+        library_path.append(str(compiler.root / "lib"))
+    if packages:
+        library_path.append(str(packages.folder / "lib"))
+    variables = {"AUDITWHEEL_LD_LIBRARY_PATH": ":".join(library_path)}
+    flags = []
+    if compiler.manylinux:
+        flags += ["--plat", compiler.manylinux, "--only-plat"]
+    flags += [f"--exclude={glob}" for glob in _never_bundled(build_env, folder)]
 
     def auditwheel(wheel: Path, out: Path) -> None:
-        argv: list[str | Path] = [
-            sys.executable,
-            "-P",
-            "-m",
-            "auditwheel",
-            "repair",
-            "-z0",
-            "-w",
-            out,
-            *flags,
-            wheel,
-        ]
-        _tool(
-            build_env,
-            "repairing the wheel",
-            argv,
-            log,
-            AUDITWHEEL_LD_LIBRARY_PATH=":".join(searched),
-        )
+        argv: list[str | Path] = [sys.executable, "-P", "-m", "auditwheel", "repair"]
+        argv += ["-z0", "-w", out, *flags, wheel]
+        _run_tool(build_env, "repairing the wheel", argv, log, **variables)
 
     return through_tool(folder, name, auditwheel)

@@ -18,6 +18,7 @@ SUBDIRS = {
     Platform.LINUX_AARCH64: "linux-aarch64",
     Platform.WIN_AMD64: "win-64",
 }
+_PIN = re.compile(r"^([^= ]+)=([^= ]+)=([^= ]+)$")
 
 
 class PackageUnavailable(GpuwheelError):
@@ -25,7 +26,7 @@ class PackageUnavailable(GpuwheelError):
 
 
 def native_root(prefix: Path, platform: Platform) -> Path:
-    """Where the packages in `prefix` have their bin, include and lib."""
+    """Return the folder in which the packages in `prefix` have their bin, include and lib."""
     return prefix / "Library" if platform is Platform.WIN_AMD64 else prefix
 
 
@@ -33,31 +34,26 @@ def install_packages(
     store: ToolStore, prefix: Path, specs: Sequence[str], *, dependencies: bool = True
 ) -> list[str]:
     """Install `specs` into `prefix`, and return an exact pin for each package."""
-    specs = [
-        re.sub(r"^([^= ]+)=([^= ]+)=([^= ]+)$", r"\1 ==\2 \3", spec) for spec in specs
-    ]  # as rattler reads a pin
-    return _ask(store, "install", specs, prefix=str(prefix), dependencies=dependencies)
+    # rattler needs a pin to be spelled `name ==version build`.
+    specs = [_PIN.sub(r"\1 ==\2 \3", spec) for spec in specs]
+    return _run_worker(store, "install", specs, prefix=str(prefix), dependencies=dependencies)
 
 
 def dependencies_of(store: ToolStore, spec: str) -> list[str]:
-    return _ask(store, "dependencies", [spec])
+    """Return the specs on which the newest package that matches `spec` depends."""
+    return _run_worker(store, "dependencies", [spec])
 
 
-def _ask(store: ToolStore, action: str, specs: Sequence[str], **arguments: object) -> list[str]:
-    require_writable(
-        store.root / "conda", "Let GPUWHEEL_TOOLS_DIR name a folder that you can write to."
-    )
-    request = {
-        "action": action,
-        "specs": list(specs),
-        "cache": str(store.root / "conda"),
-        **arguments,
-    }
+def _run_worker(
+    store: ToolStore, action: str, specs: Sequence[str], **arguments: object
+) -> list[str]:
+    cache = store.root / "conda"
+    require_writable(cache, "Let GPUWHEEL_TOOLS_DIR name a folder that you can write to.")
+    request = {"action": action, "specs": list(specs), "cache": str(cache), **arguments}
     worker = Path(__file__).with_name("worker.py")
     command = Command([sys.executable, "-P", worker], stdin=json.dumps(request).encode())
     reply = json.loads(run_fetching(store.host, command, f"fetching {specs[0]} from conda-forge"))
     if "unavailable" in reply:
-        raise PackageUnavailable(
-            f"conda-forge cannot supply {', '.join(specs)}", reply["unavailable"]
-        )
+        message = f"conda-forge cannot supply {', '.join(specs)}"
+        raise PackageUnavailable(message, reply["unavailable"])
     return [str(item) for item in reply["result"]]

@@ -1,4 +1,4 @@
-"""NVIDIA's packages on PyPI, made fit to build against."""
+"""Installs NVIDIA's packages from PyPI, and makes them usable for compiling and linking."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -26,12 +26,14 @@ def install(
 
 def link_into(toolkit: Path, folder: Path) -> None:
     """Make the headers and libraries of the wheels in `folder` part of `toolkit`."""
-    for part in ("include", "lib"):  # the libraries that have a folder of their own
+    # Some libraries have a folder of their own below `nvidia`.
+    for part in ("include", "lib"):
         for path in list(folder.glob(f"nvidia/*/{part}/*")):
-            if not (toolkit / part / path.name).exists():
-                (toolkit / part / path.name).symlink_to(path)
-    for library in sorted(
-        (toolkit / "lib").glob("*.so.*")
-    ):  # wheels cannot hold the links that -l needs
-        if not (link := library.with_name(library.name.partition(".so.")[0] + ".so")).exists():
+            link = toolkit / part / path.name
+            if not link.exists():
+                link.symlink_to(path)
+    # Wheels cannot hold the unversioned links that the linker's -l needs.
+    for library in sorted((toolkit / "lib").glob("*.so.*")):
+        link = library.with_name(library.name.partition(".so.")[0] + ".so")
+        if not link.exists():
             link.symlink_to(library.name)

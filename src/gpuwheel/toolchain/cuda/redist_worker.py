@@ -1,4 +1,7 @@
-"""Downloads and unpacks NVIDIA's archives. A request comes on stdin, and any problem goes to stdout."""
+"""The process that downloads and unpacks NVIDIA's archives for redist.py.
+
+It reads a JSON request from stdin, and writes any problem to stdout.
+"""
 
 import json
 import lzma
@@ -16,43 +19,50 @@ if TYPE_CHECKING or sys.version_info >= (3, 11, 4):
 else:
     from backports import tarfile
 
+_UNPACKING_ERRORS = (
+    tarfile.TarError,
+    zipfile.BadZipFile,
+    lzma.LZMAError,
+    zlib.error,
+    EOFError,
+    KeyError,
+    OSError,
+)
 
-def _inside(name: str) -> str:
-    """Each archive has everything in one folder, which is named after it."""
+
+def _without_top_folder(name: str) -> str:
+    """Remove the one folder, named after the archive, that holds all of an archive's files."""
     return name.removeprefix("./").partition("/")[2]
 
 
-def _member(member: tarfile.TarInfo, folder: str) -> tarfile.TarInfo | None:
-    """Links are judged from where they end up, so the name changes first."""
-    if not (name := _inside(member.name)):
+def _filter_member(member: tarfile.TarInfo, folder: str) -> tarfile.TarInfo | None:
+    """Rename a member, and only then check it, since a link is safe or not by where it ends up."""
+    name = _without_top_folder(member.name)
+    if not name:
         return None
-    link = _inside(member.linkname) if member.islnk() else member.linkname
+    link = _without_top_folder(member.linkname) if member.islnk() else member.linkname
     return tarfile.data_filter(member.replace(name=name, linkname=link, deep=False), folder)
+
+
+def _unpack_zip(archive: Path, folder: Path) -> None:
+    with zipfile.ZipFile(archive) as zipped:
+        for member in zipped.infolist():
+            name = _without_top_folder(member.filename)
+            if name:
+                member.filename = name
+                zipped.extract(member, folder)
 
 
 def _unpack(archive: Path, folder: Path) -> None:
     try:
         if archive.suffix == ".zip":
-            with zipfile.ZipFile(archive) as zipped:
-                for member in zipped.infolist():
-                    if name := _inside(member.filename):
-                        member.filename = name
-                        zipped.extract(member, folder)
+            _unpack_zip(archive, folder)
         else:
             with tarfile.open(archive) as tarred:
-                tarred.extractall(folder, filter=_member)
-    except (
-        tarfile.TarError,
-        zipfile.BadZipFile,
-        lzma.LZMAError,
-        zlib.error,
-        EOFError,
-        KeyError,
-        OSError,
-    ) as error:
-        raise GpuwheelError(
-            f"cannot unpack {archive.name}: {str(error).splitlines()[0].rstrip(':')}"
-        ) from None
+                tarred.extractall(folder, filter=_filter_member)
+    except _UNPACKING_ERRORS as error:
+        reason = str(error).splitlines()[0].rstrip(":")
+        raise GpuwheelError(f"cannot unpack {archive.name}: {reason}") from None
 
 
 def main() -> None:
@@ -60,7 +70,8 @@ def main() -> None:
     folder = Path(request["folder"])
     try:
         for url, sha256 in request["archives"].items():
-            download(url, archive := folder / url.rpartition("/")[2], sha256)
+            archive = folder / url.rpartition("/")[2]
+            download(url, archive, sha256)
             _unpack(archive, folder)
             archive.unlink()
     except GpuwheelError as error:

@@ -1,7 +1,7 @@
 """Chooses the versions of the libraries that NVIDIA releases apart from the toolkit, such as cuDNN.
 
-A wheel requires at least the version that it was linked to, and each torch pins one exactly. So
-the oldest that serves is linked, or the wheel could not be installed beside torch.
+A wheel requires at least the version that it was linked to, and each torch pins one exactly. So the
+oldest usable version is linked. Otherwise the wheel could not be installed beside torch.
 """
 
 import re
@@ -15,7 +15,10 @@ from gpuwheel.toolchain.store import ToolStore
 
 
 def requirements(cuda: Release, libraries: Sequence[str]) -> list[str]:
-    """`libraries` are as in `cuda-libraries`. The newest version gets a requirement with no bound."""
+    """Return a requirement for each separate library among the entries of `cuda-libraries`.
+
+    An entry that asks for the latest version gets a requirement with no bound.
+    """
     versions: dict[str, str] = {}
     for name, version in map(split_version, libraries):
         if cuda_libraries()[name].separate and (version or name not in versions):
@@ -23,15 +26,20 @@ def requirements(cuda: Release, libraries: Sequence[str]) -> list[str]:
     found = []
     for name, version in sorted(versions.items()):
         library = cuda_libraries()[name]
-        bound = "" if version == LATEST else version or f">={library.oldest_for(cuda)}"
-        if re.fullmatch(r"==[\d.]+", bound):  # 9.13 stands for 9.13.0.50
-            bound += ".*"
+        if version == LATEST:
+            bound = ""
+        elif not version:
+            bound = f">={library.oldest_for(cuda)}"
+        elif re.fullmatch(r"==[\d.]+", version):
+            bound = f"{version}.*"  # Someone who writes 9.13 means 9.13.0.50.
+        else:
+            bound = version
         found.append(library.package(cuda.major) + bound)
     return found
 
 
 def resolve(store: ToolStore, platform: Platform, wanted: Sequence[str]) -> list[str]:
-    """Return a pin for each of the `requirements`: the lowest version that its bound admits."""
+    """Pin each requirement to the lowest version that it allows, or the latest if it allows all."""
     pins = []
     for requirement in wanted:
         resolution = "lowest" if "=" in requirement else "highest"

@@ -1,4 +1,4 @@
-"""Looks at an environment that exists already, without being installed in it."""
+"""Examines an existing Python environment, in which gpuwheel need not be installed."""
 
 import json
 import os
@@ -23,44 +23,52 @@ from gpuwheel.wheels.installed import installed_packages
 from gpuwheel.wheels.torch_abi import read_torch, read_torch_version
 from gpuwheel.wheels.view import Damaged
 
-_SECONDS = 60  # a driver in a bad state can block for good
-_INSIDE = ("bin/python", "bin/python3", "Scripts/python.exe", "python.exe", "python")
-_PYTORCHS_LABEL = re.compile(r"(cpu|cu\d+|rocm[\d.]+|xpu)(\.cxx11\.abi|\.with\.pypi\.cudnn)?")
+_TIMEOUT_SECONDS = 60  # A driver in a bad state can block forever.
+_PYTHON_IN_A_FOLDER = ("bin/python", "bin/python3", "Scripts/python.exe", "python.exe", "python")
+_OFFICIAL_LABEL = re.compile(r"(cpu|cu\d+|rocm[\d.]+|xpu)(\.cxx11\.abi|\.with\.pypi\.cudnn)?")
 
 
 def find_interpreter(given: str | None, flag: str) -> Path:
-    """`given` is a Python, its name on PATH, or its environment's folder. No link is followed."""
-    names = ["python", "python3"] if given is None else [os.path.expanduser(given)]  # noqa: PTH111 (never raises)
-    names += [f"{names[0]}/{inside}" for inside in _INSIDE if given]
-    if found := next(filter(None, map(shutil.which, names)), None):
-        return Path(found).absolute()
-    message = (
-        "there is no Python on PATH"
-        if given is None
-        else f"{given!r} is not a Python or an environment ({flag})"
-    )
+    """Return the Python that the user gave to `flag`, or else the one on PATH.
+
+    `given` is a Python's path, its name on PATH, or its environment's folder. No link is followed.
+    """
+    if given is None:
+        candidates = ["python", "python3"]
+        message = "there is no Python on PATH"
+    else:
+        expanded = os.path.expanduser(given)  # noqa: PTH111 (never raises)
+        candidates = [expanded]
+        if given:
+            candidates += [f"{expanded}/{path}" for path in _PYTHON_IN_A_FOLDER]
+        message = f"{given!r} is not a Python or an environment ({flag})"
+    for candidate in candidates:
+        found = shutil.which(candidate)
+        if found:
+            return Path(found).absolute()
     raise UsageError(message, f"Name one, as in {flag} .venv/bin/python")
 
 
 def inspect_environment(host: Host, interpreter: Path) -> Environment:
-    found = _ask(host, interpreter, "python")
+    """Return what `interpreter` reports of itself, its torch, the GPU driver and the GPUs."""
+    found = _probe(host, interpreter, "python")
     try:
         platform = Platform.parse(found["platform"])
     except ValueError:
-        raise UsageError(
-            f"{interpreter} is for {found['platform']}, which has no CUDA or ROCm wheels"
-        ) from None
+        message = f"{interpreter} is for {found['platform']}, which has no CUDA or ROCm wheels"
+        raise UsageError(message) from None
     if found["implementation"] != "CPython":
         raise UsageError(
             f"{interpreter} is {found['implementation']}, and gpuwheel knows only CPython"
         )
     try:
-        devices = _ask(host, interpreter, "devices")
+        devices = _probe(host, interpreter, "devices")
     except UsageError:
-        devices = {
-            "driver": {"version": "", "cuda": None, "fault": "it crashes or hangs"},
-            "gpus": [],
-        }
+        broken_driver = {"version": "", "cuda": None, "fault": "it crashes or hangs"}
+        devices = {"driver": broken_driver, "gpus": []}
+    torch = None
+    if found["torch"]:
+        torch = _installed_torch(Path(found["torch"]).parents[1], platform)
     glibc = re.search(r"\d+\.\d+", found["glibc"] or "")
     return Environment(
         executable=Path(found["executable"]),
@@ -72,53 +80,62 @@ def inspect_environment(host: Host, interpreter: Path) -> Environment:
         path=[Path(folder).absolute() for folder in found["path"] if folder],
         has_pip=found["has_pip"],
         glibc=Release.parse(glibc[0]) if glibc else None,
-        torch=_torch(Path(found["torch"]).parents[1], platform) if found["torch"] else None,
-        driver=devices["driver"] and _driver(devices["driver"]),
+        torch=torch,
+        driver=_driver(devices["driver"]),
         gpus=list(map(Gpu.from_json, devices["gpus"])),
     )
 
 
-def _ask(host: Host, interpreter: Path, action: str) -> dict[str, Any]:
+def _probe(host: Host, interpreter: Path, action: str) -> dict[str, Any]:
+    """Run hosts/probe.py in `interpreter`, and return the last JSON object that it prints."""
     script = resources.files("gpuwheel.hosts").joinpath("probe.py").read_bytes()
-    result = host.run(Command([interpreter, "-", action], stdin=script, watch=until(_SECONDS)))
+    command = Command([interpreter, "-", action], stdin=script, watch=until(_TIMEOUT_SECONDS))
+    result = host.run(command)
     for line in reversed(result.stdout.splitlines()):
         with suppress(ValueError):
-            if isinstance(answer := json.loads(line), dict):
+            answer = json.loads(line)
+            if isinstance(answer, dict):
                 return answer
-    said = last_line(result.output)[:200]
-    raise UsageError(f"{interpreter} is not a working Python 3.8 or newer" + (said and f": {said}"))
+    message = f"{interpreter} is not a working Python 3.8 or newer"
+    detail = last_line(result.output)[:200]
+    if detail:
+        message += f": {detail}"
+    raise UsageError(message)
 
 
-def _driver(found: dict[str, Any]) -> Driver:
+def _driver(found: dict[str, Any] | None) -> Driver | None:
+    if not found:
+        return None
     with suppress(ValueError):
         return Driver(found["version"], parse_driver(found["version"]), found["fault"])
+    # The driver did not tell its version, so infer it from the CUDA version that it supports.
     branch = driver_for(Release(tuple(found["cuda"]))) if found["cuda"] else None
     return Driver(str(branch or "of an unknown version"), branch, found["fault"])
 
 
-def _torch(site: Path, platform: Platform) -> InstalledTorch | None:
+def _installed_torch(site: Path, platform: Platform) -> InstalledTorch | None:
     try:
-        if not (libraries := read_torch(site, only="libc10.")):
+        libraries = read_torch(site, only="libc10.")
+        if not libraries:
             return None
         version, build = read_torch_version(site)
     except (Damaged, OSError, ValueError, KeyError) as error:
-        raise GpuwheelError(
-            f"the torch in {site} is damaged: {error}", "Install it again."
-        ) from None
-    abi = all(map(offers_cxx11_abi, libraries.exports.values()))
+        message = f"the torch in {site} is damaged: {error}"
+        raise GpuwheelError(message, "Install it again.") from None
+    cxx11_abi = all(map(offers_cxx11_abi, libraries.exports.values()))
     package = installed_packages([site]).get("torch")
-    is_condas = bool(package and package.installer == "conda")
-    is_vendors = is_condas or not _is_pytorchs(version, build, abi, platform)
-    return InstalledTorch(
-        version, package.version if package else version, build, abi, site, is_vendors, is_condas
-    )
+    listed_version = package.version if package else version
+    is_condas = package is not None and package.installer == "conda"
+    is_vendors = is_condas or not _is_official(version, build, cxx11_abi, platform)
+    return InstalledTorch(version, listed_version, build, cxx11_abi, site, is_vendors, is_condas)
 
 
-def _is_pytorchs(version: Version, build: Accelerator, cxx11_abi: bool, platform: Platform) -> bool:
-    """Each of PyTorch's own builds has a label in torch.__version__, even that on PyPI."""
-    if version.pre or not _PYTORCHS_LABEL.fullmatch(version.local or ""):
+def _is_official(version: Version, build: Accelerator, cxx11_abi: bool, platform: Platform) -> bool:
+    """Whether this torch is one of PyTorch's own builds, rather than a vendor's."""
+    # Each official build has a label in torch.__version__, even the one on PyPI.
+    if version.pre or not _OFFICIAL_LABEL.fullmatch(version.local or ""):
         return False
     facts = compat.torch_facts(Torch(False, Release(version.release)))
-    return (
-        not facts or platform is Platform.WIN_AMD64 or facts.cxx11_abi(build, platform) == cxx11_abi
-    )
+    if not facts or platform is Platform.WIN_AMD64:
+        return True
+    return facts.cxx11_abi(build, platform) == cxx11_abi

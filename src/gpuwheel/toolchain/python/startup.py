@@ -1,4 +1,7 @@
-"""Runs at the start of every Python in a build environment, as far back as 3.8. See venv.py."""
+"""Runs at the start of every Python in a build environment, into which venv.py copies it.
+
+It must work on Python 3.8, with only the standard library.
+"""
 
 from __future__ import annotations
 
@@ -6,17 +9,18 @@ import os
 import sys
 import sysconfig
 
-TYPE_CHECKING = False  # typing is slow to import
+TYPE_CHECKING = False  # The typing module is slow to import.
 if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
 
 class _TorchFinder:
-    """Loads the stubs of NVIDIA's libraries just before torch does, and shows it the cell's GPUs just after.
+    """An import hook that loads stubs of NVIDIA's libraries before torch, and fakes GPUs after it.
 
-    The dynamic loader then takes the stubs by name. Nothing is put on a search path, so neither the linker
-    nor auditwheel can find one, and torch cannot pick up the machine's own CUDA.
+    When torch asks for a library, the dynamic loader takes the loaded stub of that name. Nothing is
+    put on a search path, so neither the linker nor auditwheel can find a stub, and torch cannot
+    pick up the machine's own CUDA.
     """
 
     def __init__(self, stubs: list[str]) -> None:
@@ -34,25 +38,28 @@ class _TorchFinder:
         if spec and spec.loader:
             execute = spec.loader.exec_module
 
-            def execute_and_show(torch: Any) -> None:
+            def execute_and_fake_gpus(torch: Any) -> None:
                 execute(torch)
-                _show_gpus(getattr(torch, "cuda", None))
+                _fake_gpus(getattr(torch, "cuda", None))
 
-            spec.loader.exec_module = execute_and_show
+            spec.loader.exec_module = execute_and_fake_gpus
         return spec
 
 
-def _show_gpus(cuda: Any) -> None:
-    """Many a setup.py compiles only for the GPUs that torch sees. It gets one of each target, on any machine."""
+def _fake_gpus(cuda: Any) -> None:
+    """Make `torch.cuda` report one GPU for each of the cell's architectures, on any machine.
+
+    Many setup.py scripts compile only for the GPUs that torch sees.
+    """
     import re
     from types import SimpleNamespace
 
     nvidia = re.findall(r"(\d+)\.(\d)", os.environ.get("TORCH_CUDA_ARCH_LIST", ""))
     amd = re.findall(r"(gfx(\d+)(\d)\w)", os.environ.get("PYTORCH_ROCM_ARCH", ""))
-    found = [(f"sm_{major}{minor}", major, minor) for major, minor in nvidia] + amd
+    archs = [(f"sm_{major}{minor}", major, minor) for major, minor in nvidia] + amd
     gpus = [
-        SimpleNamespace(name=name, gcnArchName=name, major=int(a), minor=int(b))
-        for name, a, b in found
+        SimpleNamespace(name=name, gcnArchName=name, major=int(major), minor=int(minor))
+        for name, major, minor in archs
     ]
 
     def gpu(device: object = None) -> SimpleNamespace:
@@ -74,19 +81,23 @@ def _show_gpus(cuda: Any) -> None:
 def _for_setup_py(
     answer: Callable[..., object], real: Callable[..., object]
 ) -> Callable[..., object]:
-    """Any other caller would go on to use the GPU."""
+    """Return a function that calls `answer` for setup.py, and `real` for every other caller.
+
+    Those others would go on to use the GPU.
+    """
     import functools
 
     @functools.wraps(real)
     def either(*arguments: object, **keywords: object) -> object:
         caller = str(sys._getframe(1).f_globals.get("__file__"))
-        return (answer if caller.rpartition(os.sep)[2] == "setup.py" else real)(
-            *arguments, **keywords
-        )
+        if caller.rpartition(os.sep)[2] == "setup.py":
+            return answer(*arguments, **keywords)
+        return real(*arguments, **keywords)
 
     return either
 
 
 def start(config_vars: dict[str, str], stubs: list[str]) -> None:
+    """Replace the compiler flags that Python was built with, and install the hook for torch."""
     sysconfig.get_config_vars().update(config_vars)
     sys.meta_path.insert(0, _TorchFinder(stubs))

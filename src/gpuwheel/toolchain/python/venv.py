@@ -13,7 +13,8 @@ from gpuwheel.net.uv import Uv
 from gpuwheel.toolchain.tools import Interpreter
 
 # setuptools takes these from the flags that each Python was built with. One fixed set lets Pythons
-# share objects, and leaves out conda's linker (which cannot use the sysroot), its RPATH, -flto and -g.
+# share object files. It also leaves out conda's linker (which cannot use the sysroot), conda's
+# RPATH, -flto and -g.
 CONFIG_VARS = {
     "CC": "gcc",
     "CXX": "g++",
@@ -26,14 +27,14 @@ CONFIG_VARS = {
     "LDCXXSHARED": "g++ -shared",
 }
 
-_NOT_FOR_A_FILE = (
-    "--prerelease",
-    "--allow-insecure-host",
-)  # uv takes these on its command line only
+# uv does not accept these in a requirements file.
+_COMMAND_LINE_OPTIONS = ("--prerelease", "--allow-insecure-host")
 
 
 @dataclass(frozen=True)
 class Venv:
+    """A virtual environment, which may see a torch that is installed elsewhere."""
+
     uv: Uv
     folder: Path
     borrows_torch: bool = False
@@ -47,28 +48,26 @@ class Venv:
         torch_site: Path | None = None,
         stubs: Sequence[Path] = (),
     ) -> Self:
-        """Make an environment that borrows the packages in `torch_site`, which is shared and so never changed."""
+        """Make an environment that sees the packages in `torch_site`, but never changes them.
+
+        Other cells share that folder. The libraries in `stubs` are loaded before torch is imported.
+        """
         uv.run(
             ["venv", "--quiet", "--allow-existing", "--python", python.executable, folder],
             "making an environment",
         )
         venv = cls(uv, folder, torch_site is not None)
         shutil.copyfile(Path(__file__).with_name("startup.py"), venv.site / "_gpuwheel_startup.py")
-        config_vars = (
-            {} if python.executable.suffix == ".exe" else CONFIG_VARS
-        )  # MSVC's flags are setuptools' own
-        lines = [
-            f"import _gpuwheel_startup as s; s.start({config_vars!a}, {list(map(str, stubs))!a})"
-        ]
+        # On Windows, setuptools has its own flags for MSVC.
+        config_vars = {} if python.executable.suffix == ".exe" else CONFIG_VARS
+        stub_names = list(map(str, stubs))
+        pth = f"import _gpuwheel_startup as s; s.start({config_vars!a}, {stub_names!a})\n"
         if torch_site:
-            lines.append(f"import sys; sys.path.append({str(torch_site)!a})")
+            pth += f"import sys; sys.path.append({str(torch_site)!a})\n"
+            # CMake looks for torch in site-packages.
             remove_link(venv.site / "torch")
-            SYSTEM.link(
-                venv.site / "torch", torch_site / "torch"
-            )  # CMake looks for it in site-packages
-        (venv.site / "gpuwheel.pth").write_text(
-            "".join(f"{line}\n" for line in lines), encoding="ascii"
-        )
+            SYSTEM.link(venv.site / "torch", torch_site / "torch")
+        (venv.site / "gpuwheel.pth").write_text(pth, encoding="ascii")
         return venv
 
     @property
@@ -82,16 +81,17 @@ class Venv:
     def install(
         self, requirements: Sequence[str], constraints: Sequence[str], env: Mapping[str, str]
     ) -> None:
-        """Install `requirements`. Where the environment has a torch, none of them can bring another.
+        """Install `requirements`. If the environment has a torch, none of them can bring another.
 
-        Options of a requirements file may be among them, and apply to all.
+        The options of a requirements file may be among them, and apply to all of them.
         """
         names = [line for line in requirements if not line.startswith("-")]
         if not names:
             return
-        flags = [line for line in requirements if line.startswith(_NOT_FOR_A_FILE)]
+        flags = [line for line in requirements if line.startswith(_COMMAND_LINE_OPTIONS)]
         if any(line.startswith("--extra-index-url") for line in requirements):
-            # uv would stop at the first index that has the name, and PyTorch's has old releases of much.
+            # uv would stop at the first index that has a package, and PyTorch's index has old
+            # releases of many packages.
             flags.append("--index-strategy=unsafe-first-match")
         files = {
             "in": [line for line in requirements if line not in flags],
@@ -107,7 +107,6 @@ class Venv:
         )
 
     def pins(self) -> list[str]:
-        return sorted(
-            f"{d.name}=={d.version}"
-            for d in importlib.metadata.distributions(path=[str(self.site)])
-        )
+        """Return a pin for each package that is installed in the environment itself."""
+        packages = importlib.metadata.distributions(path=[str(self.site)])
+        return sorted(f"{package.name}=={package.version}" for package in packages)

@@ -15,7 +15,7 @@ from gpuwheel.core.libraries import cuda_libraries
 from gpuwheel.core.versions import Python
 from gpuwheel.net.uv import Uv
 
-# uv's words for a release that it passed over. Built from source, that one might have served.
+# uv says this when it skips a release. Built from source, that release might have been a solution.
 _LACKS_WHEELS = re.compile(r"no\s+(usable\s+)?wheels")
 
 
@@ -25,7 +25,7 @@ class NoSolution(GpuwheelError):
 
 @dataclass(frozen=True)
 class Resolver:
-    """Resolves for one Python and platform. It reads only the metadata of wheels, and runs nothing."""
+    """Resolves for one Python and platform. It reads only wheels' metadata, and runs no code."""
 
     uv: Uv
     python: Python
@@ -33,14 +33,14 @@ class Resolver:
     options: Sequence[str | Path] = ()
 
     def pins(self, requirements: Sequence[str], *options: str) -> dict[str, str]:
-        machine = f"{self.platform.machine}-manylinux_2_40"  # any user's glibc will do
+        """Return the version of each package that `requirements` lead to, or raise NoSolution."""
+        machine = f"{self.platform.machine}-manylinux_2_40"  # This accepts wheels for any glibc.
         if self.platform is Platform.WIN_AMD64:
             machine = "x86_64-pc-windows-msvc"
         target = [f"--python-version={self.python.release}.99", f"--python-platform={machine}"]
+        arguments = [*target, "--only-binary=:all:", *self.options, *options]
         try:
-            return self.uv.pins(
-                requirements, [*target, "--only-binary=:all:", *self.options, *options]
-            )
+            return self.uv.pins(requirements, arguments)
         except CommandError as error:
             if "No solution found" in error.output and not _LACKS_WHEELS.search(error.output):
                 raise NoSolution(error.message) from None
@@ -49,32 +49,34 @@ class Resolver:
 
 @dataclass(frozen=True)
 class Comparison:
+    """The conflicts between a wheel's requirements and a torch's."""
+
     clashes: Sequence[str] = ()
-    unknown: str = ""  # why there may be more
+    unknown: str = ""  # If the list may be incomplete, this says why.
 
 
 def compare(
-    wanted: Sequence[Requirement], torchs: Sequence[Requirement], resolver: Resolver
+    wanted: Sequence[Requirement], of_torch: Sequence[Requirement], resolver: Resolver
 ) -> Comparison:
-    """Compare the `wanted` requirements with `torchs`: a pin of torch itself, or all that it requires."""
-    pinned = _exact_pins(torchs)
-    clashes = _against_pins(wanted, pinned)
+    """Compare a wheel's `wanted` requirements with a pin of torch, or with torch's requirements."""
+    clashes = _against_pins(wanted, _exact_pins(of_torch))
     try:
-        clashes = _resolved_clashes(wanted, torchs, resolver) or clashes
+        clashes = _resolved_clashes(wanted, of_torch, resolver) or clashes
     except GpuwheelError as error:
         return Comparison(clashes, unknown=error.message)
     return Comparison(clashes)
 
 
 def _resolved_clashes(
-    wanted: Sequence[Requirement], torchs: Sequence[Requirement], resolver: Resolver
+    wanted: Sequence[Requirement], of_torch: Sequence[Requirement], resolver: Resolver
 ) -> list[str]:
-    ours, theirs = list(map(str, wanted)), list(map(str, torchs))
+    ours = list(map(str, wanted))
+    theirs = list(map(str, of_torch))
     brought = resolver.pins(theirs)
     try:
         together = resolver.pins([*theirs, *ours])
     except NoSolution:
-        resolver.pins(ours)  # if this fails too, torch is not the cause
+        resolver.pins(ours)  # If this fails too, torch is not the cause.
     else:
         return _overwritten(together, brought)
 
@@ -109,6 +111,7 @@ def _against_pins(wanted: Sequence[Requirement], pins: Mapping[str, str]) -> lis
 def _indirect_clash(
     requirement: Requirement, brought: Mapping[str, str], resolver: Resolver
 ) -> str:
+    """Describe a conflict that lies in what `requirement` itself requires."""
     alone = resolver.pins([str(requirement)])
     differing = [name for name, version in alone.items() if brought.get(name, version) != version]
     if "torch" in differing or not differing:
@@ -118,22 +121,26 @@ def _indirect_clash(
 
 
 def _overwritten(together: Mapping[str, str], brought: Mapping[str, str]) -> list[str]:
-    """No resolver sees this clash: the packages of cuDNN 9 for CUDA 12 and 13, for one, have the same files."""
-    torchs = {
-        _files_of(name, version): name for name, version in together.items() if name in brought
-    }
+    """Describe each package of the wheel that installs the same files as a package of torch.
+
+    No resolver sees such a conflict. One example is cuDNN 9 for CUDA 12 and for CUDA 13.
+    """
+    owners = {}
+    for name, version in together.items():
+        if name in brought:
+            owners[_files_of(name, version)] = name
     clashes = []
     for name, version in together.items():
         files = _files_of(name, version)
-        if files and name not in brought and files in torchs:
+        if files and name not in brought and files in owners:
             clashes.append(
-                f"the wheel brings {name}, which overwrites the files of torch's {torchs[files]}"
+                f"the wheel brings {name}, which overwrites the files of torch's {owners[files]}"
             )
     return clashes
 
 
 def _files_of(package: str, version: str) -> tuple[str, int] | None:
-    """Return the library and its major version, for a package whose files are named by those alone."""
+    """Return the library and its major version, if those alone decide the package's file names."""
     for library in cuda_libraries().values():
         if library.separate and re.fullmatch(rf"{library.pypi}-cu\d+", package):
             return library.name, Version(version).major

@@ -1,4 +1,4 @@
-"""Frees the disk of each torch after its last use, on a machine that has no room for all of them."""
+"""Removes each torch after its last use, for a machine that has no room for all of them."""
 
 import os
 import re
@@ -19,7 +19,7 @@ _GPU_PACKAGE = re.compile(r"(nvidia|cuda|rocm)-.*|(pytorch-)?triton(-rocm)?")
 
 
 def drops_torches() -> bool:
-    """Return whether GPUWHEEL_DROP_TORCHES asks for each torch to be removed after its last use."""
+    """Whether GPUWHEEL_DROP_TORCHES asks for each torch to be removed after its last use."""
     text = os.environ.get(_VARIABLE, "")
     word = text.strip().lower()
     if word in ("1", "true", "yes", "on"):
@@ -30,10 +30,10 @@ def drops_torches() -> bool:
 
 
 def drop_torch(store: ToolStore, cell: Cell, remaining: Iterable[Cell]) -> None:
-    """Remove the torch that `cell` was built or tested with, if GPUWHEEL_DROP_TORCHES asks for it.
+    """Remove the torch that `cell` was built or tested with, if GPUWHEEL_DROP_TORCHES is set.
 
     Call this when the cell's environments have been deleted, since they hold links to the same
-    files. `remaining` has this run's other cells that are at work or still to come. The torch stays
+    files. `remaining` has this run's other cells that are running or still to come. The torch stays
     if one of them has the same torch and Python. NVIDIA's packages and triton stay if one of them
     has the same torch for any Python.
 

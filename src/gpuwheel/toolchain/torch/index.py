@@ -1,4 +1,4 @@
-"""Where a build of torch is to be had, and how it is asked for."""
+"""Finds the package index that has a build of torch, and spells the requirement for it."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -19,12 +19,12 @@ from gpuwheel.net.uv import Package, Uv, as_pins
 
 @dataclass(frozen=True)
 class TorchIndex:
-    """The index of one build of torch, in front of PyPI."""
+    """The index of one build of torch, which is searched before PyPI."""
 
     uv: Uv
-    url: str | None  # None where PyPI has that build
+    url: str | None  # It is None if PyPI has that build.
     platform: Platform
-    target: Sequence[str | Path]  # the options that tell uv which Python and machine are meant
+    target: Sequence[str | Path]  # These options tell uv which Python and machine are meant.
 
     @property
     def options(self) -> list[str | Path]:
@@ -35,7 +35,7 @@ class TorchIndex:
     def wheels(self, versions: Mapping[str, str]) -> list[Package]:
         """Find a wheel of each package, for any Python, without downloading it.
 
-        Many of PyTorch's links have no hash, and uv would download such a file to tell its address.
+        Many of PyTorch's links have no hash, and uv would download such a file just to resolve it.
         """
         found, elsewhere = [], {}
         for name, version in versions.items():
@@ -53,7 +53,7 @@ class TorchIndex:
             return None
         try:
             address, page = read_page(f"{self.url.rstrip('/')}/{name}/")
-        except GpuwheelError:  # PyPI has the package, or only uv has the credentials
+        except GpuwheelError:  # Either PyPI has the package, or only uv has the credentials.
             return None
         for link in links_on(page.decode(errors="replace"), address):
             if _is_wheel_of(link.file, version, self.platform):
@@ -72,7 +72,9 @@ def _is_wheel_of(file: str, version: Version, platform: Platform) -> bool:
 
 def torch_requirement(torch: Torch) -> str:
     if not torch.nightly:
-        return f"torch=={torch.release}" + (".*" if torch.release == torch.release.series else "")
+        if torch.release == torch.release.series:
+            return f"torch=={torch.release}.*"
+        return f"torch=={torch.release}"
     if torch.date:
         return f"torch=={torch}"
     return f"torch>={compat.torch_releases()[-1]}.dev0"
@@ -86,7 +88,7 @@ def index_url(
     configured: str | None,
     python: Python | None = None,
 ) -> str | None:
-    """Return the configured index; else None where PyPI has that build; else PyTorch's index."""
+    """Return the index to take this torch from, or None for PyPI. A configured index wins."""
     if configured:
         return configured
     facts = compat.torch_facts(torch)
@@ -96,20 +98,20 @@ def index_url(
 
 
 def _pytorch_index(uv: Uv, torch: Torch, build: Accelerator) -> str:
-    """uv knows where PyTorch's index is, but neither its nightly part nor builds newer than itself."""
+    """Return the address of PyTorch's index for this build.
+
+    uv knows the index's address, but neither its nightly part nor builds that are newer than uv.
+    So uv is asked for the CPU build, and the end of the address is replaced.
+    """
+    options = ["--quiet", "--no-deps", "--torch-backend=cpu", "--emit-index-annotation"]
     listing = uv.run(
-        [
-            "pip",
-            "compile",
-            "--quiet",
-            "--no-deps",
-            "--torch-backend=cpu",
-            "--emit-index-annotation",
-            "in",
-        ],
+        ["pip", "compile", *options, "in"],
         f"reaching PyTorch's index, which has the {build} build of torch (or set `torch-index`),",
         files={"in": ["torch"]},
     )
-    if not (match := re.search(r"# from (\S+)/cpu\b", listing)):
+    match = re.search(r"# from (\S+)/cpu\b", listing)
+    if not match:
         raise GpuwheelError("uv does not say where PyTorch's index is", "Set `torch-index`.")
-    return f"{match[1]}{'/nightly' * torch.nightly}/{build}"
+    if torch.nightly:
+        return f"{match[1]}/nightly/{build}"
+    return f"{match[1]}/{build}"

@@ -24,44 +24,50 @@ _FILE = "symbols.json.zst"
 def find_torch(
     uv: Uv, torch: Torch, build: Accelerator, platform: Platform, index: str | None = None
 ) -> Package:
-    """Find its wheel for some Python, on which its C++ symbols do not depend."""
+    """Find a wheel of this torch for any Python, since its C++ symbols are the same for all."""
     facts = compat.torch_facts(torch)
     python = max(facts.pythons[platform] - facts.pythons_not_on_pypi) if facts else Python(13)
     target = [f"--python-version={python.release}", *binaries_for(platform)]
     source = TorchIndex(uv, index_url(uv, torch, build, platform, index), platform, target)
-    return source.wheels(uv.pins([torch_requirement(torch)], ["--no-deps", *source.options]))[0]
+    versions = uv.pins([torch_requirement(torch)], ["--no-deps", *source.options])
+    return source.wheels(versions)[0]
 
 
 def read_remote_torch(package: Package, only: str = "") -> TorchLibraries:
+    """Read the symbols out of a remote wheel of torch. `only` is as for `read_torch`."""
     try:
         with open_remote(package.url) as file, zipfile.ZipFile(file) as wheel:
-            if libraries := read_torch(wheel, only):
-                return libraries
+            libraries = read_torch(wheel, only)
     except (zipfile.BadZipFile, Damaged) as error:
         raise GpuwheelError(f"cannot read the wheel of {package.pin}: {error}") from None
-    raise GpuwheelError(f"the wheel of {package.pin} holds no torch")
+    if not libraries:
+        raise GpuwheelError(f"the wheel of {package.pin} holds no torch")
+    return libraries
 
 
 def provide_torch_libraries(
     store: ToolStore, torch: Torch, build: Accelerator, platform: Platform, index: str | None
 ) -> TorchLibraries:
+    """Return the symbols of a released torch, which the store keeps after the first download."""
+
     def install(folder: Path) -> list[str]:
-        found = read_remote_torch(package := find_torch(store.uv, torch, build, platform, index))
-        data = [
-            str(found.version),
-            {name: sorted(symbols) for name, symbols in found.exports.items()},
-            found.cuda_major,
-        ]
-        (folder / _FILE).write_bytes(zstandard.compress(json.dumps(data).encode()))
+        package = find_torch(store.uv, torch, build, platform, index)
+        _save(read_remote_torch(package), folder / _FILE)
         return [package.pin]
 
     facts = compat.torch_facts(torch)
-    tool = store.provide(
-        f"symbols of torch {torch} {build}", [facts and facts.release, platform, index], install
-    )
-    version, exports, cuda_major = json.loads(
-        zstandard.decompress((tool.folder / _FILE).read_bytes())
-    )
-    return TorchLibraries(
-        Version(version), {name: frozenset(names) for name, names in exports.items()}, cuda_major
-    )
+    release = facts.release if facts else None
+    tool = store.provide(f"symbols of torch {torch} {build}", [release, platform, index], install)
+    return _load(tool.folder / _FILE)
+
+
+def _save(libraries: TorchLibraries, file: Path) -> None:
+    exports = {name: sorted(symbols) for name, symbols in libraries.exports.items()}
+    text = json.dumps([str(libraries.version), exports, libraries.cuda_major])
+    file.write_bytes(zstandard.compress(text.encode()))
+
+
+def _load(file: Path) -> TorchLibraries:
+    version, lists, cuda_major = json.loads(zstandard.decompress(file.read_bytes()))
+    exports = {name: frozenset(symbols) for name, symbols in lists.items()}
+    return TorchLibraries(Version(version), exports, cuda_major)

@@ -1,4 +1,4 @@
-"""Stands in for the gigabytes of NVIDIA libraries that torch requires: their headers, and stubs."""
+"""Replaces the gigabytes of NVIDIA libraries that torch requires with their headers and stubs."""
 
 import importlib.metadata
 import re
@@ -21,16 +21,17 @@ _UNVERSIONED_SYMBOL = re.compile(r"p?nccl|nvshmem|nvtx|cusparseLt|cuFile|cupti|c
 
 
 def is_library(package: str) -> bool:
-    """Whether this requirement of torch is one of NVIDIA's libraries. The small runtime is always fetched."""
+    """Whether this is one of NVIDIA's libraries, other than the small CUDA runtime."""
     return package.startswith("nvidia-") and not package.startswith("nvidia-cuda-runtime")
 
 
 def is_left_out(package: str) -> bool:
+    """Whether a slim install leaves out this requirement of torch."""
     return is_library(package) or package in ("triton", "pytorch-triton")
 
 
 def fetch_headers(packages: Sequence[Package], include: Path) -> None:
-    """Read the headers out of the remote wheels: megabytes in place of gigabytes."""
+    """Read only the headers out of remote wheels, which takes megabytes instead of gigabytes."""
 
     def fetch(package: Package) -> None:
         try:
@@ -44,12 +45,14 @@ def fetch_headers(packages: Sequence[Package], include: Path) -> None:
 
 
 def copy_headers(site: Path, include: Path) -> None:
-    """The same headers, from installed libraries."""
+    """Copy the headers of the NVIDIA libraries that are installed in `site`."""
+
+    def read(name: str) -> bytes:
+        return (site / name).read_bytes()
+
     for package in importlib.metadata.distributions(path=[str(site)]):
         if is_library(package.name.lower().replace("_", "-")):
-            _keep_headers(
-                map(str, package.files or ()), lambda name: (site / name).read_bytes(), include
-            )
+            _keep_headers(map(str, package.files or ()), read, include)
 
 
 def _keep_headers(names: Iterable[str], read: Callable[[str], bytes], include: Path) -> None:
@@ -61,22 +64,23 @@ def _keep_headers(names: Iterable[str], read: Callable[[str], bytes], include: P
 
 
 def write_stubs(host: Host, compiler: HostCompiler, torch_lib: Path, folder: Path) -> None:
-    """For each NVIDIA library that torch needs, build one of the same name whose functions all fail."""
-    symbols: dict[str, set[Import]] = defaultdict(set)
-    for elf in (read_elf(path) for path in torch_lib.glob("*.so*") if is_loadable(path)):
-        stubbed = [
-            name
-            for name in elf.needed
-            if _STUBBED_LIBRARY.match(name) and not (torch_lib / name).exists()
-        ]
-        for name in stubbed:
-            symbols[name] |= {symbol for symbol in elf.imports if symbol.library == name}
-        if (
-            stubbed
-        ):  # nothing says where an unversioned symbol is from, and any needed library may supply it
-            symbols[stubbed[0]] |= {
-                s for s in elf.imports if not s.library and _UNVERSIONED_SYMBOL.match(s.name)
-            }
+    """Build a stub, whose functions all fail, of each NVIDIA library that torch needs."""
+    symbols: dict[str, set[Import]] = {}
+    for path in torch_lib.glob("*.so*"):
+        if not is_loadable(path):
+            continue
+        elf = read_elf(path)
+        stubbed = []
+        for name in elf.needed:
+            if _STUBBED_LIBRARY.match(name) and not (torch_lib / name).exists():
+                stubbed.append(name)
+                symbols.setdefault(name, set())
+        for symbol in elf.imports:
+            if symbol.library and symbol.library in stubbed:
+                symbols[symbol.library].add(symbol)
+            elif stubbed and not symbol.library and _UNVERSIONED_SYMBOL.match(symbol.name):
+                # An unversioned symbol names no library, so any needed library may supply it.
+                symbols[stubbed[0]].add(symbol)
     folder.mkdir()
     for name, imports in symbols.items():
         build_stub(host, compiler, folder / name, imports, _failing)
@@ -93,24 +97,25 @@ def build_stub(
     imports: Collection[Import],
     define: Callable[[str], str],
 ) -> None:
-    """Build a library that exports `imports` with their versions. `define` gives each one's C code."""
+    """Build a library that exports `imports` with their versions.
+
+    `define` returns the C code of a function, given its name.
+    """
     folder, name = file.parent, file.name
-    versions = defaultdict(list)
-    for symbol in imports:
-        versions[symbol.version].append(f"{symbol.name};")
-    argv = [
-        str(compiler.cc),
-        "-shared",
-        "-fPIC",
-        "-nostdlib",
-        "-xc",
-        "-",
-        "-o",
-        name,
-        f"-Wl,-soname,{name}",
-    ]
-    if script := "".join(f"{v} {{ {' '.join(names)} }};\n" for v, names in versions.items() if v):
+    argv = [str(compiler.cc), "-shared", "-fPIC", "-nostdlib", "-xc", "-"]
+    argv += ["-o", name, f"-Wl,-soname,{name}"]
+    script = _version_script(imports)
+    if script:
         (folder / "versions").write_text(script, encoding="utf-8")
         argv.append("-Wl,--version-script=versions")
     source = "\n".join(map(define, {symbol.name for symbol in imports}))
     run_checked(host, Command(argv, folder, stdin=source.encode()), f"building a stub of {name}")
+
+
+def _version_script(imports: Iterable[Import]) -> str:
+    """Return the linker script that gives each symbol its version, or "" if none has one."""
+    by_version = defaultdict(list)
+    for symbol in imports:
+        if symbol.version:
+            by_version[symbol.version].append(f"{symbol.name};")
+    return "".join(f"{version} {{ {' '.join(names)} }};\n" for version, names in by_version.items())
