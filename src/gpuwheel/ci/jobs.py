@@ -1,4 +1,4 @@
-"""The jobs of one run, as the workflow's first job works them out."""
+"""Divides the cells among the jobs of one run. The workflow's first job does this."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -24,30 +24,34 @@ HOSTED = {
     Platform.WIN_AMD64: "windows-2022",
 }
 
-# Each is one job of the workflow, with a matrix. Modal has its own, so that no other gets its secrets.
+# Each stage is one job of the workflow, with a matrix.
+# Suites whose runner needs secrets, as Modal does, have their own, so that no other job gets them.
 Stage = Literal["build", "task", "test", "test-modal"]
 STAGES: tuple[Stage, ...] = ("build", "task", "test", "test-modal")
-Labels = tuple[str, ...]
+RunsOn = tuple[str, ...]
+PublishMode = Literal["live", "dry-run", ""]
 
 
 @dataclass(frozen=True)
 class Part:
     """The cells of one shard on one platform."""
 
-    id: str  # names its artifacts and its cache, so it stays the same while other cells come and go
+    id: str  # It names the artifacts and the cache, so it stays the same as other cells change.
     shard: Shard
-    runs_on: Labels
+    runs_on: RunsOn
     cells: Sequence[Cell]
 
 
 @dataclass(frozen=True)
 class Job:
+    """One row of a stage's matrix."""
+
     stage: Stage
     id: str
     part: Part
-    runs_on: Labels
+    runs_on: RunsOn
     cells: Sequence[Cell]
-    names: Sequence[str] = ()  # its task, or its suites
+    names: Sequence[str] = ()  # These name its task, or its suites.
 
 
 @dataclass(frozen=True)
@@ -56,7 +60,7 @@ class RunPlan:
 
     jobs: Sequence[Job]
     left_out: Sequence[Job]  # These jobs need Modal's secrets, which this run does not get.
-    publish: Literal["live", "dry-run", ""]
+    publish: PublishMode
     restores_cache: bool
 
 
@@ -70,7 +74,7 @@ def plan_run(cells: Sequence[Cell], settings: Settings, unfinished: Path | None 
         jobs = [job for job in jobs if job.stage == "build" and (unfinished / job.id).exists()]
     left_out = [job for job in jobs if job.stage == "test-modal" and ci_service.withholds_secrets()]
     jobs = [job for job in jobs if job not in left_out]
-    publish = publishing(cells, settings, ci_service.event())
+    publish = _publish_mode(cells, settings, ci_service.event())
     cache = settings.ci.cache
     restores_cache = cache == "always" or (cache == "safe" and publish != "live")
     return RunPlan(jobs, left_out, publish, restores_cache)
@@ -86,112 +90,151 @@ def pull_request_profile(settings: Settings, profile: str | None) -> str | None:
     return None
 
 
-def own_runner(settings: Settings) -> Labels:
-    """For the jobs that need no compiler and no GPU."""
+def own_runner(settings: Settings) -> RunsOn:
+    """Return the runner of the jobs that need no compiler and no GPU."""
     return settings.ci.runs_on or (HOSTED[Platform.LINUX_X86_64],)
 
 
 def plan_jobs(cells: Sequence[Cell], settings: Settings) -> list[Job]:
+    """Return every job that builds, tests or runs a task for these cells."""
     jobs = []
     for part in _parts(cells, settings):
         if settings.build_wheels:
-            jobs += [Job("build", part.id, part, part.runs_on, part.cells), *_tests(part, settings)]
+            jobs.append(Job("build", part.id, part, part.runs_on, part.cells))
+            jobs += _test_jobs(part, settings)
         for task in settings.tasks:
-            if selected := [cell for cell in part.cells if task.select.matches(cell)]:
-                jobs.append(
-                    Job("task", f"{task.name}-{part.id}", part, part.runs_on, selected, [task.name])
-                )
+            selected = [cell for cell in part.cells if task.select.matches(cell)]
+            if selected:
+                job_id = f"{task.name}-{part.id}"
+                jobs.append(Job("task", job_id, part, part.runs_on, selected, [task.name]))
     return jobs
 
 
 def _parts(cells: Sequence[Cell], settings: Settings) -> list[Part]:
-    platforms = pools_of(cells, settings)
-    claims = [
-        (sum(map(weight, pools)), len(pools), sum(map(len, pools))) for pools in platforms.values()
-    ]
-    counts = apportion(claims, _most_parts(settings, fewest=sum(map(len, platforms.values()))))
+    """Divide each platform's cells into shards, within the limit on jobs."""
+    pools_by_platform = pools_of(cells, settings)
+    claims = []
+    fewest_parts = 0
+    for pools in pools_by_platform.values():
+        total_weight = sum(weight(pool) for pool in pools)
+        claims.append((total_weight, len(pools), sum(map(len, pools))))
+        fewest_parts += len(pools)
+    counts = apportion(claims, _most_parts(settings, fewest_parts))
+
     parts = []
-    for (platform, pools), count in zip(platforms.items(), counts, strict=True):
-        for number, own in enumerate(divide(pools, count), 1):
-            names = {cell.id.partition("-")[2] for cell in own}
-            runs_on = settings.for_cell(own[0]).runs_on or (HOSTED[platform],)
-            parts.append(
-                Part(
-                    names.pop() if len(names) == 1 else platform, Shard(number, count), runs_on, own
-                )
-            )
+    for (platform, pools), count in zip(pools_by_platform.items(), counts, strict=True):
+        for number, shard_cells in enumerate(divide(pools, count), 1):
+            ids_without_python = {cell.id.partition("-")[2] for cell in shard_cells}
+            part_id = ids_without_python.pop() if len(ids_without_python) == 1 else platform
+            runs_on = settings.for_cell(shard_cells[0]).runs_on or (HOSTED[platform],)
+            parts.append(Part(part_id, Shard(number, count), runs_on, shard_cells))
+    return list(_with_unique_ids(parts))
+
+
+def _with_unique_ids(parts: Sequence[Part]) -> Iterator[Part]:
+    """Add the shard to each id that several parts share."""
     uses = Counter(part.id for part in parts)
-    return [
-        replace(p, id=f"{p.id}-{p.shard.number}of{p.shard.count}") if uses[p.id] > 1 else p
-        for p in parts
-    ]
+    for part in parts:
+        if uses[part.id] > 1:
+            yield replace(part, id=f"{part.id}-{part.shard.number}of{part.shard.count}")
+        else:
+            yield part
 
 
 def _most_parts(settings: Settings, fewest: int) -> int:
-    """So that all jobs together, even if every follow-up is needed, are within GitHub's limit for one matrix."""
+    """Return how many parts keep the run within MAX_JOBS, even if every follow-up is needed."""
     ci = settings.ci
-    tests = {(suite.runner, suite.runs_on) for suite in settings.suites}
-    each = len(settings.tasks) + settings.build_wheels * (1 + ci.follow_ups + len(tests) + 1)
-    most = (MAX_JOBS - 2 - ci.follow_ups) // max(each, 1)
+    jobs_per_part = len(settings.tasks)
+    if settings.build_wheels:
+        build_jobs = 1 + ci.follow_ups
+        # One more job imports the wheels that no suite selects.
+        test_jobs = len({(suite.runner, suite.runs_on) for suite in settings.suites}) + 1
+        jobs_per_part += build_jobs + test_jobs
+    plan_and_publish_jobs = 2 + ci.follow_ups
+    most = (MAX_JOBS - plan_and_publish_jobs) // max(jobs_per_part, 1)
     if most < fewest:
         raise UsageError(
-            f"{fewest} kinds of runner, with up to {each} jobs each, are more than GitHub's {MAX_JOBS} jobs",
-            "Use fewer tasks, follow-ups or values of `runs-on`, or give some cells a workflow of their own.",
+            f"{fewest} kinds of runner, with up to {jobs_per_part} jobs each, "
+            f"are more than GitHub's {MAX_JOBS} jobs",
+            "Use fewer tasks, follow-ups or values of `runs-on`, "
+            "or give some cells a workflow of their own.",
         )
     return min(most, ci.max_jobs or most)
 
 
-def _runner(suite: Suite, part: Part, settings: Settings) -> Labels:
-    return suite.runs_on or (own_runner(settings) if suite.runner_kind.is_remote else part.runs_on)
+def _runner_for(suite: Suite, part: Part, settings: Settings) -> RunsOn:
+    if suite.runs_on:
+        return suite.runs_on
+    if suite.runner_kind.is_remote:
+        return own_runner(settings)
+    return part.runs_on
 
 
-def _tests(part: Part, settings: Settings) -> Iterator[Job]:
-    """One job for each runner. As in `gpuwheel test`, a wheel that no suite selects is still imported."""
-    names: dict[tuple[Stage, Labels], list[str]] = defaultdict(list)
+def _test_jobs(part: Part, settings: Settings) -> Iterator[Job]:
+    """Yield one test job for each runner.
+
+    As in `gpuwheel test`, a wheel that no suite selects is still imported.
+    """
+    suites_by_job: dict[tuple[Stage, RunsOn], list[str]] = defaultdict(list)
     untested = set(part.cells)
     for suite in settings.suites:
-        if selected := {cell for cell in part.cells if suite.select.takes_wheel_of(cell)}:
+        selected = {cell for cell in part.cells if suite.select.takes_wheel_of(cell)}
+        if selected:
             stage: Stage = "test-modal" if suite.runner_kind.secrets else "test"
-            names[stage, _runner(suite, part, settings)].append(suite.name)
+            suites_by_job[stage, _runner_for(suite, part, settings)].append(suite.name)
             untested -= selected
     if untested and not any(map(compat.is_for_vendor_torch, part.cells)):
-        names["test", part.runs_on].append(IMPORTS)
-    for number, ((stage, runs_on), suites) in enumerate(names.items(), 1):
-        yield Job(
-            stage, part.id + f"-{number}" * (len(names) > 1), part, runs_on, part.cells, suites
-        )
+        suites_by_job["test", part.runs_on].append(IMPORTS)
+    for number, ((stage, runs_on), suites) in enumerate(suites_by_job.items(), 1):
+        job_id = f"{part.id}-{number}" if len(suites_by_job) > 1 else part.id
+        yield Job(stage, job_id, part, runs_on, part.cells, suites)
 
 
 def doubts(jobs: Sequence[Job], settings: Settings) -> Iterator[str]:
-    """What will go wrong in a run, as far as the settings show it."""
-    if settings.ci.timeout > _HOSTED_SECONDS and any(
-        job.part.runs_on[0] in HOSTED.values() for job in jobs
-    ):
-        yield f"GitHub ends a job on its own runners after 6h; use `follow-ups`{settings.ci.where('timeout')}"
+    """Yield a warning for each thing that will go wrong in a run, as far as the settings show."""
+    ci = settings.ci
+    if ci.timeout > _HOSTED_SECONDS and any(_is_hosted(job.part.runs_on) for job in jobs):
+        where = ci.where("timeout")
+        yield f"GitHub ends a job on its own runners after 6h; use `follow-ups`{where}"
     if not settings.python:
         yield f"the jobs build for Python {PYTHON}, which runs gpuwheel there; set `python`"
     for suite in settings.suites:
-        for job in (
-            job for job in jobs if job.stage.startswith("test") and suite.name in job.names
-        ):
-            if suite.gpu and not suite.runner_kind.is_remote and job.runs_on[0] in HOSTED.values():
-                yield f"the suite {suite.name} needs a GPU, which {job.runs_on[0]} lacks; give it `runs-on`"
-            if suite.runner_kind.needs_login and job.runs_on[0] in HOSTED.values():
-                yield f"the suite {suite.name} needs a login, which {job.runs_on[0]} lacks; give it `runs-on`"
-            if job.cells[0].platform is Platform.WIN_AMD64 and not suite.runner_kind.is_native:
-                yield f"the suite {suite.name} selects wheels for Windows, which only the `local` runner can test"
-    for target in settings.publish if not settings.ci.runs_on else ():
-        if target.is_in_folder and not target.is_off:
-            yield f"a folder on GitHub's runner is lost when the job ends; set `ci.runs-on`{target.where('url')}"
+        for job in jobs:
+            if job.stage.startswith("test") and suite.name in job.names:
+                yield from _suite_warnings(suite, job)
+    for target in settings.publish:
+        if target.is_in_folder and not target.is_off and not ci.runs_on:
+            where = target.where("url")
+            yield f"a folder on GitHub's runner is lost when the job ends; set `ci.runs-on`{where}"
 
 
-def publishing(
-    cells: Sequence[Cell], settings: Settings, ci_event: CiEvent
-) -> Literal["live", "dry-run", ""]:
-    targets = [target for target in settings.publish if not target.is_off]
-    targets = [target for target in targets if any(map(target.select.takes_wheel_of, cells))]
-    if not (targets and settings.build_wheels):
+def _suite_warnings(suite: Suite, job: Job) -> Iterator[str]:
+    runner = job.runs_on[0]
+    if _is_hosted(job.runs_on):
+        if suite.gpu and not suite.runner_kind.is_remote:
+            yield f"the suite {suite.name} needs a GPU, which {runner} lacks; give it `runs-on`"
+        if suite.runner_kind.needs_login:
+            yield f"the suite {suite.name} needs a login, which {runner} lacks; give it `runs-on`"
+    if job.cells[0].platform is Platform.WIN_AMD64 and not suite.runner_kind.is_native:
+        yield (
+            f"the suite {suite.name} selects wheels for Windows, "
+            "which only the `local` runner can test"
+        )
+
+
+def _is_hosted(runs_on: RunsOn) -> bool:
+    """Whether this is one of GitHub's own standard runners."""
+    return runs_on[0] in HOSTED.values()
+
+
+def _publish_mode(cells: Sequence[Cell], settings: Settings, event: CiEvent) -> PublishMode:
+    """Return "live" if a target is due, "dry-run" if none is, and "" if none takes a wheel."""
+    targets = []
+    for target in settings.publish:
+        if not target.is_off and any(map(target.select.takes_wheel_of, cells)):
+            targets.append(target)
+    if not targets or not settings.build_wheels:
         return ""
-    return (
-        "live" if any(target.is_due(ci_event, unattended=True) for target in targets) else "dry-run"
-    )
+    if any(target.is_due(event, unattended=True) for target in targets):
+        return "live"
+    return "dry-run"

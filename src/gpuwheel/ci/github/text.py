@@ -1,4 +1,4 @@
-"""A workflow as YAML."""
+"""Writes a workflow as YAML."""
 
 import re
 
@@ -12,6 +12,8 @@ HEADER = (
 
 
 class _Dumper(yaml.SafeDumper):
+    """Writes YAML as people write workflows: with no anchors, and with indented lists."""
+
     def ignore_aliases(self, data: object) -> bool:
         return True
 
@@ -19,8 +21,12 @@ class _Dumper(yaml.SafeDumper):
         super().increase_indent(flow, False)
 
     def represent_text(self, text: str) -> yaml.Node:
-        # GitHub reads YAML 1.2, which takes more texts for numbers than PyYAML knows of: 1e3, 0o7.
-        style = "|" if "\n" in text else "'" if re.match(r"[+-]?\.?\d", text) else None
+        style = None
+        if "\n" in text:
+            style = "|"
+        elif re.match(r"[+-]?\.?\d", text):
+            # GitHub reads YAML 1.2, in which 1e3 and 0o7 are numbers. PyYAML would not quote them.
+            style = "'"
         return self.represent_scalar("tag:yaml.org,2002:str", text, style)
 
     def represent_items(self, items: list[object]) -> yaml.Node:
@@ -38,9 +44,11 @@ def is_generated(text: str) -> bool:
 
 
 def as_yaml(workflow: Data) -> str:
+    """Return the file's text, with each action's release as a comment and a gap before each job."""
     text = yaml.dump(workflow, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=1 << 30)
-    # The lines of a script are indented further than any that these patterns match.
+    # The patterns below cannot match in a user's script, whose lines are indented further.
     for commit, release in ACTIONS.values():
         text = re.sub(rf"(?m)^ {{8}}uses: \S+@{commit}$", rf"\g<0> # {release}", text)
     head, _, jobs = text.partition("\njobs:\n")
-    return f"{HEADER}{head}\n\njobs:" + re.sub(r"(?m)^  \S", r"\n\g<0>", jobs)
+    spaced_jobs = re.sub(r"(?m)^  \S", r"\n\g<0>", jobs)
+    return f"{HEADER}{head}\n\njobs:{spaced_jobs}"

@@ -1,0 +1,142 @@
+"""The jobs that run the project's code: those that build, run a task or test."""
+
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import PurePosixPath
+
+from gpuwheel.ci.github import steps
+from gpuwheel.ci.github.access import secrets
+from gpuwheel.ci.github.job_frames import NOTHING_FAILED, JobContext, matrix_job
+from gpuwheel.ci.github.steps import CACHE, TEMP, Data, expression
+from gpuwheel.settings.runners import RunnerKind
+
+_JOB_ID = expression("matrix.id")
+_UNLESS_CANCELLED = expression("!cancelled()")
+_COMPILE_CACHE = f"{CACHE}/steps"
+# GitHub's runners promise only 14 GB and are thrown away after the job.
+# A self-hosted runner keeps its torches for the next run.
+_DROP_TORCHES = {
+    "GPUWHEEL_DROP_TORCHES": expression("runner.environment == 'github-hosted' && '1' || '0'")
+}
+# A build that reaches its time limit exits with 75. This ending turns that into an output.
+_NOTE_IF_UNFINISHED = """ || status=$?
+if [ "${status:-0}" != 75 ]; then exit "${status:-0}"; fi
+echo "$JOB" > "$RUNNER_TEMP/$JOB"
+echo unfinished=true >> "$GITHUB_OUTPUT"
+"""
+_IS_UNFINISHED = "steps.build.outputs.unfinished"
+
+
+def build_job(context: JobContext, turn: int) -> Data:
+    """Return the job that builds. `turn` is 1 for the first, and higher for its follow-ups."""
+    own_steps = _build_steps(context, turn)
+    seconds = context.settings.ci.timeout
+    if turn == 1:
+        rows = "needs.plan.outputs.build"
+        return matrix_job("build", own_steps, needs=["plan"], rows=rows, seconds=seconds)
+    return matrix_job(
+        f"build (part {turn})",
+        own_steps,
+        needs=["plan", f"plan-{turn}"],
+        rows=f"needs.plan-{turn}.outputs.build",
+        seconds=seconds,
+        when="!cancelled()",
+    )
+
+
+def _build_steps(context: JobContext, turn: int) -> list[Data]:
+    ci = context.settings.ci
+    flags = {
+        "profile": context.profile,
+        "shard": expression("matrix.shard"),
+        "time-limit": steps.time_limit(ci),
+    }
+    line, env = steps.gpuwheel("build", context.site, flags)
+    keep_when = _UNLESS_CANCELLED
+    handover = []
+    if turn <= ci.follow_ups:
+        line += _NOTE_IF_UNFINISHED
+        env["JOB"] = _JOB_ID
+        keep_when = expression(f"!cancelled() && !{_IS_UNFINISHED}")
+        handover = [
+            _for_follow_up("Hand over", f"progress-{turn}-{_JOB_ID}", _COMPILE_CACHE),
+            _for_follow_up(
+                "Ask for a follow-up", f"unfinished-{turn}-{_JOB_ID}", f"{TEMP}/{_JOB_ID}"
+            ),
+        ]
+    build = steps.script("Build", line, env, step_id="build")
+    return [
+        *_compile_steps(context, "build", build, turn),
+        *handover,
+        steps.upload("Keep the wheels and logs", f"wheels-{_JOB_ID}", "wheelhouse", when=keep_when),
+    ]
+
+
+def _for_follow_up(title: str, name: str, path: str) -> Data:
+    """Return a step that uploads `path` only if the build ran out of time."""
+    return steps.upload(title, name, path, when=_IS_UNFINISHED, days=7)
+
+
+def _compile_steps(context: JobContext, stage: str, step: Data, turn: int = 1) -> Iterator[Data]:
+    """Yield `step`, with the steps that prepare for it and those that keep its cache."""
+    ci = context.settings.ci
+    uses_cache = ci.cache != "never"
+    workflow = re.sub(r"[^\w-]", "_", PurePosixPath(context.site.workflow).stem, flags=re.ASCII)
+    key_prefix = f"{workflow}-{_JOB_ID}-"
+    run = f"{expression('github.run_id')}-{expression('github.run_attempt')}-{turn}"
+    cache = {"path": _COMPILE_CACHE, "key": key_prefix + run}
+
+    yield from steps.preparation(ci, stage, context.origin)
+    if turn > 1:
+        # Progress comes as an artifact: the cache may evict it, and a run that publishes does not
+        # trust the cache.
+        yield steps.download("Take over", f"progress-{turn - 1}-{_JOB_ID}", _COMPILE_CACHE)
+    elif uses_cache:
+        inputs = cache | {"restore-keys": key_prefix}
+        when = "needs.plan.outputs.cache == 'restore'"
+        yield steps.action("actions/cache/restore", "Restore the cache", inputs, when)
+    if uses_cache or (ci.follow_ups and stage == "build"):
+        step["env"] |= {"GPUWHEEL_CACHE_DIR": CACHE, "GPUWHEEL_CACHE_SIZE": ci.cache_size}
+    step["env"] |= _DROP_TORCHES
+    yield steps.with_timeout(step, ci.step_timeout)
+    if uses_cache:
+        yield steps.action("actions/cache/save", "Save the cache", cache, _UNLESS_CANCELLED)
+
+
+def task_job(context: JobContext) -> Data:
+    """Return the job that runs the project's [[tasks]]."""
+    flags = {
+        "profile": context.profile,
+        "shard": expression("matrix.shard"),
+        "task": expression("matrix.names"),
+    }
+    line, env = steps.gpuwheel("exec", context.site, flags)
+    own_steps = list(_compile_steps(context, "task", steps.script("Run the task", line, env)))
+    rows = "needs.plan.outputs.task"
+    seconds = context.settings.ci.timeout
+    return matrix_job("task", own_steps, needs=["plan"], rows=rows, seconds=seconds)
+
+
+def suite_job(
+    context: JobContext, stage: str, needs: Sequence[str], runners: Sequence[RunnerKind] = ()
+) -> Data:
+    """Return the job that runs the suites of `stage`, with the secrets and extras of `runners`."""
+    ci = context.settings.ci
+    flags = {"profile": context.profile, "suite": expression("matrix.names")}
+    line, env = steps.gpuwheel("test", context.site, flags)
+    extras: set[str] = set()
+    for runner in runners:
+        env |= secrets(*runner.secrets)
+        extras.update(runner.extras)
+    env |= _DROP_TORCHES
+    own_steps = [
+        *steps.preparation(ci, "test", context.origin, sorted(extras)),
+        steps.download("Fetch the wheels", f"wheels-{expression('matrix.wheels')}", "wheelhouse"),
+        steps.with_timeout(steps.script("Test", line, env), ci.test_step_timeout),
+        steps.upload("Keep the results", f"results-{_JOB_ID}", "wheelhouse/ledger/test-*.json"),
+        steps.upload("Keep the logs", f"logs-{_JOB_ID}", "wheelhouse/logs", when=_UNLESS_CANCELLED),
+    ]
+    rows = f"needs.plan.outputs.{stage}"
+    return matrix_job(
+        "test", own_steps, needs=needs, rows=rows, seconds=ci.test_timeout, when=NOTHING_FAILED
+    )
