@@ -13,12 +13,14 @@ from gpuwheel.settings.kinds import Kind
 from gpuwheel.settings.selector import Selector
 
 MAX_FOLLOW_UPS = 10
-_LONGEST_JOB = 5 * 24 * 3600  # on a self-hosted runner
-_LONGEST_STEP = 6 * 3600  # on any runner
+_LONGEST_JOB = 5 * 24 * 3600  # This is the limit on a self-hosted runner.
+_LONGEST_STEP = 6 * 3600  # This is the limit on any runner.
 _LONGEST_SCRIPT = 21_000
 
 
 def _matching(pattern: str, expected: str) -> Callable[[str], str]:
+    """Return a reader of text that must match `pattern`."""
+
     def read(text: str) -> str:
         if not re.fullmatch(pattern, kinds.literal(text), re.ASCII):
             raise ValueError(f"expected {expected}, not {text!r}")
@@ -28,20 +30,25 @@ def _matching(pattern: str, expected: str) -> Callable[[str], str]:
 
 
 def _pull_requests(value: object) -> bool | tuple[str, ...]:
-    return value if isinstance(value, bool) else PATTERNS.read(value)
+    if isinstance(value, bool):
+        return value
+    return tuple(PATTERNS.read(value))
 
 
 def _lines(value: object) -> str:
-    return "\n".join(map(kinds.literal, kinds.as_word(value).replace("\r\n", "\n").split("\n")))
+    """Read text of several lines, each of which a workflow can hold as it is."""
+    lines = kinds.as_word(value).replace("\r\n", "\n").split("\n")
+    return "\n".join(kinds.literal(line) for line in lines)
 
 
 def _inputs(value: object) -> dict[str, str]:
-    name = _matching(r"[A-Za-z_][\w-]*", "an input's name")
-    return {name(given): _lines(text) for given, text in kinds.as_table(value).items()}
+    read_name = _matching(r"[A-Za-z_][\w-]*", "an input's name")
+    return {read_name(name): _lines(text) for name, text in kinds.as_table(value).items()}
 
 
 def _timeout(text: str) -> float:
-    if not 60 <= (seconds := parse_duration(text)) <= _LONGEST_JOB:
+    seconds = parse_duration(text)
+    if not 60 <= seconds <= _LONGEST_JOB:
         raise ValueError(f"a job may take from 1m to 120h, not {text!r}")
     return seconds
 
@@ -61,6 +68,13 @@ def _size(text: str) -> str:
     return match[1] + match[2]
 
 
+_read_action = _matching(r"[\w.-]+/[\w./-]+@[0-9a-f]{40}", "OWNER/NAME@COMMIT, with all 40 digits")
+_read_cron = _matching(r"[\w*/,-]+( [\w*/,-]+){4}", "a line such as '30 2 * * *'")
+_read_secret = _matching(r"[A-Z_][A-Z0-9_]*", "the upper-case name of a secret")
+_read_install = _matching(
+    r"\d[\w.!+]*|(git\+)?(https|file)://[^\s;]+", "a version, or an address such as git+https://…"
+)
+
 _TIME = kinds.text_as("time", _timeout)
 _STEP_TIME = kinds.text_as("time", _step_timeout)
 _STAGE = kinds.choice("build", "task", "test")
@@ -68,15 +82,14 @@ _STAGE = kinds.choice("build", "task", "test")
 
 @dataclass(frozen=True)
 class WorkflowStep(Item):
+    """One [[ci.steps]] table: a step of the project's own, which runs after the checkout."""
+
     name: str = key(kinds.text_as("text", kinds.literal), "", "Its title.")
     run: str = key(
         Kind("script", _lines, {"type": "string"}), "", "Run by bash, at the top of the repository."
     )
     uses: str = key(
-        kinds.text_as(
-            "action",
-            _matching(r"[\w.-]+/[\w./-]+@[0-9a-f]{40}", "OWNER/NAME@COMMIT, with all 40 digits"),
-        ),
+        kinds.text_as("action", _read_action),
         "",
         "In place of `run`: an action, pinned by its commit.",
     )
@@ -102,6 +115,8 @@ class WorkflowStep(Item):
 
 @dataclass(frozen=True)
 class CiSettings(Item):
+    """The [ci] table, which shapes the generated workflow."""
+
     branches: tuple[str, ...] = key(
         PATTERNS, ("main", "master"), "Run on pushes to these. Default: `main` and `master`."
     )
@@ -122,12 +137,7 @@ class CiSettings(Item):
         PATTERNS, None, "In place of `paths`, for pull requests."
     )
     schedule: tuple[str, ...] = key(
-        kinds.list_of(
-            "cron lines",
-            kinds.text_as(
-                "cron", _matching(r"[\w*/,-]+( [\w*/,-]+){4}", "a line such as '30 2 * * *'")
-            ),
-        ),
+        kinds.list_of("cron lines", kinds.text_as("cron", _read_cron)),
         (),
         "Also run at these times, in UTC.",
     )
@@ -143,7 +153,8 @@ class CiSettings(Item):
     pull_request_profile: str | None = key(
         kinds.LITERAL_NAME,
         None,
-        'The profile of pull requests; `""` for that of other runs. Default: `pr`, if there is one.',
+        'The profile of pull requests; `""` for that of other runs. Default: `pr`, if there is '
+        "one.",
     )
     submodules: bool = key(kinds.BOOLEAN, False, "Check out submodules, recursively.")
     full_history: bool = key(
@@ -174,7 +185,8 @@ class CiSettings(Item):
     cache: Literal["safe", "always", "never"] = key(
         kinds.choice("safe", "always", "never"),
         "safe",
-        "Keep compile steps in GitHub's cache. With `safe` (default), a run that publishes restores none.",
+        "Keep compile steps in GitHub's cache. With `safe` (default), a run that publishes "
+        "restores none.",
     )
     cache_size: str = key(
         kinds.text_as("size", _size),
@@ -190,25 +202,15 @@ class CiSettings(Item):
         "The deployment environment of the job that publishes.",
     )
     publish_secrets: tuple[str, ...] = key(
-        kinds.list_of(
-            "names",
-            kinds.text_as(
-                "name", _matching(r"[A-Z_][A-Z0-9_]*", "the upper-case name of a secret")
-            ),
-        ),
+        kinds.list_of("names", kinds.text_as("name", _read_secret)),
         (),
         "More secrets for that job, as variables of the same name, such as `AWS_ENDPOINT_URL`.",
     )
     install: str = key(
-        kinds.text_as(
-            "version or address",
-            _matching(
-                r"\d[\w.!+]*|(git\+)?(https|file)://[^\s;]+",
-                "a version, or an address such as git+https://…",
-            ),
-        ),
+        kinds.text_as("version or address", _read_install),
         "",
-        "The gpuwheel that the jobs install. Default: the one that wrote the workflow, from where that came.",
+        "The gpuwheel that the jobs install. Default: the one that wrote the workflow, from where "
+        "that came.",
     )
 
     def problems(self) -> Iterator[tuple[str, str]]:
@@ -222,14 +224,10 @@ class CiSettings(Item):
             yield "test_step_timeout", "a step cannot outlast its job; raise `test-timeout`"
         for attribute in ("branches", "tags", "pull_requests", "paths", "pull_request_paths"):
             patterns = getattr(self, attribute)
-            if (
-                isinstance(patterns, tuple)
-                and patterns
-                and all(pattern.startswith("!") for pattern in patterns)
-            ):
-                yield (
-                    attribute,
-                    "patterns that all start with `!` match nothing; put '**' before them",
-                )
+            if not isinstance(patterns, tuple) or not patterns:
+                continue
+            if all(pattern.startswith("!") for pattern in patterns):
+                message = "patterns that all start with `!` match nothing; put '**' before them"
+                yield attribute, message
         if re.match(r"[\w+]+://[^/]*@", self.install):
             yield "install", "an address cannot hold a user or a password"

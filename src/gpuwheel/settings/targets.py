@@ -22,18 +22,22 @@ _ACLS = (
     "bucket-owner-full-control",
 )
 _ROLE = re.compile(r"arn:aws[a-z-]*:iam::\d{12}:role/[\w+=,.@/-]+", re.ASCII)
+_REGION = re.compile(r"[a-z0-9]+(-[a-z0-9]+)*")
+_VARIABLE = re.compile(r"[A-Z_][A-Z0-9_]*")
 _FOR_TAGS = (Condition(event=("push",), tag=("**",)),)
 
 
 def address_problem(text: str, *, web: bool) -> str | None:
-    """What is wrong with a web address, or with a place to store files. The text may be secret, so it is left out."""
+    """Return what is wrong with a web address or, without `web`, with a place to store files.
+
+    The message never quotes the text, which may hold a secret.
+    """
     if re.match(r"[\w+]+://[^/]*@", text):
         return "an address cannot hold a user or a password; credentials come from variables"
     if web:
-        is_valid = re.fullmatch(r"https?://[^\s/?#]+[^\s?#]*", text)
-        return (
-            None if is_valid else "expected an address that starts with https:// and has no query"
-        )
+        if re.fullmatch(r"https?://[^\s/?#]+[^\s?#]*", text):
+            return None
+        return "expected an address that starts with https:// and has no query"
     if not text.strip() or ("://" in text and not re.match(r"s3://[^/]|file:///", text)):
         return "expected a folder or s3://BUCKET/PREFIX"
     return None
@@ -41,6 +45,8 @@ def address_problem(text: str, *, web: bool) -> str | None:
 
 @dataclass(frozen=True)
 class TargetSettings(Item):
+    """One [[publish]] table. Ask its properties or its `kind`, and do not compare `to`."""
+
     to: str = key(kinds.choice(*TARGET_KINDS), "index", "The kind of target. Required.")
     select: Selector = key(kinds.SELECTOR, Selector({}), "The wheels that it takes. Default: all.")
     when: tuple[Condition, ...] | None = key(
@@ -59,14 +65,14 @@ class TargetSettings(Item):
     index_url: str | None = key(
         kinds.TEXT,
         None,
-        "Where installers read it. `index`: for the front page's commands; default: the page's own address. "
-        "`pypi`: required with `url`.",
+        "Where installers read it. `index`: for the front page's commands; default: the page's "
+        "own address. `pypi`: required with `url`.",
     )
     variant: Template | None = key(
         kinds.TEMPLATE,
         None,
-        "`index`: the sub-index of a wheel. Default: `{accelerator}-torch{torch}`, without torch where the label "
-        "has none, and with the C++ ABI where `cxx11-abi` is set.",
+        "`index`: the sub-index of a wheel. Default: `{accelerator}-torch{torch}`, without torch "
+        "where the label has none, and with the C++ ABI where `cxx11-abi` is set.",
     )
     keep_nightlies: int | None = key(
         kinds.POSITIVE,
@@ -90,8 +96,8 @@ class TargetSettings(Item):
     tag: Template | None = key(
         kinds.text_as("template", Template),
         None,
-        "`github`: the release's tag; default: `v{version}`. `index`: keep the wheels on the release with this tag. "
-        "`{ref}` is the name of the run's branch or tag.",
+        "`github`: the release's tag; default: `v{version}`. `index`: keep the wheels on the "
+        "release with this tag. `{ref}` is the name of the run's branch or tag.",
     )
     draft: bool = key(kinds.BOOLEAN, False, "`github`: leave a new release as a draft.")
     notes: bool = key(
@@ -106,7 +112,8 @@ class TargetSettings(Item):
     token_variable: str | None = key(
         kinds.TEXT,
         None,
-        "The variable that holds the token. Default: `UV_PUBLISH_TOKEN` for `pypi`; `GH_TOKEN` or `GITHUB_TOKEN`.",
+        "The variable that holds the token. Default: `UV_PUBLISH_TOKEN` for `pypi`; `GH_TOKEN` or "
+        "`GITHUB_TOKEN`.",
     )
 
     @property
@@ -140,80 +147,88 @@ class TargetSettings(Item):
         return self.when == ()
 
     def is_due(self, ci_event: CiEvent, *, unattended: bool) -> bool:
-        """A workflow also runs for every push to a branch, which must not release unless the settings say so."""
-        if self.when is None and not unattended:
-            return True
-        return any(
-            condition.holds(ci_event)
-            for condition in (_FOR_TAGS if self.when is None else self.when)
-        )
+        """Whether the target publishes in this run, as opposed to making a dry run.
+
+        A workflow also runs for every push to a branch. So, without `when`, an unattended run
+        publishes only for a pushed tag.
+        """
+        conditions = self.when
+        if conditions is None:
+            if not unattended:
+                return True
+            conditions = _FOR_TAGS
+        return any(condition.holds(ci_event) for condition in conditions)
 
     def problems(self) -> Iterator[tuple[str, str]]:
         if "to" not in self.places:
             yield "to", f"a target needs `to`: one of {', '.join(TARGET_KINDS)}"
             return
-        for attribute in sorted(
-            self.places.keys() - set(self.kind.keys) - {"to", "select", "when"}
-        ):
-            yield attribute, f'`{attribute.replace("_", "-")}` has no meaning with to = "{self.to}"'
+        for attribute in sorted(self.places.keys() - {"to", "select", "when", *self.kind.keys}):
+            name = attribute.replace("_", "-")
+            yield attribute, f'`{name}` has no meaning with to = "{self.to}"'
         if "wheels" in self.kind.keys and not (self.wheels or self.sdist):
-            yield (
-                "wheels",
-                "the target takes neither wheels nor the sdist; `when = []` switches it off",
-            )
+            message = "the target takes neither wheels nor the sdist; `when = []` switches it off"
+            yield "wheels", message
         yield from self._problems_with_addresses()
-        known = [*(name for name in FIELDS if name != "wheel"), "ref"]
-        for name in sorted(self.tag.fields - set(known)) if self.tag else ():
-            yield "tag", kinds.unknown("field", name, known)
-        if self.aws_role is not None and not _ROLE.fullmatch(self.aws_role):
-            yield "aws_role", "expected arn:aws:iam::ACCOUNT:role/NAME"
-        if self.aws_region is not None and not re.fullmatch(
-            r"[a-z0-9]+(-[a-z0-9]+)*", self.aws_region
-        ):
-            yield "aws_region", "expected a region such as us-east-1"
-        if self.token_variable is not None and not re.fullmatch(
-            r"[A-Z_][A-Z0-9_]*", self.token_variable
-        ):
-            yield (
-                "token_variable",
-                "expected the upper-case name of a variable, not the token itself",
-            )
+        yield from self._problems_with_values()
         for attribute in self.kind.keys_needing_tag:
             if attribute in self.places and not self.tag:
                 yield attribute, "an index needs a `tag` to keep its wheels on GitHub"
 
     def _problems_with_addresses(self) -> Iterator[tuple[str, str]]:
-        if self.kind.has_storage and not self.url:
+        kind = self.kind
+        if self.url:
+            problem = address_problem(self.url.text, web=kind.is_server)
+            if problem:
+                yield "url", problem
+            if self.url.fields and not kind.has_url_fields:
+                message = (
+                    'only to = "files" takes fields in `url`; an index is divided by `variant`'
+                )
+                yield "url", message
+        elif kind.has_storage:
             yield "to", f'to = "{self.to}" needs a `url`: a folder or s3://BUCKET/PREFIX'
-        if self.url and (problem := address_problem(self.url.text, web=self.kind.is_server)):
-            yield "url", problem
-        if self.url and self.url.fields and not self.kind.has_url_fields:
-            yield "url", 'only to = "files" takes fields in `url`; an index is divided by `variant`'
-        if self.index_url is not None and (problem := address_problem(self.index_url, web=True)):
-            yield "index_url", problem
-        if self.kind.is_server and bool(self.url) != bool(self.index_url):
-            yield (
-                "url",
-                "a server other than PyPI needs both `url`, for uploads, and `index-url`, to see what it has",
+        if self.index_url is not None:
+            problem = address_problem(self.index_url, web=True)
+            if problem:
+                yield "index_url", problem
+        if kind.is_server and bool(self.url) != bool(self.index_url):
+            message = (
+                "a server other than PyPI needs both `url`, for uploads, "
+                "and `index-url`, to see what it has"
             )
+            yield "url", message
         if self.acl and self.url and not self.is_on_s3:
             yield "acl", "only objects on S3 have an ACL"
         for attribute in ("aws_role", "aws_region"):
             if attribute in self.places and self.is_in_folder:
                 yield attribute, "it needs a `url` on S3"
 
+    def _problems_with_values(self) -> Iterator[tuple[str, str]]:
+        if self.tag:
+            known = [name for name in FIELDS if name != "wheel"] + ["ref"]
+            for name in sorted(self.tag.fields - set(known)):
+                yield "tag", kinds.unknown("field", name, known)
+        if self.aws_role is not None and not _ROLE.fullmatch(self.aws_role):
+            yield "aws_role", "expected arn:aws:iam::ACCOUNT:role/NAME"
+        if self.aws_region is not None and not _REGION.fullmatch(self.aws_region):
+            yield "aws_region", "expected a region such as us-east-1"
+        if self.token_variable is not None and not _VARIABLE.fullmatch(self.token_variable):
+            message = "expected the upper-case name of a variable, not the token itself"
+            yield "token_variable", message
+
 
 def for_pypi(
     cell: Cell, targets: Sequence[TargetSettings], *, with_sdist: bool = False
 ) -> TargetSettings | None:
-    """Return the first pypi target that takes the cell's wheel or, `with_sdist`, its sdist."""
+    """Return the first target like PyPI that takes the cell's wheel or, `with_sdist`, its sdist.
+
+    A target is like PyPI if it refuses labels.
+    """
     for target in targets:
+        if target.kind.takes_labels or target.is_off:
+            continue
         takes_it = target.sdist if with_sdist else target.wheels
-        if (
-            not target.kind.takes_labels
-            and not target.is_off
-            and takes_it
-            and target.select.takes_wheel_of(cell)
-        ):
+        if takes_it and target.select.takes_wheel_of(cell):
             return target
     return None
