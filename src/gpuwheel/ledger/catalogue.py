@@ -1,4 +1,7 @@
-"""What an index holds. This is a stored format: docs/reference/index-format.md describes it."""
+"""The catalogue, which lists all that an index holds.
+
+This is a stored format: docs/reference/index-format.md describes it.
+"""
 
 import json
 import re
@@ -7,7 +10,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
@@ -21,6 +24,8 @@ SAFE_PATH = re.compile(r"\w[\w.+!-]*(/\w[\w.+!-]*)*", re.ASCII)
 
 @dataclass(frozen=True)
 class IndexEntry:
+    """One wheel in the catalogue."""
+
     file: str
     variant: str
     project: str
@@ -29,7 +34,7 @@ class IndexEntry:
     size: int
     metadata_sha256: str
     requires_python: str | None
-    url: str | None  # None: it lies beside its page
+    url: str | None  # It is None if the wheel is stored beside its page.
     uploaded: str
     nightly: bool
     pythons: Sequence[str]
@@ -42,8 +47,8 @@ class IndexEntry:
     ptx: Sequence[str]
     suites: Sequence[str]
     tested_on: Sequence[str]
-    yanked: str | None = None  # the reason, which may be empty
-    added: int = 0  # the revision that brought it
+    yanked: str | None = None  # This is the reason for a yanked wheel, and may be empty.
+    added: int = 0  # This is the revision that added the wheel.
 
     @property
     def folder(self) -> str:
@@ -56,132 +61,153 @@ class IndexEntry:
 
 @dataclass(frozen=True)
 class Catalogue:
-    """Each change makes a new revision, and notes the work that it leaves for the pages and files."""
+    """The wheels of an index.
+
+    Each change makes a new revision, and notes which pages to rewrite and which files to delete.
+    """
 
     revision: int = 0
     index_url: str | None = None
-    pages: Mapping[str, int] = field(
-        default_factory=dict
-    )  # VARIANT/PROJECT, and the revision that last changed it
-    removed: Mapping[str, int] = field(
-        default_factory=dict
-    )  # wheels to delete, and the revision that dropped them
+    # This maps VARIANT/PROJECT to the revision that last changed that page.
+    pages: Mapping[str, int] = field(default_factory=dict)
+    # This maps the path of each wheel to delete to the revision that dropped it.
+    removed: Mapping[str, int] = field(default_factory=dict)
     wheels: Sequence[IndexEntry] = ()
 
     @classmethod
     def parse(cls, data: bytes, where: str) -> Self:
+        """Read the stored catalogue of the index `where`."""
         try:
             fields = json.loads(data)
             if fields["format"] > FORMAT:
-                raise UsageError(
-                    f"the index {where} was written by a newer gpuwheel", "Upgrade gpuwheel."
-                )
-            pages, removed = (
-                {path: int(n) for path, n in fields[key].items()} for key in ("pages", "removed")
-            )
+                message = f"the index {where} was written by a newer gpuwheel"
+                raise UsageError(message, "Upgrade gpuwheel.")
+            pages = {path: int(revision) for path, revision in fields["pages"].items()}
+            removed = {path: int(revision) for path, revision in fields["removed"].items()}
             wheels = [IndexEntry(**entry) for entry in fields["wheels"]]
-            for path in (
-                *pages,
-                *removed,
-                *(entry.path for entry in wheels),
-            ):  # these get written and deleted
+            # These paths get written and deleted, so none may lead out of the index.
+            for path in (*pages, *removed, *(entry.path for entry in wheels)):
                 if not SAFE_PATH.fullmatch(path):
                     raise ValueError(f"{path!r} is not a path inside the index")
             return cls(int(fields["revision"]), fields["index_url"], pages, removed, wheels)
         except (ValueError, KeyError, TypeError, AttributeError) as error:
-            raise GpuwheelError(
-                f"{NAME} in {where} is damaged: {error}", "Restore it from a copy."
-            ) from None
+            message = f"{NAME} in {where} is damaged: {error}"
+            raise GpuwheelError(message, "Restore it from a copy.") from None
 
     def encode(self) -> bytes:
-        """One wheel on each line, which keeps the differences small where the index is kept in git."""
-        head: dict[str, Any] = {
+        """Return JSON with one wheel on each line, which keeps diffs small for an index in git."""
+        head = {
             "format": FORMAT,
             "revision": self.revision,
             "index_url": self.index_url,
+            "pages": self.pages,
+            "removed": self.removed,
         }
-        text = json.dumps(
-            head | {"pages": self.pages, "removed": self.removed}, indent=1
-        ).removesuffix("\n}")
+        unclosed = json.dumps(head, indent=1).removesuffix("\n}")
         wheels = ",\n".join(f"  {json.dumps(vars(entry))}" for entry in self.wheels)
-        return f'{text},\n "wheels": [\n{wheels}\n ]\n}}\n'.encode()
+        return f'{unclosed},\n "wheels": [\n{wheels}\n ]\n}}\n'.encode()
 
     @cached_property
     def by_path(self) -> dict[str, IndexEntry]:
         return {entry.path: entry for entry in self.wheels}
 
     def revised(self, wheels: Sequence[IndexEntry], index_url: str | None, finished: int) -> Self:
-        """With `wheels` for its own, or itself if nothing differs. Work up to the revision `finished` is done."""
-        revision, after = self.revision + 1, {entry.path: entry for entry in wheels}
+        """Return the next revision, which holds `wheels`, or this one if nothing differs.
+
+        `finished` is the last revision whose pages are written and whose files are deleted.
+        """
+        after = {entry.path: entry for entry in wheels}
         gone = [entry for entry in self.wheels if entry.path not in after]
-        changed = [
-            entry
-            for path, entry in after.items()
-            if (old := self.by_path.get(path)) is not entry and old != entry
-        ]
-        if not (gone or changed or (self.wheels and index_url not in (None, self.index_url))):
+        changed = []
+        for path, entry in after.items():
+            old = self.by_path.get(path)
+            if old is not entry and old != entry:  # Identity is much quicker to check.
+                changed.append(entry)
+        has_moved = bool(self.wheels) and index_url not in (None, self.index_url)
+        if not (gone or changed or has_moved):
             return self
-        removed = {
-            path: at for path, at in self.removed.items() if at > finished and path not in after
-        }
-        return replace(
-            self,
-            revision=revision,
-            index_url=index_url or self.index_url,
-            pages={**self.pages, **{entry.folder: revision for entry in (*gone, *changed)}},
-            removed=removed | {entry.path: revision for entry in gone if entry.url is None},
-            wheels=wheels,
-        )
+
+        revision = self.revision + 1
+        pages = dict(self.pages)
+        for entry in (*gone, *changed):
+            pages[entry.folder] = revision
+        removed = {}
+        for path, dropped_in in self.removed.items():
+            if dropped_in > finished and path not in after:
+                removed[path] = dropped_in
+        for entry in gone:
+            if entry.url is None:
+                removed[entry.path] = revision
+        index_url = index_url or self.index_url
+        return type(self)(revision, index_url, pages, removed, wheels)
 
     def plus(self, entries: Iterable[IndexEntry]) -> list[IndexEntry]:
-        new = (
-            replace(entry, added=self.revision + 1)
-            for entry in entries
-            if entry.path not in self.by_path
-        )
-        return [*self.wheels, *new]
+        """Return the wheels that the next revision has if the new ones of `entries` are added."""
+        wheels = list(self.wheels)
+        for entry in entries:
+            if entry.path not in self.by_path:
+                wheels.append(replace(entry, added=self.revision + 1))
+        return wheels
 
 
 def without_old_nightlies(wheels: Sequence[IndexEntry], keep: int | None) -> Sequence[IndexEntry]:
-    """Count in each line of builds by itself, so that one whose nightly has been failing keeps its last wheels."""
+    """Return the wheels that are left if only the `keep` newest nightly versions stay.
+
+    Each series of builds is counted by itself, so one that has been failing keeps its last wheels.
+    """
     if keep is None:
         return wheels
-
-    def line(entry: IndexEntry) -> object:
-        torches = tuple("nightly" if "dev" in torch else torch for torch in entry.torches[:1])
-        return entry.folder, entry.accelerator, torches, entry.cxx11_abi, entry.platform
-
     first_added: dict[object, dict[str, int]] = defaultdict(dict)
     for entry in wheels:
         if entry.nightly:
-            first_added[line(entry)].setdefault(entry.version, entry.added)
-    kept = {key: set(newest_first(versions)[:keep]) for key, versions in first_added.items()}
-    return [entry for entry in wheels if not entry.nightly or entry.version in kept[line(entry)]]
+            first_added[_series(entry)].setdefault(entry.version, entry.added)
+    kept = {series: set(newest_first(added)[:keep]) for series, added in first_added.items()}
+    return [entry for entry in wheels if not entry.nightly or entry.version in kept[_series(entry)]]
+
+
+def _series(entry: IndexEntry) -> object:
+    """Return what a nightly wheel has in common with those of the nights before and after it."""
+    torch = entry.torches[0] if entry.torches else None
+    if torch and "dev" in torch:
+        torch = "nightly"
+    return entry.folder, entry.accelerator, torch, entry.cxx11_abi, entry.platform
 
 
 def newest_first(first_added: Mapping[str, int]) -> list[str]:
-    """A label may hold a commit, which has no order. So among equal versions, the later upload is the newer."""
-    return sorted(
-        first_added, key=lambda v: (Version(v.partition("+")[0]), first_added[v], v), reverse=True
-    )
+    """Sort versions, given the revision that first added each.
+
+    A label may hold a commit, which has no order. So if only labels differ, the later upload is
+    the newer version.
+    """
+
+    def order(version: str) -> tuple[Version, int, str]:
+        return Version(_without_label(version)), first_added[version], version
+
+    return sorted(first_added, key=order, reverse=True)
+
+
+def _without_label(version: str) -> str:
+    return version.partition("+")[0]
 
 
 def matching(wheels: Sequence[IndexEntry], pattern: str) -> list[IndexEntry]:
-    """`pattern` is VERSION, NAME==VERSION, or a glob of file names. A version without a label means all labels."""
+    """Return the wheels that match VERSION, NAME==VERSION, or a glob of file names.
+
+    A version without a label matches every label.
+    """
     name, _, text = pattern.rpartition("==")
     try:
         wanted = Version(text)
     except InvalidVersion:
         return [entry for entry in wheels if fnmatchcase(entry.file, pattern)]
-    found = [
-        entry
-        for entry in wheels
-        if Version(entry.version if wanted.local else entry.version.partition("+")[0]) == wanted
-        if not name or entry.project == canonicalize_name(name.strip())
-    ]
-    if len(projects := sorted({entry.project for entry in found})) > 1:
-        raise UsageError(
-            f"{' and '.join(projects)} each have a version {text}",
-            f"Name one: {projects[0]}=={text}",
-        )
+    found = []
+    for entry in wheels:
+        version = entry.version if wanted.local else _without_label(entry.version)
+        is_of_project = not name or entry.project == canonicalize_name(name.strip())
+        if Version(version) == wanted and is_of_project:
+            found.append(entry)
+    projects = sorted({entry.project for entry in found})
+    if len(projects) > 1:
+        message = f"{' and '.join(projects)} each have a version {text}"
+        raise UsageError(message, f"Name one: {projects[0]}=={text}")
     return found

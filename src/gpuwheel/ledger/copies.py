@@ -10,8 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from gpuwheel.core.errors import GpuwheelError
-from gpuwheel.core.files import sha256_of
-from gpuwheel.ledger.files import writing_to
+from gpuwheel.core.files import sha256_of, writing_to
 
 _CHUNK = 1 << 20
 

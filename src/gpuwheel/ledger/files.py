@@ -1,4 +1,4 @@
-"""Records as files. This is a stored format: docs/reference/ledger.md describes it."""
+"""Reads and writes records. This is a stored format: docs/reference/ledger.md describes it."""
 
 import hashlib
 import json
@@ -17,19 +17,17 @@ _Record = TypeVar("_Record")
 
 
 def write(wheelhouse: Path, kind: str, title: str, fields: Mapping[str, object]) -> Path:
-    """Name the file after its contents, so that no record ever replaces another."""
+    """Write a record. Its file is named after its contents, so it never replaces another."""
     text = json.dumps({"format": FORMAT, "kind": kind, **fields}, indent=2) + "\n"
-    path = (
-        wheelhouse
-        / FOLDER
-        / f"{kind}-{title}-{hashlib.sha256(text.encode()).hexdigest()[:12]}.json"
-    )
+    digest = hashlib.sha256(text.encode()).hexdigest()[:12]
+    path = wheelhouse / FOLDER / f"{kind}-{title}-{digest}.json"
     with replacing(path) as temporary:
         temporary.write_text(text, encoding="utf-8")
     return path
 
 
 def read(path: Path, kind: str, parse: Callable[[dict[str, Any]], _Record]) -> _Record:
+    """Return what `parse` makes of a record, or raise an error that names the file."""
     try:
         data = json.loads(path.read_text(encoding="utf-8"))
         if data["format"] > FORMAT:
@@ -42,4 +40,5 @@ def read(path: Path, kind: str, parse: Callable[[dict[str, Any]], _Record]) -> _
 
 
 def find(wheelhouse: Path, kind: str) -> list[Path]:
+    """Return the files of the records of one kind."""
     return sorted(wheelhouse.glob(f"{FOLDER}/{kind}-*.json"))

@@ -1,4 +1,4 @@
-"""The cell of a wheel that has no build record, as far as the wheel itself tells."""
+"""Guesses the cell of a wheel that has no build record, from its name and its binaries."""
 
 import re
 import sys
@@ -18,34 +18,39 @@ from gpuwheel.matrix.plan import whole_matrix
 from gpuwheel.settings.model import Settings
 from gpuwheel.settings.template import FIELDS, cell_values
 from gpuwheel.sources.project import Project
-from gpuwheel.wheels.gpu_code import targets_of
+from gpuwheel.wheels.gpu_code import Image, targets_of
 
 _NIGHTLY = r"\d+\.\d+\.0\.dev\d{8}"
-# These words stand in a label for what only a build knows.
-_ANY_NIGHTLY, _ANY_TEXT = "anynightly", "anytext"
+# These are placeholders in a label for values that only a build knows.
+_ANY_NIGHTLY = "anynightly"
+_ANY_TEXT = "anytext"
 
 
 @dataclass(frozen=True)
 class Guesser:
+    """Guesses the cells of wheels that another tool built, with the help of the settings."""
+
     settings: Settings
 
     def cell_of(self, checked: WheelUnderCheck) -> Cell:
-        """A wheel with the label of a planned cell is that cell's, as it is for --missing."""
-        guess, name = _guess_cell(checked, self.settings), checked.wheel.name
-        if not name.version.local:
+        """Return the wheel's cell.
+
+        As with --missing, a wheel that has the label of a planned cell belongs to that cell.
+        """
+        guess = _guess_cell(checked, self.settings)
+        label = checked.wheel.name.version.local
+        if not label:
             return guess
-        pythons = {guess.python, *guess.also_pythons}
-        fitting = [
-            cell
-            for label, cells in self._planned.items()
-            if label.fullmatch(name.version.local)
-            for cell in cells
-            if cell.python in pythons and not _contradicts(guess, cell)
-        ]
-        if len({(cell.torch, cell.accelerator, cell.cxx11_abi) for cell in fitting}) != 1:
+        fitting = []
+        for pattern, cells in self._planned.items():
+            if pattern.fullmatch(label):
+                fitting += [cell for cell in cells if not _contradicts(guess, cell)]
+        variants = {(cell.torch, cell.accelerator, cell.cxx11_abi) for cell in fitting}
+        if len(variants) != 1:
             return guess
-        planned = replace(fitting[0], python=guess.python, also_pythons=guess.also_pythons)
-        return replace(planned, targets=guess.targets)
+        return replace(
+            fitting[0], python=guess.python, also_pythons=guess.also_pythons, targets=guess.targets
+        )
 
     @cached_property
     def _planned(self) -> dict[re.Pattern[str], list[Cell]]:
@@ -55,7 +60,7 @@ class Guesser:
             values = dict.fromkeys(FIELDS, _ANY_TEXT) | cell_values(cell)
             if values["torch"] == "nightly":
                 values["torch"] = _ANY_NIGHTLY
-            with suppress(UsageError):  # `plan` reports a bad label
+            with suppress(UsageError):  # It is for `plan` to report a bad label.
                 label = re.escape(render_label(cell, self.settings, values))
                 label = label.replace(_ANY_NIGHTLY, _NIGHTLY).replace(_ANY_TEXT, ".+")
                 planned[re.compile(rf"(.+\.)?{label}")].append(cell)
@@ -63,51 +68,63 @@ class Guesser:
 
 
 def _contradicts(guess: Cell, planned: Cell) -> bool:
-    """Whether the wheel itself shows another platform, torch or major version of CUDA."""
+    """Whether the wheel itself shows another Python, platform, torch or major version of CUDA."""
+    if planned.python not in (guess.python, *guess.also_pythons):
+        return True
     if guess.platform is not planned.platform:
         return True
     if guess.cuda and (not planned.cuda or planned.cuda.major != guess.cuda.major):
         return True
     if not guess.torch:
         return False
-    if not planned.torch or planned.torch.nightly:
-        return not (planned.torch and guess.torch.nightly)
+    if not planned.torch:
+        return True
+    if planned.torch.nightly:
+        return not guess.torch.nightly
     series = {torch.release.series for torch in (guess.torch, *guess.also_torches)}
     return planned.torch.release.series not in series
 
 
 def _guess_cell(checked: WheelUnderCheck, settings: Settings) -> Cell:
-    """Of the Pythons and torches in the settings, it stands for those that its tags and requirement allow."""
-    python, *also_pythons = _pythons(checked, settings)
-    torch, *also_torches = _torches(checked, settings) or (None,)
-    images = [image for binary in checked.entries or checked.binaries for image in binary.images]
-    accelerator = _accelerator(checked, torch, targets_of(images))
+    """Return a cell for the settings' Pythons and torches that the wheel can be installed with."""
+    pythons = _pythons(checked, settings)
+    torches = _torches(checked, settings)
+    torch = torches[0] if torches else None
+    images: list[Image] = []
+    for binary in checked.entries or checked.binaries:
+        images += binary.images
+    targets = targets_of(images)
+    accelerator = _accelerator(checked, torch, targets)
     return Cell(
-        python,
+        pythons[0],
         torch,
         accelerator,
         checked.label.cxx11_abi,
         checked.wheel.name.known_platform or Platform.current() or Platform.LINUX_X86_64,
         torch_build=accelerator if torch else None,
-        targets=targets_of(images),
-        also_pythons=tuple(also_pythons),
-        also_torches=tuple(filter(None, also_torches)),
+        targets=targets,
+        also_pythons=tuple(pythons[1:]),
+        also_torches=tuple(torches[1:]),
         vendor_torch=checked.label.is_for_vendor,
     )
 
 
 def _pythons(checked: WheelUnderCheck, settings: Settings) -> list[Python]:
-    name, ours = checked.wheel.name, Python(sys.version_info.minor)
+    """Return the one Python that the tags name, or else those of the settings that they allow."""
+    name = checked.wheel.name
     oldest = name.oldest_python or Python(0)
     if name.abi.startswith("cp") or (name.abi == "none" and name.python.startswith("cp")):
         return [Python(oldest.minor, free_threaded=name.abi.endswith("t"))]
-    fitting = [
-        p for p in settings.python if p >= oldest and not (p.free_threaded and name.abi == "abi3")
-    ]
-    return sorted(fitting) or [max(oldest, ours)]
+    fitting = [python for python in settings.python if python >= oldest]
+    if name.abi == "abi3":
+        fitting = [python for python in fitting if not python.free_threaded]
+    if fitting:
+        return sorted(fitting)
+    return [max(oldest, Python(sys.version_info.minor))]
 
 
 def _torches(checked: WheelUnderCheck, settings: Settings) -> list[Torch]:
+    """Return the torch in the label, or else those of the settings that the requirement allows."""
     nightly = re.search(f"torch({_NIGHTLY})", checked.wheel.name.version.local or "")
     if nightly:
         return [Torch.parse(nightly[1])]
@@ -116,31 +133,45 @@ def _torches(checked: WheelUnderCheck, settings: Settings) -> list[Torch]:
     if not any(binary.uses_torch for binary in checked.binaries):
         return []
     allowed = [torch.release for torch in checked.torches]
-    fitting = {
-        replace(t, build="")
-        for t in settings.torch
-        if any(release.within(t.release) for release in allowed)
-    }
-    return sorted(fitting) or [Torch(False, release.series) for release in allowed[:1]]
+    if not allowed:
+        return []
+    fitting = set()
+    for torch in settings.torch:
+        if any(release.within(torch.release) for release in allowed):
+            fitting.add(replace(torch, build=""))
+    return sorted(fitting) or [Torch(False, allowed[0].series)]
 
 
 def _accelerator(checked: WheelUnderCheck, torch: Torch | None, targets: Targets) -> Accelerator:
+    """Return the accelerator in the label. The binaries fill in what the label leaves open."""
     labelled = checked.label.accelerator
-    if labelled and (
-        labelled.kind != "cuda" or (labelled.version and len(labelled.version.parts) > 1)
-    ):
+    if labelled and labelled.kind != "cuda":
         return labelled
-    major = max(
-        (binary.cuda_major or 0 for binary in checked.entries or checked.binaries), default=0
-    )
-    major = labelled.version.major if labelled and labelled.version else major
-    if not major:
-        return Accelerator("rocm") if any(arch.gfx for arch in targets.archs) else CPU
+    if labelled and labelled.version:
+        if len(labelled.version.parts) > 1:
+            return labelled
+        major = labelled.version.major
+    else:
+        binaries = checked.entries or checked.binaries
+        major = max((binary.cuda_major or 0 for binary in binaries), default=0)
+    if major:
+        return Accelerator("cuda", _cuda_release(checked, torch, major))
+    if any(arch.gfx for arch in targets.archs):
+        return Accelerator("rocm")
+    return CPU
+
+
+def _cuda_release(checked: WheelUnderCheck, torch: Torch | None, major: int) -> Release:
+    """Return the likeliest CUDA of a major version.
+
+    That is the one of PyPI's torch, or else the newest that compiled any of the wheel's GPU code.
+    """
     facts = compat.torch_facts(torch) if torch else None
-    made_by = [
-        image.toolkit for binary in checked.binaries for image in binary.images if image.toolkit
-    ]
-    known = [*([facts.pypi_cuda] if facts else ()), *sorted(made_by, reverse=True)]
-    return Accelerator(
-        "cuda", next((cuda for cuda in known if cuda.major == major), Release((major,)))
-    )
+    if facts and facts.pypi_cuda.major == major:
+        return facts.pypi_cuda
+    toolkits = []
+    for binary in checked.binaries:
+        for image in binary.images:
+            if image.toolkit and image.toolkit.major == major:
+                toolkits.append(image.toolkit)
+    return max(toolkits, default=Release((major,)))

@@ -1,4 +1,4 @@
-"""A wheel with all that the ledger beside it knows of those very bytes."""
+"""A wheel, together with the records that the ledger beside it has for the same sha256."""
 
 import zipfile
 from collections import defaultdict
@@ -10,7 +10,7 @@ from gpuwheel.checks.wheel_under_check import WheelUnderCheck
 from gpuwheel.core import compat
 from gpuwheel.core.cell import Cell
 from gpuwheel.core.errors import UsageError
-from gpuwheel.core.files import sha256_of
+from gpuwheel.core.files import sha256_of, writing_to
 from gpuwheel.core.versions import Torch
 from gpuwheel.ledger import files
 from gpuwheel.ledger.builds import BuildRecord, read_record
@@ -27,57 +27,75 @@ from gpuwheel.wheels.wheel import Wheel, read_wheel
 
 @dataclass(frozen=True)
 class RecordedWheel:
+    """A wheel's contents, its cell, and its records of building and testing."""
+
     wheel: Wheel
     sha256: str
-    metadata: bytes | None  # its METADATA file, where it has one
-    cell: Cell  # from its record; for a wheel that another tool built, from its name and binaries
+    metadata: bytes | None  # This is its METADATA file, if it has one.
+    cell: Cell  # It comes from the build record, or is guessed if there is none.
     build: BuildRecord | None
-    runs: Sequence[RunRecord]  # oldest first
+    runs: Sequence[RunRecord]  # The oldest comes first.
 
     @property
     def path(self) -> Path:
-        """Where the wheel was found. Other bytes may lie there by now: see `checked_copy`."""
+        """Where the wheel was found. The file may have changed since: see `checked_copy`."""
         return self.wheel.path
 
     def values(self, cell: Cell | None = None) -> dict[str, str]:
-        """The template fields of its cell, or of one that it stands for."""
-        commit = {"commit": self.build.commit[:7]} if self.build and self.build.commit else {}
-        return cell_values(cell or self.cell) | {"version": self.wheel.name.version.public} | commit
+        """Return the template fields of the wheel's own cell, or of another that it covers."""
+        values = cell_values(cell or self.cell)
+        values["version"] = self.wheel.name.version.public
+        if self.build and self.build.commit:
+            values["commit"] = self.build.commit[:7]
+        return values
 
     def stands_for(self) -> list[Cell]:
+        """Return one cell for each Python and torch that the wheel covers."""
         return stands_for(self.cell)
 
     def demands(self, suites: Sequence[Suite]) -> Iterator[tuple[Suite, Cell]]:
-        """Each suite that selects it, with each environment in which that suite has to pass."""
-        return (
-            (suite, cell)
-            for suite in suites
-            for cell in self.stands_for()
-            if suite.select.matches(cell)
-        )
+        """Yield each suite that the wheel must pass, with each cell in which it must pass."""
+        for suite in suites:
+            for cell in self.stands_for():
+                if suite.select.matches(cell):
+                    yield suite, cell
 
     def definition(self, suite: Suite, cell: Cell, base: Path) -> str:
-        """`base` is the folder of the settings."""
-        reference = base / suite.reference.render(self.values(cell)) if suite.reference else None
-        text = reference.read_bytes() if reference and reference.is_file() else b""
+        """Return the digest of the suite and of its reference file, which is relative to `base`."""
+        text = b""
+        if suite.reference:
+            reference = base / suite.reference.render(self.values(cell))
+            if reference.is_file():
+                text = reference.read_bytes()
         return suite.definition(text.replace(b"\r\n", b"\n"))
 
     def outcome(self, suite: str, definition: str, cell: Cell) -> tuple[Status, RunRecord | None]:
-        """The last result on each kind of GPU counts, so a pass on one does not undo a failure on another."""
-        wanted = (suite, definition, str(cell.python))
-        runs = [run for run in self.runs if (run.suite, run.definition, run.python) == wanted]
-        runs = [run for run in runs if _is_same_torch(run.torch, cell.torch)]
-        ended = [run for run in runs if run.status in ("passed", "failed")]
-        # A failure before any GPU was reached is undone by any later result.
-        last = {tuple(run.gpus): run for run in ended if run.gpus or run is ended[-1]}.values()
-        deciding = next(
-            (run for run in last if run.status == "failed"), ended[-1] if ended else None
-        )
-        return (deciding.status, deciding) if deciding else ("not-run", runs[-1] if runs else None)
+        """Return the status of a suite in a cell, and the run that decides it.
+
+        The last result on each kind of GPU counts, so a pass on one does not undo a failure on
+        another. A failure before any GPU was reached is undone by any later result.
+        """
+        runs = []
+        for run in self.runs:
+            is_same_suite = run.suite == suite and run.definition == definition
+            is_same_python = run.python == str(cell.python)
+            if is_same_suite and is_same_python and _is_same_torch(run.torch, cell.torch):
+                runs.append(run)
+        if not runs:
+            return "not-run", None
+        finished = [run for run in runs if run.status in ("passed", "failed")]
+        if not finished:
+            return "not-run", runs[-1]
+        latest = finished[-1]
+        last_by_gpus = {tuple(run.gpus): run for run in finished if run.gpus or run is latest}
+        for run in last_by_gpus.values():
+            if run.status == "failed":
+                return run.status, run
+        return latest.status, latest
 
 
 def _is_same_torch(recorded: str | None, torch: Torch | None) -> bool:
-    """Whether a record names this torch. Labels and settings may spell one release 2.8 or 2.8.0."""
+    """Whether a record names this torch. One release may be spelled as 2.8 or as 2.8.0."""
     if recorded is None or torch is None:
         return recorded is None and torch is None
     if recorded == str(torch):
@@ -91,9 +109,12 @@ def _is_same_torch(recorded: str | None, torch: Torch | None) -> bool:
 
 
 def open_recorded_wheels(paths: Sequence[Path], settings: Settings) -> list[RecordedWheel]:
-    folders = {path.parent for path in paths}
-    records = [read_record(file) for folder in folders for file in files.find(folder, "build")]
-    builds = {record.sha256: record for record in sorted(records, key=lambda record: record.time)}
+    """Read each wheel, and the records in the ledger beside it."""
+    records: list[BuildRecord] = []
+    for folder in {path.parent for path in paths}:
+        records += map(read_record, files.find(folder, "build"))
+    records.sort(key=lambda record: record.time)
+    builds = {record.sha256: record for record in records}  # The latest record wins.
     guesser = Guesser(settings)
     recorded_wheels = []
     for path in paths:
@@ -132,22 +153,20 @@ def select_wheels(
 
 
 def with_latest_runs(recorded_wheels: Sequence[RecordedWheel]) -> list[RecordedWheel]:
-    """Return the same wheels, with the test records that lie beside them now."""
-    folders = {recorded_wheel.path.parent for recorded_wheel in recorded_wheels}
-    records = [read_run(file) for folder in folders for file in files.find(folder, "test")]
+    """Return the same wheels, with the test records that are beside them now."""
+    records: list[RunRecord] = []
+    for folder in {wheel.path.parent for wheel in recorded_wheels}:
+        records += map(read_run, files.find(folder, "test"))
     runs = defaultdict(list)
     for record in sorted(records, key=lambda record: record.time):
         runs[record.sha256].append(record)
-    return [
-        replace(recorded_wheel, runs=runs[recorded_wheel.sha256])
-        for recorded_wheel in recorded_wheels
-    ]
+    return [replace(wheel, runs=runs[wheel.sha256]) for wheel in recorded_wheels]
 
 
 def _read_once(path: Path) -> tuple[Wheel, str, bytes | None]:
     """Return a wheel's contents, its sha256 and its METADATA, all from the same bytes."""
     with private_copy(path, path.name) as copy:
-        with files.writing_to(copy.parent):  # its binaries are unpacked to that disk too
+        with writing_to(copy.parent):  # Its binaries are unpacked to that disk too.
             wheel = read_wheel(copy)
         metadata = None
         if "METADATA" in wheel.info:

@@ -8,13 +8,14 @@ from typing import Any, Literal
 from gpuwheel.ledger import files
 from gpuwheel.settings.kinds import normal_name
 
-Status = Literal[
-    "passed", "failed", "not-run", "updated"
-]  # updated: it rewrote its reference, which proves nothing
+# "updated" means that the run rewrote its reference file, which proves nothing.
+Status = Literal["passed", "failed", "not-run", "updated"]
 
 
 @dataclass(frozen=True)
 class CaseResult:
+    """The result of one case of a suite."""
+
     name: str
     status: Status
     seconds: float
@@ -23,17 +24,19 @@ class CaseResult:
 
 @dataclass(frozen=True)
 class RunRecord:
+    """The result of one suite on one wheel, with one Python and one torch."""
+
     wheel: str
     sha256: str
     suite: str
-    definition: str
+    definition: str  # This is a digest of the suite, so a pass ends when the suite changes.
     python: str
     torch: str | None
     status: Status
     message: str
     cases: Sequence[CaseResult]
     runner: str
-    gpus: Sequence[str]  # the names of those that the cases ran on
+    gpus: Sequence[str]  # These name the GPUs that the cases ran on.
     driver: str | None
     gpuwheel: str
     time: str
@@ -48,22 +51,19 @@ def read_run(path: Path) -> RunRecord:
 
 
 def _parse(data: dict[str, Any]) -> RunRecord:
-    plain = (
-        "wheel",
-        "sha256",
-        "definition",
-        "python",
-        "torch",
-        "status",
-        "message",
-        "runner",
-        "driver",
-    )
     return RunRecord(
-        **{name: data[name] for name in plain},
+        wheel=data["wheel"],
+        sha256=data["sha256"],
         suite=normal_name(data["suite"]),
+        definition=data["definition"],
+        python=data["python"],
+        torch=data["torch"],
+        status=data["status"],
+        message=data["message"],
         cases=[CaseResult(**case) for case in data["cases"]],
+        runner=data["runner"],
         gpus=list(map(str, data["gpus"])),
+        driver=data["driver"],
         gpuwheel=data["gpuwheel"],
         time=str(data["time"]),
     )

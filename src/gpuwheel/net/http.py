@@ -1,4 +1,4 @@
-"""Downloads: whole files, and parts of a remote zip file."""
+"""Downloads whole files, pages, and parts of a remote zip file."""
 
 import io
 import shutil
@@ -20,7 +20,7 @@ _BLOCK = 1 << 20
 _LARGEST_PAGE = 64 << 20
 FIRST_PAUSE = 0.5
 _ATTEMPTS = 4
-# Not a failure to connect, which mostly means that there is no network and should be said at once.
+# These are retried. A failure to connect is not: it mostly means that there is no network.
 _BROKEN_OFF = (httpx.ReadError, httpx.ReadTimeout, httpx.WriteError, httpx.RemoteProtocolError)
 
 
@@ -29,20 +29,18 @@ class NotFound(GpuwheelError):
 
 
 def new_client(**options: Any) -> httpx.Client:
-    """With the proxy and the certificates that the variables name."""
+    """Return a client that uses the proxy and the certificates that the variables name."""
     try:
         return httpx.Client(**options)
     except OSError as error:
-        raise UsageError(
-            f"cannot read the certificates of SSL_CERT_FILE: {error.strerror or error}"
-        ) from None
-    except (ValueError, httpx.InvalidURL):  # whose words may hold a password
-        raise UsageError(
-            "HTTPS_PROXY, HTTP_PROXY or ALL_PROXY is no http(s):// or socks5:// address"
-        ) from None
+        message = f"cannot read the certificates of SSL_CERT_FILE: {error.strerror or error}"
+        raise UsageError(message) from None
+    except (ValueError, httpx.InvalidURL):  # The error's own text may hold a password.
+        message = "HTTPS_PROXY, HTTP_PROXY or ALL_PROXY is no http(s):// or socks5:// address"
+        raise UsageError(message) from None
 
 
-def _may_pass(error: BaseException) -> bool:
+def _is_transient(error: BaseException) -> bool:
     if isinstance(error, httpx.HTTPStatusError):
         return error.response.is_server_error or error.response.status_code in (408, 429)
     return isinstance(error, _BROKEN_OFF)
@@ -50,7 +48,7 @@ def _may_pass(error: BaseException) -> bool:
 
 def _retrying() -> tenacity.Retrying:
     return tenacity.Retrying(
-        retry=tenacity.retry_if_exception(_may_pass),
+        retry=tenacity.retry_if_exception(_is_transient),
         wait=tenacity.wait_exponential(FIRST_PAUSE),
         stop=tenacity.stop_after_attempt(_ATTEMPTS),
         reraise=True,
@@ -59,39 +57,46 @@ def _retrying() -> tenacity.Retrying:
 
 @contextmanager
 def _client(url: str) -> Iterator[httpx.Client]:
+    """Yield a client, and turn its failures into errors that name the file.
+
+    No message holds the whole address, which may include a password.
+    """
     try:
-        parts = urlsplit(url)  # the whole address may hold a password
+        parts = urlsplit(url)
     except ValueError as error:
         raise UsageError(f"that is not a valid address: {error}") from None
     name = parts.path.rstrip("/").rpartition("/")[2] or "the page"
     require_network(name)
+    headers = {"Accept-Encoding": "identity"}
     try:
-        with new_client(
-            follow_redirects=True, timeout=120, headers={"Accept-Encoding": "identity"}
-        ) as client:
+        with new_client(follow_redirects=True, timeout=120, headers=headers) as client:
             yield client
     except httpx.HTTPStatusError as error:
         status = error.response.status_code
-        kind = (
-            NotFound if status in (403, 404) else GpuwheelError
-        )  # a bucket that cannot be listed answers 403
-        raise kind(f"cannot download {name}: HTTP {status}") from None
+        message = f"cannot download {name}: HTTP {status}"
+        if status in (403, 404):  # A bucket that cannot be listed answers 403 for a missing file.
+            raise NotFound(message) from None
+        raise GpuwheelError(message) from None
     except (httpx.HTTPError, httpx.InvalidURL) as error:
-        raise NoNetwork(
-            f"cannot download {name} from {parts.hostname}: {error}", NETWORK_FIX
-        ) from None
+        message = f"cannot download {name} from {parts.hostname}: {error}"
+        raise NoNetwork(message, NETWORK_FIX) from None
+
+
+def _local_path(file_url: str) -> Path:
+    return Path(url2pathname(urlsplit(file_url).path))
 
 
 def download(url: str, target: Path, sha256: str = "") -> None:
-    """`target` appears only when it is whole, and has the `sha256` if one is given."""
+    """Download `url`. `target` appears only when it is complete and has `sha256`, if given."""
     with replacing(target) as partial:
-        if not url.startswith("file:"):
-            with _client(url) as client:
-                _retrying()(_save, client, url, partial)
-        elif (source := Path(url2pathname(urlsplit(url).path))).is_file():
+        if url.startswith("file:"):
+            source = _local_path(url)
+            if not source.is_file():
+                raise NotFound(f"there is no file {source}")
             shutil.copyfile(source, partial)
         else:
-            raise NotFound(f"there is no file {source}")
+            with _client(url) as client:
+                _retrying()(_save, client, url, partial)
         if sha256 and (actual := sha256_of(partial)) != sha256:
             raise GpuwheelError(f"{target.name} has the sha256 {actual}, but {sha256} was expected")
 
@@ -103,7 +108,7 @@ def _save(client: httpx.Client, url: str, target: Path) -> None:
 
 
 def read_page(url: str, headers: Mapping[str, str] | None = None) -> tuple[str, bytes]:
-    """Its address after any redirect, and its contents."""
+    """Return the page's address after any redirect, and its contents."""
     headers = {"Accept": "text/html, */*;q=0.5", "Accept-Encoding": "gzip", **(headers or {})}
     with _client(url) as client:
         return _retrying()(_read_page, client, url, headers)
@@ -120,17 +125,21 @@ def _read_page(client: httpx.Client, url: str, headers: Mapping[str, str]) -> tu
 
 
 class _RemoteFile(io.RawIOBase):
+    """A file on a web server, which is read with range requests."""
+
     def __init__(self, client: httpx.Client, url: str) -> None:
-        self._client, self._url, self._position = client, url, 0
-        self._size = int(self._get(0, 1).headers["content-range"].rpartition("/")[2])
+        self._client = client
+        self._url = url
+        self._position = 0
+        content_range = self._get(0, 1).headers["content-range"]  # It reads "bytes 0-0/SIZE".
+        self._size = int(content_range.rpartition("/")[2])
 
     def _get(self, start: int, length: int) -> httpx.Response:
         return _retrying()(self._get_once, start, length)
 
     def _get_once(self, start: int, length: int) -> httpx.Response:
-        with self._client.stream(
-            "GET", self._url, headers={"Range": f"bytes={start}-{start + length - 1}"}
-        ) as reply:
+        headers = {"Range": f"bytes={start}-{start + length - 1}"}
+        with self._client.stream("GET", self._url, headers=headers) as reply:
             if reply.raise_for_status().status_code != httpx.codes.PARTIAL_CONTENT:
                 raise GpuwheelError("the server does not send parts of a file")
             reply.read()
@@ -143,12 +152,15 @@ class _RemoteFile(io.RawIOBase):
         return True
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._position = offset + (0, self._position, self._size)[whence]
+        starts = {io.SEEK_SET: 0, io.SEEK_CUR: self._position, io.SEEK_END: self._size}
+        self._position = starts[whence] + offset
         return self._position
 
     def readinto(self, buffer: memoryview) -> int:  # type: ignore[override]
         length = min(len(buffer), self._size - self._position)
-        data = self._get(self._position, length).content if length > 0 else b""
+        if length <= 0:
+            return 0
+        data = self._get(self._position, length).content
         buffer[: len(data)] = data
         self._position += len(data)
         return len(data)
@@ -158,7 +170,7 @@ class _RemoteFile(io.RawIOBase):
 def open_remote(url: str) -> Iterator[io.BufferedReader]:
     """Open `url` as a seekable file, of which only the parts that are read get downloaded."""
     if url.startswith("file:"):
-        with Path(url2pathname(urlsplit(url).path)).open("rb") as file:
+        with _local_path(url).open("rb") as file:
             yield file
     else:
         with _client(url) as client:

@@ -1,7 +1,6 @@
 """The links on a page of a package index."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from html.parser import HTMLParser
 from urllib.parse import unquote, urljoin, urlsplit
@@ -9,6 +8,8 @@ from urllib.parse import unquote, urljoin, urlsplit
 
 @dataclass(frozen=True)
 class Link:
+    """One <a> element, with its absolute address and the name of the file that it leads to."""
+
     url: str
     file: str
     attributes: Mapping[str, str | None]
@@ -25,12 +26,18 @@ class _Anchors(HTMLParser):
 
 
 def links_on(page: str, address: str) -> Iterator[Link]:
-    (anchors := _Anchors()).feed(page)
+    """Yield the http and https links in the HTML of the page at `address`."""
+    anchors = _Anchors()
+    anchors.feed(page)
     for attributes in anchors.found:
-        with suppress(ValueError):
-            parts = urlsplit(urljoin(address, attributes.get("href") or "#"))
-            if parts.scheme in ("http", "https") and attributes.get("href"):
-                url = parts._replace(
-                    path=parts.path.replace("+", "%2B")
-                ).geturl()  # S3 reads a bare + as a space
-                yield Link(url, unquote(parts.path.rpartition("/")[2]), attributes)
+        href = attributes.get("href")
+        if not href:
+            continue
+        try:
+            parts = urlsplit(urljoin(address, href))
+        except ValueError:
+            continue
+        if parts.scheme in ("http", "https"):
+            path = parts.path.replace("+", "%2B")  # S3 reads a bare + as a space.
+            file = unquote(parts.path.rpartition("/")[2])
+            yield Link(parts._replace(path=path).geturl(), file, attributes)

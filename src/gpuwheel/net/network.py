@@ -1,4 +1,4 @@
-"""The way to the network: whether it may be used, through what, and how its absence shows."""
+"""Offline mode, the network's variables, and the errors for a network that is not there."""
 
 import os
 import re
@@ -8,24 +8,28 @@ from contextlib import contextmanager
 from gpuwheel.core.errors import CommandError, GpuwheelError
 from gpuwheel.core.host import Command, Host, run_checked
 
-NETWORK_FIX = "Check the connection, HTTPS_PROXY and SSL_CERT_FILE. `build --offline` uses only what is cached."
-_OFFLINE_FIX = "Run the same command once with a network, and without --offline."
-_OFFLINE = (
-    "UV_OFFLINE"  # uv's own, so it also reaches a build's uv, and the gpuwheel in a container
+NETWORK_FIX = (
+    "Check the connection, HTTPS_PROXY and SSL_CERT_FILE. "
+    "`build --offline` uses only what is cached."
 )
-# In the words of uv, rattler and git.
+_OFFLINE_FIX = "Run the same command once with a network, and without --offline."
+# This is uv's own variable, so it also reaches a build's uv and the gpuwheel in a container.
+_OFFLINE = "UV_OFFLINE"
+# These are the words in which uv, rattler and git report that a host cannot be reached.
 _UNREACHABLE = re.compile(
-    r"(?i)dns error|name resolution|could not resolve (host|proxy)|(could not|failed to|couldn't) connect"
-    r"|connect(ion)? (error|refused|reset|timed out)|network is unreachable|tunnel error|error sending request"
+    r"(?i)dns error|name resolution|could not resolve (host|proxy)"
+    r"|(could not|failed to|couldn't) connect|connect(ion)? (error|refused|reset|timed out)"
+    r"|network is unreachable|tunnel error|error sending request"
     r"|invalid peer certificate|SSL certificate problem"
 )
 _NOT_CACHED = re.compile(
     r"(?i)not found in the cache|network\s+(connectivity\s+)?(is|was)\s+disabled"
 )
-# uv, rattler and httpx each read only the first name.
+# uv, rattler and httpx each read only the key, so the other names are copied to it.
 _SYNONYMS = {
     "SSL_CERT_FILE": ("PIP_CERT", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"),
-    "UV_INDEX_URL": ("PIP_INDEX_URL",),  # the older of uv's two names, which yields to the other
+    # This is the older of uv's two names, so a user's UV_DEFAULT_INDEX still wins.
+    "UV_INDEX_URL": ("PIP_INDEX_URL",),
 }
 
 
@@ -34,9 +38,11 @@ class NoNetwork(GpuwheelError):
 
 
 def adopt_synonyms(environ: MutableMapping[str, str] = os.environ) -> None:
-    for name, others in _SYNONYMS.items():
-        if name not in environ and (value := next(filter(None, map(environ.get, others)), None)):
-            environ[name] = value
+    """Let the variables that users set for pip, requests or curl apply to our tools too."""
+    for name, synonyms in _SYNONYMS.items():
+        for synonym in synonyms:
+            if environ.get(synonym):
+                environ.setdefault(name, environ[synonym])
 
 
 def is_offline() -> bool:
@@ -45,6 +51,7 @@ def is_offline() -> bool:
 
 @contextmanager
 def offline(is_wanted: bool) -> Iterator[None]:
+    """Keep the block, and every program that it starts, off the network if `is_wanted`."""
     if not is_wanted or is_offline():
         yield
         return
@@ -56,12 +63,13 @@ def offline(is_wanted: bool) -> Iterator[None]:
 
 
 def require_network(title: str) -> None:
+    """Raise NoNetwork in offline mode. `title` names what would be fetched."""
     if is_offline():
         raise NoNetwork(f"{title} is not cached, and cannot be fetched offline", _OFFLINE_FIX)
 
 
 def run_fetching(host: Host, command: Command, what: str) -> str:
-    """As `run_checked`, for a program that may need the network."""
+    """Run a program as `run_checked` does, but raise NoNetwork if it failed for lack of one."""
     try:
         return run_checked(host, command, what)
     except CommandError as error:
@@ -69,10 +77,13 @@ def run_fetching(host: Host, command: Command, what: str) -> str:
 
 
 def lack_of_network(output: str, what: str) -> NoNetwork | None:
+    """Return the error to raise if a program's output shows that it had no network."""
     if _NOT_CACHED.search(output):
         return NoNetwork(f"{what} failed, since not all of it is cached", _OFFLINE_FIX)
-    if not (lines := list(filter(_UNREACHABLE.search, output.splitlines()))):
+    lines = [line for line in output.splitlines() if _UNREACHABLE.search(line)]
+    if not lines:
         return None
-    reason = re.sub(r"//[^/\s]*@", "//", lines[-1])  # the last has the root cause
+    # The last line has the root cause. It loses any credentials, and then the program's prefix.
+    reason = re.sub(r"//[^/\s]*@", "//", lines[-1])
     reason = re.sub(r"^\W*(Caused by|cause|fatal|\w+Error):\s*|^\W+", "", reason)[:300]
     return NoNetwork(f"{what} failed, since the network cannot be reached: {reason}", NETWORK_FIX)

@@ -1,4 +1,4 @@
-"""uv: the one way in which gpuwheel asks Python package indexes for anything."""
+"""Runs uv, which is how gpuwheel resolves and installs anything from a package index."""
 
 import os
 import re
@@ -44,18 +44,24 @@ class Package:
 
 @dataclass(frozen=True)
 class Uv:
+    """The uv program, with gpuwheel's own cache folder."""
+
     host: Host
     cache_folder: Path
 
     @property
     def cache(self) -> Path:
-        """Offline, what a read-only cache holds is all that there is, and nothing new can come."""
+        """The cache to give to uv.
+
+        Offline, a read-only cache is still used, since it holds all that there is.
+        """
         if is_offline() and not is_writable(self.cache_folder):
             return temporary_cache(self.cache_folder)
         return self.cache_for_new_wheels
 
     @property
     def cache_for_new_wheels(self) -> Path:
+        """A cache that uv can add to. It is temporary if the real one is read-only."""
         if is_writable(self.cache_folder):
             return self.cache_folder
         return temporary_cache()
@@ -69,29 +75,32 @@ class Uv:
         env: Mapping[str, str] | None = None,
         uploads: bool = False,
     ) -> str:
-        """Run uv in a new folder that holds only `files` (their lines, by name), away from any project."""
-        variables = {k: v for k, v in (env or os.environ).items() if k not in _DROPPED}
+        """Run uv in a new folder, away from any project, and return its output.
+
+        The folder holds only `files`, which gives the lines of each by name. With `uploads`, a
+        failure is never reported as a download that lacked the network.
+        """
+        given = env or os.environ
+        variables = {name: value for name, value in given.items() if name not in _DROPPED}
         variables |= {
             "UV_CACHE_DIR": str(self.cache),
             "UV_PYTHON_DOWNLOADS": "never",
             "NO_COLOR": "1",
+            "UV_PYTHON": sys.executable,  # With this, uv needs no interpreter on PATH.
         }
-        variables["UV_PYTHON"] = (
-            sys.executable
-        )  # where no interpreter is named, none need be on PATH
         with tempfile.TemporaryDirectory(prefix="gpuwheel-uv-") as folder:
-            if not _can_enter_home():  # where uv would fail to look for its own Pythons
+            if not _can_enter_home():  # uv would fail when it looks for its own Pythons there.
                 variables.setdefault("UV_PYTHON_INSTALL_DIR", str(Path(folder, "pythons")))
             for name, lines in (files or {}).items():
-                Path(folder, name).write_text(
-                    "".join(f"{line}\n" for line in lines), encoding="utf-8"
-                )
-            return (run_checked if uploads else run_fetching)(
-                self.host, Command([find_uv_bin(), *arguments], Path(folder), variables), what
-            )
+                text = "".join(f"{line}\n" for line in lines)
+                Path(folder, name).write_text(text, encoding="utf-8")
+            command = Command([find_uv_bin(), *arguments], Path(folder), variables)
+            if uploads:
+                return run_checked(self.host, command, what)
+            return run_fetching(self.host, command, what)
 
     def pins(self, requirements: Sequence[str], options: Sequence[str | Path]) -> dict[str, str]:
-        """Return the version of each package that `requirements` lead to. Only metadata is read."""
+        """Return the version of each package that `requirements` need, reading only metadata."""
         text = self.run(
             ["pip", "compile", "--quiet", "--no-generate-hashes", *options, "requirements.in"],
             f"resolving {', '.join(requirements)}",
@@ -106,7 +115,10 @@ class Uv:
         *,
         config: Sequence[str] = (),
     ) -> list[Package]:
-        """Like `pins`, with the files. uv downloads each one whose index gives no hash for it."""
+        """Resolve as `pins` does, and return each package with its file.
+
+        uv downloads every file for which the index gives no hash.
+        """
         text = self.run(
             ["pip", "compile", "--quiet", "--format=pylock.toml", *options, "requirements.in"],
             f"resolving {', '.join(requirements)}",
@@ -123,7 +135,7 @@ class Uv:
             "install",
             "--quiet",
             "--no-deps",
-            "--link-mode=hardlink",  # symbolic links would break when the cache is cleaned
+            "--link-mode=hardlink",  # Symbolic links would break when the cache is cleaned.
             f"--target={folder}",
             *options,
             "-r",
@@ -133,16 +145,16 @@ class Uv:
 
 
 def _can_enter_home() -> bool:
-    return os.path.isdir(os.path.expanduser("~/."))  # noqa: PTH111, PTH112 (never raise)
+    # Unlike those of pathlib, these functions never raise.
+    return os.path.isdir(os.path.expanduser("~/."))  # noqa: PTH111, PTH112
 
 
 def binaries_for(platform: Platform) -> list[str]:
-    """The options that choose the wheels of `platform`, whatever this machine is."""
-    name = (
-        "x86_64-pc-windows-msvc"
-        if platform is Platform.WIN_AMD64
-        else f"{platform.machine}-manylinux_2_28"
-    )
+    """Return the options that choose the wheels of `platform`, whatever this machine is."""
+    if platform is Platform.WIN_AMD64:
+        name = "x86_64-pc-windows-msvc"
+    else:
+        name = f"{platform.machine}-manylinux_2_28"
     return [f"--python-platform={name}", "--only-binary=:all:"]
 
 
@@ -151,13 +163,18 @@ def as_pins(versions: Mapping[str, str]) -> list[str]:
 
 
 def python_request(python: Python) -> str:
-    """From 3.13 on, uv may take a free-threaded interpreter for a plain version."""
-    return str(python) if python.free_threaded or python.minor < 13 else f"{python}+gil"
+    """Return the text that asks uv for exactly this Python.
+
+    From 3.13 on, uv may answer a plain version with a free-threaded interpreter.
+    """
+    if python.free_threaded or python.minor < 13:
+        return str(python)
+    return f"{python}+gil"
 
 
 def _package(entry: Mapping[str, Any]) -> Package:
+    """Read one package of a pylock.toml, taking its first wheel or else its sdist."""
     file = entry["wheels"][0] if "wheels" in entry else entry.get("sdist", {})
     url = file.get("url") or Path(file.get("path", "")).absolute().as_uri()
-    return Package(
-        entry["name"], entry.get("version", ""), url, file.get("hashes", {}).get("sha256", "")
-    )
+    sha256 = file.get("hashes", {}).get("sha256", "")
+    return Package(entry["name"], entry.get("version", ""), url, sha256)

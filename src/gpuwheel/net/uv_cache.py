@@ -1,4 +1,7 @@
-"""What uv's cache holds, and stand-ins for a read-only one: uv must write to it even to read it."""
+"""Lists what uv's cache holds, and makes a temporary cache in place of a read-only one.
+
+uv must be able to write to a cache even to read from it.
+"""
 
 import atexit
 import os
@@ -14,25 +17,25 @@ from packaging.utils import canonicalize_name
 from gpuwheel.core.system import SYSTEM
 from gpuwheel.core.tree import remove_tree, tree_size
 
-# How the folders' names start in which the owner's uv may be at work.
+# The uv of the cache's owner may still be writing to folders whose names start like this.
 _UNFINISHED = (".tmp", "builds-v")
-_LARGEST_COPIED = 300_000_000  # more than a build requirement, and less than a torch
+_LARGEST_COPIED = 300_000_000  # This is more than a build requirement, and less than a torch.
 
 _lock = threading.Lock()
 _made: dict[Path | None, Path] = {}
 
 
 def cached_packages(cache: Path) -> set[str]:
-    """Return the names of the wheels that lie unpacked in `cache`, which uv has no command to list."""
+    """Return the names of the packages that are unpacked in `cache`. uv cannot list them."""
     folders = cache.glob("archive-v*/*/*.dist-info")
     return {canonicalize_name(folder.name.partition("-")[0]) for folder in folders}
 
 
 def temporary_cache(original: Path | None = None) -> Path:
-    """A cache that lasts until gpuwheel ends.
+    """Return a cache that lasts until gpuwheel exits.
 
-    With `original`, it has all that is in there, but may not take a new wheel: the unpacked wheels
-    are slow to copy, so they stay where they are if they can.
+    With `original`, it has all of that cache's contents, but may not accept a new wheel: unpacked
+    wheels are slow to copy, so their folder is linked where possible.
     """
     with _lock:
         if original not in _made:
@@ -45,7 +48,7 @@ def temporary_cache(original: Path | None = None) -> Path:
 
 
 def _fill(copy: Path, folder: Path) -> None:
-    """What this user may not read is left out."""
+    """Mirror `folder` in `copy`, leaving out what this user may not read."""
     with suppress(PermissionError, FileNotFoundError, NotADirectoryError):
         for path in folder.iterdir():
             target = copy / path.name
@@ -66,7 +69,10 @@ def _fill(copy: Path, folder: Path) -> None:
 
 
 def _share_wheels(copy: Path, archives: Path) -> None:
-    """After `chmod -R a-w`, a link will not do: uv installs RECORD with its mode, and then edits it."""
+    """Link the folder of unpacked wheels, or copy the small ones if it is write-protected.
+
+    After `chmod -R a-w` a link does not work: uv installs RECORD with its mode, and then edits it.
+    """
     if archives.stat().st_mode & stat.S_IWUSR:
         SYSTEM.link(copy, archives)
         return

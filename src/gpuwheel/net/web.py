@@ -14,51 +14,56 @@ from gpuwheel.core.errors import GpuwheelError, UsageError
 from gpuwheel.net.http import new_client
 from gpuwheel.net.retry import TransientError, with_retries
 
-_SECONDARY_LIMIT_WAIT = 60  # what GitHub's documentation asks for where no header says
+_SECONDARY_LIMIT_WAIT = 60  # GitHub's documentation asks for this if no header gives a time.
 
 
 def read_token(*variables: str) -> str | None:
-    """From the first variable that is set. A pasted secret often ends with a line break."""
+    """Return the token in the first of `variables` that is set."""
     for variable in variables:
-        if token := os.environ.get(variable, "").strip():
-            if not re.fullmatch(
-                r"[!-~]+", token
-            ):  # an HTTP library would quote it in its complaint
-                raise UsageError(f"${variable} holds a space or a character that no token has")
-            return token
+        token = os.environ.get(variable, "").strip()  # A pasted secret often ends in a line break.
+        if not token:
+            continue
+        # The HTTP library would refuse such a token too, but would quote it in its error.
+        if not re.fullmatch(r"[!-~]+", token):
+            raise UsageError(f"${variable} holds a space or a character that no token has")
+        return token
     return None
 
 
 def hide(text: str, secrets: Iterable[str | None]) -> str:
-    """A server may echo what it was sent."""
-    for secret in filter(None, secrets):
-        text = text.replace(secret, "***")
+    """Return `text` with *** in place of each secret, since a server may echo what it was sent."""
+    for secret in secrets:
+        if secret:
+            text = text.replace(secret, "***")
     return text
 
 
 class Refused(GpuwheelError):
+    """The service rejected a request, and would do so again."""
+
     def __init__(self, message: str, fix: str, status: int) -> None:
         super().__init__(message, fix)
         self.status = status
 
 
 class Service:
-    """`fix` is the advice for a request that is not allowed."""
+    """A web API, whose errors never show `secret`. `fix` is the advice if access is denied."""
 
     def __init__(self, title: str, secret: str | None, fix: str, **options: Any) -> None:
-        self._title, self._secret, self._fix = title, secret, fix
-        self._client = new_client(
-            follow_redirects=True, timeout=httpx.Timeout(300, connect=10), **options
-        )
+        self._title = title
+        self._secret = secret
+        self._fix = fix
+        timeout = httpx.Timeout(300, connect=10)
+        self._client = new_client(follow_redirects=True, timeout=timeout, **options)
 
     def request(self, method: str, url: str, **options: Any) -> httpx.Response:
-        """One attempt, since only the caller knows what to look at before a write is repeated."""
+        """Send a request once. Only the caller knows what to check before repeating a write."""
         with self._reply(method, url, **options) as reply:
             reply.read()
             return reply
 
     def get(self, url: str, **options: Any) -> httpx.Response | None:
-        """None for what does not exist."""
+        """Send a GET with retries, and return None if the answer is 404."""
         try:
             return with_retries(lambda: self.request("GET", url, **options))
         except Refused as error:
@@ -67,6 +72,8 @@ class Service:
             return None
 
     def sha256(self, url: str, **options: Any) -> str:
+        """Return the sha256 of the file at `url`, without keeping the file."""
+
         def attempt() -> str:
             digest = hashlib.sha256()
             with self._reply("GET", url, **options) as reply:
@@ -84,32 +91,36 @@ class Service:
                     raise self._failure(reply)
                 yield reply
         except (httpx.InvalidURL, httpx.UnsupportedProtocol, httpx.TooManyRedirects) as error:
-            raise UsageError(hide(f"cannot reach {self._title}: {error}", [self._secret])) from None
+            raise UsageError(self._cannot_reach(error)) from None
         except httpx.HTTPError as error:
-            raise TransientError(
-                hide(f"cannot reach {self._title}: {error}", [self._secret])
-            ) from None
+            raise TransientError(self._cannot_reach(error)) from None
+
+    def _cannot_reach(self, error: Exception) -> str:
+        return hide(f"cannot reach {self._title}: {error}", [self._secret])
 
     def _failure(self, reply: httpx.Response) -> GpuwheelError:
-        said = hide(" ".join(reply.read().decode(errors="replace").split()), [self._secret])[:300]
-        request, status = reply.request, reply.status_code
-        message = (
-            f"{self._title} answered {request.method} {request.url.path} with {status}: {said}"
-        )
-        wait = _asked_wait(reply.headers)
-        if wait is None and "secondary rate limit" in said.lower():
+        """Return a TransientError if the request is worth repeating, and Refused otherwise."""
+        body = " ".join(reply.read().decode(errors="replace").split())
+        body = hide(body, [self._secret])[:300]
+        status = reply.status_code
+        request = f"{reply.request.method} {reply.request.url.path}"
+        message = f"{self._title} answered {request} with {status}: {body}"
+        wait = _requested_wait(reply.headers)
+        if wait is None and "secondary rate limit" in body.lower():
             wait = _SECONDARY_LIMIT_WAIT
-        if status >= 500 or status in (408, 429) or (status == 403 and wait is not None):
+        is_rate_limited = status == 429 or (status == 403 and wait is not None)
+        if status >= 500 or status == 408 or is_rate_limited:
             return TransientError(message, wait or 0)
-        return Refused(message, self._fix * (status in (401, 403, 404)), status)
+        fix = self._fix if status in (401, 403, 404) else ""
+        return Refused(message, fix, status)
 
 
-def _asked_wait(headers: httpx.Headers) -> float | None:
-    if (seconds := headers.get("retry-after", "")).isdecimal():
-        return float(seconds)
-    if (
-        headers.get("x-ratelimit-remaining") == "0"
-        and (reset := headers.get("x-ratelimit-reset", "")).isdecimal()
-    ):
+def _requested_wait(headers: httpx.Headers) -> float | None:
+    """Return how many seconds the headers ask a client to wait, if they say."""
+    retry_after = headers.get("retry-after", "")
+    if retry_after.isdecimal():
+        return float(retry_after)
+    reset = headers.get("x-ratelimit-reset", "")
+    if headers.get("x-ratelimit-remaining") == "0" and reset.isdecimal():
         return max(0, int(reset) - time.time())
     return None
