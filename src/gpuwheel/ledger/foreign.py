@@ -27,7 +27,7 @@ _ANY_TEXT = "anytext"
 
 
 @dataclass(frozen=True)
-class Guesser:
+class CellGuesser:
     """Guesses the cells of wheels that another tool built, with the help of the settings."""
 
     settings: Settings

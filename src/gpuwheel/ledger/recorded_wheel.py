@@ -15,7 +15,7 @@ from gpuwheel.core.versions import Torch
 from gpuwheel.ledger import files
 from gpuwheel.ledger.builds import BuildRecord, read_record
 from gpuwheel.ledger.copies import private_copy
-from gpuwheel.ledger.foreign import Guesser
+from gpuwheel.ledger.foreign import CellGuesser
 from gpuwheel.ledger.runs import RunRecord, Status, read_run
 from gpuwheel.matrix.selection import Selection
 from gpuwheel.settings.model import Settings
@@ -115,7 +115,7 @@ def open_recorded_wheels(paths: Sequence[Path], settings: Settings) -> list[Reco
         records += map(read_record, files.find(folder, "build"))
     records.sort(key=lambda record: record.time)
     builds = {record.sha256: record for record in records}  # The latest record wins.
-    guesser = Guesser(settings)
+    guesser = CellGuesser(settings)
     recorded_wheels = []
     for path in paths:
         wheel, sha256, metadata = _read_once(path)

@@ -50,7 +50,7 @@ def lacking_cells(
 
 
 def has_sdist(destination: Destination, cell: Cell, project_version: ProjectVersion) -> bool:
-    names = destination.target.names(project_version.project, cell, {}).names
+    names = destination.target.listing(project_version.project, cell, {}).names
     return any(
         is_sdist_of(name, project_version.project, project_version.version) for name in names
     )
@@ -69,7 +69,7 @@ def has_cell(
     values |= {"commit": project_version.commit[:7]} if project_version.commit else {}
     label = render_label(cell, settings, values) if destination.settings.kind.takes_labels else ""
     number = render_build_number(cell, settings, values)
-    listing = destination.target.names(project_version.project, cell, values)
+    listing = destination.target.listing(project_version.project, cell, values)
     return any(
         _has_label(name.version, label, project_version.version)
         and number in ("", name.build)

@@ -94,7 +94,7 @@ def prepare(
 def _compare(upload_plan: UploadPlan, *, missing: bool) -> Iterator[GpuwheelError]:
     target = upload_plan.target
     for item in upload_plan.items:
-        artifact, held = item.artifact, target.held(item.artifact)
+        artifact, held = item.artifact, target.stored_sha256(item.artifact)
         if held == artifact.sha256:
             item.status = "present"
         elif held and missing and _is_listed(target, artifact):
@@ -109,7 +109,7 @@ def _compare(upload_plan: UploadPlan, *, missing: bool) -> Iterator[GpuwheelErro
 def _is_listed(target: Target, artifact: Artifact) -> bool:
     """As opposed to left by a killed run, where no installer finds it."""
     recorded_wheel = artifact.recorded_wheel
-    listing = target.names(
+    listing = target.listing(
         recorded_wheel.wheel.name.distribution, recorded_wheel.cell, recorded_wheel.values()
     )
     return artifact.name in listing.names

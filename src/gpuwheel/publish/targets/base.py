@@ -33,10 +33,10 @@ class Target(Protocol):
     def place(self, artifact: Artifact) -> str:
         """Return where the artifact goes. Two with the same place cannot both be published."""
 
-    def names(self, project: str, cell: Cell, values: Values) -> Listing:
+    def listing(self, project: str, cell: Cell, values: Values) -> Listing:
         """Return the files that are published where this cell's wheel would go."""
 
-    def held(self, artifact: Artifact) -> str | None:
+    def stored_sha256(self, artifact: Artifact) -> str | None:
         """Return the sha256 of the file in the artifact's place, or None if there is none."""
 
     def obstacles(self, new: Sequence[Artifact]) -> Iterator[GpuwheelError]:

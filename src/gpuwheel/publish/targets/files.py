@@ -32,12 +32,12 @@ class FilesTarget:
     def place(self, artifact: Artifact) -> str:
         return f"{self._storage(artifact.recorded_wheel.values()).title}/{artifact.name}"
 
-    def names(self, project: str, cell: Cell, values: Values) -> Listing:
+    def listing(self, project: str, cell: Cell, values: Values) -> Listing:
         if (storage := self._storage(values)) not in self._listings:
             self._listings[storage] = Listing(storage.listing())
         return self._listings[storage]
 
-    def held(self, artifact: Artifact) -> str | None:
+    def stored_sha256(self, artifact: Artifact) -> str | None:
         return self._storage(artifact.recorded_wheel.values()).sha256(artifact.name)
 
     def obstacles(self, new: Sequence[Artifact]) -> Iterator[GpuwheelError]:

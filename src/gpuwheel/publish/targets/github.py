@@ -77,7 +77,7 @@ class GithubTarget:
     def place(self, artifact: Artifact) -> str:
         return f"{self.title}/{self._tag(artifact.recorded_wheel.values())}/{artifact.name}"
 
-    def names(self, project: str, cell: Cell, values: Values) -> Listing:
+    def listing(self, project: str, cell: Cell, values: Values) -> Listing:
         tag = self._tag(values)
         if tag not in self._listings:
             release, assets = self._look(tag)
@@ -86,7 +86,7 @@ class GithubTarget:
             self._listings[tag] = Listing(name for name, asset in assets.items() if asset.is_whole)
         return self._listings[tag]
 
-    def held(self, artifact: Artifact) -> str | None:
+    def stored_sha256(self, artifact: Artifact) -> str | None:
         return self._api.sha256(asset) if (asset := self._asset(artifact)) else None
 
     def download_url(self, artifact: Artifact) -> str:

@@ -137,13 +137,15 @@ class IndexTarget:
                 files[entry.variant].append(entry.file)
         return {variant: Listing(names) for variant, names in files.items()}
 
-    def names(self, project: str, cell: Cell, values: Values) -> Listing:
+    def listing(self, project: str, cell: Cell, values: Values) -> Listing:
         return self._listings.get(self._variant(cell, values), Listing())
 
-    def held(self, artifact: Artifact) -> str | None:
+    def stored_sha256(self, artifact: Artifact) -> str | None:
         if entry := self._before.by_path.get(path := self._path(artifact)):
             return entry.sha256
-        stray = self._release.held(artifact) if self._release else self._storage.sha256(path)
+        stray = (
+            self._release.stored_sha256(artifact) if self._release else self._storage.sha256(path)
+        )
         return (
             None if stray == artifact.sha256 else stray
         )  # a killed run's upload is not published yet

@@ -90,7 +90,7 @@ class PypiTarget:
     def place(self, artifact: Artifact) -> str:
         return f"{self.title.rstrip('/')}/{artifact.name}"
 
-    def names(self, project: str, cell: Cell, values: Values) -> Listing:
+    def listing(self, project: str, cell: Cell, values: Values) -> Listing:
         if not project:
             raise UsageError(
                 f"--missing needs the project's name to ask {self.title}",
@@ -100,7 +100,7 @@ class PypiTarget:
             self._listings[project] = Listing(self._files(project))
         return self._listings[project]
 
-    def held(self, artifact: Artifact) -> str | None:
+    def stored_sha256(self, artifact: Artifact) -> str | None:
         if (
             link := self._files(artifact.recorded_wheel.wheel.name.distribution).get(artifact.name)
         ) is None:
@@ -123,7 +123,7 @@ class PypiTarget:
     def send(self, artifacts: Sequence[Artifact], sent: Callable[[Artifact], None]) -> None:
         # The sdist goes last: alone, it would make every installer compile.
         for artifact in sorted(artifacts, key=lambda artifact: not artifact.is_wheel):
-            if self.held(artifact) is None:
+            if self.stored_sha256(artifact) is None:
                 self._upload(artifact)
                 sent(artifact)
 
@@ -148,7 +148,7 @@ class PypiTarget:
         except CommandError as error:
             self._projects.clear()
             if (
-                self.held(artifact) == artifact.sha256
+                self.stored_sha256(artifact) == artifact.sha256
             ):  # only the answer was lost, or another publisher was first
                 return
             said = hide(
