@@ -1,4 +1,4 @@
-"""A file on its way out, and the protocol of the places that take it."""
+"""A file to publish."""
 
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
@@ -10,18 +10,20 @@ from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.ledger.copies import checked_copy
 from gpuwheel.ledger.recorded_wheel import RecordedWheel
 from gpuwheel.wheels.archive import own_name
-from gpuwheel.wheels.gpu_code import targets_of
+from gpuwheel.wheels.gpu_code import Image, targets_of
 
-Values = Mapping[str, str]
+Values = Mapping[str, str]  # These are the values of a template's fields, such as {torch}.
 
 
 @dataclass(frozen=True)
 class Artifact:
+    """A wheel, an sdist, or a wheel's .metadata file."""
+
     path: Path
     sha256: str
-    recorded_wheel: RecordedWheel  # for an sdist or a sidecar, that of a wheel that it goes with
-    suites: tuple[str, ...] = ()  # those that passed in every environment; none means untested
-    tested_on: tuple[str, ...] = ()
+    recorded_wheel: RecordedWheel  # For a file that is no wheel, this is a wheel that goes with it.
+    suites: tuple[str, ...] = ()  # These passed in every environment. If empty, it is untested.
+    tested_on: tuple[str, ...] = ()  # These name the GPUs on which those suites passed.
 
     @property
     def name(self) -> str:
@@ -33,10 +35,11 @@ class Artifact:
 
     @property
     def targets(self) -> Targets:
-        """From the binaries, whatever was asked of the build."""
-        return targets_of(
-            image for binary in self.recorded_wheel.wheel.binaries for image in binary.images
-        )
+        """The GPU code that the binaries really hold, whatever was asked of the build."""
+        images: list[Image] = []
+        for binary in self.recorded_wheel.wheel.binaries:
+            images += binary.images
+        return targets_of(images)
 
     def checked(self) -> AbstractContextManager[Path]:
         """Return a private copy of the bytes that the gates saw. No target reads `path` itself."""
@@ -44,7 +47,9 @@ class Artifact:
 
 
 def other_bytes(name: str, where: str, theirs: str, ours: str) -> GpuwheelError:
+    """Return the error for a name that a target already has with different contents."""
     return GpuwheelError(
         f"{where} already has other bytes as {name}: sha256 {theirs[:12]}, not {ours[:12]}",
-        "A published file is never replaced. Raise the version or `build-number`, or pass --missing to leave it.",
+        "A published file is never replaced. Raise the version or `build-number`, "
+        "or pass --missing to leave it.",
     )

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from packaging.utils import canonicalize_name, parse_sdist_filename
@@ -18,45 +18,46 @@ from gpuwheel.settings.targets import for_pypi
 
 @dataclass(frozen=True)
 class Assignment:
+    """The files that one target takes."""
+
     destination: Destination
     artifacts: Sequence[Artifact]
-    sdist_only: Sequence[Artifact] = ()  # the wheels of which the target wants just the sdist
+    sdist_only: Sequence[Artifact] = ()  # The target wants only the sdist of these wheels.
 
 
 def wrap(recorded_wheel: RecordedWheel, suites: Sequence[Suite], base: Path) -> Artifact:
-    """The wheel, with what may truly be said of its tests."""
-    passed: dict[str, bool] = {}
-    gpus: dict[str, set[str]] = {}
+    """Return the wheel as an artifact, with the suites that it passed and the GPUs they used."""
+    passed = []
+    gpus: set[str] = set()
+    has_passed_all = True
     for suite, cell in recorded_wheel.demands(suites):
         definition = recorded_wheel.definition(suite, cell, base)
-        passed[suite.name] = (
-            passed.get(suite.name, True)
-            and recorded_wheel.outcome(suite.name, definition, cell)[0] == "passed"
-        )
-        runs = (
-            run
-            for run in recorded_wheel.runs
-            if (run.suite, run.definition, run.status) == (suite.name, definition, "passed")
-        )
-        gpus.setdefault(suite.name, set()).update(gpu for run in runs for gpu in run.gpus)
-    names = (
-        tuple(passed) if all(passed.values()) else ()
-    )  # one pass must not hide a failure whose gate was skipped
-    return Artifact(
-        recorded_wheel.path,
-        recorded_wheel.sha256,
-        recorded_wheel,
-        names,
-        tuple(sorted({g for name in names for g in gpus[name]})),
-    )
+        status, _ = recorded_wheel.outcome(suite.name, definition, cell)
+        if status != "passed":
+            has_passed_all = False
+        elif suite.name not in passed:
+            passed.append(suite.name)
+        for run in recorded_wheel.runs:
+            if (run.suite, run.definition, run.status) == (suite.name, definition, "passed"):
+                gpus.update(run.gpus)
+    untested = Artifact(recorded_wheel.path, recorded_wheel.sha256, recorded_wheel)
+    if not has_passed_all:  # One suite's pass must not hide a failure whose gate was skipped.
+        return untested
+    return replace(untested, suites=tuple(passed), tested_on=tuple(sorted(gpus)))
 
 
 def project_version_of(artifact: Artifact) -> tuple[str, Version]:
+    """Return the project's normalised name, and its version without the label."""
     name = artifact.recorded_wheel.wheel.name
     return canonicalize_name(name.distribution), Version(name.version.public)
 
 
 def assign(wheels: Sequence[Artifact], destinations: Sequence[Destination]) -> list[Assignment]:
+    """Return what each target takes.
+
+    A wheel for PyPI exists twice: with its label, and as a twin without one. A target that
+    refuses labels takes the twin, and every other target takes the labelled wheel.
+    """
     tables = [destination.settings for destination in destinations]
     labelled = {_build_of(wheel) for wheel in wheels if _label(wheel)}
 
@@ -75,16 +76,23 @@ def assign(wheels: Sequence[Artifact], destinations: Sequence[Destination]) -> l
         if not table.wheels:
             assignments.append(Assignment(destination, _sdists(selected), sdist_only=selected))
             continue
-        if not table.kind.takes_labels:
-            # A labelled wheel with no twin stays in, for the gates to say why PyPI will not have it.
-            bare = {_build_of(wheel) for wheel in selected if not _label(wheel)}
-            taken = [each for each in selected if not (_label(each) and _build_of(each) in bare)]
-        else:
+        if table.kind.takes_labels:
             taken = [wheel for wheel in selected if not is_twin(wheel)]
+        else:
+            taken = _preferring_twins(selected)
         if table.takes_sdist:
             taken += _sdists(taken)
         assignments.append(Assignment(destination, taken))
     return assignments
+
+
+def _preferring_twins(wheels: Sequence[Artifact]) -> list[Artifact]:
+    """Drop each labelled wheel that has a twin.
+
+    A labelled wheel with no twin stays, so that the gates can say why PyPI will refuse it.
+    """
+    unlabelled = {_build_of(wheel) for wheel in wheels if not _label(wheel)}
+    return [wheel for wheel in wheels if not _label(wheel) or _build_of(wheel) not in unlabelled]
 
 
 def _label(artifact: Artifact) -> str | None:
@@ -97,7 +105,7 @@ def _build_of(artifact: Artifact) -> object:
 
 
 def _sdists(wheels: Sequence[Artifact]) -> list[Artifact]:
-    """Return the sdists that lie beside wheels of their version."""
+    """Return one sdist for each version, if there is one in the folder of its wheels."""
     paths: dict[object, Path] = {}
     for folder in {wheel.path.parent for wheel in wheels}:
         for path in sorted(folder.glob("*.tar.gz")):

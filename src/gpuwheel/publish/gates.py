@@ -1,4 +1,4 @@
-"""What must hold before the first upload. Each gate reports all that it finds."""
+"""The gates, which must all pass before the first upload. Each reports every problem it finds."""
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -19,15 +19,19 @@ from gpuwheel.publish.assignment import Assignment, project_version_of
 from gpuwheel.publish.missing import ProjectVersion, has_cell, has_sdist
 from gpuwheel.publish.variant import other_cuda
 from gpuwheel.settings.model import Settings
-from gpuwheel.settings.suites import IMPORTS
+from gpuwheel.settings.suites import IMPORTS, Suite
 from gpuwheel.wheels.sdist import NotAnSdist, find_mismatch
 
-_LIMITS = {rule.name for rule in GROUPS[destinations]}
+_LIMIT_RULES = {rule.name for rule in GROUPS[destinations]}
+
+Problems = Iterator[tuple[str, str]]  # Each is a message and its fix.
 
 
 @dataclass(frozen=True)
 class Refusal:
-    gate: str  # one of GATES, or "target" for what no flag can change
+    """One reason why nothing is published."""
+
+    gate: str  # This is one of GATES, or "target" for a problem that no flag can skip.
     message: str
     fix: str
 
@@ -40,32 +44,32 @@ class GateInput:
     settings: Settings
     base: Path
     planned: Sequence[Cell]
-    missing: bool  # a cell that a target has counts as present
+    missing: bool  # With --missing, a cell that a target already has counts as present.
 
     @cached_property
     def wheels(self) -> list[Artifact]:
-        return list(
-            {
-                p.path: p
-                for assignment in self.assignments
-                for p in assignment.artifacts
-                if p.is_wheel
-            }.values()
-        )
+        """Each wheel that some target takes, listed once."""
+        wheels = {}
+        for assignment in self.assignments:
+            for artifact in assignment.artifacts:
+                if artifact.is_wheel:
+                    wheels[artifact.path] = artifact
+        return list(wheels.values())
 
     @cached_property
     def findings(self) -> list[tuple[Artifact, Finding]]:
-        limits: dict[Path, list[Limits]] = {wheel.path: [] for wheel in self.wheels}
+        """The errors that the rules find in each wheel, given the limits of its targets."""
+        limits: dict[Path, list[Limits]] = defaultdict(list)
         for assignment in self.assignments:
             table = assignment.destination.settings
-            for artifact in assignment.artifacts:
-                if table.limits and artifact.is_wheel:
+            if table.limits:
+                for artifact in assignment.artifacts:
                     limits[artifact.path].append(table.limits)
-        return [
-            (wheel, error)
-            for wheel in self.wheels
-            for error in self._errors(wheel.recorded_wheel, limits[wheel.path])
-        ]
+        findings = []
+        for wheel in self.wheels:
+            for error in self._errors(wheel.recorded_wheel, limits[wheel.path]):
+                findings.append((wheel, error))
+        return findings
 
     def _errors(self, recorded_wheel: RecordedWheel, limits: Sequence[Limits]) -> list[Finding]:
         settings = self.settings.for_cell(recorded_wheel.cell)
@@ -80,29 +84,38 @@ class GateInput:
         return judge(WheelUnderCheck(recorded_wheel.wheel, expectations), settings.waive).errors
 
 
-Faults = Iterator[tuple[str, str]]  # each a message and its fix
+def _as_problem(wheel: Artifact, finding: Finding) -> tuple[str, str]:
+    return f"{wheel.name}: {finding.message} [{finding.rule}]", finding.fix
 
 
-def _findings(gate_input: GateInput, *, of_limits: bool) -> Faults:
+def _rules(gate_input: GateInput) -> Problems:
+    """Report each wheel that breaks a rule, and each sdist that does not match its name."""
     for wheel, finding in gate_input.findings:
-        if (finding.rule in _LIMITS) == of_limits:
-            yield f"{wheel.name}: {finding.message} [{finding.rule}]", finding.fix
+        if finding.rule not in _LIMIT_RULES:
+            yield _as_problem(wheel, finding)
+    for assignment in gate_input.assignments:
+        for artifact in assignment.artifacts:
+            if not artifact.is_wheel:
+                yield from _check_sdist(artifact)
 
 
-def _rules(gate_input: GateInput) -> Faults:
-    yield from _findings(gate_input, of_limits=False)
-    artifacts = (
-        artifact for assignment in gate_input.assignments for artifact in assignment.artifacts
-    )
-    for sdist in (artifact for artifact in artifacts if not artifact.is_wheel):
-        # Whether it takes a file that cannot be read here is for the server to say.
-        with sdist.checked() as copy, suppress(NotAnSdist):
-            mismatch = find_mismatch(copy, *project_version_of(sdist))
-            if mismatch:
-                yield f"{sdist.name}: {mismatch}", "Build the sdist again, and do not rename it."
+def _check_sdist(sdist: Artifact) -> Problems:
+    # If the file cannot be read as an sdist here, the server decides whether to take it.
+    with sdist.checked() as copy, suppress(NotAnSdist):
+        mismatch = find_mismatch(copy, *project_version_of(sdist))
+        if mismatch:
+            yield f"{sdist.name}: {mismatch}", "Build the sdist again, and do not rename it."
 
 
-def _tests(gate_input: GateInput) -> Faults:
+def _limits(gate_input: GateInput) -> Problems:
+    """Report each wheel that PyPI or GitHub would refuse."""
+    for wheel, finding in gate_input.findings:
+        if finding.rule in _LIMIT_RULES:
+            yield _as_problem(wheel, finding)
+
+
+def _tests(gate_input: GateInput) -> Problems:
+    """Report each wheel that failed to import, or has not passed a suite that selects it."""
     for wheel in gate_input.wheels:
         recorded_wheel = wheel.recorded_wheel
         for cell in recorded_wheel.stands_for():
@@ -110,64 +123,68 @@ def _tests(gate_input: GateInput) -> Faults:
             if run and status == "failed":
                 yield f"{wheel.name} failed to import on {_environment(cell)}", run.message
         for suite, cell in recorded_wheel.demands(gate_input.settings.suites):
-            definition = recorded_wheel.definition(suite, cell, gate_input.base)
-            status, run = recorded_wheel.outcome(suite.name, definition, cell)
-            what = f"the suite {suite.name} on {_environment(cell)}"
-            if run and status == "failed":
-                yield (
-                    f"{wheel.name} failed {what}",
-                    run.message or "Mend it, then build and test again.",
-                )
-            elif status != "passed":
-                earlier = {run.definition for run in recorded_wheel.runs if run.suite == suite.name}
-                why = (
-                    "The suite has changed since it ran."
-                    if earlier and definition not in earlier
-                    else ""
-                )
-                fix = f"{why or (run.message if run else '')}\nRun `gpuwheel test`, and keep ledger/ beside the wheels."
-                yield f"{wheel.name} has not passed {what}", fix.strip()
+            yield from _check_suite(wheel, suite, cell, gate_input.base)
+
+
+def _check_suite(wheel: Artifact, suite: Suite, cell: Cell, base: Path) -> Problems:
+    recorded_wheel = wheel.recorded_wheel
+    definition = recorded_wheel.definition(suite, cell, base)
+    status, run = recorded_wheel.outcome(suite.name, definition, cell)
+    if status == "passed":
+        return
+    what = f"the suite {suite.name} on {_environment(cell)}"
+    reason = run.message if run else ""
+    if status == "failed":
+        yield f"{wheel.name} failed {what}", reason or "Fix it, then build and test again."
+        return
+    tested = {each.definition for each in recorded_wheel.runs if each.suite == suite.name}
+    if tested and definition not in tested:
+        reason = "The suite has changed since it ran."
+    fix = f"{reason}\nRun `gpuwheel test`, and keep ledger/ beside the wheels."
+    yield f"{wheel.name} has not passed {what}", fix.strip()
 
 
 def _environment(cell: Cell) -> str:
-    return f"Python {cell.python}" + (f" with torch {cell.torch}" if cell.torch else "")
+    if cell.torch:
+        return f"Python {cell.python} with torch {cell.torch}"
+    return f"Python {cell.python}"
 
 
-def _complete(gate_input: GateInput) -> Faults:
-    """Each version by itself, so that a wheel left from the last one fills no gap in this one."""
-    samples = {project_version_of(wheel): wheel.recorded_wheel for wheel in gate_input.wheels}
+def _complete(gate_input: GateInput) -> Problems:
+    """Report the planned cells and the sdists that each target would be left without.
+
+    Each version is checked by itself, so that a leftover wheel fills no gap in a newer version.
+    """
+    commits = {}
+    for wheel in gate_input.wheels:
+        build = wheel.recorded_wheel.build
+        commits[project_version_of(wheel)] = build.commit if build else None
     for assignment in gate_input.assignments:
-        if not assignment.destination.settings.wheels:
+        table = assignment.destination.settings
+        if not table.wheels:
             yield from _lacking_sdists(gate_input, assignment)
             continue
-        select = assignment.destination.settings.select
-        wanted = [cell for cell in gate_input.planned if select.takes_wheel_of(cell)]
+        wanted = [cell for cell in gate_input.planned if table.select.takes_wheel_of(cell)]
         artifacts = defaultdict(list)
         for artifact in assignment.artifacts:
             artifacts[project_version_of(artifact)].append(artifact)
-        for (project, version), sample in samples.items():
-            project_version = ProjectVersion(
-                project, version, sample.build.commit if sample.build else None
-            )
-            own = Assignment(assignment.destination, artifacts[project, version])
-            yield from _gaps(gate_input, own, project_version, wanted)
+        for (project, version), commit in commits.items():
+            of_version = Assignment(assignment.destination, artifacts[project, version])
+            project_version = ProjectVersion(project, version, commit)
+            yield from _gaps(gate_input, of_version, project_version, wanted)
 
 
-def _lacking_sdists(gate_input: GateInput, assignment: Assignment) -> Faults:
-    """Report each version whose sdist is not at hand for a target that takes nothing else."""
-    destination, offered = (
-        assignment.destination,
-        set(map(project_version_of, assignment.artifacts)),
-    )
-    cells = {
-        project_version_of(wheel): wheel.recorded_wheel.cell for wheel in assignment.sdist_only
-    }
-    for (project, version), cell in cells.items():
+def _lacking_sdists(gate_input: GateInput, assignment: Assignment) -> Problems:
+    """Report each version that has no sdist, for a target that takes nothing else."""
+    destination = assignment.destination
+    offered = {project_version_of(sdist) for sdist in assignment.artifacts}
+    wheels = {project_version_of(wheel): wheel for wheel in assignment.sdist_only}
+    for (project, version), wheel in wheels.items():
         if (project, version) in offered:
             continue
-        if gate_input.missing and has_sdist(
-            destination, cell, ProjectVersion(project, version, None)
-        ):
+        cell = wheel.recorded_wheel.cell
+        project_version = ProjectVersion(project, version, None)
+        if gate_input.missing and has_sdist(destination, cell, project_version):
             continue
         message = f"{project} {version} for {destination.target.title} lacks its sdist"
         yield message, "Put it beside the wheels, as `build` does."
@@ -178,10 +195,12 @@ def _gaps(
     assignment: Assignment,
     project_version: ProjectVersion,
     wanted: Sequence[Cell],
-) -> Faults:
-    """Report what `shipment`, which holds the files of one version, lacks."""
+) -> Problems:
+    """Report what `assignment`, which holds the files of one version, lacks."""
     destination, artifacts = assignment.destination, assignment.artifacts
-    offered = {cell.id for artifact in artifacts for cell in artifact.recorded_wheel.stands_for()}
+    offered: set[str] = set()
+    for artifact in artifacts:
+        offered.update(cell.id for cell in artifact.recorded_wheel.stands_for())
     lacking = [cell for cell in wanted if cell.id not in offered]
     fix = "Build them. If they are published already, pass --missing."
     if gate_input.missing:
@@ -193,27 +212,27 @@ def _gaps(
     title = f"{project_version.project} {project_version.version} for {destination.target.title}"
     if lacking:
         yield f"{title} lacks planned cells: {some((cell.id for cell in lacking), 8)}", fix
-    needs_sdist = destination.settings.takes_sdist
-    if needs_sdist and artifacts and all(artifact.is_wheel for artifact in artifacts):
+    has_only_wheels = all(artifact.is_wheel for artifact in artifacts)
+    if destination.settings.takes_sdist and artifacts and has_only_wheels:
         fix = "Put it beside the wheels, as `build` does, or set `sdist = false`."
         yield f"{title} lacks its sdist", fix
 
 
-def _pypi_cuda(gate_input: GateInput) -> Faults:
+def _pypi_cuda(gate_input: GateInput) -> Problems:
+    """Report each wheel for PyPI whose CUDA differs from that of PyPI's torch."""
+    fix = "Let the target select the CUDA of PyPI's torch, which is the one that users will get."
     for assignment in gate_input.assignments:
-        for artifact in (
-            assignment.artifacts if not assignment.destination.settings.kind.takes_labels else ()
-        ):
-            if artifact.is_wheel and (reason := other_cuda(artifact.recorded_wheel.cell)):
-                yield (
-                    reason,
-                    "Let the target select the CUDA of PyPI's torch, which is the one that users will get.",
-                )
+        if assignment.destination.settings.kind.takes_labels:
+            continue
+        for artifact in assignment.artifacts:
+            reason = other_cuda(artifact.recorded_wheel.cell)
+            if artifact.is_wheel and reason:
+                yield reason, fix
 
 
-GATES: dict[str, Callable[[GateInput], Faults]] = {
+GATES: dict[str, Callable[[GateInput], Problems]] = {
     "rules": _rules,
-    "limits": lambda gate_input: _findings(gate_input, of_limits=True),
+    "limits": _limits,
     "tests": _tests,
     "complete": _complete,
     "pypi-cuda": _pypi_cuda,
@@ -221,10 +240,9 @@ GATES: dict[str, Callable[[GateInput], Faults]] = {
 
 
 def refusals(gate_input: GateInput, skipped: Collection[str]) -> list[Refusal]:
-    found = (
-        Refusal(name, *fault)
-        for name, gate in GATES.items()
-        if name not in skipped
-        for fault in gate(gate_input)
-    )
+    """Run every gate that is not skipped, and return what they refuse, without repeats."""
+    found = []
+    for name, gate in GATES.items():
+        if name not in skipped:
+            found += [Refusal(name, message, fix) for message, fix in gate(gate_input)]
     return list(dict.fromkeys(found))

@@ -1,4 +1,4 @@
-"""Whether a target has a cell's wheel, judged by file names alone, so that nothing need be built to know."""
+"""Finds the cells whose wheels a target lacks. It goes by file names, so it needs no build."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -20,7 +20,7 @@ from gpuwheel.wheels.archive import WheelName
 class ProjectVersion:
     """One version of one project."""
 
-    project: str  # empty where only a build would tell
+    project: str  # It is empty if only a build would tell the name.
     version: Version
     commit: str | None
 
@@ -31,32 +31,31 @@ def lacking_cells(
     project_version: ProjectVersion,
     settings: Settings,
 ) -> set[Cell]:
+    """Return the cells that must be built because some target lacks a file of theirs."""
     lacking = set()
     for destination in destinations:
         table = destination.settings
         selected = [cell for cell in cells if table.select.takes_wheel_of(cell)]
         absent = []
-        if table.wheels:
-            absent = [
-                cell
-                for cell in selected
-                if not has_cell(destination, cell, project_version, settings)
-            ]
-        is_sdist_left = selected and not absent and table.takes_sdist
-        if is_sdist_left and not has_sdist(destination, selected[0], project_version):
-            absent = selected[:1]  # its build makes the sdist
+        for cell in selected:
+            if table.wheels and not has_cell(destination, cell, project_version, settings):
+                absent.append(cell)
         lacking.update(absent)
+        # Any build also makes the sdist, so it needs a cell of its own only if no wheel is absent.
+        needs_cell_for_sdist = table.takes_sdist and selected and not absent
+        if needs_cell_for_sdist and not has_sdist(destination, selected[0], project_version):
+            lacking.add(selected[0])
     return lacking
 
 
 def has_sdist(destination: Destination, cell: Cell, project_version: ProjectVersion) -> bool:
-    names = destination.target.listing(project_version.project, cell, {}).names
-    return any(
-        is_sdist_of(name, project_version.project, project_version.version) for name in names
-    )
+    """Whether the target has this version's sdist, in the place of the cell's wheel."""
+    project = project_version.project
+    listing = destination.target.listing(project, cell, {})
+    return any(_is_sdist_of(name, project, project_version.version) for name in listing.names)
 
 
-def is_sdist_of(file: str, project: str, version: Version) -> bool:
+def _is_sdist_of(file: str, project: str, version: Version) -> bool:
     with suppress(ValueError):
         return parse_sdist_filename(file) == (canonicalize_name(project), Version(version.public))
     return False
@@ -65,33 +64,43 @@ def is_sdist_of(file: str, project: str, version: Version) -> bool:
 def has_cell(
     destination: Destination, cell: Cell, project_version: ProjectVersion, settings: Settings
 ) -> bool:
-    values = cell_values(cell) | {"version": project_version.version.public}
-    values |= {"commit": project_version.commit[:7]} if project_version.commit else {}
-    label = render_label(cell, settings, values) if destination.settings.kind.takes_labels else ""
-    number = render_build_number(cell, settings, values)
-    listing = destination.target.listing(project_version.project, cell, values)
+    """Whether the target has a wheel of this version that serves the cell."""
+    project, version = project_version.project, project_version.version
+    values = cell_values(cell) | {"version": version.public}
+    if project_version.commit:
+        values["commit"] = project_version.commit[:7]
+    label = ""
+    if destination.settings.kind.takes_labels:
+        label = render_label(cell, settings, values)
+    build_number = render_build_number(cell, settings, values)
+    listing = destination.target.listing(project, cell, values)
     return any(
-        _has_label(name.version, label, project_version.version)
-        and number in ("", name.build)
+        _has_label(name.version, label, version)
+        and build_number in ("", name.build)
         and (name.platform == "any" or name.known_platform is cell.platform)
         and _suits(name, cell.python)
-        for name in listing.wheels_of(project_version.project, project_version.version)
+        for name in listing.wheels_of(project, version)
     )
 
 
 def _has_label(version: Version, label: str, own: Version) -> bool:
-    """The label follows any local part that the project has itself."""
+    """Whether `version` ends with `label`, after any local part of the project's `own` version."""
     if not label:
         return version.local in (None, own.local)
-    return f".{version.local}".endswith(f".{label}") and f"{version.local}.".startswith(
-        f"{own.local}." if own.local else ""
-    )
+    if own.local and not f"{version.local}.".startswith(f"{own.local}."):
+        return False
+    return f".{version.local}".endswith(f".{label}")
 
 
 def _suits(name: WheelName, python: Python) -> bool:
+    """Whether the tags in the wheel's name allow this Python."""
     if name.abi.startswith("cp"):
         return name.abi.removesuffix("m") == python.tag
     oldest = (name.oldest_python or Python(0)).minor
     if name.abi == "none":
-        return oldest == python.minor if name.python.startswith("cp") else oldest <= python.minor
-    return oldest <= python.minor and (not python.free_threaded or "abi3t" in name.abi)
+        if name.python.startswith("cp"):
+            return oldest == python.minor
+        return oldest <= python.minor
+    if python.free_threaded and "abi3t" not in name.abi:
+        return False
+    return oldest <= python.minor

@@ -1,4 +1,4 @@
-"""Compares each shipment with what its target has, and then sends it."""
+"""Compares the files assigned to a target with what it has, and then sends them."""
 
 import errno
 from collections.abc import Callable, Iterator, Sequence
@@ -12,12 +12,15 @@ from gpuwheel.publish.assignment import Assignment
 from gpuwheel.publish.gates import Refusal
 from gpuwheel.publish.targets.base import Target
 
-# new: not sent, or not yet. kept: the target has other bytes, which --missing leaves alone.
+# "new" means that the file has not been sent. "present" means that the target had it already.
+# "kept" means that the target has other bytes under its name, which --missing leaves alone.
 Status = Literal["new", "published", "present", "kept"]
 
 
 @dataclass
 class Upload:
+    """One file, its place in a target, and how far it has got."""
+
     artifact: Artifact
     place: str
     status: Status = "new"
@@ -25,6 +28,8 @@ class Upload:
 
 @dataclass
 class UploadPlan:
+    """The uploads to one target, and any reasons why they must not start."""
+
     target: Target
     items: Sequence[Upload]
     refusals: list[Refusal] = field(default_factory=list)
@@ -33,15 +38,17 @@ class UploadPlan:
         self.refusals.append(Refusal("target", error.message, error.fix))
 
     def send(self, sent: Callable[[Upload], None]) -> None:
-        items = {item.artifact.path: item for item in self.items if item.status != "kept"}
+        """Send the files, update the status of each, and call `sent` once for each upload."""
+        uploads = {item.artifact.path: item for item in self.items if item.status != "kept"}
 
-        def note(artifact: Artifact) -> None:
-            if (item := items[artifact.path]).status != "published":
-                item.status = "published"
-                sent(item)
+        def on_sent(artifact: Artifact) -> None:
+            upload = uploads[artifact.path]
+            if upload.status != "published":
+                upload.status = "published"
+                sent(upload)
 
         try:
-            self.target.send([item.artifact for item in items.values()], note)
+            self.target.send([upload.artifact for upload in uploads.values()], on_sent)
         except OSError as error:
             if not error.filename:
                 raise
@@ -49,67 +56,69 @@ class UploadPlan:
             if error.errno in (errno.ENOSPC, errno.EDQUOT):
                 fix = "Free some space there, and run the same command again."
             raise GpuwheelError(f"{error.strerror}: {error.filename}", fix) from None
-        for item in items.values():
-            if item.status == "new":  # another publisher was first, with the same bytes
-                item.status = "present"
+        for upload in uploads.values():
+            if upload.status == "new":  # Another publisher was first, with the same bytes.
+                upload.status = "present"
 
 
 def prepare(
     assignment: Assignment, emit: Emit, *, missing: bool, dry_run: bool, is_held: bool
 ) -> UploadPlan:
-    """Changes nothing. A dry run goes on without a target that it cannot read, since it has no credentials.
+    """Plan the uploads to one target, without changing anything.
 
-    What a held target has is no reason to fail: between releases, every build has a version that is published.
+    A dry run may have no credentials, so it only warns of a target that it cannot read.
+    A held target is one whose `when` does not hold. It gets a dry run in which conflicts are only
+    warnings too, since between releases every build has a version that is already published.
     """
-    target, dry_run = assignment.destination.target, dry_run or is_held
-    items: dict[str, Upload] = {}
-    upload_plan = UploadPlan(target, [])
-    for artifact in assignment.artifacts:
-        place = target.place(artifact)
-        if (
-            first := items.setdefault(place, Upload(artifact, place)).artifact
-        ).sha256 != artifact.sha256:
-            upload_plan.refuse(
-                GpuwheelError(
-                    f"{first.path} and {artifact.path} differ, and both would be {place}",
-                    "Publish one of them.",
-                )
-            )
-    upload_plan.items = list(items.values())
+    target = assignment.destination.target
+    dry_run = dry_run or is_held
+    plan = _place(target, assignment.artifacts)
     if not dry_run:
         target.require_access()
     try:
-        for conflict in _compare(upload_plan, missing=missing):
+        for conflict in _compare(plan, missing=missing):
             if is_held:
                 emit(Notice(conflict.message, warning=True))
             else:
-                upload_plan.refuse(conflict)
+                plan.refuse(conflict)
     except GpuwheelError as error:
         if not dry_run or isinstance(error, UsageError):
             raise
         emit(Notice(f"not compared with what {target.title} has: {error.message}", warning=True))
-    return upload_plan
+    return plan
 
 
-def _compare(upload_plan: UploadPlan, *, missing: bool) -> Iterator[GpuwheelError]:
-    target = upload_plan.target
-    for item in upload_plan.items:
-        artifact, held = item.artifact, target.stored_sha256(item.artifact)
-        if held == artifact.sha256:
-            item.status = "present"
-        elif held and missing and _is_listed(target, artifact):
-            item.status = "kept"
-        elif held:
-            yield other_bytes(artifact.name, target.title, held, artifact.sha256)
-    yield from target.obstacles(
-        [item.artifact for item in upload_plan.items if item.status == "new"]
-    )
+def _place(target: Target, artifacts: Sequence[Artifact]) -> UploadPlan:
+    """Return a plan with one upload for each place. It refuses different files in one place."""
+    uploads: dict[str, Upload] = {}
+    refusals = []
+    for artifact in artifacts:
+        place = target.place(artifact)
+        first = uploads.setdefault(place, Upload(artifact, place)).artifact
+        if first.sha256 != artifact.sha256:
+            message = f"{first.path} and {artifact.path} differ, and both would be {place}"
+            refusals.append(Refusal("target", message, "Publish one of them."))
+    return UploadPlan(target, list(uploads.values()), refusals)
+
+
+def _compare(plan: UploadPlan, *, missing: bool) -> Iterator[GpuwheelError]:
+    """Mark the files that the target has already, and yield each conflict with what it has."""
+    target = plan.target
+    for upload in plan.items:
+        artifact = upload.artifact
+        stored = target.stored_sha256(artifact)
+        if stored == artifact.sha256:
+            upload.status = "present"
+        elif stored and missing and _is_listed(target, artifact):
+            upload.status = "kept"
+        elif stored:
+            yield other_bytes(artifact.name, target.title, stored, artifact.sha256)
+    yield from target.obstacles([item.artifact for item in plan.items if item.status == "new"])
 
 
 def _is_listed(target: Target, artifact: Artifact) -> bool:
-    """As opposed to left by a killed run, where no installer finds it."""
+    """Whether installers can find this file. A killed run may leave one that they cannot."""
     recorded_wheel = artifact.recorded_wheel
-    listing = target.listing(
-        recorded_wheel.wheel.name.distribution, recorded_wheel.cell, recorded_wheel.values()
-    )
+    project = recorded_wheel.wheel.name.distribution
+    listing = target.listing(project, recorded_wheel.cell, recorded_wheel.values())
     return artifact.name in listing.names

@@ -1,70 +1,28 @@
-"""Where an index or bare files are kept: the protocol, and the folder."""
+"""Storage in a local folder."""
 
 import hashlib
 import os
 import shutil
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
 
 from filelock import FileLock
 
 from gpuwheel.core.errors import GpuwheelError
-from gpuwheel.core.files import replacing, sha256_of, shown_path
-from gpuwheel.ledger.files import writing_to
+from gpuwheel.core.files import replacing, sha256_of, shown_path, writing_to
 from gpuwheel.net.retry import WriteConflict
-from gpuwheel.publish.artifact import Artifact, other_bytes
+from gpuwheel.publish.artifact import Artifact
+from gpuwheel.publish.storage.base import Stored
 
 LOCK = ".gpuwheel.lock"
 
 
-@dataclass(frozen=True)
-class Stored:
-    data: bytes
-    version: str  # changes whenever the data does
-
-
-class Storage(Protocol):
-    """Names have forward slashes. A reader sees a file whole or not at all."""
-
-    title: str
-
-    def read(self, name: str) -> Stored | None: ...
-
-    def swap(self, name: str, data: bytes, old: Stored | None) -> None:
-        """Write a page or the catalogue, or raise Overtaken if it is no longer `old`."""
-
-    def sha256(self, name: str) -> str | None: ...
-
-    def create(self, name: str, artifact: Artifact) -> bool:
-        """Store a file for good. False if the name was taken."""
-
-    def delete(self, name: str) -> None: ...
-
-    def listing(self) -> list[str]:
-        """The files at its top."""
-
-    def page_names(self, folder: str) -> Sequence[str]:
-        """Where the page of `folder`, which is empty or ends with a slash, must be for a server to find it."""
-
-    def require_access(self) -> None: ...
-
-
-def put(storage: Storage, name: str, artifact: Artifact) -> bool:
-    """Whether it had to be uploaded."""
-    if (held := storage.sha256(name)) is None:
-        if storage.create(name, artifact):
-            return True
-        held = storage.sha256(name)
-    if held != artifact.sha256:
-        raise other_bytes(name, storage.title, held or "unknown", artifact.sha256)
-    return False
-
-
 class FolderStorage:
+    """A `Storage` in a folder, which several publishers may write to at once."""
+
     def __init__(self, root: Path) -> None:
-        self._root, self.title = root, shown_path(root)
+        self._root = root
+        self.title = shown_path(root)
 
     def read(self, name: str) -> Stored | None:
         try:
@@ -75,14 +33,17 @@ class FolderStorage:
 
     def swap(self, name: str, data: bytes, old: Stored | None) -> None:
         self._root.mkdir(parents=True, exist_ok=True)
-        with FileLock(self._root / LOCK):  # the system lets go of it when its holder is killed
+        with FileLock(self._root / LOCK):  # The system releases it if its holder is killed.
             if self.read(name) != old:
                 raise WriteConflict(f"other publishers keep changing {name} in {self.title}")
             with writing_to(self._root / name), replacing(self._root / name) as temporary:
                 temporary.write_bytes(data)
 
     def sha256(self, name: str) -> str | None:
-        return sha256_of(path) if (path := self._root / name).exists() else None
+        path = self._root / name
+        if not path.exists():
+            return None
+        return sha256_of(path)
 
     def create(self, name: str, artifact: Artifact) -> bool:
         path = self._root / name
@@ -96,11 +57,12 @@ class FolderStorage:
                 temporary.unlink(missing_ok=True)
 
     def _name_once(self, temporary: Path, path: Path) -> bool:
+        """Give `temporary` the name `path`, or return False if a file has that name."""
         try:
-            path.hardlink_to(temporary)  # unlike a rename, it never replaces
+            path.hardlink_to(temporary)  # Unlike a rename, this never replaces a file.
         except FileExistsError:
             return False
-        except OSError:  # a file system without links
+        except OSError:  # The file system has no hard links.
             with FileLock(self._root / LOCK):
                 if path.exists():
                     return False
@@ -117,7 +79,9 @@ class FolderStorage:
         return [f"{folder}index.html"]
 
     def require_access(self) -> None:
-        nearest = next(path for path in (self._root, *self._root.parents) if path.exists())
+        for nearest in (self._root, *self._root.parents):
+            if nearest.exists():
+                break
         if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
             raise GpuwheelError(
                 f"cannot publish to {self.title}: {nearest} is not a folder that you can write to"

@@ -6,7 +6,8 @@ from urllib.parse import unquote
 
 from gpuwheel import ci_service
 from gpuwheel.core.files import expand_home
-from gpuwheel.publish.storage.folder import FolderStorage, Storage
+from gpuwheel.publish.storage.base import Storage
+from gpuwheel.publish.storage.folder import FolderStorage
 from gpuwheel.publish.storage.role import Role
 from gpuwheel.publish.storage.s3 import S3Storage
 from gpuwheel.settings.targets import TargetSettings

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from gpuwheel.core.cell import Cell
 from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.publish.artifact import Artifact, Values
-from gpuwheel.publish.storage.folder import Storage, put
+from gpuwheel.publish.storage.base import Storage, put
 from gpuwheel.publish.storage.location import storage_opener
 from gpuwheel.publish.targets.base import Target, TargetContext
 from gpuwheel.publish.targets.listing import Listing
@@ -19,21 +19,27 @@ def open_target(table: TargetSettings, context: TargetContext) -> Target:
 
 
 class FilesTarget:
+    """A `Target` that only stores files. Fields in its `url` spread them over several places."""
+
     def __init__(self, url: Template, open_storage: Callable[[str], Storage]) -> None:
-        self.title, self._url, self._open = url.text, url, open_storage
+        self.title = url.text
+        self._url = url
+        self._open_storage = open_storage
         self._storages: dict[str, Storage] = {}
         self._listings: dict[Storage, Listing] = {}
 
     def _storage(self, values: Values) -> Storage:
-        if (url := self._url.render(values)) not in self._storages:
-            self._storages[url] = self._open(url)
+        url = self._url.render(values)
+        if url not in self._storages:
+            self._storages[url] = self._open_storage(url)
         return self._storages[url]
 
     def place(self, artifact: Artifact) -> str:
         return f"{self._storage(artifact.recorded_wheel.values()).title}/{artifact.name}"
 
     def listing(self, project: str, cell: Cell, values: Values) -> Listing:
-        if (storage := self._storage(values)) not in self._listings:
+        storage = self._storage(values)
+        if storage not in self._listings:
             self._listings[storage] = Listing(storage.listing())
         return self._listings[storage]
 
@@ -44,10 +50,11 @@ class FilesTarget:
         yield from ()
 
     def require_access(self) -> None:
-        for storage in self._storages.values():  # those of the parcels that have been placed
+        for storage in self._storages.values():  # `place` has opened each that is needed.
             storage.require_access()
 
     def send(self, artifacts: Sequence[Artifact], sent: Callable[[Artifact], None]) -> None:
         for artifact in artifacts:
-            if put(self._storage(artifact.recorded_wheel.values()), artifact.name, artifact):
+            storage = self._storage(artifact.recorded_wheel.values())
+            if put(storage, artifact.name, artifact):
                 sent(artifact)

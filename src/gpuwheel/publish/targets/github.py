@@ -21,6 +21,8 @@ from gpuwheel.settings.targets import TargetSettings
 from gpuwheel.settings.template import Template
 
 MAX_ASSETS = 1000
+_DEFAULT_TAG = Template("v{version}")
+# This finds what git does not allow in the name of a ref.
 _NOT_A_TAG = re.compile(r"^$|[\x00-\x20\x7f~^:?*\[\\]|\.\.|@\{|//|(^|/)\.|^[/-]|[/.]$|\.lock(/|$)")
 
 
@@ -29,6 +31,8 @@ def open_target(table: TargetSettings, context: TargetContext) -> Target:
 
 
 class GithubTarget:
+    """A `Target` that attaches files to releases. Fields in `tag` spread them over several."""
+
     def __init__(self, settings: TargetSettings) -> None:
         self._settings = settings
         self._event = ci_service.event()
@@ -41,94 +45,106 @@ class GithubTarget:
         self.title = f"github:{self._repository}"
         self._variables = [settings.token_variable] if settings.token_variable else TOKEN_VARIABLES
         self._token = read_token(*self._variables)
-        self._ref = self._event.ref_name
         self._api = GithubReleases(self._repository, self._token)
-        self._seen: dict[str, tuple[GithubRelease | None, dict[str, Asset]]] = {}
+        self._releases: dict[str, tuple[GithubRelease | None, dict[str, Asset]]] = {}
         self._listings: dict[str, Listing] = {}
 
     def _tag(self, values: Values) -> str:
-        if self._ref:  # without it the field stays as it is, which is enough for a dry run
-            values = {**values, "ref": self._ref}
-        if _NOT_A_TAG.search(tag := (self._settings.tag or Template("v{version}")).render(values)):
+        if self._event.ref_name:  # Without it, {ref} stays as it is, which suffices for a dry run.
+            values = {**values, "ref": self._event.ref_name}
+        tag = (self._settings.tag or _DEFAULT_TAG).render(values)
+        if _NOT_A_TAG.search(tag):
             raise UsageError(f"{tag!r} cannot be a git tag{self._settings.where('tag')}")
         return tag
+
+    def _tag_of(self, artifact: Artifact) -> str:
+        return self._tag(artifact.recorded_wheel.values())
 
     @cached_property
     def _listed(self) -> dict[str, GithubRelease]:
         """The releases before this run. Listing them for each new tag would take quadratic time."""
         return self._api.by_tag()
 
-    def _look(self, tag: str) -> tuple[GithubRelease | None, dict[str, Asset]]:
-        if tag not in self._seen:
+    def _release_and_assets(self, tag: str) -> tuple[GithubRelease | None, dict[str, Asset]]:
+        """Return the tag's release, if any, and its assets. GitHub is asked only once."""
+        if tag not in self._releases:
             release = self._api.published(tag) or self._listed.get(tag)
-            self._seen[tag] = release, self._api.assets(release) if release else {}
-        return self._seen[tag]
+            assets = self._api.assets(release) if release else {}
+            self._releases[tag] = release, assets
+        return self._releases[tag]
 
     def _by_tag(self, artifacts: Sequence[Artifact]) -> dict[str, list[Artifact]]:
         groups = defaultdict(list)
         for artifact in artifacts:
-            groups[self._tag(artifact.recorded_wheel.values())].append(artifact)
+            groups[self._tag_of(artifact)].append(artifact)
         return groups
 
     def _asset(self, artifact: Artifact) -> Asset | None:
-        asset = self._look(self._tag(artifact.recorded_wheel.values()))[1].get(artifact.name)
-        return asset if asset and asset.is_whole else None
+        """Return the complete asset that has the artifact's name, if there is one."""
+        _, assets = self._release_and_assets(self._tag_of(artifact))
+        asset = assets.get(artifact.name)
+        if asset and asset.is_whole:
+            return asset
+        return None
 
     def place(self, artifact: Artifact) -> str:
-        return f"{self.title}/{self._tag(artifact.recorded_wheel.values())}/{artifact.name}"
+        return f"{self.title}/{self._tag_of(artifact)}/{artifact.name}"
 
     def listing(self, project: str, cell: Cell, values: Values) -> Listing:
         tag = self._tag(values)
         if tag not in self._listings:
-            release, assets = self._look(tag)
+            release, assets = self._release_and_assets(tag)
             if release and release.draft and not self._settings.draft:
-                assets = {}  # a run was killed before it published them
+                assets = {}  # A run was killed before it published them.
             self._listings[tag] = Listing(name for name, asset in assets.items() if asset.is_whole)
         return self._listings[tag]
 
     def stored_sha256(self, artifact: Artifact) -> str | None:
-        return self._api.sha256(asset) if (asset := self._asset(artifact)) else None
+        asset = self._asset(artifact)
+        return self._api.sha256(asset) if asset else None
 
     def download_url(self, artifact: Artifact) -> str:
-        """After `send`: a draft's assets have other addresses."""
-        if (asset := self._asset(artifact)) is None:
-            raise GpuwheelError(
-                f"{artifact.name} has vanished from {self.title}", "Run the same command again."
-            )
+        """Return the asset's public address. Call it after `send`, as a draft's address differs."""
+        asset = self._asset(artifact)
+        if asset is None:
+            message = f"{artifact.name} has vanished from {self.title}"
+            raise GpuwheelError(message, "Run the same command again.")
         return asset.download_url
 
     def obstacles(self, new: Sequence[Artifact]) -> Iterator[GpuwheelError]:
-        for tag, artifacts in self._by_tag(
-            [artifact for artifact in new if not self._asset(artifact)]
-        ).items():
-            release, assets = self._look(tag)
+        to_upload = [artifact for artifact in new if not self._asset(artifact)]
+        for tag, artifacts in self._by_tag(to_upload).items():
+            release, assets = self._release_and_assets(tag)
             if release and release.immutable:
-                message = f"the release {tag} of {self._repository} is immutable, and lacks {artifacts[0].name}"
                 yield GpuwheelError(
-                    message,
-                    'Give the new wheels a release of their own, as in tag = "v{version}-torch{torch}".',
+                    f"the release {tag} of {self._repository} is immutable, "
+                    f"and lacks {artifacts[0].name}",
+                    "Give the new wheels a release of their own, "
+                    'as in tag = "v{version}-torch{torch}".',
                 )
-            if (count := len({*assets, *(artifact.name for artifact in artifacts)})) > MAX_ASSETS:
-                message = f"the release {tag} would have {count:,} assets, and GitHub takes {MAX_ASSETS:,}"
-                yield GpuwheelError(message, 'Divide them, as in tag = "v{version}-{accelerator}".')
+            count = len(assets.keys() | {artifact.name for artifact in artifacts})
+            if count > MAX_ASSETS:
+                yield GpuwheelError(
+                    f"the release {tag} would have {count:,} assets, "
+                    f"and GitHub takes {MAX_ASSETS:,}",
+                    'Divide them, as in tag = "v{version}-{accelerator}".',
+                )
 
     def require_access(self) -> None:
-        if not self._ref and self._settings.tag and "ref" in self._settings.tag.fields:
-            raise UsageError(
-                f"{{ref}} has no value{self._settings.where('tag')}", "Set $GITHUB_REF_NAME."
-            )
+        template = self._settings.tag
+        if template and "ref" in template.fields and not self._event.ref_name:
+            message = f"{{ref}} has no value{self._settings.where('tag')}"
+            raise UsageError(message, "Set $GITHUB_REF_NAME.")
         if not self._token:
-            raise UsageError(
-                f"there is no token for {self.title}", f"Set ${' or $'.join(self._variables)}."
-            )
+            fix = f"Set ${' or $'.join(self._variables)}."
+            raise UsageError(f"there is no token for {self.title}", fix)
 
     def send(self, artifacts: Sequence[Artifact], sent: Callable[[Artifact], None]) -> None:
         for tag, group in self._by_tag(artifacts).items():
+            versions = [artifact.recorded_wheel.wheel.name.version for artifact in group]
             fields: dict[str, object] = {
                 "generate_release_notes": self._settings.notes,
-                "prerelease": all(
-                    artifact.recorded_wheel.wheel.name.version.is_prerelease for artifact in group
-                ),
+                "prerelease": all(version.is_prerelease for version in versions),
             }
             commit = self._commit_for_new_tag(tag)
             if commit:
@@ -136,21 +152,21 @@ class GithubTarget:
             release = self._fill(self._api.find_or_draft(tag, **fields), group, sent)
             if release.draft and not self._settings.draft:
                 release = self._publish(release, group, sent)
-            self._seen[tag] = release, self._api.assets(release)
+            self._releases[tag] = release, self._api.assets(release)
 
     def _commit_for_new_tag(self, tag: str) -> str | None:
-        """Without a commit, a new tag marks wherever the default branch is by then.
+        """Return the commit of this run, if `tag` is new and belongs in the run's repository.
 
-        An existing tag gets none: GitHub would not use it, but would still refuse a commit whose
-        workflows differ from the default branch's.
+        Without a commit, a new tag marks wherever the default branch is by then. An existing tag
+        gets none: GitHub would not use it, but would still refuse a commit whose workflows differ
+        from the default branch's.
         """
-        commit = self._event.commit
-        if not commit or self._event.repository != self._repository:
+        if not self._event.commit or self._event.repository != self._repository:
             return None
-        release, _ = self._look(tag)
+        release, _ = self._release_and_assets(tag)
         if release or self._api.has_tag(tag):
             return None
-        return commit
+        return self._event.commit
 
     def _fill(
         self,
@@ -158,33 +174,37 @@ class GithubTarget:
         artifacts: Sequence[Artifact],
         sent: Callable[[Artifact], None],
     ) -> GithubRelease:
+        """Upload the artifacts, list them in the notes, and return the release as it then is."""
         assets = self._api.assets(release)
         for artifact in artifacts:
             if self._api.upload(release, artifact, assets):
                 sent(artifact)
+        return retry_on_conflict(lambda: self._update_notes(release, artifacts))
 
-        def describe() -> GithubRelease:
-            """Notes have no conditional write, so they are read again until they list every wheel."""
-            current = self._api.reread(release)
-            sizes = {
-                name: asset.size
-                for name, asset in self._api.assets(release).items()
-                if asset.is_whole
-            }
-            if (body := with_table(current.body, sizes, artifacts)).split() != current.body.split():
-                self._api.update(release, body=body)
-                raise WriteConflict(f"the notes of the release {release.tag} keep changing")
-            return current
+    def _update_notes(self, release: GithubRelease, artifacts: Sequence[Artifact]) -> GithubRelease:
+        """Return the release if its notes list every wheel. If not, write them and raise.
 
-        return retry_on_conflict(describe)
+        Notes have no conditional write, so another publisher may undo ours. The WriteConflict
+        makes the caller read them again.
+        """
+        current = self._api.reread(release)
+        assets = self._api.assets(release)
+        sizes = {name: asset.size for name, asset in assets.items() if asset.is_whole}
+        body = with_table(current.body, sizes, artifacts)
+        if body.split() != current.body.split():
+            self._api.update(release, body=body)
+            raise WriteConflict(f"the notes of the release {release.tag} keep changing")
+        return current
 
     def _publish(
         self, draft: GithubRelease, artifacts: Sequence[Artifact], sent: Callable[[Artifact], None]
     ) -> GithubRelease:
+        """Turn the draft into a public release."""
         try:
             return self._api.update(draft, draft=False)
         except Refused:
-            if (other := self._api.find(draft.tag)) is None or other.draft:
+            other = self._api.find(draft.tag)
+            if other is None or other.draft:
                 raise
         # Another publisher's draft, which the list did not show yet, has taken the tag.
         release = self._fill(other, artifacts, sent)

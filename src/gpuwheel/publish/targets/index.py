@@ -1,6 +1,8 @@
-"""The index target: wheels first, then the catalogue, then the pages that are made from it.
+"""The target that keeps a package index.
 
-No step needs a later one to leave the index working, and the front page, written last, says how far all is done.
+It writes the wheels first, then the catalogue, then the pages that are made from the catalogue.
+The index works if a run stops after any step. The front page is written last, so its revision
+shows how much has been finished.
 """
 
 import hashlib
@@ -8,7 +10,7 @@ import re
 import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cached_property, lru_cache, partial
 from pathlib import Path
@@ -18,12 +20,12 @@ from packaging.utils import canonicalize_name
 
 from gpuwheel.core.cell import Cell
 from gpuwheel.core.errors import GpuwheelError, UsageError
+from gpuwheel.core.files import writing_to
 from gpuwheel.ledger import catalogue
 from gpuwheel.ledger.catalogue import Catalogue, IndexEntry, without_old_nightlies
-from gpuwheel.ledger.files import writing_to
 from gpuwheel.net.retry import retry_on_conflict
 from gpuwheel.publish.artifact import Artifact, Values, other_bytes
-from gpuwheel.publish.storage.folder import Storage, Stored, put
+from gpuwheel.publish.storage.base import Storage, Stored, put
 from gpuwheel.publish.storage.location import storage_opener
 from gpuwheel.publish.targets import pages
 from gpuwheel.publish.targets.base import Target, TargetContext
@@ -33,9 +35,17 @@ from gpuwheel.settings.targets import TargetSettings
 if TYPE_CHECKING:
     from gpuwheel.publish.targets.github import GithubTarget
 
-_parse = lru_cache(maxsize=1)(
-    Catalogue.parse
-)  # it is read before the uploads and after them, and seldom differs
+# The catalogue is read before the uploads and after them, and seldom differs.
+_parse = lru_cache(maxsize=1)(Catalogue.parse)
+
+
+@dataclass(frozen=True)
+class _IndexState:
+    """An index as it was when it was read."""
+
+    catalogue: Catalogue
+    stored: Stored | None  # This is the catalogue's file, which a new index lacks.
+    finished: int  # The pages are written and the deletions are done up to this revision.
 
 
 def open_target(table: TargetSettings, context: TargetContext) -> Target:
@@ -50,7 +60,10 @@ def open_target(table: TargetSettings, context: TargetContext) -> Target:
 
 
 class IndexTarget:
-    """`release` keeps the wheels, where they do not lie beside the pages."""
+    """A `Target` that is a static index in `storage`.
+
+    With `release`, the wheels are kept on GitHub, and only the pages are in `storage`.
+    """
 
     def __init__(
         self,
@@ -61,79 +74,66 @@ class IndexTarget:
         stable_abi: bool,
     ) -> None:
         self.title = storage.title
-        self._settings, self._storage, self._release, self._stable_abi = (
-            settings,
-            storage,
-            release,
-            stable_abi,
-        )
+        self._settings = settings
+        self._storage = storage
+        self._release = release
+        self._stable_abi = stable_abi
 
     def _variant(self, cell: Cell, values: Values) -> str:
-        if template := self._settings.variant:
-            variant = re.sub(r"/+", "/", template.render(values)).strip("/")
-            if not catalogue.SAFE_PATH.fullmatch(variant):
-                message = f"{variant!r} cannot name the sub-index of {cell.id}{self._settings.where('variant')}"
-                raise UsageError(
-                    message,
-                    "It needs letters or digits, with dots, hyphens or slashes between them.",
-                )
-            return variant
-        torch = (
-            cell.torch
-            and not self._stable_abi
-            and f"torch{'nightly' if cell.torch.nightly else cell.torch}"
-        )
-        abi = cell.cxx11_abi is not None and f"cxx11abi{cell.cxx11_abi}".lower()
-        return "-".join(
-            part
-            for part in (str(cell.accelerator), torch, abi, "vendor" * cell.vendor_torch)
-            if part
-        )
+        """Return the name of the sub-index that holds the cell's wheel."""
+        template = self._settings.variant
+        if not template:
+            return _default_variant(cell, stable_abi=self._stable_abi)
+        variant = re.sub(r"/+", "/", template.render(values)).strip("/")
+        if not catalogue.SAFE_PATH.fullmatch(variant):
+            where = self._settings.where("variant")
+            raise UsageError(
+                f"{variant!r} cannot name the sub-index of {cell.id}{where}",
+                "It needs letters or digits, with dots, hyphens or slashes between them.",
+            )
+        return variant
 
     def _path(self, artifact: Artifact) -> str:
         recorded_wheel = artifact.recorded_wheel
+        variant = self._variant(recorded_wheel.cell, recorded_wheel.values())
         project = canonicalize_name(recorded_wheel.wheel.name.distribution)
-        return f"{self._variant(recorded_wheel.cell, recorded_wheel.values())}/{project}/{artifact.name}"
+        return f"{variant}/{project}/{artifact.name}"
 
-    def _load(self) -> tuple[Catalogue, Stored | None, int]:
-        """The catalogue, its file, and the revision up to which the pages and deletions are done."""
-        front = self._storage.read("index.html")  # first, so that it cannot be the newer of the two
+    def _load(self) -> _IndexState:
+        # The front page is read first, so that it cannot be the newer of the two.
+        front = self._storage.read("index.html")
         stored = self._storage.read(catalogue.NAME)
         current = _parse(stored.data, self.title) if stored else Catalogue()
-        if (finished := pages.revision_of(front.data) if front else 0) is None:
+        finished = pages.revision_of(front.data) if front else 0
+        if finished is None:
             raise UsageError(
                 f"{self.title} has an index.html that gpuwheel did not write",
-                'Choose a folder or prefix of its own. To add wheels to an index that others keep, use to = "files".',
+                "Choose a folder or prefix of its own. "
+                'To add wheels to an index that others keep, use to = "files".',
             )
         if finished > current.revision:
-            message = f"{catalogue.NAME} in {self.title} is missing, or older than the pages"
             raise GpuwheelError(
-                message, "Restore it. To go on from an older copy, delete every page first."
+                f"{catalogue.NAME} in {self.title} is missing, or older than the pages",
+                "Restore it. To go on from an older copy, delete every page first.",
             )
-        return current, stored, finished
+        return _IndexState(current, stored, finished)
 
     @cached_property
-    def _first_look(self) -> tuple[Catalogue, Stored | None, int]:
+    def _initial(self) -> _IndexState:
+        """The index before this run changed anything."""
         return self._load()
 
-    @property
-    def _before(self) -> Catalogue:
-        return self._first_look[0]
-
     def place(self, artifact: Artifact) -> str:
-        return (
-            self._release.place(artifact)
-            if self._release
-            else f"{self.title}/{self._path(artifact)}"
-        )
+        if self._release:
+            return self._release.place(artifact)
+        return f"{self.title}/{self._path(artifact)}"
 
     @cached_property
     def _listings(self) -> dict[str, Listing]:
         """The files of each variant. One that a killed run left off the pages is still missing."""
-        current, _, finished = self._first_look
         files = defaultdict(list)
-        for entry in current.wheels:
-            if entry.added <= finished:
+        for entry in self._initial.catalogue.wheels:
+            if entry.added <= self._initial.finished:
                 files[entry.variant].append(entry.file)
         return {variant: Listing(names) for variant, names in files.items()}
 
@@ -141,41 +141,43 @@ class IndexTarget:
         return self._listings.get(self._variant(cell, values), Listing())
 
     def stored_sha256(self, artifact: Artifact) -> str | None:
-        if entry := self._before.by_path.get(path := self._path(artifact)):
-            return entry.sha256
-        stray = (
-            self._release.stored_sha256(artifact) if self._release else self._storage.sha256(path)
-        )
-        return (
-            None if stray == artifact.sha256 else stray
-        )  # a killed run's upload is not published yet
+        entries = self._initial.catalogue.by_path
+        path = self._path(artifact)
+        if path in entries:
+            return entries[path].sha256
+        if self._release:
+            unlisted = self._release.stored_sha256(artifact)
+        else:
+            unlisted = self._storage.sha256(path)
+        if unlisted == artifact.sha256:
+            return None  # A killed run uploaded it, but it is not published yet.
+        return unlisted
 
     def obstacles(self, new: Sequence[Artifact]) -> Iterator[GpuwheelError]:
-        keep, entries = (
-            self._settings.keep_nightlies,
-            [self._entry(artifact, None) for artifact in new],
-        )
-        kept = {entry.path for entry in without_old_nightlies(self._before.plus(entries), keep)}
-        published = {entry.path.lower(): entry for entry in self._before.wheels}
+        keep = self._settings.keep_nightlies
+        entries = [self._entry(artifact, None) for artifact in new]
+        before = self._initial.catalogue
+        kept = {entry.path for entry in without_old_nightlies(before.plus(entries), keep)}
+        published = {entry.path.lower(): entry for entry in before.wheels}
         for entry in entries:
             other = published.get(entry.path.lower(), entry)
             if other.file != entry.file:
                 yield GpuwheelError(
-                    f"{self.title} already has {other.file}, which installers take for {entry.file}",
+                    f"{self.title} already has {other.file}, "
+                    f"which installers take for {entry.file}",
                     "Leave it out, or raise the version or `build-number`.",
                 )
             elif not catalogue.SAFE_PATH.fullmatch(entry.path):
-                yield GpuwheelError(
-                    f"installers would not take a file named {entry.file}",
-                    "Give it its own name back.",
-                )
+                message = f"installers would not take a file named {entry.file}"
+                yield GpuwheelError(message, "Give it its own name back.")
             elif entry.path not in kept:
                 message = f"{entry.file} is older than the {keep} nightlies that {self.title} keeps"
                 yield GpuwheelError(message, "Leave it out, or raise `keep-nightlies`.")
         if self._release:
-            yield from self._release.obstacles(
-                [file for artifact in new for file in (artifact, _sidecar(artifact, Path()))]
-            )
+            files = []
+            for artifact in new:
+                files += [artifact, _sidecar(artifact, Path())]
+            yield from self._release.obstacles(files)
 
     def require_access(self) -> None:
         self._storage.require_access()
@@ -183,14 +185,14 @@ class IndexTarget:
             self._release.require_access()
 
     def send(self, artifacts: Sequence[Artifact], sent: Callable[[Artifact], None]) -> None:
-        new = [
-            artifact for artifact in artifacts if self._path(artifact) not in self._before.by_path
-        ]
+        published = self._initial.catalogue.by_path
+        new = [artifact for artifact in artifacts if self._path(artifact) not in published]
         entries = self._upload(new)
 
         def add(current: Catalogue) -> Sequence[IndexEntry]:
             for entry in entries:
-                if (other := current.by_path.get(entry.path, entry)).sha256 != entry.sha256:
+                other = current.by_path.get(entry.path)
+                if other and other.sha256 != entry.sha256:
                     raise other_bytes(entry.path, self.title, other.sha256, entry.sha256)
             return without_old_nightlies(current.plus(entries), self._settings.keep_nightlies)
 
@@ -199,7 +201,10 @@ class IndexTarget:
             sent(artifact)
 
     def _upload(self, new: Sequence[Artifact]) -> list[IndexEntry]:
-        """A sidecar that a page names and that is not there stops pip and uv, so both files go before the entry."""
+        """Upload each wheel and its .metadata file, and return their entries for the catalogue.
+
+        Both go before the entry, since pip and uv fail if a page names a missing .metadata file.
+        """
         with tempfile.TemporaryDirectory(prefix="gpuwheel-sidecars-") as scratch:
             files = []
             for number, artifact in enumerate(new):
@@ -210,56 +215,63 @@ class IndexTarget:
                 files += [artifact, sidecar]
             if self._release:
                 self._release.send(files, lambda _artifact: None)
-            else:
-                for file in files:
-                    put(self._storage, self._path(file), file)
-        return [
-            self._entry(artifact, self._release.download_url(artifact) if self._release else None)
-            for artifact in new
-        ]
+                return [self._entry(wheel, self._release.download_url(wheel)) for wheel in new]
+            for file in files:
+                put(self._storage, self._path(file), file)
+            return [self._entry(wheel, None) for wheel in new]
 
     def find(self, pattern: str) -> dict[str, str]:
-        entries = catalogue.matching(self._before.wheels, pattern)
+        entries = catalogue.matching(self._initial.catalogue.wheels, pattern)
         return {entry.path: entry.file for entry in entries}
 
     def mark(self, paths: Collection[str], yanked: str | None) -> None:
-        self.change(
-            lambda now: [replace(e, yanked=yanked) if e.path in paths else e for e in now.wheels]
-        )
+        def edit(current: Catalogue) -> list[IndexEntry]:
+            wheels = list(current.wheels)
+            for position, entry in enumerate(wheels):
+                if entry.path in paths:
+                    wheels[position] = replace(entry, yanked=yanked)
+            return wheels
+
+        self.change(edit)
 
     def change(self, edit: Callable[[Catalogue], Sequence[IndexEntry]]) -> None:
-        """Give the catalogue the wheels that `edit` makes of it, and bring the pages up to date."""
+        """Replace the catalogue's wheels with those that `edit` returns, and update the pages.
+
+        `edit` is called again if another publisher changes the catalogue meanwhile.
+        """
 
         def commit() -> tuple[Catalogue, int]:
-            current, stored, finished = self._load()
-            if (
-                revised := current.revised(edit(current), self._settings.index_url, finished)
-            ) is not current:
-                self._storage.swap(catalogue.NAME, revised.encode(), stored)
-            return revised, finished
+            state = self._load()
+            wheels = edit(state.catalogue)
+            revised = state.catalogue.revised(wheels, self._settings.index_url, state.finished)
+            if revised is not state.catalogue:
+                self._storage.swap(catalogue.NAME, revised.encode(), state.stored)
+            return revised, state.finished
 
         current, finished = retry_on_conflict(commit)
         if finished == current.revision:
             return
         for folder, page in pages.changed_pages(current, finished):
             self._write_page(folder, page, current.revision)
-        for path in (path for path, revision in current.removed.items() if revision > finished):
-            self._storage.delete(f"{path}.metadata")
-            self._storage.delete(path)
+        for path, revision in current.removed.items():
+            if revision > finished:
+                self._storage.delete(f"{path}.metadata")
+                self._storage.delete(path)
         self._write_page("", pages.front_page(current), current.revision)
 
     def _write_page(self, folder: str, page: bytes, revision: int) -> None:
+        """Write a page unless the stored one is as new, so that a slow publisher undoes nothing."""
+
         def write(name: str) -> None:
             old = self._storage.read(name)
-            if (
-                old is None or (pages.revision_of(old.data) or 0) < revision
-            ):  # a slow publisher undoes nothing
+            if old is None or (pages.revision_of(old.data) or 0) < revision:
                 self._storage.swap(name, page, old)
 
         for name in self._storage.page_names(folder):
             retry_on_conflict(partial(write, name))
 
     def _entry(self, artifact: Artifact, url: str | None) -> IndexEntry:
+        """Return the wheel's entry. `url` is its address if it is not stored beside its page."""
         recorded_wheel, targets = artifact.recorded_wheel, artifact.targets
         wheel, cell = recorded_wheel.wheel, recorded_wheel.cell
         return IndexEntry(
@@ -287,6 +299,18 @@ class IndexTarget:
         )
 
 
+def _default_variant(cell: Cell, *, stable_abi: bool) -> str:
+    """Return a name such as cu128-torch2.9."""
+    parts = [str(cell.accelerator)]
+    if cell.torch and not stable_abi:
+        parts.append("torchnightly" if cell.torch.nightly else f"torch{cell.torch}")
+    if cell.cxx11_abi is not None:
+        parts.append(f"cxx11abi{cell.cxx11_abi}".lower())
+    if cell.vendor_torch:
+        parts.append("vendor")
+    return "-".join(parts)
+
+
 def _metadata(artifact: Artifact) -> bytes:
     if artifact.recorded_wheel.metadata is None:
         raise UsageError(
@@ -296,6 +320,7 @@ def _metadata(artifact: Artifact) -> bytes:
 
 
 def _sidecar(artifact: Artifact, folder: Path) -> Artifact:
+    """Return the wheel's .metadata file (PEP 658) as an artifact in `folder`. It is not written."""
     return Artifact(
         folder / f"{artifact.name}.metadata",
         hashlib.sha256(_metadata(artifact)).hexdigest(),

@@ -13,7 +13,7 @@ from gpuwheel.wheels.archive import WheelName
 
 
 class Listing:
-    """Every cell of every version asks about the same names, so they are grouped once."""
+    """File names, grouped once by project and version, since every cell asks about them."""
 
     def __init__(self, names: Iterable[str] = ()) -> None:
         self.names = frozenset(names)

@@ -5,43 +5,52 @@ from collections.abc import Mapping, Sequence
 
 from gpuwheel.publish.artifact import Artifact
 
-_START, _END = "<!-- gpuwheel: start -->", "<!-- gpuwheel: end -->"
+_START = "<!-- gpuwheel: start -->"
+_END = "<!-- gpuwheel: end -->"
 _TABLE = re.compile(f"{_START}.*?{_END}", re.DOTALL)
 _HEADING = (
-    "| Wheel | Size | Python | torch | Built for | GPU code | Tested |\n" + "| --- " * 7 + "|"
+    "| Wheel | Size | Python | torch | Built for | GPU code | Tested |\n"
+    "| --- | --- | --- | --- | --- | --- | --- |"
 )
-_ROOM = 100_000  # GitHub refuses very long notes
+# This matches a row whose last column is filled in, and captures the wheel's name.
+_FULL_ROW = re.compile(r"(?m)^\| `([^`]+)` \| .* \| [^|\n]+ \|(?=\r?$)")
+_LONGEST_TABLE = 100_000  # GitHub refuses very long notes.
 
 
 def with_table(body: str, sizes: Mapping[str, int], artifacts: Sequence[Artifact]) -> str:
-    """One row for each wheel among the assets in `sizes`. A row that an earlier run wrote is kept."""
-    old = _TABLE.search(body)
+    """Return the notes `body` with a row for each wheel among the assets that `sizes` lists.
+
+    A full row that an earlier run wrote is kept.
+    """
     rows = {artifact.name: _row(artifact) for artifact in artifacts if artifact.is_wheel}
-    rows |= {
-        m[1]: m[0]
-        for m in re.finditer(
-            r"(?m)^\| `([^`]+)` \| .* \| [^|\n]+ \|(?=\r?$)", old[0] if old else ""
-        )
-    }
+    old_table = _TABLE.search(body)
+    if not old_table:
+        return f"{body.rstrip()}\n\n{_table(sizes, rows)}".lstrip()
+    for match in _FULL_ROW.finditer(old_table[0]):
+        rows[match[1]] = match[0]
+    return body[: old_table.start()] + _table(sizes, rows) + body[old_table.end() :]
+
+
+def _table(sizes: Mapping[str, int], rows: Mapping[str, str]) -> str:
+    """Return the table. A wheel that is not in `rows` gets only its name and size."""
     names = sorted(name for name in sizes if name.endswith(".whl"))
     lines: list[str] = []
     length = 0
     for name in names:
-        line = rows.get(name) or f"| {_code(name)} | {_size(sizes[name])} |" + " |" * 5
-        if (length := length + len(line)) > _ROOM:
+        line = rows.get(name) or f"| {_code(name)} | {_size(sizes[name])} | | | | | |"
+        length += len(line)
+        if length > _LONGEST_TABLE:
             lines.append(f"\nThe other {len(names) - len(lines)} wheels are among the assets.")
             break
         lines.append(line)
-    table = "\n".join([_START, "## Wheels", "", _HEADING, *lines, "", _END])
-    return (
-        _TABLE.sub(lambda _: table, body, count=1)
-        if old
-        else f"{body.rstrip()}\n\n{table}".lstrip()
-    )
+    return "\n".join([_START, "## Wheels", "", _HEADING, *lines, "", _END])
 
 
 def _row(artifact: Artifact) -> str:
     cell = artifact.recorded_wheel.cell
+    tested = ", ".join(map(_code, artifact.tested_on))
+    if not tested:
+        tested = "without a GPU" if artifact.suites else "untested"
     columns = (
         _code(artifact.name),
         _size(artifact.recorded_wheel.wheel.size),
@@ -49,14 +58,13 @@ def _row(artifact: Artifact) -> str:
         ", ".join(str(torch) for torch in (cell.torch, *cell.also_torches) if torch),
         str(cell.accelerator),
         _code(str(artifact.targets).replace(";", " ")),
-        ", ".join(map(_code, artifact.tested_on))
-        or ("without a GPU" if artifact.suites else "untested"),
+        tested,
     )
     return f"| {' | '.join(columns)} |"
 
 
 def _code(text: str) -> str:
-    """Markdown leaves a code span alone, as long as nothing in it ends the span, the row or the table."""
+    """Return `text` as a code span, without anything that would end the span, row or table."""
     plain = re.sub(r"[`|<>\s]+", " ", text).strip()
     return f"`{plain}`" if plain else ""
 

@@ -14,11 +14,13 @@ from gpuwheel.core.gpus import known_gpus
 from gpuwheel.ledger.catalogue import Catalogue, IndexEntry, newest_first
 
 _REVISION = re.compile(rb'<meta name="gpuwheel:revision" content="(\d+)">')
+_ABI_TITLES = {None: "as torch", True: "new", False: "old"}
 
 
 def revision_of(page: bytes) -> int | None:
-    """None for a page that gpuwheel did not write."""
-    return int(match[1]) if (match := _REVISION.search(page, 0, 1000)) else None
+    """Return the catalogue's revision that a page shows, or None if gpuwheel did not write it."""
+    match = _REVISION.search(page, 0, 1000)
+    return int(match[1]) if match else None
 
 
 @cache
@@ -41,12 +43,17 @@ def _render(template: str, catalogue: Catalogue, **values: object) -> bytes:
 
 
 def _href(entry: IndexEntry) -> str:
-    """S3 reads a bare + as a space, and uv sends one as it stands."""
-    return entry.url.replace("+", "%2B") if entry.url else quote(entry.file)
+    """Return the link to a wheel.
+
+    It has no bare +, which S3 reads as a space and which uv sends unchanged.
+    """
+    if entry.url:
+        return entry.url.replace("+", "%2B")
+    return quote(entry.file)
 
 
 def changed_pages(catalogue: Catalogue, since: int) -> Iterator[tuple[str, bytes]]:
-    """The folder and text of each page for installers that has changed after the revision `since`."""
+    """Yield the folder and text of each installers' page that changed after revision `since`."""
     folders = sorted(folder for folder, revision in catalogue.pages.items() if revision > since)
     files = defaultdict(list)
     for entry in catalogue.wheels:
@@ -65,16 +72,15 @@ def changed_pages(catalogue: Catalogue, since: int) -> Iterator[tuple[str, bytes
 
 
 def front_page(catalogue: Catalogue) -> bytes:
+    """Return the page for people, on which they pick a wheel and get its install command."""
     first_added = {entry.version: entry.added for entry in reversed(catalogue.wheels)}
     age = {version: number for number, version in enumerate(newest_first(first_added))}
-    codes: dict[
-        tuple[tuple[str, ...], tuple[str, ...]], int
-    ] = {}  # thousands of wheels share a few
-    wheels = [
-        _shown(entry)
-        | {"gpus": codes.setdefault((tuple(entry.archs), tuple(entry.ptx)), len(codes))}
-        for entry in sorted(catalogue.wheels, key=lambda entry: (age[entry.version], -entry.added))
-    ]
+    # Thousands of wheels share a few sets of GPU code. Each set is listed once, under a number.
+    gpu_code: dict[tuple[tuple[str, ...], tuple[str, ...]], int] = {}
+    wheels = []
+    for entry in sorted(catalogue.wheels, key=lambda entry: (age[entry.version], -entry.added)):
+        number = gpu_code.setdefault((tuple(entry.archs), tuple(entry.ptx)), len(gpu_code))
+        wheels.append(_shown(entry) | {"gpus": number})
     projects = sorted({entry.project for entry in catalogue.wheels})
     return _render(
         "front.html",
@@ -84,12 +90,13 @@ def front_page(catalogue: Catalogue) -> bytes:
         data={
             "base": catalogue.index_url,
             "wheels": wheels,
-            "gpus": [_gpus(*code) for code in codes],
+            "gpus": [_gpus(archs, ptx) for archs, ptx in gpu_code],
         },
     )
 
 
 def _shown(entry: IndexEntry) -> dict[str, object]:
+    """Return what front.js is told about one wheel."""
     return {
         "file": entry.file,
         "href": _href(entry) if entry.url else None,
@@ -106,25 +113,29 @@ def _shown(entry: IndexEntry) -> dict[str, object]:
         "python": entry.pythons,
         "torch": entry.torches or ["none"],
         "accelerator": [_accelerator_title(entry.accelerator)],
-        "abi": [{None: "as torch", True: "new", False: "old"}[entry.cxx11_abi]],
+        "abi": [_ABI_TITLES[entry.cxx11_abi]],
     }
 
 
 @cache
 def _accelerator_title(text: str) -> str:
+    if text == "cpu":
+        return "CPU"
     try:
-        return "CPU" if text == "cpu" else Accelerator.parse(text).title
-    except ValueError:  # another tool's wheel may tell only the major version, or none
+        return Accelerator.parse(text).title
+    except ValueError:  # Another tool's wheel may give only the major version, or none.
         return text.replace("cu", "CUDA ").replace("rocm", "ROCm ").strip()
 
 
 def _gpus(archs: Sequence[str], ptx: Sequence[str]) -> list[dict[str, object]]:
-    native, portable = list(map(Arch.parse, archs)), list(map(Arch.parse, ptx))
+    """Return the GPUs that run this code, and whether each has to compile it from PTX first."""
+    native = [Arch.parse(arch) for arch in archs]
+    portable = [Arch.parse(arch) for arch in ptx]
+    candidates = set(known_gpus()) | {Arch(arch.gfx, arch.number) for arch in native}
     rows: list[dict[str, object]] = []
-    for gpu in sorted({*known_gpus(), *(Arch(arch.gfx, arch.number) for arch in native)}):
+    for gpu in sorted(candidates):
         is_native = any(arch.runs_on(gpu) for arch in native)
         if is_native or any(arch.jits_on(gpu) for arch in portable):
-            rows.append(
-                {"arch": gpu.long_name, "names": known_gpus().get(gpu, []), "jit": not is_native}
-            )
+            names = known_gpus().get(gpu, [])
+            rows.append({"arch": gpu.long_name, "names": names, "jit": not is_native})
     return rows

@@ -20,29 +20,29 @@ from gpuwheel.publish.targets.base import Target, TargetContext
 from gpuwheel.publish.targets.listing import Listing
 from gpuwheel.settings.targets import TargetSettings
 
+# uv can also get an identity for trusted publishing by itself on the services that set these.
 _TRUSTED_CI = ("GITLAB_CI", "BUILDKITE", "CIRCLECI")
+# This maps words in the server's refusal to the fix.
 _FIXES = {
-    "14 days": "PyPI takes no new file for a release that is older than 14 days. Publish a new version.",
-    "previously used": "PyPI never takes a deleted file's name again. Raise the version or `build-number`.",
+    "14 days": (
+        "PyPI takes no new file for a release that is older than 14 days. Publish a new version."
+    ),
+    "previously used": (
+        "PyPI never takes a deleted file's name again. Raise the version or `build-number`."
+    ),
     "too large": "Ask PyPI to raise the project's limit, or drop architectures.",
     "403 forbidden": "Check that the token, or the trusted publisher, is for this project.",
 }
 
 
 def default_index(uv: Uv) -> str:
-    """The index that goes with uv's default upload address, whatever mirror this machine installs from."""
+    """Return the index that goes with uv's default upload address, ignoring any local mirror."""
     env = {name: value for name, value in os.environ.items() if not name.startswith("UV_")}
-    arguments = [
-        "pip",
-        "compile",
-        "--no-config",
-        "--offline",
-        "--no-header",
-        "--emit-index-url",
-        "empty.in",
-    ]
+    options = ["--no-config", "--offline", "--no-header", "--emit-index-url"]
+    arguments = ["pip", "compile", *options, "empty.in"]
     printed = uv.run(arguments, "asking uv for PyPI's address", files={"empty.in": []}, env=env)
-    if not (match := re.search(r"--index-url (\S+)", printed)):
+    match = re.search(r"--index-url (\S+)", printed)
+    if not match:
         raise GpuwheelError("uv does not say where PyPI is", "Set `url` and `index-url`.")
     return match[1]
 
@@ -52,37 +52,48 @@ def open_target(table: TargetSettings, context: TargetContext) -> Target:
 
 
 class PypiTarget:
+    """A `Target` on a package server. It logs in with a token, or with the CI job's identity."""
+
     def __init__(self, settings: TargetSettings, uv: Uv) -> None:
-        self._settings, self._uv = settings, uv
         self.title = settings.url.text if settings.url else "PyPI"
+        self._settings = settings
+        self._uv = uv
         self._variable = settings.token_variable or "UV_PUBLISH_TOKEN"
-        self._login: tuple[str, str] | None = None
-        if token := read_token(self._variable):
-            self._login = ("__token__", token)
-        elif not settings.token_variable and (password := os.environ.get("UV_PUBLISH_PASSWORD")):
-            self._login = (os.environ.get("UV_PUBLISH_USERNAME", "__token__"), password)
-        self._secret = self._login and self._login[1]
-        self._service = Service(
-            self.title, self._secret, f"Check `index-url` and ${self._variable}."
-        )
+        self._login = self._read_login()
+        self._secret = self._login[1] if self._login else None
+        fix = f"Check `index-url` and ${self._variable}."
+        self._service = Service(self.title, self._secret, fix)
         self._projects: dict[str, dict[str, str]] = {}
         self._listings: dict[str, Listing] = {}
+
+    def _read_login(self) -> tuple[str, str] | None:
+        """Return the user name and password that the variables give, if they give any."""
+        token = read_token(self._variable)
+        if token:
+            return "__token__", token
+        password = os.environ.get("UV_PUBLISH_PASSWORD")
+        if password and not self._settings.token_variable:
+            return os.environ.get("UV_PUBLISH_USERNAME", "__token__"), password
+        return None
 
     @cached_property
     def _index(self) -> str:
         return (self._settings.index_url or default_index(self._uv)).rstrip("/")
 
     def _login_for(self, url: str) -> tuple[str, str] | None:
-        """A private server wants it for reading too. No other host gets to see it."""
-        return self._login if urlsplit(url)[:2] == urlsplit(self.title)[:2] else None
+        """Return the login for reading `url`. A private server needs it, and no other sees it."""
+        address, own = urlsplit(url), urlsplit(self.title)
+        if (address.scheme, address.netloc) == (own.scheme, own.netloc):
+            return self._login
+        return None
 
     def _files(self, project: str) -> dict[str, str]:
-        """The address of each, by name."""
-        if (project := canonicalize_name(project)) not in self._projects:
+        """Return the address of each of the project's files on the server, by name."""
+        project = canonicalize_name(project)
+        if project not in self._projects:
             url = f"{self._index}/{project}/"
-            reply = self._service.get(
-                url, headers={"Accept": "text/html"}, auth=self._login_for(url)
-            )
+            headers = {"Accept": "text/html"}
+            reply = self._service.get(url, headers=headers, auth=self._login_for(url))
             links = links_on(reply.text, str(reply.url)) if reply else ()
             self._projects[project] = {link.file: link.url for link in links}
         return self._projects[project]
@@ -101,24 +112,25 @@ class PypiTarget:
         return self._listings[project]
 
     def stored_sha256(self, artifact: Artifact) -> str | None:
-        if (
-            link := self._files(artifact.recorded_wheel.wheel.name.distribution).get(artifact.name)
-        ) is None:
+        project = artifact.recorded_wheel.wheel.name.distribution
+        link = self._files(project).get(artifact.name)
+        if link is None:
             return None
         url, fragment = urldefrag(link)
-        return fragment.partition("sha256=")[2] or self._service.sha256(
-            url, auth=self._login_for(url)
-        )
+        listed = fragment.partition("sha256=")[2]
+        return listed or self._service.sha256(url, auth=self._login_for(url))
 
     def obstacles(self, new: Sequence[Artifact]) -> Iterator[GpuwheelError]:
-        yield from ()  # no API tells of PyPI's deadline or of a project's quota
+        yield from ()  # No API tells of PyPI's deadline, or of a project's quota.
 
     def require_access(self) -> None:
-        if not (
-            self._login or ci_service.identity_provider() or any(map(os.environ.get, _TRUSTED_CI))
-        ):
-            fix = f"Set ${self._variable}, or use trusted publishing from a CI job with `id-token: write`."
-            raise UsageError(f"there is no token for {self.title}", fix)
+        if self._login or ci_service.identity_provider() or any(map(os.environ.get, _TRUSTED_CI)):
+            return
+        raise UsageError(
+            f"there is no token for {self.title}",
+            f"Set ${self._variable}, "
+            "or use trusted publishing from a CI job with `id-token: write`.",
+        )
 
     def send(self, artifacts: Sequence[Artifact], sent: Callable[[Artifact], None]) -> None:
         # The sdist goes last: alone, it would make every installer compile.
@@ -128,17 +140,19 @@ class PypiTarget:
                 sent(artifact)
 
     def _upload(self, artifact: Artifact) -> None:
-        """One file for each call, since a trusted publisher's token lasts 15 minutes. uv backs off by itself."""
+        """Upload one file. uv retries by itself.
+
+        Each file gets its own call of uv, since a trusted publisher's token lasts only 15 minutes.
+        """
         env = {
             name: value for name, value in os.environ.items() if not name.startswith("UV_PUBLISH_")
         }
+        arguments = ["publish", "--no-config"]
         if self._login:
             env["UV_PUBLISH_USERNAME"], env["UV_PUBLISH_PASSWORD"] = self._login
-        arguments = [
-            "publish",
-            "--no-config",
-            f"--trusted-publishing={'never' if self._login else 'always'}",
-        ]
+            arguments.append("--trusted-publishing=never")
+        else:
+            arguments.append("--trusted-publishing=always")
         if self._settings.url:
             arguments.append(f"--publish-url={self._settings.url.text}")
         try:
@@ -146,14 +160,18 @@ class PypiTarget:
                 arguments.append(glob.escape(str(copy)))
                 self._uv.run(arguments, "the upload", env=env, uploads=True)
         except CommandError as error:
+            # The file may be there anyway, if only the answer was lost or another run was first.
             self._projects.clear()
-            if (
-                self.stored_sha256(artifact) == artifact.sha256
-            ):  # only the answer was lost, or another publisher was first
-                return
-            said = hide(
-                error.output[max(error.output.find("error:"), 0) :].removeprefix("error:").strip(),
-                [self._secret],
-            )
-            fix = next((fix for sign, fix in _FIXES.items() if sign in said.lower()), "")
-            raise GpuwheelError(f"{self.title} did not take {artifact.name}\n{said}", fix) from None
+            if self.stored_sha256(artifact) != artifact.sha256:
+                raise self._upload_error(artifact, error.output) from None
+
+    def _upload_error(self, artifact: Artifact, output: str) -> GpuwheelError:
+        """Return the error for a failed upload, given what uv printed."""
+        _, has_error_line, after = output.partition("error:")
+        reason = after if has_error_line else output
+        reason = hide(reason.strip(), [self._secret])
+        message = f"{self.title} did not take {artifact.name}\n{reason}"
+        for words, fix in _FIXES.items():
+            if words in reason.lower():
+                return GpuwheelError(message, fix)
+        return GpuwheelError(message)
