@@ -1,4 +1,4 @@
-"""What a rule is, and what it says."""
+"""The `@rule` decorator, the findings that a rule makes, and helpers for its messages."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -6,14 +6,15 @@ from typing import Literal
 
 from gpuwheel.checks.wheel_under_check import WheelUnderCheck
 
-Severity = Literal["error", "warning"]  # an error: some user's install will fail
+# An error means that the wheel will fail for some user.
+Severity = Literal["error", "warning"]
 
 _SHOWN = 3
 
 
 @dataclass(frozen=True)
 class Fault:
-    """A message for which the rule's usual fix would be wrong, with the right one."""
+    """A message with a fix of its own, for a case in which the rule's usual fix would be wrong."""
 
     message: str
     fix: str
@@ -24,6 +25,8 @@ Judge = Callable[[WheelUnderCheck], Iterator[str | Fault]]
 
 @dataclass(frozen=True)
 class Finding:
+    """One problem that a rule found in a wheel. Its fields are written as JSON."""
+
     rule: str
     severity: Severity
     message: str
@@ -32,6 +35,8 @@ class Finding:
 
 @dataclass(frozen=True)
 class Rule:
+    """One check of a wheel, with the texts that the rules reference shows for it."""
+
     name: str
     severity: Severity
     meaning: str
@@ -39,35 +44,44 @@ class Rule:
     judge: Judge
 
     def findings(self, checked: WheelUnderCheck) -> list[Finding]:
-        found = dict.fromkeys(self.judge(checked))
-        faults = [Fault(each, self.fix) if isinstance(each, str) else each for each in found]
-        return [Finding(self.name, self.severity, fault.message, fault.fix) for fault in faults]
-
-    def messages(self, checked: WheelUnderCheck) -> list[str]:
-        return [finding.message for finding in self.findings(checked)]
+        """Run the rule on a wheel. A message that it yields twice gives one finding."""
+        findings = []
+        for fault in dict.fromkeys(self.judge(checked)):
+            if isinstance(fault, Fault):
+                findings.append(Finding(self.name, self.severity, fault.message, fault.fix))
+            else:
+                findings.append(Finding(self.name, self.severity, fault, self.fix))
+        return findings
 
 
 def rule(severity: Severity, *, fix: str) -> Callable[[Judge], Rule]:
-    """Make a rule of a function that yields a message, with its evidence, for each fault.
+    """Make a rule of a function that yields one message for each problem in a wheel.
 
-    The function's name is the rule's, which is public. Its docstring is the rule's entry in the manual.
+    The function's name, with hyphens, is the rule's public name. Its docstring is the rule's entry
+    in the rules reference.
     """
-    return lambda judge: Rule(
-        judge.__name__.replace("_", "-"), severity, judge.__doc__ or "", fix, judge
-    )
+
+    def make_rule(judge: Judge) -> Rule:
+        name = judge.__name__.replace("_", "-")
+        meaning = " ".join((judge.__doc__ or "").split())
+        return Rule(name, severity, meaning, fix, judge)
+
+    return make_rule
 
 
 def some(items: Iterable[object], shown: int = _SHOWN) -> str:
-    """The first few, and how many more there are."""
+    """List the first few distinct items and count the rest, as in "a, b, c and 2 more"."""
     texts = list(dict.fromkeys(map(str, items)))
-    return ", ".join(texts[:shown]) + (
-        f" and {len(texts) - shown} more" if len(texts) > shown else ""
-    )
+    listed = ", ".join(texts[:shown])
+    if len(texts) > shown:
+        return f"{listed} and {len(texts) - shown} more"
+    return listed
 
 
 def grouped(pairs: Iterable[tuple[str, object]]) -> Iterator[str]:
-    """One message for each fault, however many files have it. `pairs` are a fault and a file."""
+    """Turn pairs of a fault and a file into one message for each fault, which names its files."""
     files: dict[str, list[object]] = {}
     for fault, file in pairs:
         files.setdefault(fault, []).append(file)
-    return (f"{some(names)}: {fault}" for fault, names in files.items())
+    for fault, names in files.items():
+        yield f"{some(names)}: {fault}"

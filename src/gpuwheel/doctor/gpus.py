@@ -1,9 +1,10 @@
-"""Faults between a package's code and the machine's GPUs and driver. The rules of `check` find them."""
+"""Finds mismatches between a package's GPU code and the machine's GPUs and driver."""
 
 from collections.abc import Iterator
 
-from gpuwheel.checks import gpu_code
-from gpuwheel.checks.wheel_under_check import WheelUnderCheck
+from gpuwheel.checks import gpu_support
+from gpuwheel.checks.gpu_support import DriverForPtx
+from gpuwheel.checks.rule import some
 from gpuwheel.core.gpus import driver_for
 from gpuwheel.core.versions import Release
 from gpuwheel.doctor import remedies
@@ -12,68 +13,102 @@ from gpuwheel.doctor.examined_package import ExaminedPackage
 from gpuwheel.doctor.other_torch import torch_for_this_machine
 
 
-def _another_build(examined: ExaminedPackage) -> Remedy:
-    """A build of the package would take torch's CUDA, so that must suit the driver first."""
-    environment, torch = examined.environment, examined.torch
-    floor = driver_for(Release((torch.cuda_major,))) if torch and torch.cuda_major else 0
-    is_torchs_fault = any(b.uses_torch for b in examined.binaries) and floor > (
-        environment.driver_branch or floor
-    )
-    if examined.is_torch or is_torchs_fault:
-        return torch_for_this_machine(environment)
-    return remedies.rebuilding(examined)
-
-
 def no_code(examined: ExaminedPackage) -> Iterator[Diagnosis]:
-    checked, package, torch = examined.checked, examined.package, examined.environment.torch
-    if not checked.expectations.gpus:
+    """Find the GPUs for which the package has no code, or code for only some of its kernels."""
+    if not examined.checked.expectations.gpus:
         return
-    if checked.binaries and not any(
-        binary.kernels or binary.has_code_elsewhere for binary in examined.files.values()
-    ):
-        # A wheel that was made for PyPI without any is meant that way.
-        is_odd = (
-            torch and torch.build.kind != "cpu" and not examined.is_torch and package.is_unrepaired
-        )
-        if is_odd and all(
-            binary.uses_torch and not binary.cuda_major for binary in checked.entries[:1]
-        ):
-            cause = f"{package} holds no GPU code. If it should, it was built where it found no GPU or toolkit"
-            yield Diagnosis("no-gpu-code", cause, [remedies.rebuilding(examined)], "warning")
+    files = examined.files.values()
+    has_gpu_code = any(binary.kernels or binary.has_code_elsewhere for binary in files)
+    if examined.binaries and not has_gpu_code:
+        yield from _built_without_gpu_code(examined)
         return
-    for text in gpu_code.missing_target.messages(checked):
-        yield Diagnosis(
-            "no-kernel-image",
-            text.replace("the wheel", str(package), 1),
-            [_another_build(examined)],
-        )
-    # torch has kernels for single chips, which it calls only on those.
-    if not examined.is_torch and (gaps := gpu_code.partial_target.messages(checked)):
-        cause = "\n".join(
-            [f"some kernels of {package} do not run on your GPU, perhaps on purpose", *gaps]
-        )
-        yield Diagnosis(
-            "some-kernels",
-            cause,
-            [Remedy("If one of them fails", remedies.rebuilding(examined).command)],
-            "warning",
-        )
+    yield from _unsupported_gpus(examined)
+    # torch has kernels for single chips, which it calls only on those chips.
+    if not examined.is_torch:
+        yield from _unsupported_kernels(examined)
+
+
+def _built_without_gpu_code(examined: ExaminedPackage) -> Iterator[Diagnosis]:
+    """Warn about a torch extension that seems to have fallen back to a CPU-only build."""
+    torch = examined.environment.torch
+    if not torch or torch.build.kind == "cpu" or examined.is_torch:
+        return
+    if not examined.package.is_unrepaired:  # A wheel for PyPI without GPU code is meant that way.
+        return
+    entries = examined.checked.entries
+    if entries and (entries[0].cuda_major or not entries[0].uses_torch):
+        return
+    cause = (
+        f"{examined.package} holds no GPU code. "
+        "If it should, it was built where it found no GPU or toolkit"
+    )
+    yield Diagnosis("no-gpu-code", cause, [remedies.rebuilding(examined)], "warning")
+
+
+def _unsupported_gpus(examined: ExaminedPackage) -> Iterator[Diagnosis]:
+    checked = examined.checked
+    for gpu in gpu_support.unsupported_gpus(checked):
+        title = checked.expectations.title_of(gpu)
+        built = gpu_support.list_targets(gpu_support.built_targets(checked))
+        cause = f"nothing in {examined.package} runs on {title}; it has {built}"
+        yield Diagnosis("no-kernel-image", cause, [_another_build(examined)])
+
+
+def _unsupported_kernels(examined: ExaminedPackage) -> Iterator[Diagnosis]:
+    partial = gpu_support.partial_coverage(examined.checked)
+    if not partial:
+        return
+    lines = [f"some kernels of {examined.package} do not run on your GPU, perhaps on purpose"]
+    for binary, by_gpu in partial.items():
+        counts = []
+        for gpu, covered in by_gpu.items():
+            title = examined.checked.expectations.title_of(gpu)
+            counts.append(f"{title} in {covered.none} of {covered.total}")
+        lines.append(f"{binary.path} has no code for {some(counts, 6)} source files")
+    remedy = Remedy("If one of them fails", remedies.rebuilding(examined).command)
+    yield Diagnosis("some-kernels", "\n".join(lines), [remedy], "warning")
 
 
 def old_driver(examined: ExaminedPackage) -> Iterator[Diagnosis]:
-    """`check` must allow for a library that is never loaded. Here each is known to count, so each is judged alone."""
-    alone = (
-        WheelUnderCheck(examined.package.as_wheel([binary]), examined.checked.expectations)
-        for binary in examined.binaries
-    )
-    if faults := [
-        fault for checked in alone for fault in gpu_code.driver_too_old.messages(checked)
-    ]:
-        file, _, fault = faults[0].partition(": ")
-        cause = (
-            f"your driver is too old for {examined.package}: "
-            f"{fault.replace('needs', 'it needs', 1)}\nThat is in {file}"
-        )
-        yield Diagnosis(
-            "old-driver", cause, [_another_build(examined), Remedy("Update NVIDIA's driver")]
-        )
+    """Find the first of the package's binaries for which the driver is too old.
+
+    `check` must allow for libraries that are never loaded. Here each binary is known to be used.
+    """
+    expectations = examined.checked.expectations
+    driver = expectations.driver
+    if driver is None:
+        return
+    for binary in examined.binaries:
+        if not (binary.is_module or binary.uses_torch or binary.kernels):
+            continue
+        need = gpu_support.newer_driver_needed(binary, driver, expectations.gpus)
+        if need is None:
+            continue
+        if isinstance(need, DriverForPtx):
+            why = (
+                f"on {expectations.title_of(need.gpu)} the driver must compile PTX of "
+                f"CUDA {need.toolkit}, which takes driver {need.branch}, not {driver}"
+            )
+        else:
+            why = f"it needs driver {need.branch}, not {driver}, because {need.reason}"
+        cause = f"your driver is too old for {examined.package}: {why}\nThat is in {binary.path}"
+        ways = [_another_build(examined), Remedy("Update NVIDIA's driver")]
+        yield Diagnosis("old-driver", cause, ways)
+        return
+
+
+def _another_build(examined: ExaminedPackage) -> Remedy:
+    """Advise a rebuild of the package, or another torch if the fault lies there."""
+    if examined.is_torch or _torch_needs_newer_driver(examined):
+        return torch_for_this_machine(examined.environment)
+    return remedies.rebuilding(examined)
+
+
+def _torch_needs_newer_driver(examined: ExaminedPackage) -> bool:
+    """Whether a rebuild would fail too, since it would use the same CUDA as torch."""
+    torch = examined.torch
+    driver = examined.environment.driver_branch
+    if not (torch and torch.cuda_major and driver):
+        return False
+    uses_torch = any(binary.uses_torch for binary in examined.binaries)
+    return uses_torch and driver_for(Release((torch.cuda_major,))) > driver
