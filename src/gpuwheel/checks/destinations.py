@@ -9,41 +9,48 @@ from packaging.metadata import Metadata
 from gpuwheel.checks.rule import rule, some
 from gpuwheel.checks.wheel_under_check import WheelUnderCheck
 from gpuwheel.wheels.archive import own_name
+from gpuwheel.wheels.wheel import Wheel
 
 _MIB = 1 << 20
 _PYPI_PLATFORM = re.compile(
     r"any|win(32|_amd64|_arm64)|macosx_\w+|(many|musl)linux(1|2010|2014|_\d+_\d+)_\w+"
 )
-_DATA_DESCRIPTOR = 8
+_DATA_DESCRIPTOR = 8  # A flag of a zip member.
 
 
-def _largest_targets(checked: WheelUnderCheck) -> str:
+def _largest_targets(wheel: Wheel) -> str:
+    """Return the end of a message about size, which says what takes the most room."""
     sizes: Counter[str] = Counter()
-    for binary in checked.binaries:
+    for binary in wheel.binaries:
         for image in binary.images:
-            sizes[f"PTX {image.arch}" if image.kind == "ptx" else image.arch.long_name] += (
-                image.size
-            )
-    largest = some((f"{target} {size / _MIB:.0f} MiB" for target, size in sizes.most_common()), 5)
-    return f"; unpacked, its GPU code has {largest}" if sizes else ""
+            target = f"PTX {image.arch}" if image.kind == "ptx" else image.arch.long_name
+            sizes[target] += image.size
+    if not sizes:
+        return ""
+    largest = [f"{target} {size / _MIB:.0f} MiB" for target, size in sizes.most_common()]
+    return f"; unpacked, its GPU code has {some(largest, 5)}"
 
 
 @rule(
     "error",
-    fix="Drop architectures or pass -Xfatbin=-compress-all. If PyPI has raised your limit, waive this rule.",
+    fix="Drop architectures or pass -Xfatbin=-compress-all. "
+    "If PyPI has raised your limit, waive this rule.",
 )
 def pypi_size(checked: WheelUnderCheck) -> Iterator[str]:
     """The file is larger than PyPI's default limit of 100 MiB."""
-    if "pypi" in checked.expectations.destinations and checked.wheel.size > 100 * _MIB:
-        yield f"the wheel has {checked.wheel.size / _MIB:.1f} MiB, and PyPI takes 100{_largest_targets(checked)}"
+    wheel = checked.wheel
+    if "pypi" in checked.expectations.destinations and wheel.size > 100 * _MIB:
+        mebibytes = wheel.size / _MIB
+        yield f"the wheel has {mebibytes:.1f} MiB, and PyPI takes 100{_largest_targets(wheel)}"
 
 
 @rule(
     "error",
-    fix='Build one variant with `local-version = ""` for PyPI, and keep the others on an index of your own.',
+    fix='Build one variant with `local-version = ""` for PyPI, '
+    "and keep the others on an index of your own.",
 )
 def pypi_label(checked: WheelUnderCheck) -> Iterator[str]:
-    """PyPI refuses a version with a label."""
+    """The version has a label (a local version, such as `+cu128`), which PyPI refuses."""
     if "pypi" in checked.expectations.destinations and checked.wheel.name.version.local:
         yield f"PyPI refuses the label in {checked.wheel.name.version}"
 
@@ -51,65 +58,78 @@ def pypi_label(checked: WheelUnderCheck) -> Iterator[str]:
 @rule("error", fix="Build the wheel with `gpuwheel build`, or correct the project's metadata.")
 def pypi_refusal(checked: WheelUnderCheck) -> Iterator[str]:
     """PyPI refuses the wheel's name, platform tag, metadata or zip format."""
-    if "pypi" not in checked.expectations.destinations:
-        return
-    wheel = checked.wheel
-    if refused := [
-        tag for tag in wheel.name.platform.split(".") if not _PYPI_PLATFORM.fullmatch(tag)
-    ]:
+    if "pypi" in checked.expectations.destinations:
+        yield from _name_faults(checked.wheel)
+        yield from _metadata_faults(checked.wheel)
+        yield from _zip_faults(checked.wheel)
+
+
+def _name_faults(wheel: Wheel) -> Iterator[str]:
+    refused = [tag for tag in wheel.name.platform.split(".") if not _PYPI_PLATFORM.fullmatch(tag)]
+    if refused:
         yield f"PyPI refuses the platform tag {some(refused)}"
     if wheel.name.variant:
         yield f"PyPI refuses the variant label {wheel.name.variant} after the tags"
-    if not own_name(wheel.path).startswith(f"{wheel.name.distribution}-"):
+    file_name = own_name(wheel.path)
+    if not file_name.startswith(f"{wheel.name.distribution}-"):
         yield f"PyPI wants the file name to start with {wheel.name.distribution}"
-    if (
-        literal := "-".join(own_name(wheel.path).split("-")[:2]) + ".dist-info"
-    ) not in wheel.info_folders:
-        yield f"PyPI looks for the folder {literal}, and the wheel has {some(wheel.info_folders) or 'none'}"
-    yield from _metadata_faults(checked)
-    if odd := [
-        m.info.filename
-        for m in wheel.members
-        if m.info.flag_bits & _DATA_DESCRIPTOR or m.info.comment
-    ]:
-        yield f"PyPI refuses zip members with a data descriptor or a comment, such as {odd[0]}"
-    if (unpacked := sum(member.info.file_size for member in wheel.members)) > max(
-        64 * _MIB, 50 * wheel.size
-    ):
-        yield f"PyPI refuses a wheel that unpacks to more than 50 times its size, as this does ({unpacked:,} bytes)"
+    expected_folder = "-".join(file_name.split("-")[:2]) + ".dist-info"
+    if expected_folder not in wheel.info_folders:
+        folders = some(wheel.info_folders) or "none"
+        yield f"PyPI looks for the folder {expected_folder}, and the wheel has {folders}"
 
 
-def _metadata_faults(checked: WheelUnderCheck) -> Iterator[str]:
-    wheel, headers = checked.wheel, checked.wheel.metadata
+def _metadata_faults(wheel: Wheel) -> Iterator[str]:
+    headers = wheel.metadata
     try:
         Metadata.from_email(wheel.info.get("METADATA", ""))
     except ExceptionGroup as group:
-        yield from (f"PyPI refuses METADATA: {error}" for error in group.exceptions[:3])
-    if by_address := [requirement.name for requirement in wheel.requirements if requirement.url]:
-        yield f"PyPI refuses requirements by address: {some(by_address)}"
+        for error in group.exceptions[:3]:
+            yield f"PyPI refuses METADATA: {error}"
+    by_url = [requirement.name for requirement in wheel.requirements if requirement.url]
+    if by_url:
+        yield f"PyPI refuses requirements by address: {some(by_url)}"
     if len(headers.get("Summary", "")) > 512:
         yield "PyPI refuses a Summary of more than 512 characters"
     if "License" in headers and "License-Expression" in headers:
         yield "PyPI refuses License together with License-Expression"
     if headers.get("Metadata-Version", "") >= "2.4":
-        names = {
-            member.info.filename.partition(".dist-info/licenses/")[2] for member in wheel.members
-        }
-        if missing := [name for name in headers.get_all("License-File", []) if name not in names]:
+        present = set()
+        for member in wheel.members:
+            present.add(member.info.filename.partition(".dist-info/licenses/")[2])
+        missing = [name for name in headers.get_all("License-File", []) if name not in present]
+        if missing:
             yield f"PyPI wants {some(missing)} in the folder licenses of the dist-info"
+
+
+def _zip_faults(wheel: Wheel) -> Iterator[str]:
+    for member in wheel.members:
+        if member.info.flag_bits & _DATA_DESCRIPTOR or member.info.comment:
+            name = member.info.filename
+            yield f"PyPI refuses zip members with a data descriptor or a comment, such as {name}"
+            break
+    unpacked = sum(member.info.file_size for member in wheel.members)
+    if unpacked > max(64 * _MIB, 50 * wheel.size):
+        yield (
+            "PyPI refuses a wheel that unpacks to more than 50 times its size, "
+            f"as this does ({unpacked:,} bytes)"
+        )
 
 
 @rule("error", fix="Drop architectures, pass -Xfatbin=-compress-all, or keep the file on S3.")
 def github_size(checked: WheelUnderCheck) -> Iterator[str]:
-    """A release asset must be smaller than 2 GiB."""
-    if "github" in checked.expectations.destinations and checked.wheel.size >= 2048 * _MIB:
-        yield f"the wheel has {checked.wheel.size:,} bytes, and GitHub takes under 2 GiB{_largest_targets(checked)}"
+    """The file is too large for a GitHub release, whose assets must be smaller than 2 GiB."""
+    wheel = checked.wheel
+    if "github" in checked.expectations.destinations and wheel.size >= 2048 * _MIB:
+        largest = _largest_targets(wheel)
+        yield f"the wheel has {wheel.size:,} bytes, and GitHub takes under 2 GiB{largest}"
 
 
 @rule("error", fix="Use a version without an epoch, and the file name that the build gave.")
 def github_name(checked: WheelUnderCheck) -> Iterator[str]:
-    """GitHub would rename the asset, so that installers no longer take it."""
-    if "github" in checked.expectations.destinations and (
-        odd := re.findall(r"[^A-Za-z0-9_.+@-]", own_name(checked.wheel.path))
-    ):
-        yield f"GitHub would replace {some(map(repr, odd))} in the file name"
+    """GitHub would replace characters in the file name, and installers would then refuse it."""
+    if "github" not in checked.expectations.destinations:
+        return
+    replaced = re.findall(r"[^A-Za-z0-9_.+@-]", own_name(checked.wheel.path))
+    if replaced:
+        yield f"GitHub would replace {some(map(repr, replaced))} in the file name"

@@ -1,6 +1,5 @@
-"""Finds the modules that lack the init function which Python names after the file."""
+"""Finds extension modules that lack their init function, such as PyInit_foo in foo.so."""
 
-import posixpath
 import re
 from collections.abc import Iterator
 
@@ -8,7 +7,7 @@ from gpuwheel.checks import symbol_names
 from gpuwheel.checks.rule import some
 from gpuwheel.checks.wheel_under_check import WheelUnderCheck
 from gpuwheel.wheels.archive import installed_path
-from gpuwheel.wheels.binary import Binary
+from gpuwheel.wheels.binary import Binary, needed_file_names
 from gpuwheel.wheels.demangle import demangle
 from gpuwheel.wheels.python_imports import certainly_imported, module_name
 
@@ -17,13 +16,15 @@ _IMPORTABLE_FILE = re.compile(rf"{_MODULE_FILE.pattern}|\w+\.so", re.ASCII)
 
 
 def modules_without_init(checked: WheelUnderCheck) -> Iterator[str]:
+    """Yield a message for each module that Python would find and then fail to import."""
     lacking = _files_without_init(checked)
     imported = certainly_imported(checked.wheel, lacking)
     for module, binary in lacking.items():
         if module not in imported and not _looks_like_a_module(checked, binary):
             continue
         cause = "its source file is left out of the build, or the function is hidden"
-        if others := _init_functions(binary):
+        others = _init_functions(binary)
+        if others:
             cause = f"it defines {some(map(demangle, others))}"
         if _has_lib_prefix(binary):
             cause += '\nTake `lib` off the name of the file. In CMake, set its PREFIX to ""'
@@ -32,11 +33,10 @@ def modules_without_init(checked: WheelUnderCheck) -> Iterator[str]:
 
 
 def _files_without_init(checked: WheelUnderCheck) -> dict[str, Binary]:
-    """Return the files that `import` would find and then fail on, by module name."""
-    needed = {posixpath.basename(name) for binary in checked.binaries for name in binary.needed}
-    exported = {binary.path.name: binary.elf.exports for binary in checked.binaries if binary.elf}
-    helpers = {name: exports for name, exports in exported.items() if name in needed}
-    lacking, sound = {}, set()
+    """Return the files that have a module's name but no init function for it, by module name."""
+    helpers = _exports_of_helpers(checked)
+    lacking = {}
+    importable = set()
     for binary in checked.binaries:
         if not binary.elf or not _IMPORTABLE_FILE.fullmatch(binary.path.name):
             continue
@@ -44,21 +44,34 @@ def _files_without_init(checked: WheelUnderCheck) -> dict[str, Binary]:
         name = module.rpartition(".")[2]
         functions = {f"PyInit_{name}", f"PyModExport_{name}"}
         searched = [binary.elf.exports]
-        if helpers.keys() & binary.needed:  # dlsym also searches what the file links
+        if helpers.keys() & binary.needed:  # dlsym also searches the libraries that the file links.
             searched += helpers.values()
         if any(functions & exports for exports in searched):
-            sound.add(module)
+            importable.add(module)
         elif binary.path.name not in helpers:
             lacking[module] = binary
-    for member in checked.wheel.members:  # a package wins over a file of its name
+    for member in checked.wheel.members:  # Python prefers a package to a file of the same name.
         path = installed_path(member.info.filename)
         if path.name == "__init__.py":
-            sound.add(module_name(path))
-    return {module: binary for module, binary in lacking.items() if module not in sound}
+            importable.add(module_name(path))
+    return {module: binary for module, binary in lacking.items() if module not in importable}
+
+
+def _exports_of_helpers(checked: WheelUnderCheck) -> dict[str, frozenset[str]]:
+    """Return the exports of each library that another file of the wheel links, by file name."""
+    needed = needed_file_names(checked.binaries)
+    helpers = {}
+    for binary in checked.binaries:
+        if binary.elf and binary.path.name in needed:
+            helpers[binary.path.name] = binary.elf.exports
+    return helpers
 
 
 def _looks_like_a_module(checked: WheelUnderCheck, binary: Binary) -> bool:
-    """The suffix is not enough: setuptools gives it to libraries for ctypes and torch.ops too."""
+    """Whether the file is meant to be imported.
+
+    Its suffix does not prove that: setuptools also gives it to libraries for ctypes and torch.ops.
+    """
     assert binary.elf is not None
     if checked.wheel.loads_libraries:
         return False

@@ -1,7 +1,9 @@
-"""All the rules, and their verdict on one wheel."""
+"""Collects all the rules, and runs them on a wheel."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from itertools import chain
+from types import ModuleType
 
 from gpuwheel.checks import (
     beside_torch,
@@ -20,27 +22,34 @@ from gpuwheel.checks.wheel_under_check import WheelUnderCheck
 from gpuwheel.core.errors import UsageError
 from gpuwheel.settings.kinds import unknown
 
-GROUPS = {
-    module: [value for value in vars(module).values() if isinstance(value, Rule)]
-    for module in (
-        metadata,
-        tags,
-        loading,
-        gpu_code,
-        libraries,
-        linking,
-        torch,
-        beside_torch,
-        numpy,
-        destinations,
-    )
-}
-RULES = {rule.name: rule for rules in GROUPS.values() for rule in rules}
+# Each module is a section of the rules reference, and its docstring is the section's heading.
+_MODULES = (
+    metadata,
+    tags,
+    loading,
+    gpu_code,
+    libraries,
+    linking,
+    torch,
+    beside_torch,
+    numpy,
+    destinations,
+)
+
+
+def _rules_in(module: ModuleType) -> list[Rule]:
+    return [value for value in vars(module).values() if isinstance(value, Rule)]
+
+
+GROUPS = {module: _rules_in(module) for module in _MODULES}
+RULES = {rule.name: rule for rule in chain.from_iterable(GROUPS.values())}
 
 
 @dataclass(frozen=True)
 class Verdict:
-    findings: Sequence[Finding]  # errors first
+    """What the rules found in one wheel. Errors come before warnings."""
+
+    findings: Sequence[Finding]
     waived: Sequence[Finding]
 
     @property
@@ -49,13 +58,19 @@ class Verdict:
 
 
 def judge(checked: WheelUnderCheck, waive: Collection[str] = ()) -> Verdict:
-    found = sorted(
-        (f for rule in RULES.values() for f in rule.findings(checked)), key=lambda f: f.severity
+    """Run every rule on a wheel, and set aside the findings of the rules named in `waive`."""
+    found = []
+    for rule in RULES.values():
+        found += rule.findings(checked)
+    found.sort(key=lambda finding: finding.severity)  # "error" sorts before "warning".
+    return Verdict(
+        findings=[finding for finding in found if finding.rule not in waive],
+        waived=[finding for finding in found if finding.rule in waive],
     )
-    return Verdict([f for f in found if f.rule not in waive], [f for f in found if f.rule in waive])
 
 
 def require_rules(names: Collection[str], where: str) -> None:
+    """Raise a UsageError if a name is not a rule's. `where` says where the user gave it."""
     for name in names:
         if name not in RULES:
             raise UsageError(

@@ -12,7 +12,7 @@ from gpuwheel.core.libraries import cuda_libraries, library_stem
 from gpuwheel.wheels.binary import Binary
 from gpuwheel.wheels.demangle import demangle
 
-_MOST_EXPLAINED = 200  # of one file's symbols
+_MOST_EXPLAINED = 200  # The limit counts the symbols of one file.
 _NO_CUDA_DEVICE_LINK = (
     "It has relocatable device code (-rdc=true), but the device link is missing. "
     "In CMake, set CUDA_RESOLVE_DEVICE_SYMBOLS; in torch's CUDAExtension, pass dlink=True; "
@@ -34,20 +34,27 @@ _NOT_DEFINED = (
     "add this rule to `waive` in the settings.",
 )
 def undefined_symbol(checked: WheelUnderCheck) -> Iterator[str]:
-    """A module cannot load: nothing that it can reach has a symbol that it needs. Linux only."""
-    certain = (found for found in undefined_symbols(checked) if found.is_certain)
+    """A module cannot be loaded, because none of its libraries defines a symbol that it needs.
+    Linux only.
+    """
+    certain = [found for found in undefined_symbols(checked) if found.is_certain]
     yield from _messages(checked, certain)
-    yield from grouped(
-        (f"needs the symbol version {version}, which {library} lacks", binary.path)
-        for binary, version, library in missing_versions(checked)
-    )
+    faults = []
+    for binary, version, library in missing_versions(checked):
+        faults.append((f"needs the symbol version {version}, which {library} lacks", binary.path))
+    yield from grouped(faults)
     if checked.expectations.libraries:
         yield from modules_without_init(checked)
 
 
-@rule("warning", fix="If nothing loads it first with RTLD_GLOBAL, mend it as for an error.")
+@rule(
+    "warning",
+    fix="Compile or link what is missing, unless something else loads it first with RTLD_GLOBAL.",
+)
 def unproven_symbol(checked: WheelUnderCheck) -> Iterator[str]:
-    """As above, but the file may be a plug-in, or another package may supply the symbol."""
+    """A symbol seems to be undefined, but the file that needs it may be an optional plug-in, or
+    another package may define the symbol.
+    """
     if checked.expectations.libraries:
         doubtful = (found for found in undefined_symbols(checked) if not found.is_certain)
         yield from _messages(checked, doubtful)
@@ -68,16 +75,19 @@ def _messages(checked: WheelUnderCheck, undefined: Iterable[Undefined]) -> Itera
 
 
 def _cause(checked: WheelUnderCheck, binary: Binary, symbol: str) -> str:
+    """Return the likeliest reason why this symbol is undefined."""
     assert binary.elf is not None
     if symbol_names.is_of_device_link(symbol):
         return _NO_HIP_DEVICE_LINK if symbol.startswith("__hip") else _NO_CUDA_DEVICE_LINK
     for imported in binary.elf.imports:
         if imported.name == symbol and imported.library:
             return f"It was linked to another {imported.library} than the one that it will load"
-    if owner := _library_with(checked, symbol):
+    owner = _library_with(checked, symbol)
+    if owner:
         return f"{owner} has that, but is not linked"
-    if twin := _other_linkage(checked, symbol):
-        return f'{demangle(twin)} is defined, but only one of the two is `extern "C"`'
+    counterpart = _other_linkage(checked, symbol)
+    if counterpart:
+        return f'{demangle(counterpart)} is defined, but only one of the two is `extern "C"`'
     family = symbol_names.family_of(symbol)
     if family == symbol_names.PYTHON and checked.expectations.cell:
         return f"Python {checked.expectations.cell.python} does not have that"
@@ -89,10 +99,12 @@ def _cause(checked: WheelUnderCheck, binary: Binary, symbol: str) -> str:
 
 
 def _library_with(checked: WheelUnderCheck, symbol: str) -> str | None:
+    """Return the name of a library that defines the symbol, in the wheel or in the build."""
     for other in checked.binaries:
         if other.elf and symbol in other.elf.exports:
             return str(other.path)
-    if outside := checked.expectations.libraries:
+    outside = checked.expectations.libraries
+    if outside:
         for name in outside.linkable:
             library = outside.find(name)
             if library and symbol in library.exports:
@@ -105,9 +117,12 @@ def _other_linkage(checked: WheelUnderCheck, symbol: str) -> str | None:
     plain = symbol_names.plain_name(symbol)
     mangled = f"_Z{len(plain)}{plain}"
     for other in checked.binaries:
-        exports = other.elf.exports if other.elf else frozenset()
-        if plain != symbol and plain in exports:
+        if not other.elf:
+            continue
+        if plain == symbol:
+            overloads = [name for name in other.elf.exports if name.startswith(mangled)]
+            if overloads:
+                return min(overloads)
+        elif plain in other.elf.exports:
             return plain
-        if plain == symbol and (twins := [name for name in exports if name.startswith(mangled)]):
-            return min(twins)
     return None

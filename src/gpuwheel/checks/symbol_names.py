@@ -1,4 +1,4 @@
-"""What the name of a symbol tells about where it belongs."""
+"""Tells from the name of a symbol which library it belongs to."""
 
 import re
 
@@ -33,7 +33,7 @@ _FAMILIES = {
 }
 _ANY_FAMILY = re.compile("|".join(f"(?P<{name}>{pattern})" for name, pattern in _FAMILIES.items()))
 _DEVICE_LINK = re.compile(r"__cudaRegisterLinkedBinary|__fatbinwrap_|__hip_(fatbin|gpubin_handle)")
-# A C++ function, variable, vtable or typeinfo whose name is not in std or a reserved namespace.
+# This matches a C++ function, variable, vtable or typeinfo outside std and the reserved namespaces.
 _PROJECTS_CXX = re.compile(r"_Z(T[VIST])?(N[KVRO]*)?\d+(?!\d|__)")
 
 

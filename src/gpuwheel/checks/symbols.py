@@ -1,8 +1,11 @@
-"""Follows the dynamic loader: would each symbol that a wheel's binaries need be found?
+"""Imitates the dynamic loader, to find the symbols that a wheel needs and would not find.
 
 Python, ctypes and torch load a file with RTLD_NOW and RTLD_LOCAL. A symbol must then be in that
 file, in a library that it needs however indirectly, or in the process's global scope. That scope
 has the interpreter, glibc, and whatever was loaded with RTLD_GLOBAL.
+
+Here a "root" is a file that Python code may load directly, and a "helper" is a library of the wheel
+that is loaded only because another file links it.
 """
 
 import posixpath
@@ -21,7 +24,7 @@ from gpuwheel.core.libraries import (
     is_torch_library,
     library_stem,
 )
-from gpuwheel.wheels.binary import Binary
+from gpuwheel.wheels.binary import Binary, needed_file_names
 from gpuwheel.wheels.linkage import Import, Linkage
 from gpuwheel.wheels.python_imports import mentions, module_name
 
@@ -37,25 +40,31 @@ _LOADED_GLOBALLY_BY_TORCH = "libtorch_global_deps.so"
 
 @dataclass(frozen=True)
 class Undefined:
+    """A symbol that a binary needs and that the loader may not find."""
+
     binary: Binary
     symbol: str
-    is_certain: bool  # False where the file may never be loaded, or something unseen may supply it
+    # It is uncertain if the file may never be loaded, or if something that cannot be seen in the
+    # wheel may define the symbol.
+    is_certain: bool
 
 
 @dataclass
 class _Scope:
-    """All that the loader searches for one file."""
+    """Everything that the loader searches for the symbols of one root."""
 
-    binaries: list[Binary] = field(default_factory=list)  # the wheel's own
+    binaries: list[Binary] = field(default_factory=list)  # These are the wheel's own files.
     exports: list[frozenset[str]] = field(default_factory=list)
-    families: set[str] = field(default_factory=set)  # libraries known only by how they name symbols
+    # These libraries cannot be read here, but their symbols can be told by their names.
+    families: set[str] = field(default_factory=set)
     has_unread_c_library: bool = False
     has_unknown_library: bool = False
 
     def may_have(self, symbol: str) -> bool:
+        """Whether the scope defines the symbol, or has an unread library that could."""
         if any(symbol in exports for exports in self.exports):
             return True
-        if symbol_names.is_of_device_link(symbol):  # these are never shared between packages
+        if symbol_names.is_of_device_link(symbol):  # These are never shared between packages.
             return False
         if self.has_unknown_library or symbol_names.family_of(symbol) in self.families:
             return True
@@ -63,7 +72,11 @@ class _Scope:
 
 
 def undefined_symbols(checked: WheelUnderCheck) -> list[Undefined]:
-    """Without the build's libraries at hand, only what the wheel proves is returned."""
+    """Return the symbols that the loader may not find.
+
+    Outside a build, the libraries that the wheel links cannot be read. Then only the certain ones
+    are returned.
+    """
     found = list(_Resolver(checked).undefined())
     if checked.expectations.libraries:
         return found
@@ -71,12 +84,12 @@ def undefined_symbols(checked: WheelUnderCheck) -> list[Undefined]:
 
 
 def missing_versions(checked: WheelUnderCheck) -> Iterator[tuple[Binary, str, str]]:
-    """Yield each binary with a symbol version and the library that lacks it."""
+    """Yield each binary that needs a missing symbol version, with that version and its library."""
     resolver = _Resolver(checked)
     for binary in resolver.loaded_for_certain():
         assert binary.elf is not None
         for version, name in binary.elf.versions:
-            if name not in binary.needed or is_system_library(name):  # other rules cover these
+            if name not in binary.needed or is_system_library(name):  # Other rules cover these.
                 continue
             defined = [library.defined_versions for library in resolver.libraries_named(name)]
             if defined and all(versions and version not in versions for versions in defined):
@@ -84,35 +97,50 @@ def missing_versions(checked: WheelUnderCheck) -> Iterator[tuple[Binary, str, st
 
 
 class _Resolver:
+    """Looks up the symbols of one wheel's binaries."""
+
     def __init__(self, checked: WheelUnderCheck) -> None:
-        self._checked, self._outside = checked, checked.expectations.libraries
+        self._checked = checked
+        self._outside = checked.expectations.libraries
         self._is_mentioned: dict[Binary, bool] = {}
-        machine = checked.platform.machine
-        self._binaries = [b for b in checked.binaries if b.elf and b.elf.machine == machine]
+        self._binaries: list[Binary] = []
         self._by_name: dict[str, list[Binary]] = defaultdict(list)
+        machine = checked.platform.machine
+        for binary in checked.binaries:
+            if binary.elf and binary.elf.machine == machine:
+                self._binaries.append(binary)
+                self._by_name[binary.path.name].append(binary)
+
+        needed = needed_file_names(self._binaries)
+        self._roots: list[Binary] = []
         for binary in self._binaries:
-            self._by_name[binary.path.name].append(binary)
-        needed = {posixpath.basename(name) for binary in self._binaries for name in binary.needed}
-        # The linker has resolved a program's symbols. A helper is judged with what loads it.
-        self._roots = [
-            binary
-            for binary in self._binaries
-            if binary.elf and not binary.elf.is_program
-            if binary.path.name not in needed or _is_importable(binary)
-        ]
+            if binary.elf and binary.elf.is_program:  # The linker has resolved a program's symbols.
+                continue
+            # A helper is checked together with the roots that load it.
+            if binary.path.name not in needed or _is_importable(binary):
+                self._roots.append(binary)
 
     def libraries_named(self, name: str) -> list[Linkage]:
+        """Return the wheel's copies of a library, or else the build's copy, if there is one."""
         own = self._by_name.get(posixpath.basename(name))
         if own:
             return [binary.elf for binary in own if binary.elf]
-        library = self._outside.find(name) if self._outside else None
-        return [library] if library else []
+        if self._outside:
+            library = self._outside.find(name)
+            if library:
+                return [library]
+        return []
 
     def loaded_for_certain(self) -> list[Binary]:
-        roots = filter(self._is_loaded, self._roots)
-        return list(dict.fromkeys(b for root in roots for b in self._scope_of(root).binaries))
+        """Return the roots that the package certainly loads, and their helpers."""
+        loaded = []
+        for root in self._roots:
+            if self._is_loaded(root):
+                loaded += self._scope_of(root).binaries
+        return list(dict.fromkeys(loaded))
 
     def undefined(self) -> Iterator[Undefined]:
+        """Yield each symbol that a binary cannot find when one of the roots loads it."""
         users: dict[Binary, dict[Binary, _Scope]] = defaultdict(dict)
         for root in self._roots:
             scope = self._scope_of(root)
@@ -125,11 +153,16 @@ class _Resolver:
                 if not lacking or any(map(self._may_be_loaded_first, suppliers)):
                     continue
                 is_loaded = any(map(self._is_loaded, lacking))
-                if undefined := self._judge(binary, symbol, is_loaded=is_loaded):
+                undefined = self._judge(binary, symbol, is_loaded=is_loaded)
+                if undefined:
                     yield undefined
 
     def _may_be_loaded_first(self, root: Binary) -> bool:
-        """A helper is relocated once, so it is enough that its first user supplies a symbol."""
+        """Whether the package may load this root before the others.
+
+        The loader resolves a helper's symbols only once, so it is enough that the first root to
+        load the helper defines them.
+        """
         if not self._outside or not root.is_module:
             return True
         if root not in self._is_mentioned:
@@ -147,13 +180,21 @@ class _Resolver:
         return is_named or (wheel.loads_libraries and not self._checked.entries)
 
     def _needs(self, binary: Binary) -> list[str]:
+        """Return the symbols that the loader must find, and that the linker has not checked."""
         assert binary.elf is not None
-        unused = binary.elf.unused_imports
-        strong = (s for s in binary.elf.imports if not s.is_weak and s.name not in unused)
-        return [symbol.name for symbol in strong if not self._was_seen_by_the_linker(symbol)]
+        needs = []
+        for symbol in binary.elf.imports:
+            is_required = not symbol.is_weak and symbol.name not in binary.elf.unused_imports
+            if is_required and not self._was_seen_by_the_linker(symbol):
+                needs.append(symbol.name)
+        return needs
 
     def _was_seen_by_the_linker(self, symbol: Import) -> bool:
-        """A symbol has a version only if its library had it. That holds unless ours is another."""
+        """Whether the linker found the symbol in the library that will be loaded.
+
+        A symbol has a version only if its library defined it at link time. That proves nothing for
+        a library that can be read here, since it may be another copy.
+        """
         if not symbol.library:
             return False
         return is_system_library(symbol.library) or not self.libraries_named(symbol.library)
@@ -161,9 +202,8 @@ class _Resolver:
     def _scope_of(self, root: Binary) -> _Scope:
         assert root.elf is not None
         scope = _Scope([root], [root.elf.exports])
-        interpreter = self._outside.interpreter if self._outside else None
-        if interpreter:
-            scope.exports.append(interpreter)
+        if self._outside and self._outside.interpreter:
+            scope.exports.append(self._outside.interpreter)
         else:
             scope.families.add(symbol_names.PYTHON)
         self._load(scope, [*root.needed, *_LOADED_BY_EVERY_PYTHON])
@@ -176,7 +216,9 @@ class _Resolver:
         return scope
 
     def _load(self, scope: _Scope, names: Iterable[str]) -> None:
-        queue = [(name, True) for name in names]  # with whether the wheel itself asks for it
+        """Add these libraries to the scope, and all that they need."""
+        # Each name is queued with whether a file of the wheel links it directly.
+        queue = [(name, True) for name in names]
         seen = set()
         for name, is_direct in queue:
             if name in seen:
@@ -193,7 +235,7 @@ class _Resolver:
                 _add_unread(scope, name, is_direct=is_direct)
 
     def _judge(self, binary: Binary, symbol: str, *, is_loaded: bool) -> Undefined | None:
-        """Weigh a symbol that the binary cannot reach: something else may load it globally."""
+        """Decide how certain a fault is, since something else may load the symbol globally."""
         wheel = self._checked.wheel
         owners = [other for other in self._binaries if other.elf and symbol in other.elf.exports]
         if owners and (wheel.loads_globally or not is_loaded):
@@ -218,12 +260,13 @@ class _Resolver:
 
     @cached_property
     def _preloadable(self) -> _Scope:
+        """The libraries that the package's Python code could load with RTLD_GLOBAL."""
         scope = _Scope()
         names = [binary.path.name for binary in self._binaries if binary.elf and binary.elf.exports]
         if self._outside:
             named = self._checked.wheel.named_libraries
             for name in self._outside.linkable:
-                # torch's need not be named, as in CDLL(torch._C.__file__, RTLD_GLOBAL).
+                # torch's libraries need no name, as in CDLL(torch._C.__file__, RTLD_GLOBAL).
                 if is_torch_library(name) or library_stem(name).removeprefix("lib") in named:
                     names.append(name)
         self._load(scope, names)
@@ -231,24 +274,30 @@ class _Resolver:
 
     @cached_property
     def _names_foreign_libraries(self) -> bool:
-        known = [*self._by_name, *(self._outside.linkable if self._outside else ())]
+        """Whether the package's Python code may load a library that cannot be read here."""
+        if not self._outside:
+            return True
+        known = [*self._by_name, *self._outside.linkable]
         stems = {library_stem(name).removeprefix("lib") for name in known}
-        named = self._checked.wheel.named_libraries
-        foreign = [name for name in named - stems if not cuda_library_of(f"lib{name}.so")]
-        return bool(foreign) or not self._outside
+        unknown = self._checked.wheel.named_libraries - stems
+        return any(not cuda_library_of(f"lib{name}.so") for name in unknown)
 
     def _has_native_loader(self, besides: list[Binary]) -> bool:
         """Whether another module may call dlopen with RTLD_GLOBAL."""
         for entry in self._checked.entries:
             # cudart_static calls dlopen too, for the driver.
             has_static_runtime = entry.containers and not any(map(cuda_library_of, entry.needed))
-            is_candidate = entry not in besides and not has_static_runtime
-            if is_candidate and entry.elf and any(s.name == "dlopen" for s in entry.elf.imports):
+            if entry in besides or has_static_runtime or not entry.elf:
+                continue
+            if any(symbol.name == "dlopen" for symbol in entry.elf.imports):
                 return True
         return False
 
     def _requirement_may_have(self, symbol: str) -> bool:
-        """A package such as TensorFlow loads its libraries globally when it is imported."""
+        """Whether a required package may define the symbol.
+
+        A package such as TensorFlow loads its libraries globally when it is imported.
+        """
         suppliers = self._checked.possible_suppliers
         if not self._outside:
             return bool(suppliers)
@@ -257,14 +306,18 @@ class _Resolver:
 
 
 def _is_importable(binary: Binary) -> bool:
-    """A helper may also export init functions, but not the one that is named after its file."""
+    """Whether the file exports the init function that is named after it.
+
+    A helper may export init functions too, but not that one.
+    """
     name = binary.path.name.partition(".")[0]
     return binary.elf is not None and f"PyInit_{name}" in binary.elf.exports
 
 
 def _add_unread(scope: _Scope, name: str, *, is_direct: bool) -> None:
-    """Take note of a library that is not at hand."""
-    if library := cuda_library_of(name):
+    """Record in the scope what may be assumed about a library that cannot be read here."""
+    library = cuda_library_of(name)
+    if library:
         scope.families |= {library.name, *library.brings}
     elif is_rocm_library(name):
         scope.families |= {symbol_names.ROCM, "nccl"}

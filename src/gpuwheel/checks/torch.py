@@ -16,76 +16,78 @@ from gpuwheel.wheels.demangle import demangle
 from gpuwheel.wheels.torch_abi import ruling_out
 
 _SYMBOLS_SHOWN = 20
+_MAJOR_AND_MINOR = re.compile(r"(?<![\d.])\d{1,2}\.\d{1,3}")
 
 
-def _users(checked: WheelUnderCheck) -> list[Binary]:
-    """None in a wheel that brings its own torch."""
-    has_own = any(is_torch_library(binary.path.name) for binary in checked.binaries)
-    return [] if has_own else [binary for binary in checked.binaries if binary.uses_torch]
+def _torch_users(checked: WheelUnderCheck) -> list[Binary]:
+    """Return the binaries that use the installed torch. A wheel that bundles torch has none."""
+    if any(is_torch_library(binary.path.name) for binary in checked.binaries):
+        return []
+    return [binary for binary in checked.binaries if binary.uses_torch]
 
 
-def _tied(checked: WheelUnderCheck) -> list[Binary]:
-    return [binary for binary in _users(checked) if binary.torch_cxx_imports]
+def _cxx_api_users(checked: WheelUnderCheck) -> list[Binary]:
+    """Return the binaries that use torch's C++ API, which ties them to one minor version."""
+    return [binary for binary in _torch_users(checked) if binary.torch_cxx_imports]
 
 
 def _allowed_series(checked: WheelUnderCheck) -> list[Release]:
-    """With those past the data that an open requirement allows."""
-    specifier, newest = (
-        checked.torch_specifier or SpecifierSet(),
-        compat.torch_releases()[-1].series,
-    )
-    bounds = [
-        Release.parse(match[0])
-        for match in re.finditer(r"(?<![\d.])\d{1,2}\.\d{1,3}", str(specifier))
-    ]
-    near = {
-        Release((start.major, start.parts[1] + step))
-        for start in (newest, *bounds)
-        for step in range(3)
-    }
-    future = {
-        s for s in near if s > newest and any(f"{s}.{patch}" in specifier for patch in range(5))
-    }
-    return sorted({*(torch.release.series for torch in checked.torches), *future})
+    """Return the minor versions of torch that the wheel allows, with some not yet released.
+
+    Future versions are sampled just after the newest known one, and at the requirement's bounds.
+    """
+    specifier = checked.torch_specifier or SpecifierSet()
+    newest = compat.torch_releases()[-1].series
+    bounds = map(Release.parse, _MAJOR_AND_MINOR.findall(str(specifier)))
+    allowed = {torch.release.series for torch in checked.torches}
+    for start in (newest, *bounds):
+        for step in range(3):
+            series = Release((start.major, start.parts[1] + step))
+            if series > newest and any(f"{series}.{patch}" in specifier for patch in range(5)):
+                allowed.add(series)
+    return sorted(allowed)
 
 
 def missing_symbols(checked: WheelUnderCheck, binary: Binary) -> list[str]:
-    """Those of torch's that neither the promised torch nor the wheel itself has."""
-    if (torch := checked.expectations.torch) is None:
+    """Return the torch symbols of `binary` that neither the expected torch nor the wheel has."""
+    torch = checked.expectations.torch
+    if torch is None:
         return []
-    offered = [
-        *torch.exports.values(),
-        *(other.linkage.exports for other in checked.binaries if other.linkage),
-    ]
-    return [
-        symbol for symbol in binary.torch_imports if not any(symbol in names for names in offered)
-    ]
+    offered = list(torch.exports.values())
+    offered += [other.linkage.exports for other in checked.binaries if other.linkage]
+    missing = []
+    for symbol in binary.torch_imports:
+        if not any(symbol in exports for exports in offered):
+            missing.append(symbol)
+    return missing
 
 
 @rule("error", fix="Require the torch that it was built with, as in `torch>=2.11.0,<2.12`.")
 def missing_torch(checked: WheelUnderCheck) -> Iterator[str]:
-    """A binary uses torch, and the wheel does not require it."""
+    """A binary uses torch, but the wheel does not require torch."""
     if checked.torch_specifier is None:
-        yield from grouped(
-            ("uses torch, which the wheel does not require", b.path) for b in _users(checked)
-        )
+        fault = "uses torch, which the wheel does not require"
+        yield from grouped((fault, binary.path) for binary in _torch_users(checked))
 
 
 @rule("error", fix="Require the minor version that it was built with, as in `torch>=2.11.0,<2.12`.")
 def loose_torch(checked: WheelUnderCheck) -> Iterator[str]:
-    """A binary imports torch's C++ symbols, which change with each minor version, and the wheel allows several."""
-    if (
-        checked.torch_specifier is None
-        or checked.is_for_vendor_torch
-        or len(series := _allowed_series(checked)) < 2
-    ):
+    """The wheel allows several minor versions of torch, but a binary uses torch's C++ API, which
+    changes with each of them.
+    """
+    specifier = checked.torch_specifier
+    if specifier is None or checked.is_for_vendor_torch:
         return
-    last = "any later one" if "99.0" in checked.torch_specifier else series[-1]
-    if tied := _tied(checked):
-        yield (
-            f"the wheel requires torch{checked.torch_specifier}, which allows {series[0]} to {last}, "
-            f"but {tied[0].path} imports {len(tied[0].torch_cxx_imports)} C++ symbols of one version"
-        )
+    series = _allowed_series(checked)
+    users = _cxx_api_users(checked)
+    if len(series) < 2 or not users:
+        return
+    has_no_upper_bound = "99.0" in specifier
+    last = "any later one" if has_no_upper_bound else series[-1]
+    yield (
+        f"the wheel requires torch{specifier}, which allows {series[0]} to {last}, "
+        f"but {users[0].path} imports {len(users[0].torch_cxx_imports)} C++ symbols of one version"
+    )
 
 
 @rule(
@@ -93,89 +95,109 @@ def loose_torch(checked: WheelUnderCheck) -> Iterator[str]:
     fix="Require only the oldest version, as in `torch>=2.10`, and set `stable-abi = true`.",
 )
 def tight_torch(checked: WheelUnderCheck) -> Iterator[str]:
-    """The wheel uses only torch's stable C symbols, and still allows one minor version."""
-    is_stable = any(binary.torch_imports for binary in _users(checked)) and not _tied(checked)
+    """The wheel uses only torch's stable ABI, but allows only one minor version of torch."""
+    imports_symbols = any(binary.torch_imports for binary in _torch_users(checked))
+    is_stable = imports_symbols and not _cxx_api_users(checked)
     if is_stable and len(_allowed_series(checked)) == 1 and checked.torches:
-        yield f"the wheel requires torch{checked.torch_specifier}, although it imports none of torch's C++ symbols"
+        yield (
+            f"the wheel requires torch{checked.torch_specifier}, "
+            "although it imports none of torch's C++ symbols"
+        )
 
 
 @rule(
     "error",
-    fix="Require the torch that it was built with, and put that torch's CUDA and C++ ABI into the label.",
+    fix="Require the torch that it was built with, "
+    "and put that torch's CUDA and C++ ABI into the label.",
 )
 def wrong_torch(checked: WheelUnderCheck) -> Iterator[str]:
-    """The wheel allows a torch that has the other C++ ABI, or that is known to lack a symbol that it imports."""
+    """The wheel allows a torch that it cannot work with: that torch has the other C++ ABI, or is
+    known to lack a symbol that the wheel needs.
+    """
     faults = []
-    for binary in _tied(checked):
-        abi = binary.torch_cxx11_abi
-        if others := [
-            torch.release for torch in checked.torches if abi not in (None, torch.cxx11_abi)
-        ]:
-            ours, theirs = ("new", "old") if abi else ("old", "new")
-            faults.append(
-                (
-                    f"built for the {ours} C++ ABI, but torch {others[0]} is allowed and has the {theirs}",
-                    binary.path,
-                )
-            )
-        elif lacking := [
-            (t.release, s) for t in checked.torches if (s := ruling_out(binary, t.release))
-        ]:
-            faults.append(
-                (
-                    f"imports {demangle(lacking[0][1])}, but torch {lacking[0][0]} is allowed and lacks it",
-                    binary.path,
-                )
-            )
+    for binary in _cxx_api_users(checked):
+        fault = _allows_other_abi(checked, binary) or _allows_missing_symbol(checked, binary)
+        if fault:
+            faults.append((fault, binary.path))
     yield from grouped(faults)
+
+
+def _allows_other_abi(checked: WheelUnderCheck, binary: Binary) -> str | None:
+    for torch in checked.torches:
+        if binary.torch_cxx11_abi not in (None, torch.cxx11_abi):
+            ours, theirs = ("new", "old") if binary.torch_cxx11_abi else ("old", "new")
+            return (
+                f"built for the {ours} C++ ABI, "
+                f"but torch {torch.release} is allowed and has the {theirs}"
+            )
+    return None
+
+
+def _allows_missing_symbol(checked: WheelUnderCheck, binary: Binary) -> str | None:
+    for torch in checked.torches:
+        symbol = ruling_out(binary, torch.release)
+        if symbol:
+            return f"imports {demangle(symbol)}, but torch {torch.release} is allowed and lacks it"
+    return None
 
 
 @rule("error", fix="Use only torch/csrc/stable, or set `stable-abi = false`.")
 def false_stable_abi(checked: WheelUnderCheck) -> Iterator[str]:
-    """A wheel that is built once for several torch versions imports torch's C++ symbols."""
-    for binary in _tied(checked) if checked.expectations.stable_abi else ():
+    """The wheel is built once for several torch versions, but uses torch's C++ API."""
+    if not checked.expectations.stable_abi:
+        return
+    for binary in _cxx_api_users(checked):
         symbols = binary.torch_cxx_imports
-        yield f"{binary.path} imports {len(symbols)} of torch's C++ symbols, such as {demangle(symbols[0])}"
+        example = demangle(symbols[0])
+        yield f"{binary.path} imports {len(symbols)} of torch's C++ symbols, such as {example}"
 
 
 @rule("error", fix="Take the wheel for this torch, or build one with `gpuwheel build --torch`.")
 def unresolved_symbols(checked: WheelUnderCheck) -> Iterator[str]:
-    """The torch of `--torch` lacks a symbol or a library that the wheel needs."""
-    if (torch := checked.expectations.torch) is None:
+    """The torch given with `--torch` lacks a symbol or a library that the wheel needs."""
+    torch = checked.expectations.torch
+    if torch is None:
         return
-    for binary in _users(checked):
-        if absent := [
-            name for name in binary.needed if is_torch_library(name) and name not in torch.exports
-        ]:
+    for binary in _torch_users(checked):
+        libraries = [name for name in binary.needed if is_torch_library(name)]
+        absent = [name for name in libraries if name not in torch.exports]
+        if absent:
             yield f"{binary.path} needs {some(absent)}, which torch {torch.version} lacks"
             continue
-        if missing := missing_symbols(checked, binary):
-            heading = f"{binary.path} imports {count(len(missing), 'symbol')} that torch {torch.version} lacks:"
-            more = (
-                [f"and {len(missing) - _SYMBOLS_SHOWN} more"]
-                if len(missing) > _SYMBOLS_SHOWN
-                else []
-            )
-            yield "\n".join([heading, *sorted(map(demangle, missing[:_SYMBOLS_SHOWN])), *more])
+        missing = missing_symbols(checked, binary)
+        if not missing:
+            continue
+        how_many = count(len(missing), "symbol")
+        lines = [f"{binary.path} imports {how_many} that torch {torch.version} lacks:"]
+        lines += sorted(map(demangle, missing[:_SYMBOLS_SHOWN]))
+        if len(missing) > _SYMBOLS_SHOWN:
+            lines.append(f"and {len(missing) - _SYMBOLS_SHOWN} more")
+        yield "\n".join(lines)
 
 
 @rule("error", fix="Take the wheel for this torch, or build one with `gpuwheel build --torch`.")
 def other_torch(checked: WheelUnderCheck) -> Iterator[str]:
-    """The wheel's requirement rules out the torch of `--torch`, or that torch brings another CUDA."""
-    if (torch := checked.expectations.torch) is None:
+    """The wheel's requirement excludes the torch given with `--torch`, or that torch comes with
+    another CUDA major version than the wheel needs.
+    """
+    torch = checked.expectations.torch
+    if torch is None:
         return
-    if checked.torch_specifier and not checked.torch_specifier.contains(
-        torch.version, prereleases=True
-    ):
-        yield f"the wheel requires torch{checked.torch_specifier}, not {torch.version}"
-    brings_own = any(r.name.lower().startswith(("nvidia", "cuda")) for r in checked.requirements)
+    specifier = checked.torch_specifier
+    if specifier and not specifier.contains(torch.version, prereleases=True):
+        yield f"the wheel requires torch{specifier}, not {torch.version}"
+
+    installs_own_cuda = any(name.startswith(("nvidia", "cuda")) for name in checked.required)
+    if installs_own_cuda or not torch.cuda_major:
+        return
     bundled = {binary.path.name for binary in checked.binaries}
-    yield from grouped(
-        (
-            f"needs CUDA {binary.cuda_major}, but torch {torch.version} brings CUDA {torch.cuda_major}",
-            binary.path,
-        )
-        for binary in _users(checked)
-        if torch.cuda_major and binary.cuda_major not in (None, torch.cuda_major) and not brings_own
-        if any(cuda_library_of(name) for name in binary.needed if name not in bundled)
-    )
+    faults = []
+    for binary in _torch_users(checked):
+        uses_torchs_cuda = any(map(cuda_library_of, set(binary.needed) - bundled))
+        if uses_torchs_cuda and binary.cuda_major not in (None, torch.cuda_major):
+            fault = (
+                f"needs CUDA {binary.cuda_major}, "
+                f"but torch {torch.version} brings CUDA {torch.cuda_major}"
+            )
+            faults.append((fault, binary.path))
+    yield from grouped(faults)

@@ -1,8 +1,7 @@
-"""What the rules look at: a wheel, and what is claimed or demanded of it."""
+"""The input of every rule: a wheel, and what is expected of it."""
 
 import re
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal, Protocol
@@ -26,8 +25,10 @@ from gpuwheel.wheels.wheel import Wheel
 
 Destination = Literal["pypi", "github"]
 
+_COMMON_PYTHON = Python(12)
+# Extras with names like these are for a project's developers, not for its users.
 _FOR_DEVELOPERS = re.compile(r"test|dev|doc|lint|bench|example|typing|build|^ci$")
-# Common requirements that supply no shared library to others.
+# These common requirements supply no shared library to other packages.
 _PLAIN_PACKAGES = {
     "numpy",
     "torch",
@@ -41,13 +42,13 @@ _PLAIN_PACKAGES = {
 
 
 class Libraries(Protocol):
-    """The libraries outside a wheel. Only a build has them at hand."""
+    """The libraries outside a wheel. They can be read only during a build."""
 
     def find(self, name: str) -> Linkage | None:
-        """Return the library that the loader would take for this name, if it is at hand."""
+        """Return the library that the loader would take for this name, if the build has it."""
 
     def of_packages(self, names: Collection[str]) -> Mapping[str, Linkage]:
-        """Return the libraries of those of these packages that the build had, by file name."""
+        """Return the libraries in these packages, as far as the build has them, by file name."""
 
     @property
     def interpreter(self) -> frozenset[str] | None:
@@ -60,24 +61,26 @@ class Libraries(Protocol):
 
 @dataclass(frozen=True)
 class Expectations:
-    """What is claimed for a wheel, beyond what it says itself."""
+    """What a build or a user expects of a wheel, beyond what the wheel says about itself."""
 
-    cell: Cell | None = None  # the one that it was built for
-    targets_were_asked_for: bool = True  # as opposed to being the toolkit's default
+    cell: Cell | None = None  # The wheel was built for this cell.
+    targets_were_asked_for: bool = True  # If not, the cell has the toolkit's default architectures.
     stable_abi: bool = False
     gpus: Sequence[Arch] = ()
     driver: int | None = None
     torch: TorchLibraries | None = None
-    clashes: Sequence[str] = ()  # between the wheel's requirements and that torch's
+    clashes: Sequence[str] = ()  # Each is a conflict between the wheel's requirements and torch's.
     destinations: Sequence[Destination] = ()
-    gpu_names: Mapping[Arch, str] = field(default_factory=dict)  # as their owner knows them
+    gpu_names: Mapping[Arch, str] = field(default_factory=dict)  # These are the user's own models.
     libraries: Libraries | None = None
 
     def title_of(self, gpu: Arch) -> str:
+        """Return how a message names a GPU."""
         return gpu_title(gpu, self.gpu_names.get(gpu, ""))
 
     @property
     def targets(self) -> Targets:
+        """The architectures of the cell, if there is one."""
         return self.cell.targets if self.cell else Targets()
 
 
@@ -86,12 +89,14 @@ class TorchBuild:
     """A torch that an installer may put beside the wheel."""
 
     release: Release
-    cuda_major: int | None  # None where that is not known
+    cuda_major: int | None  # It is None if it is not known.
     cxx11_abi: bool
 
 
 @dataclass(frozen=True)
 class WheelUnderCheck:
+    """A wheel with its expectations, and the facts about them that several rules need."""
+
     wheel: Wheel
     expectations: Expectations = Expectations()
 
@@ -105,9 +110,11 @@ class WheelUnderCheck:
 
     @cached_property
     def accelerator(self) -> Accelerator | None:
-        """The build of torch that the wheel is meant for, where that need not be PyPI's."""
+        """The build of torch that the wheel is meant for. None means the one on PyPI."""
         cell = self.expectations.cell
-        return (cell.torch_build or cell.accelerator) if cell else self.label.accelerator
+        if cell:
+            return cell.torch_build or cell.accelerator
+        return self.label.accelerator
 
     @property
     def platform(self) -> Platform:
@@ -115,44 +122,57 @@ class WheelUnderCheck:
 
     @cached_property
     def entries(self) -> list[Binary]:
-        """The binaries that the package loads for certain. Any other may be a plug-in for some machines only."""
+        """The binaries that the package certainly loads: extension modules, and users of torch.
+
+        Any other binary may be a plug-in that is loaded only on some machines.
+        """
         return [binary for binary in self.binaries if binary.is_module or binary.uses_torch]
 
     @cached_property
     def requirements(self) -> list[Requirement]:
-        """Those that apply on its platform: always, or with an extra that is meant for users."""
-
-        def extras(requirement: Requirement) -> list[str]:
+        """The requirements that apply on the wheel's platform, always or with a user's extra."""
+        applying = []
+        for requirement in self.wheel.requirements:
             named = re.findall(r'extra == "([^"]*)"', str(requirement.marker))[:10]
-            return ["", *(extra for extra in named if not _FOR_DEVELOPERS.search(extra))]
-
-        return [
-            r for r in self.wheel.requirements if any(self.applies(r, extra) for extra in extras(r))
-        ]
+            extras = [extra for extra in named if not _FOR_DEVELOPERS.search(extra)]
+            if any(self.applies(requirement, extra) for extra in ("", *extras)):
+                applying.append(requirement)
+        return applying
 
     @property
     def python(self) -> Python:
-        """The Python that it is for, or a usual one if it serves many."""
+        """The Python that the wheel is for, or a common one if it is for many."""
         oldest = self.wheel.name.oldest_python
-        if oldest and self.wheel.name.abi.startswith("cp"):
+        if oldest is None:
+            return _COMMON_PYTHON
+        if self.wheel.name.abi.startswith("cp"):
             return oldest
-        return max(oldest or Python(0), Python(12))
+        return max(oldest, _COMMON_PYTHON)
 
     def applies(self, requirement: Requirement, extra: str = "") -> bool:
-        is_windows = self.platform is Platform.WIN_AMD64
-        python = self.python
+        """Whether the requirement's marker holds where the wheel is installed, or is unreadable."""
+        if not requirement.marker:
+            return True
         environment = {
-            "sys_platform": "win32" if is_windows else "linux",
-            "platform_system": "Windows" if is_windows else "Linux",
-            "os_name": "nt" if is_windows else "posix",
-            "platform_machine": "AMD64" if is_windows else self.platform.machine,
-            "python_version": str(python.release),
-            "python_full_version": f"{python.release}.0",
+            "sys_platform": "linux",
+            "platform_system": "Linux",
+            "os_name": "posix",
+            "platform_machine": self.platform.machine,
+            "python_version": str(self.python.release),
+            "python_full_version": f"{self.python.release}.0",
             "extra": extra,
         }
-        with suppress(UndefinedComparison, UndefinedEnvironmentName, InvalidVersion):
-            return not requirement.marker or requirement.marker.evaluate(environment)
-        return True
+        if self.platform is Platform.WIN_AMD64:
+            environment.update(
+                sys_platform="win32",
+                platform_system="Windows",
+                os_name="nt",
+                platform_machine="AMD64",
+            )
+        try:
+            return requirement.marker.evaluate(environment)
+        except (UndefinedComparison, UndefinedEnvironmentName, InvalidVersion):
+            return True
 
     @cached_property
     def required(self) -> set[str]:
@@ -161,7 +181,7 @@ class WheelUnderCheck:
 
     @cached_property
     def other_requirements(self) -> set[str]:
-        """The names of the requirements that may bring or load libraries, torch apart."""
+        """The names of the requirements, other than torch, that may install or load libraries."""
         return self.required - _PLAIN_PACKAGES
 
     @cached_property
@@ -178,57 +198,81 @@ class WheelUnderCheck:
         return self.specifier_of("torch")
 
     def specifier_of(self, package: str) -> SpecifierSet | None:
-        """None if it does not require it. An extra's requirement counts only where there is no other."""
-        found = [r for r in self.requirements if canonicalize_name(r.name) == package]
-        found = [r for r in found if self.applies(r, "")] or found[:1]
-        return SpecifierSet(",".join(str(r.specifier) for r in found)) if found else None
+        """Return the versions of `package` that the wheel allows, or None if it is not required.
+
+        The requirement of an extra counts only if there is no other.
+        """
+        found = []
+        for requirement in self.requirements:
+            if canonicalize_name(requirement.name) == package:
+                found.append(requirement)
+        if not found:
+            return None
+        without_extra = [requirement for requirement in found if self.applies(requirement)]
+        counted = without_extra or found[:1]
+        return SpecifierSet(",".join(str(requirement.specifier) for requirement in counted))
 
     @cached_property
     def is_for_vendor_torch(self) -> bool:
-        """Whether it is meant for a torch that is not PyTorch's own build, as with another C++ ABI."""
+        """Whether the wheel is meant for a torch that is not one of PyTorch's own builds.
+
+        A label can say so, or show it by naming a C++ ABI that PyTorch's build does not have.
+        """
         if self.expectations.cell:
             return compat.is_for_vendor_torch(self.expectations.cell)
-        labelled = self.label.torch and self.torch_build(self.label.torch)
-        return self.label.is_for_vendor or bool(
-            labelled and self.label.cxx11_abi not in (None, labelled.cxx11_abi)
-        )
+        if self.label.is_for_vendor:
+            return True
+        if not self.label.torch:
+            return False
+        official = self.torch_build(self.label.torch)
+        return official is not None and self.label.cxx11_abi not in (None, official.cxx11_abi)
 
     def torch_build(self, release: Release) -> TorchBuild | None:
-        if (facts := _facts(release)) is None:
+        """Return the build of a torch release that goes with the wheel, if the release is known."""
+        facts = _facts(release)
+        if facts is None:
             return None
         build = self.accelerator or Accelerator("cuda", facts.pypi_cuda)
-        is_cuda = build.kind == "cuda" and (
-            self.accelerator or self.platform is Platform.LINUX_X86_64
-        )
-        major = build.version.major if is_cuda and build.version else None
-        return TorchBuild(release, major, facts.cxx11_abi(build, self.platform))
+        # PyPI's torch is known to have that CUDA only on Linux x86-64.
+        is_build_known = self.accelerator is not None or self.platform is Platform.LINUX_X86_64
+        cuda_major = None
+        if is_build_known and build.kind == "cuda" and build.version:
+            cuda_major = build.version.major
+        return TorchBuild(release, cuda_major, facts.cxx11_abi(build, self.platform))
 
     @cached_property
     def torches(self) -> list[TorchBuild]:
-        """The released ones that its requirement allows."""
+        """The released torches that the wheel's requirement allows."""
         if self.torch_specifier is None or self.is_for_vendor_torch:
             return []
-        local = f"+{self.accelerator}" if self.accelerator else ""  # as in torch==2.8.0+cu126
-        allowed = [r for r in compat.torch_releases() if f"{r}{local}" in self.torch_specifier]
-        builds = [build for release in allowed if (build := self.torch_build(release))]
+        # A requirement may have a label, as in torch==2.8.0+cu126.
+        local = f"+{self.accelerator}" if self.accelerator else ""
+        builds = []
+        for release in compat.torch_releases():
+            if f"{release}{local}" in self.torch_specifier:
+                build = self.torch_build(release)
+                if build:
+                    builds.append(build)
         if self.expectations.cell or not all(map(self._was_never_built, builds)):
             return builds
-        # The label leads to no torch, so users will have PyPI's.
-        return [
-            replace(b, cuda_major=facts.pypi_cuda.major)
-            for b in builds
-            if (facts := _facts(b.release))
-        ]
+
+        # No allowed torch was built for the label's CUDA, so users will have the one from PyPI.
+        from_pypi = []
+        for build in builds:
+            facts = _facts(build.release)
+            assert facts is not None
+            from_pypi.append(replace(build, cuda_major=facts.pypi_cuda.major))
+        return from_pypi
 
     def _was_never_built(self, build: TorchBuild) -> bool:
-        if (
-            not build.cuda_major
-            or not (facts := _facts(build.release))
-            or facts.certainty != "full"
-        ):
+        """Whether PyTorch is known not to have published this release for this CUDA major."""
+        facts = _facts(build.release)
+        if not build.cuda_major or not facts or facts.certainty != "full":
             return False
-        cudas = (other.version for other in facts.builds[self.platform] if other.kind == "cuda")
-        return not any(cuda and cuda.major == build.cuda_major for cuda in cudas)
+        for other in facts.builds[self.platform]:
+            if other.kind == "cuda" and other.version and other.version.major == build.cuda_major:
+                return False
+        return True
 
 
 def _facts(torch: Release) -> compat.TorchFacts | None:

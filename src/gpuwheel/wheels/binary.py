@@ -1,5 +1,6 @@
 """One native file of a wheel: the facts that the rules judge."""
 
+import posixpath
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -106,6 +107,15 @@ class Binary:
         if any("cxx11" in name for name in self.torch_cxx_imports):
             return True
         return False if self.elf and any(map(_has_old_string, self.torch_cxx_imports)) else None
+
+
+def needed_file_names(binaries: Iterable[Binary]) -> set[str]:
+    """Return the file names of all the libraries that these binaries link."""
+    names = set()
+    for binary in binaries:
+        for name in binary.needed:
+            names.add(posixpath.basename(name))
+    return names
 
 
 def offers_cxx11_abi(exports: Iterable[str]) -> bool:
