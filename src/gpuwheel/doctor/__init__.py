@@ -1,1 +1,8 @@
-"""The doctor: why a package fails in an environment, and which wheel would not."""
+"""Explains why an installed GPU package fails, and finds a wheel that would work.
+
+This package takes an `Environment` and its installed packages, and gives a `PackageReport` for
+each: diagnoses, with the commands that fix them. It never changes the environment.
+
+Start at `examine.py`. It has `examined_package.py` read and import each package, and then asks
+`torch.py`, `loading.py` and `gpus.py` for the causes. `best_wheel.py` answers `doctor --index`.
+"""

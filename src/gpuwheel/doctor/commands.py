@@ -1,4 +1,4 @@
-"""Commands that change an environment, as text for its user to run."""
+"""Writes the shell commands that the doctor advises. It never runs them."""
 
 import shlex
 from typing import Literal
@@ -10,12 +10,18 @@ Installer = Literal["pip", "uv"]
 
 
 def line(environment: Environment, *words: object) -> str:
-    if environment.platform is not Platform.WIN_AMD64:
-        return shlex.join(map(str, words))
-    return " ".join(
-        word if shlex.quote(plain := word.replace("\\", "/")) == plain else f'"{word}"'
-        for word in map(str, words)
-    )
+    """Join words into a command line, quoted for the environment's shell."""
+    texts = map(str, words)
+    if environment.platform is Platform.WIN_AMD64:
+        return " ".join(map(_quote_for_windows, texts))
+    return shlex.join(texts)
+
+
+def _quote_for_windows(word: str) -> str:
+    with_slashes = word.replace("\\", "/")  # A backslash needs no quotes there.
+    if shlex.quote(with_slashes) == with_slashes:
+        return word
+    return f'"{word}"'
 
 
 def install(
@@ -25,38 +31,43 @@ def install(
     replacing: str = "",
     installer: Installer | None = None,
 ) -> str:
-    """`replacing` names a package that an installer would keep, since its version is the one that is asked for.
+    """Return a command that installs `words`, or all the wheels in the folder `wheels_in`.
 
-    Nothing is removed before what replaces it has been fetched.
+    `replacing` names a package to reinstall, which an installer would otherwise keep because it has
+    the version that is asked for. Nothing is removed before its replacement has been downloaded.
     """
-    what = line(environment, wheels_in) + "/*.whl" if wheels_in else line(environment, *words)
-    python = environment.executable
-    if (installer or ("pip" if environment.has_pip else "uv")) == "uv":
-        again = [f"--reinstall-package={replacing}"] if replacing else []
-        return f"{line(environment, 'uv', 'pip', 'install', '--python', python, *again)} {what}"
-    pip = line(environment, python, "-m", "pip", "install")
-    # In one step, --force-reinstall would also fetch torch again, and perhaps another.
-    return f"{pip} --force-reinstall --no-deps {what} && " * bool(replacing) + f"{pip} {what}"
+    if wheels_in:
+        what = line(environment, wheels_in) + "/*.whl"
+    else:
+        what = line(environment, *words)
+    installer = installer or _usual_installer(environment)
+    start = _start_of_install(environment, installer)
+    if not replacing:
+        return f"{start} {what}"
+    if installer == "uv":
+        reinstall = line(environment, f"--reinstall-package={replacing}")
+        return f"{start} {reinstall} {what}"
+    # In a single step, --force-reinstall would also download torch again, and perhaps another one.
+    return f"{start} --force-reinstall --no-deps {what} && {start} {what}"
 
 
 def install_alone(environment: Environment, *words: str) -> str:
-    """Over the installed copy, and without touching what it requires."""
-    python = environment.executable
-    start = (
-        (python, "-m", "pip", "install")
-        if environment.has_pip
-        else ("uv", "pip", "install", "--python", python)
-    )
-    return line(environment, *start, "--force-reinstall", "--no-deps", *words)
+    """Return a command that reinstalls a package, and leaves its requirements as they are."""
+    start = _start_of_install(environment, _usual_installer(environment))
+    return f"{start} --force-reinstall --no-deps {line(environment, *words)}"
 
 
 def conda_install(environment: Environment, *specs: str) -> str:
-    return line(
-        environment,
-        "conda",
-        "install",
-        "--prefix",
-        environment.prefix,
-        "--channel=conda-forge",
-        *specs,
-    )
+    """Return a command that installs conda-forge's packages into the environment."""
+    start = ("conda", "install", "--prefix", environment.prefix, "--channel=conda-forge")
+    return line(environment, *start, *specs)
+
+
+def _usual_installer(environment: Environment) -> Installer:
+    return "pip" if environment.has_pip else "uv"
+
+
+def _start_of_install(environment: Environment, installer: Installer) -> str:
+    if installer == "uv":
+        return line(environment, "uv", "pip", "install", "--python", environment.executable)
+    return line(environment, environment.executable, "-m", "pip", "install")

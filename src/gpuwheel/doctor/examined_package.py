@@ -1,7 +1,6 @@
-"""A package under examination: its native files, and what happened when it was imported."""
+"""Reads an installed package's native files, and records what happens when it is imported."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path, PurePosixPath
@@ -9,6 +8,7 @@ from pathlib import Path, PurePosixPath
 from packaging.requirements import Requirement
 
 from gpuwheel.checks.wheel_under_check import Expectations, WheelUnderCheck
+from gpuwheel.core.arch import Arch
 from gpuwheel.core.environment import Environment
 from gpuwheel.core.host import Host
 from gpuwheel.core.libraries import cuda_library_of, is_rocm_library
@@ -19,19 +19,17 @@ from gpuwheel.wheels.installed import InstalledPackage, top_level_of
 from gpuwheel.wheels.torch_abi import TorchLibraries
 from gpuwheel.wheels.view import Damaged, View
 
-_RUNTIMES = (
-    "nvidia-",
-    "rocm-sdk",
-    "triton",
-    "pytorch-triton",
-)  # they are examined through what loads them
+# Packages with these prefixes are examined only through the packages that load them.
+_RUNTIMES = ("nvidia-", "rocm-sdk", "triton", "pytorch-triton")
 
 
 @dataclass(frozen=True)
 class ExaminedPackage:
+    """Everything that is known about one package, from which its diagnoses are made."""
+
     package: InstalledPackage
     environment: Environment
-    torch: TorchLibraries | None  # the environment's
+    torch: TorchLibraries | None  # This is the environment's torch.
     files: Mapping[Path, Binary]
     damaged: Sequence[PurePosixPath]
     trial: TrialImport
@@ -42,93 +40,125 @@ class ExaminedPackage:
 
     @property
     def has_failed(self) -> bool:
-        """Whether its own import did, and not that of torch before it."""
+        """Whether the package's own import failed, and not the import of torch before it."""
         return bool(self.trial.failed) and (self.is_torch or self.trial.failed != "torch")
 
     @cached_property
     def binaries(self) -> list[Binary]:
-        """Those that count. A package that has chosen among its libraries does not need the others."""
+        """The native files that the package uses, and whose faults therefore matter.
+
+        A package may ship several libraries for torch and load one. It does not need the others.
+        """
         opened = [binary for path, binary in self.files.items() if path in self.trial.opened]
-        has_chosen = not self.trial.failed and any(
-            binary.uses_torch and not binary.is_module for binary in opened
-        )
-        certain = [*opened, self.plug_in]
-        return [
-            b
-            for b in self.files.values()
-            if b in certain or b.is_module or (b.uses_torch and not has_chosen)
-        ]
+        opened_a_library = any(binary.uses_torch and not binary.is_module for binary in opened)
+        has_chosen = opened_a_library and not self.trial.failed
+        used = []
+        for binary in self.files.values():
+            is_loaded = binary in opened or binary is self.plug_in
+            if is_loaded or binary.is_module or (binary.uses_torch and not has_chosen):
+                used.append(binary)
+        return used
 
     @cached_property
     def plug_in(self) -> Binary | None:
-        """The one file with GPU code, if the import leaves it for later, as ONNX Runtime's does."""
+        """The only file with GPU code, if it is loaded after the import, as in ONNX Runtime."""
         path = _only_gpu_code(self.files)
-        is_late = path and path not in self.trial.opened
-        return self.files[path] if path and is_late and not _is_entry(self.files[path]) else None
+        if path is None or path in self.trial.opened or _is_entry(self.files[path]):
+            return None
+        return self.files[path]
 
     @property
     def unjudged(self) -> str | None:
-        """Why a fault may have gone unseen."""
-        if self.trial.failed and not self.has_failed:
-            return "torch does not import"
-        if self.environment.gpus and any(binary.kernels for binary in self.files.values()):
-            is_judged = self.trial.failed or any(binary.kernels for binary in self.binaries)
-            return None if is_judged else "the import loads none of the libraries with GPU code"
+        """The reason why a fault may have gone unseen, if there is one."""
+        if self.trial.failed:
+            return None if self.has_failed else "torch does not import"
+        has_kernels = any(binary.kernels for binary in self.files.values())
+        loads_kernels = any(binary.kernels for binary in self.binaries)
+        if self.environment.gpus and has_kernels and not loads_kernels:
+            return "the import loads none of the libraries with GPU code"
         return None
 
     @cached_property
     def checked(self) -> WheelUnderCheck:
-        has_amd = {bool(image.arch.gfx) for binary in self.binaries for image in binary.images}
-        archs = self.environment.archs
-        gpus = [
-            gpu for gpu in archs if bool(gpu.gfx) in has_amd
-        ] or archs  # another vendor's may only drive a screen
-        driver, names = self.environment.driver_branch, self.environment.gpu_names
-        expectations = Expectations(gpus=gpus, gpu_names=names, driver=driver, torch=self.torch)
+        """The package as a wheel that is expected to work on this machine, with this torch."""
+        expectations = Expectations(
+            gpus=self._relevant_gpus(),
+            gpu_names=self.environment.gpu_names,
+            driver=self.environment.driver_branch,
+            torch=self.torch,
+        )
         return WheelUnderCheck(self.package.as_wheel(self.binaries), expectations)
+
+    def _relevant_gpus(self) -> list[Arch]:
+        """Return the GPUs of the vendors that the package has code for, or else all of them.
+
+        A GPU of another vendor may be there only to drive a screen.
+        """
+        vendors = set()
+        for binary in self.binaries:
+            for image in binary.images:
+                vendors.add(_vendor_of(image.arch))
+        gpus = self.environment.archs
+        return [gpu for gpu in gpus if _vendor_of(gpu) in vendors] or gpus
 
     @property
     def requirements(self) -> list[Requirement]:
-        """Those that an installer takes here, from an index, without their markers."""
-        environment = self.environment
+        """The requirements that an installer would take from an index here, without markers."""
+        requirements = self.checked.wheel.requirements
         here = {
-            "python_version": str(environment.python.release),
-            "python_full_version": environment.python_version,
+            "python_version": str(self.environment.python.release),
+            "python_full_version": self.environment.python_version,
+            "extra": "",
         }
-        named = (
-            requirement for requirement in self.checked.wheel.requirements if not requirement.url
-        )
-        with suppress(ValueError):  # a marker that compares nonsense
-            taken = (r for r in named if not r.marker or r.marker.evaluate(here | {"extra": ""}))
-            return [Requirement(str(requirement).partition(";")[0]) for requirement in taken]
-        return []
+        taken = []
+        try:
+            for requirement in requirements:
+                if requirement.url:
+                    continue
+                if not requirement.marker or requirement.marker.evaluate(here):
+                    taken.append(Requirement(str(requirement).partition(";")[0]))
+        except ValueError:  # A marker compares values that cannot be compared.
+            return []
+        return taken
 
     def binary_at(self, path: str) -> Binary | None:
+        """Return the package's own binary at this path, if there is one."""
         return self.files.get(real_place(path))
 
 
 def is_gpu_extension(package: InstalledPackage) -> bool:
-    """Told from the files' headers alone, which is quick. A damaged file may be anything."""
-    for name, path in {} if package.name.startswith(_RUNTIMES) else package.libraries.items():
+    """Whether the package has GPU code, or links torch or a GPU library.
+
+    This reads only the headers of its files, which is quick. A damaged file could be any of these.
+    """
+    if package.name.startswith(_RUNTIMES):
+        return False
+    for name, path in package.libraries.items():
         try:
             with path.open("rb") as file:
                 linkage = read_linkage(View(file))
         except (Damaged, OSError):
             return True
-        needs_a_gpu = linkage and any(
-            cuda_library_of(other) or is_rocm_library(other) for other in linkage.needed
-        )
-        if linkage and (linkage.gpu_sections or needs_a_gpu or Binary(name, linkage).uses_torch):
+        if not linkage:
+            continue
+        if linkage.gpu_sections or Binary(name, linkage).uses_torch:
+            return True
+        if any(cuda_library_of(needed) or is_rocm_library(needed) for needed in linkage.needed):
             return True
     return False
 
 
+def _vendor_of(arch: Arch) -> str:
+    return "amd" if arch.gfx else "nvidia"
+
+
 def _is_entry(binary: Binary) -> bool:
+    """Whether the binary is of a kind that a package certainly loads."""
     return binary.is_module or binary.uses_torch
 
 
 def _only_gpu_code(files: Mapping[Path, Binary]) -> Path | None:
-    """Among several, a package chooses for itself."""
+    """Return the file with GPU code, if there is only one. Among several, a package chooses."""
     paths = [path for path, binary in files.items() if binary.kernels]
     return paths[0] if len(paths) == 1 else None
 
@@ -136,53 +166,64 @@ def _only_gpu_code(files: Mapping[Path, Binary]) -> Path | None:
 def admit(
     host: Host, environment: Environment, torch: TorchLibraries | None, package: InstalledPackage
 ) -> ExaminedPackage:
-    libraries = package.libraries
-    if package.name == "torch" and environment.torch:  # conda keeps them in a package of their own
-        paths = environment.torch.site.glob("torch/lib/*torch*.*")
-        libraries = {
-            PurePosixPath("torch/lib", path.name): path
-            for path in paths
-            if path.suffix in (".so", ".dll")
-        }
-    files, damaged = {}, []
-    for name, path in libraries.items():
+    """Read the package's native files, and import it in a process of its own."""
+    files = {}
+    damaged = []
+    for name, path in _libraries_of(package, environment).items():
         try:
             with path.open("rb") as file:
-                if binary := read_binary(name, View(file)):
-                    files[real_place(path)] = binary
+                binary = read_binary(name, View(file))
+            if binary:
+                files[real_place(path)] = binary
         except (Damaged, OSError):
             damaged.append(name)
-    trial = try_importing(
-        host, environment, *_imports(package, files, has_torch=bool(environment.torch))
-    )
+
+    if package.name == "torch":
+        trial = try_importing(host, environment, ["torch"])
+    else:
+        names = _names_to_import(package, files)
+        if environment.torch and any(binary.uses_torch for binary in files.values()):
+            names.insert(0, "torch")
+        trial = try_importing(host, environment, names, _loaded_later(files))
     return ExaminedPackage(package, environment, torch, files, damaged, trial)
 
 
-def _imports(
-    package: InstalledPackage, files: Mapping[Path, Binary], *, has_torch: bool
-) -> tuple[list[str], list[str]]:
-    """What a user would import, and the native files that this may leave for later."""
-    if package.name == "torch":
-        return ["torch"], []
-    entries = {path: binary for path, binary in files.items() if _is_entry(binary)}
-    importable = (
-        binary
-        for binary in (entries or files).values()
-        if binary.is_module or binary.path.parts[1:]
-    )
-    owners = {top_level_of(binary.path) for binary in importable}
-    own = package.name.replace("-", "_")
-    tops = sorted(
-        (top for top in package.top_level if top in owners or top.lower() == own),
-        key=lambda top: top != own,
-    )
-    later = [
-        ".".join((*binary.path.parts[:-1], binary.path.name.partition(".")[0]))
-        if binary.is_module
-        else str(path)
-        for path, binary in entries.items()
-        if binary.kernels or binary.uses_torch
-    ]
-    later += [str(path)] if (path := _only_gpu_code(files)) and path not in entries else []
-    uses_torch = has_torch and any(binary.uses_torch for binary in files.values())
-    return ["torch"] * uses_torch + tops, later
+def _libraries_of(package: InstalledPackage, environment: Environment) -> dict[PurePosixPath, Path]:
+    if package.name != "torch" or not environment.torch:
+        return package.libraries
+    # torch's RECORD may not list its libraries, since conda keeps them in another package.
+    libraries = {}
+    for path in environment.torch.site.glob("torch/lib/*torch*.*"):
+        if path.suffix in (".so", ".dll"):
+            libraries[PurePosixPath("torch/lib", path.name)] = path
+    return libraries
+
+
+def _names_to_import(package: InstalledPackage, files: Mapping[Path, Binary]) -> list[str]:
+    """Return the top-level modules that a user would import, the package's namesake first."""
+    entries = [binary for binary in files.values() if _is_entry(binary)]
+    with_binaries = set()
+    for binary in entries or files.values():
+        is_in_a_folder = len(binary.path.parts) > 1
+        if binary.is_module or is_in_a_folder:
+            with_binaries.add(top_level_of(binary.path))
+    namesake = package.name.replace("-", "_")
+    names = [top for top in package.top_level if top in with_binaries or top.lower() == namesake]
+    return sorted(names, key=lambda top: top != namesake)
+
+
+def _loaded_later(files: Mapping[Path, Binary]) -> list[str]:
+    """Return the modules and library paths that the package may load only once it is used."""
+    later = []
+    for path, binary in files.items():
+        if not _is_entry(binary) or not (binary.kernels or binary.uses_torch):
+            continue
+        if binary.is_module:
+            stem = binary.path.name.partition(".")[0]
+            later.append(".".join((*binary.path.parts[:-1], stem)))
+        else:
+            later.append(str(path))
+    gpu_file = _only_gpu_code(files)
+    if gpu_file and not _is_entry(files[gpu_file]):
+        later.append(str(gpu_file))
+    return later

@@ -1,9 +1,8 @@
-"""Faults between a package and the dynamic loader."""
+"""Finds the reasons why the dynamic loader cannot load a package, or loads the wrong libraries."""
 
 import os
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -34,233 +33,261 @@ _ONE_PYTHON = re.compile(r"\.(?:cpython-|cp)3(\d+t?)m?-")
 
 
 def newest_version(library: Path, family: str) -> Release | None:
-    """Of the symbol versions that it defines."""
-    with suppress(GpuwheelError, OSError):
-        matches = (
-            re.fullmatch(rf"{family}_(\d+(?:\.\d+)*)", name) for name in read_elf(library).exports
-        )
-        return max((Release.parse(match[1]) for match in matches if match), default=None)
-    return None
+    """Return the newest symbol version of a family, such as GLIBCXX, that a library defines."""
+    try:
+        exports = read_elf(library).exports
+    except (GpuwheelError, OSError):
+        return None
+    pattern = re.compile(rf"{family}_(\d+(?:\.\d+)*)")
+    versions = []
+    for name in exports:
+        match = pattern.fullmatch(name)
+        if match:
+            versions.append(Release.parse(match[1]))
+    return max(versions, default=None)
 
 
 def unusable_files(examined: ExaminedPackage) -> Iterator[Diagnosis]:
-    package, environment = examined.package, examined.environment
+    """Find native files that are damaged, and modules that are built for another Python."""
+    package = examined.package
+    python = str(examined.environment.python)
     if examined.damaged:
         cause = f"{package} has files that are damaged or unreadable: {some(examined.damaged)}"
         yield Diagnosis("damaged", cause, [remedies.reinstalling(examined)])
-    names = (
-        _ONE_PYTHON.search(binary.path.name) for binary in examined.binaries if binary.is_module
-    )
-    pythons = {f"3.{name[1]}" if name else str(environment.python) for name in names}
-    if pythons and str(environment.python) not in pythons:
-        cause = f"{package} is built for Python {some(sorted(pythons))}, and you have {environment.python}"
-        if examined.trial.failed or not examined.trial.opened & examined.files.keys():
-            yield Diagnosis("other-python", cause, [remedies.rebuilding(examined)])
-        else:
-            yield Diagnosis(
-                "other-python", f"a part of {cause}", [remedies.rebuilding(examined)], "warning"
-            )
+
+    built_for = set()
+    for binary in examined.binaries:
+        if binary.is_module:
+            match = _ONE_PYTHON.search(binary.path.name)
+            built_for.add(f"3.{match[1]}" if match else python)
+    if not built_for or python in built_for:
+        return
+    cause = f"{package} is built for Python {some(sorted(built_for))}, and you have {python}"
+    ways = [remedies.rebuilding(examined)]
+    has_loaded_a_file = examined.trial.opened & examined.files.keys()
+    if has_loaded_a_file and not examined.trial.failed:
+        yield Diagnosis("other-python", f"a part of {cause}", ways, "warning")
+    else:
+        yield Diagnosis("other-python", cause, ways)
 
 
 def executable_stack(examined: ExaminedPackage) -> Iterator[Diagnosis]:
-    package, environment, loaded = (
-        examined.package,
-        examined.environment,
-        examined.trial.trace.copies(),
+    """Find libraries that ask for an executable stack, if this glibc refuses that."""
+    environment = examined.environment
+    if not environment.glibc or environment.glibc < _REFUSES_EXECUTABLE_STACKS:
+        return
+    loaded = examined.trial.trace.copies()
+    paths = []
+    for path, binary in examined.files.items():
+        is_used = binary in examined.binaries or path.name in loaded
+        if is_used and binary.elf and binary.elf.executable_stack:
+            paths.append(path)
+    if not paths:
+        return
+    cause = (
+        f"{examined.package} asks for an executable stack in {paths[0].name}, "
+        f"which your glibc {environment.glibc} refuses"
     )
-    used = {
-        path: b
-        for path, b in examined.files.items()
-        if b in examined.binaries or path.name in loaded
-    }
-    paths = [path for path, binary in used.items() if binary.elf and binary.elf.executable_stack]
-    if paths and environment.glibc and environment.glibc >= _REFUSES_EXECUTABLE_STACKS:
-        cause = (
-            f"{package} asks for an executable stack in {paths[0].name}, "
-            f"which your glibc {environment.glibc} refuses"
-        )
-        command = line(environment, "uvx", "patchelf>=0.18.0.0", "--clear-execstack", *paths)
-        yield Diagnosis(
-            "executable-stack",
-            cause,
-            [Remedy("Clear that request", command), remedies.rebuilding(examined)],
-        )
+    command = line(environment, "uvx", "patchelf>=0.18.0.0", "--clear-execstack", *paths)
+    ways = [Remedy("Clear that request", command), remedies.rebuilding(examined)]
+    yield Diagnosis("executable-stack", cause, ways)
 
 
 def old_system(examined: ExaminedPackage) -> Iterator[Diagnosis]:
-    environment, runtime = examined.environment, examined.trial.trace.copies().get(LIBSTDCXX)
+    """Find a glibc, or else a libstdc++, that is too old for the package."""
+    diagnosis = _old_glibc(examined) or _old_libstdcxx(examined)
+    if diagnosis:
+        yield diagnosis
 
-    def beyond(family: str, present: Release | None) -> Release | None:
-        needs = (binary.elf.newest(family) for binary in examined.binaries if binary.elf)
-        return max((need for need in needs if need and present and need > present), default=None)
 
-    if needed := beyond("GLIBC", environment.glibc):
-        cause = f"{examined.package} needs glibc {needed}, and this system has {environment.glibc}"
-        yield Diagnosis(
-            "old-glibc",
-            cause,
-            [Remedy("Use a newer system") if examined.is_torch else remedies.rebuilding(examined)],
-        )
-        return
-    for family in ("GLIBCXX", "CXXABI") if runtime and runtime.path else ():
-        assert runtime and runtime.path  # noqa: PT018
-        if needed := beyond(family, present := newest_version(runtime.path, family)):
-            cause = (
-                f"{examined.package} needs {family} {needed}, and {runtime.path} ends at {present}"
-            )
-            ways = [remedies.rebuilding(examined)]
-            if environment.is_conda:
-                ways.insert(
-                    0,
-                    Remedy(
-                        "Update the environment's libstdc++",
-                        conda_install(environment, "libstdcxx"),
-                    ),
-                )
-            yield Diagnosis("old-libstdcxx", cause, ways)
-            return
+def _old_glibc(examined: ExaminedPackage) -> Diagnosis | None:
+    present = examined.environment.glibc
+    needed = _newest_needed(examined, "GLIBC")
+    if not (needed and present and needed > present):
+        return None
+    cause = f"{examined.package} needs glibc {needed}, and this system has {present}"
+    if examined.is_torch:
+        return Diagnosis("old-glibc", cause, [Remedy("Use a newer system")])
+    return Diagnosis("old-glibc", cause, [remedies.rebuilding(examined)])
+
+
+def _old_libstdcxx(examined: ExaminedPackage) -> Diagnosis | None:
+    runtime = examined.trial.trace.copies().get(LIBSTDCXX)
+    if not runtime or not runtime.path:
+        return None
+    for family in ("GLIBCXX", "CXXABI"):
+        present = newest_version(runtime.path, family)
+        needed = _newest_needed(examined, family)
+        if not (needed and present and needed > present):
+            continue
+        cause = f"{examined.package} needs {family} {needed}, and {runtime.path} ends at {present}"
+        ways = []
+        if examined.environment.is_conda:
+            command = conda_install(examined.environment, "libstdcxx")
+            ways.append(Remedy("Update the environment's libstdc++", command))
+        ways.append(remedies.rebuilding(examined))
+        return Diagnosis("old-libstdcxx", cause, ways)
+    return None
+
+
+def _newest_needed(examined: ExaminedPackage, family: str) -> Release | None:
+    """Return the newest symbol version of a family that one of the package's binaries needs."""
+    needs = [binary.elf.newest(family) for binary in examined.binaries if binary.elf]
+    return max((need for need in needs if need), default=None)
 
 
 def missing_libraries(examined: ExaminedPackage) -> Iterator[Diagnosis]:
-    """A library that only an optional part needs is no fault."""
+    """Find the libraries that the package needs and the loader did not find."""
+    by_stem: dict[str, Load] = {}  # A package may try several versions of one library.
+    for load in examined.trial.trace.missing():
+        if _is_essential(examined, load):
+            by_stem.setdefault(library_stem(Path(load.name).name), load)
+    for load in by_stem.values():
+        name = Path(load.name).name
+        if is_torch_library(name):
+            continue
+        diagnosis = _missing(examined, name)
+        if examined.plug_in and examined.binary_at(load.root) is examined.plug_in:
+            # Its user may load the library first, or may never use the GPU.
+            diagnosis = replace(diagnosis, severity="warning")
+        yield diagnosis
 
-    def matters(load: Load) -> bool:
-        if examined.has_failed and load.name in examined.trial.error:
-            return True
-        root = examined.binary_at(load.root) if load.is_needed else None
-        is_for_a_gpu = cuda_library_of(load.name) or is_rocm_library(load.name)
-        return bool(
-            root
-            and root in examined.binaries
-            and (root.kernels or (root.uses_torch and is_for_a_gpu))
-        )
 
-    loads: dict[str, Load] = {}  # a package may try several versions of one
-    for load in filter(matters, examined.trial.trace.missing()):
-        loads.setdefault(library_stem(Path(load.name).name), load)
-    for load in loads.values():
-        if not is_torch_library(name := Path(load.name).name):
-            diagnosis = _missing(examined, name)
-            # Its user may load the library first, or never want the GPU.
-            is_late = (
-                examined.plug_in is not None and examined.binary_at(load.root) is examined.plug_in
-            )
-            yield replace(diagnosis, severity="warning") if is_late else diagnosis
+def _is_essential(examined: ExaminedPackage, load: Load) -> bool:
+    """Whether a missing library matters, which it does not if only an optional part needs it."""
+    if examined.has_failed and load.name in examined.trial.error:
+        return True
+    if not load.is_needed:
+        return False
+    root = examined.binary_at(load.root)
+    if root is None or root not in examined.binaries:
+        return False
+    is_gpu_library = bool(cuda_library_of(load.name)) or is_rocm_library(load.name)
+    return bool(root.kernels) or (root.uses_torch and is_gpu_library)
 
 
 def _missing(examined: ExaminedPackage, name: str) -> Diagnosis:
-    package, environment, torch = examined.package, examined.environment, examined.environment.torch
-    if (library := cuda_library_of(name)) and not library.pypi:
-        if environment.is_supposed:
-            return Diagnosis(
-                "no-driver",
-                f"{package} cannot be loaded on this machine, which lacks {name}",
-                [],
-                "warning",
-            )
-        remedy = Remedy("Install NVIDIA's driver, or start the container with --gpus all")
-        return Diagnosis(
-            "no-driver", f"{package} needs {name}, and NVIDIA's driver is not installed", [remedy]
-        )
-    if copy := _copy_in(environment, name):
+    """Diagnose one library that the loader did not find."""
+    package = examined.package
+    environment = examined.environment
+    library = cuda_library_of(name)
+    if library and not library.pypi:
+        return _no_driver(examined, name)
+
+    copy = _copy_in(environment, name)
+    if copy:
         cause = f"{package} needs {name}, and does not look in {copy.parent}, which has it"
         return Diagnosis("missing-library", cause, [_searching(environment, copy.parent)])
-    major = cuda_major_of(name) or max(
-        (binary.cuda_major or 0 for binary in examined.binaries), default=0
-    )
-    wanted = (
-        library
-        and major
-        and library.package(major) + f"=={major}.*" * (library.toolkit_soname and major > 12)
-    )
-    ways = (
-        [
-            Remedy(
-                "Install that library, and ask again",
-                install(environment, _pinned(examined, wanted)),
-            )
-        ]
-        if wanted
-        else []
-    )
-    if library and major and examined.torch and examined.torch.cuda_major not in (None, major):
-        cause = f"{package} needs {name}, of CUDA {major}, and your {torch} brings CUDA {examined.torch.cuda_major}"
-        return Diagnosis("cuda-major", cause, [*remedies.for_this_torch(examined), *ways])
+
     cause = f"{package} needs {name}, which is not installed"
-    if ways:
+    major = cuda_major_of(name)
+    if not major:
+        major = max((binary.cuda_major or 0 for binary in examined.binaries), default=0)
+    if not library or not major:
+        owner = "ROCm" if is_rocm_library(name) else "the system's package that has it"
+        ways = [Remedy(f"Install {owner}"), remedies.rebuilding(examined)]
         return Diagnosis("missing-library", cause, ways)
-    whose = "ROCm" if is_rocm_library(name) else "the system's package that has it"
-    return Diagnosis(
-        "missing-library", cause, [Remedy(f"Install {whose}"), remedies.rebuilding(examined)]
-    )
+
+    wanted = library.package(major)
+    if library.toolkit_soname and major > 12:  # From CUDA 13 on, the name has no major version.
+        wanted += f"=={major}.*"
+    command = install(environment, _pinned(examined, wanted))
+    installing = Remedy("Install that library, and ask again", command)
+    if examined.torch and examined.torch.cuda_major not in (None, major):
+        cause = (
+            f"{package} needs {name}, of CUDA {major}, "
+            f"and your {environment.torch} brings CUDA {examined.torch.cuda_major}"
+        )
+        return Diagnosis("cuda-major", cause, [*remedies.for_this_torch(examined), installing])
+    return Diagnosis("missing-library", cause, [installing])
+
+
+def _no_driver(examined: ExaminedPackage, name: str) -> Diagnosis:
+    """Diagnose a missing library that comes with NVIDIA's driver."""
+    if examined.environment.is_supposed:  # The user asks about another machine, which may have it.
+        cause = f"{examined.package} cannot be loaded on this machine, which lacks {name}"
+        return Diagnosis("no-driver", cause, [], "warning")
+    cause = f"{examined.package} needs {name}, and NVIDIA's driver is not installed"
+    remedy = Remedy("Install NVIDIA's driver, or start the container with --gpus all")
+    return Diagnosis("no-driver", cause, [remedy])
 
 
 def _pinned(examined: ExaminedPackage, wanted: str) -> str:
-    """As the package itself asks for it. An installer also adds what an installed torch lacks."""
+    """Return the requirement `wanted` with the versions that the package itself asks for."""
     for requirement in examined.requirements:
         if canonicalize_name(requirement.name) == requirement_name(wanted):
             return str(requirement)
-    is_through_extras = any(
-        requirement.name == "cuda-toolkit" for requirement in examined.requirements
-    )
-    return (
-        f"torch=={examined.package.version}" if examined.is_torch and is_through_extras else wanted
-    )
+    # torch may require the library through an extra of cuda-toolkit. Asked for a torch that is
+    # installed already, an installer adds the requirements that are missing.
+    requires_toolkit = any(required.name == "cuda-toolkit" for required in examined.requirements)
+    if examined.is_torch and requires_toolkit:
+        return f"torch=={examined.package.version}"
+    return wanted
 
 
 def _copy_in(environment: Environment, name: str) -> Path | None:
-    folders = [folder for site in environment.path for folder in site.glob("nvidia/*/lib")]
-    folders += [environment.prefix / "lib"] if environment.is_conda else []
-    return next(
-        (real_place(folder / name) for folder in folders if (folder / name).is_file()), None
-    )
+    """Return the environment's own copy of a library, from NVIDIA's packages or from conda."""
+    folders: list[Path] = []
+    for site in environment.path:
+        folders += site.glob("nvidia/*/lib")
+    if environment.is_conda:
+        folders.append(environment.prefix / "lib")
+    for folder in folders:
+        if (folder / name).is_file():
+            return real_place(folder / name)
+    return None
 
 
 def _search_path() -> list[str]:
-    return list(filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(":")))
+    return [folder for folder in os.environ.get("LD_LIBRARY_PATH", "").split(":") if folder]
 
 
 def _setting_search_path(environment: Environment, title: str, folders: list[str]) -> Remedy:
-    words = (
-        ("export", f"LD_LIBRARY_PATH={':'.join(folders)}")
-        if folders
-        else ("unset", "LD_LIBRARY_PATH")
-    )
-    return Remedy(title, line(environment, *words))
+    if not folders:
+        return Remedy(title, line(environment, "unset", "LD_LIBRARY_PATH"))
+    return Remedy(title, line(environment, "export", f"LD_LIBRARY_PATH={':'.join(folders)}"))
 
 
 def _searching(environment: Environment, folder: Path) -> Remedy:
-    return _setting_search_path(
-        environment, "Have the loader look there first", [str(folder), *_search_path()]
-    )
+    folders = [str(folder), *_search_path()]
+    return _setting_search_path(environment, "Have the loader look there first", folders)
 
 
 def shadowed_libraries(examined: ExaminedPackage) -> Iterator[Diagnosis]:
-    """Each is blamed on what loads it, which for most is torch."""
-    environment, trial = examined.environment, examined.trial
-    by_folder: dict[Path, list[tuple[Load, Path]]] = {}
-    for name, load in trial.trace.copies().items():
-        counts = cuda_library_of(name) and (examined.is_torch or examined.binary_at(load.root))
-        own = (
-            _copy_in(environment, name)
-            if counts and not examined.binary_at(str(load.path))
-            else None
+    """Find NVIDIA libraries that were loaded from elsewhere, although the environment has them."""
+    environment = examined.environment
+    trial = examined.trial
+    looks_like_a_mismatch = trial.has_crashed or "symbol" in trial.error or "version" in trial.error
+    for folder, pairs in _shadowing_copies(examined).items():
+        first, own = pairs[0]
+        names = some(load.name for load, _ in pairs)
+        cause = (
+            f"{examined.package} gets {names} from {folder} through {first.route}, "
+            "in place of the environment's own"
         )
-        if load.path and own and not load.path.samefile(own):
-            by_folder.setdefault(load.path.parent, []).append((load, own))
-    for folder, pairs in by_folder.items():
-        (load, own), names = pairs[0], some(load.name for load, _ in pairs)
-        cause = f"{examined.package} gets {names} from {folder} through {load.route}, in place of the environment's own"
-        remedy = _searching(environment, own.parent)
-        if load.route == "LD_LIBRARY_PATH":
+        if first.route == "LD_LIBRARY_PATH":
             rest = [entry for entry in _search_path() if Path(os.path.realpath(entry)) != folder]
             remedy = _setting_search_path(environment, "Take that folder off the path", rest)
-        is_to_blame = examined.has_failed and (
-            trial.has_crashed or bool(re.search("symbol|version", trial.error))
-        )
-        yield Diagnosis(
-            "shadowed-library",
-            cause + f"\n{trial.short_error}" * is_to_blame,
-            [remedy],
-            "error" if is_to_blame else "warning",
-        )
+        else:
+            remedy = _searching(environment, own.parent)
+        if examined.has_failed and looks_like_a_mismatch:
+            yield Diagnosis("shadowed-library", f"{cause}\n{trial.short_error}", [remedy])
+        else:
+            yield Diagnosis("shadowed-library", cause, [remedy], "warning")
+
+
+def _shadowing_copies(examined: ExaminedPackage) -> dict[Path, list[tuple[Load, Path]]]:
+    """Return each copy from elsewhere with the environment's own, by the folder it came from."""
+    by_folder: dict[Path, list[tuple[Load, Path]]] = {}
+    for name, load in examined.trial.trace.copies().items():
+        if not load.path or not cuda_library_of(name):
+            continue
+        # A library is reported for the package that loads it, which for most of them is torch.
+        is_loaded_by_package = examined.is_torch or examined.binary_at(load.root)
+        is_bundled = examined.binary_at(str(load.path))
+        if not is_loaded_by_package or is_bundled:
+            continue
+        own = _copy_in(examined.environment, name)
+        if own and not load.path.samefile(own):
+            by_folder.setdefault(load.path.parent, []).append((load, own))
+    return by_folder

@@ -1,4 +1,6 @@
-"""The way out through another torch: the one for a package, or the one for a machine."""
+"""Remedies that install another torch: the one that a package needs, or one for the machine."""
+
+from collections.abc import Iterator
 
 from gpuwheel.core import compat
 from gpuwheel.core.cell import Accelerator, Platform
@@ -12,53 +14,69 @@ from gpuwheel.wheels.torch_abi import ruling_out
 
 
 def its_torch(examined: ExaminedPackage) -> Remedy | None:
-    """The oldest series that its label, its requirement and its symbols all allow."""
-    checked, environment = examined.checked, examined.environment
+    """Advise the torch that the package was built for, if that can be told.
+
+    It is taken from the oldest minor version that its label, requirement and symbols all allow.
+    """
+    checked = examined.checked
+    environment = examined.environment
     if not (checked.label.torch or checked.torch_specifier) or checked.is_for_vendor_torch:
         return None
-    fitting = [
-        (release, build)
-        for release in compat.torch_releases()
-        if release.within(checked.label.torch or release)
-        if not any(ruling_out(binary, release) for binary in examined.binaries)
-        for build in _builds(environment, release)
-        if _suits(examined, release, build)
-    ]
+    fitting = list(_fitting_torches(examined))
     if not fitting:
         return None
-    oldest = [pair for pair in fitting if pair[0].series == fitting[0][0].series]
-    release, build = max(
-        oldest,
-        key=lambda pair: (
-            pair[1] == checked.label.accelerator,
-            _is_on_pypi(environment, *pair),
-            pair[0],
-        ),
-    )
+
+    def preference(torch: tuple[Release, Accelerator]) -> tuple[bool, bool, Release]:
+        release, build = torch
+        return build == checked.label.accelerator, _is_on_pypi(environment, release, build), release
+
+    oldest, _ = fitting[0]
+    in_series = [(release, build) for release, build in fitting if release.series == oldest.series]
+    release, build = max(in_series, key=preference)
     return _installing(environment, "Install the torch that it was built for", release, build)
 
 
-def _suits(examined: ExaminedPackage, release: Release, build: Accelerator) -> bool:
-    facts, specifier = compat.torch_facts(Torch(False, release)), examined.checked.torch_specifier
-    users = [binary for binary in examined.binaries if binary.uses_torch]
-    is_amd = any(image.arch.gfx for binary in users for image in binary.images)
-    return bool(
-        facts
-        and (not specifier or f"{release}+{build}" in specifier)
-        and build.version
-        and build.kind == ("rocm" if is_amd else "cuda")
-        and all(binary.cuda_major in (None, build.version.major) for binary in users)
-        and all(
-            b.torch_cxx11_abi in (None, facts.cxx11_abi(build, examined.environment.platform))
-            for b in users
-        )
-    )
+def _fitting_torches(examined: ExaminedPackage) -> Iterator[tuple[Release, Accelerator]]:
+    """Yield each release and build of torch that the package may work with, the oldest first."""
+    labelled = examined.checked.label.torch
+    for release in compat.torch_releases():
+        if labelled and not release.within(labelled):
+            continue
+        if any(ruling_out(binary, release) for binary in examined.binaries):
+            continue
+        for build in _builds(examined.environment, release):
+            if _suits_package(examined, release, build):
+                yield release, build
+
+
+def _suits_package(examined: ExaminedPackage, release: Release, build: Accelerator) -> bool:
+    """Whether the package allows this torch, and shares its vendor, CUDA major and C++ ABI."""
+    facts = compat.torch_facts(Torch(False, release))
+    if not facts or not build.version:
+        return False
+    specifier = examined.checked.torch_specifier
+    if specifier and f"{release}+{build}" not in specifier:
+        return False
+    kind = "cuda"
+    for binary in examined.binaries:
+        if not binary.uses_torch:
+            continue
+        if binary.cuda_major not in (None, build.version.major):
+            return False
+        torchs_abi = facts.cxx11_abi(build, examined.environment.platform)
+        if binary.torch_cxx11_abi not in (None, torchs_abi):
+            return False
+        if any(image.arch.gfx for image in binary.images):
+            kind = "rocm"
+    return build.kind == kind
 
 
 def _builds(environment: Environment, release: Release) -> tuple[Accelerator, ...]:
+    """Return PyTorch's builds of a release for the environment's platform and Python."""
     facts = compat.torch_facts(Torch(False, release))
-    has_python = facts and environment.python in facts.pythons[environment.platform]
-    return facts.builds[environment.platform] if facts and has_python else ()
+    if facts and environment.python in facts.pythons[environment.platform]:
+        return facts.builds[environment.platform]
+    return ()
 
 
 def _is_on_pypi(environment: Environment, release: Release, build: Accelerator) -> bool:
@@ -71,53 +89,82 @@ def _is_on_pypi(environment: Environment, release: Release, build: Accelerator) 
 def _installing(
     environment: Environment, title: str, release: Release, build: Accelerator
 ) -> Remedy:
-    """uv knows where PyTorch's index is."""
+    """Return the remedy that installs one build of torch, with conda, from PyPI or with uv."""
     if environment.torch and environment.torch.is_condas and build.kind == "cuda" and build.version:
         specs = (f"pytorch-gpu={release}", f"cuda-version={build.version.major}")
         return Remedy(title, conda_install(environment, *specs))
-    replacing = "torch" if environment.torch and environment.torch.release == release else ""
+    replacing = ""
+    if environment.torch and environment.torch.release == release:
+        replacing = "torch"
     if _is_on_pypi(environment, release, build):
         return Remedy(title, install(environment, f"torch=={release}", replacing=replacing))
+    # Unlike pip, uv knows where PyTorch's index is.
     words = (f"--torch-backend={build}", f"torch=={release}")
     return Remedy(title, install(environment, *words, replacing=replacing, installer="uv"))
 
 
 def torch_for_this_machine(environment: Environment, cuda_major: int | None = None) -> Remedy:
-    """Another build of the same release if one suits the driver and the GPUs, or else whichever uv finds.
+    """Advise another build of the installed torch that suits the driver and the GPUs.
 
-    uv sees only the machine that it runs on, so for another the nearest release that suits is named.
+    If there is none, the choice is left to uv.
     """
-    title, torch, archs = "Install a torch for this machine", environment.torch, environment.archs
-
-    def suits(build: Accelerator) -> bool:
-        if not build.version or (build.kind == "rocm") != (
-            bool(archs) and all(gpu.gfx for gpu in archs)
-        ):
-            return False
-        facts, driver = compat.cuda_facts(build.version), environment.driver_branch
-        return build.kind == "rocm" or bool(
-            facts
-            and cuda_major in (None, build.version.major)
-            and driver_for(Release((build.version.major,))) <= (driver or 10**6)
-            and all(gpu in facts.archs for gpu in archs if not gpu.gfx)
-        )
-
-    releases = [torch.release] if torch else []
-    if torch and environment.is_supposed:
-        known = sorted({release.series: release for release in compat.torch_releases()}.values())
-        releases += sorted(known, key=lambda other: abs(other.parts[1] - torch.release.parts[1]))
-    for release in releases:
-        if builds := [
-            b
-            for b in _builds(environment, release)
-            if suits(b) and not (torch and b == torch.build)
-        ]:
-            is_old = any(
-                0 < gpu.number < 75 for gpu in archs
-            )  # PyTorch leaves these out of its newer builds
-            usual = [build for build in builds if _is_on_pypi(environment, release, build)]
-            return _installing(
-                environment, title, release, builds[0] if is_old else (usual or builds)[-1]
-            )
+    title = "Install a torch for this machine"
+    for release in _releases_to_try(environment):
+        build = _best_build(environment, release, cuda_major)
+        if build:
+            return _installing(environment, title, release, build)
     words = ("--torch-backend=auto", "--upgrade-package=torch", "torch")
     return Remedy(title, install(environment, *words, replacing="torch", installer="uv"))
+
+
+def _releases_to_try(environment: Environment) -> list[Release]:
+    """Return the installed release of torch. For another machine, add the rest, nearest first.
+
+    uv cannot choose for another machine, since it sees only the one that it runs on.
+    """
+    if not environment.torch:
+        return []
+    installed = environment.torch.release
+    if not environment.is_supposed:
+        return [installed]
+    last_of_series = {release.series: release for release in compat.torch_releases()}
+    others = sorted(last_of_series.values())
+    others.sort(key=lambda other: abs(other.parts[1] - installed.parts[1]))
+    return [installed, *others]
+
+
+def _best_build(
+    environment: Environment, release: Release, cuda_major: int | None
+) -> Accelerator | None:
+    """Return the build of a release that best suits the machine, other than the installed build."""
+    builds = []
+    for build in _builds(environment, release):
+        is_installed = environment.torch and build == environment.torch.build
+        if not is_installed and _suits_machine(environment, build, cuda_major):
+            builds.append(build)
+    if not builds:
+        return None
+    # PyTorch leaves the GPUs before sm_75 out of its builds for newer CUDA versions.
+    if any(0 < gpu.number < 75 for gpu in environment.archs):
+        return builds[0]
+    on_pypi = [build for build in builds if _is_on_pypi(environment, release, build)]
+    return (on_pypi or builds)[-1]
+
+
+def _suits_machine(environment: Environment, build: Accelerator, cuda_major: int | None) -> bool:
+    """Whether a build of torch works with the machine's GPUs and driver."""
+    if not build.version:
+        return False
+    nvidia_gpus = [gpu for gpu in environment.archs if not gpu.gfx]
+    has_only_amd = bool(environment.archs) and not nvidia_gpus
+    if has_only_amd:
+        return build.kind == "rocm"
+    if build.kind == "rocm" or cuda_major not in (None, build.version.major):
+        return False
+    facts = compat.cuda_facts(build.version)
+    if not facts:
+        return False
+    driver = environment.driver_branch
+    if driver and driver_for(Release((build.version.major,))) > driver:
+        return False
+    return all(gpu in facts.archs for gpu in nvidia_gpus)

@@ -1,4 +1,4 @@
-"""The ways out through another build or release of the package."""
+"""Remedies that rebuild or reinstall a package, or install another release of it."""
 
 from collections.abc import Iterator
 
@@ -13,95 +13,119 @@ from gpuwheel.wheels.installed import InstalledPackage
 
 
 def building(environment: Environment, name: str, installed: InstalledPackage | None) -> Remedy:
-    own, torch = installed and _own_source(installed), environment.torch
-    source = own or (f"{name}=={installed.version.public}" if installed else name)
-    out = f"wheelhouse/{name}-{environment.python.tag}" + (
-        f"-torch{torch.version}" if torch else ""
-    )
+    """Advise building a wheel with `gpuwheel build --match`, and installing it."""
+    source = _own_source(installed) if installed else None
+    note = ""
+    if not source:
+        source = f"{name}=={installed.version.public}" if installed else name
+        note = (
+            "That builds your package index's sdist. "
+            f"If it has none, or another {name}, give a folder or git+URL@TAG."
+        )
+    out = f"wheelhouse/{name}-{environment.python.tag}"
+    if environment.torch:
+        out += f"-torch{environment.torch.version}"
     words = (source, "--match", environment.executable, *_supposed(environment), "--out", out)
+    build = line(environment, "gpuwheel", "build", *words)
     then = install(environment, wheels_in=out, replacing=name if installed else "")
-    note = f"That builds your package index's sdist. If it has none, or another {name}, give a folder or git+URL@TAG."
-    command = f"{line(environment, 'gpuwheel', 'build', *words)} && {then}"
-    return Remedy("Build it for this environment", command, "" if own else note)
+    return Remedy("Build it for this environment", f"{build} && {then}", note)
 
 
 def _supposed(environment: Environment) -> Iterator[str]:
-    """The flags that tell `--match` what it cannot see of another machine."""
-    if environment.is_supposed and environment.gpus:
+    """Yield the flags that tell `--match` what it cannot see of another machine."""
+    if not environment.is_supposed:
+        return
+    if environment.gpus:
         yield f"--arch={','.join(gpu.dotted for gpu in environment.archs)}"
-    is_open = environment.is_supposed and not (
-        environment.torch and environment.torch.build.version
-    )
-    if is_open and (toolkit := toolkit_for(environment, compat.cuda_series())):
-        yield f"--cuda={toolkit}"
+    torch_decides_cuda = environment.torch and environment.torch.build.version
+    if not torch_decides_cuda:
+        toolkit = toolkit_for(environment, compat.cuda_series())
+        if toolkit:
+            yield f"--cuda={toolkit}"
 
 
 def _own_source(package: InstalledPackage) -> str | None:
-    """For one that was built from elsewhere than an index."""
+    """Return the folder, git URL or sdist that the package was built from, if not an index's."""
     if package.source_folder:
         return str(package.source_folder)
-    if isinstance(vcs := package.origin.get("vcs_info"), dict) and vcs.get("vcs") == "git":
-        inside = (
-            f"#subdirectory={package.origin['subdirectory']}"
-            if "subdirectory" in package.origin
-            else ""
-        )
-        return f"git+{package.origin.get('url')}@{vcs.get('commit_id')}{inside}"
-    return archive if (archive := package.archive) and not archive.endswith(".whl") else None
+    vcs = package.origin.get("vcs_info")
+    if isinstance(vcs, dict) and vcs.get("vcs") == "git":
+        url = f"git+{package.origin.get('url')}@{vcs.get('commit_id')}"
+        if "subdirectory" in package.origin:
+            url += f"#subdirectory={package.origin['subdirectory']}"
+        return url
+    archive = package.archive
+    if archive and not archive.endswith(".whl"):
+        return archive
+    return None
 
 
 def rebuilding(examined: ExaminedPackage) -> Remedy:
+    """Advise building the examined package for this environment."""
     return building(examined.environment, examined.package.name, examined.package)
 
 
 def reinstalling(examined: ExaminedPackage) -> Remedy:
+    """Advise installing the package again, from the same place."""
     package = examined.package
     source = _own_source(package) or package.archive
-    if not source and (
-        package.origin or package.installer == "conda"
-    ):  # an index may have a stranger by that name
+    if not source and (package.origin or package.installer == "conda"):
+        # It did not come from an index, where another project may have the same name.
         return Remedy("Install it again, from where it came")
-    words = (*["--editable"] * package.is_editable, source or f"{package.name}=={package.version}")
+    words = [source or f"{package.name}=={package.version}"]
+    if package.is_editable:
+        words.insert(0, "--editable")
     return Remedy("Install it again", install_alone(examined.environment, *words))
 
 
 def _another_release(
     examined: ExaminedPackage, torch: InstalledTorch, *, needs_newer: bool
 ) -> Iterator[Remedy]:
-    package, specifier = examined.package, examined.checked.torch_specifier
-    if specifier and not specifier.contains(
-        torch.version
-    ):  # as for torchvision, whose releases each pin one
-        title, wanted = "Install the release that goes with your torch", package.name
-    elif package.origin or package.version.local or package.is_unrepaired:  # no wheel from an index
-        return
+    """Advise another release of the package, if an index may have one for this torch."""
+    package = examined.package
+    specifier = examined.checked.torch_specifier
+    if specifier and not specifier.contains(torch.version):
+        # Each release may pin one torch, as those of torchvision do.
+        title = "Install the release that goes with your torch"
+        wanted = package.name
+    elif package.origin or package.version.local or package.is_unrepaired:
+        return  # It is not a wheel from an index.
     elif needs_newer:
-        title, wanted = "Try an older release", f"{package.name}<{package.version}"
+        title = "Try an older release"
+        wanted = f"{package.name}<{package.version}"
     else:
-        title, wanted = "Try a newer release", f"{package.name}>{package.version}"
+        title = "Try a newer release"
+        wanted = f"{package.name}>{package.version}"
     words = (f"--only-binary={package.name}", wanted, f"torch=={torch.listed_version}")
     yield Remedy(title, install(examined.environment, *words))
 
 
 def for_this_torch(examined: ExaminedPackage, *, needs_newer: bool = False) -> Iterator[Remedy]:
-    """For a package that was built for another. `needs_newer`: it does not say which, but its symbols do."""
-    environment, name, torch = (
-        examined.environment,
-        examined.package.name,
-        examined.environment.torch,
-    )
+    """Yield the remedies for a package that was built for another torch, the best one first.
+
+    `needs_newer` means that the package does not name its torch, but its symbols need a newer one.
+    """
+    environment = examined.environment
+    torch = environment.torch
     if torch and not torch.is_vendors and not examined.checked.label.torch:
         yield from _another_release(examined, torch, needs_newer=needs_newer)
         if needs_newer:
             yield Remedy("Update torch", install(environment, f"torch>{torch.release}"))
     yield rebuilding(examined)
-    if its_own := its_torch(examined):
-        yield its_own
+    other_torch = its_torch(examined)
+    if other_torch:
+        yield other_torch
     if examined.package.is_unrepaired and not examined.package.origin:
-        words = (
-            ("uv", "cache", "clean")
-            if examined.package.installer == "uv"
-            else (environment.executable, "-m", "pip", "cache", "remove")
-        )
-        title = "If you compile it with the installer, first make that forget the old build"
-        yield Remedy(title, line(environment, *words, name.replace("-", "_")))
+        yield _clearing_the_cache(examined)
+
+
+def _clearing_the_cache(examined: ExaminedPackage) -> Remedy:
+    """Advise removing the wheel that the installer built earlier, which it would use again."""
+    environment = examined.environment
+    name = examined.package.name.replace("-", "_")
+    if examined.package.installer == "uv":
+        command = line(environment, "uv", "cache", "clean", name)
+    else:
+        command = line(environment, environment.executable, "-m", "pip", "cache", "remove", name)
+    title = "If you compile it with the installer, first make that forget the old build"
+    return Remedy(title, command)

@@ -1,4 +1,4 @@
-"""Faults between a package and the environment's torch. Each hides the ones after it."""
+"""Finds mismatches between a package and the environment's torch."""
 
 from gpuwheel.checks.torch import missing_symbols
 from gpuwheel.core.environment import InstalledTorch
@@ -13,27 +13,31 @@ from gpuwheel.wheels.demangle import demangle
 
 
 def against_torch(examined: ExaminedPackage) -> Diagnosis | None:
-    torch, users = (
-        examined.environment.torch,
-        [binary for binary in examined.binaries if binary.uses_torch],
-    )
+    """Return the most basic mismatch, since each one also causes those that are tried after it."""
     if examined.is_torch:
         return _idle_gpus(examined)
+    users = [binary for binary in examined.binaries if binary.uses_torch]
     if not users:
         return None
+    torch = examined.environment.torch
     if torch is None:
-        remedy = its_torch(examined) or Remedy(
-            "Install torch", install(examined.environment, "torch")
-        )
-        return Diagnosis(
-            "no-torch", f"{examined.package} needs torch, which is not installed", [remedy]
-        )
-    causes = (_other_accelerator, _other_abi, _missing_symbols, _declared_otherwise)
-    return next(filter(None, (cause(examined, torch, users) for cause in causes)), None)
+        remedy = its_torch(examined)
+        if remedy is None:
+            remedy = Remedy("Install torch", install(examined.environment, "torch"))
+        cause = f"{examined.package} needs torch, which is not installed"
+        return Diagnosis("no-torch", cause, [remedy])
+    return (
+        _other_accelerator(examined, torch, users)
+        or _other_abi(examined, torch, users)
+        or _missing_symbols(examined, torch, users)
+        or _declared_otherwise(examined, torch, users)
+    )
 
 
 def _idle_gpus(examined: ExaminedPackage) -> Diagnosis | None:
-    torch, gpus = examined.environment.torch, examined.environment.gpus
+    """Warn about a CPU-only torch on a machine that has a GPU."""
+    torch = examined.environment.torch
+    gpus = examined.environment.gpus
     if not (torch and gpus and torch.build.kind == "cpu"):
         return None
     cause = f"{torch} is built for the CPU only, so it cannot use your {gpus[0].name}"
@@ -41,31 +45,29 @@ def _idle_gpus(examined: ExaminedPackage) -> Diagnosis | None:
 
 
 def _kind_of(binary: Binary) -> str | None:
+    """Return "rocm" or "cuda" if the binary links such a library, or torch's wrapper for one."""
     stems = set(map(library_stem, binary.needed))
     if stems & {"libc10_hip", "libtorch_hip"} or any(map(is_rocm_library, binary.needed)):
         return "rocm"
-    return (
-        "cuda"
-        if stems & {"libc10_cuda", "libtorch_cuda"} or any(map(cuda_library_of, binary.needed))
-        else None
-    )
+    if stems & {"libc10_cuda", "libtorch_cuda"} or any(map(cuda_library_of, binary.needed)):
+        return "cuda"
+    return None
 
 
 def _other_accelerator(
     examined: ExaminedPackage, torch: InstalledTorch, users: list[Binary]
 ) -> Diagnosis | None:
-    kinds = set(filter(None, map(_kind_of, users)))
+    kinds = {_kind_of(binary) for binary in users} - {None}
     if not kinds or torch.build.kind in kinds:
         return None
     wanted = "CUDA" if "cuda" in kinds else "ROCm"
+    built_for = f"{examined.package} is built for {wanted}"
     if torch.build.kind != "cpu":
-        cause = (
-            f"{examined.package} is built for {wanted}, and your {torch} for {torch.build.title}"
-        )
+        cause = f"{built_for}, and your {torch} for {torch.build.title}"
         return Diagnosis("other-vendor", cause, list(remedies.for_this_torch(examined)))
     major = max(binary.cuda_major or 0 for binary in users) or None
     remedy = its_torch(examined) or torch_for_this_machine(examined.environment, major)
-    cause = f"{examined.package} is built for {wanted}, and your {torch} for the CPU only"
+    cause = f"{built_for}, and your {torch} for the CPU only"
     return Diagnosis("cpu-torch", cause, [remedy])
 
 
@@ -82,52 +84,60 @@ def _other_abi(
 
 
 def _declared(examined: ExaminedPackage, torch: InstalledTorch) -> str | None:
-    """The torch that the package names, if that is not this one."""
-    label, specifier = examined.checked.label.torch, examined.checked.torch_specifier
-    if label and torch.release.series != label.series:
-        return f"torch {label}"
-    if specifier and not any(
-        specifier.contains(v, prereleases=True) for v in (torch.version, str(torch.release))
-    ):
-        return f"torch{specifier}".replace("==", " ")
-    return None
+    """Return the torch that the package's label or requirement names, if it is not this one."""
+    labelled = examined.checked.label.torch
+    if labelled and torch.release.series != labelled.series:
+        return f"torch {labelled}"
+    specifier = examined.checked.torch_specifier
+    if not specifier:
+        return None
+    for version in (torch.version, str(torch.release)):
+        if specifier.contains(version, prereleases=True):
+            return None
+    return f"torch{specifier}".replace("==", " ")
 
 
 def _missing_symbols(
     examined: ExaminedPackage, torch: InstalledTorch, users: list[Binary]
 ) -> Diagnosis | None:
-    missing = sorted(
-        {symbol for binary in users for symbol in missing_symbols(examined.checked, binary)}
-    )
+    missing: set[str] = set()
+    for binary in users:
+        missing.update(missing_symbols(examined.checked, binary))
     if not missing:
         return None
-    evidence = f"It lacks {demangle(missing[0])}" + (
-        f", and {len(missing) - 1} more" if missing[1:] else ""
-    )
-    if torch.is_vendors and not _declared(examined, torch):
-        cause = f"{examined.package} is not built for your {torch}, a vendor's build with symbols of its own"
-        return Diagnosis("vendor-torch", f"{cause}\n{evidence}", [remedies.rebuilding(examined)])
-    cause = f"{examined.package} is built for {_declared(examined, torch) or 'another torch'}, and you have {torch}"
+    details = f"It lacks {demangle(min(missing))}"
+    if len(missing) > 1:
+        details += f", and {len(missing) - 1} more"
+
+    declared = _declared(examined, torch)
+    if torch.is_vendors and not declared:
+        cause = (
+            f"{examined.package} is not built for your {torch}, "
+            "a vendor's build with symbols of its own"
+        )
+        return Diagnosis("vendor-torch", f"{cause}\n{details}", [remedies.rebuilding(examined)])
+    cause = f"{examined.package} is built for {declared or 'another torch'}, and you have {torch}"
     # Only the stable ABI has plain C names, and it only ever grows.
-    is_newer = not _declared(examined, torch) and not any(
-        symbol.startswith("_Z") for symbol in missing
-    )
-    ways = list(remedies.for_this_torch(examined, needs_newer=is_newer))
-    return Diagnosis("other-torch", f"{cause}\n{evidence}", ways)
+    are_all_stable = not any(symbol.startswith("_Z") for symbol in missing)
+    ways = list(remedies.for_this_torch(examined, needs_newer=are_all_stable and not declared))
+    return Diagnosis("other-torch", f"{cause}\n{details}", ways)
 
 
 def _declared_otherwise(
     examined: ExaminedPackage, torch: InstalledTorch, users: list[Binary]
 ) -> Diagnosis | None:
-    """Symbols that resolve prove no fit: a layout can change under the same name."""
-    if not any(binary.torch_cxx_imports for binary in users) or not (
-        declared := _declared(examined, torch)
-    ):
+    """Find a package that names another torch, although this one has all of its symbols.
+
+    That does not prove that they fit: the layout of a C++ class can change under the same name.
+    """
+    if not any(binary.torch_cxx_imports for binary in users):
+        return None
+    declared = _declared(examined, torch)
+    if not declared:
         return None
     cause = f"{examined.package} is built for {declared}, and you have {torch}"
     ways = list(remedies.for_this_torch(examined))
     if examined.has_failed:
         return Diagnosis("other-torch", f"{cause}\n{examined.trial.short_error}", ways)
-    return Diagnosis(
-        "other-torch", f"{cause}\nIt imports, but may crash or compute wrongly", ways, "warning"
-    )
+    cause += "\nIt imports, but may crash or compute wrongly"
+    return Diagnosis("other-torch", cause, ways, "warning")

@@ -1,4 +1,7 @@
-"""Reads what glibc's loader says it did under LD_DEBUG. That shows even a failure that a package swallows."""
+"""Reads the trace that glibc's loader writes under LD_DEBUG.
+
+The trace shows which copy of each library was loaded, and even failures that a package hides.
+"""
 
 import os
 import re
@@ -11,9 +14,6 @@ _ASKED = re.compile(r"file=(.*) \[\d+\];  (needed|dynamically loaded) by (.*) \[
 _SEARCHED = re.compile(r"search (cache)=.*|search path=.*\t\((\w+).*\)")
 _TRIED = re.compile(r"trying file=(.*)")
 _FOUND = re.compile(r"file=(.*) \[\d+\];  generating link map")
-_FAILED = re.compile(
-    r"(.*): error: (?:symbol lookup|version lookup|relocation) error: (.*) \(fatal\)"
-)
 _ROUTES = {
     "cache": "the loader's cache",
     "system": "the system's folders",
@@ -24,56 +24,77 @@ _ROUTES = {
 
 @dataclass
 class Load:
+    """One attempt of the loader to load a library."""
+
     name: str
-    root: str  # the file that a program opened, and for whose sake this was loaded
+    root: str  # This is the file that the program opened, and that led to this library.
     pid: int
-    is_needed: bool  # as opposed to being opened by a program, which may be only trying it
-    path: Path | None = None  # None: not found
-    route: str = "its path"
+    is_needed: bool  # If not, the program opened it directly, and may only have been trying it.
+    path: Path | None = None  # It is None if the library was not found.
+    route: str = "its path"  # This says how it was found, as in "through an RPATH".
 
 
 @dataclass
 class Trace:
+    """Everything that the loader did in one process and its forks."""
+
     loads: list[Load] = field(default_factory=list)
-    errors: list[tuple[Path, str]] = field(
-        default_factory=list
-    )  # a file, and the symbol or version that it lacks
 
     def copies(self) -> dict[str, Load]:
-        """The last copy of each library, since a package may recover from a failure by loading another."""
+        """Return the last copy of each library that was found, by file name.
+
+        The last one counts, since a package may recover from a failure by loading another copy.
+        """
         return {Path(load.name).name: load for load in self.loads if load.path}
 
     def missing(self) -> list[Load]:
+        """Return the attempts for libraries of which no copy was ever found."""
         found = self.copies()
         return [load for load in self.loads if not load.path and Path(load.name).name not in found]
 
     def opened(self, pid: int) -> set[Path]:
+        """Return the files that one process loaded."""
         return {load.path for load in self.loads if load.path and load.pid == pid}
 
 
 def read_trace(lines: Iterable[str]) -> Trace:
-    trace, root, tried = Trace(), "", ""
-    for match in filter(None, map(_LINE.fullmatch, lines)):
-        pid, text, last = int(match[1]), match[2], trace.loads[-1] if trace.loads else None
+    """Parse the output of LD_DEBUG=libs,files."""
+    trace = Trace()
+    last = None  # The lines of a search follow the line that asks for the library.
+    root = ""
+    tried = ""
+    for line in lines:
+        match = _LINE.fullmatch(line)
+        if not match:
+            continue
+        pid, text = match.groups()
         if asked := _ASKED.fullmatch(text):
-            root = root if asked[2] == "needed" else asked[1]
-            trace.loads.append(Load(asked[1], root, pid, asked[2] == "needed"))
-            tried = asked[1]
-        elif failed := _FAILED.fullmatch(text):
-            trace.errors.append((real_place(failed[1]), failed[2]))
-        elif last and (searched := _SEARCHED.fullmatch(text)):
-            last.route = _ROUTES.get(searched[1] or searched[2], searched[2])
+            name = asked[1]
+            is_needed = asked[2] == "needed"
+            if not is_needed:
+                root = name
+            last = Load(name, root, int(pid), is_needed)
+            trace.loads.append(last)
+            tried = name
+        elif last is None:
+            continue
+        elif searched := _SEARCHED.fullmatch(text):
+            route = searched[1] or searched[2]
+            last.route = _ROUTES.get(route, route)
         elif attempt := _TRIED.fullmatch(text):
             tried = attempt[1]
-        elif last and (found := _FOUND.fullmatch(text)) and found[1] == last.name:
+        elif found := _FOUND.fullmatch(text):
+            if found[1] == last.name:
+                last.path = real_place(tried)
+        elif not text and not last.path and "/" in tried and Path(tried).is_file():
+            # The search ended at a file that was loaded already, under another name.
             last.path = real_place(tried)
-        elif last and not text and not last.path and "/" in tried and Path(tried).is_file():
-            last.path = real_place(
-                tried
-            )  # it is a file that was loaded already, under another name
     return trace
 
 
 def real_place(path: str | Path) -> Path:
-    """The folder is resolved, and the name kept: libcudart.so.12 says more than the file that it links to."""
+    """Resolve the symbolic links in a path's folders, but keep its file name.
+
+    A name such as libcudart.so.12 says more than that of the file which it links to.
+    """
     return Path(os.path.realpath(Path(path).parent), Path(path).name)

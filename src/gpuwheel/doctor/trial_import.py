@@ -5,7 +5,6 @@ import os
 import signal
 import tempfile
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,15 +12,18 @@ from gpuwheel.core.environment import Environment
 from gpuwheel.core.host import Command, Host, Result, until
 from gpuwheel.doctor.trace import Trace, read_trace
 
-SECONDS = 300  # torch's first import compiles thousands of files, perhaps on a network disk
+SECONDS = 300  # torch's first import compiles thousands of files, perhaps on a network disk.
+_LONGEST_ERROR = 400
 
 
 @dataclass(frozen=True)
 class TrialImport:
+    """What happened when a package was imported."""
+
     trace: Trace
-    opened: set[Path]  # by the imports themselves
-    failed: str = ""  # the name whose import failed
-    error: str = ""  # an exception, or how the process ended
+    opened: set[Path]  # The imports themselves loaded these files, and not the forks after them.
+    failed: str = ""  # This is the name whose import failed.
+    error: str = ""  # This is the exception, or says how the process ended.
     has_crashed: bool = False
 
     @property
@@ -32,65 +34,80 @@ class TrialImport:
 def try_importing(
     host: Host, environment: Environment, names: Sequence[str], apart: Sequence[str] = ()
 ) -> TrialImport:
-    """`names` are imported in order. Each of `apart`, a module or a library, is then loaded in a fork."""
-    with tempfile.TemporaryDirectory(
-        prefix="gpuwheel-doctor-", ignore_cleanup_errors=True
-    ) as scratch:
-        folder, has_time = Path(scratch), until(SECONDS)
-        result = host.run(
-            Command(
-                [environment.executable, "-", json.dumps({"names": names, "apart": apart})],
-                folder,
-                os.environ
-                | _absolute_paths()
-                | {"LD_DEBUG": "libs,files", "LD_DEBUG_OUTPUT": str(folder / "loader")},
-                stdin=Path(__file__).with_name("importer.py"),
-                watch=has_time,
-            )
+    """Import `names` in order, and then load each module or library of `apart` in a fork."""
+    scratch = tempfile.TemporaryDirectory(prefix="gpuwheel-doctor-", ignore_cleanup_errors=True)
+    with scratch:
+        folder = Path(scratch.name)
+        has_time = until(SECONDS)
+        tracing = {"LD_DEBUG": "libs,files", "LD_DEBUG_OUTPUT": str(folder / "loader")}
+        command = Command(
+            [environment.executable, "-", json.dumps({"names": names, "apart": apart})],
+            folder,
+            os.environ | _absolute_paths() | tracing,
+            stdin=Path(__file__).with_name("importer.py"),
+            watch=has_time,
         )
-        notes = list(map(json.loads, _lines(folder / "imports"))) or [{"pid": 0, "started": "site"}]
-        trace = read_trace(_lines(folder / f"loader.{notes[0]['pid']}"))
-    opened = trace.opened(notes[0]["pid"])
-    if failure := next((note for note in notes if "failed" in note), None):
-        return TrialImport(trace, opened, failure["failed"], failure["error"])
+        result = host.run(command)
+        notes = [json.loads(line) for line in _lines(folder / "imports")]
+        if not notes:  # Python did not get as far as running the script.
+            notes = [{"pid": 0, "started": "site"}]
+        pid = notes[0]["pid"]
+        trace = read_trace(_lines(folder / f"loader.{pid}"))
+
+    opened = trace.opened(pid)
+    for note in notes:
+        if "failed" in note:
+            return TrialImport(trace, opened, note["failed"], note["error"])
     if "ended" in notes[-1]:
         return TrialImport(trace, opened)
+    unfinished = notes[-1]["started"]
     if not has_time(0):
-        return TrialImport(
-            trace, opened, notes[-1]["started"], f"it had not ended after {SECONDS} seconds"
-        )
-    return TrialImport(trace, opened, notes[-1]["started"], _ending(result), has_crashed=True)
+        return TrialImport(trace, opened, unfinished, f"it had not ended after {SECONDS} seconds")
+    return TrialImport(trace, opened, unfinished, _ending(result), has_crashed=True)
 
 
 def _absolute_paths() -> dict[str, str]:
-    """The imports run in another folder."""
-    paths = {
-        name: os.environ[name] for name in ("PYTHONPATH", "LD_LIBRARY_PATH") if os.environ.get(name)
-    }
-    return {
-        name: os.pathsep.join(
-            e if e.startswith("$") else str(Path(e).absolute()) for e in path.split(os.pathsep) if e
-        )
-        for name, path in paths.items()
-    }
+    """Return the search path variables with absolute entries, since the imports run elsewhere."""
+    variables = {}
+    for name in ("PYTHONPATH", "LD_LIBRARY_PATH"):
+        if not os.environ.get(name):
+            continue
+        entries = []
+        for entry in os.environ[name].split(os.pathsep):
+            if entry.startswith("$"):  # The loader expands $ORIGIN and the like.
+                entries.append(entry)
+            elif entry:
+                entries.append(str(Path(entry).absolute()))
+        variables[name] = os.pathsep.join(entries)
+    return variables
 
 
 def _lines(file: Path) -> list[str]:
-    return os.fsdecode(file.read_bytes()).split("\n")[:-1] if file.is_file() else []
+    """Return the complete lines of a file. A crash may have cut the last one short."""
+    if not file.is_file():
+        return []
+    return os.fsdecode(file.read_bytes()).split("\n")[:-1]
 
 
 def _ending(result: Result) -> str:
-    ending = f"Python ended with status {result.status}"
-    with suppress(ValueError):
+    """Describe how a Python that crashed ended, with its last words if it had any."""
+    try:
         ending = f"Python was killed by {signal.Signals(-result.status).name}"
-    lines = [
-        line.strip() for line in result.stderr.decode(errors="replace").splitlines() if line.strip()
-    ]
-    said = next((line for line in lines if line.startswith("what():")), lines[-1] if lines else "")
-    return ending + (said and f", after {_shortened(said)!r}")
+    except ValueError:
+        ending = f"Python ended with status {result.status}"
+    last_words = ""
+    for line in result.stderr.decode(errors="replace").splitlines():
+        last_words = line.strip() or last_words
+        if last_words.startswith("what():"):  # This is the text of an uncaught C++ exception.
+            break
+    if last_words:
+        ending += f", after {_shortened(last_words)!r}"
+    return ending
 
 
 def _shortened(text: str) -> str:
-    """A long message tends to end with its cause."""
+    """Return the text as one line. A long one loses its middle, since causes tend to come last."""
     line = " ".join(text.split())
-    return line if len(line) <= 400 else f"{line[:150]} [...] {line[-250:]}"
+    if len(line) <= _LONGEST_ERROR:
+        return line
+    return f"{line[:150]} [...] {line[-250:]}"
