@@ -13,7 +13,7 @@ from gpuwheel.core.libraries import cuda_library_of
 from gpuwheel.core.versions import Release
 from gpuwheel.wheels.binary import Binary
 from gpuwheel.wheels.coverage import Coverage, coverage, driver_floor
-from gpuwheel.wheels.gpu_code import Image, targets_of
+from gpuwheel.wheels.gpu_code import Image, images_in, targets_of
 
 _MOST_GPUS = 64  # A malformed file can name any number of architectures.
 
@@ -50,8 +50,7 @@ def built_targets(checked: WheelUnderCheck) -> Targets:
     """Return every architecture that some file of the wheel has code for."""
     images: list[Image] = []
     for binary in binaries_with_code(checked):
-        for container in binary.kernels:
-            images += container.images
+        images += images_in(binary.kernels)
     return targets_of(images)
 
 

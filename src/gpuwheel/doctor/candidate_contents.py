@@ -17,7 +17,7 @@ from gpuwheel.core.versions import Release
 from gpuwheel.doctor.candidates import Candidate
 from gpuwheel.net.http import open_remote, read_page
 from gpuwheel.wheels.coverage import driver_floor
-from gpuwheel.wheels.gpu_code import Image, targets_of
+from gpuwheel.wheels.gpu_code import Image, images_in, targets_of
 from gpuwheel.wheels.wheel import MAX_METADATA, read_wheel
 
 
@@ -68,8 +68,7 @@ def _read_file(candidate: Candidate) -> tuple[Candidate, SpecifierSet | None]:
     images: list[Image] = []
     drivers = []
     for binary in wheel.binaries:
-        for container in binary.kernels:
-            images += container.images
+        images += images_in(binary.kernels)
         floor = driver_floor(binary)
         if binary.kernels and floor:
             branch, _ = floor

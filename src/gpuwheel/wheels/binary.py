@@ -1,4 +1,4 @@
-"""One native file of a wheel: the facts that the rules judge."""
+"""Reads one native file of a wheel, and gives the facts about it that the rules check."""
 
 import posixpath
 import re
@@ -13,7 +13,7 @@ from gpuwheel.core.libraries import cuda_major_of, is_torch_library
 from gpuwheel.wheels import fatbin, hip
 from gpuwheel.wheels.archive import installed_path
 from gpuwheel.wheels.elf import is_loadable_header, parse_elf
-from gpuwheel.wheels.gpu_code import CodeContainer, Image, targets_of
+from gpuwheel.wheels.gpu_code import CodeContainer, Image, images_in, targets_of
 from gpuwheel.wheels.linkage import Linkage
 from gpuwheel.wheels.numpy_abi import NumpyUse, read_numpy_use
 from gpuwheel.wheels.pe import parse_pe
@@ -30,28 +30,35 @@ _CODE_SUFFIXES = (".a", ".o", ".lib", ".obj", ".fatbin", ".cubin", ".ptx")
 
 @dataclass(frozen=True, eq=False)
 class Binary:
+    """A shared library, a program, or a file of GPU code."""
+
     path: PurePosixPath
-    linkage: Linkage | None  # None for a file that only holds GPU code
+    linkage: Linkage | None  # It is None for a file that only holds GPU code.
     containers: tuple[CodeContainer, ...] = ()
     size: int = 0
-    has_code_elsewhere: bool = False
+    has_code_elsewhere: bool = False  # If so, ROCm has moved its GPU code into .kpack files.
     numpy: NumpyUse | None = None
 
     @property
     def elf(self) -> Linkage | None:
-        return self.linkage if self.linkage and self.linkage.format == "elf" else None
+        """Its linkage, if it is an ELF file."""
+        if self.linkage and self.linkage.format == "elf":
+            return self.linkage
+        return None
 
     @property
     def needed(self) -> tuple[str, ...]:
+        """The names of the libraries that it links."""
         return self.linkage.needed if self.linkage else ()
 
     @property
     def installed(self) -> PurePosixPath:
+        """Where it is installed, with site-packages as the root."""
         return installed_path(str(self.path))
 
     @cached_property
     def images(self) -> list[Image]:
-        return [image for container in self.containers for image in container.images]
+        return images_in(self.containers)
 
     @cached_property
     def kernels(self) -> list[CodeContainer]:
@@ -60,53 +67,60 @@ class Binary:
 
     @cached_property
     def targets(self) -> Targets:
-        return targets_of(image for container in self.kernels for image in container.images)
+        """The architectures that its kernels are compiled for."""
+        return targets_of(images_in(self.kernels))
 
     @cached_property
     def cuda_major(self) -> int | None:
-        """By the libraries that it needs, or else by the toolkit that made its code."""
-        linked = [major for name in self.needed if (major := cuda_major_of(name))]
-        return max(
-            linked or [image.toolkit.major for image in self.images if image.toolkit], default=None
-        )
+        """The CUDA major version of the libraries that it links, or else of its GPU code."""
+        majors = [major for major in map(cuda_major_of, self.needed) if major]
+        if not majors:
+            majors = [image.toolkit.major for image in self.images if image.toolkit]
+        return max(majors, default=None)
 
     @cached_property
     def is_module(self) -> bool:
         """Whether Python can import it."""
-        return self.linkage is not None and any(
-            n.startswith(("PyInit_", "PyModExport_")) for n in self.linkage.exports
-        )
+        if self.linkage is None:
+            return False
+        return any(name.startswith(("PyInit_", "PyModExport_")) for name in self.linkage.exports)
 
     @cached_property
     def _required_symbols(self) -> list[str]:
-        return [
-            symbol.name
-            for symbol in (self.linkage.imports if self.linkage else ())
-            if not symbol.is_weak
-        ]
+        if self.linkage is None:
+            return []
+        return [symbol.name for symbol in self.linkage.imports if not symbol.is_weak]
 
     @cached_property
     def torch_cxx_imports(self) -> list[str]:
-        """The imports that tie it to one torch version."""
+        """The symbols of torch's C++ API that it imports, which tie it to one torch version."""
         return list(filter(_TORCH_CXX_SYMBOL.match, self._required_symbols))
 
     @cached_property
     def torch_imports(self) -> list[str]:
+        """All the symbols of torch that it imports, in C++ and in C."""
         return [*self.torch_cxx_imports, *filter(_TORCH_C_SYMBOL.match, self._required_symbols)]
 
     @property
     def uses_torch(self) -> bool:
-        by_symbol = self.torch_cxx_imports or any(
-            name.startswith("aoti_torch_") for name in self.torch_imports
-        )
-        return bool(by_symbol) or any(map(is_torch_library, self.needed))
+        """Whether it imports torch's symbols or links one of torch's libraries."""
+        if self.torch_cxx_imports:
+            return True
+        if any(name.startswith("aoti_torch_") for name in self.torch_imports):
+            return True
+        return any(map(is_torch_library, self.needed))
 
     @cached_property
     def torch_cxx11_abi(self) -> bool | None:
-        """None where none of torch's symbols that it imports has a string in it."""
+        """Whether it calls torch with the new C++ ABI.
+
+        Only symbols with a std::string in them show that. If it imports none, this is None.
+        """
         if any("cxx11" in name for name in self.torch_cxx_imports):
             return True
-        return False if self.elf and any(map(_has_old_string, self.torch_cxx_imports)) else None
+        if self.elf and any(map(_has_old_string, self.torch_cxx_imports)):
+            return False
+        return None
 
 
 def needed_file_names(binaries: Iterable[Binary]) -> set[str]:
@@ -119,23 +133,28 @@ def needed_file_names(binaries: Iterable[Binary]) -> set[str]:
 
 
 def offers_cxx11_abi(exports: Iterable[str]) -> bool:
-    """Of one of torch's libraries. One with the old ABI still has a few symbols of the new, from libstdc++."""
+    """Whether the torch library with these exports is built with the new C++ ABI.
+
+    This looks for old symbols, since a library with the old ABI has a few new ones from libstdc++.
+    """
     return not any(map(_has_old_string, filter(_TORCH_CXX_SYMBOL.match, exports)))
 
 
 def _has_old_string(symbol: str) -> bool:
-    """`Ss` is the old std::string, unless it is part of a name."""
-    position = 0
+    """Whether a mangled symbol has `Ss`, the old std::string, other than inside a name."""
+    end_of_name = 0
     for match in re.finditer(r"[1-9]\d{0,3}|S[0-9A-Z]*_|Ss", symbol):
-        if match.start() >= position:
-            if match[0] == "Ss":
-                return True
-            position = match.end() + (int(match[0]) if match[0].isdigit() else 0)
+        if match.start() < end_of_name:
+            continue
+        if match[0] == "Ss":
+            return True
+        if match[0].isdigit():  # A number gives the length of the name that follows it.
+            end_of_name = match.end() + int(match[0])
     return False
 
 
 def may_be_binary(path: PurePosixPath, start: bytes) -> bool:
-    """`start` is at least its first 64 bytes."""
+    """Whether a file is worth reading as a binary. `start` is at least its first 64 bytes."""
     is_pe = start.startswith(b"MZ") and path.suffix.lower() in (".pyd", ".dll", ".exe")
     return (
         start.startswith(b"\x7fELF")
@@ -146,7 +165,10 @@ def may_be_binary(path: PurePosixPath, start: bytes) -> bool:
 
 
 def read_binary(path: PurePosixPath, view: View) -> Binary | None:
-    """Raises Damaged only for a library. Any other file may be test data that is broken on purpose."""
+    """Read a file, or return None if it is neither linked nor holds GPU code.
+
+    This raises Damaged only for a library. Any other file may be test data, broken on purpose.
+    """
     try:
         return _read(path, view)
     except Damaged:
@@ -156,43 +178,57 @@ def read_binary(path: PurePosixPath, view: View) -> Binary | None:
 
 
 def read_linkage(view: View) -> Linkage | None:
+    """Read the linkage of a PE or ELF file, or return None for any other file."""
     start = view.head(64)
-    return (
-        parse_pe(view)
-        if start.startswith(b"MZ")
-        else parse_elf(view)
-        if is_loadable_header(start)
-        else None
-    )
+    if start.startswith(b"MZ"):
+        return parse_pe(view)
+    if is_loadable_header(start):
+        return parse_elf(view)
+    return None
 
 
 def _read(path: PurePosixPath, view: View) -> Binary | None:
-    if linkage := read_linkage(view):
-        sections = linkage.gpu_sections
-        is_elsewhere = hip.is_kept_elsewhere(view, sections.get(".hipFatBinSegment", range(0)))
-        bundles = sections.get(".hip_fatbin", range(0)) if not is_elsewhere else range(0)
-        containers = (*fatbin.find_containers(view, sections), *hip.find_bundles(view, bundles))
-        return Binary(
-            path, linkage, containers, view.size, is_elsewhere, read_numpy_use(view, linkage)
-        )
+    linkage = read_linkage(view)
+    if linkage:
+        return _read_linked(path, view, linkage)
+    containers = _unlinked_code(view)
+    if containers:
+        return Binary(path, None, containers, view.size)
+    return None
+
+
+def _read_linked(path: PurePosixPath, view: View, linkage: Linkage) -> Binary:
+    sections = linkage.gpu_sections
+    is_elsewhere = hip.is_kept_elsewhere(view, sections.get(".hipFatBinSegment", range(0)))
+    containers = list(fatbin.find_containers(view, sections))
+    if ".hip_fatbin" in sections and not is_elsewhere:
+        containers += hip.find_bundles(view, sections[".hip_fatbin"])
+    numpy = read_numpy_use(view, linkage)
+    return Binary(path, linkage, tuple(containers), view.size, is_elsewhere, numpy)
+
+
+def _unlinked_code(view: View) -> tuple[CodeContainer, ...]:
+    """Return the GPU code in a file that is not linked, such as a cubin or a static library."""
     if hip.starts_a_bundle(view.head(64)):
-        containers = tuple(hip.find_bundles(view, range(view.size)))
-    else:
-        containers = (
-            (loose,)
-            if (loose := fatbin.loose_code(view))
-            else tuple(fatbin.find_containers(view, {}))
-        )
-    return Binary(path, None, containers, view.size) if containers else None
+        return tuple(hip.find_bundles(view, range(view.size)))
+    loose = fatbin.loose_code(view)
+    if loose:
+        return (loose,)
+    return tuple(fatbin.find_containers(view, {}))
 
 
 def read_binaries(folder: Path) -> Iterator[Binary]:
-    """Those of an unpacked wheel."""
-    for path in sorted(path for path in folder.rglob("*") if path.is_file()):
+    """Yield the binaries of an unpacked wheel."""
+    for path in sorted(folder.rglob("*")):
+        if not path.is_file():
+            continue
+        name = PurePosixPath(path.relative_to(folder).as_posix())
         with path.open("rb") as file:
-            name = PurePosixPath(path.relative_to(folder).as_posix())
+            if not may_be_binary(name, file.read(64)):
+                continue
             try:
-                if may_be_binary(name, file.read(64)) and (binary := read_binary(name, View(file))):
-                    yield binary
+                binary = read_binary(name, View(file))
             except Damaged as error:
                 raise GpuwheelError(f"{name} is damaged: {error}") from None
+        if binary:
+            yield binary

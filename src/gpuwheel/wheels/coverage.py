@@ -1,6 +1,6 @@
-"""Which GPUs a binary's code runs on, and under which driver.
+"""Works out which GPUs a binary's code runs on, and which driver it needs.
 
-Each container is judged by itself: a kernel is launched from its own, whatever the others hold.
+Each container counts separately, since a kernel can be launched only from its own container.
 """
 
 from collections import Counter
@@ -19,12 +19,12 @@ _PORTABLE_AMD_CODE = Arch("amdgcnspirv")
 
 @dataclass(frozen=True)
 class Coverage:
-    """How many of a binary's containers run on one GPU in each way."""
+    """How many of a binary's containers run on one GPU: as machine code, by JIT, or not at all."""
 
     native: int
     jit: int
     none: int
-    jit_toolkit: Release | None  # the newest whose PTX the driver would have to compile
+    jit_toolkit: Release | None  # This is the newest CUDA whose PTX the driver must compile.
 
     @property
     def total(self) -> int:
@@ -38,24 +38,43 @@ class Coverage:
 
 
 def coverage(binary: Binary, gpu: Arch) -> Coverage | None:
-    """None if it has no code for that vendor's GPUs at all."""
-    ours = [c for c in binary.kernels if any(bool(i.arch.gfx) == bool(gpu.gfx) for i in c.images)]
-    inputs = [_way(container, gpu) for container in ours if container.is_relocatable]
-    ways = [_way(container, gpu) for container in ours if not container.is_relocatable] or inputs
-    if inputs and all(
-        way != "none" for way, _ in inputs
-    ):  # the driver can link them again, from their PTX
-        relinked = max((toolkit for _, toolkit in inputs if toolkit), default=None)
-        ways = [
-            ("jit", relinked) if way == "none" and relinked else (way, toolkit)
-            for way, toolkit in ways
-        ]
-    counts = Counter(way for way, _ in ways)
-    newest = max((toolkit for _, toolkit in ways if toolkit), default=None)
-    return Coverage(counts["native"], counts["jit"], counts["none"], newest) if ways else None
+    """Return how the binary runs on a GPU, or None if it has no code for that GPU's vendor."""
+    linked = []
+    relocatable = []
+    for container in binary.kernels:
+        if not any(bool(image.arch.gfx) == bool(gpu.gfx) for image in container.images):
+            continue
+        if container.is_relocatable:
+            relocatable.append(_way(container, gpu))
+        else:
+            linked.append(_way(container, gpu))
+    ways = linked or relocatable
+    if not ways:
+        return None
+
+    relinked = _relinking_toolkit(relocatable)
+    counts: Counter[Way] = Counter()
+    toolkits = []
+    for way, toolkit in ways:
+        if way == "none" and relinked:
+            counts["jit"] += 1
+            toolkits.append(relinked)
+            continue
+        counts[way] += 1
+        if toolkit:
+            toolkits.append(toolkit)
+    return Coverage(counts["native"], counts["jit"], counts["none"], max(toolkits, default=None))
+
+
+def _relinking_toolkit(relocatable: list[tuple[Way, Release | None]]) -> Release | None:
+    """Return the newest CUDA of the relocatable code's PTX, if the driver can link it all again."""
+    if any(way == "none" for way, _ in relocatable):
+        return None
+    return max((toolkit for _, toolkit in relocatable if toolkit), default=None)
 
 
 def _way(container: CodeContainer, gpu: Arch) -> tuple[Way, Release | None]:
+    """Return how a container runs on a GPU, and the CUDA version of the PTX that this needs."""
     if any(arch.runs_on(gpu) for arch in container.targets.archs):
         return "native", None
     for image in container.images:
@@ -65,7 +84,7 @@ def _way(container: CodeContainer, gpu: Arch) -> tuple[Way, Release | None]:
 
 
 def driver_floor(binary: Binary) -> tuple[int, str] | None:
-    """The oldest NVIDIA driver branch that loads its machine code, and why."""
+    """Return the oldest NVIDIA driver branch that loads the binary's machine code, and why."""
     if binary.cuda_major is None:
         return None
     floor = driver_for(Release((binary.cuda_major,)))

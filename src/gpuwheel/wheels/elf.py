@@ -1,7 +1,7 @@
 """Reads what an ELF file asks of the dynamic loader.
 
-pyelftools supplies the layouts. Its section objects are not used: they parse whole hash and symbol tables,
-which takes seconds for one torch library, and they take the links between sections on trust.
+pyelftools supplies only the layouts. Its section objects parse whole hash and symbol tables, which
+takes seconds for one torch library, and they trust the links between sections.
 """
 
 import hashlib
@@ -22,37 +22,42 @@ from gpuwheel.wheels.view import MAX_TABLE, Damaged, View
 _LAYOUTS: Any = ELFStructs(little_endian=True, elfclass=64)
 _LAYOUTS.create_basic_structs()
 _LAYOUTS.create_advanced_structs()
-_SYMBOL = struct.Struct("<IBxH16x")  # name, binding and section of an Elf64_Sym
-_RELOCATION = struct.Struct("<12xI8x")  # the symbol of an Elf64_Rela
+_SYMBOL = struct.Struct("<IBxH16x")  # This reads the name, binding and section of an Elf64_Sym.
+_RELOCATION = struct.Struct("<12xI8x")  # This reads the symbol of an Elf64_Rela.
 _RELOCATIONS_AT_ONCE = 65536 * _RELOCATION.size
-_WEAK = 2
+_WEAK = 2  # This is the binding STB_WEAK.
+_EXECUTABLE = 1  # This is the segment flag PF_X.
 _MAX_SYMBOLS = 1_000_000
-_MAX_ENTRIES = 2000  # of the dynamic table, and of the version needs
+_MAX_ENTRIES = 2000  # This limits the dynamic table and the version tables.
+_VERSION_INDEX = 0x7FFF  # The top bit of the field is a flag.
 _MACHINES = {
     "EM_X86_64": "x86_64",
     "EM_AARCH64": "aarch64",
     "EM_PPC64": "ppc64le",
     "EM_RISCV": "riscv64",
 }
-_GPU_MACHINES = (b"\xbe\0", b"\xe0\0")
+_GPU_MACHINES = (b"\xbe\0", b"\xe0\0")  # These are EM_CUDA and EM_AMDGPU.
+# This starts the note GNU_PROPERTY_X86_ISA_1_NEEDED, whose four bytes have a bit for each level.
 _X86_LEVEL_NEEDED = struct.pack("<II", 0xC0008002, 4)
 
 
 def is_loadable_header(header: bytes) -> bool:
-    """Whether this starts a 64-bit program or shared library for a CPU, as opposed to an object or GPU code."""
+    """Whether this starts a 64-bit program or shared library, and not an object or GPU code."""
     is_linked = header[:6] == b"\x7fELF\x02\x01" and header[16:18] in (b"\2\0", b"\3\0")
     return is_linked and header[18:20] not in _GPU_MACHINES
 
 
 class _Strings:
+    """A string table, which gives a name for its offset."""
+
     def __init__(self, data: bytes) -> None:
-        self.data, self._room = (
-            data,
-            4 * len(data) + 65536,
-        )  # names may share their ends, but not without limit
+        self.data = data
+        # Names may share their ends. The limit keeps a small table from yielding gigabytes of them.
+        self._room = 4 * len(data) + 65536
 
     def __getitem__(self, start: int) -> str:
-        if (end := self.data.find(0, start)) < 0:
+        end = self.data.find(0, start)
+        if end < 0:
             raise Damaged("a name lies outside its table")
         self._room -= end - start
         if self._room < 0:
@@ -61,14 +66,18 @@ class _Strings:
 
 
 class _Elf:
+    """The tables of one ELF file."""
+
     def __init__(self, view: View) -> None:
         self.view = view
         self.header = header = self._entry(_LAYOUTS.Elf_Ehdr, 0)
+        self.machine = _MACHINES.get(header.e_machine, str(header.e_machine))
         self.segments = self._table(_LAYOUTS.Elf_Phdr, header.e_phoff, header.e_phnum)
         self.sections = self._table(_LAYOUTS.Elf_Shdr, header.e_shoff, header.e_shnum)
-        self.loads = [segment for segment in self.segments if segment.p_type == "PT_LOAD"]
+        self.loads = self.segments_of_type("PT_LOAD")
         ends = [load.p_offset + load.p_filesz for load in self.loads if load.p_filesz]
-        if max([0, *ends, *(_extent(section).stop for section in self.sections)]) > view.size:
+        ends += [_extent(section).stop for section in self.sections]
+        if max(ends, default=0) > view.size:
             raise Damaged("a segment or section ends outside the file")
 
     def _entry(self, layout: Any, offset: int) -> Any:
@@ -78,13 +87,24 @@ class _Elf:
         return [self._entry(layout, offset + number * layout.sizeof()) for number in range(count)]
 
     def offset_of(self, address: int) -> int:
+        """Return the offset in the file of an address in memory."""
         for load in self.loads:
             if 0 <= address - load.p_vaddr < load.p_filesz:
                 return int(address - load.p_vaddr + load.p_offset)
         raise Damaged("a table lies in no segment")
 
     def contents(self, section: Any) -> bytes:
-        return self.view.exactly(len(extent := _extent(section)), extent.start)
+        extent = _extent(section)
+        return self.view.exactly(len(extent), extent.start)
+
+    def segments_of_type(self, kind: str) -> list[Any]:
+        return [segment for segment in self.segments if segment.p_type == kind]
+
+    def _last_section_of_type(self, kind: str) -> bytes:
+        for section in reversed(self.sections):
+            if section.sh_type == kind:
+                return self.contents(section)
+        return b""
 
     @cached_property
     def extents(self) -> dict[str, range]:
@@ -96,60 +116,68 @@ class _Elf:
 
     @cached_property
     def dynamic(self) -> dict[str, list[int]]:
-        """From the segment, as the loader does."""
-        values = defaultdict(list)
-        for segment in [segment for segment in self.segments if segment.p_type == "PT_DYNAMIC"][
-            -1:
-        ]:
-            for number in range(min(segment.p_filesz // 16, _MAX_ENTRIES)):
-                entry = self._entry(_LAYOUTS.Elf_Dyn, segment.p_offset + 16 * number)
-                if entry.d_tag == "DT_NULL":
-                    break
-                values[entry.d_tag].append(entry.d_val)
+        """The values in the dynamic table, by their tag. A tag that is absent has an empty list.
+
+        Like the loader, this reads the last dynamic segment, and not the section.
+        """
+        values: dict[str, list[int]] = defaultdict(list)
+        segments = self.segments_of_type("PT_DYNAMIC")
+        if not segments:
+            return values
+        segment = segments[-1]
+        entry_size = _LAYOUTS.Elf_Dyn.sizeof()
+        for number in range(min(segment.p_filesz // entry_size, _MAX_ENTRIES)):
+            entry = self._entry(_LAYOUTS.Elf_Dyn, segment.p_offset + entry_size * number)
+            if entry.d_tag == "DT_NULL":
+                break
+            values[entry.d_tag].append(entry.d_val)
         return values
 
     @cached_property
     def strings(self) -> _Strings:
-        address, size = self.dynamic["DT_STRTAB"], self.dynamic["DT_STRSZ"]
-        return _Strings(
-            self.view.exactly(size[0], self.offset_of(address[0])) if address and size else b""
-        )
+        """The string table that the dynamic table and the dynamic symbols refer to."""
+        addresses = self.dynamic["DT_STRTAB"]
+        sizes = self.dynamic["DT_STRSZ"]
+        if not addresses or not sizes:
+            return _Strings(b"")
+        return _Strings(self.view.exactly(sizes[0], self.offset_of(addresses[0])))
 
     def versions(self) -> dict[int, tuple[str, str]]:
-        """Each needed symbol version with its library, by its index."""
-        found: list[tuple[int, tuple[str, str]]] = []
-        for address in self.dynamic["DT_VERNEED"][:1]:
-            for offset, need in self._chain(
-                _LAYOUTS.Elf_Verneed, self.offset_of(address), "vn_next"
-            ):
-                library = self.strings[need.vn_file]
-                chain = self._chain(_LAYOUTS.Elf_Vernaux, offset + need.vn_aux, "vna_next")
-                found += [
-                    (entry.vna_other & 0x7FFF, (self.strings[entry.vna_name], library))
-                    for _, entry in chain
-                ]
-                if len(found) > _MAX_ENTRIES:
-                    raise Damaged("it needs more symbol versions than any real file")
+        """Return each symbol version that the file needs, with its library, by its index."""
+        if not self.dynamic["DT_VERNEED"]:
+            return {}
+        start = self.offset_of(self.dynamic["DT_VERNEED"][0])
+        found = []
+        for offset, need in self._chain(_LAYOUTS.Elf_Verneed, start, "vn_next"):
+            library = self.strings[need.vn_file]
+            for _, entry in self._chain(_LAYOUTS.Elf_Vernaux, offset + need.vn_aux, "vna_next"):
+                index = entry.vna_other & _VERSION_INDEX
+                found.append((index, (self.strings[entry.vna_name], library)))
+            if len(found) > _MAX_ENTRIES:
+                raise Damaged("it needs more symbol versions than any real file")
         return dict(found)
 
     def defined_versions(self) -> frozenset[str]:
+        """Return the symbol versions that the file defines."""
+        if not self.dynamic["DT_VERDEF"]:
+            return frozenset()
+        start = self.offset_of(self.dynamic["DT_VERDEF"][0])
         names = set()
-        for address in self.dynamic["DT_VERDEF"][:1]:
-            for offset, entry in self._chain(
-                _LAYOUTS.Elf_Verdef, self.offset_of(address), "vd_next"
-            ):
-                first = self._entry(_LAYOUTS.Elf_Verdaux, offset + entry.vd_aux)
-                names.add(self.strings[first.vda_name])
+        for offset, entry in self._chain(_LAYOUTS.Elf_Verdef, start, "vd_next"):
+            first = self._entry(_LAYOUTS.Elf_Verdaux, offset + entry.vd_aux)
+            names.add(self.strings[first.vda_name])
         return frozenset(names)
 
     def relocated_symbols(self) -> set[int]:
         """Return the indexes of the symbols that the loader looks up."""
         indexes: set[int] = set()
-        for table, size in (("DT_RELA", "DT_RELASZ"), ("DT_JMPREL", "DT_PLTRELSZ")):
-            if not any(self.dynamic[size][:1]) or not self.dynamic[table]:
+        for table_tag, size_tag in (("DT_RELA", "DT_RELASZ"), ("DT_JMPREL", "DT_PLTRELSZ")):
+            addresses = self.dynamic[table_tag]
+            sizes = self.dynamic[size_tag]
+            if not addresses or not sizes or sizes[0] == 0:
                 continue
-            start = self.offset_of(self.dynamic[table][0])
-            end = start + self.dynamic[size][0] // _RELOCATION.size * _RELOCATION.size
+            start = self.offset_of(addresses[0])
+            end = start + sizes[0] // _RELOCATION.size * _RELOCATION.size
             for offset in range(start, end, _RELOCATIONS_AT_ONCE):
                 data = self.view.exactly(min(_RELOCATIONS_AT_ONCE, end - offset), offset)
                 indexes.update(index for (index,) in _RELOCATION.iter_unpack(data))
@@ -158,8 +186,10 @@ class _Elf:
         return indexes
 
     def _chain(self, layout: Any, offset: int, link: str) -> Iterator[tuple[int, Any]]:
+        """Yield the entries of a linked list with their offsets. `link` leads to the next one."""
         for _ in range(_MAX_ENTRIES + 1):
-            yield offset, (entry := self._entry(layout, offset))
+            entry = self._entry(layout, offset)
+            yield offset, entry
             if not entry[link]:
                 return
             offset += entry[link]
@@ -168,69 +198,81 @@ class _Elf:
         self, versions: dict[int, tuple[str, str]]
     ) -> tuple[dict[int, Import], frozenset[str]]:
         """Return the imports by their index, and the exports."""
-        by_type = {section.sh_type: section for section in self.sections}
-        table, indexes = (
-            self.contents(by_type[t]) if t in by_type else b""
-            for t in ("SHT_DYNSYM", "SHT_GNU_versym")
-        )
+        table = self._last_section_of_type("SHT_DYNSYM")
+        version_table = self._last_section_of_type("SHT_GNU_versym")
         if len(table) % _SYMBOL.size or len(table) > _MAX_SYMBOLS * _SYMBOL.size:
             raise Damaged(f"its symbol table has {len(table):,} bytes")
-        imports, exports = {}, set()
-        for number, (start, info, section) in enumerate(
-            _SYMBOL.iter_unpack(table) if self.strings.data else ()
-        ):
-            if start and section:
-                exports.add(self.strings[start])
-            elif start:
-                index = int.from_bytes(indexes[2 * number : 2 * number + 2], "little") & 0x7FFF
-                imports[number] = Import(
-                    self.strings[start], *versions.get(index, ("", "")), info >> 4 == _WEAK
-                )
+        strings = self.strings
+        if not strings.data:
+            return {}, frozenset()
+        imports = {}
+        exports = set()
+        for number, (name_offset, info, section) in enumerate(_SYMBOL.iter_unpack(table)):
+            if not name_offset:
+                continue
+            if section:  # A symbol without a section is undefined, and so is an import.
+                exports.add(strings[name_offset])
+                continue
+            field = int.from_bytes(version_table[2 * number : 2 * number + 2], "little")
+            version, library = versions.get(field & _VERSION_INDEX, ("", ""))
+            is_weak = info >> 4 == _WEAK
+            imports[number] = Import(strings[name_offset], version, library, is_weak)
         return imports, frozenset(exports)
 
+    def rpath(self) -> tuple[str, ...]:
+        """Return the entries of the RUNPATH, or else of the RPATH."""
+        starts = self.dynamic["DT_RUNPATH"] or self.dynamic["DT_RPATH"]
+        if not starts:
+            return ()
+        text = self.strings[starts[-1]]
+        return tuple(text.split(":")) if text else ()
+
+    def has_executable_stack(self) -> bool:
+        stacks = self.segments_of_type("PT_GNU_STACK")
+        if stacks:
+            return bool(stacks[-1].p_flags & _EXECUTABLE)
+        # Without the segment, the loader on x86 takes the stack to be executable.
+        is_dynamic = bool(self.dynamic["DT_STRTAB"])
+        return is_dynamic and self.machine == "x86_64"
+
     def x86_level(self) -> int:
-        notes = b"".join(
-            self.view.head(256, s.p_offset) for s in self.segments if s.p_type == "PT_GNU_PROPERTY"
-        )
-        return max(
-            int.from_bytes(notes.partition(_X86_LEVEL_NEEDED)[2][:4], "little").bit_length(), 1
-        )
+        """Return the level that the file declares it needs, such as 3 for x86-64-v3, or else 1."""
+        if self.machine != "x86_64":
+            return 1
+        segments = self.segments_of_type("PT_GNU_PROPERTY")
+        notes = b"".join(self.view.head(256, segment.p_offset) for segment in segments)
+        _, _, rest = notes.partition(_X86_LEVEL_NEEDED)
+        levels = int.from_bytes(rest[:4], "little")
+        return max(levels.bit_length(), 1)
 
 
 def _extent(section: Any) -> range:
-    return (
-        range(0)
-        if section.sh_type == "SHT_NOBITS"
-        else range(section.sh_offset, section.sh_offset + section.sh_size)
-    )
+    """Return the offsets of a section's bytes in the file."""
+    if section.sh_type == "SHT_NOBITS":
+        return range(0)
+    return range(section.sh_offset, section.sh_offset + section.sh_size)
 
 
 def parse_elf(view: View) -> Linkage:
+    """Return the linkage of an ELF file, or raise Damaged."""
     elf = _Elf(view)
-    versions, dynamic = elf.versions(), elf.dynamic
+    versions = elf.versions()
     imports, exports = elf.symbols(versions)
-    rpath = "".join(
-        elf.strings[start] for start in (dynamic["DT_RUNPATH"] or dynamic["DT_RPATH"])[-1:]
-    )
-    stacks = [segment.p_flags for segment in elf.segments if segment.p_type == "PT_GNU_STACK"]
-    machine = _MACHINES.get(elf.header.e_machine, str(elf.header.e_machine))
+    rpath = elf.rpath()
     unused = imports.keys() - elf.relocated_symbols()
     return Linkage(
-        needed=tuple(elf.strings[start] for start in dynamic["DT_NEEDED"]),
-        rpath=tuple(rpath.split(":")) if rpath else (),
+        needed=tuple(elf.strings[start] for start in elf.dynamic["DT_NEEDED"]),
+        rpath=rpath,
         imports=tuple(imports.values()),
         exports=exports,
-        machine=machine,
-        is_runpath=bool(dynamic["DT_RUNPATH"]),
+        machine=elf.machine,
+        is_runpath=bool(elf.dynamic["DT_RUNPATH"]),
         versions=tuple(versions.values()),
         gpu_sections={name: elf.extents[name] for name in GPU_SECTIONS if name in elf.extents},
-        # Without the segment, x86 takes the stack to be executable.
-        executable_stack=bool(stacks[-1] & 1)
-        if stacks
-        else machine == "x86_64" and bool(dynamic["DT_STRTAB"]),
+        executable_stack=elf.has_executable_stack(),
         misaligned_segments=sum((load.p_vaddr - load.p_offset) % 4096 != 0 for load in elf.loads),
-        x86_level=elf.x86_level() if machine == "x86_64" else 1,
-        is_program=any(segment.p_type == "PT_INTERP" for segment in elf.segments),
+        x86_level=elf.x86_level(),
+        is_program=bool(elf.segments_of_type("PT_INTERP")),
         defined_versions=elf.defined_versions(),
         unused_imports=frozenset(imports[index].name for index in unused),
         constants=elf.extents.get(".rodata", range(0)),
@@ -238,6 +280,7 @@ def parse_elf(view: View) -> Linkage:
 
 
 def is_loadable(path: Path) -> bool:
+    """Whether the file is a 64-bit ELF program or shared library."""
     with path.open("rb") as file:
         return is_loadable_header(file.read(20))
 
@@ -252,24 +295,30 @@ def _open(path: Path) -> Iterator[View]:
 
 
 def read_elf(path: Path) -> Linkage:
+    """Return the linkage of the ELF file at `path`."""
     with _open(path) as view:
         return parse_elf(view)
 
 
 def rpath_room(path: Path) -> tuple[int, int] | None:
-    """The offset of the RPATH text in the file, and the bytes up to the next text."""
+    """Return the offset of the RPATH's text in the file, and the bytes up to the next text.
+
+    The result is None unless the file has exactly one such text.
+    """
     with _open(path) as view:
         elf = _Elf(view)
-        if len(starts := {*elf.dynamic["DT_RPATH"], *elf.dynamic["DT_RUNPATH"]}) != 1:
+        starts = {*elf.dynamic["DT_RPATH"], *elf.dynamic["DT_RUNPATH"]}
+        if len(starts) != 1:
             return None
-        rest = elf.strings.data[(start := starts.pop()) :]
-        return elf.offset_of(elf.dynamic["DT_STRTAB"][0]) + start, len(rest) - len(
-            rest[rest.index(0) :].lstrip(b"\0")
-        )
+        start = starts.pop()
+        from_rpath = elf.strings.data[start:]
+        from_next_text = from_rpath[from_rpath.index(0) :].lstrip(b"\0")
+        table_offset = elf.offset_of(elf.dynamic["DT_STRTAB"][0])
+        return table_offset + start, len(from_rpath) - len(from_next_text)
 
 
 def code_digest(path: Path) -> str:
-    """Identifies a linked file across renaming, stripping and changes to its RPATH."""
+    """Return a digest of the file's code, which renaming, stripping and a new RPATH leave alone."""
     digest = hashlib.sha256()
     with _open(path) as view:
         text = _Elf(view).extents.get(".text", range(0))

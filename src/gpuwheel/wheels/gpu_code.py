@@ -1,4 +1,4 @@
-"""GPU code as it lies in a binary, whoever's GPU it is for."""
+"""The GPU code in a binary, in the same terms for NVIDIA and AMD."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -13,12 +13,14 @@ Kind = Literal["sass", "ptx", "lto", "gfx", "unknown"]
 
 @dataclass(frozen=True, slots=True)
 class Image:
+    """The code of one source file for one architecture."""
+
     kind: Kind
     arch: Arch
-    size: int  # as stored
-    toolkit: Release | None = None  # the CUDA that made it, where the image tells
+    size: int  # This is its size as stored, which may be compressed.
+    toolkit: Release | None = None  # This is the CUDA version that made it, if the image shows it.
     is_zstd: bool = False
-    is_empty: bool = False  # machine code without a single function
+    is_empty: bool = False  # If so, it is machine code without a single function.
 
 
 @dataclass(frozen=True)
@@ -26,11 +28,14 @@ class CodeContainer:
     """The GPU code of one source file: a fat binary, or a HIP bundle."""
 
     images: tuple[Image, ...]
-    is_relocatable: bool = False  # an input of the device linker, kept beside the linked code
+    is_relocatable: bool = False  # If so, it is an input of the device linker, kept in the file.
 
     @property
     def is_empty(self) -> bool:
-        """As for a source file without kernels. Every link by nvcc adds one, for whatever targets it is given."""
+        """Whether its machine code has no function, as for a source file without kernels.
+
+        Every link by nvcc adds such a container, for whatever architectures it is given.
+        """
         machine_code = [image for image in self.images if image.kind == "sass"]
         return bool(machine_code) and all(image.is_empty for image in machine_code)
 
@@ -39,9 +44,21 @@ class CodeContainer:
         return targets_of(self.images)
 
 
+def images_in(containers: Iterable[CodeContainer]) -> list[Image]:
+    """Return all the images of these containers."""
+    images: list[Image] = []
+    for container in containers:
+        images += container.images
+    return images
+
+
 def targets_of(images: Iterable[Image]) -> Targets:
-    found = {(image.kind, image.arch) for image in images}
-    return Targets.of(
-        (a for kind, a in found if kind in ("sass", "gfx")),
-        (a for kind, a in found if kind == "ptx"),
-    )
+    """Return the architectures for which these images have machine code, and those with PTX."""
+    machine_code = set()
+    ptx = set()
+    for image in images:
+        if image.kind in ("sass", "gfx"):
+            machine_code.add(image.arch)
+        elif image.kind == "ptx":
+            ptx.add(image.arch)
+    return Targets.of(machine_code, ptx)

@@ -1,4 +1,4 @@
-"""Reads an installed package as the wheel that it came from, so that the same rules apply to it."""
+"""Reads an installed package as if it were a wheel, so that the same rules apply to it."""
 
 import importlib.metadata
 import json
@@ -24,6 +24,8 @@ from gpuwheel.wheels.wheel import Member, Wheel
 
 @dataclass(frozen=True)
 class InstalledPackage:
+    """A package in an environment, as its .dist-info or .egg-info folder describes it."""
+
     name: str
     version: Version
     distribution: importlib.metadata.Distribution
@@ -32,6 +34,7 @@ class InstalledPackage:
         return f"{self.name} {self.version}"
 
     def _text(self, file: str) -> str:
+        """Return one of its metadata files, or nothing if that is absent or not UTF-8."""
         with suppress(UnicodeError):
             return self.distribution.read_text(file) or ""
         return ""
@@ -42,122 +45,142 @@ class InstalledPackage:
 
     @property
     def tag(self) -> str:
-        return (
-            match[1]
-            if (match := re.search(r"(?m)^Tag: (\w+-\w+-[\w.]+)", self._text("WHEEL")))
-            else "py3-none-any"
-        )
+        """The first tag of the wheel that it came from."""
+        match = re.search(r"(?m)^Tag: (\w+-\w+-[\w.]+)", self._text("WHEEL"))
+        return match[1] if match else "py3-none-any"
 
     @property
     def is_unrepaired(self) -> bool:
-        """As a build on the user's own machine is. PyPI takes no such wheel."""
+        """Whether it has a plain linux tag, as a local build does. PyPI takes no such wheel."""
         return self.tag.rpartition("-")[2].startswith("linux_")
 
     @cached_property
     def origin(self) -> dict[str, Any]:
-        """Its direct_url.json, which a package from an index lacks."""
+        """The contents of its direct_url.json, which are empty for a package from an index."""
         with suppress(ValueError, TypeError):
             return dict(json.loads(self._text("direct_url.json")))
         return {}
 
     @property
     def is_editable(self) -> bool:
-        return (
-            isinstance(info := self.origin.get("dir_info"), dict) and info.get("editable") is True
-        )
+        info = self.origin.get("dir_info")
+        return isinstance(info, dict) and info.get("editable") is True
 
     @property
     def site(self) -> Path:
+        """The folder that holds its metadata folder, which is usually site-packages."""
         return Path(str(self.distribution.locate_file("")))
 
     @cached_property
     def source_folder(self) -> Path | None:
-        """For a package that was installed from a folder, while that exists."""
-        if not self._text("METADATA") and not self.site.name.endswith(
-            "-packages"
-        ):  # by `setup.py develop`
+        """The folder that it was installed from, if there was one and it still exists."""
+        is_in_site_packages = self.site.name.endswith("-packages")
+        if not self._text("METADATA") and not is_in_site_packages:
+            # `setup.py develop` leaves an .egg-info folder among the sources.
             return self.site.parent if self.site.name == "src" else self.site
-        folder = Path(url2pathname(urlsplit(str(self.origin.get("url"))).path))
-        return (
-            folder
-            if "dir_info" in self.origin and self.installer != "conda" and folder.is_dir()
-            else None
-        )
+        if "dir_info" not in self.origin or self.installer == "conda":
+            return None
+        folder = _path_of(str(self.origin.get("url")))
+        return folder if folder.is_dir() else None
 
     @property
     def archive(self) -> str | None:
-        """The wheel or sdist that it was installed from by address or path, while that can be had."""
-        url = (
-            str(self.origin.get("url"))
-            if "archive_info" in self.origin and self.installer != "conda"
-            else ""
-        )
+        """The URL or path of the wheel or sdist that it was installed from, unless that is gone."""
+        if "archive_info" not in self.origin or self.installer == "conda":
+            return None
+        url = str(self.origin.get("url"))
         if not url.startswith("file:"):
             return url or None
-        return str(path) if (path := Path(url2pathname(urlsplit(url).path))).is_file() else None
+        path = _path_of(url)
+        return str(path) if path.is_file() else None
 
     @cached_property
     def _files(self) -> dict[PurePosixPath, Path]:
-        """By their names in a wheel. RECORD is read as text, since importlib would look at every file."""
+        """Its files, by the names that they would have in a wheel."""
+        # RECORD is read as text, since importlib would look at every file on the disk.
         names = [line.rsplit(",", 2)[0].strip('"') for line in self._text("RECORD").splitlines()]
-        files = {
-            PurePosixPath(name): self.site / name
-            for name in names
-            if not name.startswith(("..", "/"))
-        }
-        if (self.is_editable and any(name.endswith(".pth") for name in names)) or not names:
-            root = self.source_folder or self.site
-            for top in self._text("top_level.txt").split():
-                for folder in (root, root / "src"):
-                    files |= {
-                        PurePosixPath(path.relative_to(folder).as_posix()): path
-                        for path in _below(folder, top)
-                    }
+        files = {}
+        for name in names:
+            if not name.startswith(("..", "/")):
+                files[PurePosixPath(name)] = self.site / name
+        points_to_sources = self.is_editable and any(name.endswith(".pth") for name in names)
+        if points_to_sources or not names:
+            files |= self._unrecorded_files()
+        return files
+
+    def _unrecorded_files(self) -> dict[PurePosixPath, Path]:
+        """Find the files of the modules in top_level.txt, for a package whose RECORD lacks them."""
+        root = self.source_folder or self.site
+        files = {}
+        for top in self._text("top_level.txt").split():
+            for folder in (root, root / "src"):
+                for path in _below(folder, top):
+                    files[PurePosixPath(path.relative_to(folder).as_posix())] = path
         return files
 
     @property
     def libraries(self) -> dict[PurePosixPath, Path]:
-        return {
-            name: path
-            for name, path in self._files.items()
-            if LIBRARY_NAME.fullmatch(name.name) and path.is_file()
-        }
+        """Its shared libraries and extension modules, by the names they would have in a wheel."""
+        libraries = {}
+        for name, path in self._files.items():
+            if LIBRARY_NAME.fullmatch(name.name) and path.is_file():
+                libraries[name] = path
+        return libraries
 
     @cached_property
     def top_level(self) -> set[str]:
-        return set(filter(str.isidentifier, map(top_level_of, self._files))) - {"__pycache__"}
+        """The names that can be imported from it."""
+        names = set(map(top_level_of, self._files))
+        return {name for name in names if name.isidentifier() and name != "__pycache__"}
 
     def as_wheel(self, binaries: Iterable[Binary]) -> Wheel:
-        """With only these for its members."""
-        name = WheelName(self.name.replace("-", "_"), self.version, "", *self.tag.split("-"))
+        """Return a wheel with its name and requirements, and with only these binaries in it."""
+        python, abi, platform = self.tag.split("-")
+        name = WheelName(self.name.replace("-", "_"), self.version, "", python, abi, platform)
         headers = "".join(f"Requires-Dist: {line}\n" for line in self.distribution.requires or ())
-        members = [
-            Member(zipfile.ZipInfo(str(binary.path)), "", binary, False) for binary in binaries
-        ]
-        return Wheel(self.site, name, 0, members, (), {"METADATA": headers})
-
-
-def top_level_of(file: PurePosixPath) -> str:
-    """What is imported to reach it. A folder such as auditwheel's NAME.libs keeps its dot, and so is no module."""
-    return file.parts[0] if file.parts[1:] else file.name.partition(".")[0]
-
-
-def _below(folder: Path, top: str) -> Iterator[Path]:
-    if top.isidentifier():
-        yield from folder.glob(f"{top}.*")
-        yield from (
-            Path(parent, name) for parent, _, names in os.walk(folder / top) for name in names
+        members = []
+        for binary in binaries:
+            info = zipfile.ZipInfo(str(binary.path))
+            members.append(Member(info, digest="", binary=binary, loads_libraries=False))
+        return Wheel(
+            self.site, name, size=0, members=members, info_folders=(), info={"METADATA": headers}
         )
 
 
+def top_level_of(file: PurePosixPath) -> str:
+    """Return the top-level name under which a file is imported.
+
+    A folder such as auditwheel's NAME.libs keeps its dot, which shows that it is no module.
+    """
+    if len(file.parts) > 1:
+        return file.parts[0]
+    return file.name.partition(".")[0]
+
+
+def _path_of(url: str) -> Path:
+    return Path(url2pathname(urlsplit(url).path))
+
+
+def _below(folder: Path, top: str) -> Iterator[Path]:
+    """Yield the files of the module or package `top` in a folder."""
+    if not top.isidentifier():
+        return
+    yield from folder.glob(f"{top}.*")
+    for parent, _, names in os.walk(folder / top):
+        for name in names:
+            yield Path(parent, name)
+
+
 def installed_packages(path: Sequence[Path]) -> dict[str, InstalledPackage]:
-    """By their normal names, without those that an earlier folder hides, or whose metadata is unusable."""
+    """Return the packages in the folders of `path`, by their normalised names.
+
+    A package is left out if one in an earlier folder hides it, or if its metadata is unusable.
+    """
     packages: dict[str, InstalledPackage] = {}
     for distribution in importlib.metadata.distributions(path=list(map(str, path))):
         with suppress(InvalidVersion, KeyError, TypeError, ValueError, OSError):
             headers = distribution.metadata
             name = canonicalize_name(headers["Name"], validate=True)
-            packages.setdefault(
-                name, InstalledPackage(name, Version(headers["Version"]), distribution)
-            )
+            version = Version(headers["Version"])
+            packages.setdefault(name, InstalledPackage(name, version, distribution))
     return packages

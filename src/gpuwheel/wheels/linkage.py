@@ -9,59 +9,69 @@ from typing import Literal
 
 from gpuwheel.core.versions import Release
 
-# PE cuts these to eight characters.
+# These are the sections' names in ELF. PE cuts them to eight characters.
 GPU_SECTIONS = (".nv_fatbin", "__nv_relfatbin", ".hip_fatbin", ".hipFatBinSegment")
 
 
 @dataclass(frozen=True, slots=True)
 class Import:
+    """A symbol that a binary takes from a library."""
+
     name: str
     version: str = ""
-    library: str = ""  # in ELF, known only for a versioned symbol
+    library: str = ""  # In ELF, this is known only for a symbol with a version.
     is_weak: bool = False
 
 
 @dataclass(frozen=True)
 class Linkage:
+    """The libraries and symbols of one ELF or PE file, and what else decides whether it loads."""
+
     needed: tuple[str, ...] = ()
     rpath: tuple[str, ...] = ()
     imports: tuple[Import, ...] = ()
     exports: frozenset[str] = frozenset()
     format: Literal["elf", "pe"] = "elf"
     machine: str = "x86_64"
-    is_runpath: bool = False  # unlike an RPATH, it does not serve the libraries that this one loads
-    versions: tuple[
-        tuple[str, str], ...
-    ] = ()  # each symbol version that it needs, and from which library
-    gpu_sections: Mapping[str, range] = field(default_factory=dict)  # by their names in ELF
+    is_runpath: bool = False  # Unlike an RPATH, a RUNPATH is not inherited by its libraries.
+    # These are the symbol versions that it needs, each with the library that should define it.
+    versions: tuple[tuple[str, str], ...] = ()
+    gpu_sections: Mapping[str, range] = field(default_factory=dict)  # The keys are GPU_SECTIONS.
     executable_stack: bool = False
     misaligned_segments: int = 0
     x86_level: int = 1
     is_program: bool = False
     defined_versions: frozenset[str] = frozenset()
-    unused_imports: frozenset[str] = frozenset()  # in no relocation, so the loader ignores them
-    constants: range = range(0)  # where its string literals are in the file, if that is known
+    # No relocation refers to these imports, so the loader ignores them.
+    unused_imports: frozenset[str] = frozenset()
+    constants: range = range(0)  # Its string literals are at these offsets, if that is known.
 
     def newest(self, family: str) -> Release | None:
-        """The newest symbol version of GLIBC, GLIBCXX or the like that it needs."""
-        matches = (
-            re.fullmatch(rf"{family}_([0-9]{{1,4}}(?:\.[0-9]{{1,4}})*)", name)
-            for name, _ in self.versions
-        )
-        return max((Release.parse(match[1]) for match in matches if match), default=None)
+        """Return the newest symbol version that it needs of a family such as GLIBC or GLIBCXX."""
+        pattern = re.compile(rf"{family}_([0-9]{{1,4}}(?:\.[0-9]{{1,4}})*)")
+        versions = []
+        for name, _ in self.versions:
+            match = pattern.fullmatch(name)
+            if match:
+                versions.append(Release.parse(match[1]))
+        return max(versions, default=None)
 
 
 def is_relative(rpath_entry: str) -> bool:
+    """Whether an RPATH entry is relative to the folder of its own binary."""
     return rpath_entry.startswith(("$ORIGIN", "${ORIGIN}"))
 
 
 def searched_folders(rpath: Iterable[str], installed: PurePosixPath) -> set[str]:
-    """The folders in site-packages that the relative entries lead to, for a binary at that place."""
-    here = (
-        "/outside" * 8 + "/site" + str(installed.parent)
-    )  # so that too many ".." lead somewhere else
-    folders = (
-        posixpath.normpath(here + re.sub(r"^\$\{?ORIGIN\}?", "", entry))
-        for entry in filter(is_relative, rpath)
-    )
-    return {folder.removeprefix("/outside" * 8 + "/site") or "/" for folder in folders}
+    """Return the folders that the relative RPATH entries of the binary at `installed` lead to.
+
+    As in `installed`, site-packages is the root of these paths.
+    """
+    # site-packages gets made-up parents, so that too many ".." lead out of it, not to its root.
+    site = "/outside" * 8 + "/site"
+    folders = set()
+    for entry in filter(is_relative, rpath):
+        after_origin = re.sub(r"^\$\{?ORIGIN\}?", "", entry)
+        folder = posixpath.normpath(f"{site}{installed.parent}{after_origin}")
+        folders.add(folder.removeprefix(site) or "/")
+    return folders

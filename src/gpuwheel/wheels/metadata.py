@@ -13,37 +13,47 @@ from gpuwheel.wheels.archive import WheelName, dist_info
 
 
 def read_requirements(folder: Path) -> list[Requirement]:
+    """Return the requirements of an unpacked wheel."""
     headers = HeaderParser().parsestr((dist_info(folder) / "METADATA").read_text(encoding="utf-8"))
+    lines = headers.get_all("Requires-Dist", [])
     try:
-        return [
-            Requirement(" ".join(line.split())) for line in headers.get_all("Requires-Dist", [])
-        ]
+        return [Requirement(" ".join(line.split())) for line in lines]
     except InvalidRequirement as error:
         raise GpuwheelError(f"the wheel has an invalid requirement: {error}") from None
 
 
 def stamp(folder: Path, name: WheelName, requirements: Sequence[Requirement]) -> None:
-    """Make everything in the wheel agree with `name`: pip refuses one that was only renamed."""
+    """Write a new name and new requirements into an unpacked wheel.
+
+    Everything in it must agree with its file name: pip refuses a wheel that was only renamed.
+    """
     info = dist_info(folder)
+    tags = parse_tag(f"{name.python}-{name.abi}-{name.platform}")
     _set_header(info / "METADATA", "Version", [name.version])
     _set_header(info / "METADATA", "Requires-Dist", requirements)
-    _set_header(
-        info / "WHEEL",
-        "Tag",
-        sorted(map(str, parse_tag(f"{name.python}-{name.abi}-{name.platform}"))),
-    )
-    _set_header(info / "WHEEL", "Build", filter(None, [name.build]))
-    if (data := info.with_suffix(".data")).is_dir():
+    _set_header(info / "WHEEL", "Tag", sorted(map(str, tags)))
+    _set_header(info / "WHEEL", "Build", [name.build] if name.build else [])
+    data = info.with_suffix(".data")
+    if data.is_dir():
         data.rename(folder / f"{name.stem}.data")
     info.rename(folder / f"{name.stem}.dist-info")
 
 
 def _set_header(file: Path, key: str, values: Iterable[object]) -> None:
-    """Edit the text itself: the email package would fold and re-encode the headers around it."""
+    """Replace all the headers named `key`, at the place of the first, or else add them at the end.
+
+    This edits the text itself, since the email package would fold and re-encode the other headers.
+    """
     head, _, body = file.read_bytes().decode().replace("\r\n", "\n").partition("\n\n")
-    fields = re.findall(r"(?m)^\S.*(?:\n[ \t].*)*", head)
-    is_old = [field.lower().startswith(f"{key.lower()}:") for field in fields]
-    position = is_old.index(True) if any(is_old) else len(fields)
-    kept = [field for field, old in zip(fields, is_old, strict=True) if not old]
-    kept[position:position] = (f"{key}: {value}" for value in values)
-    file.write_bytes(("\n".join(kept) + "\n" + (f"\n{body}" if body else "")).encode())
+    to_add = [f"{key}: {value}" for value in values]
+    headers = []
+    for header in re.findall(r"(?m)^\S.*(?:\n[ \t].*)*", head):  # A header may have several lines.
+        if header.lower().startswith(f"{key.lower()}:"):
+            headers += to_add
+            to_add = []
+        else:
+            headers.append(header)
+    text = "\n".join(headers + to_add) + "\n"
+    if body:
+        text += f"\n{body}"
+    file.write_bytes(text.encode())

@@ -1,4 +1,4 @@
-"""Which modules a wheel's Python code imports."""
+"""Finds out which modules a wheel's Python code imports, without running it."""
 
 import ast
 import re
@@ -24,7 +24,8 @@ def certainly_imported(wheel: Wheel, modules: Collection[str]) -> set[str]:
     if not modules:
         return set()
     imported: set[str] = set()
-    taken: set[str] = set()  # by `from package import name`, which prefers an attribute
+    # `from package import name` imports a module only if the package has no such attribute.
+    taken: set[str] = set()
     attributes: set[str] = set()
     for path, tree in _trees(wheel, modules):
         package = ".".join(path.parent.parts[1:])
@@ -51,6 +52,7 @@ def mentions(wheel: Wheel, module: str) -> bool:
 
 
 def _sources(wheel: Wheel) -> Iterator[tuple[PurePosixPath, bytes]]:
+    """Yield each Python file of the wheel, with the path that it is installed at."""
     with zipfile.ZipFile(wheel.path) as archive:
         for member in wheel.members:
             path = installed_path(member.info.filename)
@@ -63,11 +65,12 @@ def _trees(wheel: Wheel, modules: Collection[str]) -> Iterator[tuple[PurePosixPa
     last_names = {module.rpartition(".")[2].encode() for module in modules}
     for path, source in _sources(wheel):
         if path.name == "__init__.py" or any(name in source for name in last_names):
-            with suppress(SyntaxError, ValueError, RecursionError):  # as for a newer Python
+            with suppress(SyntaxError, ValueError, RecursionError):  # It may need a newer Python.
                 yield path, ast.parse(source)
 
 
 def _origin(statement: ast.ImportFrom, package: str) -> str:
+    """Return the absolute name of the module after `from`, for a statement in `package`."""
     parts = []
     if statement.level:
         parents = package.split(".")

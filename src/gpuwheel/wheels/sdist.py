@@ -20,14 +20,16 @@ class NotAnSdist(ValueError):
 def find_mismatch(sdist: Path, project: str, version: Version) -> str | None:
     """Return how the sdist's PKG-INFO differs from this project and version, if it does."""
     headers = BytesHeaderParser().parsebytes(_read_pkg_info(sdist))
-    own_name, own_version = (str(headers.get(key, "")).strip() for key in ("Name", "Version"))
+    own_name = str(headers.get("Name", "")).strip()
+    own_version = str(headers.get("Version", "")).strip()
+    is_same_project = canonicalize_name(own_name) == canonicalize_name(project)
     with suppress(InvalidVersion):
-        if (
-            canonicalize_name(own_name) == canonicalize_name(project)
-            and Version(own_version) == version
-        ):
+        if is_same_project and Version(own_version) == version:
             return None
-    return f"its PKG-INFO says {own_name} {own_version}, but its name and the wheels say {project} {version}"
+    return (
+        f"its PKG-INFO says {own_name} {own_version}, "
+        f"but its name and the wheels say {project} {version}"
+    )
 
 
 def _read_pkg_info(sdist: Path) -> bytes:

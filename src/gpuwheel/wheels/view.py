@@ -1,4 +1,4 @@
-"""A file of unknown origin, read so that no number in it can cost much time or memory."""
+"""Reads a file of unknown origin, so that no size or offset in it can cost much time or memory."""
 
 import io
 import struct
@@ -15,7 +15,7 @@ class Damaged(Exception):
 
 
 class View:
-    """Nothing is mapped, since mapped pages count as memory."""
+    """Checked reads from a file. It does not map the file, since mapped pages count as memory."""
 
     def __init__(self, file: IO[bytes]) -> None:
         self.file = file
@@ -23,7 +23,7 @@ class View:
         self._reads = 0
 
     def head(self, size: int, offset: int = 0) -> bytes:
-        """Up to `size` bytes."""
+        """Return up to `size` bytes from `offset`."""
         self._reads += 1
         if self._reads > _MAX_READS:
             raise Damaged("it has more parts than any real file")
@@ -35,7 +35,9 @@ class View:
         return self.file.read(size)
 
     def exactly(self, size: int, offset: int) -> bytes:
-        if len(data := self.head(size, offset)) != size:
+        """Return `size` bytes from `offset`, or raise Damaged if the file ends before that."""
+        data = self.head(size, offset)
+        if len(data) != size:
             raise Damaged("a size points outside the file")
         return data
 
@@ -43,23 +45,27 @@ class View:
         return layout.unpack(self.exactly(layout.size, offset))
 
     def find(self, needle: bytes, start: int, stop: int | None = None) -> int:
-        """The next place of `needle`, or -1. With `stop`, the search ends at or soon after that."""
+        """Return the next offset of `needle`, or -1. The search ends at or soon after `stop`."""
         for position, chunk in self._chunks(start, overlap=len(needle) - 1):
             if stop is not None and position >= stop:
                 break
-            if (found := chunk.find(needle)) >= 0:
+            found = chunk.find(needle)
+            if found >= 0:
                 return position + found
         return -1
 
     def skip_zeros(self, start: int) -> int:
+        """Return the offset of the next byte that is not zero, or else the file's size."""
         for position, chunk in self._chunks(start, overlap=0):
-            if rest := chunk.lstrip(b"\0"):
+            rest = chunk.lstrip(b"\0")
+            if rest:
                 return position + len(chunk) - len(rest)
         return self.size
 
     def _chunks(self, position: int, overlap: int) -> Iterator[tuple[int, bytes]]:
-        """Small at first: what is looked for is mostly near."""
+        """Yield chunks with their offsets. They start small, since most searches end nearby."""
         size = 512
         while position < self.size:
             yield position, self.head(size + overlap, position)
-            position, size = position + size, min(size * 8, _LARGEST_CHUNK)
+            position += size
+            size = min(size * 8, _LARGEST_CHUNK)
