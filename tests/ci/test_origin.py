@@ -58,9 +58,9 @@ def test_one_from_a_clone_is_named_by_the_remote_that_has_its_commit(tmp_path):
     assert origin_of(tmp_path, record) == Origin(f"git+{ADDRESS}@{first}")
 
     write_files(clone, {"src/a.py": "edited"})
-    assert "from which this one differs" in origin_of(tmp_path, record).doubt
+    assert "from which this one differs" in origin_of(tmp_path, record).warning
     git(clone, "commit", "--all", "--message=two")
-    assert "has not been pushed" in origin_of(tmp_path, record).doubt
+    assert "has not been pushed" in origin_of(tmp_path, record).warning
     git(clone, "remote", "add", "fork", "https://example.invalid/me/gpuwheel")
     git(clone, "update-ref", "refs/remotes/fork/work", "HEAD")
     second = git(clone, "rev-parse", "HEAD")
@@ -79,7 +79,7 @@ def test_the_package_index_is_the_last_resort_and_gets_a_warning(tmp_path, kind)
     }
     origin = origin_of(tmp_path, records[kind])
     assert origin.install == "1.2"
-    assert "from the package index" in origin.doubt
+    assert "from the package index" in origin.warning
 
 
 @pytest.mark.network

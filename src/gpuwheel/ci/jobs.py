@@ -190,7 +190,7 @@ def _test_jobs(part: Part, settings: Settings) -> Iterator[Job]:
         yield Job(stage, job_id, part, runs_on, part.cells, suites)
 
 
-def doubts(jobs: Sequence[Job], settings: Settings) -> Iterator[str]:
+def predict_problems(jobs: Sequence[Job], settings: Settings) -> Iterator[str]:
     """Yield a warning for each thing that will go wrong in a run, as far as the settings show."""
     ci = settings.ci
     if ci.timeout > _HOSTED_SECONDS and any(_is_hosted(job.part.runs_on) for job in jobs):

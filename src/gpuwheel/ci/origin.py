@@ -23,7 +23,7 @@ class Origin:
     """Where the jobs of a workflow get gpuwheel."""
 
     install: str  # This is a version or an address, as in `ci.install`.
-    doubt: str = ""  # This warns the user if the jobs may get a different gpuwheel from there.
+    warning: str = ""  # It is set if the jobs may get a different gpuwheel from there.
 
 
 def find_origin(own: Distribution, host: Host) -> Origin:

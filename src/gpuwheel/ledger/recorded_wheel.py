@@ -53,7 +53,7 @@ class RecordedWheel:
         """Return one cell for each Python and torch that the wheel covers."""
         return stands_for(self.cell)
 
-    def demands(self, suites: Sequence[Suite]) -> Iterator[tuple[Suite, Cell]]:
+    def required_runs(self, suites: Sequence[Suite]) -> Iterator[tuple[Suite, Cell]]:
         """Yield each suite that the wheel must pass, with each cell in which it must pass."""
         for suite in suites:
             for cell in self.stands_for():

@@ -10,7 +10,7 @@ from gpuwheel import ci_service
 from gpuwheel.ci.github.outputs import plan_outputs
 from gpuwheel.ci.github.site import locate_workflow
 from gpuwheel.ci.github.workflow import Workflow
-from gpuwheel.ci.jobs import Job, doubts, plan_jobs, plan_run, pull_request_profile
+from gpuwheel.ci.jobs import Job, plan_jobs, plan_run, predict_problems, pull_request_profile
 from gpuwheel.core.errors import UsageError
 from gpuwheel.core.events import Emit, Notice
 from gpuwheel.core.files import replacing, shown_path, writing_to
@@ -81,7 +81,7 @@ def write_workflow(
         status = "written"
         with writing_to(path), replacing(path) as temporary:
             temporary.write_text(text, encoding="utf-8", newline="\n")
-    return WorkflowReport(path, status, existed, list(workflow["jobs"]), origin.doubt)
+    return WorkflowReport(path, status, existed, list(workflow["jobs"]), origin.warning)
 
 
 def plan_workflow_run(
@@ -113,8 +113,8 @@ def _workflow_settings(project: ProjectOptions, emit: Emit) -> tuple[Settings, S
     for_pull_requests = None
     if profile:
         for_pull_requests = _read_for_pull_requests(project, profile, settings, emit)
-    for doubt in dict.fromkeys(doubts(_require_jobs(request), settings)):
-        emit(Notice(doubt, warning=True))
+    for problem in dict.fromkeys(predict_problems(_require_jobs(request), settings)):
+        emit(Notice(problem, warning=True))
     if for_pull_requests is None:
         return settings, None
     _require_jobs(for_pull_requests)

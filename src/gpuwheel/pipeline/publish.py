@@ -16,7 +16,7 @@ from gpuwheel.pipeline.options import CellOptions, ProjectOptions
 from gpuwheel.pipeline.request import Request, open_request
 from gpuwheel.pipeline.wheel_paths import find_wheels
 from gpuwheel.publish.artifact import Artifact
-from gpuwheel.publish.assignment import Assignment, assign, wrap
+from gpuwheel.publish.assignment import Assignment, as_artifact, assign
 from gpuwheel.publish.gates import GATES, GateInput, Refusal, refusals
 from gpuwheel.publish.targets.destination import Destination
 from gpuwheel.publish.uploads import Status, UploadPlan, prepare
@@ -178,7 +178,7 @@ def _assign(
         message = "there is nothing to publish: the flags and settings select no wheel"
         raise UsageError(message, some(f"{wheel.name}: {wheel.reason}" for wheel in left_out))
 
-    artifacts = [wrap(wheel, request.settings.suites, request.base) for wheel in selected]
+    artifacts = [as_artifact(wheel, request.settings.suites, request.base) for wheel in selected]
     assignments = assign(artifacts, destinations)
     taken: set[Path] = set()
     for assignment in assignments:

@@ -166,10 +166,10 @@ def _plan_suite_runs(
     suites = _chosen_suites(configured, names, options.runner)
     suite_runs = []
     for recorded_wheel in recorded_wheels:
-        demands = list(recorded_wheel.demands(suites))
-        for suite, cell in demands:
+        required = list(recorded_wheel.required_runs(suites))
+        for suite, cell in required:
             suite_runs.append(SuiteRun(suite, recorded_wheel, cell))
-        if IMPORTS in names or (not names and not demands):
+        if IMPORTS in names or (not names and not required):
             for cell in recorded_wheel.stands_for():
                 suite_runs.append(SuiteRun(ONLY_IMPORTS, recorded_wheel, cell))
     selector = options.selector()

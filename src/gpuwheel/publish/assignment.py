@@ -25,12 +25,12 @@ class Assignment:
     sdist_only: Sequence[Artifact] = ()  # The target wants only the sdist of these wheels.
 
 
-def wrap(recorded_wheel: RecordedWheel, suites: Sequence[Suite], base: Path) -> Artifact:
+def as_artifact(recorded_wheel: RecordedWheel, suites: Sequence[Suite], base: Path) -> Artifact:
     """Return the wheel as an artifact, with the suites that it passed and the GPUs they used."""
     passed = []
     gpus: set[str] = set()
     has_passed_all = True
-    for suite, cell in recorded_wheel.demands(suites):
+    for suite, cell in recorded_wheel.required_runs(suites):
         definition = recorded_wheel.definition(suite, cell, base)
         status, _ = recorded_wheel.outcome(suite.name, definition, cell)
         if status != "passed":

@@ -122,7 +122,7 @@ def _tests(gate_input: GateInput) -> Problems:
             status, run = recorded_wheel.outcome(IMPORTS, "", cell)
             if run and status == "failed":
                 yield f"{wheel.name} failed to import on {_environment(cell)}", run.message
-        for suite, cell in recorded_wheel.demands(gate_input.settings.suites):
+        for suite, cell in recorded_wheel.required_runs(gate_input.settings.suites):
             yield from _check_suite(wheel, suite, cell, gate_input.base)
 
 
