@@ -8,6 +8,7 @@ import pytest
 import tomlkit
 import yaml
 from support.actions import fill
+from support.ci import PIPELINES
 from support.files import write_files
 
 from gpuwheel.core.errors import UsageError
@@ -269,3 +270,10 @@ def test_only_githubs_own_runners_drop_their_torches(workflow, environment, valu
                 found[job, step["name"]] = fill(text, {"runner": {"environment": environment}})
     steps = [("build", "Build"), ("build-2", "Build"), ("test", "Test"), ("task", "Run the task")]
     assert found == dict.fromkeys(steps, value)
+
+
+@pytest.mark.parametrize("name", PIPELINES)
+def test_the_plan_job_has_exactly_the_outputs_that_other_jobs_read(workflow, name):
+    jobs = workflow(PIPELINES[name])["jobs"]
+    read = re.findall(r"needs\.plan\.outputs\.([\w-]+)", json.dumps(jobs))
+    assert set(jobs["plan"]["outputs"]) == set(read)

@@ -8,7 +8,6 @@ from typing import Any, TypeVar
 
 from gpuwheel.core.errors import UsageError
 from gpuwheel.core.files import replacing
-from gpuwheel.core.files import writing_to as writing_to
 
 FORMAT = 1
 FOLDER = "ledger"

@@ -17,8 +17,7 @@ from gpuwheel.matrix.resolve import Skipped
 from gpuwheel.pipeline import folders
 from gpuwheel.pipeline.request import Request, require_cells
 from gpuwheel.publish.variant import other_cuda, require_one_variant
-from gpuwheel.settings.targets import TargetSettings, address_problem, for_pypi
-from gpuwheel.settings.template import Template
+from gpuwheel.settings.targets import for_pypi
 
 if TYPE_CHECKING:
     from gpuwheel.publish.targets.destination import Destination
@@ -33,19 +32,10 @@ def with_index(request: Request, index: str | None) -> Request:
     """
     if index is None:
         return request
-    from gpuwheel.publish.targets.destination import locate
+    from gpuwheel.publish.targets.destination import tables_for_index
 
-    problem = address_problem(index, web=False)
-    if problem:
-        raise UsageError(f"{problem} (--index)")
-    url = locate(index, Path.cwd())
-    targets = []
-    for target in request.settings.publish:
-        if target.to == "index" and target.url and locate(target.url.text, request.base) == url:
-            targets.append(target)
-    if not targets:
-        targets.append(TargetSettings(url=Template(url)))
-    return replace(request, settings=replace(request.settings, publish=tuple(targets)))
+    tables = tables_for_index(index, request.settings.publish, request.base)
+    return replace(request, settings=replace(request.settings, publish=tables))
 
 
 @contextmanager

@@ -5,8 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from gpuwheel.core.files import replacing, shown_path
-from gpuwheel.ledger.files import writing_to
+from gpuwheel.core.files import replacing, shown_path, writing_to
 from gpuwheel.settings.suites import Case, case_name
 from gpuwheel.testing.cases import CaseRun
 from gpuwheel.testing.numbers import Mismatch, Numbers, compare, from_json

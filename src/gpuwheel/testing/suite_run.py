@@ -9,7 +9,7 @@ from pathlib import Path
 from gpuwheel.core.cell import Cell
 from gpuwheel.core.errors import CommandError, GpuwheelError
 from gpuwheel.core.events import Emit
-from gpuwheel.ledger.files import writing_to
+from gpuwheel.core.files import writing_to
 from gpuwheel.ledger.recorded_wheel import RecordedWheel
 from gpuwheel.ledger.runs import CaseResult, RunRecord, Status, write_run
 from gpuwheel.settings.model import Settings

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from gpuwheel.core.errors import UsageError
 from gpuwheel.net.uv import Uv
-from gpuwheel.publish.storage.location import locate as locate
+from gpuwheel.publish.storage.location import locate
 from gpuwheel.publish.targets.base import Target, TargetContext
 from gpuwheel.settings.model import Settings
 from gpuwheel.settings.targets import TargetSettings, address_problem
