@@ -68,7 +68,7 @@ def test_settings_keep_their_profile_flags_and_lines_although_the_file_has_gone(
     plain, free_threaded = map(settings_inside(request).for_cell, request.plan.cells)
     assert {name: value.text for name, value in plain.environment.items()} == {"FROM": "profile", "FLAG": "1"}
     assert (plain.gcc, free_threaded.gcc) == (None, 13)
-    assert "gpuwheel.toml:9" in free_threaded.where("gcc")
+    assert "gpuwheel.toml:8," in free_threaded.where("gcc")
 
 
 def test_an_index_flag_leaves_no_pypi_target_inside(request_for, tmp_path):
