@@ -12,7 +12,7 @@ from gpuwheel.core.libraries import cuda_library_of, is_rocm_runtime
 from gpuwheel.doctor import gpus, loading, remedies
 from gpuwheel.doctor.commands import install
 from gpuwheel.doctor.diagnosis import Diagnosis, Remedy
-from gpuwheel.doctor.examined_package import ExaminedPackage, admit, is_gpu_extension
+from gpuwheel.doctor.examined_package import ExaminedPackage, is_gpu_extension, read_and_import
 from gpuwheel.doctor.torch import against_torch
 from gpuwheel.doctor.trace import Load
 from gpuwheel.doctor.trial_import import try_importing
@@ -78,7 +78,7 @@ def examine(
         others = [package for package in chosen if package != packages["torch"]]
         in_order = [packages["torch"], *others]
     for package in in_order:
-        examined = admit(host, environment, torch, package)
+        examined = read_and_import(host, environment, torch, package)
         diagnoses = _diagnoses(examined, packages)
         yield PackageReport(package, diagnoses, examined.trial.trace.copies(), examined.unjudged)
 

@@ -163,7 +163,7 @@ def _only_gpu_code(files: Mapping[Path, Binary]) -> Path | None:
     return paths[0] if len(paths) == 1 else None
 
 
-def admit(
+def read_and_import(
     host: Host, environment: Environment, torch: TorchLibraries | None, package: InstalledPackage
 ) -> ExaminedPackage:
     """Read the package's native files, and import it in a process of its own."""
