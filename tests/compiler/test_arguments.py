@@ -174,11 +174,11 @@ def test_nor_is_such_a_flag_of_clang(flags, tmp_path):
 
 def test_labels_hide_the_folder_and_the_python():
     paths = PathMap({Path("/w"): WORK, Path("/w/src"): SOURCE})
-    assert paths.label("build/temp.linux-x86_64-cpython-313t/a.o", Path("/w/src")) == (
+    assert paths.stable_path("build/temp.linux-x86_64-cpython-313t/a.o", Path("/w/src")) == (
         f"{SOURCE}/build/temp.linux-x86_64-_/a.o"
     )
-    assert paths.label("/w/tmp/tmpq1x/a.o", Path("/")) == f"{WORK}/tmp/_/a.o"
-    assert paths.label("/w/src2/a.c", Path("/")) == f"{WORK}/src2/a.c"
+    assert paths.stable_path("/w/tmp/tmpq1x/a.o", Path("/")) == f"{WORK}/tmp/_/a.o"
+    assert paths.stable_path("/w/src2/a.c", Path("/")) == f"{WORK}/src2/a.c"
     assert paths.restore(f"{SOURCE}/a.c:3: warning") == "/w/src/a.c:3: warning"
 
 

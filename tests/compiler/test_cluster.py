@@ -15,11 +15,11 @@ from support.dask import Dask, has_ended, until
 from support.projects import TOOLS, tiny
 from support.servers import serving
 
-from gpuwheel.compiler.cache.history import Record, Work
+from gpuwheel.compiler.cache.history import PastRun, StepIdentity
 from gpuwheel.compiler.cache.store import Store
 from gpuwheel.compiler.cluster import agent
 from gpuwheel.compiler.cluster.pool import open_cluster
-from gpuwheel.compiler.cluster.tool import find_tool
+from gpuwheel.compiler.cluster.tool import bundle_tool
 from gpuwheel.compiler.graph.blob import Blob
 from gpuwheel.compiler.graph.steps import Step, StepFailed, StepRunner
 from gpuwheel.compiler.scheduler.scheduler import Scheduler
@@ -55,7 +55,7 @@ def step():
     ptx = Blob.of(f".version 8.0\n.target sm_90\n.address_size 64\n{kernels}".encode())
     env = {"PATH": str(TOOLS.cuda(Release.parse("13.0"), ()).nvcc.parent)}
     argv = ("ptxas", "-arch=sm_90", "unit.ptx", "-o", "unit.cubin")
-    return Step("key", Work("p", "k.cu", "ptxas", "sm_90"), argv, env, {"unit.ptx": ptx}, ("unit.cubin",))
+    return Step("key", StepIdentity("p", "k.cu", "ptxas", "sm_90"), argv, env, {"unit.ptx": ptx}, ("unit.cubin",))
 
 
 @dataclass
@@ -117,7 +117,7 @@ def test_one_worker_through_good_and_bad_steps(dask, step, cubin, tmp_path):
     worker = dask.worker(*ROOMY)
     with connected(dask.address, tmp_path) as session, ThreadPoolExecutor() as pool:
         assert session.runner.execute(step) == cubin
-        assert session.runner.history.last(step.work).memory > MB
+        assert session.runner.history.last(step.identity).memory > MB
 
         with pytest.raises(StepFailed, match="Ptx assembly aborted"):
             session.runner.execute(replace(step, inputs={"unit.ptx": Blob.of(b".version 8.0 nonsense")}))
@@ -126,7 +126,7 @@ def test_one_worker_through_good_and_bad_steps(dask, step, cubin, tmp_path):
         worker.catch_a_step().kill()  # as the kernel does for want of memory
         assert killed.result() == cubin
 
-        session.runner.history.note(step.work, 0, Record(100 * GB, 30))  # more than any machine has
+        session.runner.history.note(step.identity, 0, PastRun(100 * GB, 30))  # more than any machine has
         assert session.runner.execute(step) == cubin
     assert session.said.endswith("3 of 3 device steps ran on 1 worker")
     assert not any(notice.warning for notice in session.notices)
@@ -135,7 +135,7 @@ def test_one_worker_through_good_and_bad_steps(dask, step, cubin, tmp_path):
     sent = (tool / "ptxas").stat().st_ino
     with connected(dask.address, tmp_path, memory=16 * GB) as session:
         assert session.runner.execute(step) == cubin
-        session.runner.history.note(step.work, 0, Record(12 * GB, 30))
+        session.runner.history.note(step.identity, 0, PastRun(12 * GB, 30))
         assert session.runner.execute(step) == cubin
         assert "may need more than the largest worker's 7.5 GiB run here" in session.said
         assert (worker.tools, (tool / "ptxas").stat().st_ino) == ([tool], sent)
@@ -199,7 +199,7 @@ def test_the_end_of_a_run_ends_its_remote_steps(gpuwheel, dask, ending, status):
 def test_a_step_that_crowds_out_an_older_one_starts_again(dask, step, cubin, tmp_path):
     worker = dask.worker("--nthreads=2", "--resources=MEMORY=4e6")
     with connected(dask.address, tmp_path) as session, ThreadPoolExecutor() as pool:
-        session.runner.history.note(step.work, 0, Record(MB, 30))
+        session.runner.history.note(step.identity, 0, PastRun(MB, 30))
         older = pool.submit(session.runner.execute, step)
         compiler = worker.catch_a_step()
         assert session.runner.execute(step) == cubin
@@ -270,12 +270,12 @@ def test_a_bad_address_or_a_missing_extra_is_an_error(address, message, monkeypa
 
 
 def test_a_damaged_tool_is_never_installed(tmp_path):
-    agent.receive(tmp_path, "parcel", "ptxas", b"half of it")
+    agent.receive(tmp_path, "partial", "ptxas", b"half of it")
     with pytest.raises(OSError, match="ptxas arrived damaged"):
-        agent.install(tmp_path, "parcel", "tool", {"ptxas": "0" * 64})
+        agent.install(tmp_path, "partial", "tool", {"ptxas": "0" * 64})
     assert not agent.has_tool(tmp_path, "tool")
 
 
 def test_a_script_in_place_of_a_compiler_is_not_sent(tmp_path):
     write_script(tmp_path / "ptxas", "exit 1")
-    assert find_tool(LocalHost(), "ptxas", {"PATH": str(tmp_path)}) is None
+    assert bundle_tool(LocalHost(), "ptxas", {"PATH": str(tmp_path)}) is None

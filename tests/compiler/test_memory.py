@@ -9,7 +9,7 @@ from contextlib import ExitStack
 import pytest
 from support.files import write_files
 
-from gpuwheel.compiler.cache.history import History, Record, Work
+from gpuwheel.compiler.cache.history import History, PastRun, StepIdentity
 from gpuwheel.compiler.cache.store import Store
 from gpuwheel.compiler.graph.steps import StepRunner
 from gpuwheel.compiler.scheduler.machine import usable_cores, usable_memory
@@ -67,15 +67,15 @@ def hog(folder, megabytes, seconds=0.0):
 
 
 def test_a_peak_is_remembered_by_the_next_run_and_lent_to_other_architectures(tmp_path):
-    runner_in(tmp_path, GB).run_command(Work("p", "k.cu", "cicc", "compute_80"), hog(tmp_path, 300, 0.5))
+    runner_in(tmp_path, GB).run_command(StepIdentity("p", "k.cu", "cicc", "compute_80"), hog(tmp_path, 300, 0.5))
     history = History(Store(tmp_path, GB, print))
-    assert 300 * MB < history.estimate(Work("p", "k.cu", "cicc", "compute_90"), 0).memory < 400 * MB
+    assert 300 * MB < history.estimate(StepIdentity("p", "k.cu", "cicc", "compute_90"), 0).memory < 400 * MB
 
 
 def test_steps_that_outgrow_their_estimate_are_stopped_and_run_again_with_room(tmp_path):
-    runner, works = runner_in(tmp_path, 500 * MB), [Work("p", name, "cicc") for name in "ab"]
+    runner, works = runner_in(tmp_path, 500 * MB), [StepIdentity("p", name, "cicc") for name in "ab"]
     for work in works:
-        runner.history.note(work, 0, Record(MB, 30))
+        runner.history.note(work, 0, PastRun(MB, 30))
     with ThreadPoolExecutor() as pool:
         results = list(pool.map(lambda work: runner.run_command(work, hog(tmp_path, 300, 2)), works))
     assert [result.status for result in results] == [0, 0]
@@ -86,7 +86,7 @@ def test_steps_that_outgrow_their_estimate_are_stopped_and_run_again_with_room(t
 def test_a_step_that_the_kernel_kills_is_retried_until_it_has_had_all_the_memory(tmp_path, kills, status):
     script = f"echo >> starts; [ $(wc -l < starts) -gt {kills} ] || kill -9 $$"
     result = runner_in(tmp_path, 12 * GB).run_command(
-        Work("p", "k.cu", "cicc"), Command(["sh", "-c", script], tmp_path)
+        StepIdentity("p", "k.cu", "cicc"), Command(["sh", "-c", script], tmp_path)
     )
     assert result.status == status
     assert len((tmp_path / "starts").read_text()) == min(kills + 1, 3)  # with 3, 6 and 12 GB

@@ -7,8 +7,8 @@ from types import SimpleNamespace
 import pytest
 from support.files import write_files
 
-from gpuwheel.compiler.preprocess.disk import Files, is_older
-from gpuwheel.compiler.preprocess.include_manifest import Recorder, Search
+from gpuwheel.compiler.preprocess.disk import FileCache, is_older
+from gpuwheel.compiler.preprocess.include_manifest import IncludeSearch, ManifestRecorder
 
 SECOND = 1_000_000_000
 MAIN = '\n#include <stdio.h>\nint main() { printf("%s ", V); }'
@@ -146,21 +146,21 @@ def test_a_change_that_leaves_every_file_that_was_read_alone(harness, change):
     assert harness.run(in_p(files), SHOW + script).output == printed
 
 
-def evidence_after(folder, meanwhile):
-    """The evidence for a run that read k.c and found/x.h, asked for maybe.h, and during which something happened."""
+def manifest_after(folder, meanwhile):
+    """The manifest of a run that read k.c and found/x.h, asked for maybe.h, and during which something happened."""
     files = {"p/k.c": '#if __has_include("maybe.h")', "p/v1/x.h": "1", "p/v2/x.h": "2", "spare/maybe.h": ""}
     root = write_files(folder, files | {"p/probed/maybe.h": "", "other/v1/x.h": "2"}) / "p"
     (root / "found").symlink_to("v1")
     time.sleep(0.15)
     folders = [".", "found", "probed", "missing"]
-    recorder = Recorder(Search(root, folders, [], folders), Files())
+    recorder = ManifestRecorder(IncludeSearch(root, folders, [], folders), FileCache())
     assert os.system(f"cd {root} && {meanwhile}") == 0
-    return recorder.evidence(["k.c", "found/x.h"], {"k.c"}, {"x.h"}, [])
+    return recorder.manifest(["k.c", "found/x.h"], {"k.c"}, {"x.h"}, [])
 
 
 @pytest.mark.parametrize("meanwhile", ["true", "touch ../elsewhere v2/unrelated.h"])
-def test_a_quiet_run_leaves_evidence(tmp_path, meanwhile):
-    assert evidence_after(tmp_path, meanwhile) is not None
+def test_a_quiet_run_leaves_a_manifest(tmp_path, meanwhile):
+    assert manifest_after(tmp_path, meanwhile) is not None
 
 
 @pytest.mark.parametrize(
@@ -178,7 +178,7 @@ def test_a_quiet_run_leaves_evidence(tmp_path, meanwhile):
     ],
 )
 def test_a_change_during_the_run_leaves_none(tmp_path, meanwhile):
-    assert evidence_after(tmp_path, meanwhile) is None
+    assert manifest_after(tmp_path, meanwhile) is None
 
 
 @pytest.mark.parametrize(
@@ -193,7 +193,7 @@ def test_a_young_file_is_read_again_although_its_times_are_the_same(tmp_path, mo
     """As on a file system that keeps whole seconds."""
     path = tmp_path / "conftest.c"
     path.write_text("1")
-    status, files = path.stat(), Files()
+    status, files = path.stat(), FileCache()
     with monkeypatch.context() as patched:
         patched.setattr(os, "fstat", lambda _: status)
         patched.setattr(time, "time_ns", lambda: status.st_ctime_ns + 1)

@@ -247,7 +247,7 @@ def test_the_steps_of_cuda_11s_nvcc_are_understood(tmp_path):
 #$ gcc -D__CUDA_ARCH__=800 -D__CUDA_ARCH_LIST__=800 -c -x c++ {include} -m64 "/keep/k.cudafe1.cpp" -o "k.o"
 """
     recipe = cuda_recipe(listing, "/keep", tmp_path, Path("/cuda"), lambda path: path)
-    assert {task.tool: (sorted(task.inputs), sorted(task.outputs)) for task in recipe.tasks} == {
+    assert {step.tool: (sorted(step.inputs), sorted(step.outputs)) for step in recipe.steps} == {
         "cicc": (["unit.cpp1.ii", "unit.module_id"], ["unit.cudafe1.stub.c", "unit.ptx"]),
         "ptxas": (["unit.ptx"], ["unit.cubin"]),
         "fatbinary": (["unit.cubin"], ["unit.fatbin.c"]),

@@ -17,7 +17,7 @@ _SIMILAR_SIZE = 0.7
 
 
 @dataclass(frozen=True)
-class Work:
+class StepIdentity:
     """What a command does, in terms that outlast a change to its inputs."""
 
     project: str
@@ -31,7 +31,7 @@ class Work:
 
 
 @dataclass(frozen=True)
-class Record:
+class PastRun:
     memory: int
     seconds: float
     inputs: Mapping[str, str] = field(
@@ -43,13 +43,13 @@ class History:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._lock = threading.Lock()
-        self._this_run: dict[str, list[tuple[int, Record]]] = defaultdict(list)
+        self._this_run: dict[str, list[tuple[int, PastRun]]] = defaultdict(list)
 
-    def last(self, work: Work) -> Record | None:
+    def last(self, work: StepIdentity) -> PastRun | None:
         entry = self._store.get_local(digest_of("history", asdict(work)))
-        return Record(**json.loads(entry.messages)) if entry else None
+        return PastRun(**json.loads(entry.messages)) if entry else None
 
-    def note(self, work: Work, size: int, record: Record) -> None:
+    def note(self, work: StepIdentity, size: int, record: PastRun) -> None:
         with self._lock:
             self._this_run[work.tool].append((size, record))
         for name in {work, replace(work, arch="")}:
@@ -57,7 +57,7 @@ class History:
                 digest_of("history", asdict(name)), CacheEntry(messages=json.dumps(asdict(record)))
             )
 
-    def estimate(self, work: Work, size: int) -> Cost:
+    def estimate(self, work: StepIdentity, size: int) -> Cost:
         """Its own last cost, or another architecture's, or the worst of this tool on an input as large."""
         if record := self.last(work) or self.last(replace(work, arch="")):
             return Cost(int(record.memory * _MARGIN), record.seconds)

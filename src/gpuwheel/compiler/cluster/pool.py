@@ -9,8 +9,8 @@ from functools import partial
 from pathlib import Path
 
 from gpuwheel.compiler.cluster import agent
-from gpuwheel.compiler.cluster.link import DaskConnection, Listed
-from gpuwheel.compiler.cluster.tool import DEVICE_TOOLS, Tool, find_tool
+from gpuwheel.compiler.cluster.connection import DaskConnection, WorkerInfo
+from gpuwheel.compiler.cluster.tool import DEVICE_TOOLS, ToolBundle, bundle_tool
 from gpuwheel.compiler.cluster.worker import Worker
 from gpuwheel.core.errors import UsageError
 from gpuwheel.core.events import Emit, Notice
@@ -28,10 +28,10 @@ class Cluster:
         self._link, self._host, self._emit = link, host, emit
         self._lock, self._finding = threading.RLock(), threading.Lock()
         self._closed = threading.Event()
-        self._listed: set[Listed] = set()
-        self._workers: dict[Listed, Worker] = {}
+        self._listed: set[WorkerInfo] = set()
+        self._workers: dict[WorkerInfo, Worker] = {}
         self._on_change: Callable[[Sequence[Worker]], None] = lambda _: None
-        self._tools: dict[str, Tool | None] = {}
+        self._tools: dict[str, ToolBundle | None] = {}
         self._said: set[str] = set()
         self._ran: Counter[Worker | None] = Counter()
         self.threads = 0  # at the start
@@ -73,13 +73,13 @@ class Cluster:
             self._on_change = on_change
             on_change(list(self._workers.values()))
 
-    def tool_for(self, command: str, env: Mapping[str, str]) -> Tool | None:
+    def tool_for(self, command: str, env: Mapping[str, str]) -> ToolBundle | None:
         """None for a step that stays on this machine."""
         if Path(command).name not in DEVICE_TOOLS:
             return None
         with self._finding:
             if (key := digest_of(command, env)) not in self._tools:
-                self._tools[key] = find_tool(self._host, command, env)
+                self._tools[key] = bundle_tool(self._host, command, env)
         if self._tools[key] is None:
             self._warn(
                 f"{command} runs only here: it is not a plain program whose libraries can be sent along"
@@ -128,7 +128,7 @@ class Cluster:
             )
         return list(greetings.values())
 
-    def _keep_only(self, listed: set[Listed]) -> None:
+    def _keep_only(self, listed: set[WorkerInfo]) -> None:
         with self._lock:
             self._listed = listed
             if gone := [self._workers.pop(lost) for lost in self._workers.keys() - listed]:
@@ -137,7 +137,7 @@ class Cluster:
                 worker.give_up()
 
     def _greet(
-        self, listed: Listed, greeted: threading.Event, answer: Future[tuple[str, int]]
+        self, listed: WorkerInfo, greeted: threading.Event, answer: Future[tuple[str, int]]
     ) -> None:
         try:
             platform, memory = answer.result()

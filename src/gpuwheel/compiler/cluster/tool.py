@@ -14,7 +14,7 @@ DEVICE_TOOLS = ("cicc", "ptxas")
 
 
 @dataclass(frozen=True)
-class Tool:
+class ToolBundle:
     """A program with all that it loads, down to the C library and its loader.
 
     cicc folds constants with libm, so a worker's own could give other bytes.
@@ -30,7 +30,7 @@ class Tool:
         return f"{self.program}-{digest_of(self.digests)[:32]}"
 
 
-def find_tool(host: Host, command: str, env: Mapping[str, str]) -> Tool | None:
+def bundle_tool(host: Host, command: str, env: Mapping[str, str]) -> ToolBundle | None:
     """None if what it needs cannot be known, as with a script that wraps the real program."""
     found = shutil.which(command, path=env.get("PATH"))
     if not found or not is_loadable(program := Path(found)):
@@ -47,7 +47,7 @@ def find_tool(host: Host, command: str, env: Mapping[str, str]) -> Tool | None:
     if program.name == "cicc":
         paths += Path(env.get("NVVMIR_LIBRARY_DIR") or program.parent / "../libdevice").glob("*.bc")
     files |= {path.name: path for path in paths}
-    return Tool(
+    return ToolBundle(
         program.name,
         Path(loader[1]).name,
         files,

@@ -9,8 +9,8 @@ from functools import partial
 from typing import Any, TypeVar
 
 from gpuwheel.compiler.cluster import agent
-from gpuwheel.compiler.cluster.link import DaskConnection, Listed
-from gpuwheel.compiler.cluster.tool import Tool
+from gpuwheel.compiler.cluster.connection import DaskConnection, WorkerInfo
+from gpuwheel.compiler.cluster.tool import ToolBundle
 from gpuwheel.compiler.graph.blob import Blob
 from gpuwheel.compiler.scheduler.scheduler import Machine
 from gpuwheel.core.host import Result
@@ -25,7 +25,7 @@ class WorkerFailed(Exception):
 
 
 class Worker(Machine):
-    def __init__(self, link: DaskConnection, listed: Listed, machine_memory: int) -> None:
+    def __init__(self, link: DaskConnection, listed: WorkerInfo, machine_memory: int) -> None:
         super().__init__(
             listed.threads, listed.declared_memory or listed.memory_limit or machine_memory
         )
@@ -46,7 +46,7 @@ class Worker(Machine):
 
     def run(
         self,
-        tool: Tool,
+        tool: ToolBundle,
         arguments: Sequence[str],
         env: Mapping[str, str],
         inputs: Mapping[str, Blob],
@@ -74,7 +74,7 @@ class Worker(Machine):
             name: zlib.decompress(files[name]) for name in outputs if name in files
         }
 
-    def _send(self, tool: Tool) -> None:
+    def _send(self, tool: ToolBundle) -> None:
         if self._call(agent.has_tool, tool.name):
             return
         artifact = f"partial-{uuid.uuid4().hex}"

@@ -86,7 +86,7 @@ class Nvcc(Gcc):
     def enforce(self, arguments: list[Argument], *, has_input: bool) -> list[Argument]:
         if has_input:
             arguments, change = self._compilers.archs.apply(arguments)
-            self._session.say_once(change)
+            self._session.notify_once(change)
         host = self._compilers.msvc or self._compilers.programs["g++"]
         return [option("-ccbin", str(host)), *(a for a in arguments if a.flag != "-ccbin")]
 
@@ -94,7 +94,11 @@ class Nvcc(Gcc):
         cwd, keep, toolkit = self.call.cwd, self._runner.scratch, Path(self.program).parents[1]
         listing = self._dry_run(nvcc.for_listing(arguments), keep)
         recipe = cuda_recipe(
-            listing, str(keep), cwd, toolkit, lambda path: self._compilers.paths.label(path, cwd)
+            listing,
+            str(keep),
+            cwd,
+            toolkit,
+            lambda path: self._compilers.paths.stable_path(path, cwd),
         )
         return recipe, nvcc.depfile(arguments, recipe.output)
 
@@ -156,7 +160,7 @@ class Hipcc(Gcc):
     def enforce(self, arguments: list[Argument], *, has_input: bool) -> list[Argument]:
         if has_input and (self.call.tool == "hipcc" or _is_for_a_gpu(arguments)):
             arguments, change = hip.fit_targets(arguments, self._compilers.archs)
-            self._session.say_once(change)
+            self._session.notify_once(change)
         return arguments
 
     def recipe(self, arguments: Sequence[Argument]) -> tuple[Recipe, Depfile | None]:
@@ -180,7 +184,7 @@ class Hipcc(Gcc):
         # clang's own id for the file would hold its path.
         paths, cwd = self._compilers.paths, self.call.cwd
         places = [
-            paths.label(argument.value, cwd)
+            paths.stable_path(argument.value, cwd)
             for argument in arguments
             if argument.flag in ("", "-o")
         ]

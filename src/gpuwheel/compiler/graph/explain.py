@@ -4,12 +4,12 @@ import json
 from collections.abc import Mapping
 from pathlib import Path
 
-from gpuwheel.compiler.cache.history import Record
+from gpuwheel.compiler.cache.history import PastRun
 from gpuwheel.compiler.cache.store import CacheEntry
 from gpuwheel.compiler.graph.blob import Blob
 from gpuwheel.compiler.graph.steps import Step, StepRunner, key_of
-from gpuwheel.compiler.preprocess.text import Text
-from gpuwheel.compiler.reuse.own_text import is_own
+from gpuwheel.compiler.preprocess.own_text import is_own
+from gpuwheel.compiler.preprocess.text import PreprocessedText
 
 _SHOWN = 3
 _INPUTS = {
@@ -21,7 +21,7 @@ _INPUTS = {
 }
 
 
-def note_files(runner: StepRunner, text: Text, cwd: Path) -> None:
+def note_files(runner: StepRunner, text: PreprocessedText, cwd: Path) -> None:
     """Keep the digest of each file in `text`, to name the ones that differ from a later text."""
     if not runner.store.get_local(key := key_of("files", text.blob.digest)):
         digests = {
@@ -30,7 +30,7 @@ def note_files(runner: StepRunner, text: Text, cwd: Path) -> None:
         runner.store.put_local(key, CacheEntry({"files": Blob.of(json.dumps(digests).encode())}))
 
 
-def why_it_ran(runner: StepRunner, step: Step, last: Record | None) -> str:
+def why_it_ran(runner: StepRunner, step: Step, last: PastRun | None) -> str:
     if runner.mode == "fresh":
         return "--no-cache"
     if last is None:

@@ -43,7 +43,7 @@ class Recipe:
     output: str
     compiler: str
     passes: Mapping[str, GccCompile]  # the preprocessing that makes each text
-    tasks: Sequence[RecipeStep]
+    steps: Sequence[RecipeStep]
     env: Mapping[str, str]
     messages: str = ""  # what the driver itself said about the call
 

@@ -11,13 +11,13 @@ from functools import partial
 from pathlib import Path
 from typing import Literal
 
-from gpuwheel.compiler.cache.history import History, Record, Work
+from gpuwheel.compiler.cache.history import History, PastRun, StepIdentity
 from gpuwheel.compiler.cache.store import CacheEntry, Store
 from gpuwheel.compiler.cluster.pool import Cluster
 from gpuwheel.compiler.cluster.worker import Worker, WorkerFailed
 from gpuwheel.compiler.graph.blob import Blob
 from gpuwheel.compiler.graph.names import renumber_strings
-from gpuwheel.compiler.preprocess.disk import Files
+from gpuwheel.compiler.preprocess.disk import FileCache
 from gpuwheel.compiler.scheduler.scheduler import Cost, Scheduler, Slot
 from gpuwheel.core.files import digest_of
 from gpuwheel.core.host import KILLED, Command, Host, Result, last_line
@@ -45,7 +45,7 @@ class Step:
     """A command whose result is a function of its key."""
 
     key: str
-    work: Work
+    identity: StepIdentity
     argv: tuple[str, ...]
     env: Mapping[str, str]
     inputs: Mapping[str, Blob]
@@ -62,12 +62,12 @@ class StepFailed(Exception):
         self.result = result
 
     @property
-    def is_in_the_code(self) -> bool:
+    def is_code_error(self) -> bool:
         """Whether the compiler found an error at some line, and would find it again on any machine."""
         return bool(re.search(r"(:\d+|\(\d+\)): error", self.result.output))
 
     @property
-    def is_the_machines(self) -> bool:
+    def is_machine_fault(self) -> bool:
         return _was_killed(self.result) or "No space left on device" in self.result.output
 
 
@@ -92,14 +92,14 @@ class StepRunner:
         if cluster:
             cluster.tell(scheduler.set_workers)
         self.history = History(store)
-        self.files = Files()
+        self.files = FileCache()
         self._locks: dict[str, threading.Lock] = {}
 
     def recall(self, key: str) -> CacheEntry | None:
         return None if self.mode == "fresh" else self.store.get(key)
 
     @contextmanager
-    def only_one(self, key: str) -> Iterator[None]:
+    def one_at_a_time(self, key: str) -> Iterator[None]:
         """Whoever comes second for `key` waits here, holding no core, and then finds the result in the store."""
         with (
             self._locks.setdefault(key, threading.Lock())
@@ -120,7 +120,7 @@ class StepRunner:
 
     def run_command(
         self,
-        work: Work,
+        work: StepIdentity,
         command: Command,
         size: int = 0,
         described: Mapping[str, str] | None = None,
@@ -137,7 +137,7 @@ class StepRunner:
         """A step that fails on a worker runs again here, which shows whether the code or the worker is at fault."""
         cluster, size = self.cluster, sum(blob.size for blob in step.inputs.values())
         tool = cluster.tool_for(step.argv[0], step.env) if cluster else None
-        cost, portable, losses = self.history.estimate(step.work, size), tool is not None, 0
+        cost, portable, losses = self.history.estimate(step.identity, size), tool is not None, 0
         suspect: tuple[Worker, str] | None = None
         while True:
             with self.scheduler.admit(cost, portable=portable) as slot:
@@ -164,12 +164,12 @@ class StepRunner:
                 suspect = None if _was_killed(result) else (worker, _last_words(result))
             else:
                 break
-        self._note(step.work, size, result, step.described)
+        self._note(step.identity, size, result, step.described)
         if cluster and tool and is_done:
             cluster.count(worker, cost.memory)
             if suspect:
                 cluster.dismiss(
-                    suspect[0], f"{step.work.name} works here, but failed there: {suspect[1]}"
+                    suspect[0], f"{step.identity.name} works here, but failed there: {suspect[1]}"
                 )
         return result, data
 
@@ -197,9 +197,13 @@ class StepRunner:
             return None
         return Cost(min(2 * max(cost.memory, result.peak_memory, _LEAST_ROOM), most), cost.seconds)
 
-    def _note(self, work: Work, size: int, result: Result, described: Mapping[str, str]) -> None:
+    def _note(
+        self, work: StepIdentity, size: int, result: Result, described: Mapping[str, str]
+    ) -> None:
         if not result.status:
-            self.history.note(work, size, Record(result.peak_memory, result.cpu_seconds, described))
+            self.history.note(
+                work, size, PastRun(result.peak_memory, result.cpu_seconds, described)
+            )
 
 
 def _last_words(result: Result) -> str:

@@ -9,17 +9,17 @@ from functools import cache
 from pathlib import Path
 from typing import TypeVar
 
-from gpuwheel.compiler.cache.history import Work
+from gpuwheel.compiler.cache.history import StepIdentity
 from gpuwheel.compiler.drivers.gcc import PREFIX_MAP
 from gpuwheel.compiler.graph import explain
 from gpuwheel.compiler.graph.blob import Blob
 from gpuwheel.compiler.graph.names import show_arch_list
 from gpuwheel.compiler.graph.recipe import MODULE_ID, Recipe, RecipeStep
 from gpuwheel.compiler.graph.steps import Step, StepRunner, key_of
+from gpuwheel.compiler.preprocess.own_text import varies_with_python
 from gpuwheel.compiler.preprocess.preprocessor import Preprocessor
-from gpuwheel.compiler.preprocess.text import Text
+from gpuwheel.compiler.preprocess.text import PreprocessedText
 from gpuwheel.compiler.reuse.finder import PTX, STUB, Finder, ReferenceArch
-from gpuwheel.compiler.reuse.own_text import varies_with_python
 from gpuwheel.compiler.server.call import Argument, Call
 from gpuwheel.compiler.server.session import Session
 from gpuwheel.core.files import digest_of
@@ -27,7 +27,7 @@ from gpuwheel.core.files import digest_of
 _T = TypeVar("_T")
 _U = TypeVar("_U")
 
-Texts = Mapping[str, Text]
+Texts = Mapping[str, PreprocessedText]
 _DEVICE_TEXT = "unit.cpp1.ii"
 
 # Definitions that torch and Python add by version. They do not tell one object from another.
@@ -35,7 +35,7 @@ _NOT_THE_PROJECTS = re.compile(r"_*(CUDA|NVCC|GLIBCXX|PYBIND11|Py|TORCH_API|TORC
 
 
 @dataclass(frozen=True)
-class Compiled:
+class CompiledUnit:
     files: Mapping[str, Blob]  # by their names in the recipe
     messages: str
 
@@ -44,10 +44,10 @@ class Unit:
     def __init__(self, recipe: Recipe, call: Call, session: Session, runner: StepRunner) -> None:
         self.recipe, self.call, self.session, self.runner = recipe, call, session, runner
         self._compilers = session.compilers
-        self._label = cache(lambda path: self._compilers.paths.label(path, call.cwd))
+        self._label = cache(lambda path: self._compilers.paths.stable_path(path, call.cwd))
         self.source = self._label(recipe.source)
         self._finder = Finder(runner, by_fingerprint=self._compilers.reuse == "torch")
-        self._ciccs = [task for task in recipe.tasks if task.tool == "cicc"]
+        self._ciccs = [task for task in recipe.steps if task.tool == "cicc"]
         self.texts = self.preprocess()  # with the cell's real headers
 
     def preprocess(self, first_folder: Path | None = None) -> Texts:
@@ -63,7 +63,7 @@ class Unit:
             for name in task.inputs.values()
         }
 
-        def text(name: str) -> Text:
+        def text(name: str) -> PreprocessedText:
             given = self.recipe.passes[name]
             return preprocessor.text(
                 replace(given, preprocessor=(*first, *given.preprocessor)),
@@ -72,10 +72,10 @@ class Unit:
 
         return dict(zip(self.recipe.passes, _side_by_side(text, self.recipe.passes), strict=True))
 
-    def compile(self, texts: Texts) -> Compiled:
+    def compile(self, texts: Texts) -> CompiledUnit:
         """Raises the first StepFailed. The steps that have not started by then never do."""
         given = {MODULE_ID: self._module_id(), **{name: text.blob for name, text in texts.items()}}
-        made = [name for task in self.recipe.tasks for name in task.outputs.values()]
+        made = [name for task in self.recipe.steps for name in task.outputs.values()]
         files: dict[str, Future[Blob]] = {name: Future() for name in (*given, *made)}
         for name, blob in given.items():
             files[name].set_result(blob)
@@ -105,19 +105,23 @@ class Unit:
             return messages
 
         messages = [self.recipe.messages, *(text.messages for text in texts.values())]
-        messages += _side_by_side(run, self.recipe.tasks)
+        messages += _side_by_side(run, self.recipe.steps)
         results = {name: future.result() for name, future in files.items() if future.done()}
-        return Compiled(results, self._compilers.paths.restore("".join(dict.fromkeys(messages))))
+        return CompiledUnit(
+            results, self._compilers.paths.restore("".join(dict.fromkeys(messages)))
+        )
 
     def _result(
-        self, step: Step, text: Text | None, sibling: ReferenceArch | None
+        self, step: Step, text: PreprocessedText | None, sibling: ReferenceArch | None
     ) -> tuple[Mapping[str, Blob], str]:
-        last = self.runner.history.last(step.work)
+        last = self.runner.history.last(step.identity)
         found = self._finder.find(step, sibling)
         if text and not found.reused_by:
             explain.note_files(self.runner, text, self.call.cwd)
         reason = found.reused_by or explain.why_it_ran(self.runner, step, last)
-        self.session.count_step(self.source, step.work.name, reason, reused=bool(found.reused_by))
+        self.session.count_step(
+            self.source, step.identity.name, reason, reused=bool(found.reused_by)
+        )
         outputs = found.entry.files
         if text and text.hidden_names:
             outputs = {
@@ -128,7 +132,7 @@ class Unit:
 
     def _step(self, task: RecipeStep, inputs: Mapping[str, Blob]) -> Step:
         compilers = self._compilers
-        argv = [compilers.paths.label_text(word) for word in task.argv]
+        argv = [compilers.paths.with_placeholders(word) for word in task.argv]
         tools = compilers.gcc_identity + (compilers.nvcc_identity if self._ciccs else "")
         digests = {name: blob.digest for name, blob in inputs.items()}
         key = key_of(tools, argv, digests)
@@ -136,14 +140,14 @@ class Unit:
         if task.tool == "host":
             # The text has labels in place of folders, so the project's prefix maps must have them too.
             command = [
-                compilers.paths.label_text(word) if PREFIX_MAP.match(word) else word
+                compilers.paths.with_placeholders(word) if PREFIX_MAP.match(word) else word
                 for word in command
             ]
             # LTO would name its sections at random.
             command += [*compilers.paths.prefix_maps(), f"-frandom-seed={key}"]
         return Step(
             key=key,
-            work=Work(compilers.project, self.source, task.tool, task.arch),
+            identity=StepIdentity(compilers.project, self.source, task.tool, task.arch),
             argv=tuple(command),
             env={"PATH": self.call.env.get("PATH", os.defpath), **self.recipe.env},
             inputs=inputs,
@@ -166,7 +170,7 @@ class Unit:
         )
         if not is_candidate or not text.own or text.own.names_c_api_outside_module_line:
             return None
-        stub = self.recipe.tasks[-1].inputs[STUB]
+        stub = self.recipe.steps[-1].inputs[STUB]
         alike = [
             other for other in self._ciccs if texts[other.inputs[_DEVICE_TEXT]].own == text.own
         ]
@@ -180,7 +184,7 @@ class Unit:
             if not varies_with_python(label)
         }
         given = self.recipe.passes[task.inputs[_DEVICE_TEXT]]
-        flags = [self._compilers.paths.label_text(word) for word in given.preprocess_flags()]
+        flags = [self._compilers.paths.with_placeholders(word) for word in given.preprocess_flags()]
         own_key = key_of(
             "own text",
             self._compilers.reuse,  # at the weaker level, this PTX or the witness's may come from a fingerprint
@@ -206,7 +210,9 @@ class Unit:
         ]
         places = (self.source, self._label(self.recipe.output))
         name = digest_of(
-            self._compilers.project, places, list(map(self._compilers.paths.label_text, defines))
+            self._compilers.project,
+            places,
+            list(map(self._compilers.paths.with_placeholders, defines)),
         )
         claimant = digest_of(
             self.call.cwd, self.call.arguments, [text.blob.digest for text in self.texts.values()]

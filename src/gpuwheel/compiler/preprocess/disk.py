@@ -28,18 +28,18 @@ def is_older(status: os.stat_result, moment: int) -> bool:
 
 
 @dataclass(frozen=True)
-class Content:
+class FileFacts:
     digest: str
     probes: Probes
 
 
-class Files:
+class FileCache:
     """The contents of files, for as long as they stay the same. One run reads a header once."""
 
     def __init__(self) -> None:
-        self._known: dict[tuple[int, ...], Content] = {}
+        self._known: dict[tuple[int, ...], FileFacts] = {}
 
-    def content(self, path: str, status: os.stat_result | None = None) -> Content | None:
+    def content(self, path: str, status: os.stat_result | None = None) -> FileFacts | None:
         """Return None unless `path` leads to a regular file. `status` is its own, if that is at hand."""
         now = time.time_ns()
         try:
@@ -54,7 +54,7 @@ class Files:
                 status = os.fstat(file.fileno())
         except OSError:
             return None
-        content = Content(hashlib.sha256(data).hexdigest()[:32], find_probes(data))
+        content = FileFacts(hashlib.sha256(data).hexdigest()[:32], find_probes(data))
         if is_older(status, now):  # a younger file could change again and keep its times
             self._known[_identity(status)] = content
         return content
@@ -68,7 +68,7 @@ def _identity(status: os.stat_result) -> tuple[int, ...]:
     return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
-class Walk:
+class PathWalk:
     """Follows paths one part at a time, as the kernel does, and keeps every entry that it passes."""
 
     def __init__(self) -> None:
@@ -110,13 +110,13 @@ class Walk:
             self._listed[resolved] = {name.casefold() for name in os.listdir(resolved)}
         return self._listed[resolved]
 
-    def was_the_same_at(self, moment: int, earlier: "Walk") -> bool:
+    def was_the_same_at(self, moment: int, earlier: "PathWalk") -> bool:
         """Whether all that was seen has been so since `moment`, when the `earlier` walk was made."""
         if not all(_is_old(folder, moment) for folder in self._listed):
             return False
         return all(self._is_settled(entry, moment, earlier) for entry in self.entries)
 
-    def _is_settled(self, entry: str, moment: int, earlier: "Walk") -> bool:
+    def _is_settled(self, entry: str, moment: int, earlier: "PathWalk") -> bool:
         now = _lstat(entry)
         if now and is_older(now, moment):
             return True

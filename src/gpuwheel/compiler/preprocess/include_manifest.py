@@ -16,7 +16,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from gpuwheel.compiler.preprocess.disk import Files, Walk
+from gpuwheel.compiler.preprocess.disk import FileCache, PathWalk
 from gpuwheel.compiler.preprocess.probes import find_probes
 from gpuwheel.core.files import digest_of
 
@@ -29,7 +29,7 @@ class _Unsure(Exception):
 
 
 @dataclass(frozen=True)
-class Search:
+class IncludeSearch:
     """Where one call of the preprocessor looks. The same call in another run has as many `bases`, in this order."""
 
     cwd: Path
@@ -63,7 +63,7 @@ class IncludeManifest:
     names: Sequence[str]  # of the headers that were searched for
     state: str  # the digest of those files' contents, and of where those names lead
 
-    def holds(self, search: Search, files: Files) -> bool:
+    def holds(self, search: IncludeSearch, files: FileCache) -> bool:
         read = [search.decode(*file) for file in self.files]
         try:
             return _State(search, files).digest(read, self.names) == self.state
@@ -71,13 +71,13 @@ class IncludeManifest:
             return False
 
 
-class Recorder:
+class ManifestRecorder:
     """Made just before the preprocessor runs, and asked for the evidence afterwards."""
 
-    def __init__(self, search: Search, files: Files) -> None:
+    def __init__(self, search: IncludeSearch, files: FileCache) -> None:
         self._search, self._files = search, files
         self._started = time.time_ns()
-        self._before = Walk()
+        self._before = PathWalk()
         precompiled = [name + _PRECOMPILED for name in search.forced]
         for path in (*search.bases, *search.forced, *precompiled):
             self._before.resolve(search.full(path))
@@ -129,9 +129,9 @@ class _Target(NamedTuple):
 class _State:
     """One look at the disk. Files and folders are numbered, so that no path of one run is part of it."""
 
-    def __init__(self, search: Search, files: Files) -> None:
+    def __init__(self, search: IncludeSearch, files: FileCache) -> None:
         self._search, self._files = search, files
-        self.walk = Walk()
+        self.walk = PathWalk()
         self._file_numbers: dict[str, int] = {}  # by resolved path
         self._twin_numbers: dict[tuple[str, int], int] = {}  # by contents and time
         self._folder_numbers: dict[str, int] = {}

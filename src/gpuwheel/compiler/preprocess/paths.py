@@ -36,12 +36,12 @@ class PathMap:
     def folders(self) -> list[str]:
         return list(self._labels)
 
-    def label_text(self, text: str) -> str:
+    def with_placeholders(self, text: str) -> str:
         """`text` with a label for each known folder in it."""
         return self._any_folder.sub(lambda match: self._labels[match[0]], text)
 
-    def label(self, path: str, cwd: Path) -> str:
-        return _VOLATILE.sub("_", self.label_text(os.path.normpath(os.path.join(cwd, path))))  # noqa: PTH118
+    def stable_path(self, path: str, cwd: Path) -> str:
+        return _VOLATILE.sub("_", self.with_placeholders(os.path.normpath(os.path.join(cwd, path))))  # noqa: PTH118
 
     def restore(self, text: str) -> str:
         """Turn the labels in a compiler's messages back into paths."""
@@ -72,7 +72,7 @@ class PathMap:
         """The known folders and those `mentioned`, longest last, since gcc takes the last that matches."""
         maps = dict(self._labels)
         for folder in (Path(path) for path in mentioned if path.startswith("/")):
-            if (label := self.label(str(folder), folder)) != self.label_text(
+            if (label := self.stable_path(str(folder), folder)) != self.with_placeholders(
                 os.path.normpath(folder)
             ):
                 maps[str(folder)] = label

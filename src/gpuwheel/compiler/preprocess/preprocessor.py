@@ -5,16 +5,20 @@ import os
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 
-from gpuwheel.compiler.cache.history import Work
+from gpuwheel.compiler.cache.history import StepIdentity
 from gpuwheel.compiler.cache.store import CacheEntry
 from gpuwheel.compiler.drivers import gcc
 from gpuwheel.compiler.drivers.gcc import GccCompile
 from gpuwheel.compiler.graph.blob import Blob
 from gpuwheel.compiler.graph.steps import StepFailed, StepRunner, key_of
-from gpuwheel.compiler.preprocess.include_manifest import IncludeManifest, Recorder, Search
-from gpuwheel.compiler.preprocess.text import Text, normalise
+from gpuwheel.compiler.preprocess.include_manifest import (
+    IncludeManifest,
+    IncludeSearch,
+    ManifestRecorder,
+)
+from gpuwheel.compiler.preprocess.own_text import OwnText, is_own
+from gpuwheel.compiler.preprocess.text import PreprocessedText, normalise
 from gpuwheel.compiler.reuse.finder import WrongReuse
-from gpuwheel.compiler.reuse.own_text import OwnText, is_own
 from gpuwheel.compiler.server.call import Call, words_of
 from gpuwheel.compiler.server.session import Compilers
 from gpuwheel.core.host import Command
@@ -31,17 +35,17 @@ class Preprocessor:
     runner: StepRunner
     label: Callable[[str], str]
 
-    def text(self, text: GccCompile, *, for_cicc: bool) -> Text:
+    def text(self, text: GccCompile, *, for_cicc: bool) -> PreprocessedText:
         search = self._search(text)
         if not self._is_provable(text, search):
             return self._run(text, search, for_cicc=for_cicc)
         any_python = self._key(text, search, for_cicc=for_cicc)
         this_python = key_of(any_python, self.compilers.python_identity)
-        with self.runner.only_one(any_python):
+        with self.runner.one_at_a_time(any_python):
             remembered = self._recall(any_python, search) or self._recall(this_python, search)
         if remembered and self.runner.mode == "reuse":
             return remembered
-        recorder = Recorder(search, self.runner.files)
+        recorder = ManifestRecorder(search, self.runner.files)
         result = self._run(text, search, for_cicc=for_cicc)
         own = {path for path, label in result.files.items() if is_own(label)}
         manifest = recorder.manifest(
@@ -56,7 +60,7 @@ class Preprocessor:
             )
         return result
 
-    def _is_provable(self, text: GccCompile, search: Search) -> bool:
+    def _is_provable(self, text: GccCompile, search: IncludeSearch) -> bool:
         # The machine's own compiler also searches folders that anyone may change. A date would be today's.
         if not self.compilers.is_provisioned or "SOURCE_DATE_EPOCH" not in self.call.env:
             return False
@@ -68,21 +72,21 @@ class Preprocessor:
             folder == "-" or folder.startswith(("=", "$SYSROOT")) for folder in search.folders
         )
 
-    def _run(self, text: GccCompile, search: Search, *, for_cicc: bool) -> Text:
+    def _run(self, text: GccCompile, search: IncludeSearch, *, for_cicc: bool) -> PreprocessedText:
         argv = [
             self.program,
             *text.preprocess_words(self.compilers.paths.prefix_maps(search.folders)),
         ]
-        work = Work(self.compilers.project, self.label(text.source), "preprocess")
+        work = StepIdentity(self.compilers.project, self.label(text.source), "preprocess")
         result = self.runner.run_command(work, Command(argv, self.call.cwd, self.call.env))
         if result.status:
             raise StepFailed(result)
-        messages = self.compilers.paths.label_text(os.fsdecode(result.stderr))
+        messages = self.compilers.paths.with_placeholders(os.fsdecode(result.stderr))
         return replace(
             normalise(result.stdout, text, self.label, for_cicc=for_cicc), messages=messages
         )
 
-    def _search(self, text: GccCompile) -> Search:
+    def _search(self, text: GccCompile) -> IncludeSearch:
         given = [os.path.dirname(text.source)]  # noqa: PTH120
         given += [
             argument.value for argument in text.preprocessor if argument.flag in gcc.INCLUDE_FOLDERS
@@ -95,11 +99,11 @@ class Preprocessor:
         ]
         folders = [folder.rstrip("/") or folder or "." for folder in given]
         forced = [argument.value for argument in text.preprocessor if argument.flag == "-include"]
-        return Search(
+        return IncludeSearch(
             self.call.cwd, folders, forced, [*folders, ".", *self.compilers.paths.folders]
         )
 
-    def _key(self, text: GccCompile, search: Search, *, for_cicc: bool) -> str:
+    def _key(self, text: GccCompile, search: IncludeSearch, *, for_cicc: bool) -> str:
         """Each path counts by its label, which line markers show, and by what `__FILE__` shows."""
         env = self.call.env
         # A path in a definition may end up in the text, so that one has to be the very same.
@@ -121,7 +125,7 @@ class Preprocessor:
             self.compilers.paths.as_in_file_macro(paths, search.folders),
         )
 
-    def _code_flag_in_key(self, word: str, search: Search) -> object:
+    def _code_flag_in_key(self, word: str, search: IncludeSearch) -> object:
         """A project's own prefix map puts its new prefix into the text, with whatever followed the old one."""
         prefix_map = gcc.PREFIX_MAP.fullmatch(word)
         if not prefix_map:
@@ -134,9 +138,9 @@ class Preprocessor:
             for path in (*search.bases, *search.forced)
             if path.startswith(old)
         ]
-        return kind, self.compilers.paths.label_text(old), new, rests
+        return kind, self.compilers.paths.with_placeholders(old), new, rests
 
-    def _remember(self, key: str, text: Text, manifest: IncludeManifest) -> None:
+    def _remember(self, key: str, text: PreprocessedText, manifest: IncludeManifest) -> None:
         facts = {
             "evidence": vars(manifest),
             "labels": list(text.files.values()),
@@ -147,7 +151,7 @@ class Preprocessor:
         files = {"text": text.blob, "facts": Blob.of(json.dumps(facts).encode())}
         self.runner.store.put_local(key, CacheEntry(files, text.messages))
 
-    def _recall(self, key: str, search: Search) -> Text | None:
+    def _recall(self, key: str, search: IncludeSearch) -> PreprocessedText | None:
         if self.runner.mode == "fresh" or (entry := self.runner.store.get_local(key)) is None:
             return None
         facts = json.loads(entry.files["facts"].read())
@@ -157,7 +161,7 @@ class Preprocessor:
         paths = (search.decode(*file) for file in manifest.files)
         files = dict(zip(paths, facts["labels"], strict=True))
         own = OwnText(**facts["own"]) if facts["own"] else None
-        return Text(
+        return PreprocessedText(
             entry.files["text"],
             files,
             own,

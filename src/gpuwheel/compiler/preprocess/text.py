@@ -9,7 +9,7 @@ from gpuwheel.compiler.drivers.gcc import GccCompile
 from gpuwheel.compiler.graph.blob import Blob
 from gpuwheel.compiler.graph.names import hide_arch_list
 from gpuwheel.compiler.preprocess import hazards, paths, raw_strings
-from gpuwheel.compiler.reuse.own_text import OwnText, is_own, is_pythons, own_text
+from gpuwheel.compiler.preprocess.own_text import OwnText, is_own, is_pythons, own_text
 
 _MARKER = re.compile(rb'(\n# \d+ ")([^"\\\n]*(?:\\.[^"\\\n]*)*)')
 _INCLUDE = re.compile(rb'\n#(?:include|include_next|import) [<"](.*)[>"](?=\n)')  # as -dI prints it
@@ -17,7 +17,7 @@ _TIMESTAMP = re.compile(rb':\d\d:\d\d \d{4}\\*"')  # what __TIMESTAMP__ ends wit
 
 
 @dataclass(frozen=True)
-class Text:
+class PreprocessedText:
     blob: Blob
     files: Mapping[str, str]  # the label of each file that went into it, by the path that gcc gave
     own: OwnText | None  # only where Python's headers, or their stand-ins, were read
@@ -48,7 +48,7 @@ class Text:
 
 def normalise(
     text: bytes, call: GccCompile, label: Callable[[str], str], *, for_cicc: bool = False
-) -> Text:
+) -> PreprocessedText:
     """Rewrite the line markers, and no other path: one in a string literal is the program's business."""
     text, hidden_names = hide_arch_list(text) if for_cicc else (text, {})
     between_includes = _INCLUDE.split(b"\n" + raw_strings.mask(text))
@@ -75,7 +75,7 @@ def normalise(
     is_near_python = any(
         is_pythons(name) or name.startswith(paths.STAND_INS) for name in files.values()
     )
-    return Text(
+    return PreprocessedText(
         blob=Blob.of(raw_strings.unmask(b"".join(parts))[1:]),
         files=files,
         own=own_text(pieces) if is_near_python else None,

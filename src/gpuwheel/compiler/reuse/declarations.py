@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from typing import Self
 
 from gpuwheel.compiler.preprocess import paths
-from gpuwheel.compiler.preprocess.text import Text
-from gpuwheel.compiler.reuse.own_text import is_own, is_standard
+from gpuwheel.compiler.preprocess.own_text import is_own, is_standard
+from gpuwheel.compiler.preprocess.text import PreprocessedText
 
 _NAME = re.compile(rb"[A-Za-z_]\w*")
 _CALLED = re.compile(rb"\b([A-Za-z_]\w*+)\s*[(<]")
@@ -30,7 +30,7 @@ class _Parts:
     python_typedefs: frozenset[bytes]
 
     @classmethod
-    def of(cls, text: Text) -> Self:
+    def of(cls, text: PreprocessedText) -> Self:
         own, headers, standard = [], [], []
         typedefs: set[bytes] = set()
         kinds = {label: (is_own(label), is_standard(label)) for label in text.files.values()}
@@ -58,7 +58,7 @@ class _Parts:
         return defined, declared - defined
 
 
-def declare_the_same(first: Text, second: Text) -> bool:
+def declare_the_same(first: PreprocessedText, second: PreprocessedText) -> bool:
     """Whether the own text, which both texts share, names nothing that only one of them declares."""
     one, other = _Parts.of(first), _Parts.of(second)
     (defined, incomplete), (other_defined, other_incomplete) = one.types(), other.types()

@@ -42,7 +42,7 @@ class WrongReuse(GpuwheelError):
 
 
 @dataclass(frozen=True)
-class Found:
+class StepResult:
     entry: CacheEntry
     reused_by: str | None = None  # None: it was compiled
 
@@ -60,10 +60,10 @@ class Finder:
     runner: StepRunner
     by_fingerprint: bool
 
-    def find(self, step: Step, sibling: ReferenceArch | None = None) -> Found:
-        with self.runner.only_one(step.key):
+    def find(self, step: Step, sibling: ReferenceArch | None = None) -> StepResult:
+        with self.runner.one_at_a_time(step.key):
             if entry := self.runner.recall(step.key):
-                found = Found(entry, SAME_INPUT)
+                found = StepResult(entry, SAME_INPUT)
             elif sibling:
                 found = self._by_own_text(step, sibling)
             else:
@@ -72,27 +72,27 @@ class Finder:
             self._verify(step, found)
         return found
 
-    def _compile(self, step: Step) -> Found:
+    def _compile(self, step: Step) -> StepResult:
         entry = self.runner.execute(step)
         self.runner.store.put(step.key, entry)
-        return Found(entry)
+        return StepResult(entry)
 
-    def _by_own_text(self, step: Step, sibling: ReferenceArch) -> Found:
+    def _by_own_text(self, step: Step, sibling: ReferenceArch) -> StepResult:
         """Own text cannot show a size that Python's headers decide, so the sibling must agree as well."""
-        with self.runner.only_one(sibling.own_key):
+        with self.runner.one_at_a_time(sibling.own_key):
             # The first Python need not wait for the sibling: there is nothing to find yet.
             if self.runner.recall(sibling.own_key) and (
                 entry := self.runner.recall(key_of(sibling.own_key, sibling.ptx()))
             ):
-                return Found(entry, SAME_OWN_TEXT)
+                return StepResult(entry, SAME_OWN_TEXT)
             found = self._by_device_code(step)
             self.runner.store.put(key_of(sibling.own_key, sibling.ptx()), _only_ptx(found.entry))
             self.runner.store.put(sibling.own_key, CacheEntry())
             return found
 
-    def _by_device_code(self, step: Step) -> Found:
+    def _by_device_code(self, step: Step) -> StepResult:
         """The front end alone lowers the device code, at a fraction of the optimiser's cost."""
-        is_cicc = step.work.tool == "cicc" and set(step.outputs) == {PTX, STUB}
+        is_cicc = step.identity.tool == "cicc" and set(step.outputs) == {PTX, STUB}
         if not (self.by_fingerprint and is_cicc) or _BEYOND_THE_FINGERPRINT.intersection(step.argv):
             return self._compile(step)
         if self.runner.mode == "fresh" or (lowered := self._lower(step)) is None:
@@ -101,9 +101,9 @@ class Finder:
         key = key_of(
             "device code", mark, {k: v for k, v in step.described.items() if not k.endswith(".ii")}
         )
-        with self.runner.only_one(key):
+        with self.runner.one_at_a_time(key):
             if entry := self.runner.recall(key):
-                return Found(
+                return StepResult(
                     CacheEntry({**entry.files, STUB: lowered.files[STUB]}, lowered.messages),
                     SAME_DEVICE_CODE,
                 )
@@ -119,7 +119,7 @@ class Finder:
         lower = replace(step, argv=(*step.argv, "-lto", "-O0"), outputs=(_GPU, STUB))
         try:
             lowered = self.runner.execute(
-                replace(lower, work=replace(step.work, tool="cicc front end"))
+                replace(lower, identity=replace(step.identity, tool="cicc front end"))
             )
             argv = (sys.executable, "-IS", fingerprint.__file__, _GPU, "fingerprint")
             prune = replace(
@@ -129,22 +129,24 @@ class Finder:
                 inputs={_GPU: lowered.files[_GPU]},
                 outputs=("fingerprint",),
             )
-            mark = self.runner.execute(replace(prune, work=replace(step.work, tool="fingerprint")))
+            mark = self.runner.execute(
+                replace(prune, identity=replace(step.identity, tool="fingerprint"))
+            )
         except StepFailed:
             return None
         entry = CacheEntry({**mark.files, STUB: lowered.files[STUB]}, lowered.messages)
         self.runner.store.put(key, entry)
         return entry
 
-    def _verify(self, step: Step, found: Found) -> None:
+    def _verify(self, step: Step, found: StepResult) -> None:
         fresh = self._compile(step).entry  # which also mends the store
         for name, blob in found.entry.files.items():
             if blob != fresh.files[name]:
                 what = (
-                    f"{step.work.name} was reused ({found.reused_by}), "
+                    f"{step.identity.name} was reused ({found.reused_by}), "
                     f"but compiles to another {Path(name).suffix} file"
                 )
-                raise WrongReuse(step.work.source, what)
+                raise WrongReuse(step.identity.source, what)
 
 
 def _only_ptx(entry: CacheEntry) -> CacheEntry:

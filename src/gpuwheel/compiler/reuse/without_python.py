@@ -8,22 +8,23 @@ from pathlib import Path
 
 from gpuwheel.compiler.cache.store import CacheEntry
 from gpuwheel.compiler.graph.steps import StepFailed, StepRunner, key_of
-from gpuwheel.compiler.graph.unit import Compiled, Texts, Unit
-from gpuwheel.compiler.preprocess.text import Text
+from gpuwheel.compiler.graph.unit import CompiledUnit, Texts, Unit
+from gpuwheel.compiler.preprocess.text import PreprocessedText
 from gpuwheel.compiler.reuse.declarations import declare_the_same
 from gpuwheel.compiler.reuse.finder import WrongReuse
 
 STAND_INS = Path(__file__).with_name("stand_ins")
 
 
-def compile_unit(unit: Unit) -> Compiled:
+def compile_unit(unit: Unit) -> CompiledUnit:
     texts = unit.texts
     lean = _without_python(unit, texts)
     if lean is None:
         return unit.compile(texts)
     runner = unit.runner
     tasks = [
-        unit.session.compilers.paths.label_text(" ".join(task.argv)) for task in unit.recipe.tasks
+        unit.session.compilers.paths.with_placeholders(" ".join(task.argv))
+        for task in unit.recipe.steps
     ]
     hopeless = key_of(
         "needs Python",
@@ -36,10 +37,10 @@ def compile_unit(unit: Unit) -> Compiled:
     try:
         compiled = unit.compile(lean)
     except StepFailed as failure:
-        if failure.is_the_machines:
+        if failure.is_machine_fault:
             raise
         compiled = unit.compile(texts)
-        if failure.is_in_the_code:
+        if failure.is_code_error:
             runner.store.put(hopeless, CacheEntry())
         return compiled
     if runner.mode == "verify" and _machine_code(unit.compile(texts)) != _machine_code(compiled):
@@ -62,7 +63,7 @@ def _without_python(unit: Unit, texts: Texts) -> Texts | None:
     try:
         lean = unit.preprocess(STAND_INS)
     except StepFailed as failure:
-        if failure.is_the_machines:
+        if failure.is_machine_fault:
             raise
         return None
     if any(lean[name].reads_python or lean[name].own != text.own for name, text in texts.items()):
@@ -74,7 +75,7 @@ def _without_python(unit: Unit, texts: Texts) -> Texts | None:
     )
 
 
-def _declare_the_same(runner: StepRunner, real: Text, lean: Text) -> bool:
+def _declare_the_same(runner: StepRunner, real: PreprocessedText, lean: PreprocessedText) -> bool:
     """Comparing two texts takes a second, so the answer is stored."""
     key = key_of("same declarations", real.blob.digest, lean.blob.digest)
     entry = runner.recall(key)
@@ -84,7 +85,7 @@ def _declare_the_same(runner: StepRunner, real: Text, lean: Text) -> bool:
     return entry.messages == "same"
 
 
-def _machine_code(compiled: Compiled) -> dict[str, str]:
+def _machine_code(compiled: CompiledUnit) -> dict[str, str]:
     return {
         name: blob.digest
         for name, blob in compiled.files.items()

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from gpuwheel.compiler.graph.steps import StepRunner
 from gpuwheel.compiler.server.call import Call, Reply
-from gpuwheel.compiler.server.dispatch import Dispatch
+from gpuwheel.compiler.server.dispatch import Dispatcher
 from gpuwheel.compiler.server.session import Session
 from gpuwheel.core.errors import Cancelled, GpuwheelError, UsageError
 from gpuwheel.core.files import is_writable
@@ -70,7 +70,7 @@ class Coordinator(socketserver.ThreadingTCPServer):
         try:
             if (session := self._sessions.get(request["session"])) is None:
                 raise Cancelled
-            return Dispatch(call, session, self.runner).reply()
+            return Dispatcher(call, session, self.runner).reply()
         except Cancelled:
             return Reply(130, stderr=f"{call.tool}: interrupted\n")
         except (GpuwheelError, OSError) as error:

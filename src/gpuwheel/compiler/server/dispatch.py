@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from gpuwheel.compiler.cache.history import Work
+from gpuwheel.compiler.cache.history import StepIdentity
 from gpuwheel.compiler.drivers import gcc
 from gpuwheel.compiler.drivers.depfile import Depfile
 from gpuwheel.compiler.drivers.dialects import DIALECTS, SHOWS_ITS_WORK, NvccWithMsvc
@@ -57,7 +57,7 @@ _CHANGE_A_COMPILE = (
 )
 
 
-class Dispatch:
+class Dispatcher:
     def __init__(self, call: Call, session: Session, runner: StepRunner) -> None:
         self._dialect = (NvccWithMsvc if session.compilers.msvc else DIALECTS[call.tool])(
             call, session, runner
@@ -101,7 +101,7 @@ class Dispatch:
         except NotUnderstood as doubt:
             reason = f"not understood: {doubt}"
         except StepFailed as failure:
-            if failure.is_the_machines:  # success by another way would give other bytes
+            if failure.is_machine_fault:  # success by another way would give other bytes
                 message = f"{self._call.tool}: error: out of memory or disk space\n"
                 return Reply(1, stderr=failure.result.output + message)
             # The real compiler words the error better, and may not fail at all: -Werror is stricter
@@ -140,7 +140,7 @@ class Dispatch:
             arguments.append(option("-D", f"{_ABI_MACRO}={int(compilers.cxx11_abi)}"))
         if any(word.endswith("-march=native") for word in words_of(arguments)):
             text = "the project compiles with -march=native, so the wheel may crash on other processors"
-            self._session.say_once(text, warning=True)
+            self._session.notify_once(text, warning=True)
         return self._dialect.enforce(arguments, has_input=has_input)
 
     def _redirect(self, argument: Argument) -> Argument:
@@ -151,7 +151,7 @@ class Dispatch:
             or not (match := foreign.search(" ".join(argument.words)))
         ):
             return argument
-        self._session.say_once(
+        self._session.notify_once(
             f"the project names {match[0]}; the cell's own toolkit takes its place"
         )
         value, *words = (
@@ -245,7 +245,7 @@ class Dispatch:
 
     def _unsplit(self, arguments: Sequence[Argument], reason: str) -> Reply:
         """Give the call to the real compiler, once the machine has room for it."""
-        call, label = self._call, self._compilers.paths.label
+        call, label = self._call, self._compilers.paths.stable_path
         sources = self._sources(arguments)
         flags = {argument.flag for argument in arguments}
         if flags & {*_COMPILES, *_MAKES_NO_OBJECT, "-x"} or self._makes_only_precompiled_headers(
@@ -253,7 +253,7 @@ class Dispatch:
         ):
             sources = [argument for argument in arguments if not argument.flag]
         output = _output_of(arguments)
-        work = Work(
+        work = StepIdentity(
             self._compilers.project, label(output, call.cwd), call.tool if sources else "link"
         )
         with tempfile.TemporaryDirectory(dir=self._runner.scratch) as scratch:

@@ -65,7 +65,7 @@ class Session:
         self._said: set[str] = set()
         self._claims: dict[str, list[str]] = {}
 
-    def say_once(self, text: str, *, warning: bool = False) -> None:
+    def notify_once(self, text: str, *, warning: bool = False) -> None:
         with self._lock:
             if text and text not in self._said:
                 self._said.add(text)

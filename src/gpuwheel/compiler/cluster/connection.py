@@ -33,7 +33,7 @@ _LOAD_AND_CALL = """(
 
 
 @dataclass(frozen=True)
-class Listed:
+class WorkerInfo:
     """A worker as the scheduler lists it. One that was restarted at the same address has another `home`."""
 
     address: str
@@ -96,7 +96,7 @@ class DaskConnection:
 
         self._start(connect()).result()
 
-    def workers(self) -> list[Listed]:
+    def workers(self) -> list[WorkerInfo]:
         """Raises OSError once the scheduler is lost."""
 
         async def ask() -> Any:
@@ -111,7 +111,7 @@ class DaskConnection:
             return await asyncio.wait_for(self._client.scheduler.identity(**every), _SILENT_SECONDS)
 
         return [
-            Listed(
+            WorkerInfo(
                 address,
                 worker["local_directory"],
                 worker["nthreads"],
@@ -121,7 +121,9 @@ class DaskConnection:
             for address, worker in self._start(ask()).result()["workers"].items()
         ]
 
-    def call(self, worker: Listed, function: Callable[..., _T], *arguments: object) -> Future[_T]:
+    def call(
+        self, worker: WorkerInfo, function: Callable[..., _T], *arguments: object
+    ) -> Future[_T]:
         """Run a brief function of the agent at once, however busy the worker is."""
 
         async def call() -> Any:
@@ -131,7 +133,7 @@ class DaskConnection:
         return self._start(call())
 
     def submit(
-        self, worker: Listed, memory: int, function: Callable[..., _T], *arguments: object
+        self, worker: WorkerInfo, memory: int, function: Callable[..., _T], *arguments: object
     ) -> Future[_T]:
         """Run a function of the agent as a task, which keeps a thread and `memory` from the cluster's other users."""
 
