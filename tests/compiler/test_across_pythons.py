@@ -3,7 +3,7 @@
 import pybind11
 import pytest
 
-from gpuwheel.compiler.reuse.finder import SAME_OWN_TEXT
+from gpuwheel.compiler.reuse.same_own_text import SAME_OWN_TEXT
 
 pytestmark = pytest.mark.compiler
 

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from gpuwheel.compiler.reuse.finder import SAME_DEVICE_CODE
+from gpuwheel.compiler.reuse.same_device_code import SAME_DEVICE_CODE
 
 pytestmark = pytest.mark.compiler
 

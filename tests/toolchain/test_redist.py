@@ -15,7 +15,7 @@ from support.servers import serving
 
 from gpuwheel.build.repair.rpath import wanted_rpath
 from gpuwheel.build.requirements import nvidia_requirements
-from gpuwheel.compiler.graph.recipe import cuda_recipe
+from gpuwheel.compiler.drivers.nvcc_recipe import cuda_recipe
 from gpuwheel.core.cell import Platform
 from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.core.versions import Release

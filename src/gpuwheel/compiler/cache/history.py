@@ -1,4 +1,4 @@
-"""What each step took, and what went into it, the last time that it ran on this machine."""
+"""Remembers the cost and the inputs of each step's last run on this machine."""
 
 import json
 import threading
@@ -10,15 +10,19 @@ from gpuwheel.compiler.cache.store import CacheEntry, Store
 from gpuwheel.compiler.scheduler.scheduler import Cost
 from gpuwheel.core.files import digest_of
 
-_LIGHT = {"preprocess": Cost(1 << 28, 2), "fatbinary": Cost(1 << 28, 1), "link": Cost(1 << 30, 3)}
-_UNKNOWN = Cost(3 << 30, 30)  # cicc on a file with torch's headers
-_MARGIN = 1.05
-_SIMILAR_SIZE = 0.7
+_LIGHT_TOOLS = {
+    "preprocess": Cost(256 << 20, 2),
+    "fatbinary": Cost(256 << 20, 1),
+    "link": Cost(1 << 30, 3),
+}
+_DEFAULT_COST = Cost(3 << 30, 30)  # cicc takes this for a file with torch's headers.
+_MEMORY_MARGIN = 1.05
+_SIMILAR_SIZE = 0.7  # An input counts as similar if it has at least this share of the size.
 
 
 @dataclass(frozen=True)
 class StepIdentity:
-    """What a command does, in terms that outlast a change to its inputs."""
+    """Which step this is. Unlike its key, this stays the same when the step's inputs change."""
 
     project: str
     source: str
@@ -27,46 +31,67 @@ class StepIdentity:
 
     @property
     def name(self) -> str:
+        """Return the name that users see, such as "ptxas sm_90"."""
         return f"{self.tool} {self.arch}".strip()
 
 
 @dataclass(frozen=True)
 class PastRun:
+    """The peak memory, the CPU seconds and the parts of the key of one run of a step."""
+
     memory: int
     seconds: float
-    inputs: Mapping[str, str] = field(
-        default_factory=dict
-    )  # a digest for each, by its name in plain words
+    inputs: Mapping[str, str] = field(default_factory=dict)
 
 
 class History:
+    """The last run of each step, which is kept in the local store."""
+
     def __init__(self, store: Store) -> None:
         self._store = store
         self._lock = threading.Lock()
+        # For each tool, this lists its runs in this process, with the size of their inputs.
         self._this_run: dict[str, list[tuple[int, PastRun]]] = defaultdict(list)
 
-    def last(self, work: StepIdentity) -> PastRun | None:
-        entry = self._store.get_local(digest_of("history", asdict(work)))
-        return PastRun(**json.loads(entry.messages)) if entry else None
+    def last(self, identity: StepIdentity) -> PastRun | None:
+        """Return the step's last successful run, if it has had one."""
+        entry = self._store.get_local(_key(identity))
+        if entry is None:
+            return None
+        return PastRun(**json.loads(entry.messages))
 
-    def note(self, work: StepIdentity, size: int, record: PastRun) -> None:
+    def note(self, identity: StepIdentity, size: int, run: PastRun) -> None:
+        """Record a run whose inputs had `size` bytes, also for the step's other architectures."""
         with self._lock:
-            self._this_run[work.tool].append((size, record))
-        for name in {work, replace(work, arch="")}:
-            self._store.put_local(
-                digest_of("history", asdict(name)), CacheEntry(messages=json.dumps(asdict(record)))
-            )
+            self._this_run[identity.tool].append((size, run))
+        entry = CacheEntry(messages=json.dumps(asdict(run)))
+        for each in {identity, _for_any_arch(identity)}:
+            self._store.put_local(_key(each), entry)
 
-    def estimate(self, work: StepIdentity, size: int) -> Cost:
-        """Its own last cost, or another architecture's, or the worst of this tool on an input as large."""
-        if record := self.last(work) or self.last(replace(work, arch="")):
-            return Cost(int(record.memory * _MARGIN), record.seconds)
+    def estimate(self, identity: StepIdentity, size: int) -> Cost:
+        """Estimate what a step will cost, given that its inputs have `size` bytes.
+
+        The best guide is its own last run, and then that for another architecture. Without either,
+        it is the worst run of the same tool on an input about as large.
+        """
+        last = self.last(identity) or self.last(_for_any_arch(identity))
+        if last:
+            return Cost(int(last.memory * _MEMORY_MARGIN), last.seconds)
+        if identity.tool in _LIGHT_TOOLS:
+            return _LIGHT_TOOLS[identity.tool]
         with self._lock:
-            similar = [
-                record
-                for other, record in self._this_run[work.tool]
-                if other >= size * _SIMILAR_SIZE
-            ]
-        if work.tool in _LIGHT or not (size and similar):
-            return _LIGHT.get(work.tool, _UNKNOWN)
-        return Cost(int(max(r.memory for r in similar) * _MARGIN), max(r.seconds for r in similar))
+            runs = list(self._this_run[identity.tool])
+        similar = [run for other_size, run in runs if other_size >= size * _SIMILAR_SIZE]
+        if not size or not similar:
+            return _DEFAULT_COST
+        memory = max(run.memory for run in similar)
+        seconds = max(run.seconds for run in similar)
+        return Cost(int(memory * _MEMORY_MARGIN), seconds)
+
+
+def _key(identity: StepIdentity) -> str:
+    return digest_of("history", asdict(identity))
+
+
+def _for_any_arch(identity: StepIdentity) -> StepIdentity:
+    return replace(identity, arch="")

@@ -1,4 +1,7 @@
-"""The results of compile steps on disk. Disposable: anything that is wrong with an entry makes it a miss."""
+"""Keeps the results of compile steps on disk.
+
+The store is disposable: an entry that is damaged in any way counts as a miss.
+"""
 
 import hashlib
 import json
@@ -6,7 +9,7 @@ import os
 import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
@@ -14,33 +17,43 @@ from gpuwheel.compiler.cache.remote_cache import FolderCache, RemoteCache
 from gpuwheel.compiler.graph.blob import Blob
 
 _CHECKSUM_SIZE = 32
-_SLACK = 0.1  # how far past its limit the store may grow during a run
+_SLACK = 0.1  # During a run, the store may grow past its limit by this share.
+_ENTRY_NAME = re.compile(r"[0-9a-f]{62}|\.[0-9a-f]{16}\.partial")
 
 
 @dataclass(frozen=True)
 class CacheEntry:
-    """What a step wrote and said."""
+    """The files that a step wrote, and the messages that it printed."""
 
     files: Mapping[str, Blob] = field(default_factory=dict)
     messages: str = ""
 
+    def with_only(self, name: str) -> Self:
+        """Return this entry without any file but `name`."""
+        return replace(self, files={name: self.files[name]})
+
     def encode(self, key: str) -> bytes:
-        index = [
-            (name, blob.digest, blob.size, len(blob.packed)) for name, blob in self.files.items()
-        ]
+        """Return the entry as it is stored: a checksum, a line of JSON, and the packed files."""
+        index, contents = [], []
+        for name, blob in self.files.items():
+            index.append((name, blob.digest, blob.size, len(blob.packed)))
+            contents.append(blob.packed)
         header = json.dumps({"files": index, "messages": self.messages}).encode()
-        body = b"".join((header, b"\n", *(blob.packed for blob in self.files.values())))
+        body = b"".join((header, b"\n", *contents))
         return _checksum(key, body) + body
 
     @classmethod
     def decode(cls, key: str, data: bytes) -> Self | None:
+        """Undo `encode`. Return None if `data` is damaged, or was stored under another key."""
         checksum, body = data[:_CHECKSUM_SIZE], data[_CHECKSUM_SIZE:]
         if checksum != _checksum(key, body):
             return None
-        line, _, rest = body.partition(b"\n")
-        header, files, start = json.loads(line), {}, 0
+        first_line, _, contents = body.partition(b"\n")
+        header = json.loads(first_line)
+        files = {}
+        start = 0
         for name, digest, size, length in header["files"]:
-            files[name] = Blob(digest, size, rest[start : start + length])
+            files[name] = Blob(digest, size, contents[start : start + length])
             start += length
         return cls(files, header["messages"])
 
@@ -50,9 +63,10 @@ def _checksum(key: str, body: bytes) -> bytes:
 
 
 class Store:
-    """One file for each entry, put there by a rename, so that concurrent runs need no lock.
+    """The local cache of entries, with an optional shared cache behind it.
 
-    A store that cannot be written or reached only makes a build slower, so that is a warning.
+    Each entry is one file, which is put in place by a rename, so concurrent runs need no lock. A
+    cache that cannot be written or reached only makes a build slower, so that is just a warning.
     """
 
     def __init__(
@@ -64,34 +78,43 @@ class Store:
         *,
         write_shared: bool = False,
     ) -> None:
-        self.folder, self._limit, self._warn = folder, limit, warn
-        self._shared, self._write_shared = shared, write_shared
-        self._unpruned = 0
+        self.folder = folder
+        self._limit = limit
+        self._warn = warn
+        self._shared = shared
+        self._write_shared = write_shared
+        self._bytes_since_pruning = 0
 
     def get_local(self, key: str) -> CacheEntry | None:
+        """Look `key` up on this machine only."""
+        path = self.folder / _file_name(key)
         try:
-            entry = CacheEntry.decode(key, (self.folder / _name(key)).read_bytes())
+            entry = CacheEntry.decode(key, path.read_bytes())
         except OSError:
             return None
         with suppress(OSError):
-            os.utime(self.folder / _name(key))  # pruning takes the least recently used first
+            os.utime(path)  # Pruning removes the least recently used entries first.
         return entry
 
     def put_local(self, key: str, entry: CacheEntry) -> None:
+        """Store `entry` on this machine only."""
         data = entry.encode(key)
         try:
-            FolderCache(self.folder).write(_name(key), data)
+            FolderCache(self.folder).write(_file_name(key), data)
         except OSError as error:
             self._warn(f"cannot write to the cache in {self.folder}: {error.strerror}")
-        self._unpruned += len(data)
-        if self._unpruned > self._limit * _SLACK:
+        self._bytes_since_pruning += len(data)
+        if self._bytes_since_pruning > self._limit * _SLACK:
             self.keep_within_limit()
 
     def get(self, key: str) -> CacheEntry | None:
-        if (entry := self.get_local(key)) or not (shared := self._shared):
+        """Look `key` up on this machine, and then in the shared cache."""
+        entry = self.get_local(key)
+        shared = self._shared  # Another thread may set it to None.
+        if entry or not shared:
             return entry
         try:
-            entry = CacheEntry.decode(key, shared.read(_name(key)) or b"")
+            entry = CacheEntry.decode(key, shared.read(_file_name(key)) or b"")
         except OSError as error:
             self._shared = None
             self._warn(f"going on without the shared cache: {error}")
@@ -100,34 +123,41 @@ class Store:
         return entry
 
     def put(self, key: str, entry: CacheEntry) -> None:
+        """Store `entry` on this machine, and in the shared cache if that may be written."""
         self.put_local(key, entry)
-        if self._write_shared and (shared := self._shared):
+        shared = self._shared
+        if shared and self._write_shared:
             try:
-                shared.write(_name(key), entry.encode(key))
+                shared.write(_file_name(key), entry.encode(key))
             except OSError as error:
                 self._write_shared = False
                 self._warn(f"cannot write to the shared cache: {error}")
 
     def keep_within_limit(self) -> None:
-        if self._unpruned:
-            self._unpruned = 0
+        """Prune the store, if anything was added since it was last pruned."""
+        if self._bytes_since_pruning:
+            self._bytes_since_pruning = 0
             prune(self.folder, self._limit)
 
 
 def steps_folder(cache: Path) -> Path:
+    """Return where the store lies in gpuwheel's cache folder."""
     return cache / "steps"
 
 
-def _name(key: str) -> str:
+def _file_name(key: str) -> str:
     return f"{key[:2]}/{key[2:]}"
 
 
 def entries(folder: Path) -> list[tuple[os.stat_result, Path]]:
-    """The files of the store in `folder`, most recently used first. Nothing else there is counted, or ever removed."""
+    """Return the files of the store in `folder`, with the most recently used first.
+
+    Any other file in that folder is left out, so it is never counted or removed.
+    """
     found = []
     for path in folder.glob("[0-9a-f][0-9a-f]/*"):
-        with suppress(FileNotFoundError):  # another run has pruned it
-            if re.fullmatch(r"[0-9a-f]{62}|\.[0-9a-f]{16}\.partial", path.name):
+        with suppress(FileNotFoundError):  # Another run may have pruned it.
+            if _ENTRY_NAME.fullmatch(path.name):
                 found.append((path.stat(), path))
     return sorted(found, key=lambda item: -item[0].st_mtime_ns)
 

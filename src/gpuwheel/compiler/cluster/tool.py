@@ -1,4 +1,4 @@
-"""The files that a worker needs to run cicc or ptxas."""
+"""Collects the files that a worker needs to run cicc or ptxas."""
 
 import re
 import shutil
@@ -12,17 +12,21 @@ from gpuwheel.wheels.elf import is_loadable
 
 DEVICE_TOOLS = ("cicc", "ptxas")
 
+# These match the lines that the dynamic loader prints for itself and for each library.
+_LOADER = re.compile(r"^\t(/.*/ld[^/]*) \(0x", re.MULTILINE)
+_LIBRARY = re.compile(r"^\t([^/\s]+) => (.+) \(0x", re.MULTILINE)
+
 
 @dataclass(frozen=True)
 class ToolBundle:
     """A program with all that it loads, down to the C library and its loader.
 
-    cicc folds constants with libm, so a worker's own could give other bytes.
+    cicc folds constants with libm, so a worker's own libm could give other bytes.
     """
 
     program: str
     loader: str
-    files: Mapping[str, Path]  # by their names in the one folder that they share on a worker
+    files: Mapping[str, Path]  # The key is the file's name in the tool's folder on a worker.
     digests: Mapping[str, str]
 
     @property
@@ -31,25 +35,28 @@ class ToolBundle:
 
 
 def bundle_tool(host: Host, command: str, env: Mapping[str, str]) -> ToolBundle | None:
-    """None if what it needs cannot be known, as with a script that wraps the real program."""
+    """Collect `command` and the files that it needs.
+
+    Return None if those cannot be known, as with a script that wraps the real program.
+    """
     found = shutil.which(command, path=env.get("PATH"))
-    if not found or not is_loadable(program := Path(found)):
+    if not found:
+        return None
+    program = Path(found)
+    if not is_loadable(program):
         return None
     listing = host.run(Command([program], env={**env, "LD_TRACE_LOADED_OBJECTS": "1"})).output
-    loader = re.search(r"^\t(/.*/ld[^/]*) \(0x", listing, re.MULTILINE)
-    if not loader or "=> not found" in listing:
+    loader_line = _LOADER.search(listing)
+    if not loader_line or "=> not found" in listing:
         return None
-    files = {
-        name: Path(path)
-        for name, path in re.findall(r"^\t([^/\s]+) => (.+) \(0x", listing, re.MULTILINE)
-    }
-    paths = [program, Path(loader[1])]
+
+    loader = Path(loader_line[1])
+    files = {name: Path(path) for name, path in _LIBRARY.findall(listing)}
+    files[program.name] = program
+    files[loader.name] = loader
     if program.name == "cicc":
-        paths += Path(env.get("NVVMIR_LIBRARY_DIR") or program.parent / "../libdevice").glob("*.bc")
-    files |= {path.name: path for path in paths}
-    return ToolBundle(
-        program.name,
-        Path(loader[1]).name,
-        files,
-        {name: sha256_of(path) for name, path in files.items()},
-    )
+        libdevice = Path(env.get("NVVMIR_LIBRARY_DIR") or program.parent / "../libdevice")
+        for bitcode in libdevice.glob("*.bc"):
+            files[bitcode.name] = bitcode
+    digests = {name: sha256_of(path) for name, path in files.items()}
+    return ToolBundle(program.name, loader.name, files, digests)

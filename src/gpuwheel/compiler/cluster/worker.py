@@ -1,4 +1,4 @@
-"""One Dask worker, as a place where steps run."""
+"""Runs steps on one Dask worker."""
 
 import threading
 import uuid
@@ -17,7 +17,7 @@ from gpuwheel.core.host import Result
 
 _T = TypeVar("_T")
 
-_CHUNK = 8 << 20  # each passes through the scheduler's memory
+_CHUNK_SIZE = 8 << 20  # Each chunk of a file passes through the Dask scheduler's memory.
 
 
 class WorkerFailed(Exception):
@@ -25,22 +25,23 @@ class WorkerFailed(Exception):
 
 
 class Worker(Machine):
-    def __init__(self, link: DaskConnection, listed: WorkerInfo, machine_memory: int) -> None:
-        super().__init__(
-            listed.threads, listed.declared_memory or listed.memory_limit or machine_memory
-        )
-        self.listed = listed
-        self._link = link
+    """A Dask worker, as a machine on which the Scheduler can place steps."""
+
+    def __init__(self, connection: DaskConnection, info: WorkerInfo, machine_memory: int) -> None:
+        memory = info.declared_memory or info.memory_limit or machine_memory
+        super().__init__(info.threads, memory)
+        self.info = info
+        self._connection = connection
         self._gone: Future[Any] = Future()
         self._sending = threading.Lock()
-        self._tools: set[str] = set()
+        self._installed_tools: set[str] = set()
 
     @property
     def is_gone(self) -> bool:
         return self._gone.done()
 
     def give_up(self) -> None:
-        """Whoever waits for it gets WorkerFailed. Dask would wait for its address to come back."""
+        """Make every wait for this worker raise WorkerFailed. Dask would wait for its return."""
         if not self.is_gone:
             self._gone.set_result(None)
 
@@ -53,44 +54,38 @@ class Worker(Machine):
         outputs: Sequence[str],
         memory: int,
     ) -> tuple[Result, dict[str, bytes]]:
+        """Run `tool`, and return its result and the files that it wrote."""
         with self._sending:
-            if tool.name not in self._tools:
+            if tool.name not in self._installed_tools:
                 self._send(tool)
-                self._tools.add(tool.name)
-        packed = {
-            name: zlib.compress(blob.read(), 1) for name, blob in inputs.items()
-        }  # a worker may lack zstd
-        step = (
-            self.listed.home,
-            tool.name,
-            (tool.loader, tool.program, *arguments),
-            env,
-            packed,
-            outputs,
-            self.memory,
-        )
-        result, files = self._answer(self._link.submit(self.listed, memory, agent.run, *step))
-        return Result(*result), {
-            name: zlib.decompress(files[name]) for name in outputs if name in files
-        }
+                self._installed_tools.add(tool.name)
+        # The files are compressed with zlib, because a worker may lack zstd.
+        packed = {name: zlib.compress(blob.read(), 1) for name, blob in inputs.items()}
+        argv = (tool.loader, tool.program, *arguments)
+        step = (self.info.home, tool.name, argv, env, packed, outputs, self.memory)
+        task = self._connection.submit(self.info, memory, agent.run, *step)
+        result_fields, files = self._wait_for(task)
+        written = {name: zlib.decompress(files[name]) for name in outputs if name in files}
+        return Result(*result_fields), written
 
     def _send(self, tool: ToolBundle) -> None:
         if self._call(agent.has_tool, tool.name):
             return
-        artifact = f"partial-{uuid.uuid4().hex}"
+        upload = f"partial-{uuid.uuid4().hex}"
         for name, path in tool.files.items():
             with path.open("rb") as file:
-                for chunk in iter(partial(file.read, _CHUNK), b""):
-                    self._call(agent.receive, artifact, name, chunk)
-        self._call(agent.install, artifact, tool.name, tool.digests)
+                for chunk in iter(partial(file.read, _CHUNK_SIZE), b""):
+                    self._call(agent.receive, upload, name, chunk)
+        self._call(agent.install, upload, tool.name, tool.digests)
 
     def _call(self, function: Callable[..., _T], *arguments: object) -> _T:
-        return self._answer(self._link.call(self.listed, function, self.listed.home, *arguments))
+        answer = self._connection.call(self.info, function, self.info.home, *arguments)
+        return self._wait_for(answer)
 
-    def _answer(self, future: Future[_T]) -> _T:
+    def _wait_for(self, future: Future[_T]) -> _T:
         wait([future, self._gone], return_when=FIRST_COMPLETED)
         future.cancel()
         try:
             return future.result()
-        except Exception as error:  # any that Dask or the worker's Python can raise
+        except Exception as error:  # Dask and the worker's Python can raise anything.
             raise WorkerFailed(str(error) or type(error).__name__) from None

@@ -1,132 +1,175 @@
 """Fits the GPU targets of one nvcc call to those that the cell asked for.
 
-A file's own targets are deliberate: a kernel may exist for sm_90a alone. So targets are only dropped,
-never added or changed, unless the project names none of its own or the user forces them. Where the user
-has asked for none, only those that the toolkit cannot compile for are dropped.
+A file's own targets are deliberate: a kernel may exist for sm_90a alone. So targets are only
+dropped, never added or changed, unless the project names none of its own or the user forces them.
+If the user has asked for none, only those that the toolkit cannot compile for are dropped.
 """
 
 import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
-from gpuwheel.compiler.server.call import Argument
+from gpuwheel.compiler.server.call import Argument, flags_of, last_value, values_of
 from gpuwheel.core.arch import Arch, Targets
 
-_FLAGS = ("-gencode", "-arch", "-code")
-_NO_CHOICE = ("native", "all", "all-major")
+_TARGET_FLAGS = ("-gencode", "-arch", "-code")
+# These values of -arch leave the choice of targets to nvcc.
+_AUTOMATIC_TARGETS = ("native", "all", "all-major")
 _ONE_TARGET_ONLY = {"-ptx", "-cubin", "-optix-ir", "-ltoir", "-E", "-M", "-MM"}
+_GENCODE = re.compile(r"[\"']?arch=(\w+),\s*code=(.+)")
 
 
 @dataclass(frozen=True, order=True)
 class _Code:
+    """Machine code or PTX for `arch`, compiled through the virtual architecture `virtual`."""
+
     arch: Arch
     is_ptx: bool
     virtual: Arch
 
     def argument(self) -> Argument:
-        value = f"arch=compute_{self.virtual},code={'compute' if self.is_ptx else 'sm'}_{self.arch}"
+        kind = "compute" if self.is_ptx else "sm"
+        value = f"arch=compute_{self.virtual},code={kind}_{self.arch}"
         return Argument("-gencode", value, (f"-gencode={value}",))
 
     def __str__(self) -> str:
-        return f"PTX {self.arch}" if self.is_ptx else self.arch.long_name
+        if self.is_ptx:
+            return f"PTX {self.arch}"
+        return self.arch.long_name
 
 
 @dataclass(frozen=True)
 class ArchPolicy:
+    """The targets that a cell wants, and how far a project's own targets may be changed."""
+
     wanted: Targets
     force: bool = False
-    # Only where `wanted` is a default: what the toolkit compiles for, all of which the project may keep.
+    # This is set only if `wanted` is a default. It lists what the toolkit can compile for, and the
+    # project may keep all of that.
     allowed: Collection[Arch] = ()
 
     def apply(self, arguments: Sequence[Argument]) -> tuple[list[Argument], str]:
-        """The new arguments, and a sentence about the change if the user should hear of it."""
-        flags = {argument.flag for argument in arguments}
-        rest = [argument for argument in arguments if argument.flag not in _FLAGS]
+        """Return the new arguments, and a sentence about the change if users should hear of it."""
+        codes, change = self._new_codes(arguments)
+        if not codes:
+            return list(arguments), ""
+        others = [argument for argument in arguments if argument.flag not in _TARGET_FLAGS]
+        return others + [code.argument() for code in codes], change
+
+    def _new_codes(self, arguments: Sequence[Argument]) -> tuple[list[_Code], str]:
+        """Return what to compile and the sentence about it. No codes means no change."""
+        flags = flags_of(arguments)
         wanted = _codes_for(self.wanted)
-        is_single = bool(flags & _ONE_TARGET_ONLY)
-        if "-dlto" in flags or not wanted:  # nvcc does not take -dlto with -gencode
-            return list(arguments), ""
-        if word := next(
-            (a.value for a in arguments if a.flag == "-arch" and a.value in _NO_CHOICE), None
-        ):
-            codes = wanted[:1] if is_single else wanted
-            return _with(rest, codes), f"replaced the target `{word}` with {_names(codes)}"
+        takes_one_target = bool(flags & _ONE_TARGET_ONLY)
+        if "-dlto" in flags or not wanted:  # nvcc does not take -dlto together with -gencode.
+            return [], ""
+        for value in values_of(arguments, "-arch"):
+            if value in _AUTOMATIC_TARGETS:
+                codes = wanted[:1] if takes_one_target else wanted
+                return codes, f"replaced the target `{value}` with {_names(codes)}"
         try:
-            given = _read(arguments)
-        except ValueError:  # lto_90, or a spelling that nvcc will complain about
-            return list(arguments), ""
-        if is_single or set(given) == set(wanted):
-            return list(arguments), ""
+            given = _given_codes(arguments)
+        except ValueError:  # The call has lto_90, or a spelling that nvcc will complain about.
+            return [], ""
+        if takes_one_target or set(given) == set(wanted):
+            return [], ""
         if not given or set(given) in self._as_told_to_the_build():
-            return _with(rest, wanted), ""
+            return wanted, ""
         if self.force:
-            return _with(
-                rest, wanted
-            ), f"replaced the project's targets {_names(given)} with {_names(wanted)}"
+            return wanted, f"replaced the project's targets {_names(given)} with {_names(wanted)}"
+        return self._drop_unwanted(given)
+
+    def _drop_unwanted(self, given: Sequence[_Code]) -> tuple[list[_Code], str]:
         if self.allowed:
-            kept = [
-                code for code in given if code.arch in self.allowed and code.virtual in self.allowed
-            ]
+            kept = [code for code in given if self._is_allowed(code)]
             why = "that this toolkit lacks"
         else:
-            kept, why = self._needed(given), "that were not asked for"
-        if not kept or set(kept) == set(given):
-            return list(arguments), ""
-        return _with(rest, kept), f"dropped targets {why}: {_names(set(given) - set(kept))}"
+            kept = self._needed(given)
+            why = "that were not asked for"
+        dropped = set(given) - set(kept)
+        if not kept or not dropped:
+            return [], ""
+        return kept, f"dropped targets {why}: {_names(dropped)}"
+
+    def _is_allowed(self, code: _Code) -> bool:
+        return code.arch in self.allowed and code.virtual in self.allowed
 
     def _as_told_to_the_build(self) -> list[set[_Code]]:
-        """torch is told the list without the `f` suffix. CMake is told plain numbers, which add PTX to each."""
+        """Return the forms in which a build system repeats the targets that gpuwheel gave it.
+
+        torch is told the list without the `f` suffix. CMake is told plain numbers, for each of
+        which it adds PTX.
+        """
+        for_torch = self.wanted.without_family_suffix()
         for_cmake = Targets.of(self.wanted.every, self.wanted.every)
-        return [set(_codes_for(self.wanted.without_family_suffix())), set(_codes_for(for_cmake))]
+        return [set(_codes_for(for_torch)), set(_codes_for(for_cmake))]
 
     def _needed(self, given: Sequence[_Code]) -> list[_Code]:
-        """For each wanted target, the given code that serves it best."""
-        sass, ptx = ([code for code in given if code.is_ptx == is_ptx] for is_ptx in (False, True))
+        """Return those of the `given` codes that serve some wanted target best."""
         needed = set()
         for gpu in self.wanted.archs:
-            fits = [c for c in sass if c.arch.runs_on(gpu)] or [
-                c for c in ptx if c.arch.jits_on(gpu)
-            ]
-            needed |= _best(fits, gpu)
+            usable = _machine_code_for(gpu, given) or _ptx_for(gpu, given)
+            needed |= _best_for(gpu, usable)
         for gpu in self.wanted.ptx:
-            needed |= _best([code for code in ptx if code.arch.jits_on(gpu)], gpu)
+            needed |= _best_for(gpu, _ptx_for(gpu, given))
         return [code for code in given if code in needed]
 
 
-def _best(fits: Sequence[_Code], gpu: Arch) -> set[_Code]:
-    exact = {code for code in fits if code.arch == gpu}
-    return exact or {
-        code for code in fits if code.arch.number == max(fit.arch.number for fit in fits)
-    }
+def _machine_code_for(gpu: Arch, codes: Sequence[_Code]) -> list[_Code]:
+    return [code for code in codes if not code.is_ptx and code.arch.runs_on(gpu)]
+
+
+def _ptx_for(gpu: Arch, codes: Sequence[_Code]) -> list[_Code]:
+    return [code for code in codes if code.is_ptx and code.arch.jits_on(gpu)]
+
+
+def _best_for(gpu: Arch, usable: Sequence[_Code]) -> set[_Code]:
+    """Return the codes for exactly `gpu`, or else those for the newest architecture."""
+    if not usable:
+        return set()
+    exact = {code for code in usable if code.arch == gpu}
+    if exact:
+        return exact
+    newest = max(code.arch.number for code in usable)
+    return {code for code in usable if code.arch.number == newest}
 
 
 def _codes_for(targets: Targets) -> list[_Code]:
-    return sorted(
-        [*(_Code(a, False, a) for a in targets.archs), *(_Code(a, True, a) for a in targets.ptx)]
-    )
-
-
-def _with(arguments: Sequence[Argument], codes: Iterable[_Code]) -> list[Argument]:
-    return [*arguments, *(code.argument() for code in codes)]
+    machine_code = [_Code(arch, is_ptx=False, virtual=arch) for arch in targets.archs]
+    ptx = [_Code(arch, is_ptx=True, virtual=arch) for arch in targets.ptx]
+    return sorted(machine_code + ptx)
 
 
 def _names(codes: Iterable[_Code]) -> str:
     return ", ".join(map(str, sorted(set(codes))))
 
 
-def _read(arguments: Sequence[Argument]) -> list[_Code]:
-    pairs = []
-    for argument in (a for a in arguments if a.flag == "-gencode"):
-        if not (match := re.fullmatch(r"[\"']?arch=(\w+),\s*code=(.+)", argument.value)):
-            raise ValueError(argument.value)
-        pairs.append((match[1], match[2]))
-    if arch := next((a.value for a in reversed(arguments) if a.flag == "-arch"), None):
-        codes = ",".join(a.value for a in arguments if a.flag == "-code")
-        pairs.append((arch, codes or f"{arch},{arch.replace('sm_', 'compute_')}"))
-        if not codes and arch.startswith("sm_") and arch.endswith(("a", "f")):
-            pairs.append((arch[:-1], arch[:-1].replace("sm_", "compute_")))
-    return [
-        _Code(Arch.parse(code), code.startswith("compute_"), Arch.parse(virtual))
-        for virtual, codes in pairs
-        for code in re.findall(r"\w+", codes)
-    ]
+def _given_codes(arguments: Sequence[Argument]) -> list[_Code]:
+    """Return what the call's own flags ask for. Raise ValueError if they cannot be read."""
+    codes = []
+    for value in values_of(arguments, "-gencode"):
+        match = _GENCODE.fullmatch(value)
+        if not match:
+            raise ValueError(value)
+        codes += _parse_codes(match[1], match[2])
+
+    arch = last_value(arguments, "-arch", default="")
+    if not arch:
+        return codes
+    code_list = ",".join(values_of(arguments, "-code"))
+    if code_list:
+        return codes + _parse_codes(arch, code_list)
+    # Without -code, -arch=sm_90 means machine code and PTX. sm_90a also adds plain PTX for 90.
+    virtual = arch.replace("sm_", "compute_")
+    codes += _parse_codes(arch, f"{arch},{virtual}")
+    if arch.startswith("sm_") and arch.endswith(("a", "f")):
+        codes += _parse_codes(arch[:-1], virtual[:-1])
+    return codes
+
+
+def _parse_codes(virtual: str, code_list: str) -> list[_Code]:
+    """Read a pair such as "compute_90" and "[sm_90,compute_90]"."""
+    codes = []
+    for name in re.findall(r"\w+", code_list):
+        codes.append(_Code(Arch.parse(name), name.startswith("compute_"), Arch.parse(virtual)))
+    return codes

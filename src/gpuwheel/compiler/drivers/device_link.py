@@ -1,6 +1,7 @@
-"""Runs a link by nvcc from its own listing, because nvlink writes its -L folders into the GPU code.
+"""Makes nvcc's device link reproducible, by running it from nvcc's own list of commands.
 
-Each folder is given a fixed name: a link in the scratch folder, reached through an open descriptor.
+nvlink writes its -L folders into the GPU code. So each folder is given a fixed name, which is a
+symbolic link in the scratch folder, reached through an open file descriptor.
 """
 
 import os
@@ -16,7 +17,10 @@ _OPTIONS_FILE = re.compile(r'nvlink -optf "(.*)"\s*')
 
 
 def write_link_script(listing: str, cwd: Path, scratch: Path) -> Path:
-    """Write what `nvcc --dryrun --keep --keep-dir SCRATCH` lists. nvcc, too, gives each line to a shell."""
+    """Write a shell script of what `nvcc --dryrun --keep --keep-dir SCRATCH` lists.
+
+    The lines need no more quoting, because nvcc also gives each of them to a shell.
+    """
     lines, warnings = nvcc.read_listing(listing)
     script = [f"printf %s {shlex.quote(warnings)} >&2"]
     folders: list[str] = []
@@ -37,11 +41,15 @@ def write_link_script(listing: str, cwd: Path, scratch: Path) -> Path:
 
 
 def _rename_in_options_file(line: str, folders: list[str]) -> None:
-    """Past about 8 KB of arguments, nvcc moves them into a file, even in a dry run."""
+    """Rename the folders in nvlink's options file, if it has one.
+
+    Past about 8 KB of arguments, nvcc moves them into such a file, even in a dry run.
+    """
     match = _OPTIONS_FILE.fullmatch(line)
     if match:
         file = Path(match[1])
-        file.write_bytes(os.fsencode(_rename(os.fsdecode(file.read_bytes()), folders)))
+        arguments = os.fsdecode(file.read_bytes())
+        file.write_bytes(os.fsencode(_rename(arguments, folders)))
 
 
 def _rename(arguments: str, folders: list[str]) -> str:

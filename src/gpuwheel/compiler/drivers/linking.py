@@ -4,20 +4,34 @@ import re
 from collections.abc import Iterable
 from itertools import pairwise
 
-_ROOM_FOR_EACH = 512
-_SPARE = 400
+# The RPATH is padded to a multiple of so many bytes for each of its folders, plus a fixed amount.
+_BYTES_PER_FOLDER = 512
+_SPARE_BYTES = 400
 
 
 def stable_link_words(linker_words: Iterable[str]) -> list[str]:
-    """Words for the linker: no build id, which hashes paths, and an RPATH whose length its folders do not decide.
+    """Return the words to add for the linker, given those that it already gets.
 
-    Finishing replaces the build's own RPATH, but its length has by then moved everything behind it.
+    They turn off the build id, which is a hash that covers paths. They also pad the RPATH to a
+    length that does not depend on its folders. gpuwheel later replaces the RPATH, but by then its
+    length has moved everything that follows it in the file.
     """
-    words = list(linker_words)
-    folders = [word for flag, word in pairwise(words) if flag in ("-rpath", "--rpath", "-R")]
-    folders += [
-        match[1] for word in words if (match := re.fullmatch(r"(?:--?rpath=|-R)(.+)", word))
-    ]
-    length = len(":".join(dict.fromkeys(folders)).encode(errors="surrogateescape"))
-    padding = _SPARE + -length % (_ROOM_FOR_EACH * max(len(set(folders)), 1))
-    return ["--build-id=none", *(["-rpath=" + "/" * padding] if folders else [])]
+    folders = _rpath_folders(list(linker_words))
+    if not folders:
+        return ["--build-id=none"]
+    length = len(":".join(folders).encode(errors="surrogateescape"))
+    up_to_a_multiple = -length % (_BYTES_PER_FOLDER * len(folders))
+    padding = "/" * (up_to_a_multiple + _SPARE_BYTES)
+    return ["--build-id=none", f"-rpath={padding}"]
+
+
+def _rpath_folders(words: list[str]) -> set[str]:
+    folders = set()
+    for flag, word in pairwise(words):
+        if flag in ("-rpath", "--rpath", "-R"):
+            folders.add(word)
+    for word in words:
+        match = re.fullmatch(r"(?:--?rpath=|-R)(.+)", word)
+        if match:
+            folders.add(match[1])
+    return folders

@@ -1,4 +1,7 @@
-"""Reads an nvcc command line, as far as the launcher has to change it. nvcc itself explains the rest."""
+"""Reads an nvcc command line, as far as gpuwheel has to change it.
+
+The rest is left to nvcc, whose list of steps `nvcc_recipe.py` reads.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -13,7 +16,8 @@ from gpuwheel.compiler.server.call import (
     split_arguments,
 )
 
-# Put into NVCC_APPEND_FLAGS and taken out again by the launcher, so that any other nvcc refuses to run.
+# gpuwheel puts this flag into NVCC_APPEND_FLAGS, and takes it out of each call that it answers.
+# So an nvcc that is called without the launcher refuses to run.
 GUARD = "--not-the-nvcc-of-gpuwheel"
 FLAG_VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")
 
@@ -87,57 +91,49 @@ _SHORT_NAMES_WITH_VALUE = {
     "--jump-table-density": "-jtd",
     "--host-linker-script": "-hls",
 }
-_OTHERS_WITH_VALUE = (
-    *(
-        "x",
-        "std",
-        "cudart",
-        "cudadevrt",
-        "keep-dir",
-        "time",
-        "run-args",
-        "sanitize",
-        "frandom-seed",
-    ),
-    *("Werror", "diag-error", "diag-suppress", "diag-warn", "Xfatbin", "Xcudafe", "Xcicc"),
-    *("maxrregcount", "ftz", "prec-div", "prec-sqrt", "fmad", "dopt", "default-stream"),
-    *("split-compile", "split-compile-extended", "compress-mode", "fdevice-time-trace"),
-    *("ftemplate-depth", "ftemplate-backtrace-limit", "device-stack-protector"),
-    *("static-global-template-stub", "device-entity-has-hidden-visibility"),
-)
+# These also take a value, and have the same name after one dash or two.
+_OTHERS_WITH_VALUE = """
+    x std cudart cudadevrt keep-dir time run-args sanitize frandom-seed
+    Werror diag-error diag-suppress diag-warn Xfatbin Xcudafe Xcicc
+    maxrregcount ftz prec-div prec-sqrt fmad dopt default-stream
+    split-compile split-compile-extended compress-mode fdevice-time-trace
+    ftemplate-depth ftemplate-backtrace-limit device-stack-protector
+    static-global-template-stub device-entity-has-hidden-visibility
+"""
 _WITH_VALUE = frozenset(
-    (
-        *_SHORT_NAMES_WITH_VALUE,
+    {
+        *_SHORT_NAMES_WITH_VALUE.keys(),
         *_SHORT_NAMES_WITH_VALUE.values(),
-        *(dashes + name for name in _OTHERS_WITH_VALUE for dashes in ("-", "--")),
-    )
+        *(f"-{name}" for name in _OTHERS_WITH_VALUE.split()),
+        *(f"--{name}" for name in _OTHERS_WITH_VALUE.split()),
+    }
 )
+_ATTACHED = ("-D", "-U", "-I", "-L")
+# These start with -l, but do not name a library.
 _NOT_LIBRARIES = ("-lib", "-link", "-lineinfo", "-ltoir", "-ldir")
 _DEPFILE = ("-MD", "-MMD", "-MP", "-MF", "-MT")
 
 
 def parse(words: Sequence[str], cwd: Path, env: Mapping[str, str]) -> list[Argument]:
-    """All that nvcc would see, with each flag under its short name."""
+    """Return all the arguments that nvcc would see, with each flag under its short name."""
     before, after = (split_nvcc_variable(env.get(name, "")) for name in FLAG_VARIABLES)
-    return _expand([word for word in (*before, *words, *after) if word != GUARD], cwd, ())
+    all_words = [word for word in (*before, *words, *after) if word != GUARD]
+    return _expand(all_words, cwd, ())
 
 
-def _expand(words: Sequence[str], cwd: Path, within: tuple[str, ...]) -> list[Argument]:
+def _expand(words: Sequence[str], cwd: Path, open_files: tuple[str, ...]) -> list[Argument]:
     """Replace each options file with its arguments, which may name more such files."""
     arguments = []
-    for argument in split_arguments(
-        words, _WITH_VALUE, ("-D", "-U", "-I", "-L"), any_flag_takes_equals=True
-    ):
+    for argument in split_arguments(words, _WITH_VALUE, _ATTACHED, any_flag_takes_equals=True):
         flag = _short_name(argument.flag)
         if flag != "-optf":
             arguments.append(Argument(flag, argument.value, argument.words))
             continue
         for name in argument.value.split(","):
-            if name in within:
+            if name in open_files:
                 raise NotUnderstood(f"{name} includes itself")
-            arguments += _expand(
-                split_nvcc_file(read_options_file(cwd / name)), cwd, (*within, name)
-            )
+            inner = split_nvcc_file(read_options_file(cwd / name))
+            arguments += _expand(inner, cwd, (*open_files, name))
     return arguments
 
 
@@ -155,7 +151,10 @@ def _short_name(flag: str) -> str:
 
 
 def for_listing(arguments: Sequence[Argument]) -> list[Argument]:
-    """Without what the launcher does itself: the depfile, and running architectures side by side."""
+    """Return the arguments for `nvcc --dryrun`. Raise NotUnderstood for an unsafe flag.
+
+    gpuwheel itself writes the dependency file and runs steps in parallel, so those flags go.
+    """
     for argument in arguments:
         if argument.flag and not is_safe_for_nvcc(argument):
             raise NotUnderstood(" ".join(argument.words))
@@ -163,23 +162,27 @@ def for_listing(arguments: Sequence[Argument]) -> list[Argument]:
 
 
 def read_listing(listing: str) -> tuple[list[str], str]:
-    """Split the output of `nvcc --dryrun` into its commands and settings, and nvcc's own warnings."""
-    lines = [line for line in listing.split("\n") if line]
-    warnings = "".join(f"{line}\n" for line in lines if not line.startswith("#$ "))
-    return [line[3:] for line in lines if line.startswith("#$ ")], warnings
+    """Split the output of `nvcc --dryrun` into its lines of shell, and nvcc's own warnings."""
+    lines = []
+    warnings = ""
+    for line in listing.split("\n"):
+        if line.startswith("#$ "):
+            lines.append(line.removeprefix("#$ "))
+        elif line:
+            warnings += f"{line}\n"
+    return lines, warnings
 
 
 def depfile(arguments: Sequence[Argument], output: str) -> Depfile | None:
+    """Return the dependency file that the call asks for, if it asks for one."""
     given = {argument.flag: argument.value for argument in arguments if argument.flag in _DEPFILE}
     if not Depfile.is_asked_for(given):
         return None
-    path = given.get("-MF") or Depfile.default_path(output)
-    return Depfile(
-        path, Depfile.escape(given.get("-MT") or output), "-MP" in given, "-MMD" not in given
-    )
+    return Depfile.from_flags(given, output, target=Depfile.escape(given.get("-MT") or output))
 
 
 def linker_words(arguments: Sequence[Argument]) -> Iterator[str]:
+    """Yield the words that the call passes on to the linker."""
     for argument in arguments:
         if argument.flag == "-Xlinker":
             yield from argument.value.replace(",", " ").split()

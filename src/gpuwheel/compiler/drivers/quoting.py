@@ -22,13 +22,16 @@ def split_gcc_file(text: str) -> list[str]:
     """Read an @file. A backslash escapes the next character even between single quotes."""
 
     def unquote(match: re.Match[str]) -> str:
-        return match[1] or _ESCAPE.sub(r"\1", match[2] or match[3] or "")
+        escaped, double_quoted, single_quoted = match.groups(default="")
+        if escaped:
+            return escaped
+        return _ESCAPE.sub(r"\1", double_quoted or single_quoted)
 
     return [_GCC_QUOTING.sub(unquote, word) for word in _words(_GCC_WORD, text)]
 
 
 def split_nvcc_file(text: str) -> list[str]:
-    """Read an --options-file. Single quotes are ordinary, and a double quote needs escaping twice."""
+    """Read an --options-file. Single quotes are ordinary, and a double quote is escaped twice."""
     if sys.platform == "win32":
         return SYSTEM.split(text)
     words = [_ESCAPE.sub(r"\1", word) for word in _words(_NVCC_FILE_WORD, text)]
@@ -55,6 +58,7 @@ def split_simple_command(line: str) -> list[str]:
 
 
 def _words(pattern: re.Pattern[str], text: str) -> list[str]:
+    """Return the matches of `pattern`. Raise NotUnderstood if more than spaces is left over."""
     if pattern.sub("", text).strip():
         raise NotUnderstood("its quoting")
     return pattern.findall(text)

@@ -1,4 +1,7 @@
-"""Decides whether a flag is known to be safe in a call that is split into steps."""
+"""Decides whether a flag is known to be safe in a call that is split into steps.
+
+The lists of safe flags are in `core/data/flags.toml`.
+"""
 
 import fnmatch
 import re
@@ -28,9 +31,9 @@ def is_safe_for_clang(argument: Argument) -> bool:
 
 
 def is_safe_for_nvcc(argument: Argument) -> bool:
-    """nvcc can be told to forward the flags that it does not know, so gcc's count too."""
+    """Whether nvcc's flag is safe. gcc's flags count too, since nvcc can forward unknown ones."""
     table = read_data("flags")["nvcc"]
-    if argument.flag in table["tools"]:
+    if argument.flag in table["tools"]:  # A flag such as -Xptxas passes options on to a tool.
         options = re.findall(r"(?:^|[\s,\"'])-+([^\s,=\"']+)", argument.value)
         return all(_matches(name, table["tools"][argument.flag]) for name in options)
     if _matches(argument.flag, table["flags"]) or argument.flag.startswith(("-Wl,", "-Wp,")):
@@ -46,6 +49,7 @@ def _is_listed(flag: str, compiler: str) -> bool:
 
 
 def _matches(word: str, globs: str) -> bool:
+    """Whether `word` matches any of `globs`, which are separated by white space."""
     return _pattern(globs).match(word) is not None
 
 

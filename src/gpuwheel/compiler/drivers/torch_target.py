@@ -1,4 +1,4 @@
-"""Reads from a compiler call which torch's stable ABI it targets."""
+"""Reads which version of torch's stable ABI a compiler call targets."""
 
 import re
 from collections.abc import Sequence
@@ -13,10 +13,19 @@ _DEFINITION = re.compile(rf"{_MACRO}=0x0?([1-9])([0-9a-f]{{2}})0{{12}}[ul]*", re
 
 
 def torch_targets(arguments: Sequence[Argument]) -> set[Release | None]:
-    """Return nothing for a call without torch's headers, and None for the torch that it uses."""
-    given = [each for each in arguments if each.flag in ("-D", "-U") and _MACRO in each.value]
-    if given:
-        match = _DEFINITION.fullmatch(given[-1].value)
-        return {Release((int(match[1]), int(match[2], 16))) if match else None}
-    folders = (each.value for each in arguments if each.flag in INCLUDE_FOLDERS)
-    return {None} if any("torch/include" in folder for folder in folders) else set()
+    """Return the version of torch that the call targets, as a set of at most one member.
+
+    The member is None if the call targets the very torch whose headers it uses. The set is empty if
+    the call does not use torch's headers.
+    """
+    for argument in reversed(arguments):
+        if argument.flag in ("-D", "-U") and _MACRO in argument.value:
+            match = _DEFINITION.fullmatch(argument.value)
+            if match is None:
+                return {None}
+            major, minor = int(match[1]), int(match[2], 16)
+            return {Release((major, minor))}
+    for argument in arguments:
+        if argument.flag in INCLUDE_FOLDERS and "torch/include" in argument.value:
+            return {None}
+    return set()

@@ -9,7 +9,11 @@ import zstandard
 
 @dataclass(frozen=True)
 class Blob:
-    """Kept compressed: a build has many 15 MB texts in flight, and a reused one is never unpacked."""
+    """A file's contents, with their digest and size.
+
+    They are kept compressed, because a build holds many 15 MB texts at once, and never needs to
+    read one whose step is reused.
+    """
 
     digest: str
     size: int

@@ -1,4 +1,4 @@
-"""Says why a step had to run: which of its inputs differs from the last time."""
+"""Says why a step had to run, by naming the inputs that differ from its last run."""
 
 import json
 from collections.abc import Mapping
@@ -11,10 +11,13 @@ from gpuwheel.compiler.graph.steps import Step, StepRunner, key_of
 from gpuwheel.compiler.preprocess.own_text import is_own
 from gpuwheel.compiler.preprocess.text import PreprocessedText
 
-_SHOWN = 3
-_INPUTS = {
+_MAX_SHOWN = 3
+_INPUTS_BY_SUFFIX = {
     ".ptx": "the PTX",
-    **dict.fromkeys((".cubin", ".o", ".out", ".hipfb"), "the machine code"),
+    ".cubin": "the machine code",
+    ".o": "the machine code",
+    ".out": "the machine code",
+    ".hipfb": "the machine code",
     ".c": "the device code or its stubs",
     ".cpp": "the host code",
     ".module_id": "the object's name or definitions",
@@ -22,51 +25,59 @@ _INPUTS = {
 
 
 def note_files(runner: StepRunner, text: PreprocessedText, cwd: Path) -> None:
-    """Keep the digest of each file in `text`, to name the ones that differ from a later text."""
-    if not runner.store.get_local(key := key_of("files", text.blob.digest)):
-        digests = {
-            label: runner.files.digest(f"{cwd / path}") for path, label in text.files.items()
-        }
-        runner.store.put_local(key, CacheEntry({"files": Blob.of(json.dumps(digests).encode())}))
+    """Store the digest of each file in `text`, so that a later run can say which ones changed."""
+    key = key_of("files", text.blob.digest)
+    if runner.store.get_local(key):
+        return
+    digests = {}
+    for path, stable_path in text.files.items():
+        digests[stable_path] = runner.files.digest(str(cwd / path))
+    runner.store.put_local(key, CacheEntry({"files": Blob.of(json.dumps(digests).encode())}))
 
 
-def why_it_ran(runner: StepRunner, step: Step, last: PastRun | None) -> str:
+def why_it_ran(runner: StepRunner, step: Step, previous: PastRun | None) -> str:
+    """Return the reason that `--explain` shows for a step that was not reused."""
     if runner.mode == "fresh":
         return "--no-cache"
-    if last is None:
+    if previous is None:
         return "it has not run before"
-    reasons = []
-    for name, now in step.described.items():
-        before = last.inputs.get(name, "")
-        if before == now:
-            continue
-        if name == "flags":
-            changed = sorted(set(before.split()) ^ set(now.split()))
-            reasons.append(f"the flags ({' '.join(changed[:_SHOWN]) or 'their order'})")
-        elif name.endswith((".i", ".ii", ".hipi")):
-            reasons.append(_changed_files(_files(runner, before), _files(runner, now)))
-        else:
-            reasons.append(_INPUTS.get(Path(name).suffix, f"the {name}"))
-    return (
-        f"changed: {'; '.join(dict.fromkeys(reasons))}"
-        if reasons
-        else "its result is no longer in the store"
-    )
+    changes = []
+    for name, now in step.key_parts.items():
+        before = previous.inputs.get(name, "")
+        if before != now:
+            changes.append(_describe_change(runner, name, before, now))
+    if not changes:
+        return "its result is no longer in the store"
+    return "changed: " + "; ".join(dict.fromkeys(changes))
 
 
-def _files(runner: StepRunner, digest: str) -> Mapping[str, str]:
-    entry = runner.store.get_local(key_of("files", digest))
-    return dict(json.loads(entry.files["files"].read())) if entry else {}
+def _describe_change(runner: StepRunner, name: str, before: str, now: str) -> str:
+    """Say what has changed, given two values of the part `name` of a step's key."""
+    if name == "flags":
+        changed = sorted(set(before.split()) ^ set(now.split()))
+        shown = " ".join(changed[:_MAX_SHOWN]) or "their order"
+        return f"the flags ({shown})"
+    if name.endswith((".i", ".ii", ".hipi")):
+        return _changed_files(_noted_files(runner, before), _noted_files(runner, now))
+    return _INPUTS_BY_SUFFIX.get(Path(name).suffix, f"the {name}")
+
+
+def _noted_files(runner: StepRunner, text_digest: str) -> Mapping[str, str]:
+    entry = runner.store.get_local(key_of("files", text_digest))
+    if entry is None:
+        return {}
+    return dict(json.loads(entry.files["files"].read()))
 
 
 def _changed_files(before: Mapping[str, str], now: Mapping[str, str]) -> str:
-    changed = sorted(
-        (f for f in {*before, *now} if before.get(f) != now.get(f)),
-        key=lambda f: (not is_own(f), f),
-    )
-    if not (before and now):
+    """Name the files whose digests differ, with the project's own files first."""
+    if not before or not now:
         return "the preprocessed text"
+    changed = [file for file in {*before, *now} if before.get(file) != now.get(file)]
     if not changed:
         return "the preprocessed text, through a definition"
-    names = ", ".join(name.removeprefix("/gpuwheel/") for name in changed[:_SHOWN])
-    return names + (f" and {len(changed) - _SHOWN} more files" if len(changed) > _SHOWN else "")
+    changed.sort(key=lambda file: (not is_own(file), file))
+    names = ", ".join(file.removeprefix("/gpuwheel/") for file in changed[:_MAX_SHOWN])
+    if len(changed) > _MAX_SHOWN:
+        return f"{names} and {len(changed) - _MAX_SHOWN} more files"
+    return names

@@ -1,33 +1,25 @@
-"""The steps that make one object, as gcc takes them or as `nvcc --dryrun` lists them."""
+"""The list of steps that make one object file. `drivers` reads it from a compiler's call."""
 
-import re
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from itertools import pairwise
-from pathlib import Path
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
-from gpuwheel.compiler.drivers import gcc, nvcc
 from gpuwheel.compiler.drivers.gcc import GccCompile
-from gpuwheel.compiler.drivers.quoting import split_simple_command
-from gpuwheel.compiler.server.call import NotUnderstood, words_of
 
+# A step knows the files in its folder by these names.
 OBJECT = "unit.o"
 MODULE_ID = "unit.module_id"
-
-_ROLE = re.compile(
-    r"\.(cpp[14]\.ii|cudafe1\.(cpp|c|gpu|stub\.c)|module_id|ptx|cubin|ltoir|fatbin(\.c)?)$"
-)
-_NEVER_READ = (".cudafe1.c", ".cudafe1.gpu", ".fatbin")
-_SOURCE_FLAGS = ("--orig_src_file_name", "--orig_src_path_name")
-_NAME_FLAGS = ("--stub_file_name", "--include_file_name")
+DEVICE_TEXT = "unit.cpp1.ii"
+PTX = "unit.ptx"
+STUB = "unit.cudafe1.stub.c"
 
 
 @dataclass(frozen=True)
 class RecipeStep:
     """A command that reads and writes only its own folder.
 
-    The files there are named by role alone (unit.ptx), so that neither the source's name nor the other
-    architectures of the call reach its key. `inputs` and `outputs` map those names to the recipe's.
+    The files there have local names that give only their role, such as unit.ptx. So neither the
+    source's name nor the call's other architectures are part of the step's key. `inputs` and
+    `outputs` map each local name to the name by which the whole recipe knows the file.
     """
 
     tool: str
@@ -36,149 +28,41 @@ class RecipeStep:
     inputs: Mapping[str, str]
     outputs: Mapping[str, str]
 
+    @property
+    def is_cicc_to_ptx(self) -> bool:
+        """Whether this is cicc, and it writes only PTX and the stubs for the host code."""
+        return self.tool == "cicc" and set(self.outputs) == {PTX, STUB}
+
 
 @dataclass(frozen=True)
 class Recipe:
+    """How one source file becomes one object file."""
+
     source: str
     output: str
-    compiler: str
-    passes: Mapping[str, GccCompile]  # the preprocessing that makes each text
+    compiler: str  # This is the program that preprocesses.
+    passes: Mapping[str, GccCompile]  # Each run of the preprocessor is named after its output.
     steps: Sequence[RecipeStep]
     env: Mapping[str, str]
-    messages: str = ""  # what the driver itself said about the call
+    messages: str = ""  # These are the driver's own warnings about the call.
+
+    @property
+    def cicc_steps(self) -> list[RecipeStep]:
+        return [step for step in self.steps if step.tool == "cicc"]
 
 
 def host_recipe(compiler: str, call: GccCompile) -> Recipe:
-    name, language = (
-        ("unit.i", "cpp-output") if call.language == "c" else ("unit.ii", "c++-cpp-output")
-    )
-    # The comments that mark a fall-through are gone from the text.
-    task = _host_task(
-        compiler, [*call.code, "-Wno-implicit-fallthrough", "-x", language, name], {name: name}
-    )
-    return Recipe(call.source, call.output, compiler, {name: call}, [task], {})
+    """Return the recipe for a C or C++ file: it is preprocessed, and then compiled in one step."""
+    if call.language == "c":
+        name, language = "unit.i", "cpp-output"
+    else:
+        name, language = "unit.ii", "c++-cpp-output"
+    # Preprocessing removes the comments that mark a fall-through as intended.
+    words = [*call.code, "-Wno-implicit-fallthrough", "-x", language, name]
+    step = host_step(compiler, words, {name: name})
+    return Recipe(call.source, call.output, compiler, {name: call}, [step], {})
 
 
-def _host_task(compiler: str, words: Sequence[str], inputs: Mapping[str, str]) -> RecipeStep:
+def host_step(compiler: str, words: Sequence[str], inputs: Mapping[str, str]) -> RecipeStep:
+    """Return the step in which the host compiler writes the object file."""
     return RecipeStep("host", "", (compiler, *words, "-c", "-o", OBJECT), inputs, {OBJECT: OBJECT})
-
-
-def cuda_recipe(
-    listing: str, keep: str, cwd: Path, toolkit: Path, label: Callable[[str], str]
-) -> Recipe:
-    """Read the output of `nvcc --dryrun --keep --keep-dir KEEP -c`."""
-    lines, warnings = nvcc.read_listing(listing)
-    env, commands = _commands(lines)
-    *early, last = commands or [[]]
-    if "-c" not in last:
-        raise NotUnderstood("nvcc does not end with one host compile")
-    final = _gcc_call(last, cwd, "-c")
-    if not early:  # a .cpp file
-        return replace(host_recipe(last[0], final), messages=warnings)
-
-    passes, tasks = {}, []
-    made = {MODULE_ID}
-    for argv in early:
-        if argv[0] == last[0] and "-E" in argv:
-            text = replace(_gcc_call(argv, cwd, "-E"), is_for_nvcc=True)
-            passes[text.output] = text
-            made.add(text.output)
-        else:
-            tasks.append(_device_task(argv, keep, made, cwd, label))
-            made.update(tasks[-1].outputs.values())
-    if len(sources := {text.source for text in passes.values()}) != 1 or final.source not in made:
-        raise NotUnderstood("nvcc compiles more than one file")
-
-    # The generated host code includes these two by name, and otherwise only the toolkit's headers.
-    stub, fatbin = (
-        final.source.removesuffix("cpp") + "stub.c",
-        [name for name in made if name.endswith(".fatbin.c")],
-    )
-    flags = [
-        a
-        for a in final.preprocessor
-        if a.flag not in gcc.INCLUDE_FOLDERS or a.value.startswith(f"{toolkit}/")
-    ]
-    if (
-        stub not in made
-        or len(fatbin) != 1
-        or any(a.flag in ("-include", "-imacros") for a in flags)
-    ):
-        raise NotUnderstood("the inputs of nvcc's host compile")
-    flags = [
-        a for a in flags if not a.value.startswith("__CUDA_ARCH_LIST__=")
-    ]  # all of its uses are expanded
-    inputs = {
-        "unit.cudafe1.cpp": final.source,
-        "unit.cudafe1.stub.c": stub,
-        "unit.fatbin.c": fatbin[0],
-    }
-    tasks.append(
-        _host_task(
-            last[0], [*final.code, *words_of(flags), "-x", "c++", "unit.cudafe1.cpp"], inputs
-        )
-    )
-    return Recipe(sources.pop(), final.output, last[0], passes, tasks, env, warnings)
-
-
-def _gcc_call(argv: Sequence[str], cwd: Path, action: str) -> GccCompile:
-    call = gcc.as_compile(gcc.parse(argv[1:], cwd), "gcc", action)
-    if call.depfile:
-        raise NotUnderstood("a dependency file of the host compiler")
-    return call
-
-
-def _commands(lines: Sequence[str]) -> tuple[dict[str, str], list[list[str]]]:
-    env: dict[str, str] = {}
-    commands = []
-    for line in lines:
-        if setting := re.match(r"(\w+)=(.*)", line):
-            env[setting[1]] = setting[2]
-        elif not line.startswith("rm "):
-            commands.append(
-                split_simple_command(line.replace('"$CICC_PATH/', f'"{env.get("CICC_PATH")}/'))
-            )
-    return {
-        name: env[name] for name in ("PATH", "LD_LIBRARY_PATH", "NVVMIR_LIBRARY_DIR") if name in env
-    }, commands
-
-
-def _device_task(
-    argv: Sequence[str], keep: str, made: set[str], cwd: Path, label: Callable[[str], str]
-) -> RecipeStep:
-    tool = Path(argv[0]).name
-    if tool not in ("cudafe++", "cicc", "ptxas", "fatbinary"):
-        raise NotUnderstood(f"nvcc's step {tool}")
-    local: dict[str, str] = {}
-    words = [argv[0]]
-    for before, word in pairwise(argv):
-        start, found, _ = word.partition(f"{keep}/")
-        role = _ROLE.search(word)
-        if found and role:
-            name = MODULE_ID if role[1] == "module_id" else word.removeprefix(start)
-            count = sum(other.endswith(role[0]) for other in local)
-            words.append(start + local.setdefault(name, f"unit{count or ''}{role[0]}"))
-        elif before in _NAME_FLAGS and role:
-            words.append(f"unit{role[0]}")
-        elif before in _SOURCE_FLAGS:
-            words.append(label(word))
-        elif word.startswith("--ident="):
-            words.append(f"--ident={label(word.removeprefix('--ident='))}")
-        elif "/" in word or (
-            not word.startswith("-") and not word.isdigit() and (cwd / word[:200]).is_file()
-        ):
-            raise NotUnderstood(f"{tool} is given the file {word}")
-        elif word != "--gen_module_id_file":  # nvcc's own id holds the path, and often the time
-            words.append(word)
-    arch = re.search(r"-arch[ =](\w+)", " ".join(words))
-    return RecipeStep(
-        tool,
-        arch[1] if arch else "",
-        tuple(words),
-        inputs={own: name for name, own in local.items() if name in made},
-        outputs={
-            own: name
-            for name, own in local.items()
-            if name not in made and not own.endswith(_NEVER_READ)
-        },
-    )

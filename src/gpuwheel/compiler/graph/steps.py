@@ -19,30 +19,34 @@ from gpuwheel.compiler.graph.blob import Blob
 from gpuwheel.compiler.graph.names import renumber_strings
 from gpuwheel.compiler.preprocess.disk import FileCache
 from gpuwheel.compiler.scheduler.scheduler import Cost, Scheduler, Slot
+from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.core.files import digest_of
 from gpuwheel.core.host import KILLED, Command, Host, Result, last_line
 
-# Part of every key. Raise it when the same key would now give another result.
+# This is part of every key. Raise it when the same key would now give another result.
 _KEY_VERSION = 3
-# gcc would record its folder in debug information. This is the same folder under a name that never changes.
-_HERE = "/proc/self/cwd"
-_FIXED = {"LC_ALL": "C", "PWD": _HERE}
-_LEAST_ROOM = 1 << 20  # a step may end before its memory is first measured
-_MOST_LOSSES = 3  # then it may be the step that ends its workers
+# gcc records its working folder in debug information, so PWD names it by a path that never changes.
+_FIXED_ENV = {"LC_ALL": "C", "PWD": "/proc/self/cwd"}
+# A step may be killed before its memory is first measured, and is then assumed to have used this.
+_MIN_MEMORY = 1 << 20
+# After so many lost workers, the step itself may be what kills them, so it runs on this machine.
+_MAX_LOST_WORKERS = 3
 _OUT_OF_MEMORY = re.compile(
     r"Killed signal terminated program|died due to signal 9|out of memory|std::bad_alloc"
 )
 
+# "verify" is --verify-cache, and "fresh" is --no-cache.
 Mode = Literal["reuse", "verify", "fresh"]
 
 
 def key_of(*parts: object) -> str:
+    """Return the key under which the store keeps a result that depends on `parts`."""
     return digest_of(_KEY_VERSION, *parts)
 
 
 @dataclass(frozen=True)
 class Step:
-    """A command whose result is a function of its key."""
+    """A command and its input files. Its key determines its result."""
 
     key: str
     identity: StepIdentity
@@ -50,28 +54,52 @@ class Step:
     env: Mapping[str, str]
     inputs: Mapping[str, Blob]
     outputs: tuple[str, ...]
-    described: Mapping[str, str] = field(
-        default_factory=dict
-    )  # the parts of the key, for --explain
-    check: Callable[[], None] = lambda: None  # may call the step off at the last moment, by raising
+    # These are what the key is made of, by name. --explain says which of them changed.
+    key_parts: Mapping[str, str] = field(default_factory=dict)
+    # This is called just before the command starts, and can cancel it by raising an exception.
+    before_start: Callable[[], None] = lambda: None
+
+    def key_parts_without_text(self) -> dict[str, str]:
+        """Return the parts of the key other than the preprocessed text."""
+        return {name: part for name, part in self.key_parts.items() if not name.endswith(".ii")}
+
+
+@dataclass(frozen=True)
+class StepResult:
+    """What a step wrote, and whether that was reused."""
+
+    entry: CacheEntry
+    reused_by: str | None = None  # This is the reason that --explain shows, or None if it ran.
 
 
 class StepFailed(Exception):
+    """A step's command failed, or did not write all of its outputs."""
+
     def __init__(self, result: Result) -> None:
         super().__init__(result.output)
         self.result = result
 
     @property
     def is_code_error(self) -> bool:
-        """Whether the compiler found an error at some line, and would find it again on any machine."""
+        """Whether the compiler found an error at some line, as it would on any machine."""
         return bool(re.search(r"(:\d+|\(\d+\)): error", self.result.output))
 
     @property
     def is_machine_fault(self) -> bool:
+        """Whether the machine ran out of memory or disk space."""
         return _was_killed(self.result) or "No space left on device" in self.result.output
 
 
+class WrongReuse(GpuwheelError):
+    """`--verify-cache` found that a reused result differs from a fresh one."""
+
+    def __init__(self, source: str, problem: str) -> None:
+        super().__init__(f"--verify-cache: {source}: {problem}")
+
+
 class StepRunner:
+    """Runs the steps of all cells, and holds what they share: the store and the scheduler."""
+
     def __init__(
         self,
         host: Host,
@@ -81,136 +109,148 @@ class StepRunner:
         mode: Mode,
         cluster: Cluster | None = None,
     ) -> None:
-        self.host, self.scheduler, self.store, self.scratch, self.mode = (
-            host,
-            scheduler,
-            store,
-            scratch,
-            mode,
-        )
+        self.host = host
+        self.scheduler = scheduler
+        self.store = store
+        self.scratch = scratch
+        self.mode = mode
         self.cluster = cluster
         if cluster:
-            cluster.tell(scheduler.set_workers)
+            cluster.subscribe(scheduler.set_workers)
         self.history = History(store)
         self.files = FileCache()
         self._locks: dict[str, threading.Lock] = {}
 
     def recall(self, key: str) -> CacheEntry | None:
-        return None if self.mode == "fresh" else self.store.get(key)
+        """Look `key` up in the store. Under `--no-cache`, nothing is ever found."""
+        if self.mode == "fresh":
+            return None
+        return self.store.get(key)
 
     @contextmanager
     def one_at_a_time(self, key: str) -> Iterator[None]:
-        """Whoever comes second for `key` waits here, holding no core, and then finds the result in the store."""
-        with (
-            self._locks.setdefault(key, threading.Lock())
-            if self.mode != "fresh"
-            else threading.Lock()
-        ):
+        """Let only one thread work on `key`, so that the others find its result in the store.
+
+        A thread that waits here holds no core.
+        """
+        if self.mode == "fresh":
+            yield
+            return
+        with self._locks.setdefault(key, threading.Lock()):
             yield
 
     def execute(self, step: Step) -> CacheEntry:
-        result, data = self._execute_anywhere(step)
-        if result.status or len(data) < len(step.outputs):
+        """Run `step` on this machine or on a worker. Raise StepFailed if it fails."""
+        result, written = self._execute_anywhere(step)
+        if result.status or len(written) < len(step.outputs):
             raise StepFailed(result)
-        files = {
-            name: Blob.of(renumber_strings(d) if name.endswith(".ptx") else d)
-            for name, d in data.items()
-        }
+        files = {}
+        for name, data in written.items():
+            files[name] = Blob.of(renumber_strings(data) if name.endswith(".ptx") else data)
         return CacheEntry(files, os.fsdecode(result.stdout + result.stderr))
 
-    def run_command(
-        self,
-        work: StepIdentity,
-        command: Command,
-        size: int = 0,
-        described: Mapping[str, str] | None = None,
-    ) -> Result:
-        cost: Cost | None = self.history.estimate(work, size)
+    def run_command(self, identity: StepIdentity, command: Command) -> Result:
+        """Run a command whose result is not stored, such as a link, once this machine has room."""
+        cost: Cost | None = self.history.estimate(identity, 0)
         while cost:
             with self.scheduler.admit(cost) as slot:
                 result = self._run_here(command, slot)
-            cost = self._with_more_room(slot, result)
-        self._note(work, size, result, described or {})
+            cost = self._cost_of_retry(slot, result)
+        self._add_to_history(identity, 0, result, {})
         return result
 
     def _execute_anywhere(self, step: Step) -> tuple[Result, dict[str, bytes]]:
-        """A step that fails on a worker runs again here, which shows whether the code or the worker is at fault."""
-        cluster, size = self.cluster, sum(blob.size for blob in step.inputs.values())
+        """Run `step` wherever the scheduler puts it, and retry where the code may not be at fault.
+
+        A step that fails on a worker runs again on this machine. If it works here, the worker is
+        to blame, and gets no more steps.
+        """
+        cluster = self.cluster
         tool = cluster.tool_for(step.argv[0], step.env) if cluster else None
-        cost, portable, losses = self.history.estimate(step.identity, size), tool is not None, 0
-        suspect: tuple[Worker, str] | None = None
+        size = sum(blob.size for blob in step.inputs.values())
+        cost = self.history.estimate(step.identity, size)
+        portable = tool is not None
+        lost_workers = 0
+        suspect: Worker | None = None
+        suspects_error = ""
         while True:
             with self.scheduler.admit(cost, portable=portable) as slot:
-                step.check()
+                step.before_start()
                 worker = slot.machine if isinstance(slot.machine, Worker) else None
-                if not (worker and tool):
-                    result, data = self._execute_here(step, slot)
-                else:
+                if worker and tool:
                     try:
-                        result, data = worker.run(
-                            tool, step.argv[1:], _FIXED, step.inputs, step.outputs, cost.memory
+                        result, written = worker.run(
+                            tool, step.argv[1:], _FIXED_ENV, step.inputs, step.outputs, cost.memory
                         )
                     except WorkerFailed as error:
                         if worker.is_gone:
-                            losses += 1
-                            portable = losses < _MOST_LOSSES
+                            lost_workers += 1
+                            portable = lost_workers < _MAX_LOST_WORKERS
                             continue
-                        result, data = Result(1, stderr=os.fsencode(str(error))), {}
-            is_done = not result.status and len(data) == len(step.outputs)
-            if larger := self._with_more_room(slot, result):
-                cost = larger
-            elif worker and not is_done:
+                        result, written = Result(1, stderr=os.fsencode(str(error))), {}
+                else:
+                    result, written = self._execute_here(step, slot)
+            succeeded = not result.status and len(written) == len(step.outputs)
+            larger_cost = self._cost_of_retry(slot, result)
+            if larger_cost:
+                cost = larger_cost
+            elif worker and not succeeded:
                 portable = False
-                suspect = None if _was_killed(result) else (worker, _last_words(result))
+                if not _was_killed(result):
+                    suspect = worker
+                    suspects_error = last_line(result.output) or f"status {result.status}"
             else:
                 break
-        self._note(step.identity, size, result, step.described)
-        if cluster and tool and is_done:
-            cluster.count(worker, cost.memory)
+        self._add_to_history(step.identity, size, result, step.key_parts)
+        if cluster and tool and succeeded:
+            cluster.count_step(worker, cost.memory)
             if suspect:
-                cluster.dismiss(
-                    suspect[0], f"{step.identity.name} works here, but failed there: {suspect[1]}"
-                )
-        return result, data
+                reason = f"{step.identity.name} works here, but failed there: {suspects_error}"
+                cluster.dismiss(suspect, reason)
+        return result, written
 
     def _execute_here(self, step: Step, slot: Slot) -> tuple[Result, dict[str, bytes]]:
-        with tempfile.TemporaryDirectory(dir=self.scratch) as name:
-            folder = Path(name)
-            for input_name, blob in step.inputs.items():
-                (folder / input_name).write_bytes(blob.read())
-            result = self._run_here(
-                Command(step.argv, folder, {**step.env, **_FIXED, "TMPDIR": name}), slot
-            )
-            return result, {
-                file: (folder / file).read_bytes()
-                for file in step.outputs
-                if (folder / file).is_file()
-            }
+        """Run `step` in a folder of its own, and return its result and the files that it wrote."""
+        with tempfile.TemporaryDirectory(dir=self.scratch) as temporary:
+            folder = Path(temporary)
+            for name, blob in step.inputs.items():
+                (folder / name).write_bytes(blob.read())
+            env = {**step.env, **_FIXED_ENV, "TMPDIR": temporary}
+            result = self._run_here(Command(step.argv, folder, env), slot)
+            written = {}
+            for name in step.outputs:
+                if (folder / name).is_file():
+                    written[name] = (folder / name).read_bytes()
+            return result, written
 
     def _run_here(self, command: Command, slot: Slot) -> Result:
-        return self.host.run(replace(command, watch=partial(self.scheduler.report, slot)))
+        report_memory = partial(self.scheduler.report, slot)
+        return self.host.run(replace(command, watch=report_memory))
 
-    def _with_more_room(self, slot: Slot, result: Result) -> Cost | None:
-        """A command that is killed for memory runs again with twice the room, until it has had all of it."""
-        cost, most = slot.cost, self.scheduler.most_memory(portable=slot.portable)
-        if not _was_killed(result) or cost.memory >= most:
+    def _cost_of_retry(self, slot: Slot, result: Result) -> Cost | None:
+        """Return the cost with which to run a command again, or None if it should not run again.
+
+        A command that was killed for memory gets twice as much, until it has had all there is.
+        """
+        cost = slot.cost
+        available = self.scheduler.most_memory(portable=slot.portable)
+        if not _was_killed(result) or cost.memory >= available:
             return None
-        return Cost(min(2 * max(cost.memory, result.peak_memory, _LEAST_ROOM), most), cost.seconds)
+        too_little = max(cost.memory, result.peak_memory, _MIN_MEMORY)
+        return Cost(min(2 * too_little, available), cost.seconds)
 
-    def _note(
-        self, work: StepIdentity, size: int, result: Result, described: Mapping[str, str]
+    def _add_to_history(
+        self, identity: StepIdentity, size: int, result: Result, key_parts: Mapping[str, str]
     ) -> None:
         if not result.status:
-            self.history.note(
-                work, size, PastRun(result.peak_memory, result.cpu_seconds, described)
-            )
-
-
-def _last_words(result: Result) -> str:
-    return last_line(result.output) or f"status {result.status}"
+            run = PastRun(result.peak_memory, result.cpu_seconds, key_parts)
+            self.history.note(identity, size, run)
 
 
 def _was_killed(result: Result) -> bool:
-    if result.status in (0, KILLED, 128 - KILLED):
-        return result.status != 0
+    """Whether a command, or a program that it started, was killed or ran out of memory."""
+    if result.status == 0:
+        return False
+    if result.status in (KILLED, 128 - KILLED):  # A shell reports 137, and Python -9.
+        return True
     return bool(_OUT_OF_MEMORY.search(result.stderr.decode(errors="replace")))

@@ -1,6 +1,7 @@
-"""Looks at files and folders, and knows which of them are too young for that look to be trusted.
+"""Reads files and folders, and knows which of them changed too recently to be trusted.
 
 These functions run thousands of times for each compiler call, so they use strings and not pathlib.
+Times are in nanoseconds.
 """
 
 # ruff: noqa: PTH115, PTH116, PTH118, PTH120, PTH123, PTH208
@@ -14,14 +15,15 @@ from dataclasses import dataclass
 from gpuwheel.compiler.preprocess.probes import Probes, find_probes
 
 _SECOND = 1_000_000_000
-# File times come from a clock that lags by a tick. Some file systems round them down by up to two seconds.
+# File times come from a clock that lags by a tick. Some file systems also round them down by up to
+# two seconds.
 _LAG = _SECOND // 10
 _ROUNDING = 2 * _SECOND
 
 
 def is_older(status: os.stat_result, moment: int) -> bool:
-    """Whether the last change was surely before `moment`. Unlike mtime, ctime cannot be set back."""
-    changed = status.st_ctime_ns
+    """Whether the file's last change was certainly before `moment`."""
+    changed = status.st_ctime_ns  # Unlike mtime, ctime cannot be set back.
     if changed % _SECOND == 0:
         changed += _ROUNDING
     return changed + _LAG < moment
@@ -29,39 +31,45 @@ def is_older(status: os.stat_result, moment: int) -> bool:
 
 @dataclass(frozen=True)
 class FileFacts:
+    """What is known about the contents of a file."""
+
     digest: str
     probes: Probes
 
 
 class FileCache:
-    """The contents of files, for as long as they stay the same. One run reads a header once."""
+    """Remembers the facts about each file until it changes, so that a run reads a header once."""
 
     def __init__(self) -> None:
         self._known: dict[tuple[int, ...], FileFacts] = {}
 
-    def content(self, path: str, status: os.stat_result | None = None) -> FileFacts | None:
-        """Return None unless `path` leads to a regular file. `status` is its own, if that is at hand."""
+    def facts(self, path: str, status: os.stat_result | None = None) -> FileFacts | None:
+        """Return the facts about the file at `path`, or None if that is not a regular file.
+
+        A caller that already has the file's `status` can pass it, to save a system call.
+        """
         now = time.time_ns()
         try:
             status = status or os.stat(path)
             if not stat.S_ISREG(status.st_mode):
                 return None
-            content = self._known.get(_identity(status))
-            if content:
-                return content
+            facts = self._known.get(_identity(status))
+            if facts:
+                return facts
             with open(path, "rb") as file:
                 data = file.read()
                 status = os.fstat(file.fileno())
         except OSError:
             return None
-        content = FileFacts(hashlib.sha256(data).hexdigest()[:32], find_probes(data))
-        if is_older(status, now):  # a younger file could change again and keep its times
-            self._known[_identity(status)] = content
-        return content
+        facts = FileFacts(hashlib.sha256(data).hexdigest()[:32], find_probes(data))
+        if is_older(status, now):  # A newer file could change again and keep its times.
+            self._known[_identity(status)] = facts
+        return facts
 
     def digest(self, path: str, status: os.stat_result | None = None) -> str | None:
-        content = self.content(path, status)
-        return content.digest if content else None
+        """Return the digest of the file at `path`, or None if that is not a regular file."""
+        facts = self.facts(path, status)
+        return facts.digest if facts else None
 
 
 def _identity(status: os.stat_result) -> tuple[int, ...]:
@@ -69,17 +77,18 @@ def _identity(status: os.stat_result) -> tuple[int, ...]:
 
 
 class PathWalk:
-    """Follows paths one part at a time, as the kernel does, and keeps every entry that it passes."""
+    """Resolves paths one part at a time, as the kernel does, and records each entry on the way."""
 
     def __init__(self) -> None:
-        self.entries: dict[str, os.stat_result | None] = {"/": os.lstat("/")}  # None: there is none
+        # The value is None for an entry that does not exist.
+        self.entries: dict[str, os.stat_result | None] = {"/": os.lstat("/")}
         self._resolved: dict[str, str | None] = {"/": "/"}
         self._listed: dict[str, set[str]] = {}
 
     def resolve(self, path: str) -> str | None:
-        """Return where the absolute `path` leads, spelt without links, or None if it leads nowhere."""
+        """Return the absolute `path` without symbolic links, or None if it leads nowhere."""
         if path not in self._resolved:
-            self._resolved[path] = None  # which is where a loop of links leads
+            self._resolved[path] = None  # A loop of links finds this value, and so ends.
             self._resolved[path] = self._resolve(path)
         return self._resolved[path]
 
@@ -93,7 +102,8 @@ class PathWalk:
         if name == "..":
             return os.path.dirname(folder)
         entry = f"{folder.rstrip('/')}/{name}"
-        status = self.entries[entry] = _lstat(entry)
+        status = _lstat(entry)
+        self.entries[entry] = status
         if status is None:
             return None
         if stat.S_ISLNK(status.st_mode):
@@ -111,19 +121,19 @@ class PathWalk:
         return self._listed[resolved]
 
     def was_the_same_at(self, moment: int, earlier: "PathWalk") -> bool:
-        """Whether all that was seen has been so since `moment`, when the `earlier` walk was made."""
+        """Whether nothing that this walk saw has changed since `moment`, the time of `earlier`."""
         if not all(_is_old(folder, moment) for folder in self._listed):
             return False
-        return all(self._is_settled(entry, moment, earlier) for entry in self.entries)
+        return all(self._is_unchanged(entry, moment, earlier) for entry in self.entries)
 
-    def _is_settled(self, entry: str, moment: int, earlier: "PathWalk") -> bool:
+    def _is_unchanged(self, entry: str, moment: int, earlier: "PathWalk") -> bool:
         now = _lstat(entry)
         if now and is_older(now, moment):
             return True
         if now and not stat.S_ISDIR(now.st_mode):
             return False
-        # A folder is young whenever something is written into it. If it had been added, removed or
-        # renamed, its parent would be young too. Where both are, only the earlier walk can tell.
+        # A folder looks new whenever something is written into it. If it had been added, removed or
+        # renamed, its parent would look new too. If both do, only the earlier walk can tell.
         if _is_old(os.path.dirname(entry), moment):
             return True
         if entry not in earlier.entries:
@@ -144,4 +154,6 @@ def _is_old(path: str, moment: int) -> bool:
 
 
 def _inode(status: os.stat_result | None) -> tuple[int, int] | None:
-    return (status.st_dev, status.st_ino) if status else None
+    if status is None:
+        return None
+    return status.st_dev, status.st_ino

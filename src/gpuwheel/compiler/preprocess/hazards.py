@@ -1,4 +1,4 @@
-"""Recognises the files whose preprocessed text does not compile to what the file itself would."""
+"""Recognises files that would compile differently if they were preprocessed separately."""
 
 import re
 from collections.abc import Iterable
@@ -8,9 +8,8 @@ from gpuwheel.compiler.server.call import NeedsItsCaller, NotUnderstood, names_a
 
 # The assembler ignores case, and its source may be put together from several string literals.
 _JOIN = rb'(?:"\s*")*'
-_INCBIN, _INCLUDE = (
-    _JOIN.join(bytes([letter]) for letter in word) for word in (b"incbin", b"include")
-)
+_INCBIN = _JOIN.join(bytes([letter]) for letter in b"incbin")
+_INCLUDE = _JOIN.join(bytes([letter]) for letter in b"include")
 _OPENING_QUOTE = rb'(?:(?:\s|\\t)+\\?"|\\")'
 _ASSEMBLER_READS_A_FILE = re.compile(
     rb"\.(?i:%s(?:%s\b|%s%s%s))" % (_JOIN, _INCBIN, _INCLUDE, _JOIN, _OPENING_QUOTE)
@@ -19,7 +18,7 @@ _ASSEMBLER_READS_A_FILE = re.compile(
 _PRECOMPILED_HEADER = b"#pragma GCC pch_preprocess"
 _SETS_MACROS = re.compile(rb"#pragma\s+GCC\s+(target|optimize)\b")
 _PACKS_BY_NAME = re.compile(rb"#pragma\s+pack\s*\(.*?\b(?!push\b|pop\b)[A-Za-z_]")
-_ASKS_FOR_A_COLUMN = re.compile(rb"column\s*\(\s*\)")
+_COLUMN_CALL = re.compile(rb"column\s*\(\s*\)")
 
 
 def check(call: GccCompile, text: bytes, own_text: bytes, files: Iterable[str]) -> None:
@@ -32,14 +31,19 @@ def check(call: GccCompile, text: bytes, own_text: bytes, files: Iterable[str]) 
         raise NotUnderstood("it uses a precompiled header")
     if call.is_for_nvcc:
         return
-    # The toolchain's own headers are written to work either way.
+
+    # The toolchain's headers are written to work either way, so only the own text is searched.
     pragma = _SETS_MACROS.search(own_text)
-    if pragma and call.language == "c":  # C++ is preprocessed before any pragma takes effect
-        raise NotUnderstood(
-            f"#pragma GCC {pragma[1].decode()} defines macros only in a whole compile"
-        )
+    if pragma and call.language == "c":  # C++ is preprocessed before any pragma takes effect.
+        name = pragma[1].decode()
+        raise NotUnderstood(f"#pragma GCC {name} defines macros only in a whole compile")
     if call.is_for_clang and _PACKS_BY_NAME.search(own_text):
         raise NotUnderstood("clang expands the macros in #pragma pack only in a whole compile")
-    asks_for_a_column = _ASKS_FOR_A_COLUMN.search(own_text) and b"__builtin_source_location" in text
-    if asks_for_a_column or b"__builtin_COLUMN" in own_text:
+    if _asks_for_a_column(text, own_text):
         raise NotUnderstood("it asks for a column, which preprocessing moves")
+
+
+def _asks_for_a_column(text: bytes, own_text: bytes) -> bool:
+    if _COLUMN_CALL.search(own_text) and b"__builtin_source_location" in text:
+        return True
+    return b"__builtin_COLUMN" in own_text

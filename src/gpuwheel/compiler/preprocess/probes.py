@@ -7,7 +7,7 @@ import os
 import re
 from dataclasses import dataclass
 
-_SPLICE = re.compile(rb"(?:\\|\?\?/)[ \t]*\r?\n")
+_LINE_CONTINUATION = re.compile(rb"(?:\\|\?\?/)[ \t]*\r?\n")
 # Libraries wrap __has_include in macros such as FMT_HAS_INCLUDE.
 _PROBE = re.compile(
     rb'(?:has_include|HAS_INCLUDE)\w*(?:\s*\(\s*(?:<([^>\n\0]+)>|"([^"\n\0]+)")\s*\))?'
@@ -27,28 +27,40 @@ _OTHER_INPUT = re.compile(rb"(?:#|%:)\s*embed\b|__has_embed\s*\(|GCC\s+dependenc
 
 @dataclass(frozen=True)
 class Probes:
-    names: frozenset[str] = frozenset()  # the headers that it gives to __has_include
-    has_hidden_names: bool = (
-        False  # it gives __has_include a macro, which may put any name together
-    )
-    has_other_inputs: bool = False  # #embed, or #pragma GCC dependency
+    """How one file looks at other files without including them."""
+
+    # It gives these headers to __has_include.
+    names: frozenset[str] = frozenset()
+    # It gives __has_include a macro, which could expand to any name.
+    has_hidden_names: bool = False
+    # It uses #embed or #pragma GCC dependency.
+    has_other_inputs: bool = False
 
 
 def find_probes(data: bytes) -> Probes:
-    data = _SPLICE.sub(b"", data) if b"\\" in data or b"??/" in data else data
-    has_other_inputs = (b"embed" in data or b"dependency" in data) and bool(
-        _OTHER_INPUT.search(data)
-    )
-    names, has_hidden_names = set(), False
-    if b"has_include" in data or b"HAS_INCLUDE" in data:
-        data = _WRAPPER.sub(b"", data)
-        for match in _PROBE.finditer(data):
-            before = data[data.rfind(b"\n", 0, match.start()) + 1 : match.start()]
-            angled, quoted = match.groups()
-            if angled or quoted:
-                names.add(os.fsdecode(angled or quoted))
-            # In a definition, the parts of <name.h> can be macros.
-            is_spelt_out = quoted or (angled and not _DEFINITION.search(before))
-            if not is_spelt_out and not _ASKS_FOR_SUPPORT.search(before):
-                has_hidden_names = True
+    """Return the probes in a file's contents.
+
+    This runs for every header, so a quick search for a substring comes before each pattern.
+    """
+    if b"\\" in data or b"??/" in data:
+        data = _LINE_CONTINUATION.sub(b"", data)
+    has_other_inputs = False
+    if b"embed" in data or b"dependency" in data:
+        has_other_inputs = _OTHER_INPUT.search(data) is not None
+    if b"has_include" not in data and b"HAS_INCLUDE" not in data:
+        return Probes(has_other_inputs=has_other_inputs)
+
+    names = set()
+    has_hidden_names = False
+    data = _WRAPPER.sub(b"", data)
+    for match in _PROBE.finditer(data):
+        line_start = data.rfind(b"\n", 0, match.start()) + 1
+        before = data[line_start : match.start()]
+        angled, quoted = match.groups()
+        if angled or quoted:
+            names.add(os.fsdecode(angled or quoted))
+        # In a definition, the parts of <name.h> can be macros.
+        is_literal = bool(quoted) or (bool(angled) and not _DEFINITION.search(before))
+        if not is_literal and not _ASKS_FOR_SUPPORT.search(before):
+            has_hidden_names = True
     return Probes(frozenset(names), has_hidden_names, has_other_inputs)

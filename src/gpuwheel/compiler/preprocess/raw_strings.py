@@ -1,4 +1,4 @@
-"""Keeps the lines of a raw string, such as a kernel for NVRTC, from being taken for directives."""
+"""Keeps the lines of a raw string, such as an NVRTC kernel, from being read as directives."""
 
 import re
 from collections.abc import Iterator
@@ -7,7 +7,8 @@ from gpuwheel.compiler.server.call import NotUnderstood
 
 _DIRECTIVE = b"\n#"
 _MASKED = b"\n\0#"
-# Whatever can hide a quote, or the R before one. Preprocessed text has no comments.
+# These are all the tokens that can hide a quote, or the R before one. Preprocessed text has no
+# comments.
 _TOKEN = re.compile(
     rb"""
       (?P<raw> (?:u8|[uUL])? R" (?P<delimiter>[^\s()\\]{0,16}) \( (?s:.*?) \) (?P=delimiter) " )
@@ -25,23 +26,28 @@ def mask(text: bytes) -> bytes:
     """Return `text` with no line of a raw string starting with `#`."""
     if _MASKED in text:
         raise NotUnderstood("it has a NUL character")
-    parts, done = [], 0
+    parts = []
+    position = 0
     for raw in _raw_strings(text):
-        parts += [text[done : raw.start()], raw[0].replace(_DIRECTIVE, _MASKED)]
-        done = raw.end()
-    return b"".join([*parts, text[done:]])
+        parts.append(text[position : raw.start()])
+        parts.append(raw[0].replace(_DIRECTIVE, _MASKED))
+        position = raw.end()
+    parts.append(text[position:])
+    return b"".join(parts)
 
 
 def unmask(text: bytes) -> bytes:
+    """Undo `mask`."""
     return text.replace(_MASKED, _DIRECTIVE)
 
 
 def _raw_strings(text: bytes) -> Iterator[re.Match[bytes]]:
-    """Only the few lines that have R" in them are split into tokens."""
+    """Yield each raw string. For speed, only lines that contain R" are split into tokens."""
     candidate = text.find(b'R"')
     while candidate >= 0:
+        line_start = text.rfind(b"\n", 0, candidate) + 1
         line_end = len(text)
-        for token in _TOKEN.finditer(text, text.rfind(b"\n", 0, candidate) + 1):
+        for token in _TOKEN.finditer(text, line_start):
             if token["raw"]:
                 yield token
             elif token[0] == b"\n":

@@ -1,93 +1,86 @@
-"""Compiles a file that includes Python's headers by accident, as most do through torch/extension.h, without them.
+"""Compiles a file without Python's headers, if it includes them but does not use them.
 
-Its text is then the same for every Python. The choice rests on the file alone, never on what is in the
-store, so cached and uncached builds agree.
+Most files include them by accident, through torch/extension.h. With the headers in `stand_ins/` in
+their place, the preprocessed text is the same for every Python, and so is every step's key. The
+choice depends on the file alone, never on the store, so cached and uncached builds agree.
 """
 
 from pathlib import Path
 
 from gpuwheel.compiler.cache.store import CacheEntry
-from gpuwheel.compiler.graph.steps import StepFailed, StepRunner, key_of
-from gpuwheel.compiler.graph.unit import CompiledUnit, Texts, Unit
+from gpuwheel.compiler.graph.steps import StepRunner, WrongReuse, key_of
+from gpuwheel.compiler.graph.unit import CompiledUnit, Unit, UnitTexts
 from gpuwheel.compiler.preprocess.text import PreprocessedText
 from gpuwheel.compiler.reuse.declarations import declare_the_same
-from gpuwheel.compiler.reuse.finder import WrongReuse
+from gpuwheel.compiler.reuse.fallback import compile_with_fallback, preprocess_with_stand_ins
+from gpuwheel.compiler.reuse.protocol import CompileTexts, Way
 
 STAND_INS = Path(__file__).with_name("stand_ins")
 
 
-def compile_unit(unit: Unit) -> CompiledUnit:
-    texts = unit.texts
-    lean = _without_python(unit, texts)
-    if lean is None:
-        return unit.compile(texts)
-    runner = unit.runner
-    tasks = [
-        unit.session.compilers.paths.with_placeholders(" ".join(task.argv))
-        for task in unit.recipe.steps
-    ]
-    hopeless = key_of(
-        "needs Python",
-        unit.session.compilers.gcc_identity,
-        tasks,
-        [t.blob.digest for t in lean.values()],
-    )
-    if runner.recall(hopeless):
-        return unit.compile(texts)
-    try:
-        compiled = unit.compile(lean)
-    except StepFailed as failure:
-        if failure.is_machine_fault:
-            raise
-        compiled = unit.compile(texts)
-        if failure.is_code_error:
-            runner.store.put(hopeless, CacheEntry())
-        return compiled
-    if runner.mode == "verify" and _machine_code(unit.compile(texts)) != _machine_code(compiled):
-        raise WrongReuse(unit.source, "its machine code differs when Python's headers are left out")
-    return compiled
+class WithoutPython(Way):
+    """Replaces Python's headers with stand-ins, if the file cannot tell the difference."""
+
+    levels = ("python", "torch")
+
+    def compile(self, unit: Unit, texts: UnitTexts, proceed: CompileTexts) -> CompiledUnit:
+        if not _is_candidate(unit, texts):
+            return proceed(texts)
+        substitute = preprocess_with_stand_ins(unit, texts, STAND_INS)
+        if substitute is None or not _mean_the_same(unit.runner, texts, substitute):
+            return proceed(texts)
+
+        def verify(compiled: CompiledUnit) -> None:
+            if _machine_code(proceed(texts)) != _machine_code(compiled):
+                problem = "its machine code differs when Python's headers are left out"
+                raise WrongReuse(unit.source, problem)
+
+        return compile_with_fallback(
+            unit,
+            proceed,
+            substitute=substitute,
+            original=texts,
+            failure_name="needs Python",
+            verify=verify,
+        )
 
 
-def _without_python(unit: Unit, texts: Texts) -> Texts | None:
-    """The texts with stand-ins for Python's headers, if the file's own text cannot tell the difference."""
-    # In C, a function that only Python.h declares would still compile, with the wrong type.
-    is_cxx = all(text.language in ("c++", "hip") for text in unit.recipe.passes.values())
-    if (
-        unit.session.compilers.reuse == "exact"
-        or not is_cxx
-        or not any(t.reads_python for t in texts.values())
-    ):
-        return None
-    if any(text.own and text.own.names_python for text in texts.values()):
-        return None
-    try:
-        lean = unit.preprocess(STAND_INS)
-    except StepFailed as failure:
-        if failure.is_machine_fault:
-            raise
-        return None
-    if any(lean[name].reads_python or lean[name].own != text.own for name, text in texts.items()):
-        return None
-    return (
-        lean
-        if all(_declare_the_same(unit.runner, text, lean[name]) for name, text in texts.items())
-        else None
-    )
+def _is_candidate(unit: Unit, texts: UnitTexts) -> bool:
+    """Whether the file is C++ that includes Python's headers, but names nothing of Python."""
+    # In C, a call of a function that only Python.h declares would compile, with the wrong type.
+    if any(each.language not in ("c++", "hip") for each in unit.recipe.passes.values()):
+        return False
+    if not any(text.reads_python for text in texts.by_name.values()):
+        return False
+    return not any(text.own and text.own.names_python for text in texts.by_name.values())
 
 
-def _declare_the_same(runner: StepRunner, real: PreprocessedText, lean: PreprocessedText) -> bool:
-    """Comparing two texts takes a second, so the answer is stored."""
-    key = key_of("same declarations", real.blob.digest, lean.blob.digest)
+def _mean_the_same(runner: StepRunner, real: UnitTexts, substitute: UnitTexts) -> bool:
+    """Whether `substitute` is free of Python, and the file's own text cannot notice that."""
+    pairs = [(text, substitute.by_name[name]) for name, text in real.by_name.items()]
+    for real_text, substitute_text in pairs:
+        if substitute_text.reads_python or substitute_text.own != real_text.own:
+            return False
+    return all(_declare_the_same(runner, *pair) for pair in pairs)
+
+
+def _declare_the_same(
+    runner: StepRunner, real: PreprocessedText, substitute: PreprocessedText
+) -> bool:
+    """Compare the declarations of two texts. That takes a second, so the answer is stored."""
+    key = key_of("same declarations", real.blob.digest, substitute.blob.digest)
     entry = runner.recall(key)
     if entry is None:
-        entry = CacheEntry(messages="same" if declare_the_same(real, lean) else "different")
+        answer = "same" if declare_the_same(real, substitute) else "different"
+        entry = CacheEntry(messages=answer)
         runner.store.put(key, entry)
     return entry.messages == "same"
 
 
 def _machine_code(compiled: CompiledUnit) -> dict[str, str]:
-    return {
-        name: blob.digest
-        for name, blob in compiled.files.items()
-        if name.endswith((".cubin", ".out"))
-    }
+    """Return the digest of each file of GPU machine code, by its name."""
+    digests = {}
+    for name, blob in compiled.files.items():
+        if name.endswith((".cubin", ".out")):
+            digests[name] = blob.digest
+    return digests

@@ -6,40 +6,58 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
+# A step shorter than this may run on a machine that is reserved for a larger step.
 _BRIEF_SECONDS = 5
 
 
 @dataclass(frozen=True)
 class Cost:
+    """The bytes of memory and the CPU seconds that a step is expected to take."""
+
     memory: int
     seconds: float
 
 
 @dataclass(eq=False)
 class Machine:
+    """A place where steps run: this machine, or a worker of a cluster."""
+
     jobs: int
     memory: int
-    running: list["Slot"] = field(default_factory=list)  # oldest first
+    running: list["Slot"] = field(default_factory=list)  # The oldest comes first.
 
     @property
     def spare_memory(self) -> int:
         return self.memory - sum(max(slot.cost.memory, slot.used) for slot in self.running)
 
+    @property
+    def has_free_core(self) -> bool:
+        return len(self.running) < self.jobs
+
+    @property
+    def load(self) -> float:
+        """Return the share of the cores that are busy."""
+        return len(self.running) / self.jobs
+
 
 @dataclass(eq=False)
 class Slot:
+    """A step's place in the queue, and later on a machine."""
+
     cost: Cost
-    number: int
-    portable: bool  # a worker could run it
-    machine: Machine | None = None  # None while it waits
-    used: int = 0
-    evicted: bool = False
+    number: int  # Slots are numbered in the order of their arrival.
+    portable: bool  # A worker could run the step.
+    machine: Machine | None = None  # This is None while the step waits.
+    used: int = 0  # This is the memory that the step was last seen to use.
+    evicted: bool = False  # The step was told to stop.
 
 
 class Scheduler:
-    """Longest first. A step that is larger than all the memory still runs, but alone, on the largest machine.
+    """Starts the waiting steps, longest first, as cores and memory become free.
 
-    This machine's steps and the workers' wait in one queue, so none waits for a place while another is free.
+    A step that needs more than all the memory still runs, but alone, on the largest machine. The
+    steps for this machine and for the workers share one queue, so that none waits for one machine
+    while another is free.
     """
 
     def __init__(self, jobs: int, memory: int) -> None:
@@ -51,22 +69,28 @@ class Scheduler:
         self._waiting: list[Slot] = []
 
     def set_workers(self, workers: Sequence[Machine]) -> None:
+        """Replace the list of workers that can take steps."""
         with self._changed:
             self._workers = workers
             self._largest_worker = max((worker.memory for worker in workers), default=0)
             self._start_more()
 
     def most_memory(self, *, portable: bool) -> int:
-        return max(self.here.memory, self._largest_worker if portable else 0)
+        """Return the memory of the largest machine that could run a step."""
+        if portable:
+            return max(self.here.memory, self._largest_worker)
+        return self.here.memory
 
     @contextmanager
     def admit(self, cost: Cost, *, portable: bool = False) -> Iterator[Slot]:
+        """Wait until a machine has room for a step, and hold that room until the block ends."""
         with self._changed:
             slot = Slot(cost, next(self._numbers), portable)
             self._waiting.append(slot)
             self._start_more()
-            while (machine := slot.machine) is None:
+            while slot.machine is None:
                 self._changed.wait()
+            machine = slot.machine
         try:
             yield slot
         finally:
@@ -75,7 +99,10 @@ class Scheduler:
                 self._start_more()
 
     def report(self, slot: Slot, used: int) -> bool:
-        """Note what a step on this machine uses now. False: it must stop, to keep the older ones within the limit."""
+        """Record the memory that a step on this machine uses, and return whether it may go on.
+
+        If the steps together use too much, the newest ones must stop so that the older ones fit.
+        """
         with self._changed:
             slot.used = used
             staying = [other for other in self.here.running if not other.evicted]
@@ -83,49 +110,56 @@ class Scheduler:
                 staying.pop().evicted = True
             return not slot.evicted
 
-    def _need(self, slot: Slot) -> int:
+    def _memory_needed(self, slot: Slot) -> int:
         return min(slot.cost.memory, self.most_memory(portable=slot.portable))
 
-    def _can_leave(self, slot: Slot) -> bool:
-        return slot.portable and bool(self._workers) and self._need(slot) <= self._largest_worker
+    def _fits_a_worker(self, slot: Slot) -> bool:
+        if not slot.portable or not self._workers:
+            return False
+        return self._memory_needed(slot) <= self._largest_worker
 
-    def _places(self, slot: Slot, free: Sequence[Machine]) -> list[Machine]:
-        """Best first. Only this machine can make the workers' input, so one of its cores is kept for that."""
-        here = [self.here] if self.here in free else []
-        if not self._can_leave(slot):
-            return here
-        if sum(map(self._can_leave, self.here.running)) >= self.here.jobs - 1:
-            here = []
-        workers = sorted(
-            (m for m in free if m is not self.here), key=lambda m: len(m.running) / m.jobs
-        )
-        return [machine for machine in (*workers, *here) if machine.memory >= self._need(slot)]
+    def _priority(self, slot: Slot) -> tuple[bool, float, int]:
+        """Sort the steps that only this machine can run first, and then the longest."""
+        return self._fits_a_worker(slot), -slot.cost.seconds, slot.number
+
+    def _candidates(self, slot: Slot, free: Sequence[Machine]) -> list[Machine]:
+        """Return those of the `free` machines that could run the step, with the best first."""
+        if not self._fits_a_worker(slot):
+            return [self.here] if self.here in free else []
+        workers = [machine for machine in free if machine is not self.here]
+        candidates = sorted(workers, key=lambda worker: worker.load)
+        # Only this machine can make the workers' input, so one of its cores is kept for that.
+        portable_steps_here = sum(map(self._fits_a_worker, self.here.running))
+        if self.here in free and portable_steps_here < self.here.jobs - 1:
+            candidates.append(self.here)
+        return [machine for machine in candidates if machine.memory >= self._memory_needed(slot)]
 
     def _start_more(self) -> None:
-        free = [
-            machine
-            for machine in (self.here, *self._workers)
-            if len(machine.running) < machine.jobs
-        ]
-        kept: set[Machine] = set()  # for a large step, so that it is not starved
-        for slot in sorted(
-            self._waiting, key=lambda t: (self._can_leave(t), -t.cost.seconds, t.number)
-        ):
+        """Give a machine to each waiting step that can have one. The caller holds the lock."""
+        free = [machine for machine in (self.here, *self._workers) if machine.has_free_core]
+        # A step that does not fit yet reserves a machine, so that smaller ones cannot starve it.
+        reserved: set[Machine] = set()
+        for slot in sorted(self._waiting, key=self._priority):
             if not free:
                 break
-            places = [
-                m
-                for m in self._places(slot, free)
-                if m not in kept or slot.cost.seconds < _BRIEF_SECONDS
-            ]
-            if machine := next(
-                (m for m in places if not m.running or m.spare_memory >= slot.cost.memory), None
-            ):
+            candidates = self._candidates(slot, free)
+            if slot.cost.seconds >= _BRIEF_SECONDS:
+                candidates = [machine for machine in candidates if machine not in reserved]
+            chosen = _first_with_room(candidates, slot.cost)
+            if chosen:
                 self._waiting.remove(slot)
-                machine.running.append(slot)
-                slot.machine = machine
-                if len(machine.running) >= machine.jobs:
-                    free.remove(machine)
-            elif places:
-                kept.add(max(places, key=lambda m: m.spare_memory))
+                chosen.running.append(slot)
+                slot.machine = chosen
+                if not chosen.has_free_core:
+                    free.remove(chosen)
+            elif candidates:
+                reserved.add(max(candidates, key=lambda machine: machine.spare_memory))
         self._changed.notify_all()
+
+
+def _first_with_room(machines: Sequence[Machine], cost: Cost) -> Machine | None:
+    """Return the first machine that is idle, or has enough spare memory."""
+    for machine in machines:
+        if not machine.running or machine.spare_memory >= cost.memory:
+            return machine
+    return None

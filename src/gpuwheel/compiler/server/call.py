@@ -1,4 +1,4 @@
-"""One call of a compiler, and the answer to it."""
+"""One call of a compiler, its arguments, and the reply to it."""
 
 import os
 import re
@@ -6,14 +6,16 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-_LONGEST_OPTIONS_FILE = 1 << 20
+_MAX_OPTIONS_FILE_SIZE = 1 << 20
 # Such a path leads to another file in each process.
-_OWN_STREAM = re.compile(r"/dev/(std(in|out|err)\b|fd/|tty\b)|/proc/(thread-)?self/(fd|cwd)/")
+_STREAM_PATH = re.compile(r"/dev/(std(in|out|err)\b|fd/|tty\b)|/proc/(thread-)?self/(fd|cwd)/")
 
 
 @dataclass(frozen=True)
 class Call:
-    tool: str  # a name in Compilers.programs
+    """One call of a compiler, as the build system made it."""
+
+    tool: str  # This is a key of `Compilers.programs`.
     arguments: Sequence[str]
     cwd: Path
     env: Mapping[str, str]
@@ -21,7 +23,10 @@ class Call:
 
 @dataclass(frozen=True)
 class Reply:
-    """What the compiler would have said; or, in `exec`, a command that the launcher should become."""
+    """The exit status and the output that the launcher passes on to the build system.
+
+    If `exec` is set, the launcher instead replaces itself with that command, under `env`.
+    """
 
     status: int = 0
     stdout: str = ""
@@ -31,28 +36,65 @@ class Reply:
 
 
 class NotUnderstood(Exception):
-    """The call has something whose effect is unknown, so the real compiler must have it."""
+    """The call has something whose effect is unknown, so the real compiler must run it whole."""
 
 
 class NeedsItsCaller(Exception):
-    """The call uses its caller's open files, so the launcher itself must become the real compiler."""
+    """The call uses its caller's open files, so the launcher must become the real compiler."""
 
 
 @dataclass(frozen=True)
 class Argument:
-    """An option with its value, however the two were joined, or (with no `flag`) an input file."""
+    """An option with its value, or an input file, which has an empty `flag`.
+
+    `words` are the argument as it was written, such as ("-o", "k.o") or ("-ok.o",).
+    """
 
     flag: str
     value: str
     words: tuple[str, ...]
 
+    @property
+    def is_input(self) -> bool:
+        return not self.flag
+
 
 def option(flag: str, value: str = "") -> Argument:
-    return Argument(flag, value, tuple(filter(None, (flag, value))))
+    """Return an option whose value, if it has one, is a word of its own."""
+    if value:
+        return Argument(flag, value, (flag, value))
+    return Argument(flag, "", (flag,))
+
+
+def input_file(path: str) -> Argument:
+    return Argument("", path, (path,))
 
 
 def words_of(arguments: Sequence[Argument]) -> list[str]:
-    return [word for argument in arguments for word in argument.words]
+    """Return the command line that `arguments` were written as."""
+    words: list[str] = []
+    for argument in arguments:
+        words += argument.words
+    return words
+
+
+def inputs_of(arguments: Sequence[Argument]) -> list[Argument]:
+    return [argument for argument in arguments if argument.is_input]
+
+
+def flags_of(arguments: Sequence[Argument]) -> set[str]:
+    return {argument.flag for argument in arguments if argument.flag}
+
+
+def values_of(arguments: Sequence[Argument], flag: str) -> list[str]:
+    """Return the value of each use of `flag`."""
+    return [argument.value for argument in arguments if argument.flag == flag]
+
+
+def last_value(arguments: Sequence[Argument], flag: str, *, default: str) -> str:
+    """Return the value of the last use of `flag`, which is the one that a compiler obeys."""
+    values = values_of(arguments, flag)
+    return values[-1] if values else default
 
 
 def split_arguments(
@@ -62,37 +104,46 @@ def split_arguments(
     *,
     any_flag_takes_equals: bool = False,
 ) -> Iterator[Argument]:
-    """`with_value` are the flags that take the next word, and `attached` those that a value may run on from.
+    """Group the words of a command line into arguments.
 
-    To gcc, the `=` in `-o=x` is part of the value. To nvcc it is not.
+    The flags in `with_value` take the next word as their value. Those in `attached` can have it in
+    the same word, as in -Iinclude. To gcc, the `=` in `-o=x` is part of the value, but to nvcc it
+    is not, so nvcc needs `any_flag_takes_equals`.
     """
-    rest = iter(words)
-    for word in rest:
+    remaining = iter(words)
+    for word in remaining:
         flag, equals, value = word.partition("=")
+        takes_equals = flag in with_value and (any_flag_takes_equals or flag.startswith("--"))
         if word in with_value:
-            following = next(rest, None)
+            following = next(remaining, None)
             if following is None:
                 raise NotUnderstood(f"{word} has no value")
             yield Argument(word, following, (word, following))
-        elif equals and flag in with_value and (any_flag_takes_equals or flag.startswith("--")):
+        elif equals and takes_equals:
             yield Argument(flag, value, (word,))
-        elif prefix := next((prefix for prefix in attached if word.startswith(prefix)), None):
-            yield Argument(prefix, word.removeprefix(prefix), (word,))
-        elif word.startswith("-") and word != "-":
-            yield Argument(word, "", (word,))
         else:
-            yield Argument("", word, (word,))
+            yield _one_word_argument(word, attached)
+
+
+def _one_word_argument(word: str, attached: tuple[str, ...]) -> Argument:
+    for flag in attached:
+        if word.startswith(flag):
+            return Argument(flag, word.removeprefix(flag), (word,))
+    if word.startswith("-") and word != "-":
+        return option(word)
+    return input_file(word)
 
 
 def names_a_stream(word: str) -> bool:
-    """Whether `word` has a path such as /dev/stdin, which only the caller's own process can follow."""
-    return _OWN_STREAM.search(word) is not None
+    """Whether `word` has a path such as /dev/stdin, which only the caller's process can follow."""
+    return _STREAM_PATH.search(word) is not None
 
 
 def read_options_file(path: Path) -> str:
-    if names_a_stream(str(path)) or not path.is_file():  # reading a pipe would empty it
+    """Return the text of a file that holds more arguments, or raise NotUnderstood."""
+    if names_a_stream(str(path)) or not path.is_file():  # Reading a pipe would empty it.
         raise NotUnderstood(f"the options file {path.name}")
     data = path.read_bytes()
-    if b"\0" in data or len(data) > _LONGEST_OPTIONS_FILE:
+    if b"\0" in data or len(data) > _MAX_OPTIONS_FILE_SIZE:
         raise NotUnderstood(f"{path.name} does not fit on a command line")
     return os.fsdecode(data)

@@ -1,4 +1,4 @@
-"""The one server of a run, to which every launcher hands its call."""
+"""The server to which every launcher of a run sends its call."""
 
 import json
 import os
@@ -21,23 +21,31 @@ from gpuwheel.core.errors import Cancelled, GpuwheelError, UsageError
 from gpuwheel.core.files import is_writable
 from gpuwheel.core.system import SYSTEM
 
-_SYNONYMS = {"gcc": ["cc"], "g++": ["c++"]}
-_LONGEST_SOCKET_FOLDER = 80  # in bytes: a socket's whole path may have 107, and we add 25
+_OTHER_NAMES = {"gcc": ["cc"], "g++": ["c++"]}
+# A socket's whole path may have 107 bytes, and gpuwheel adds 25 to the folder's.
+_LONGEST_SOCKET_FOLDER = 80
 
 
 class Coordinator(socketserver.ThreadingTCPServer):
+    """Answers the compiler calls of all the cells of a run, each in a thread.
+
+    It listens on a Unix socket, or on a local port where there are none. Any user of the machine
+    can reach a port, so a call counts only if it has its session's random token.
+    """
+
     daemon_threads = True
     request_queue_size = 1024
 
     def __init__(self, folder: Path, runner: StepRunner) -> None:
-        """Any user of the machine can reach a port, but a call counts only with its session's random token."""
         if SYSTEM.has_unix_sockets:
-            self.address_family, self._address = socket.AF_UNIX, str(folder / "socket")
+            self.address_family = socket.AF_UNIX
+            self._address = str(folder / "socket")
             super().__init__(self._address, _Handler)  # type: ignore[arg-type]
         else:
             super().__init__(("127.0.0.1", 0), _Handler)
             self._address = str(self.server_address[1])
-        self.runner, self._folder = runner, folder
+        self.runner = runner
+        self._folder = folder
         self._sessions: dict[str, Session] = {}
 
     @contextmanager
@@ -46,10 +54,9 @@ class Coordinator(socketserver.ThreadingTCPServer):
         token = uuid.uuid4().hex
         launcher = Path(__file__).with_name("launcher.py")
         for tool in session.compilers.programs:
-            for name in (tool, *_SYNONYMS.get(tool, ())):
-                SYSTEM.write_python_program(
-                    SYSTEM.program(bin_folder, name), launcher, [self._address, token, tool]
-                )
+            for name in (tool, *_OTHER_NAMES.get(tool, ())):
+                program = SYSTEM.program(bin_folder, name)
+                SYSTEM.write_python_program(program, launcher, [self._address, token, tool])
         self._sessions[token] = session
         try:
             yield
@@ -57,7 +64,7 @@ class Coordinator(socketserver.ThreadingTCPServer):
             del self._sessions[token]
 
     def short_path_to(self, folder: Path) -> Path:
-        """Return a path to `folder` that leaves room for a socket, as Python's multiprocessing needs."""
+        """Return a path to `folder` that is short enough for a socket, as multiprocessing needs."""
         if not SYSTEM.has_unix_sockets:
             return folder
         link = self._folder / uuid.uuid4().hex[:8]
@@ -65,10 +72,12 @@ class Coordinator(socketserver.ThreadingTCPServer):
         return link
 
     def answer(self, message: bytes) -> Reply:
+        """Return the reply to a launcher's message. Any error becomes a failed compile."""
         request = json.loads(message)
         call = Call(request["tool"], request["arguments"], Path(request["cwd"]), request["env"])
         try:
-            if (session := self._sessions.get(request["session"])) is None:
+            session = self._sessions.get(request["session"])
+            if session is None:
                 raise Cancelled
             return Dispatcher(call, session, self.runner).reply()
         except Cancelled:
@@ -76,22 +85,23 @@ class Coordinator(socketserver.ThreadingTCPServer):
         except (GpuwheelError, OSError) as error:
             return Reply(1, stderr=f"{call.tool}: error: {error}\n")
         except Exception:
-            return Reply(
-                1, stderr=f"{call.tool}: error: a fault in gpuwheel\n{traceback.format_exc()}"
-            )
+            problem = f"a fault in gpuwheel\n{traceback.format_exc()}"
+            return Reply(1, stderr=f"{call.tool}: error: {problem}")
 
 
 class _Handler(socketserver.StreamRequestHandler):
     server: Coordinator
 
     def handle(self) -> None:
-        with suppress(ConnectionError, json.JSONDecodeError):  # the build has ended this launcher
-            self.wfile.write(json.dumps(asdict(self.server.answer(self.rfile.readline()))).encode())
+        # These errors mean that the build system has ended the launcher.
+        with suppress(ConnectionError, json.JSONDecodeError):
+            reply = self.server.answer(self.rfile.readline())
+            self.wfile.write(json.dumps(asdict(reply)).encode())
 
 
 @contextmanager
 def coordinating(runner: StepRunner) -> Iterator[Coordinator]:
-    """The socket lies in a folder that only this user can enter."""
+    """Run a Coordinator in the background, with its socket in a folder private to this user."""
     parent = tempfile.gettempdir()
     if SYSTEM.has_unix_sockets and len(os.fsencode(parent)) > _LONGEST_SOCKET_FOLDER:
         if not is_writable(Path("/tmp")):

@@ -1,6 +1,12 @@
-"""Answers one compiler call: applies the cell's policy, and splits the call if it is understood."""
+"""Answers one compiler call.
 
-import itertools
+The cell's policy is applied to the arguments first. Then the call is answered in one of three ways:
+
+- If it is fully understood, it is split into steps, which can be reused.
+- Otherwise the real compiler runs it whole, when the machine has room.
+- If it only prints, or uses its caller's streams, the launcher becomes the real compiler.
+"""
+
 import os
 import sys
 import tempfile
@@ -10,24 +16,28 @@ from pathlib import Path
 from gpuwheel.compiler.cache.history import StepIdentity
 from gpuwheel.compiler.drivers import gcc
 from gpuwheel.compiler.drivers.depfile import Depfile
-from gpuwheel.compiler.drivers.dialects import DIALECTS, SHOWS_ITS_WORK, NvccWithMsvc
+from gpuwheel.compiler.drivers.dialects import SHOWS_ITS_WORK, dialect_for
 from gpuwheel.compiler.drivers.linking import stable_link_words
 from gpuwheel.compiler.drivers.torch_target import torch_targets
 from gpuwheel.compiler.graph.recipe import OBJECT, Recipe
-from gpuwheel.compiler.graph.steps import StepFailed, StepRunner
+from gpuwheel.compiler.graph.steps import StepFailed, StepRunner, WrongReuse
 from gpuwheel.compiler.graph.unit import Unit
-from gpuwheel.compiler.reuse.finder import WrongReuse
-from gpuwheel.compiler.reuse.without_python import compile_unit
+from gpuwheel.compiler.reuse.ways import compile_unit
 from gpuwheel.compiler.server.call import (
     Argument,
     Call,
     NeedsItsCaller,
     NotUnderstood,
     Reply,
+    flags_of,
+    input_file,
+    inputs_of,
+    last_value,
     names_a_stream,
     option,
     words_of,
 )
+from gpuwheel.compiler.server.policy import apply_policy
 from gpuwheel.compiler.server.session import Session
 from gpuwheel.core.files import replacing
 from gpuwheel.core.host import Command
@@ -44,11 +54,11 @@ _MAKES_NO_OBJECT = {
     "-optix-ir",
     "-ltoir",
 }
-_MAKES_NO_LIBRARY = {*_MAKES_NO_OBJECT, "-r", "-dlink", "-lib", "-run"}
+_NEVER_SPLIT = {*_MAKES_NO_OBJECT, *SHOWS_ITS_WORK, "-r", "-dlink", "-lib", "-run"}
 _ONLY_PRINTS = {"-E", "-M", "-MM", "-###", "-dryrun"}
-_ABI_MACRO = "_GLIBCXX_USE_CXX11_ABI"
+_SOURCE_SUFFIXES = (".cu", ".hip", *gcc.LANGUAGES)
 # These make gcc write a file of its own, or run other programs than those that a step's key names.
-_CHANGE_A_COMPILE = (
+_UNSAFE_VARIABLES = (
     "DEPENDENCIES_OUTPUT",
     "SUNPRO_DEPENDENCIES",
     "GCC_COMPARE_DEBUG",
@@ -58,133 +68,96 @@ _CHANGE_A_COMPILE = (
 
 
 class Dispatcher:
+    """Works out the reply to one call."""
+
     def __init__(self, call: Call, session: Session, runner: StepRunner) -> None:
-        self._dialect = (NvccWithMsvc if session.compilers.msvc else DIALECTS[call.tool])(
-            call, session, runner
-        )
-        self._call, self._program = self._dialect.call, self._dialect.program
-        self._session, self._runner = session, runner
+        self._dialect = dialect_for(call, session, runner)
+        self._call = self._dialect.call
+        self._program = self._dialect.program
+        self._session = session
+        self._runner = runner
         self._compilers = session.compilers
 
     def reply(self) -> Reply:
         try:
-            parsed = self._dialect.parse()
+            given = self._dialect.parse()
         except (NotUnderstood, OSError):
             self._session.tally.torch_targets.add(None)
             return self._dialect.untouched()
-        if self._sources(parsed):
-            self._session.tally.torch_targets.update(torch_targets(parsed))
-        arguments = self._enforce(parsed)
+        if _sources_of(given):
+            self._session.tally.torch_targets.update(torch_targets(given))
+        arguments = self._dialect.enforce(apply_policy(given, self._session))
         try:
             return self._answer(arguments)
         except NeedsItsCaller:
             argv = [self._program, *words_of(arguments)]
-            if any(not argument.flag for argument in arguments):  # not for a mere --version
+            if inputs_of(arguments):  # A call such as --version is not worth logging.
                 self._session.log_command("runs", argv)
             return Reply(exec=argv, env=self._call.env)
 
     def _answer(self, arguments: Sequence[Argument]) -> Reply:
-        flags = {argument.flag for argument in arguments}
-        if "" not in flags or flags & _ONLY_PRINTS or any(map(self._is_a_stream, arguments)):
+        """Run the call in steps if possible, and otherwise whole."""
+        flags = flags_of(arguments)
+        only_prints = not inputs_of(arguments) or flags & _ONLY_PRINTS
+        if only_prints or any(map(self._is_a_stream, arguments)):
             raise NeedsItsCaller
-        if self._dialect.why_whole:
-            return self._unsplit(arguments, self._dialect.why_whole)
-        if special := flags & (_MAKES_NO_LIBRARY | SHOWS_ITS_WORK):
-            return self._unsplit(arguments, f"not understood: {min(special)}")
-        if self._makes_only_precompiled_headers(arguments):
-            return self._unsplit(arguments, "it makes a precompiled header")
+        if self._dialect.why_never_split:
+            return self._run_whole(arguments, self._dialect.why_never_split)
+        if flags & _NEVER_SPLIT:
+            return self._run_whole(arguments, f"not understood: {min(flags & _NEVER_SPLIT)}")
+        if _makes_only_precompiled_headers(arguments):
+            return self._run_whole(arguments, "it makes a precompiled header")
+
         links = not flags & _COMPILES
+        makes_several_objects = len(_sources_of(arguments)) > 1 and "-o" not in flags
         try:
-            if links or (len(self._sources(arguments)) > 1 and "-o" not in flags):
+            if links or makes_several_objects:
                 return self._compile_each(arguments, link=links)
-            return self._run_recipe(*self._recipe(arguments))
-        except NotUnderstood as doubt:
-            reason = f"not understood: {doubt}"
+            recipe, depfile = self._recipe(arguments)
+            return self._run_recipe(recipe, depfile)
+        except NotUnderstood as error:
+            reason = f"not understood: {error}"
         except StepFailed as failure:
-            if failure.is_machine_fault:  # success by another way would give other bytes
+            if failure.is_machine_fault:  # A whole compile might work, but would give other bytes.
                 message = f"{self._call.tool}: error: out of memory or disk space\n"
                 return Reply(1, stderr=failure.result.output + message)
             # The real compiler words the error better, and may not fail at all: -Werror is stricter
             # on preprocessed text.
             reason = "one of its steps failed"
-        return self._unsplit(self._with_stable_link(arguments) if links else arguments, reason)
+        if links:
+            arguments = self._with_stable_link(arguments)
+        return self._run_whole(arguments, reason)
 
     def _is_a_stream(self, argument: Argument) -> bool:
-        if argument == option("", "-") or any(map(names_a_stream, argument.words)):
+        """Whether the argument names one of the caller's open files, such as its standard input."""
+        if argument == input_file("-") or any(map(names_a_stream, argument.words)):
             return True
-        if argument.flag not in ("", "-o"):
+        if not argument.is_input and argument.flag != "-o":
             return False
         path = self._call.cwd / argument.value
-        return os.path.islink(path) and names_a_stream(str(path.readlink()))  # noqa: PTH114 (never raises)
-
-    def _makes_only_precompiled_headers(self, arguments: Sequence[Argument]) -> bool:
-        language = "none"
-        for argument in arguments:
-            if argument.flag == "-x":
-                language = argument.value
-            elif not argument.flag:
-                by_suffix = language == "none" and argument.value.endswith(gcc.HEADER_SUFFIXES)
-                if not (by_suffix or language.endswith("-header")):
-                    return False
-        return True
-
-    def _enforce(self, arguments: list[Argument]) -> list[Argument]:
-        compilers = self._compilers
-        has_input = any(not argument.flag for argument in arguments)
-        if compilers.foreign_cuda:
-            arguments = [self._redirect(argument) for argument in arguments]
-        if compilers.cxx11_abi is not None and has_input:
-            arguments = [
-                a for a in arguments if not (a.flag == "-D" and a.value.startswith(_ABI_MACRO))
-            ]
-            arguments.append(option("-D", f"{_ABI_MACRO}={int(compilers.cxx11_abi)}"))
-        if any(word.endswith("-march=native") for word in words_of(arguments)):
-            text = "the project compiles with -march=native, so the wheel may crash on other processors"
-            self._session.notify_once(text, warning=True)
-        return self._dialect.enforce(arguments, has_input=has_input)
-
-    def _redirect(self, argument: Argument) -> Argument:
-        foreign, home = self._compilers.foreign_cuda, str(self._compilers.cuda_home)
-        if (
-            argument.flag == "-D"
-            or not foreign
-            or not (match := foreign.search(" ".join(argument.words)))
-        ):
-            return argument
-        self._session.notify_once(
-            f"the project names {match[0]}; the cell's own toolkit takes its place"
-        )
-        value, *words = (
-            foreign.sub(lambda _: home, word) for word in (argument.value, *argument.words)
-        )
-        return Argument(argument.flag, value, tuple(words))
-
-    def _sources(self, arguments: Sequence[Argument]) -> list[Argument]:
-        suffixes = (".cu", ".hip", *gcc.LANGUAGES)
-        return [
-            argument
-            for argument in arguments
-            if not argument.flag and argument.value.endswith(suffixes)
-        ]
+        if not os.path.islink(path):  # noqa: PTH114 (unlike Path.is_symlink, it never raises)
+            return False
+        return names_a_stream(str(path.readlink()))
 
     def _recipe(self, arguments: Sequence[Argument]) -> tuple[Recipe, Depfile | None]:
-        for name in _CHANGE_A_COMPILE:
+        """Return the steps of a call that compiles one file, or raise NotUnderstood."""
+        for name in _UNSAFE_VARIABLES:
             if self._call.env.get(name):
                 raise NotUnderstood(f"{name} is set")
         recipe, depfile = self._dialect.recipe(arguments)
-        source, output = self._call.cwd / recipe.source, self._call.cwd / recipe.output
-        if not source.is_file():  # a pipe can be read only once
+        source = self._call.cwd / recipe.source
+        output = self._call.cwd / recipe.output
+        if not source.is_file():  # A pipe can be read only once.
             raise NotUnderstood("its input is not a file")
         if not output.parent.is_dir() or recipe.output.endswith(("/", "/.")):
             raise NotUnderstood("its output's folder is missing")
-        if output.is_symlink() or (
-            output.exists() and (not output.is_file() or output.samefile(source))
-        ):
+        if not _can_be_replaced(output, source):
             raise NotUnderstood("its output cannot simply be replaced")
         self._session.log_command("runs, step by step", [self._program, *words_of(arguments)])
         return recipe, depfile
 
     def _run_recipe(self, recipe: Recipe, depfile: Depfile | None) -> Reply:
+        """Run or reuse the steps, and write the object file and the dependency file."""
         unit = Unit(recipe, self._call, self._session, self._runner)
         try:
             compiled = compile_unit(unit)
@@ -194,92 +167,126 @@ class Dispatcher:
         with replacing(self._call.cwd / recipe.output) as temporary:
             temporary.write_bytes(compiled.files[OBJECT].read())
         if depfile:
-            lists = (
-                text.dependencies(with_system_headers=depfile.has_system_headers)
-                for text in unit.texts.values()
-            )
-            depfile.write(self._call.cwd, itertools.chain.from_iterable(lists))
+            dependencies = []
+            for text in unit.real_texts.by_name.values():
+                dependencies += text.dependencies(with_system_headers=depfile.has_system_headers)
+            depfile.write(self._call.cwd, dependencies)
         return Reply(stderr=compiled.messages)
 
     def _compile_each(self, arguments: Sequence[Argument], *, link: bool) -> Reply:
-        """Take apart a call that compiles several files, or that compiles and links.
+        """Split a call that compiles several files, or that compiles and links.
 
-        It is all or nothing: the real compiler names its side outputs after the whole call.
+        Either every file is split into steps or none is, because the real compiler names its side
+        outputs after the whole call.
         """
-        sources = self._sources(arguments)
-        others = [
-            argument.value
-            for argument in arguments
-            if not argument.flag and argument not in sources
-        ]
-        # An "input" that does not exist is the value of a flag that is not known here.
-        is_plain = all((self._call.cwd / name).exists() for name in others) if link else not others
-        if not sources or not is_plain or any(a.flag in ("-x", "-MD", "-MMD") for a in arguments):
-            raise NotUnderstood("it takes several files at once")
-        places = {os.path.realpath(self._call.cwd / source.value) for source in sources}
-        if os.path.realpath(self._call.cwd / _output_of(arguments)) in places:
-            raise NotUnderstood("its output is one of its inputs")
-        options = [argument for argument in arguments if argument.flag not in ("", "-o")]
+        self._check_can_compile_each(arguments, link=link)
+        sources = _sources_of(arguments)
+        options = [each for each in arguments if not each.is_input and each.flag != "-o"]
         with tempfile.TemporaryDirectory(dir=self._compilers.temporary) as folder:
-            objects = {
-                source: option("", f"{folder}/{number}.o") for number, source in enumerate(sources)
-            }
+            objects = {}
+            for number, source in enumerate(sources):
+                objects[source] = input_file(f"{folder}/{number}.o")
             recipes = []
             for source in sources:
-                output = [option("-c"), option("-o", objects[source].value)] if link else []
-                recipes.append(self._recipe([*options, source, *output]))
-            replies = [self._run_recipe(*recipe) for recipe in recipes]
+                one_compile = [*options, source]
+                if link:
+                    one_compile += [option("-c"), option("-o", objects[source].value)]
+                recipes.append(self._recipe(one_compile))
+            replies = [self._run_recipe(recipe, depfile) for recipe, depfile in recipes]
             if link:
-                linked = [objects.get(argument, argument) for argument in arguments]
-                replies.append(self._unsplit(self._with_stable_link(linked), "it is a link"))
-        return Reply(
-            replies[-1].status,
-            "".join(r.stdout for r in replies),
-            "".join(r.stderr for r in replies),
-        )
+                with_objects = [objects.get(argument, argument) for argument in arguments]
+                link_arguments = self._with_stable_link(with_objects)
+                replies.append(self._run_whole(link_arguments, "it is a link"))
+        stdout = "".join(reply.stdout for reply in replies)
+        stderr = "".join(reply.stderr for reply in replies)
+        return Reply(replies[-1].status, stdout, stderr)
+
+    def _check_can_compile_each(self, arguments: Sequence[Argument], *, link: bool) -> None:
+        """Raise NotUnderstood unless each source of the call can be compiled on its own."""
+        cwd = self._call.cwd
+        sources = _sources_of(arguments)
+        others = [each.value for each in inputs_of(arguments) if each not in sources]
+        # A link may have other inputs, such as objects. But an "input" that does not exist is the
+        # value of a flag that is not known here.
+        has_unknown_input = any(not link or not (cwd / name).exists() for name in others)
+        if not sources or has_unknown_input or flags_of(arguments) & {"-x", "-MD", "-MMD"}:
+            raise NotUnderstood("it takes several files at once")
+        source_paths = {os.path.realpath(cwd / source.value) for source in sources}
+        if os.path.realpath(cwd / _output_of(arguments)) in source_paths:
+            raise NotUnderstood("its output is one of its inputs")
 
     def _with_stable_link(self, arguments: Sequence[Argument]) -> list[Argument]:
+        """Add the cell's linker flags, and those that make the link reproducible."""
         given = self._dialect.linker_words(arguments)
         words = (*stable_link_words(given), *self._compilers.linker_words)
-        return [*arguments, *(option("-Xlinker", word) for word in words)]
+        added = [option("-Xlinker", word) for word in words]
+        return [*arguments, *added]
 
-    def _unsplit(self, arguments: Sequence[Argument], reason: str) -> Reply:
+    def _run_whole(self, arguments: Sequence[Argument], reason: str) -> Reply:
         """Give the call to the real compiler, once the machine has room for it."""
-        call, label = self._call, self._compilers.paths.stable_path
-        sources = self._sources(arguments)
-        flags = {argument.flag for argument in arguments}
-        if flags & {*_COMPILES, *_MAKES_NO_OBJECT, "-x"} or self._makes_only_precompiled_headers(
-            arguments
-        ):
-            sources = [argument for argument in arguments if not argument.flag]
+        call, paths = self._call, self._compilers.paths
+        sources = _compiled_inputs(arguments)
         output = _output_of(arguments)
-        work = StepIdentity(
-            self._compilers.project, label(output, call.cwd), call.tool if sources else "link"
-        )
+        tool = call.tool if sources else "link"
+        identity = StepIdentity(self._compilers.project, paths.stable_path(output, call.cwd), tool)
         with tempfile.TemporaryDirectory(dir=self._runner.scratch) as scratch:
             if sources:
                 argv = self._dialect.whole_compile(arguments)
+                self._session.log_command("runs", argv)
             else:
                 argv = self._dialect.whole_link(arguments, Path(scratch))
-            # A device link runs from a script that is gone afterwards, so its log has the call behind it.
-            self._session.log_command(
-                "runs", argv if sources else [self._program, *words_of(arguments)]
-            )
-            result = self._runner.run_command(work, Command(argv, call.cwd, call.env))
+                # A device link runs from a temporary script, so the log shows the call behind it.
+                self._session.log_command("runs", [self._program, *words_of(arguments)])
+            result = self._runner.run_command(identity, Command(argv, call.cwd, call.env))
         if sources:
-            self._session.count_unsplit(label(sources[0].value, call.cwd), reason)
-        if not result.status and (call.cwd / output).is_file() and is_loadable(call.cwd / output):
-            self._session.tally.linked.add(code_digest(call.cwd / output))
-        status = result.status if result.status >= 0 else 128 - result.status
-        return Reply(status, _text(result.stdout), _text(result.stderr))
+            self._session.count_unsplit(paths.stable_path(sources[0].value, call.cwd), reason)
+        output_path = call.cwd / output
+        if not result.status and output_path.is_file() and is_loadable(output_path):
+            self._session.tally.linked.add(code_digest(output_path))
+        status = result.status
+        if status < 0:  # A signal ended it, and is reported as a shell would report it.
+            status = 128 - status
+        return Reply(status, _decode(result.stdout), _decode(result.stderr))
+
+
+def _sources_of(arguments: Sequence[Argument]) -> list[Argument]:
+    """Return the inputs whose suffix is that of a C, C++, CUDA or HIP file."""
+    return [each for each in inputs_of(arguments) if each.value.endswith(_SOURCE_SUFFIXES)]
+
+
+def _compiled_inputs(arguments: Sequence[Argument]) -> list[Argument]:
+    """Return the inputs that the call compiles. A call that only links has none."""
+    compiles_every_input = flags_of(arguments) & {*_COMPILES, *_MAKES_NO_OBJECT, "-x"}
+    if compiles_every_input or _makes_only_precompiled_headers(arguments):
+        return inputs_of(arguments)
+    return _sources_of(arguments)
+
+
+def _makes_only_precompiled_headers(arguments: Sequence[Argument]) -> bool:
+    language = "none"
+    for argument in arguments:
+        if argument.flag == "-x":
+            language = argument.value
+        elif argument.is_input:
+            by_suffix = language == "none" and argument.value.endswith(gcc.HEADER_SUFFIXES)
+            if not (by_suffix or language.endswith("-header")):
+                return False
+    return True
+
+
+def _can_be_replaced(output: Path, source: Path) -> bool:
+    """Whether renaming a new file to `output` has the same effect as writing to it."""
+    if output.is_symlink():
+        return False
+    if not output.exists():
+        return True
+    return output.is_file() and not output.samefile(source)
 
 
 def _output_of(arguments: Sequence[Argument]) -> str:
-    return next(
-        (argument.value for argument in reversed(arguments) if argument.flag == "-o"), "a.out"
-    )
+    return last_value(arguments, "-o", default="a.out")
 
 
-def _text(output: bytes) -> str:
-    """As os.fsdecode, which on Windows refuses what cl says in the console's code page."""
+def _decode(output: bytes) -> str:
+    """Decode a compiler's output. On Windows, os.fsdecode refuses the code page that cl uses."""
     return output.decode(sys.getfilesystemencoding(), "surrogateescape")

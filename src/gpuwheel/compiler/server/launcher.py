@@ -1,13 +1,27 @@
-"""Stands in for nvcc, gcc and g++: hands the call to the run's coordinator, and repeats its answer.
+"""Takes the place of a compiler. It sends its call to the coordinator, and repeats the reply.
 
 Usage: python -IS launcher.py SOCKET_OR_PORT SESSION TOOL ARGUMENT...
-It starts once per compiler call, so it imports nothing but a little of the standard library.
+
+It starts once for each compiler call, so it imports only a little of the standard library.
 """
 
 import json
 import os
 import socket
 import sys
+
+
+def _exchange(address: str, message: bytes) -> bytes:
+    """Send `message` to the coordinator at a port or a Unix socket, and return its answer."""
+    is_port = address.isdigit()
+    family = socket.AF_INET if is_port else socket.AF_UNIX
+    with socket.socket(family) as connection:
+        if is_port:
+            connection.connect(("127.0.0.1", int(address)))
+        else:
+            connection.connect(address)
+        connection.sendall(message + b"\n")
+        return connection.makefile("rb").read()
 
 
 def main() -> int:
@@ -20,16 +34,12 @@ def main() -> int:
         "env": dict(os.environ),
     }
     try:
-        with socket.socket(socket.AF_INET if address.isdigit() else socket.AF_UNIX) as connection:
-            connection.connect(("127.0.0.1", int(address)) if address.isdigit() else address)
-            connection.sendall(json.dumps(call).encode() + b"\n")
-            reply = json.loads(connection.makefile("rb").read())
+        reply = json.loads(_exchange(address, json.dumps(call).encode()))
     except (OSError, ValueError):
-        sys.stderr.write(
-            f"{tool}: error: the gpuwheel run that this compiler belongs to has ended\n"
-        )
+        problem = "the gpuwheel run that this compiler belongs to has ended"
+        sys.stderr.write(f"{tool}: error: {problem}\n")
         return 1
-    if reply["exec"] and sys.platform == "win32":  # where exec returns to the caller at once
+    if reply["exec"] and sys.platform == "win32":  # There, exec would return to the caller at once.
         import subprocess
 
         return subprocess.call(reply["exec"], env=reply["env"])

@@ -14,82 +14,103 @@ from gpuwheel.compiler.preprocess.paths import PathMap
 from gpuwheel.core.events import Emit, Notice, StepFinished
 from gpuwheel.core.versions import Release
 
-WHOLE_COMPILE = "whole compile"  # in place of a step's name
+# A compile that was not split into steps is reported under this name.
+WHOLE_COMPILE = "whole compile"
+# This matches the lines that `Session.log_command` writes.
 LOGGED_COMMAND = re.compile(r"gpuwheel runs(?:, step by step)?: .*\n")
+
+# These are the values of the `reuse` setting, from the one that demands the most proof.
+ReuseLevel = Literal["exact", "python", "torch"]
 
 
 @dataclass(frozen=True)
 class Compilers:
     """A cell's real compilers, and what is enforced on every call of them."""
 
-    programs: Mapping[str, Path]  # by the tool's name: gcc, g++, and nvcc or hipcc and amdclang++
+    # The keys are gcc and g++, with either nvcc or hipcc and amdclang++.
+    programs: Mapping[str, Path]
+    # Each identity is a digest of exact versions, and is part of the keys that depend on them.
     gcc_identity: str
     nvcc_identity: str
     python_identity: str
     torch_identity: str
-    is_provisioned: bool
-    reuse: Literal["exact", "python", "torch"]
+    is_provisioned: bool  # gpuwheel installed the compilers, and they are not the machine's own.
+    reuse: ReuseLevel
     paths: PathMap
     archs: ArchPolicy
     project: str
     temporary: Path
     cxx11_abi: bool | None = None
-    foreign_cuda: re.Pattern[str] | None = (
-        None  # the machine's CUDA, which is redirected to `cuda_home`
-    )
+    # This matches the paths of the machine's own CUDA, which are redirected to `cuda_home`.
+    foreign_cuda: re.Pattern[str] | None = None
     cuda_home: Path | None = None
-    linker_words: Sequence[str] = ()
-    rocm_folders: Sequence[Path] = ()  # whose files the identity of the compilers covers
-    msvc: Path | None = None  # its cl, which builds call directly
+    linker_words: Sequence[str] = ()  # These are added to every link.
+    # The compilers' identity covers the files in these folders, so a step may read them.
+    rocm_folders: Sequence[Path] = ()
+    msvc: Path | None = None  # This is cl, which builds call directly and not through a launcher.
 
 
 @dataclass
 class Tally:
+    """What the compiler calls of one cell's build have done so far."""
+
     ran: int = 0
     reused: int = 0
-    unsplit: int = 0  # compiles that went to the real compiler as they were
-    wrong: list[str] = field(default_factory=list)  # what --verify-cache found
-    linked: set[str] = field(default_factory=set)  # the code digest of each file that was linked
-    torch_targets: set[Release | None] = field(
-        default_factory=set
-    )  # None: that of the cell's torch
+    unsplit: int = 0  # So many compiles went to the real compiler whole.
+    # These are the wrong results that --verify-cache found.
+    wrong: list[str] = field(default_factory=list)
+    # This has the code digest of each file that was linked.
+    linked: set[str] = field(default_factory=set)
+    # The calls targeted these versions of torch's stable ABI. None stands for the cell's torch.
+    torch_targets: set[Release | None] = field(default_factory=set)
 
 
 class Session:
+    """The state that all the compiler calls of one cell's build share."""
+
     def __init__(self, cell: str, compilers: Compilers, emit: Emit) -> None:
-        self.cell, self.compilers = cell, compilers
+        self.cell = cell
+        self.compilers = compilers
         self.tally = Tally()
         self.log: Path | None = None
         self._emit = emit
         self._lock = threading.Lock()
-        self._said: set[str] = set()
+        self._notices: set[str] = set()
         self._claims: dict[str, list[str]] = {}
 
     def notify_once(self, text: str, *, warning: bool = False) -> None:
+        """Show `text` to the user, unless it is empty or was shown before."""
         with self._lock:
-            if text and text not in self._said:
-                self._said.add(text)
+            if text and text not in self._notices:
+                self._notices.add(text)
                 self._emit(Notice(text, self.cell, warning))
 
     def log_command(self, how: str, argv: Sequence[object]) -> None:
-        """Add what really runs to the log, where the build system shows only what it asked for."""
+        """Log the command that really runs. The build system logs only what it asked for."""
         if self.log:
             with self.log.open("ab") as log:
                 log.write(os.fsencode(f"gpuwheel {how}: {shlex.join(map(str, argv))}\n"))
 
     def count_step(self, source: str, step: str, reason: str, *, reused: bool) -> None:
+        """Count and report a step that has run or was reused."""
         with self._lock:
-            self.tally.ran += not reused
-            self.tally.reused += reused
+            if reused:
+                self.tally.reused += 1
+            else:
+                self.tally.ran += 1
         self._emit(StepFinished(self.cell, source, step, reused, reason))
 
     def count_unsplit(self, source: str, reason: str) -> None:
+        """Count and report a compile that went to the real compiler whole."""
         with self._lock:
             self.tally.unsplit += 1
         self._emit(StepFinished(self.cell, source, WHOLE_COMPILE, False, reason))
 
     def claim(self, name: str, claimant: str) -> int:
-        """How many others asked for `name` before `claimant` did."""
+        """Return a number that tells `claimant` from all others that want `name`.
+
+        The first claimant gets 0, and one that asks again gets the same number again.
+        """
         with self._lock:
             claimants = self._claims.setdefault(name, [])
             if claimant not in claimants:

@@ -1,0 +1,61 @@
+"""Compiles a file with substitute headers, and falls back to the real ones if that fails."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from gpuwheel.compiler.cache.store import CacheEntry
+from gpuwheel.compiler.graph.steps import StepFailed, key_of
+from gpuwheel.compiler.graph.unit import CompiledUnit, Unit, UnitTexts
+from gpuwheel.compiler.reuse.protocol import CompileTexts
+
+
+def preprocess_with_stand_ins(unit: Unit, texts: UnitTexts, folder: Path) -> UnitTexts | None:
+    """Preprocess as for `texts`, but search `folder` first. Return None if that is an error.
+
+    The stand-ins that an earlier way has chosen stay on the include path.
+    """
+    try:
+        return unit.preprocess((folder, *texts.stand_in_folders))
+    except StepFailed as failure:
+        if failure.is_machine_fault:
+            raise
+        return None
+
+
+def compile_with_fallback(
+    unit: Unit,
+    proceed: CompileTexts,
+    *,
+    substitute: UnitTexts,
+    original: UnitTexts,
+    failure_name: str,
+    verify: Callable[[CompiledUnit], None],
+) -> CompiledUnit:
+    """Compile `substitute`, or `original` if the substitute does not compile.
+
+    An error in the code is remembered under `failure_name`, so that later builds go straight to
+    the original. Under `--verify-cache`, `verify` is given what the substitute compiled to, and
+    raises WrongReuse if the original means something else.
+    """
+    runner = unit.runner
+    failure_key = _failure_key(unit, substitute, failure_name)
+    if runner.recall(failure_key):
+        return proceed(original)
+    try:
+        compiled = proceed(substitute)
+    except StepFailed as failure:
+        if failure.is_machine_fault:  # Falling back would give other bytes than on other machines.
+            raise
+        compiled = proceed(original)
+        if failure.is_code_error:
+            runner.store.put(failure_key, CacheEntry())
+        return compiled
+    if runner.mode == "verify":
+        verify(compiled)
+    return compiled
+
+
+def _failure_key(unit: Unit, texts: UnitTexts, name: str) -> str:
+    paths = unit.compilers.paths
+    commands = [paths.with_placeholders(" ".join(step.argv)) for step in unit.recipe.steps]
+    return key_of(name, unit.compilers.gcc_identity, commands, texts.digests)
