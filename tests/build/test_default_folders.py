@@ -59,6 +59,17 @@ def test_nvcc_by_its_path_compiles_as_the_cells_does(harness):
     assert by_path.digest() == harness.run(KERNEL, "nvcc -c k.cu", cuda="12.8").digest()
 
 
+@pytest.mark.parametrize(
+    ("probe", "variables"),
+    [("<nvrtc.h>", "CPATH=/usr/local/cuda/include"), ('"/usr/local/cuda/include/nvrtc.h"', "")],
+)
+def test_a_new_header_in_the_default_folder_is_noticed(harness, probe, variables):
+    files = {"a.c": f'#if __has_include({probe})\nchar text[] = "present";\n#else\nchar text[] = "absent";\n#endif\n'}
+    script = f"sleep 2.5; {variables} gcc -c a.c; grep -aoE 'present|absent' a.o"
+    assert harness.run(files, script).output == "absent\n"
+    assert harness.run({}, script, **{"cuda-libraries": "nvrtc"}).output == "present\n"
+
+
 def test_a_cpu_cell_finds_no_cuda(harness):
     script = "test ! -e /usr/local/cuda/bin/nvcc; test ! -e /usr/local/cuda/include/cuda.h; echo none"
     assert harness.run({}, script, cuda="", cpu="true").output == "none\n"
@@ -70,7 +81,7 @@ def test_programs_load_libraries_as_they_do_elsewhere(harness):
         mkdir own; echo 'int x;' | gcc -shared -xc - -o own/libown.so
         gcc main.c -ldl -Wl,--enable-new-dtags,-rpath,'$ORIGIN/own' -o plain; ./plain
         gcc -fsanitize=address main.c -ldl -o checked
-        export ASAN_OPTIONS=$ASAN_OPTIONS:detect_leaks=0
+        export ASAN_OPTIONS=detect_leaks=0
         LD_LIBRARY_PATH=own:$(dirname $(gcc -print-file-name=libasan.so)) ./checked
     """
     assert harness.run({"main.c": main}, script).output == "found\nfound\n"

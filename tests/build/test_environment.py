@@ -45,6 +45,10 @@ def test_the_ref_is_that_of_the_workflow_or_else_what_git_has_checked_out(gpuwhe
     git("tag", "v1")
     assert show().stdout == "wheel-fix/one\n"
     assert show("7/merge").stdout == "wheel-7/merge\n"
+    tiny(source, '\nlocal-version = "{accelerator}.{ref}"')
+    (wheel,) = gpuwheel("build", source, "--json", env={"GITHUB_REF_NAME": ""}).json["wheels"]
+    assert "tiny-1.0+cu130.fix.one-" in wheel["path"]
+    tiny(source, 'environment = { FROM = "wheel-{ref}" }')
     git("checkout", "--detach")
     assert show().stdout == "wheel-v1\n"
 

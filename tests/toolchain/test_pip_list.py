@@ -57,6 +57,7 @@ def test_a_line_is_read(tmp_path, line, expected):
     ("line", "message"),
     [
         ("--no-index", "does not support --no-index"),
+        ("-U", "does not support -U"),
         ("--index-url", "expected one argument"),
         ("-f 'open", "No closing quotation"),
         ("-r absent.txt", "there is no absent.txt relative to e.yml"),

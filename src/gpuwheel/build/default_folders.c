@@ -119,6 +119,11 @@ long readlink(const char *path, char *target, size_t size) {
     return syscall(SYS_readlinkat, CURRENT_FOLDER, redirect(path), target, size);
 }
 
+/* AddressSanitizer would refuse to start, since it is not loaded first. A script may replace the
+ * ASAN_OPTIONS that say so, and a program may replace this function, but rarely both.
+ */
+const char *__asan_default_options(void) { return "verify_asan_link_order=0"; }
+
 static int refuse_library(struct dl_phdr_info *library, size_t size, void *unused) {
     const char *path = library->dlpi_name;
     if (redirect(path) == path) return 0;

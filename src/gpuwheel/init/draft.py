@@ -69,11 +69,14 @@ def _line(key: str, value: str | bool | Iterable[object], comment: str = "") -> 
 def _python_lines(
     traits: Traits, given: Settings, torches: Sequence[Torch], *, is_remote: bool
 ) -> Iterator[str]:
+    pythons = given.python or _pythons(traits, torches)
+    kind = "wheel" if traits.is_abi_none else "abi3 wheel"
     comment = ""
     if traits.abi3:
-        kind = "wheel" if traits.is_abi_none else "abi3 wheel"
         comment = f"one {kind} serves them all, so only the oldest is built"
-    yield _line("python", given.python or _pythons(traits, torches), comment)
+    if isinstance(traits.abi3, Python) and traits.abi3 > min(pythons):
+        comment = f"one {kind} serves all from {traits.abi3} on"
+    yield _line("python", pythons, comment)
     # `plan` does not read a remote source, and a setup.py may grow beyond what it can follow.
     if traits.abi3 and (traits.abi3_is_in_setup_py or is_remote):
         value = True if traits.abi3 is True else str(traits.abi3)

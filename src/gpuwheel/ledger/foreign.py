@@ -57,7 +57,7 @@ class CellGuesser:
         """The cells of the matrix, by a pattern for a local version that ends with their label."""
         planned = defaultdict(list)
         for cell in whole_matrix(self.settings, Project()):
-            values = dict.fromkeys(FIELDS, _ANY_TEXT) | cell_values(cell)
+            values = dict.fromkeys([*FIELDS, "ref"], _ANY_TEXT) | cell_values(cell)
             if values["torch"] == "nightly":
                 values["torch"] = _ANY_NIGHTLY
             with suppress(UsageError):  # It is for `plan` to report a bad label.

@@ -22,7 +22,7 @@ def spell_label(cell: Cell, matrix: Settings, values: Mapping[str, str]) -> str:
     settings = matrix.for_cell(cell)
     template = settings.local_version or _default_template(cell, matrix)
     text = template.render(values)
-    label = re.sub(r"[-_.]+", ".", text.removeprefix("+")).strip(".")
+    label = re.sub(r"[-_./]+", ".", text.removeprefix("+")).strip(".")
     if not settings.keep_label_case:
         label = label.lower()
     if not re.fullmatch(r"[A-Za-z0-9.]*", label):
@@ -60,7 +60,7 @@ def check_labels(cells: Sequence[Cell], matrix: Settings) -> list[UsageError]:
     """Return the first label that is invalid or that would give two wheels one name, if any."""
     names: dict[object, Cell] = {}
     for cell in cells:
-        values = dict.fromkeys(FIELDS, "0") | cell_values(cell)
+        values = dict.fromkeys([*FIELDS, "ref"], "0") | cell_values(cell)
         try:
             label = render_label(cell, matrix, values)
             number = render_build_number(cell, matrix, values)

@@ -301,7 +301,7 @@ class Suite(Item):
             if name in FIELDS or not re.fullmatch(r"[a-z][a-z0-9_]*", name):
                 reason = "it must be a lower-case name that is not a cell's field"
                 yield "matrix", f"{name!r} cannot be a field: {reason}"
-        known = [*FIELDS, *self.matrix]
+        known = [*FIELDS, "ref", *self.matrix]
         for name in unknown_fields([self.command], known):
             yield "command", kinds.unknown("field", name, known)
         for name in unknown_fields(self.environment.values(), known):

@@ -9,7 +9,7 @@ from pathlib import Path
 from gpuwheel.core.errors import UsageError
 
 _COMMENT = re.compile(r"(^|\s)#.*")
-_FIRST_OPTION = re.compile(r"(?:^|\s)(?=--?[a-z])")
+_FIRST_OPTION = re.compile(r"(?:^|\s)(?=--?[A-Za-z])")
 _LOCAL_PATH = re.compile(r"(?:file:(?!//))?([./][^\[]*|[\w-]+/[\w./+-]*)(\[.*\])?")
 
 
