@@ -67,7 +67,7 @@ def test_a_new_header_in_the_default_folder_is_noticed(harness, probe, variables
     files = {"a.c": f'#if __has_include({probe})\nchar text[] = "present";\n#else\nchar text[] = "absent";\n#endif\n'}
     script = f"sleep 2.5; {variables} gcc -c a.c; grep -aoE 'present|absent' a.o"
     assert harness.run(files, script).output == "absent\n"
-    assert harness.run({}, script, **{"cuda-libraries": "nvrtc"}).output == "present\n"
+    assert harness.run(files, script, **{"cuda-libraries": "nvrtc"}).output == "present\n"
 
 
 def test_a_cpu_cell_finds_no_cuda(harness):

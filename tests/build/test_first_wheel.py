@@ -55,7 +55,7 @@ def served(tmp_path, tags, settings=""):
     loaded = load_settings(file, None, [])
     cells = make_plan(loaded, Project(), []).cells
     first = next(cell for cell in cells if cell.id.startswith("cp312-cu130"))
-    later = Siblings(cells, loaded).served_by(first, WheelName.parse(f"a-1-{tags}-linux_x86_64.whl"))
+    later = Siblings(cells, loaded).later_cells_served(first, WheelName.parse(f"a-1-{tags}-linux_x86_64.whl"))
     assert {cell.accelerator for cell in later} <= {first.accelerator}
     return [str(cell.python) for cell in later]
 

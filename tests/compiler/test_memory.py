@@ -13,7 +13,7 @@ from gpuwheel.compiler.cache.history import History, PastRun, StepIdentity
 from gpuwheel.compiler.cache.store import Store
 from gpuwheel.compiler.graph.steps import StepRunner
 from gpuwheel.compiler.scheduler.machine import usable_cores, usable_memory
-from gpuwheel.compiler.scheduler.scheduler import Cost, Machine, Scheduler
+from gpuwheel.compiler.scheduler.scheduler import ComputeNode, Cost, Scheduler
 from gpuwheel.core.host import Command
 from gpuwheel.hosts.local import LocalHost
 
@@ -118,7 +118,7 @@ def places(scheduler, offers):
 
 
 def test_workers_fill_up_first_and_then_all_local_cores_but_one():
-    scheduler, worker, step = Scheduler(2, 64 * GB), Machine(2, 64 * GB), (Cost(GB, 30), True)
+    scheduler, worker, step = Scheduler(2, 64 * GB), ComputeNode(2, 64 * GB), (Cost(GB, 30), True)
     scheduler.set_workers([worker])
     with ThreadPoolExecutor() as pool, ExitStack() as stack:
         slots = [stack.enter_context(scheduler.admit(Cost(GB, 30), portable=True)) for _ in range(3)]
@@ -126,12 +126,12 @@ def test_workers_fill_up_first_and_then_all_local_cores_but_one():
         fourth = pool.submit(places, scheduler, [step])
         assert not wait([fourth], 0.2).done
         assert places(scheduler, [(Cost(GB, 2), False)]) == [scheduler.here]
-        scheduler.set_workers([worker, latecomer := Machine(1, 64 * GB)])
+        scheduler.set_workers([worker, latecomer := ComputeNode(1, 64 * GB)])
         assert fourth.result() == [latecomer]
 
 
 def test_a_step_goes_where_its_memory_is():
-    scheduler, small, large = Scheduler(2, 4 * GB), Machine(8, 2 * GB), Machine(8, 16 * GB)
+    scheduler, small, large = Scheduler(2, 4 * GB), ComputeNode(8, 2 * GB), ComputeNode(8, 16 * GB)
     scheduler.set_workers([small, large])
     offers = [(Cost(size * GB, 30), True) for size in (99, 3, 2)]
     assert places(scheduler, offers) == [large, scheduler.here, small]

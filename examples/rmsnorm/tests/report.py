@@ -1,4 +1,6 @@
-"""Usage: report.py DTYPE BATCH. Normalises fixed rows, BATCH at a time, and reports a few of the results."""
+"""Usage: report.py DTYPE BATCH. Normalises fixed rows, BATCH at a time, and reports a few of the
+results.
+"""
 
 import json
 import os

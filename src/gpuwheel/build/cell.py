@@ -12,7 +12,7 @@ from gpuwheel.build.build_env import BuildEnv, open_build_env
 from gpuwheel.build.cell_tools import resolve_tools
 from gpuwheel.build.diagnose import remedy
 from gpuwheel.build.finish import finish
-from gpuwheel.build.first_wheel import Siblings, standing_for
+from gpuwheel.build.first_wheel import Siblings, with_served_pythons
 from gpuwheel.build.for_pypi import build_sdist, write_twin
 from gpuwheel.build.kept import KeptTree
 from gpuwheel.build.run import Run
@@ -71,7 +71,11 @@ class CellBuild:
             remove_tree(self._workspace.root)
 
     def _outcome_keeping_tree(self) -> CellOutcome | None:
-        """Build where the tree can stay, since the log and the build system remember its path."""
+        """Build in a folder that outlives the run.
+
+        A failed tree cannot be moved there afterwards, since the log and the build system hold its
+        path.
+        """
         with held_folder(self._run.machine.folder.parent, "kept-") as folder:
             self._workspace = Workspace(folder.path / self._cell.id)
             outcome = self._outcome()
@@ -114,6 +118,7 @@ class CellBuild:
                 self._settings, text = fixed
                 self._run.machine.emit(Notice(text, self._cell.id))
             self._wheel = None
+            self._verdict = Verdict((), ())
             remove_tree(self._workspace.root)
 
     def _attempt(self) -> Built | None:
@@ -130,12 +135,15 @@ class CellBuild:
             self._announce("compiling")
             raw = backend.build_distribution(build_env, "wheel", self._log)
             self._wheel = raw
+            # An abi3 or py3-none wheel also serves later Pythons, which then need no wheel.
             name = WheelName.parse(raw.name)
             self._siblings.wait_for_older(cell, name)
             if self._siblings.is_served(cell):
                 return None
-            self._serves = self._siblings.served_by(cell, name)
-            return self._finish(replace(build_env, cell=standing_for(cell, self._serves)), raw)
+            self._serves = self._siblings.later_cells_served(cell, name)
+            return self._finish(
+                replace(build_env, cell=with_served_pythons(cell, self._serves)), raw
+            )
 
     def _finish(self, build_env: BuildEnv, raw: Path) -> Built:
         """Repair and check the backend's wheel, make what PyPI needs, and deliver it all."""
@@ -171,11 +179,14 @@ class CellBuild:
     def _deliver(
         self, build_env: BuildEnv, verdicts: Mapping[Path, Verdict], sdist: Path | None
     ) -> Built:
-        """Copy the files to the output folder. `verdicts` has the wheel, and then any twin."""
+        """Copy the files to the output folder.
+
+        `verdicts` has the wheel, and then any twin, which is its copy without a label for PyPI.
+        """
         pins = self._pins(build_env)
         now = datetime.now(UTC).isoformat(timespec="seconds")
         delivered: list[tuple[Path, str, Path]] = []
-        for wheel, verdict in verdicts.items():
+        for number, (wheel, verdict) in enumerate(verdicts.items()):
             record = BuildRecord(
                 wheel=wheel.name,
                 sha256=sha256_of(wheel),
@@ -186,7 +197,7 @@ class CellBuild:
                 waived=verdict.waived,
                 gpuwheel=importlib.metadata.version("gpuwheel"),
                 time=now,
-                twin=bool(delivered),
+                twin=number > 0,
                 matched=self._run.project.settings.matched is not None,
             )
             path = self._wheelhouse.deliver(self._cell, wheel)

@@ -28,7 +28,7 @@ class Siblings:
         self._ended = {cell: threading.Event() for cell in cells}
         self._served: set[Cell] = set()
 
-    def served_by(self, cell: Cell, wheel: WheelName) -> list[Cell]:
+    def later_cells_served(self, cell: Cell, wheel: WheelName) -> list[Cell]:
         """Return the later siblings of `cell` whose Pythons can install its wheel."""
         siblings = self._siblings(cell)
         later = siblings[siblings.index(cell) + 1 :]
@@ -62,7 +62,7 @@ class Siblings:
         return [other for other in group if settings.for_cell(other) == own]
 
 
-def standing_for(cell: Cell, served: Sequence[Cell]) -> Cell:
+def with_served_pythons(cell: Cell, served: Sequence[Cell]) -> Cell:
     """Return `cell` as the plan would have had it, had it known that the wheel serves `served`."""
     pythons = set(cell.also_pythons)
     for other in served:

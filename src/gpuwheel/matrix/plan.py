@@ -177,9 +177,9 @@ def _accelerators(
 def ruled_out(cell: Cell, settings: Settings) -> Skipped | None:
     """Return why `exclude` or `only` rules out the cell, or None if neither does."""
     if any(selector.matches(cell) for selector in settings.exclude):
-        return Skipped(cell, "it matches `exclude`", chosen=True)
+        return Skipped(cell, "it matches `exclude`", is_deliberate=True)
     if settings.only and not any(selector.matches(cell) for selector in settings.only):
-        return Skipped(cell, "it does not match `only`", chosen=True)
+        return Skipped(cell, "it does not match `only`", is_deliberate=True)
     return None
 
 
@@ -190,7 +190,7 @@ def _gaps(cells: Sequence[Cell], skipped: Sequence[Skipped]) -> list[str]:
     # Combinations share their values, so the identity of each stands in for its slow hash.
     last_reasons = {}
     for skip in skipped:
-        if not skip.chosen:
+        if not skip.is_deliberate:
             for axis, value in skip.cell.axis_values:
                 last_reasons[id(value)] = ((axis, value), skip.reason)
     present: set[tuple[str, object]] = set()
@@ -232,5 +232,5 @@ def pick(cells: list[Cell], globs: Sequence[str], skipped: list[Skipped]) -> lis
             f"It takes globs of whole ids, such as {cells[0].id}.",
         )
     kept = set(picked)
-    skipped += [Skipped(cell, NOT_ONLY, chosen=True) for cell in cells if cell not in kept]
+    skipped += [Skipped(cell, NOT_ONLY, is_deliberate=True) for cell in cells if cell not in kept]
     return picked

@@ -39,7 +39,7 @@ def collapse(
             older = [other for other in built if other.python <= cell.python]
             if older:
                 served[older[0]].append(cell)
-                skipped.append(Skipped(cell, _why_served(cell, older[0], tag), chosen=True))
+                skipped.append(Skipped(cell, _why_served(cell, older[0], tag), is_deliberate=True))
             else:
                 built.append(cell)
                 served[cell] = []
@@ -78,7 +78,7 @@ def cover(cells: Sequence[Cell], skipped: list[Skipped]) -> list[Cell]:
     reason = 'reduce = "cover": other cells have each of its values'
     for index, cell in enumerate(cells):
         if index not in kept:
-            skipped.append(Skipped(cell, reason, chosen=True))
+            skipped.append(Skipped(cell, reason, is_deliberate=True))
     return [cells[index] for index in sorted(kept)]
 
 

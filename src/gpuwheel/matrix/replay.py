@@ -22,7 +22,7 @@ def replay_plan(recorded: Sequence[Cell], selection: Selection) -> tuple[Setting
     for cell in _in_plan_order(recorded, selection):
         flags = [selection.contradicted_flag(served) for served in stands_for(cell)]
         if all(flags):
-            skipped.append(Skipped(cell, f"it does not match {flags[0]}", chosen=True))
+            skipped.append(Skipped(cell, f"it does not match {flags[0]}", is_deliberate=True))
         else:
             cells.append(cell)
     cells = pick(cells, selection.only, skipped)

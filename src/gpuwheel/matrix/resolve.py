@@ -1,4 +1,8 @@
-"""Chooses the toolkit, torch build and GPU targets of a combination, or finds that it has none."""
+"""Chooses the toolkit, torch build and GPU targets of a combination, or finds that it has none.
+
+Here `matrix` is the settings of the whole matrix, and `settings` those of one cell, after its
+overrides.
+"""
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -20,7 +24,7 @@ class Skipped:
 
     cell: Cell
     reason: str
-    chosen: bool = False  # the settings or flags skip it, although it could be built
+    is_deliberate: bool = False  # the settings or flags skip it, although it could be built
 
 
 @dataclass(frozen=True)
@@ -52,7 +56,7 @@ def choose_tools(
     torch = row[0].torch
     installed, facts = None, None
     if torch and matrix.matched and matrix.matched.torch:
-        installed = matrix.matched.torch  # it exists, whatever the data says
+        installed = matrix.matched.torch  # --match names it, so it exists whatever the data says
     elif torch:
         facts = compat.torch_facts(torch)
     previous = None
@@ -95,10 +99,11 @@ def _lacking(cell: Cell, facts: TorchFacts | None, tools: _Tools) -> dict[str, s
 
 
 def _has_own_index(cell: Cell, axis: str, matrix: Settings) -> bool:
-    """Return whether `torch-index` is set for this very pair of torch and `axis`.
+    """Whether `torch-index` is meant for this very combination, which PyTorch never built.
 
-    An index for a whole matrix is mostly a mirror, which has no more than PyTorch built. So each of
-    the two axes must have only one value, or be selected by the override that sets the index.
+    An index for a whole matrix is usually a mirror, which has no more than PyTorch built. So the
+    index counts only if the settings single out this torch, this value of `axis` and this platform:
+    the matrix has no other value, or the override that sets the index selects by that axis.
     """
     if not matrix.for_cell(cell).torch_index:
         return False
@@ -121,12 +126,15 @@ def _has_own_index(cell: Cell, axis: str, matrix: Settings) -> bool:
     return singles_out["torch"] and singles_out[axis] and has_platform
 
 
-def _with_toolkit_for_build(written: Cell, resolved: Cell, matrix: Settings) -> Cell:
+def _with_toolkit_for_build(written: Cell, resolved: Cell, matrix: Settings) -> Cell | Skipped:
     """Choose the toolkit again, since an override may select by torch's build."""
     settings = matrix.for_cell(replace(written, torch_build=resolved.torch_build))
     if not written.cuda:
         return resolved
-    return replace(resolved, toolkit=settings.toolkit or written.toolkit or written.cuda)
+    try:
+        return replace(resolved, toolkit=_toolkit(written, settings, []))
+    except _Impossible as reason:
+        return Skipped(written, str(reason))
 
 
 def _tools(cell: Cell, facts: TorchFacts | None, settings: CellSettings) -> _Tools:
@@ -194,9 +202,12 @@ def _torch_build(
         return Accelerator(kind, nearest)
 
     # Where the data is incomplete, PyTorch may have added the build since.
-    is_newer = wanted > max(built) if built else cell.platform is Platform.LINUX_X86_64
+    if built:
+        may_be_new = wanted > max(built)
+    else:  # A new kind of build comes to Linux x86-64 first.
+        may_be_new = cell.platform is Platform.LINUX_X86_64
     title = cell.accelerator.title
-    if (facts.certainty != "full" and is_newer) or (facts.certainty == "guess" and same_major):
+    if (facts.certainty != "full" and may_be_new) or (facts.certainty == "guess" and same_major):
         notes.append(f"gpuwheel's data has no build of {torch} for {title}; trying it")
         return cell.accelerator
     reason = f"PyTorch never built {torch} for {title}{_where(cell)}"

@@ -5,7 +5,6 @@ import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
@@ -28,10 +27,10 @@ class NotFound(GpuwheelError):
     """There is no file at that address."""
 
 
-def new_client(**options: Any) -> httpx.Client:
+def new_client(timeout: httpx.Timeout, headers: Mapping[str, str] | None) -> httpx.Client:
     """Return a client that uses the proxy and the certificates that the variables name."""
     try:
-        return httpx.Client(**options)
+        return httpx.Client(follow_redirects=True, timeout=timeout, headers=headers)
     except OSError as error:
         message = f"cannot read the certificates of SSL_CERT_FILE: {error.strerror or error}"
         raise UsageError(message) from None
@@ -69,7 +68,7 @@ def _client(url: str) -> Iterator[httpx.Client]:
     require_network(name)
     headers = {"Accept-Encoding": "identity"}
     try:
-        with new_client(follow_redirects=True, timeout=120, headers=headers) as client:
+        with new_client(httpx.Timeout(120), headers) as client:
             yield client
     except httpx.HTTPStatusError as error:
         status = error.response.status_code

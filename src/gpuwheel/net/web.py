@@ -4,15 +4,18 @@ import hashlib
 import os
 import re
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import BinaryIO
 
 import httpx
 
 from gpuwheel.core.errors import GpuwheelError, UsageError
 from gpuwheel.net.http import new_client
 from gpuwheel.net.retry import TransientError, with_retries
+
+Headers = Mapping[str, str]
+Login = tuple[str, str]  # This is a user name and a password.
 
 _SECONDARY_LIMIT_WAIT = 60  # GitHub's documentation asks for this if no header gives a time.
 
@@ -49,34 +52,47 @@ class Refused(GpuwheelError):
 class Service:
     """A web API, whose errors never show `secret`. `fix` is the advice if access is denied."""
 
-    def __init__(self, title: str, secret: str | None, fix: str, **options: Any) -> None:
+    def __init__(
+        self, title: str, secret: str | None, fix: str, headers: Headers | None = None
+    ) -> None:
         self._title = title
         self._secret = secret
         self._fix = fix
         timeout = httpx.Timeout(300, connect=10)
-        self._client = new_client(follow_redirects=True, timeout=timeout, **options)
+        self._client = new_client(timeout, headers)
 
-    def request(self, method: str, url: str, **options: Any) -> httpx.Response:
+    def request(
+        self,
+        method: str,
+        url: str,
+        *,
+        headers: Headers | None = None,
+        json: object = None,
+        content: BinaryIO | None = None,
+        auth: Login | None = None,
+    ) -> httpx.Response:
         """Send a request once. Only the caller knows what to check before repeating a write."""
-        with self._reply(method, url, **options) as reply:
+        with self._reply(method, url, headers, auth, json, content) as reply:
             reply.read()
             return reply
 
-    def get(self, url: str, **options: Any) -> httpx.Response | None:
+    def get(
+        self, url: str, *, headers: Headers | None = None, auth: Login | None = None
+    ) -> httpx.Response | None:
         """Send a GET with retries, and return None if the answer is 404."""
         try:
-            return with_retries(lambda: self.request("GET", url, **options))
+            return with_retries(lambda: self.request("GET", url, headers=headers, auth=auth))
         except Refused as error:
             if error.status != httpx.codes.NOT_FOUND:
                 raise
             return None
 
-    def sha256(self, url: str, **options: Any) -> str:
+    def sha256(self, url: str, *, headers: Headers | None = None, auth: Login | None = None) -> str:
         """Return the sha256 of the file at `url`, without keeping the file."""
 
         def attempt() -> str:
             digest = hashlib.sha256()
-            with self._reply("GET", url, **options) as reply:
+            with self._reply("GET", url, headers, auth) as reply:
                 for chunk in reply.iter_bytes():
                     digest.update(chunk)
             return digest.hexdigest()
@@ -84,9 +100,19 @@ class Service:
         return with_retries(attempt)
 
     @contextmanager
-    def _reply(self, method: str, url: str, **options: Any) -> Iterator[httpx.Response]:
+    def _reply(
+        self,
+        method: str,
+        url: str,
+        headers: Headers | None,
+        auth: Login | None,
+        json: object = None,
+        content: BinaryIO | None = None,
+    ) -> Iterator[httpx.Response]:
         try:
-            with self._client.stream(method, url, **options) as reply:
+            with self._client.stream(
+                method, url, headers=headers, auth=auth, json=json, content=content
+            ) as reply:
                 if not reply.is_success:
                     raise self._failure(reply)
                 yield reply

@@ -35,7 +35,7 @@ from gpuwheel.settings.model import Settings
 
 @dataclass(frozen=True)
 class BuildOptions:
-    """The flags of `build`. `release` has only the first three."""
+    """The flags of `gpuwheel build`. `gpuwheel release` shares `out`, `keep` and `missing`."""
 
     out: Path = WHEELHOUSE
     keep: bool = False
@@ -131,7 +131,8 @@ def _build_everywhere(
         if container is None:
             yield from build_cells(run, replace(job, cells=cells))
             continue
-        by_image = defaultdict(list)  # Records may name several contents of one image.
+        # With --locked, the records may pin different digests of one image tag.
+        by_image = defaultdict(list)
         for cell in cells:
             by_image[tuple(job.locks_of(cell).get("image", ()))].append(cell)
         for locked_image, group in by_image.items():

@@ -24,7 +24,9 @@ class BuildReport:
     built: Sequence[Built]
     failed: Sequence[Failed]
     unfinished: Sequence[Cell]
-    served_by: Mapping[Cell, Cell]  # For a cell that needed no wheel, the cell whose wheel it uses.
+    later_cells_served: Mapping[
+        Cell, Cell
+    ]  # For a cell that needed no wheel, the cell whose wheel it uses.
     steps: Mapping[Cell, StepCounts]
     explanations: Mapping[Cell, Sequence[StepFinished]]  # They are empty without --explain.
     stopped_by: OutOfTime | KeyboardInterrupt | None
@@ -119,7 +121,7 @@ class Outcomes:
             built=built,
             failed=failed,
             unfinished=unfinished,
-            served_by=self._served_by,
+            later_cells_served=self._served_by,
             steps=counts,
             explanations={cell: self._steps.explanation(cell.id) for cell in self._cells},
             stopped_by=stopped_by,

@@ -84,7 +84,7 @@ def only_missing(request: Request, index: str | None, cache_dir: Path | None, ou
         if cell in lacking:
             cells.append(cell)
         else:
-            skipped.append(Skipped(cell, _NOT_MISSING, chosen=True))
+            skipped.append(Skipped(cell, _NOT_MISSING, is_deliberate=True))
     return replace(request, plan=replace(plan, cells=tuple(cells), skipped=tuple(skipped)))
 
 

@@ -244,7 +244,7 @@ def _only_shard(request: Request, shard: Shard, *, builds: bool) -> Request:
     is_idle = bool(rest) and not taken
     if builds and any(cell.platform is here for cell in rest):
         is_idle = all(cell.platform is not here for cell in taken)
-    skipped = [Skipped(cell, ANOTHER_SHARD, chosen=True) for cell in rest]
+    skipped = [Skipped(cell, ANOTHER_SHARD, is_deliberate=True) for cell in rest]
     plan = replace(plan, cells=taken, skipped=(*plan.skipped, *skipped), is_idle_shard=is_idle)
     selection = replace(request.selection, shard={cell.id for cell in taken})
     return replace(request, settings=settings, plan=plan, selection=selection)

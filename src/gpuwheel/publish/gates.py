@@ -1,4 +1,8 @@
-"""The gates, which must all pass before the first upload. Each reports every problem it finds."""
+"""The gates, which must all pass before the first upload. Each reports every problem it finds.
+
+An `Assignment` is the files for one destination. A `Destination` pairs a [[publish]] table with the
+`Target` that uploads to it.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -222,6 +226,7 @@ def _pypi_cuda(gate_input: GateInput) -> Problems:
     """Report each wheel for PyPI whose CUDA differs from that of PyPI's torch."""
     fix = "Let the target select the CUDA of PyPI's torch, which is the one that users will get."
     for assignment in gate_input.assignments:
+        # Without a label such as +cu128, installers cannot choose a wheel by its CUDA.
         if assignment.destination.settings.kind.takes_labels:
             continue
         for artifact in assignment.artifacts:

@@ -78,8 +78,8 @@ def _row(report: BuildReport, cell: Cell, outcome: CellOutcome | None) -> tuple[
         return cell.id, outcome.wheel.name, size, units.duration(outcome.seconds), reused
     if isinstance(outcome, Failed):
         return cell.id, "FAILED", "", units.duration(outcome.seconds), reused
-    if cell in report.served_by:
-        return cell.id, f"the wheel for Python {report.served_by[cell].python}", "", "", ""
+    if cell in report.later_cells_served:
+        return cell.id, f"the wheel for Python {report.later_cells_served[cell].python}", "", "", ""
     return cell.id, "unfinished", "", "", reused
 
 

@@ -12,7 +12,7 @@ from gpuwheel.compiler.cluster import agent
 from gpuwheel.compiler.cluster.connection import DaskConnection, WorkerInfo
 from gpuwheel.compiler.cluster.tool import ToolBundle
 from gpuwheel.compiler.graph.blob import Blob
-from gpuwheel.compiler.scheduler.scheduler import Machine
+from gpuwheel.compiler.scheduler.scheduler import ComputeNode
 from gpuwheel.core.host import Result
 
 _T = TypeVar("_T")
@@ -24,7 +24,7 @@ class WorkerFailed(Exception):
     """The worker gave no answer, or could not even start the step."""
 
 
-class Worker(Machine):
+class Worker(ComputeNode):
     """A Dask worker, as a machine on which the Scheduler can place steps."""
 
     def __init__(self, connection: DaskConnection, info: WorkerInfo, machine_memory: int) -> None:

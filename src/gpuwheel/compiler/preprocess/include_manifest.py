@@ -11,6 +11,7 @@ before it, no manifest is made.
 # ruff: noqa: PTH118
 
 import os
+import re
 import time
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
@@ -25,6 +26,10 @@ from gpuwheel.core.files import digest_of
 
 _ALWAYS_INCLUDED = "stdc-predef.h"
 _PRECOMPILED = ".gch"
+# For a build's programs, these folders lead to the cell's toolkit (build/default_folders.c).
+# gpuwheel itself sees the machine's files there, which say nothing of what gcc has read.
+_REDIRECTED = re.compile(r"/+(usr/+local|opt)/+cuda")
+_ABOVE_REDIRECTED = ("/", "/usr", "/usr/local", "/opt")
 
 
 class _Unprovable(Exception):
@@ -143,6 +148,10 @@ def _probed_names(probes: Probes, *, is_own: bool) -> frozenset[str]:
     return probes.names
 
 
+def _is_redirected(path: str) -> bool:
+    return _REDIRECTED.match(path) is not None
+
+
 class _Target(NamedTuple):
     """The file that a path leads to, described by the numbers of the files that were read."""
 
@@ -167,6 +176,8 @@ class _DiskState:
 
     def digest(self, read: Sequence[str], names: Sequence[str]) -> str:
         """Hash the contents of the files in `read`, and where each of `names` leads."""
+        if any(map(_is_redirected, (*read, *names, *self._search.forced))):
+            raise _Unprovable
         facts: list[object] = []
         for number, path in enumerate(read):
             resolved = self.walk.resolve(self._search.absolute(path))
@@ -194,6 +205,8 @@ class _DiskState:
 
     def _look_in(self, folder: str, number: int, names: dict[str, list[str]]) -> object:
         """Return which of `names`, grouped by their first part, lead to a file from `folder`."""
+        if _is_redirected(folder) or os.path.normpath(folder) in _ABOVE_REDIRECTED:
+            raise _Unprovable
         resolved = self.walk.resolve(self._search.absolute(folder))
         if resolved is None or not self.walk.is_folder(resolved):
             return None

@@ -22,7 +22,8 @@ _LITERAL = rb""""(?:[^"\\\n]+|\\.)*+"|'(?:[^'\\\n]+|\\.)*+'"""
 _PUNCTUATION = re.compile(_LITERAL + rb"|[{};]|\n#include .*")
 _NAME = re.compile(rb"[A-Za-z_]\w*")
 _DECORATION = re.compile(rb"(?:__attribute__|___device__)\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\)")
-# The front end makes these names from a counter or from a position in the text.
+# The front end makes these names from a counter or from a position in the text. Examples are
+# __T12, __C3, __cuda_local_var_40_7 and __40_7_, also after a _const_.
 _GENERATED_NAME = (
     rb"__(?:(?<!\w__)|(?<=_const___))(?:[TC]\d+(?!\w)|cuda_local_var_\d+_\d+|\d+_\d+_)"
 )

@@ -19,7 +19,7 @@ class Cost:
 
 
 @dataclass(eq=False)
-class Machine:
+class ComputeNode:
     """A place where steps run: this machine, or a worker of a cluster."""
 
     jobs: int
@@ -47,7 +47,7 @@ class Slot:
     cost: Cost
     number: int  # Slots are numbered in the order of their arrival.
     portable: bool  # A worker could run the step.
-    machine: Machine | None = None  # This is None while the step waits.
+    machine: ComputeNode | None = None  # This is None while the step waits.
     used: int = 0  # This is the memory that the step was last seen to use.
     evicted: bool = False  # The step was told to stop.
 
@@ -61,14 +61,14 @@ class Scheduler:
     """
 
     def __init__(self, jobs: int, memory: int) -> None:
-        self.here = Machine(jobs, memory)
-        self._workers: Sequence[Machine] = ()
+        self.here = ComputeNode(jobs, memory)
+        self._workers: Sequence[ComputeNode] = ()
         self._largest_worker = 0
         self._changed = threading.Condition()
         self._numbers = itertools.count()
         self._waiting: list[Slot] = []
 
-    def set_workers(self, workers: Sequence[Machine]) -> None:
+    def set_workers(self, workers: Sequence[ComputeNode]) -> None:
         """Replace the list of workers that can take steps."""
         with self._changed:
             self._workers = workers
@@ -122,7 +122,7 @@ class Scheduler:
         """Sort the steps that only this machine can run first, and then the longest."""
         return self._fits_a_worker(slot), -slot.cost.seconds, slot.number
 
-    def _candidates(self, slot: Slot, free: Sequence[Machine]) -> list[Machine]:
+    def _candidates(self, slot: Slot, free: Sequence[ComputeNode]) -> list[ComputeNode]:
         """Return those of the `free` machines that could run the step, with the best first."""
         if not self._fits_a_worker(slot):
             return [self.here] if self.here in free else []
@@ -138,7 +138,7 @@ class Scheduler:
         """Give a machine to each waiting step that can have one. The caller holds the lock."""
         free = [machine for machine in (self.here, *self._workers) if machine.has_free_core]
         # A step that does not fit yet reserves a machine, so that smaller ones cannot starve it.
-        reserved: set[Machine] = set()
+        reserved: set[ComputeNode] = set()
         for slot in sorted(self._waiting, key=self._priority):
             if not free:
                 break
@@ -157,7 +157,7 @@ class Scheduler:
         self._changed.notify_all()
 
 
-def _first_with_room(machines: Sequence[Machine], cost: Cost) -> Machine | None:
+def _first_with_room(machines: Sequence[ComputeNode], cost: Cost) -> ComputeNode | None:
     """Return the first machine that is idle, or has enough spare memory."""
     for machine in machines:
         if not machine.running or machine.spare_memory >= cost.memory:
