@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 from support.cli import Gpuwheel
+from support.compiler_harness import CompilerHarness
 from support.environments import DoctorEnv
-from support.workshop import CompilerHarness
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

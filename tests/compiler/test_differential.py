@@ -12,8 +12,8 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from support.compiler_harness import plain_environment, times_preprocessed
 from support.edits import EditedProject
-from support.workshop import plain_environment, times_preprocessed
 
 from gpuwheel.compiler.preprocess.paths import SOURCE
 

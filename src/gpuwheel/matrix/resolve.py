@@ -126,15 +126,12 @@ def _has_own_index(cell: Cell, axis: str, matrix: Settings) -> bool:
     return singles_out["torch"] and singles_out[axis] and has_platform
 
 
-def _with_toolkit_for_build(written: Cell, resolved: Cell, matrix: Settings) -> Cell | Skipped:
+def _with_toolkit_for_build(written: Cell, resolved: Cell, matrix: Settings) -> Cell:
     """Choose the toolkit again, since an override may select by torch's build."""
     settings = matrix.for_cell(replace(written, torch_build=resolved.torch_build))
     if not written.cuda:
         return resolved
-    try:
-        return replace(resolved, toolkit=_toolkit(written, settings, []))
-    except _Impossible as reason:
-        return Skipped(written, str(reason))
+    return replace(resolved, toolkit=settings.toolkit or written.toolkit or written.cuda)
 
 
 def _tools(cell: Cell, facts: TorchFacts | None, settings: CellSettings) -> _Tools:
