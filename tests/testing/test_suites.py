@@ -24,7 +24,7 @@ def outcome(suite_harness):
     """As `publish` sees it."""
     settings = load_settings(suite_harness.folder / "gpuwheel.toml")
     (recorded_wheel,) = open_recorded_wheels(list(suite_harness.folder.glob("wheelhouse/*.whl")), settings)
-    ((found, cell),) = recorded_wheel.demands(settings.suites)
+    ((found, cell),) = recorded_wheel.required_runs(settings.suites)
     return recorded_wheel.outcome(found.name, recorded_wheel.definition(found, cell, suite_harness.folder), cell)[0]
 
 
