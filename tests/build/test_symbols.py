@@ -200,6 +200,20 @@ torch source 'extern "C" int cuda_forward();' 'cuda_forward()' "$CUDA"
 """
 
 
+OTHER_ABI = r"""
+LIB=$(python -c 'import sysconfig; print(sysconfig.get_path("platlib"))')/torch/lib
+DEVICE='#include <string>
+namespace c10 { struct Device { Device(const std::string&); }; }'
+module device "$DEVICE" '(c10::Device("cpu"), 0)' -L"$LIB" -Wl,--no-as-needed -lc10
+module source 'extern "C" int cuda_forward();' 'cuda_forward()' -L"$LIB" -Wl,--no-as-needed -lc10
+"""
+
+
+def test_a_cell_for_another_abi_than_its_torchs_is_judged_by_all_but_torchs_symbols(gpuwheel):
+    (failed,) = build(gpuwheel, OTHER_ABI, status=1, settings='torch = "2.11"\ncxx11-abi = false')["failed"]
+    assert faults_by_file(failed).keys() == {"source"}
+
+
 def test_torchs_libraries_count_only_where_they_are_linked_or_loaded_globally(gpuwheel):
     (failed,) = build(gpuwheel, WITH_TORCH, status=1, settings='torch = "2.11"')["failed"]
     found = faults_by_file(failed)

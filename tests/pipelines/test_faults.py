@@ -139,11 +139,11 @@ def test_a_build_from_a_commit_enforces_the_abi_and_labels_the_wheel_throughout(
     flags = ("--config", settings_of("flash-attention"), "--json")
     (built,) = gpuwheel("build", f"git+{source.as_uri()}@{commit}", *flags).json["wheels"]
     path, version = Path(built["path"]), f"1.0+{LABEL.lower()}"
-    assert path.name == f"old_abi-{version}-cp311-cp311-{PLATFORM}.whl"
+    assert path.name == f"old_abi-1.0+{LABEL}-cp311-cp311-linux_x86_64.whl"
     assert [headers(path, name) for name in ("Version", "Summary", "Requires-Dist")] == [
         [version],
         ["Built by setuptools 68.0.0"],
         ["torch"],
     ]
     (binary,) = gpuwheel("inspect", path, "--json").json["binaries"]
-    assert (binary["torch_cxx11_abi"], binary["sass"]) == (True, ["80", "90"])
+    assert (binary["torch_cxx11_abi"], binary["sass"]) == (True, ["75", "80", "90"])

@@ -17,6 +17,7 @@ from functools import cached_property
 from gpuwheel.checks import symbol_names
 from gpuwheel.checks.manylinux import is_system_library
 from gpuwheel.checks.wheel_under_check import WheelUnderCheck
+from gpuwheel.core import compat
 from gpuwheel.core.libraries import (
     cuda_libraries,
     cuda_library_of,
@@ -183,11 +184,25 @@ class _Resolver:
         """Return the symbols that the loader must find, and that the linker has not checked."""
         assert binary.elf is not None
         needs = []
+        from_other_torch = self._from_other_torch(binary)
         for symbol in binary.elf.imports:
+            if symbol.name in from_other_torch:
+                continue
             is_required = not symbol.is_weak and symbol.name not in binary.elf.unused_imports
             if is_required and not self._was_seen_by_the_linker(symbol):
                 needs.append(symbol.name)
         return needs
+
+    def _from_other_torch(self, binary: Binary) -> set[str]:
+        """Return the symbols that must come from a torch which the build does not have.
+
+        A cell whose C++ ABI is not that of its torch is meant for a vendor's torch, in which the
+        same functions have other symbols.
+        """
+        cell = self._checked.expectations.cell
+        if cell and cell.torch and not cell.vendor_torch and compat.is_for_vendor_torch(cell):
+            return set(binary.torch_cxx_imports)
+        return set()
 
     def _was_seen_by_the_linker(self, symbol: Import) -> bool:
         """Whether the linker found the symbol in the library that will be loaded.
