@@ -5,8 +5,6 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
-from packaging import tags
-
 from gpuwheel.core.cell import Cell
 from gpuwheel.core.versions import Python
 from gpuwheel.settings.model import Settings
@@ -33,7 +31,7 @@ class Siblings:
         siblings = self._siblings(cell)
         later = siblings[siblings.index(cell) + 1 :]
         unserved = [other for other in later if not self.is_served(other)]
-        return [other for other in unserved if _installs_on(wheel, other.python)]
+        return [other for other in unserved if wheel.installs_on(other.python)]
 
     def wait_for_older(self, cell: Cell, wheel: WheelName) -> None:
         """Wait for the older siblings of `cell`, unless `wheel` is for one Python only."""
@@ -72,12 +70,3 @@ def with_served_pythons(cell: Cell, served: Sequence[Cell]) -> Cell:
 
 def _all_but_python(cell: Cell) -> Cell:
     return replace(cell, python=Python(0), also_pythons=())
-
-
-def _installs_on(wheel: WheelName, python: Python) -> bool:
-    version = (3, python.minor)
-    accepted = {
-        *tags.cpython_tags(version, [python.tag], ["any"]),
-        *tags.compatible_tags(version, f"cp3{python.minor}", ["any"]),
-    }
-    return not accepted.isdisjoint(tags.parse_tag(f"{wheel.python}-{wheel.abi}-any"))

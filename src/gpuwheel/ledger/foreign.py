@@ -16,7 +16,7 @@ from gpuwheel.core.versions import Python, Release, Torch
 from gpuwheel.matrix.labels import render_label
 from gpuwheel.matrix.plan import whole_matrix
 from gpuwheel.settings.model import Settings
-from gpuwheel.settings.template import FIELDS, cell_values
+from gpuwheel.settings.template import PORTABLE_FIELDS, cell_values
 from gpuwheel.sources.project import Project
 from gpuwheel.wheels.gpu_code import Image, targets_of
 
@@ -57,7 +57,7 @@ class CellGuesser:
         """The cells of the matrix, by a pattern for a local version that ends with their label."""
         planned = defaultdict(list)
         for cell in whole_matrix(self.settings, Project()):
-            values = dict.fromkeys([*FIELDS, "ref"], _ANY_TEXT) | cell_values(cell)
+            values = dict.fromkeys(PORTABLE_FIELDS, _ANY_TEXT) | cell_values(cell)
             if values["torch"] == "nightly":
                 values["torch"] = _ANY_NIGHTLY
             with suppress(UsageError):  # It is for `plan` to report a bad label.

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from gpuwheel.core.cell import Cell
 from gpuwheel.core.errors import UsageError
 from gpuwheel.settings.model import Settings
-from gpuwheel.settings.template import FIELDS, Template, cell_values
+from gpuwheel.settings.template import PORTABLE_FIELDS, Template, cell_values
 
 
 def render_label(cell: Cell, matrix: Settings, values: Mapping[str, str]) -> str:
@@ -60,7 +60,7 @@ def check_labels(cells: Sequence[Cell], matrix: Settings) -> list[UsageError]:
     """Return the first label that is invalid or that would give two wheels one name, if any."""
     names: dict[object, Cell] = {}
     for cell in cells:
-        values = dict.fromkeys([*FIELDS, "ref"], "0") | cell_values(cell)
+        values = dict.fromkeys(PORTABLE_FIELDS, "0") | cell_values(cell)
         try:
             label = render_label(cell, matrix, values)
             number = render_build_number(cell, matrix, values)

@@ -8,12 +8,10 @@ from packaging.utils import canonicalize_name, parse_sdist_filename
 from packaging.version import Version
 
 from gpuwheel.core.cell import Cell
-from gpuwheel.core.versions import Python
 from gpuwheel.matrix.labels import render_build_number, render_label
 from gpuwheel.publish.targets.destination import Destination
 from gpuwheel.settings.model import Settings
 from gpuwheel.settings.template import cell_values
-from gpuwheel.wheels.archive import WheelName
 
 
 @dataclass(frozen=True)
@@ -78,7 +76,7 @@ def has_cell(
         _has_label(name.version, label, version)
         and build_number in ("", name.build)
         and (name.platform == "any" or name.known_platform is cell.platform)
-        and _suits(name, cell.python)
+        and name.installs_on(cell.python)
         for name in listing.wheels_of(project, version)
     )
 
@@ -90,17 +88,3 @@ def _has_label(version: Version, label: str, own: Version) -> bool:
     if own.local and not f"{version.local}.".startswith(f"{own.local}."):
         return False
     return f".{version.local}".endswith(f".{label}")
-
-
-def _suits(name: WheelName, python: Python) -> bool:
-    """Whether the tags in the wheel's name allow this Python."""
-    if name.abi.startswith("cp"):
-        return name.abi.removesuffix("m") == python.tag
-    oldest = (name.oldest_python or Python(0)).minor
-    if name.abi == "none":
-        if name.python.startswith("cp"):
-            return oldest == python.minor
-        return oldest <= python.minor
-    if python.free_threaded and "abi3t" not in name.abi:
-        return False
-    return oldest <= python.minor

@@ -16,7 +16,7 @@ from gpuwheel.settings.keys import Item, items, key
 from gpuwheel.settings.kinds import Kind
 from gpuwheel.settings.runners import RUNNERS, RunnerKind
 from gpuwheel.settings.selector import Selector
-from gpuwheel.settings.template import FIELDS, Template, Value, unknown_fields
+from gpuwheel.settings.template import FIELDS, PORTABLE_FIELDS, Template, Value, unknown_fields
 
 IMPORTS = "import"  # The import of every module is recorded as a suite of this name.
 MAX_CASES = 1000
@@ -301,7 +301,7 @@ class Suite(Item):
             if name in FIELDS or not re.fullmatch(r"[a-z][a-z0-9_]*", name):
                 reason = "it must be a lower-case name that is not a cell's field"
                 yield "matrix", f"{name!r} cannot be a field: {reason}"
-        known = [*FIELDS, "ref", *self.matrix]
+        known = [*PORTABLE_FIELDS, *self.matrix]
         for name in unknown_fields([self.command], known):
             yield "command", kinds.unknown("field", name, known)
         for name in unknown_fields(self.environment.values(), known):

@@ -12,7 +12,7 @@ from gpuwheel.settings.conditions import CONDITIONS, OWNER_AND_NAME, Condition
 from gpuwheel.settings.keys import Item, key
 from gpuwheel.settings.selector import Selector
 from gpuwheel.settings.target_kinds import TARGET_KINDS, TargetKind
-from gpuwheel.settings.template import FIELDS, Template
+from gpuwheel.settings.template import PORTABLE_FIELDS, Template
 
 _ACLS = (
     "private",
@@ -206,7 +206,7 @@ class TargetSettings(Item):
 
     def _problems_with_values(self) -> Iterator[tuple[str, str]]:
         if self.tag:
-            known = [name for name in FIELDS if name != "wheel"] + ["ref"]
+            known = [name for name in PORTABLE_FIELDS if name != "wheel"]
             for name in sorted(self.tag.fields - set(known)):
                 yield "tag", kinds.unknown("field", name, known)
         if self.aws_role is not None and not _ROLE.fullmatch(self.aws_role):

@@ -40,6 +40,8 @@ RUN_FIELDS = {
     "rocm_home": "the folder of the cell's ROCm (in a build or a task)",
 }
 ALL_FIELDS = FIELDS | RUN_FIELDS
+# These are known outside a build too, so labels, suites and publishing targets can use them.
+PORTABLE_FIELDS = (*FIELDS, "ref")
 
 # ${name} belongs to the shell, and braces around anything but a lower-case name are plain text.
 _FIELD = re.compile(r"\{(\{[a-z][a-z0-9_-]*\})\}|(?<!\$)\{([a-z][a-z0-9_-]*)\}")

@@ -102,6 +102,19 @@ class WheelName:
         parts = (self.stem, self.build, self.python, self.abi, self.platform, self.variant)
         return "-".join(part for part in parts if part) + ".whl"
 
+    def installs_on(self, python: Python) -> bool:
+        """Whether the tags in this name allow this Python."""
+        if self.abi.startswith("cp"):
+            return self.abi.removesuffix("m") == python.tag
+        oldest = (self.oldest_python or Python(0)).minor
+        if self.abi == "none":
+            if self.python.startswith("cp"):
+                return oldest == python.minor
+            return oldest <= python.minor
+        if python.free_threaded and "abi3t" not in self.abi:
+            return False
+        return oldest <= python.minor
+
 
 def own_name(path: Path) -> str:
     """Return a file's name without what a browser does to it, such as %2B for + or " (1)"."""
