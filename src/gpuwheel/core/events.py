@@ -47,6 +47,19 @@ class StepFinished:
 
 
 @dataclass(frozen=True)
+class HeadersTrimmed:
+    """A file that includes torch's headers was compiled with only some of them, or with all."""
+
+    cell: str
+    source: str
+    headers: int  # So many of torch's headers were included.
+    headers_left_out: int
+    size: int  # The preprocessed text had so many bytes, with all the headers.
+    size_left_out: int
+    reason: str  # What was left out, or why nothing was.
+
+
+@dataclass(frozen=True)
 class CellEnded:
     """The work on a cell is over."""
 
@@ -68,5 +81,14 @@ class BuildEnded:
     """No cell of the build is running any more."""
 
 
-Event = Notice | Failure | StageStarted | StepFinished | CellEnded | BuildStarted | BuildEnded
+Event = (
+    Notice
+    | Failure
+    | StageStarted
+    | StepFinished
+    | HeadersTrimmed
+    | CellEnded
+    | BuildStarted
+    | BuildEnded
+)
 Emit = Callable[[Event], None]
