@@ -69,7 +69,7 @@ def test_the_time_limit_has_a_status_of_its_own(gpuwheel):
     tiny(gpuwheel.folder, 'before-build = "sleep 300"')
     ran = gpuwheel("build", "--time-limit=2s", "--json", status=75)
     cell = "cp312-cu130-linux_x86_64"
-    stopped = {"cell": cell, "steps": {"ran": 0, "reused": 0, "unsplit": 0}, "explanation": []}
+    stopped = {"cell": cell, "steps": {"ran": 0, "reused": 0, "unsplit": 0}, "explanation": [], "trimmed": []}
     assert ran.json == {"wheels": [], "sdist": None, "failed": [], "unfinished": [cell], "stopped": [stopped]}
     assert "Run the same command again" in ran.stderr
 

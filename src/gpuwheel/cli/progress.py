@@ -4,18 +4,20 @@ import os
 import sys
 import threading
 from collections import Counter, defaultdict
-from collections.abc import Sequence
 from pathlib import Path
 
 import click
 
 from gpuwheel import ci_service
 from gpuwheel.cli import output
+from gpuwheel.core import units
 from gpuwheel.core.events import (
     BuildEnded,
     BuildStarted,
     CellEnded,
     Event,
+    Explanation,
+    HeadersTrimmed,
     StageStarted,
     StepFinished,
 )
@@ -57,14 +59,28 @@ def _is_interactive() -> bool:
     return sys.stderr.isatty() and not os.environ.get("CI") and os.environ.get("TERM") != "dumb"
 
 
-def show_explanation(cell_id: str, steps: Sequence[StepFinished]) -> None:
-    """Print, file by file, whether each step ran or was reused, and why."""
+def show_explanation(cell_id: str, explanation: Explanation) -> None:
+    """Print, file by file, which headers were left out, and why each step ran or was reused."""
     by_source = defaultdict(list)
-    for step in steps:
+    for trimmed in explanation.trimmed:
+        by_source[trimmed.source].append(_trimmed_line(trimmed))
+    for step in explanation.steps:
         result = "reused" if step.reused else "ran"
         by_source[step.source].append(f"    {step.step:18} {result:7} {step.reason}")
     for source, lines in sorted(by_source.items()):
         output.say("\n".join([f"{cell_id}: {source}", *lines]))
+
+
+def _trimmed_line(trimmed: HeadersTrimmed) -> str:
+    name = "torch's headers"
+    if not trimmed.headers_left_out:
+        return f"    {name:18} {'kept':7} {trimmed.reason}"
+    headers = f"{trimmed.headers_left_out} of {units.count(trimmed.headers, 'header')}"
+    text = f"{units.size(trimmed.size_left_out)} of {units.size(trimmed.size)}"
+    figures = f"left out {headers}, {text} of text"
+    if trimmed.reason:
+        figures += f": {trimmed.reason}"
+    return f"    {name:18} {'trimmed':7} {figures}"
 
 
 class _LiveRows:

@@ -60,13 +60,21 @@ class HeadersTrimmed:
 
 
 @dataclass(frozen=True)
+class Explanation:
+    """What --explain says about one cell. It is empty without that flag."""
+
+    steps: tuple[StepFinished, ...] = ()
+    trimmed: tuple[HeadersTrimmed, ...] = ()
+
+
+@dataclass(frozen=True)
 class CellEnded:
     """The work on a cell is over."""
 
     cell: str
     result: str  # A few words, such as "built". It is empty if other events tell the result.
     log: Path | None = None
-    explanation: tuple[StepFinished, ...] = ()  # The cell's steps, with --explain.
+    explanation: Explanation = Explanation()
 
 
 @dataclass(frozen=True)

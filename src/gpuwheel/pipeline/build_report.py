@@ -8,7 +8,7 @@ from pathlib import Path
 from gpuwheel.build.wheelhouse import Built, CellOutcome, Failed
 from gpuwheel.core.cell import Cell
 from gpuwheel.core.errors import OutOfTime
-from gpuwheel.core.events import CellEnded, StepFinished
+from gpuwheel.core.events import CellEnded, Explanation
 from gpuwheel.ledger.builds import BuildRecord
 from gpuwheel.pipeline.options import CompileOptions
 from gpuwheel.pipeline.request import Request
@@ -28,7 +28,7 @@ class BuildReport:
         Cell, Cell
     ]  # For a cell that needed no wheel, the cell whose wheel it uses.
     steps: Mapping[Cell, StepCounts]
-    explanations: Mapping[Cell, Sequence[StepFinished]]  # They are empty without --explain.
+    explanations: Mapping[Cell, Explanation]
     stopped_by: OutOfTime | KeyboardInterrupt | None
     unlike_their_records: Sequence[Path]  # The wheels that --locked did not reproduce.
     could_use_stable_abi: bool

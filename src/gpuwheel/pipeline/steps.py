@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from gpuwheel.compiler.preprocess import paths
 from gpuwheel.compiler.server.session import WHOLE_COMPILE, Tally
-from gpuwheel.core.events import Emit, Event, StepFinished
+from gpuwheel.core.events import Emit, Event, Explanation, HeadersTrimmed, StepFinished
 
 
 @dataclass(frozen=True)
@@ -44,6 +44,7 @@ class StepLog:
         self._lock = threading.Lock()
         self._counts: dict[str, StepCounts] = defaultdict(StepCounts)
         self._steps: dict[str, list[StepFinished]] = defaultdict(list)
+        self._trimmed: dict[str, list[HeadersTrimmed]] = defaultdict(list)
 
     def __call__(self, event: Event) -> None:
         if isinstance(event, StepFinished):
@@ -51,6 +52,9 @@ class StepLog:
                 self._counts[event.cell] = self._counts[event.cell].including(event)
                 if self._explain:
                     self._steps[event.cell].append(replace(event, source=_shown(event.source)))
+        elif isinstance(event, HeadersTrimmed) and self._explain:
+            with self._lock:
+                self._trimmed[event.cell].append(replace(event, source=_shown(event.source)))
         self._emit(event)
 
     def counts(self, cell_id: str) -> StepCounts:
@@ -58,10 +62,10 @@ class StepLog:
         with self._lock:
             return self._counts[cell_id]
 
-    def explanation(self, cell_id: str) -> tuple[StepFinished, ...]:
-        """Return the cell's steps so far."""
+    def explanation(self, cell_id: str) -> Explanation:
+        """Return the cell's steps so far, and the headers that its files were compiled without."""
         with self._lock:
-            return tuple(self._steps[cell_id])
+            return Explanation(tuple(self._steps[cell_id]), tuple(self._trimmed[cell_id]))
 
 
 def _shown(source: str) -> str:

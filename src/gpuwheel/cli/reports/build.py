@@ -12,6 +12,7 @@ from gpuwheel.cli.reports.findings import annotate, show_findings
 from gpuwheel.core import units
 from gpuwheel.core.cell import Cell
 from gpuwheel.core.errors import OutOfTime
+from gpuwheel.core.events import Explanation
 from gpuwheel.core.files import shown_path
 from gpuwheel.pipeline.build_report import BuildReport
 
@@ -122,7 +123,7 @@ def _wheels_json(report: BuildReport, built: Built) -> list[dict[str, object]]:
         "seconds": round(built.seconds, 1),
         "steps": asdict(report.steps[built.cell]),
         "findings": [asdict(finding) for finding in built.findings],
-        "explanation": _explanation_json(report, built.cell),
+        **_explanation_json(report.explanations[built.cell]),
         "serves": [cell.id for cell in built.serves],
         "twin": False,
     }
@@ -144,7 +145,7 @@ def _failed_json(report: BuildReport, failure: Failed) -> dict[str, object]:
         "fix": failure.fix,
         "log": str(failure.log),
         "steps": asdict(report.steps[failure.cell]),
-        "explanation": _explanation_json(report, failure.cell),
+        **_explanation_json(report.explanations[failure.cell]),
         "kept": str(failure.kept) if failure.kept else None,
         "rejected": str(failure.rejected) if failure.rejected else None,
         "shell": report.shell_command(failure),
@@ -155,12 +156,25 @@ def _stopped_json(report: BuildReport, cell: Cell) -> dict[str, object]:
     return {
         "cell": cell.id,
         "steps": asdict(report.steps[cell]),
-        "explanation": _explanation_json(report, cell),
+        **_explanation_json(report.explanations[cell]),
     }
 
 
-def _explanation_json(report: BuildReport, cell: Cell) -> list[dict[str, object]]:
-    return [
+def _explanation_json(explanation: Explanation) -> dict[str, object]:
+    """Return the fields that --explain fills."""
+    steps = [
         {"source": step.source, "step": step.step, "reused": step.reused, "reason": step.reason}
-        for step in report.explanations[cell]
+        for step in explanation.steps
     ]
+    trimmed = [
+        {
+            "source": file.source,
+            "headers": file.headers,
+            "headers_left_out": file.headers_left_out,
+            "size": file.size,
+            "size_left_out": file.size_left_out,
+            "reason": file.reason,
+        }
+        for file in explanation.trimmed
+    ]
+    return {"explanation": steps, "trimmed": trimmed}
