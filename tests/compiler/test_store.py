@@ -1,3 +1,4 @@
+import hashlib
 import os
 import random
 import socket
@@ -120,3 +121,10 @@ def test_an_unreachable_shared_store_is_one_warning(tmp_path, monkeypatch, place
 def test_other_kinds_of_address_are_refused():
     with pytest.raises(UsageError, match="a folder or s3://"):
         open_remote_cache("gs://bucket", writable=False)
+
+
+def test_an_entry_remembers_its_cost_and_one_from_before_costs_were_kept_still_reads():
+    assert CacheEntry.decode("key", CacheEntry(cpu_seconds=2.5).encode("key")).cpu_seconds == 2.5
+    body = b'{"files": [], "messages": "a warning"}\n'
+    old = CacheEntry.decode("key", hashlib.sha256(b"key" + body).digest() + body)
+    assert (old.messages, old.cpu_seconds) == ("a warning", 0)

@@ -22,7 +22,7 @@ from gpuwheel.checks.judge import Verdict, judge
 from gpuwheel.checks.wheel_under_check import Expectations, WheelUnderCheck
 from gpuwheel.core.cell import Cell
 from gpuwheel.core.errors import CommandError, GpuwheelError
-from gpuwheel.core.events import Notice, StageStarted
+from gpuwheel.core.events import COMPILING, FINISHING, Notice, StageStarted
 from gpuwheel.core.files import require_space, sha256_of
 from gpuwheel.core.tree import remove_tree, tree_size
 from gpuwheel.ledger.builds import BuildRecord, write_record
@@ -123,6 +123,7 @@ class CellBuild:
 
     def _attempt(self) -> Built | None:
         run, cell, settings, workspace = self._run, self._cell, self._settings, self._workspace
+        self._announce("finding tools", is_minor=True)
         cell_tools = resolve_tools(run, cell, settings, self._locked)
         self._announce("preparing")
         snapshot = run.project.snapshot
@@ -131,8 +132,10 @@ class CellBuild:
         with open_build_env(run, cell, settings, cell_tools, workspace, source) as build_env:
             build_env.session.log = self._log
             backend.install_requirements(build_env)
+            if settings.before_build:
+                self._announce("before-build", is_minor=True)
             backend.run_hooks(build_env, "before-build", settings.before_build, self._log)
-            self._announce("compiling")
+            self._announce(COMPILING)
             raw = backend.build_distribution(build_env, "wheel", self._log)
             self._wheel = raw
             # An abi3 or py3-none wheel also serves later Pythons, which then need no wheel.
@@ -148,11 +151,14 @@ class CellBuild:
     def _finish(self, build_env: BuildEnv, raw: Path) -> Built:
         """Repair and check the backend's wheel, make what PyPI needs, and deliver it all."""
         project, log = self._run.project, self._log
-        self._announce("finishing")
+        self._announce(FINISHING)
         wheel = finish(build_env, raw, log)
         self._wheel = wheel
         hooks = build_env.settings.after_build
+        if hooks:
+            self._announce("after-build", is_minor=True)
         backend.run_hooks(build_env, "after-build", hooks, log, wheel=str(wheel))
+        self._announce("checking", is_minor=True)
         cell_checks.require_verified_cache(build_env)
         expectations = cell_checks.expectations_for(build_env)
         verdicts = {wheel: self._check(build_env, wheel, expectations)}
@@ -164,7 +170,9 @@ class CellBuild:
                 self._wheel, self._verdict = wheel, verdicts[wheel]
         sdist = None
         if self._sdist_maker in (self._cell, *self._serves):
+            self._announce("making the sdist", is_minor=True)
             sdist = build_sdist(build_env, wheel, log)
+        self._announce("delivering", is_minor=True)
         return self._deliver(build_env, verdicts, sdist)
 
     def _check(self, build_env: BuildEnv, wheel: Path, expectations: Expectations) -> Verdict:
@@ -232,8 +240,8 @@ class CellBuild:
             pins["image"] = self._locked["image"]
         return pins
 
-    def _announce(self, stage: str) -> None:
-        self._run.machine.emit(StageStarted(self._cell.id, stage))
+    def _announce(self, stage: str, *, is_minor: bool = False) -> None:
+        self._run.machine.emit(StageStarted(self._cell.id, stage, is_minor))
 
     def _elapsed(self) -> float:
         return time.monotonic() - self._started

@@ -101,7 +101,8 @@ def _coordinating(
     )
     scheduler = Scheduler(resources.jobs, resources.memory_for_steps)
     try:
-        runner = StepRunner(host, scheduler, store, scratch, resources.mode, resources.cluster)
+        mode, cluster = resources.mode, resources.cluster
+        runner = StepRunner(host, scheduler, store, scratch, mode, cluster, emit)
         with coordinating(runner) as coordinator:
             yield coordinator
     finally:

@@ -63,7 +63,7 @@ def show_event(event: Event) -> None:
             say(text)
     elif isinstance(event, Failure):
         fail(event.message, event.details)
-    elif isinstance(event, StageStarted):
+    elif isinstance(event, StageStarted) and not event.is_minor:
         say(f"{event.cell}: {event.stage}")
 
 

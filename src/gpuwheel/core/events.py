@@ -8,6 +8,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+COMPILING = "compiling"  # In this stage of a cell, the project's build backend runs.
+FINISHING = "finishing"  # This stage follows once the backend has made its wheel.
+
 
 @dataclass(frozen=True)
 class Notice:
@@ -33,6 +36,7 @@ class StageStarted:
 
     cell: str
     stage: str
+    is_minor: bool = False  # It is timed, but not worth a line of its own.
 
 
 @dataclass(frozen=True)
@@ -44,6 +48,22 @@ class StepFinished:
     step: str
     reused: bool
     reason: str  # Why it could be reused, or why it had to run.
+    cpu_seconds: float = 0.0  # What it took, now or when it last ran. It is 0 if that is unknown.
+
+
+@dataclass(frozen=True)
+class CommandRan:
+    """A compiler or a linker has ended, whether it ran a step, preprocessed or linked."""
+
+    cell: str
+    source: str
+    step: str
+    started: float  # This is a `time.time()`, which is the same inside a container.
+    seconds: float
+    cpu_seconds: float
+    peak_memory: int
+    peak_memory_of_all: int  # The most that all steps on its machine used at once, while it ran.
+    succeeded: bool
 
 
 @dataclass(frozen=True)
@@ -94,6 +114,7 @@ Event = (
     | Failure
     | StageStarted
     | StepFinished
+    | CommandRan
     | HeadersTrimmed
     | CellEnded
     | BuildStarted

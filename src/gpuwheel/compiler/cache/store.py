@@ -23,10 +23,11 @@ _ENTRY_NAME = re.compile(r"[0-9a-f]{62}|\.[0-9a-f]{16}\.partial")
 
 @dataclass(frozen=True)
 class CacheEntry:
-    """The files that a step wrote, and the messages that it printed."""
+    """The files that a step wrote, the messages that it printed, and the time that it took."""
 
     files: Mapping[str, Blob] = field(default_factory=dict)
     messages: str = ""
+    cpu_seconds: float = field(default=0.0, compare=False)  # It is 0 if that is unknown.
 
     def with_only(self, name: str) -> Self:
         """Return this entry without any file but `name`."""
@@ -38,7 +39,8 @@ class CacheEntry:
         for name, blob in self.files.items():
             index.append((name, blob.digest, blob.size, len(blob.packed)))
             contents.append(blob.packed)
-        header = json.dumps({"files": index, "messages": self.messages}).encode()
+        facts = {"files": index, "messages": self.messages, "cpu_seconds": self.cpu_seconds}
+        header = json.dumps(facts).encode()
         body = b"".join((header, b"\n", *contents))
         return _checksum(key, body) + body
 
@@ -55,7 +57,7 @@ class CacheEntry:
         for name, digest, size, length in header["files"]:
             files[name] = Blob(digest, size, contents[start : start + length])
             start += length
-        return cls(files, header["messages"])
+        return cls(files, header["messages"], header.get("cpu_seconds", 0.0))
 
 
 def _checksum(key: str, body: bytes) -> bytes:

@@ -1,15 +1,17 @@
 """Runs compile steps when a machine has room for them."""
 
+import copy
 import os
 import re
 import tempfile
 import threading
+import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
 from gpuwheel.compiler.cache.history import History, PastRun, StepIdentity
 from gpuwheel.compiler.cache.store import CacheEntry, Store
@@ -20,6 +22,7 @@ from gpuwheel.compiler.graph.names import renumber_strings
 from gpuwheel.compiler.preprocess.disk import FileCache
 from gpuwheel.compiler.scheduler.scheduler import Cost, Scheduler, Slot
 from gpuwheel.core.errors import GpuwheelError
+from gpuwheel.core.events import CommandRan, Emit
 from gpuwheel.core.files import digest_of
 from gpuwheel.core.host import KILLED, Command, Host, Result, last_line
 
@@ -108,6 +111,7 @@ class StepRunner:
         scratch: Path,
         mode: Mode,
         cluster: Cluster | None = None,
+        emit: Emit = lambda _event: None,
     ) -> None:
         self.host = host
         self.scheduler = scheduler
@@ -120,6 +124,14 @@ class StepRunner:
         self.history = History(store)
         self.files = FileCache()
         self._locks: dict[str, threading.Lock] = {}
+        self._emit = emit
+        self._cell = ""
+
+    def for_cell(self, cell: str) -> Self:
+        """Return a runner that shares all with this one, but reports its commands for `cell`."""
+        runner = copy.copy(self)
+        runner._cell = cell
+        return runner
 
     def recall(self, key: str) -> CacheEntry | None:
         """Look `key` up in the store. Under `--no-cache`, nothing is ever found."""
@@ -147,17 +159,48 @@ class StepRunner:
         files = {}
         for name, data in written.items():
             files[name] = Blob.of(renumber_strings(data) if name.endswith(".ptx") else data)
-        return CacheEntry(files, os.fsdecode(result.stdout + result.stderr))
+        return CacheEntry(files, os.fsdecode(result.stdout + result.stderr), result.cpu_seconds)
 
     def run_command(self, identity: StepIdentity, command: Command) -> Result:
         """Run a command whose result is not stored, such as a link, once this machine has room."""
         cost: Cost | None = self.history.estimate(identity, 0)
         while cost:
-            with self.scheduler.admit(cost) as slot:
+            with self._timed_slot(identity, cost) as (slot, report):
                 result = self._run_here(command, slot)
+                report(result)
             cost = self._cost_of_retry(slot, result)
         self._add_to_history(identity, 0, result, {})
         return result
+
+    @contextmanager
+    def _timed_slot(
+        self, identity: StepIdentity, cost: Cost, *, portable: bool = False
+    ) -> Iterator[tuple[Slot, Callable[[Result], None]]]:
+        """Wait for a slot, and yield it with a function that takes the result of its command.
+
+        The command is reported when the block ends, even if it was stopped and has no result.
+        """
+        with self.scheduler.admit(cost, portable=portable) as slot:
+            started, clock = time.time(), time.monotonic()
+            results: list[Result] = []
+            try:
+                yield slot, results.append
+            finally:
+                # A command that was cancelled before it began has used no memory.
+                if results or slot.used:
+                    result = results[0] if results else Result(KILLED, peak_memory=slot.used)
+                    event = CommandRan(
+                        cell=self._cell,
+                        source=identity.source,
+                        step=identity.name,
+                        started=started,
+                        seconds=time.monotonic() - clock,
+                        cpu_seconds=result.cpu_seconds,
+                        peak_memory=result.peak_memory,
+                        peak_memory_of_all=slot.peak_of_all,
+                        succeeded=not result.status,
+                    )
+                    self._emit(event)
 
     def _execute_anywhere(self, step: Step) -> tuple[Result, dict[str, bytes]]:
         """Run `step` wherever the scheduler puts it, and retry where the code may not be at fault.
@@ -174,7 +217,7 @@ class StepRunner:
         suspect: Worker | None = None
         suspects_error = ""
         while True:
-            with self.scheduler.admit(cost, portable=portable) as slot:
+            with self._timed_slot(step.identity, cost, portable=portable) as (slot, report):
                 step.before_start()
                 worker = slot.machine if isinstance(slot.machine, Worker) else None
                 if worker and tool:
@@ -190,6 +233,7 @@ class StepRunner:
                         result, written = Result(1, stderr=os.fsencode(str(error))), {}
                 else:
                     result, written = self._execute_here(step, slot)
+                report(result)
             succeeded = not result.status and len(written) == len(step.outputs)
             larger_cost = self._cost_of_retry(slot, result)
             if larger_cost:

@@ -79,7 +79,7 @@ class Unit:
     def __init__(self, recipe: Recipe, call: Call, session: Session, runner: StepRunner) -> None:
         self.recipe = recipe
         self.call = call
-        self.runner = runner
+        self.runner = runner.for_cell(session.cell)
         self.compilers = session.compilers
         self._session = session
         self._stable_path = cache(partial(self.compilers.paths.stable_path, cwd=call.cwd))
@@ -175,7 +175,10 @@ class Unit:
                 explain.note_files(self.runner, text, self.call.cwd)
             reason = explain.why_it_ran(self.runner, step, previous_run)
         is_reused = bool(result.reused_by)
-        self._session.count_step(self.source, step.identity.name, reason, reused=is_reused)
+        seconds = result.entry.cpu_seconds
+        if previous_run and not seconds:  # Not every entry says what it cost.
+            seconds = previous_run.seconds
+        self._session.count_step(self.source, step.identity.name, reason, seconds, reused=is_reused)
 
         outputs = dict(result.entry.files)
         if text and text.hidden_names:

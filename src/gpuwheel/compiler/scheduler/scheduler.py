@@ -49,6 +49,7 @@ class Slot:
     portable: bool  # A worker could run the step.
     machine: ComputeNode | None = None  # This is None while the step waits.
     used: int = 0  # This is the memory that the step was last seen to use.
+    peak_of_all: int = 0  # This is the most that all steps here were seen to use while it ran.
     evicted: bool = False  # The step was told to stop.
 
 
@@ -105,6 +106,7 @@ class Scheduler:
         """
         with self._changed:
             slot.used = used
+            slot.peak_of_all = max(slot.peak_of_all, sum(each.used for each in self.here.running))
             staying = [other for other in self.here.running if not other.evicted]
             while len(staying) > 1 and sum(other.used for other in staying) > self.here.memory:
                 staying.pop().evicted = True

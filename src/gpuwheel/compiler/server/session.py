@@ -91,14 +91,16 @@ class Session:
             with self.log.open("ab") as log:
                 log.write(os.fsencode(f"gpuwheel {how}: {shlex.join(map(str, argv))}\n"))
 
-    def count_step(self, source: str, step: str, reason: str, *, reused: bool) -> None:
+    def count_step(
+        self, source: str, step: str, reason: str, cpu_seconds: float, *, reused: bool
+    ) -> None:
         """Count and report a step that has run or was reused."""
         with self._lock:
             if reused:
                 self.tally.reused += 1
             else:
                 self.tally.ran += 1
-        self._emit(StepFinished(self.cell, source, step, reused, reason))
+        self._emit(StepFinished(self.cell, source, step, reused, reason, cpu_seconds))
 
     def count_unsplit(self, source: str, reason: str) -> None:
         """Count and report a compile that went to the real compiler whole."""
