@@ -22,6 +22,7 @@ benchmark: .venv/ready
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --group benchmark
 	$(BIN)/python benchmarks/run.py $(ROWS)
 	$(BIN)/python benchmarks/chart.py
+	$(BIN)/python benchmarks/targets.py
 
 docs: .venv/ready
 	$(BIN)/python scripts/write_reference.py

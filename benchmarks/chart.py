@@ -11,7 +11,9 @@ BLUE, GREY = "#2a6fdb", "#9aa3ad"
 
 def main() -> None:
     results = json.loads((HERE / "results.json").read_text())
-    rows = {name: results[f"matrix-{name}"] for name in ("sccache", "ccache", "plain", "gpuwheel")}
+    peers = [(name, results[f"matrix-{name}"]) for name in ("plain", "ccache", "sccache")]
+    peers.sort(key=lambda peer: peer[1]["cpu"], reverse=True)
+    rows = dict(peers, gpuwheel=results["matrix-gpuwheel"])
     names = [
         f"{name} {row.get('version', '')}".strip().replace("plain", "plain builds")
         for name, row in rows.items()

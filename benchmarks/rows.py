@@ -17,108 +17,132 @@ from functools import partial
 from pathlib import Path
 
 import peers
-from measure import measure
+from measure import cpu_so_far, in_sequence, measure
 from packaging.requirements import Requirement
 from publishing import index_growth
+from tools import CUDA_WITHOUT_TORCH, STORE, fetch_tools
 
+from gpuwheel.core.events import FINISHING
 from gpuwheel.core.host import Command
 from gpuwheel.hosts.local import LocalHost
 from gpuwheel.sources.fetch import fetch
 
 HERE = Path(__file__).parent
-PYTHONS = ("3.10", "3.11", "3.12", "3.13", "3.14")
+# The first Python's cell is also each tool's figure for one cold cell.
+PYTHONS = ("3.12", "3.13", "3.10", "3.11", "3.14")
+TORCHES = ("2.11", "2.12", "2.13", "2.14")
 FOUR_ARCHS = "8.0;8.6;9.0;12.0"
-SPLINE, SPLINE_ENV = "torch-spline-conv==1.2.2", {"FORCE_ONLY_CUDA": "1"}
+SPLINE = "torch-spline-conv==1.2.2"
+SPLINE_FLAGS = ("--arch=9.0", "--env=FORCE_ONLY_CUDA=1")
+SPLINE_ENV = {"TORCH_CUDA_ARCH_LIST": "9.0", "FORCE_ONLY_CUDA": "1"}
 TORCHSORT = "torchsort==0.1.10"
+CUVEC = "cuvec==6.0.1"
 XFORMERS = "xformers==0.0.32.post2"
 
 Figures = dict[str, object]
 
 
 def sdist(requirement: str, work: Path) -> Path:
-    return fetch(Requirement(requirement), work / "fetched", peers.STORE.uv)
+    return fetch(Requirement(requirement), work / "fetched", STORE.uv)
 
 
-def gpuwheel(source: Path, work: Path, pythons: str, torch: str, *flags: str) -> Figures:
-    """Run one `gpuwheel build` with its cache in `work`, after fetching all that it needs."""
-    for python in pythons.split(","):
-        peers.fetch_tools(python, torch)
-    argv = [
-        sys.executable,
-        "-m",
-        "gpuwheel",
-        "build",
-        source,
-        f"--python={pythons}",
-        f"--torch={torch}",
-        *flags,
-    ]
+def gpuwheel(source: Path, work: Path, pythons: str, torches: str | None, *flags: str) -> Figures:
+    """Run one `gpuwheel build` with its cache in `work`, after fetching all that it needs.
+
+    For a single cell, `finishing_cpu` is the part of `cpu` that came after the backend's wheel.
+    """
+    argv = [sys.executable, "-m", "gpuwheel", "build", source, f"--python={pythons}", *flags]
+    if torches:
+        argv.append(f"--torch={torches}")
+        cells = list(itertools.product(pythons.split(","), torches.split(",")))
+    else:
+        argv.append(f"--cuda={CUDA_WITHOUT_TORCH}")
+        cells = [(python, None) for python in pythons.split(",")]
     argv += [f"--cache-dir={work / 'cache'}", f"--out={work / 'out'}", "--explain", "--json"]
-    with (work / "reply.json").open("w") as reply, (work / "gpuwheel.log").open("a") as log:
-        figures = measure(lambda: subprocess.run(argv, stdout=reply, stderr=log, check=True))
-    steps = [
-        step
-        for wheel in json.loads((work / "reply.json").read_text())["wheels"]
-        for step in wheel["explanation"]
-    ]
+    for python, torch in cells:
+        fetch_tools(python, torch)
+    before_finishing = []
+
+    def build() -> None:
+        with (
+            (work / "reply.json").open("w") as reply,
+            (work / "gpuwheel.log").open("a", buffering=1) as log,
+            subprocess.Popen(argv, stdout=reply, stderr=subprocess.PIPE, text=True) as process,
+        ):
+            for line in process.stderr:
+                if line.endswith(f": {FINISHING}\n"):
+                    before_finishing.append(cpu_so_far(process.pid))
+                log.write(line)
+        if process.returncode:
+            raise SystemExit(f"the build failed; see {log.name}")
+
+    figures = measure(build)
+    if len(cells) == 1:
+        figures["finishing_cpu"] = round(figures["cpu"] - before_finishing[0], 1)
+    steps = []
+    for wheel in json.loads((work / "reply.json").read_text())["wheels"]:
+        steps += wheel["explanation"]
     ran = [step["step"] for step in steps if not step["reused"]]
     return {
         **figures,
         "steps": len(steps),
         "ran": len(ran),
-        "cicc_ran": sum(s.startswith("cicc") for s in ran),
+        "cicc_ran": sum(step.startswith("cicc") for step in ran),
     }
 
 
 def peer(
-    name: str, source: Path, work: Path, pythons: tuple[str, ...], env: dict[str, str]
+    name: str,
+    source: Path,
+    work: Path,
+    pythons: tuple[str, ...],
+    torch: str | None,
+    env: dict[str, str],
 ) -> Figures:
+    """Build for each Python in turn with one cache, and return the sum and each cell's figures."""
+    builder = peers.PEERS[name](work)
+    cells = {}
     for python in pythons:
-        peers.fetch_tools(python, "2.11")
-    version = {} if name == "plain" else {"version": peers.fetch_cache(name)[1]}
-
-    def build() -> None:
-        with peers.running_cache(name, work) as (words, variables):
-            for python in pythons:
-                peers.build_cell(source, work, python, "2.11", env | variables, words)
-
-    return {**measure(build), **version}
+        cells[python] = peers.build_cell(source, work, fetch_tools(python, torch), builder, env)
+    return {**in_sequence(cells.values()), **builder.about, "cells": cells}
 
 
 def matrix_with_peer(name: str, work: Path) -> Figures:
-    return peer(
-        name, sdist(SPLINE, work), work, PYTHONS, SPLINE_ENV | {"TORCH_CUDA_ARCH_LIST": "9.0"}
-    )
+    return peer(name, sdist(SPLINE, work), work, PYTHONS, "2.11", SPLINE_ENV)
 
 
 def matrix_with_gpuwheel(work: Path) -> Figures:
-    return gpuwheel(
-        sdist(SPLINE, work),
-        work,
-        ",".join(PYTHONS),
-        "2.11",
-        "--arch=9.0",
-        "--env=FORCE_ONLY_CUDA=1",
-    )
+    return gpuwheel(sdist(SPLINE, work), work, ",".join(PYTHONS), "2.11", *SPLINE_FLAGS)
 
 
 def one_more_python(work: Path) -> Figures:
+    """The first run is one cold cell, and the second adds a Python."""
     build = partial(gpuwheel, sdist(SPLINE, work), work)
-    return {
-        python: build(python, "2.11", "--arch=9.0", "--env=FORCE_ONLY_CUDA=1")
-        for python in ("3.12", "3.13")
-    }
+    return {python: build(python, "2.11", *SPLINE_FLAGS) for python in PYTHONS[:2]}
+
+
+def twenty_cells(work: Path) -> Figures:
+    """The twenty torches take 24 GB of disk."""
+    return gpuwheel(sdist(SPLINE, work), work, ",".join(PYTHONS), ",".join(TORCHES), *SPLINE_FLAGS)
 
 
 def four_archs_plain(work: Path) -> Figures:
-    return peer(
-        "plain", sdist(TORCHSORT, work), work, ("3.12",), {"TORCH_CUDA_ARCH_LIST": FOUR_ARCHS}
-    )
+    env = {"TORCH_CUDA_ARCH_LIST": FOUR_ARCHS}
+    return peer("plain", sdist(TORCHSORT, work), work, ("3.12",), "2.11", env)
 
 
 def four_archs_gpuwheel(work: Path) -> Figures:
     build = partial(gpuwheel, sdist(TORCHSORT, work), work)
     return {python: build(python, "2.11", f"--arch={FOUR_ARCHS}") for python in ("3.12", "3.13")}
+
+
+def no_torch_plain(work: Path) -> Figures:
+    env = {"CMAKE_ARGS": "-DCMAKE_CUDA_ARCHITECTURES=90-real"}
+    return peer("plain", sdist(CUVEC, work), work, ("3.12",), None, env)
+
+
+def no_torch_gpuwheel(work: Path) -> Figures:
+    return gpuwheel(sdist(CUVEC, work), work, "3.12", None, "--arch=9.0")
 
 
 def one_more_torch(work: Path) -> Figures:
@@ -210,12 +234,13 @@ def _tenfold(wheel: Path, folder: Path) -> Path:
 
 ROWS: dict[str, Callable[[Path], Figures]] = {
     "one-more-python": one_more_python,
-    "matrix-gpuwheel": matrix_with_gpuwheel,
-    **{
-        f"matrix-{name}": partial(matrix_with_peer, name) for name in ("ccache", "sccache", "plain")
-    },
     "four-archs-plain": four_archs_plain,
     "four-archs-gpuwheel": four_archs_gpuwheel,
+    "no-torch-plain": no_torch_plain,
+    "no-torch-gpuwheel": no_torch_gpuwheel,
+    "matrix-gpuwheel": matrix_with_gpuwheel,
+    **{f"matrix-{name}": partial(matrix_with_peer, name) for name in peers.PEERS},
+    "twenty-cells": twenty_cells,
     "one-more-torch": one_more_torch,
     "memory-limit": memory_limit,
     "launcher-cost": launcher_cost,
