@@ -97,7 +97,43 @@ def _for_setup_py(
     return either
 
 
+class _BuildExtFinder:
+    """An import hook that makes setuptools print how many files it is about to compile.
+
+    torch runs ninja once for each extension, so nothing else in the log tells the total.
+    """
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
+        if name != "setuptools.command.build_ext":
+            return None
+        from importlib.machinery import PathFinder
+
+        spec: Any = PathFinder.find_spec(name, path)
+        if spec and spec.loader:
+            execute = spec.loader.exec_module
+
+            def execute_and_wrap(module: Any) -> None:
+                execute(module)
+                _announce_sources(module.build_ext)
+
+            spec.loader.exec_module = execute_and_wrap
+        return spec
+
+
+def _announce_sources(build_ext: Any) -> None:
+    run = build_ext.run
+
+    def announce_and_run(command: Any) -> Any:
+        count = sum(len(extension.sources) for extension in command.extensions or ())
+        sys.stdout.write(f"gpuwheel: source files of the extensions: {count}\n")
+        sys.stdout.flush()
+        return run(command)
+
+    build_ext.run = announce_and_run
+
+
 def start(config_vars: dict[str, str], stubs: list[str]) -> None:
-    """Replace the compiler flags that Python was built with, and install the hook for torch."""
+    """Replace the compiler flags that Python was built with, and install the import hooks."""
     sysconfig.get_config_vars().update(config_vars)
     sys.meta_path.insert(0, _TorchFinder(stubs))
+    sys.meta_path.insert(0, _BuildExtFinder())
