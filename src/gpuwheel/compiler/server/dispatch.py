@@ -75,7 +75,7 @@ class Dispatcher:
         self._call = self._dialect.call
         self._program = self._dialect.program
         self._session = session
-        self._runner = runner
+        self._runner = runner.for_cell(session.cell)
         self._compilers = session.compilers
 
     def reply(self) -> Reply:
@@ -228,7 +228,8 @@ class Dispatcher:
         sources = _compiled_inputs(arguments)
         output = _output_of(arguments)
         tool = call.tool if sources else "link"
-        identity = StepIdentity(self._compilers.project, paths.stable_path(output, call.cwd), tool)
+        name = paths.stable_path(sources[0].value if sources else output, call.cwd)
+        identity = StepIdentity(self._compilers.project, name, tool)
         with tempfile.TemporaryDirectory(dir=self._runner.scratch) as scratch:
             if sources:
                 argv = self._dialect.whole_compile(arguments)
@@ -239,7 +240,7 @@ class Dispatcher:
                 self._session.log_command("runs", [self._program, *words_of(arguments)])
             result = self._runner.run_command(identity, Command(argv, call.cwd, call.env))
         if sources:
-            self._session.count_unsplit(paths.stable_path(sources[0].value, call.cwd), reason)
+            self._session.count_unsplit(name, reason)
         output_path = call.cwd / output
         if not result.status and output_path.is_file() and is_loadable(output_path):
             self._session.tally.linked.add(code_digest(output_path))
