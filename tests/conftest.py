@@ -1,4 +1,5 @@
 import os
+import shutil
 import uuid
 from pathlib import Path
 
@@ -66,6 +67,22 @@ def doctor_env(gpuwheel):
 @pytest.fixture
 def harness(tmp_path):
     return CompilerHarness(tmp_path)
+
+
+@pytest.fixture
+def page():
+    """A tab of a real Chromium, which can reach only loopback."""
+    from playwright.sync_api import sync_playwright
+
+    chromium = shutil.which("chromium")
+    if not chromium:
+        pytest.skip("needs chromium on PATH")
+    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+    with sync_playwright() as playwright:
+        arguments = [*quiet, "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+        browser = playwright.chromium.launch(executable_path=chromium, args=arguments)
+        yield browser.new_context(permissions=["clipboard-read", "clipboard-write"]).new_page()
+        browser.close()
 
 
 @pytest.fixture(scope="session")

@@ -9,6 +9,8 @@ import pytest
 from support.projects import PROJECTS, ROOT, install, member, output_of, tiny
 from uv import find_uv_bin
 
+from gpuwheel.pipeline.progress.build_log import BuildLog
+
 pytestmark = pytest.mark.compiler
 
 
@@ -31,6 +33,9 @@ def test_a_backend_finds_the_cells_toolkit_and_repeats_itself(gpuwheel, tmp_path
         'project = { name = "saxpy", version = "0.3" }'
     )
     wheel = build_one(gpuwheel, source, "--cuda=12.8")
+    log = BuildLog(tmp_path / "wheelhouse/logs/cp312-cu128-linux_x86_64.log")
+    log.read()
+    assert 2 == log.ninja_done < log.ninja_total  # Progress can read this backend's ninja.
     moved = (tmp_path / "cache").rename(tmp_path / "a-cache-with-a-longer-name")
     again = build_one(gpuwheel, source, "--cuda=12.8", f"--cache-dir={moved}", "--out=again")
     assert again.read_bytes() == wheel.read_bytes()

@@ -166,6 +166,13 @@ def built(tmp_path_factory):
 @pytest.mark.compiler
 @pytest.mark.xdist_group("container")
 class TestABuild:
+    def test_its_time_is_counted_outside(self, built):
+        timings = built.ran.json["timings"]
+        (share,) = (share for share in timings["cells"] if share["name"] == CELL)
+        assert share["cpu_seconds"] > 0
+        stages = [stage["stage"] for stage in timings["stages"] if stage["cell"] == CELL]
+        assert {f"starting {IMAGE}", "compiling", "checking"} <= set(stages)
+
     def test_it_is_reported_like_any_other(self, built):
         wheels = [(wheel["cell"], wheel["twin"]) for wheel in built.ran.json["wheels"]]
         assert sorted(wheels) == [("cp312-cpu-linux_x86_64", False), (CELL, False), (CELL, True)]

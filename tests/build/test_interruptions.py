@@ -70,7 +70,9 @@ def test_the_time_limit_has_a_status_of_its_own(gpuwheel):
     ran = gpuwheel("build", "--time-limit=2s", "--json", status=75)
     cell = "cp312-cu130-linux_x86_64"
     stopped = {"cell": cell, "steps": {"ran": 0, "reused": 0, "unsplit": 0}, "explanation": [], "trimmed": []}
-    assert ran.json == {"wheels": [], "sdist": None, "failed": [], "unfinished": [cell], "stopped": [stopped]}
+    report = ran.json
+    assert report.pop("timings")["seconds"] >= 2
+    assert report == {"wheels": [], "sdist": None, "failed": [], "unfinished": [cell], "stopped": [stopped]}
     assert "Run the same command again" in ran.stderr
 
 

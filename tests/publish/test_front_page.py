@@ -1,26 +1,11 @@
-import shutil
 from pathlib import Path
 
 import pytest
-from playwright.sync_api import sync_playwright
 from support.binaries import with_code
 from support.publishing import record_run, wheel
 from support.servers import serving
 
 MARKUP = '</script><img src=x onerror="document.title=1">'
-QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
-
-
-@pytest.fixture
-def page():
-    chromium = shutil.which("chromium")
-    if not chromium:
-        pytest.skip("needs chromium on PATH")
-    with sync_playwright() as playwright:
-        arguments = [*QUIET, "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
-        browser = playwright.chromium.launch(executable_path=chromium, args=arguments)
-        yield browser.new_context(permissions=["clipboard-read", "clipboard-write"]).new_page()
-        browser.close()
 
 
 @pytest.mark.compiler

@@ -10,6 +10,7 @@ from pathlib import Path
 
 COMPILING = "compiling"  # In this stage of a cell, the project's build backend runs.
 FINISHING = "finishing"  # This stage follows once the backend has made its wheel.
+BUILT = "built"  # This is the result of a cell whose wheel was delivered.
 
 
 @dataclass(frozen=True)
@@ -105,6 +106,27 @@ class BuildStarted:
 
 
 @dataclass(frozen=True)
+class CellProgress:
+    """How far a cell has got in its stage. What cannot be known is None."""
+
+    cell: str
+    stage: str
+    files_done: int = 0
+    files: int | None = None
+    is_remembered: bool = False  # `files` is the number that an earlier build had.
+    percentage: int | None = None  # make tells this in place of a number of files.
+    seconds_left: float | None = None
+
+
+@dataclass(frozen=True)
+class BuildProgress:
+    """The state of the cells that are running. It is emitted every second."""
+
+    cells: tuple[CellProgress, ...]
+    seconds_left: float | None  # This is for the whole build.
+
+
+@dataclass(frozen=True)
 class BuildEnded:
     """No cell of the build is running any more."""
 
@@ -118,6 +140,7 @@ Event = (
     | HeadersTrimmed
     | CellEnded
     | BuildStarted
+    | BuildProgress
     | BuildEnded
 )
 Emit = Callable[[Event], None]

@@ -14,8 +14,8 @@ from gpuwheel.build.run import Run, buildable
 from gpuwheel.build.wheelhouse import Built, CellOutcome, Failed, Wheelhouse
 from gpuwheel.core.cell import Cell
 from gpuwheel.core.errors import GpuwheelError, OutOfTime, UsageError
-from gpuwheel.core.events import BuildEnded, BuildStarted, Emit
-from gpuwheel.core.files import require_writable
+from gpuwheel.core.events import BuildEnded, BuildStarted, Emit, Notice
+from gpuwheel.core.files import require_writable, shown_path
 from gpuwheel.ledger.builds import BuildRecord, newest_records
 from gpuwheel.matrix.shards import sdist_maker
 from gpuwheel.pipeline.build_report import BuildReport, Outcomes
@@ -27,19 +27,24 @@ from gpuwheel.pipeline.missing import (
     require_work,
 )
 from gpuwheel.pipeline.options import WHEELHOUSE, CellOptions, CompileOptions, ProjectOptions
+from gpuwheel.pipeline.progress.memory import BuildMemory
+from gpuwheel.pipeline.progress.watch import ProgressWatch
 from gpuwheel.pipeline.request import Request, open_request
 from gpuwheel.pipeline.running import start_run
 from gpuwheel.pipeline.steps import StepLog
+from gpuwheel.pipeline.timings.log import TimingLog
+from gpuwheel.pipeline.timings.page import write_page
 from gpuwheel.settings.model import Settings
 
 
 @dataclass(frozen=True)
 class BuildOptions:
-    """The flags of `gpuwheel build`. `gpuwheel release` shares `out`, `keep` and `missing`."""
+    """The flags of `gpuwheel build`. `gpuwheel release` shares all but `index` and `locked`."""
 
     out: Path = WHEELHOUSE
     keep: bool = False
     missing: bool = False
+    timings: bool = False
     index: str | None = None
     locked: tuple[Path, ...] = ()
 
@@ -52,13 +57,14 @@ def build(
     emit: Emit,
 ) -> BuildReport:
     """Read the project, plan its cells, and build those that are for this machine."""
+    started = time.time()
     if options.locked and cells.match is not None:
         raise UsageError("--locked and --match each choose the tools, so give only one of them")
     records = newest_records(options.locked)
     recorded = [Cell.from_json(record.cell) for record in records.values()]
     with open_request(project, cells, emit, recorded=recorded) as request:
         require_missing_for_index(options.index, missing=options.missing)
-        return build_wheels(request, compiling, options, records, emit)
+        return build_wheels(request, compiling, options, records, emit, started)
 
 
 def build_wheels(
@@ -67,8 +73,12 @@ def build_wheels(
     options: BuildOptions,
     records: Mapping[str, BuildRecord],
     emit: Emit,
+    started: float,
 ) -> BuildReport:
-    """Build the request's cells. `records` are those of --locked, by cell id."""
+    """Build the request's cells.
+
+    `records` are those of --locked, by cell id, and `started` is when the command started.
+    """
     if options.missing:
         request = only_missing(request, options.index, compiling.cache_dir, options.out)
     _require_wheels(request.settings)
@@ -79,13 +89,18 @@ def build_wheels(
     places = place_cells(cells, request.settings, request.base)
     job = _job(places, request.settings, options, records)
 
-    steps = StepLog(emit, explain=compiling.explain)
+    progress = ProgressWatch(cells, job.wheelhouse, emit)
+    timings = TimingLog(
+        progress, started, keeps_steps=options.timings, reuse_saves=not compiling.verify_cache
+    )
+    steps = StepLog(timings, explain=compiling.explain)
     outcomes = Outcomes(cells, steps)
     stopped_by: OutOfTime | KeyboardInterrupt | None = None
     try:
         emit(BuildStarted(len(cells)))
         with (
             start_run(request, compiling, steps, {options.out, *written_folders(places)}) as run,
+            progress.reporting(BuildMemory.of(run, request.origin)),
             closing(_build_everywhere(run, request, compiling, places, job)) as building,
         ):
             for outcome in building:
@@ -94,7 +109,24 @@ def build_wheels(
         stopped_by = error
     finally:
         emit(BuildEnded())
-    return outcomes.report(request, compiling, records, stopped_by)
+    report = outcomes.report(request, compiling, records, stopped_by, timings.finish())
+    if options.timings:
+        report = _with_timings_page(report, request, job.wheelhouse, emit)
+    return report
+
+
+def _with_timings_page(
+    report: BuildReport, request: Request, wheelhouse: Wheelhouse, emit: Emit
+) -> BuildReport:
+    """Write the page of --timings. If that fails, the wheels are still good."""
+    page = wheelhouse.folder / "logs" / "timings.html"
+    title = request.project.name or Path(request.origin).name
+    try:
+        write_page(page, title, report.timings, report.results)
+    except OSError as error:
+        emit(Notice(f"cannot write {shown_path(page)}: {error.strerror}", warning=True))
+        return report
+    return replace(report, timings_page=page)
 
 
 def _require_wheels(settings: Settings) -> None:

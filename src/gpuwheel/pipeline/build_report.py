@@ -8,11 +8,12 @@ from pathlib import Path
 from gpuwheel.build.wheelhouse import Built, CellOutcome, Failed
 from gpuwheel.core.cell import Cell
 from gpuwheel.core.errors import OutOfTime
-from gpuwheel.core.events import CellEnded, Explanation
+from gpuwheel.core.events import BUILT, CellEnded, Explanation
 from gpuwheel.ledger.builds import BuildRecord
 from gpuwheel.pipeline.options import CompileOptions
 from gpuwheel.pipeline.request import Request
 from gpuwheel.pipeline.steps import StepCounts, StepLog
+from gpuwheel.pipeline.timings.figures import Timings
 from gpuwheel.settings.model import Settings
 
 
@@ -33,6 +34,17 @@ class BuildReport:
     unlike_their_records: Sequence[Path]  # The wheels that --locked did not reproduce.
     could_use_stable_abi: bool
     exec_command: Sequence[str]  # `gpuwheel exec`, with this build's source and settings.
+    timings: Timings
+    timings_page: Path | None = None  # The page that --timings has written.
+
+    @property
+    def results(self) -> dict[str, str]:
+        """What became of each cell, in a word or two, by its id."""
+        results = {cell.id: "needed no build" for cell in self.cells}
+        results |= {built.cell.id: BUILT for built in self.built}
+        results |= {failure.cell.id: "failed" for failure in self.failed}
+        results |= {cell.id: "unfinished" for cell in self.unfinished}
+        return results
 
     @property
     def exit_status(self) -> int:
@@ -87,7 +99,7 @@ class Outcomes:
         if isinstance(outcome, Failed):
             self._announce(outcome.cell, "failed", outcome.log)
             return
-        self._announce(outcome.cell, "built", outcome.log)
+        self._announce(outcome.cell, BUILT, outcome.log)
         for cell in outcome.serves:
             self._served_by[cell] = outcome.cell
             self._announce(cell, f"needs no build: the wheel of {outcome.cell.id} serves it", None)
@@ -101,6 +113,7 @@ class Outcomes:
         compiling: CompileOptions,
         records: Mapping[str, BuildRecord],
         stopped_by: OutOfTime | KeyboardInterrupt | None,
+        timings: Timings,
     ) -> BuildReport:
         """Return the report of the build as it stands."""
         built, failed, unfinished = [], [], []
@@ -128,6 +141,7 @@ class Outcomes:
             unlike_their_records=_unlike_their_records(built, records),
             could_use_stable_abi=_could_use_stable_abi(request.settings, built),
             exec_command=_exec_command(request, compiling),
+            timings=timings,
         )
 
 

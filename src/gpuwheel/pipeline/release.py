@@ -1,5 +1,6 @@
 """`gpuwheel release`: builds, tests and publishes, and stops at the first stage that fails."""
 
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -50,12 +51,13 @@ def release(
     stage_ended: Callable[[StageReport], None],
 ) -> ReleaseReport:
     """Build, test and publish. `stage_ended` gets each report before the next stage starts."""
+    started = time.time()
     publishing = replace(options.publishing, missing=options.building.missing)
     with open_request(project, cells, emit) as configured:
         request = with_index(configured, publishing.index)
         require_access(request, publishing)  # A missing token is found before hours of building.
 
-        built = build_wheels(request, options.compiling, options.building, {}, emit)
+        built = build_wheels(request, options.compiling, options.building, {}, emit, started)
         stage_ended(built)
         if built.exit_status:
             return ReleaseReport(built)

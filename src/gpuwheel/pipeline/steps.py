@@ -51,10 +51,11 @@ class StepLog:
             with self._lock:
                 self._counts[event.cell] = self._counts[event.cell].including(event)
                 if self._explain:
-                    self._steps[event.cell].append(replace(event, source=_shown(event.source)))
+                    shown = replace(event, source=shown_source(event.source))
+                    self._steps[event.cell].append(shown)
         elif isinstance(event, HeadersTrimmed) and self._explain:
             with self._lock:
-                self._trimmed[event.cell].append(replace(event, source=_shown(event.source)))
+                self._trimmed[event.cell].append(replace(event, source=shown_source(event.source)))
         self._emit(event)
 
     def counts(self, cell_id: str) -> StepCounts:
@@ -68,6 +69,6 @@ class StepLog:
             return Explanation(tuple(self._steps[cell_id]), tuple(self._trimmed[cell_id]))
 
 
-def _shown(source: str) -> str:
+def shown_source(source: str) -> str:
     """Return a source file's path as the project knows it."""
     return source.removeprefix(f"{paths.SOURCE}/").removeprefix("/gpuwheel/")

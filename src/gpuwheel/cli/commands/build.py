@@ -27,6 +27,11 @@ build_flags = flags.together(
         help="Keep the build folder of a cell that fails, and print how to open a shell there.",
     ),
     flags.missing_flag,
+    click.option(
+        "--timings",
+        is_flag=True,
+        help="Write a page that shows where the time went, as logs/timings.html beside the wheels.",
+    ),
 )
 _locked_flag = click.option(
     "--locked",
@@ -58,7 +63,8 @@ def command(
     SOURCE is a folder (default: .), an sdist, git+URL@REV, or a requirement such as
     torchsort==0.1.10.
     """
-    report = build(project, cells, compiling, options, Progress())
+    with Progress() as progress:
+        report = build(project, cells, compiling, options, progress)
     show_build_report(report, as_json=as_json)
     report.pass_on_interruption()
     if as_json:

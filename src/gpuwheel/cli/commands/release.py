@@ -42,7 +42,8 @@ def command(
     """
     options = ReleaseOptions(compiling, building, testing, publishing)
     show_stage = partial(show_stage_report, as_json=as_json)
-    report = release(project, cells, options, Progress(), show_stage)
+    with Progress() as progress:
+        report = release(project, cells, options, progress, show_stage)
     report.build.pass_on_interruption()
     if as_json:
         output.show_json(release_json(report))

@@ -36,6 +36,8 @@ def show_build_report(report: BuildReport, *, as_json: bool) -> None:
         for path in built.files:
             if path != built.wheel:
                 click.echo(output.as_text(f"for PyPI: {path.name}"), err=as_json)
+    if report.timings_page:
+        click.echo(output.as_text(f"timings: {shown_path(report.timings_page)}"), err=as_json)
 
     if isinstance(report.stopped_by, OutOfTime):
         output.show_error(report.stopped_by)
@@ -109,7 +111,13 @@ def build_json(report: BuildReport) -> dict[str, object]:
         "failed": [_failed_json(report, failure) for failure in report.failed],
         "unfinished": [cell.id for cell in report.unfinished],
         "stopped": [_stopped_json(report, cell) for cell in report.unfinished],
+        "timings": _timings_json(report),
     }
+
+
+def _timings_json(report: BuildReport) -> dict[str, object]:
+    page = str(report.timings_page) if report.timings_page else None
+    return {"page": page, **asdict(report.timings)}
 
 
 def _wheels_json(report: BuildReport, built: Built) -> list[dict[str, object]]:
