@@ -206,3 +206,18 @@ def test_the_makefiles_of_a_real_cmake_give_a_percentage(gpuwheel):
     log = BuildLog(gpuwheel.folder / "wheelhouse/logs/cp312-cu130-linux_x86_64.log")
     log.read()
     assert 50 <= log.percentage < 100
+
+
+def test_a_terminal_of_80_columns_has_room_for_the_files_and_the_time_left(capsys, monkeypatch):
+    monkeypatch.setattr("sys.stderr.isatty", lambda: True)
+    monkeypatch.delenv("CI", raising=False)
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setenv("COLUMNS", "80")
+    cell = "cp312-torch2.11-cu130-linux_x86_64"
+    with Progress() as progress:
+        progress(BuildStarted(8))
+        progress(StepFinished(cell, "flash_fwd_hdim64_bf16_sm80.cu", "cicc compute_90", False, ""))
+        progress(BuildProgress((CellProgress(cell, "compiling", 12, 73, seconds_left=2400),), 9000))
+    shown = capsys.readouterr().err
+    assert "0 of 8 cells done, about 2h 30m left" in shown
+    assert f"{cell}  12 of 73 files, about 40m left" in shown

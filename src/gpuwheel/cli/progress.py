@@ -188,13 +188,15 @@ class _LiveRows:
     def __init__(self, status: _Status) -> None:
         from rich import progress  # It is slow to import.
         from rich.console import Console
+        from rich.table import Column
 
+        # A row is one text, so that a narrow terminal cuts off only its least important end.
+        row = "{task.fields[cell]}  {task.fields[stage]}  {task.fields[steps]}"
         self._display = progress.Progress(
             progress.SpinnerColumn(),
             progress.TimeElapsedColumn(),
-            progress.TextColumn("{task.fields[cell]}", markup=False),
-            progress.TextColumn("{task.fields[stage]}", markup=False),
-            progress.TextColumn("{task.fields[steps]}", markup=False),
+            progress.TextColumn(row, markup=False, table_column=Column(no_wrap=True, ratio=1)),
+            expand=True,
             console=Console(stderr=True),
             transient=True,
             refresh_per_second=4,
@@ -234,7 +236,8 @@ class _LiveRows:
         self._display.update(self._heading, cell=self._status.summary())
         for cell in event.cells:
             if cell.cell in self._rows:
-                self._display.update(self._rows[cell.cell], stage=_stage_text(cell))
+                text = _stage_text(cell).removeprefix(f"{cell.stage}, ")  # It must fit 80 columns.
+                self._display.update(self._rows[cell.cell], stage=text)
 
     def remove(self, cell: str) -> None:
         """Take away the row of a cell that has ended."""

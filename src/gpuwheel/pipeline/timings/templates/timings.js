@@ -77,7 +77,8 @@ function drawAxis(context, colours, width, height) {
     context.fillStyle = colours.line;
     context.fillRect(x, 0, 1, height);
     context.fillStyle = colours.quiet;
-    context.fillText(formatTime(tick * spacing), x + 4, 9);
+    const label = formatTime(tick * spacing);
+    if (x + 4 + context.measureText(label).width <= width) context.fillText(label, x + 4, 9);
   }
 }
 
