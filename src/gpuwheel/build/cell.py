@@ -2,7 +2,8 @@
 
 import importlib.metadata
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -15,6 +16,7 @@ from gpuwheel.build.finish import finish
 from gpuwheel.build.first_wheel import Siblings, with_served_pythons
 from gpuwheel.build.for_pypi import build_sdist, write_twin
 from gpuwheel.build.kept import KeptTree
+from gpuwheel.build.parts import CompiledPart, compile_part
 from gpuwheel.build.run import Run
 from gpuwheel.build.wheelhouse import Built, BuiltSdist, CellOutcome, Failed, Twin, Wheelhouse
 from gpuwheel.build.workspace import Workspace, held_folder
@@ -26,6 +28,7 @@ from gpuwheel.core.events import COMPILING, FINISHING, Notice, StageStarted
 from gpuwheel.core.files import require_space, sha256_of
 from gpuwheel.core.tree import remove_tree, tree_size
 from gpuwheel.ledger.builds import BuildRecord, write_record
+from gpuwheel.matrix.shards import Shard
 from gpuwheel.settings.targets import for_pypi
 from gpuwheel.wheels.archive import WheelName
 from gpuwheel.wheels.wheel import read_wheel
@@ -44,6 +47,7 @@ class CellBuild:
         locked: Mapping[str, Sequence[str]],
         siblings: Siblings,
         sdist_maker: Cell | None,
+        part: Shard | None = None,
     ) -> None:
         self._run = run
         self._cell = cell
@@ -51,6 +55,7 @@ class CellBuild:
         self._locked = locked
         self._siblings = siblings
         self._sdist_maker = sdist_maker
+        self._part = part
         self._log = wheelhouse.log_of(cell)
         self._workspace = Workspace(run.machine.folder / cell.id)
         self._settings = run.project.settings.for_cell(cell)
@@ -61,7 +66,7 @@ class CellBuild:
         self._uses_stable_abi = False
         self._half_delivered: list[Path] = []  # These are taken back if the cell fails after all.
 
-    def outcome(self, *, keep_failed: bool) -> CellOutcome | None:
+    def outcome(self, *, keep_failed: bool) -> CellOutcome | CompiledPart | None:
         """Build the cell, and return None if an older Python's wheel turns out to serve it."""
         if keep_failed:
             return self._outcome_keeping_tree()
@@ -70,7 +75,7 @@ class CellBuild:
         finally:
             remove_tree(self._workspace.root)
 
-    def _outcome_keeping_tree(self) -> CellOutcome | None:
+    def _outcome_keeping_tree(self) -> CellOutcome | CompiledPart | None:
         """Build in a folder that outlives the run.
 
         A failed tree cannot be moved there afterwards, since the log and the build system hold its
@@ -92,7 +97,7 @@ class CellBuild:
             kept.write()
             return replace(outcome, kept=folder.path, rejected=self._wheel)
 
-    def _outcome(self) -> CellOutcome | None:
+    def _outcome(self) -> CellOutcome | CompiledPart | None:
         try:
             self._wheelhouse.start_log(self._cell)
             return self._try_with_remedies()
@@ -106,10 +111,12 @@ class CellBuild:
             for path in self._half_delivered:
                 path.unlink(missing_ok=True)
 
-    def _try_with_remedies(self) -> Built | None:
+    def _try_with_remedies(self) -> Built | CompiledPart | None:
         """Build, and start again for as long as a failure shows which setting would fix it."""
         while True:
             try:
+                if self._part:
+                    return compile_part(self._part, self._prepared, self._log)
                 return self._attempt()
             except CommandError as error:
                 fixed = remedy(error.output, self._settings, has_torch=bool(self._cell.torch))
@@ -119,10 +126,12 @@ class CellBuild:
                 self._run.machine.emit(Notice(text, self._cell.id))
             self._wheel = None
             self._verdict = Verdict((), ())
-            remove_tree(self._workspace.root)
 
-    def _attempt(self) -> Built | None:
+    @contextmanager
+    def _prepared(self, stage: str) -> Iterator[BuildEnv]:
+        """Set the cell up in a new copy of the source, and announce `stage` once it can build."""
         run, cell, settings, workspace = self._run, self._cell, self._settings, self._workspace
+        remove_tree(workspace.root)
         self._announce("finding tools", is_minor=True)
         cell_tools = resolve_tools(run, cell, settings, self._locked)
         self._announce("preparing")
@@ -135,7 +144,12 @@ class CellBuild:
             if settings.before_build:
                 self._announce("before-build", is_minor=True)
             backend.run_hooks(build_env, "before-build", settings.before_build, self._log)
-            self._announce(COMPILING)
+            self._announce(stage)
+            yield build_env
+
+    def _attempt(self) -> Built | None:
+        cell = self._cell
+        with self._prepared(COMPILING) as build_env:
             raw = backend.build_distribution(build_env, "wheel", self._log)
             self._wheel = raw
             # An abi3 or py3-none wheel also serves later Pythons, which then need no wheel.

@@ -9,9 +9,11 @@ from dataclasses import dataclass
 
 from gpuwheel.build.cell import CellBuild
 from gpuwheel.build.first_wheel import Siblings
+from gpuwheel.build.parts import CompiledPart
 from gpuwheel.build.run import Run
 from gpuwheel.build.wheelhouse import Built, CellOutcome, Wheelhouse
 from gpuwheel.core.cell import Cell
+from gpuwheel.matrix.shards import Shard
 from gpuwheel.toolchain.store import ToolStore
 from gpuwheel.toolchain.torch.drop import drop_torch, drops_torches
 
@@ -25,20 +27,21 @@ class BuildJob:
     locks: Mapping[str, Mapping[str, Sequence[str]]]  # For each cell id, the pins of its tools.
     sdist_maker: Cell | None  # The one cell that also builds the sdist.
     keep_failed: bool
+    part: Shard | None = None  # With one, the cells compile only that part, and make no wheels.
 
     def locks_of(self, cell: Cell) -> Mapping[str, Sequence[str]]:
         """Return the pins that the cell's tools must have."""
         return self.locks.get(cell.id, {})
 
 
-def build_cells(run: Run, job: BuildJob) -> Iterator[CellOutcome]:
+def build_cells(run: Run, job: BuildJob) -> Iterator[CellOutcome | CompiledPart]:
     """Build the job's cells where this process runs, and yield each outcome as it is reached."""
     machine = run.machine
     siblings = Siblings(job.cells, run.project.settings)
     ordered = _torch_by_torch(job.cells) if drops_torches() else _interleaved(job.cells)
     remaining, dropping = set(job.cells), threading.Lock()
 
-    def build(cell: Cell) -> CellOutcome | None:
+    def build(cell: Cell) -> CellOutcome | CompiledPart | None:
         outcome = _build_cell(run, job, cell, siblings)
         with dropping:
             remaining.remove(cell)
@@ -57,13 +60,15 @@ def build_cells(run: Run, job: BuildJob) -> Iterator[CellOutcome]:
             raise
 
 
-def _build_cell(run: Run, job: BuildJob, cell: Cell, siblings: Siblings) -> CellOutcome | None:
+def _build_cell(
+    run: Run, job: BuildJob, cell: Cell, siblings: Siblings
+) -> CellOutcome | CompiledPart | None:
     """Return the cell's outcome, or None if an older Python's wheel serves it."""
     outcome = None
     try:
         if not siblings.is_served(cell):
             build = CellBuild(
-                run, cell, job.wheelhouse, job.locks_of(cell), siblings, job.sdist_maker
+                run, cell, job.wheelhouse, job.locks_of(cell), siblings, job.sdist_maker, job.part
             )
             outcome = build.outcome(keep_failed=job.keep_failed)
     except OSError as error:  # It arose around the build, as when the tree cannot be kept.

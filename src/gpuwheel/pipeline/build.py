@@ -10,14 +10,15 @@ from pathlib import Path
 from gpuwheel.build.container.launch import PreparedContainer
 from gpuwheel.build.container.places import Container, Places, place_cells, written_folders
 from gpuwheel.build.matrix import BuildJob, build_cells
+from gpuwheel.build.parts import CompiledPart
 from gpuwheel.build.run import Run, buildable
 from gpuwheel.build.wheelhouse import Built, CellOutcome, Failed, Wheelhouse
-from gpuwheel.core.cell import Cell
+from gpuwheel.core.cell import Cell, Platform
 from gpuwheel.core.errors import GpuwheelError, OutOfTime, UsageError
-from gpuwheel.core.events import BuildEnded, BuildStarted, Emit, Notice
+from gpuwheel.core.events import BuildEnded, BuildStarted, CellEnded, Emit, Notice
 from gpuwheel.core.files import require_writable, shown_path
 from gpuwheel.ledger.builds import BuildRecord, newest_records
-from gpuwheel.matrix.shards import sdist_maker
+from gpuwheel.matrix.shards import Shard, sdist_maker
 from gpuwheel.pipeline.build_report import BuildReport, Outcomes
 from gpuwheel.pipeline.container import RunSetup, run_in_container
 from gpuwheel.pipeline.missing import (
@@ -26,7 +27,14 @@ from gpuwheel.pipeline.missing import (
     require_missing_for_index,
     require_work,
 )
-from gpuwheel.pipeline.options import WHEELHOUSE, CellOptions, CompileOptions, ProjectOptions
+from gpuwheel.pipeline.options import (
+    WHEELHOUSE,
+    CellOptions,
+    CompileOptions,
+    ProjectOptions,
+    parsed,
+)
+from gpuwheel.pipeline.part_report import COMPILED, PartReport
 from gpuwheel.pipeline.progress.memory import BuildMemory
 from gpuwheel.pipeline.progress.watch import ProgressWatch
 from gpuwheel.pipeline.request import Request, open_request
@@ -47,6 +55,7 @@ class BuildOptions:
     timings: bool = False
     index: str | None = None
     locked: tuple[Path, ...] = ()
+    part: str | None = None
 
 
 def build(
@@ -79,6 +88,7 @@ def build_wheels(
 
     `records` are those of --locked, by cell id, and `started` is when the command started.
     """
+    part = _part(options, compiling)
     if options.missing:
         request = only_missing(request, options.index, compiling.cache_dir, options.out)
     _require_wheels(request.settings)
@@ -87,7 +97,7 @@ def build_wheels(
     check_pypi_cells(request, emit)
     cells = buildable(request.plan.cells, emit)
     places = place_cells(cells, request.settings, request.base)
-    job = _job(places, request.settings, options, records)
+    job = _job(places, request.settings, options, records, part)
 
     progress = ProgressWatch(cells, job.wheelhouse, emit)
     timings = TimingLog(
@@ -95,6 +105,7 @@ def build_wheels(
     )
     steps = StepLog(timings, explain=compiling.explain)
     outcomes = Outcomes(cells, steps)
+    compiled: list[CompiledPart] = []
     stopped_by: OutOfTime | KeyboardInterrupt | None = None
     try:
         emit(BuildStarted(len(cells)))
@@ -104,12 +115,19 @@ def build_wheels(
             closing(_build_everywhere(run, request, compiling, places, job)) as building,
         ):
             for outcome in building:
-                outcomes.add(outcome)
+                if isinstance(outcome, CompiledPart):
+                    compiled.append(outcome)
+                    explanation = steps.explanation(outcome.cell.id)
+                    steps(CellEnded(outcome.cell.id, COMPILED, outcome.log, explanation))
+                else:
+                    outcomes.add(outcome)
     except (OutOfTime, KeyboardInterrupt) as error:
         stopped_by = error
     finally:
         emit(BuildEnded())
     report = outcomes.report(request, compiling, records, stopped_by, timings.finish())
+    if part:
+        report = PartReport.of(report, part, compiled)
     if options.timings:
         report = _with_timings_page(report, request, job.wheelhouse, emit)
     return report
@@ -129,6 +147,18 @@ def _with_timings_page(
     return replace(report, timings_page=page)
 
 
+def _part(options: BuildOptions, compiling: CompileOptions) -> Shard | None:
+    """Return the value of --part, and raise if its work could not be used."""
+    if options.part is None:
+        return None
+    part = parsed("--part", Shard.parse, options.part)
+    if compiling.no_cache:
+        raise UsageError("--part only fills the cache, so it cannot be given with --no-cache")
+    if Platform.current() is Platform.WIN_AMD64:
+        raise UsageError("--part only fills the cache, and nothing is cached on Windows")
+    return part
+
+
 def _require_wheels(settings: Settings) -> None:
     if not settings.build_wheels:
         where = settings.where("build_wheels")
@@ -137,7 +167,11 @@ def _require_wheels(settings: Settings) -> None:
 
 
 def _job(
-    places: Places, settings: Settings, options: BuildOptions, records: Mapping[str, BuildRecord]
+    places: Places,
+    settings: Settings,
+    options: BuildOptions,
+    records: Mapping[str, BuildRecord],
+    part: Shard | None,
 ) -> BuildJob:
     """Return the job for all cells, wherever they are built."""
     cells: list[Cell] = []
@@ -149,12 +183,13 @@ def _job(
         locks={cell_id: record.tools for cell_id, record in records.items()},
         sdist_maker=sdist_maker(cells, settings),
         keep_failed=options.keep,
+        part=part,
     )
 
 
 def _build_everywhere(
     run: Run, request: Request, compiling: CompileOptions, places: Places, job: BuildJob
-) -> Generator[CellOutcome, None, None]:
+) -> Generator[CellOutcome | CompiledPart, None, None]:
     """Yield each cell's outcome as it is reached.
 
     One place works at a time, since each counts on all the memory.
@@ -169,13 +204,13 @@ def _build_everywhere(
             by_image[tuple(job.locks_of(cell).get("image", ()))].append(cell)
         for locked_image, group in by_image.items():
             setup = RunSetup.of(run, request, compiling, group)
-            part = replace(job, cells=group)
-            yield from _build_in_container(run, setup, container, locked_image, part)
+            own_job = replace(job, cells=group)
+            yield from _build_in_container(run, setup, container, locked_image, own_job)
 
 
 def _build_in_container(
     run: Run, setup: RunSetup, container: Container, locked_image: Sequence[str], job: BuildJob
-) -> Iterator[CellOutcome]:
+) -> Iterator[CellOutcome | CompiledPart]:
     """Yield each cell's outcome. If the container fails, so do the cells that it has not ended."""
     wheelhouse, waiting, started = job.wheelhouse, list(job.cells), time.monotonic()
     try:
@@ -183,8 +218,12 @@ def _build_in_container(
             wheelhouse.start_log(cell)
         prepared = PreparedContainer.prepare(run, container, job.cells, locked_image)
         locks = {cell.id: {**job.locks_of(cell), "image": prepared.pins} for cell in job.cells}
-        results: Generator[CellOutcome, None, None] = run_in_container(
-            prepared, setup, replace(job, locks=locks), [Built, Failed], [wheelhouse.folder]
+        results: Generator[CellOutcome | CompiledPart, None, None] = run_in_container(
+            prepared,
+            setup,
+            replace(job, locks=locks),
+            [Built, Failed, CompiledPart],
+            [wheelhouse.folder],
         )
         with closing(results):
             for outcome in results:

@@ -8,8 +8,10 @@ from gpuwheel.cli import options as flags
 from gpuwheel.cli import output
 from gpuwheel.cli.progress import Progress
 from gpuwheel.cli.reports.build import build_json, show_build_report
+from gpuwheel.cli.reports.part import part_json, show_part_report
 from gpuwheel.pipeline.build import BuildOptions, build
 from gpuwheel.pipeline.options import WHEELHOUSE, CellOptions, CompileOptions, ProjectOptions
+from gpuwheel.pipeline.part_report import PartReport
 
 # `release` has these flags too.
 build_flags = flags.together(
@@ -41,12 +43,20 @@ _locked_flag = click.option(
     help="Rebuild a wheel with exactly the tools in its ledger record. "
     "Give a folder to rebuild all of its records.",
 )
+_part_flag = click.option(
+    "--part",
+    metavar="I/N",
+    help="Compile only part I of N of each cell's files into the cache, and make no wheel. "
+    "A build on the caches of all parts then compiles nothing.",
+)
 
 
 @click.command("build")
 @flags.project_options(flags.source_argument, flags.matrix_flags)
 @flags.cell_options(flags.selection_flags, flags.match_flag)
-@flags.option_group("options", BuildOptions, build_flags, flags.index_flag, _locked_flag)
+@flags.option_group(
+    "options", BuildOptions, build_flags, flags.index_flag, _locked_flag, _part_flag
+)
 @flags.compile_options
 @output.json_option
 def command(
@@ -65,8 +75,13 @@ def command(
     """
     with Progress() as progress:
         report = build(project, cells, compiling, options, progress)
-    show_build_report(report, as_json=as_json)
+    if isinstance(report, PartReport):
+        show_part_report(report, as_json=as_json)
+    else:
+        show_build_report(report, as_json=as_json)
     report.pass_on_interruption()
-    if as_json:
+    if as_json and isinstance(report, PartReport):
+        output.show_json(part_json(report))
+    elif as_json:
         output.show_json(build_json(report))
     return report.exit_status

@@ -72,11 +72,14 @@ class Coordinator(socketserver.ThreadingTCPServer):
         return link
 
     def answer(self, message: bytes) -> Reply:
-        """Return the reply to a launcher's message. Any error becomes a failed compile."""
+        """Return the reply to a launcher's message."""
         request = json.loads(message)
         call = Call(request["tool"], request["arguments"], Path(request["cwd"]), request["env"])
+        return self.reply_to(call, self._sessions.get(request["session"]))
+
+    def reply_to(self, call: Call, session: Session | None) -> Reply:
+        """Carry out a call, unless its session has ended. Any error becomes a failed compile."""
         try:
-            session = self._sessions.get(request["session"])
             if session is None:
                 raise Cancelled
             return Dispatcher(call, session, self.runner).reply()

@@ -5,6 +5,8 @@ The cell's policy is applied to the arguments first. Then the call is answered i
 - If it is fully understood, it is split into steps, which can be reused.
 - Otherwise the real compiler runs it whole, when the machine has room.
 - If it only prints, or uses its caller's streams, the launcher becomes the real compiler.
+
+Under `--part`, a file of another part gets a placeholder instead (see `compiler/parts`).
 """
 
 import os
@@ -72,6 +74,7 @@ class Dispatcher:
 
     def __init__(self, call: Call, session: Session, runner: StepRunner) -> None:
         self._dialect = dialect_for(call, session, runner)
+        self._original_call = call
         self._call = self._dialect.call
         self._program = self._dialect.program
         self._session = session
@@ -88,12 +91,15 @@ class Dispatcher:
             self._session.tally.torch_targets.update(torch_targets(given))
         arguments = self._dialect.enforce(apply_policy(given, self._session))
         try:
-            return self._answer(arguments)
+            reply = self._answer(arguments)
         except NeedsItsCaller:
             argv = [self._program, *words_of(arguments)]
             if inputs_of(arguments):  # A call such as --version is not worth logging.
                 self._session.log_command("runs", argv)
             return Reply(exec=argv, env=self._call.env)
+        if reply.status and self._session.share:
+            self._session.share.note_failure(_compiled_inputs(arguments), self._call.cwd)
+        return reply
 
     def _answer(self, arguments: Sequence[Argument]) -> Reply:
         """Run the call in steps if possible, and otherwise whole."""
@@ -114,7 +120,7 @@ class Dispatcher:
             if links or makes_several_objects:
                 return self._compile_each(arguments, link=links)
             recipe, depfile = self._recipe(arguments)
-            return self._run_recipe(recipe, depfile)
+            return self._run_recipe(arguments, recipe, depfile)
         except NotUnderstood as error:
             reason = f"not understood: {error}"
         except StepFailed as failure:
@@ -153,11 +159,17 @@ class Dispatcher:
             raise NotUnderstood("its output's folder is missing")
         if not _can_be_replaced(output, source):
             raise NotUnderstood("its output cannot simply be replaced")
-        self._session.log_command("runs, step by step", [self._program, *words_of(arguments)])
         return recipe, depfile
 
-    def _run_recipe(self, recipe: Recipe, depfile: Depfile | None) -> Reply:
+    def _run_recipe(
+        self, arguments: Sequence[Argument], recipe: Recipe, depfile: Depfile | None
+    ) -> Reply:
         """Run or reuse the steps, and write the object file and the dependency file."""
+        if self._leaves_out(arguments):
+            if depfile:
+                depfile.write(self._call.cwd, [recipe.source])
+            return Reply()
+        self._session.log_command("runs, step by step", [self._program, *words_of(arguments)])
         unit = Unit(recipe, self._call, self._session, self._runner)
         try:
             compiled = compile_unit(unit)
@@ -172,6 +184,14 @@ class Dispatcher:
                 dependencies += text.dependencies(with_system_headers=depfile.has_system_headers)
             depfile.write(self._call.cwd, dependencies)
         return Reply(stderr=compiled.messages)
+
+    def _leaves_out(self, arguments: Sequence[Argument]) -> bool:
+        """Whether this compile of one file is another part's, and has got its placeholder."""
+        share = self._session.share
+        if share is None or not share.leave_out(arguments, self._original_call):
+            return False
+        self._session.log_command("leaves out", [self._program, *words_of(arguments)])
+        return True
 
     def _compile_each(self, arguments: Sequence[Argument], *, link: bool) -> Reply:
         """Split a call that compiles several files, or that compiles and links.
@@ -191,8 +211,8 @@ class Dispatcher:
                 one_compile = [*options, source]
                 if link:
                     one_compile += [option("-c"), option("-o", objects[source].value)]
-                recipes.append(self._recipe(one_compile))
-            replies = [self._run_recipe(recipe, depfile) for recipe, depfile in recipes]
+                recipes.append((one_compile, *self._recipe(one_compile)))
+            replies = [self._run_recipe(*each) for each in recipes]
             if link:
                 with_objects = [objects.get(argument, argument) for argument in arguments]
                 link_arguments = self._with_stable_link(with_objects)
@@ -226,6 +246,11 @@ class Dispatcher:
         """Give the call to the real compiler, once the machine has room for it."""
         call, paths = self._call, self._compilers.paths
         sources = _compiled_inputs(arguments)
+        share = self._session.share
+        if _makes_one_object(arguments) and self._leaves_out(arguments):
+            return Reply()
+        if share and not sources:
+            arguments = share.link(arguments, call.cwd)
         output = _output_of(arguments)
         tool = call.tool if sources else "link"
         name = paths.stable_path(sources[0].value if sources else output, call.cwd)
@@ -261,6 +286,14 @@ def _compiled_inputs(arguments: Sequence[Argument]) -> list[Argument]:
     if compiles_every_input or _makes_only_precompiled_headers(arguments):
         return inputs_of(arguments)
     return _sources_of(arguments)
+
+
+def _makes_one_object(arguments: Sequence[Argument]) -> bool:
+    flags = flags_of(arguments)
+    if not flags & _COMPILES or flags & _MAKES_NO_OBJECT:
+        return False
+    has_one_source = len(inputs_of(arguments)) == len(_sources_of(arguments)) == 1
+    return has_one_source and not _makes_only_precompiled_headers(arguments)
 
 
 def _makes_only_precompiled_headers(arguments: Sequence[Argument]) -> bool:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Literal
 
 from gpuwheel.compiler.drivers.archs import ArchPolicy
+from gpuwheel.compiler.parts.share import Share
 from gpuwheel.compiler.preprocess.paths import PathMap
 from gpuwheel.core.events import Emit, Notice, StepFinished
 from gpuwheel.core.versions import Release
@@ -17,7 +18,7 @@ from gpuwheel.core.versions import Release
 # A compile that was not split into steps is reported under this name.
 WHOLE_COMPILE = "whole compile"
 # This matches the lines that `Session.log_command` writes.
-LOGGED_COMMAND = re.compile(r"gpuwheel runs(?:, step by step)?: .*\n")
+LOGGED_COMMAND = re.compile(r"gpuwheel (?:runs|runs, step by step|leaves out): .*\n")
 
 # These are the values of the `reuse` setting, from the one that demands the most proof.
 ReuseLevel = Literal["exact", "python", "torch"]
@@ -73,6 +74,7 @@ class Session:
         self.compilers = compilers
         self.tally = Tally()
         self.log: Path | None = None
+        self.share: Share | None = None  # Under --part, it says which files are compiled.
         self._emit = emit
         self._lock = threading.Lock()
         self._notices: set[str] = set()
