@@ -11,6 +11,7 @@ import build
 import pyproject_hooks
 
 from gpuwheel.build.build_env import BuildEnv
+from gpuwheel.build.setup_requires import may_require_more
 from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.core.host import Command, run_checked
 from gpuwheel.core.system import SYSTEM
@@ -44,8 +45,18 @@ def build_distribution(build_env: BuildEnv, kind: Literal["wheel", "sdist"], log
     builder = _builder(build_env, log)
     config = _config_settings(build_env)
     with _explaining_errors():
-        _install(build_env, builder.get_requires_for_build(kind, config), with_configured=False)
+        if kind == "sdist" or _must_ask_for_requirements(build_env):
+            _install(build_env, builder.get_requires_for_build(kind, config), with_configured=False)
         return Path(builder.build(kind, build_env.workspace.root / "raw", config))
+
+
+def _must_ask_for_requirements(build_env: BuildEnv) -> bool:
+    """Whether to call the backend's get_requires_for_build_wheel."""
+    if not build_env.cell_tools.torch:  # It is cheap, and an old setuptools asks for `wheel`.
+        return True
+    if build_env.cell_tools.packages or "PYTHONPATH" in build_env.env:  # These are not searched.
+        return True
+    return may_require_more(build_env.project, build_env.workspace.source, build_env.venv.site)
 
 
 def read_version(build_env: BuildEnv, log: Path) -> str | None:
