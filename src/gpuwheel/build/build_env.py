@@ -60,7 +60,7 @@ def open_build_env(
 
     env = variables.inherited(settings)
     env |= _run_variables(run, workspace, short_temporary)
-    env |= _tool_variables(run, cell_tools, workspace, env.get("PATH", os.defpath))
+    env |= _tool_variables(cell_tools, workspace, env.get("PATH", os.defpath))
     env |= variables.switches(
         cell, project, archs_were_asked_for=variables.asks_for_archs(settings)
     )
@@ -130,7 +130,7 @@ def _run_variables(run: Run, workspace: Workspace, short_temporary: Path) -> dic
 
 
 def _tool_variables(
-    run: Run, cell_tools: CellTools, workspace: Workspace, machine_path: str
+    cell_tools: CellTools, workspace: Workspace, machine_path: str
 ) -> dict[str, str]:
     """Return the variables that lead a build to the cell's tools, and away from any others."""
     if cell_tools.cuda and not cell_tools.cuda.is_provisioned:
@@ -141,5 +141,5 @@ def _tool_variables(
     tools = [*cell_tools.besides_compiler, cell_tools.compiler]
     env = variables.of_tools(tools, workspace, machine_folders)
     if cell_tools.compiler.is_provisioned:
-        env |= redirect_default_folders(run.machine.host, cell_tools.compiler, workspace.shim)
+        env |= redirect_default_folders(cell_tools.store, cell_tools.compiler, workspace.shim)
     return env

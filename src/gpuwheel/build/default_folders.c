@@ -1,9 +1,9 @@
 /* This library is preloaded into a build's programs, and redirects /usr/local/cuda to the cell's
  * toolkit.
  *
- * default_folders.py defines HOME, the toolkit's folder, and PARTS, the names in it that are
- * redirected. No header that declares the wrapped functions is included. Each wrapper passes on six
- * words, which on x86-64 and aarch64 covers all of their arguments, the variadic ones too.
+ * default_folders.py defines LONGEST_PATH, and PARTS, the names in the toolkit that are redirected.
+ * No header that declares the wrapped functions is included. Each wrapper passes on six words,
+ * which on x86-64 and aarch64 covers all of their arguments, the variadic ones too.
  */
 #define _GNU_SOURCE
 #define dlopen declared_dlopen
@@ -17,17 +17,20 @@ char *getenv(const char *name);
 int dprintf(int file, const char *format, ...);
 long syscall(long number, ...);
 
-enum { CURRENT_FOLDER = -100, LONGEST_PATH = 4096 };
+enum { CURRENT_FOLDER = -100 };
 
 typedef const char *word;
 typedef long (*function)(word, word, word, word, word, word);
 
 static const char *const parts[] = {PARTS};
 
-/* This is not on the stack, so that a wrapper can end in a jump. dlopen needs that, since it
- * searches the RPATH of its caller.
+/* default_folders_home.c defines these. The buffer is not on the stack, so that a wrapper can end in
+ * a jump. dlopen needs that, since it searches the RPATH of its caller.
  */
-static __thread char buffer[sizeof HOME + LONGEST_PATH] __attribute__((tls_model("initial-exec")));
+#pragma GCC visibility push(hidden)
+extern const char home[], home_nvcc[];
+extern __thread char buffer[] __attribute__((tls_model("initial-exec")));
+#pragma GCC visibility pop
 
 /* Return what follows `names` in `path`, or NULL. A run of slashes counts as one. */
 static const char *after(const char *path, const char *names) {
@@ -56,14 +59,14 @@ static const char *redirect(const char *path) {
     if (!rest) return path;
     if (*rest == '-') rest += strspn(rest, "-.0123456789");
     if (!is_redirected(rest) || strlen(rest) >= LONGEST_PATH) return path;
-    return strcat(strcpy(buffer, HOME), rest);
+    return strcat(strcpy(buffer, home), rest);
 }
 
 /* The C library searches PATH without calling these wrappers. */
 static const char *redirect_program(const char *name) {
     const char *folders = getenv("PATH");
     if (strcmp(name, "nvcc") || !folders) return redirect(name);
-    if (strstr(folders, "/usr/local/cuda") || strstr(folders, "/opt/cuda")) return HOME "/bin/nvcc";
+    if (strstr(folders, "/usr/local/cuda") || strstr(folders, "/opt/cuda")) return home_nvcc;
     return name;
 }
 
@@ -127,7 +130,7 @@ const char *__asan_default_options(void) { return "verify_asan_link_order=0"; }
 static int refuse_library(struct dl_phdr_info *library, size_t size, void *unused) {
     const char *path = library->dlpi_name;
     if (redirect(path) == path) return 0;
-    strcat(strcpy(buffer, HOME "/lib64"), strrchr(path, '/'));
+    strcat(strcat(strcpy(buffer, home), "/lib64"), strrchr(path, '/'));
     /* A library that the cell lacks may come from the machine. */
     if (syscall(SYS_faccessat, CURRENT_FOLDER, buffer, 0)) return 0;
     dprintf(2,
