@@ -110,6 +110,14 @@ print(cuda.is_available(), [cuda.get_device_capability(number) for number in ran
     assert output_of(venv.python, tmp_path / "setup.py", env={}) == "False []"
 
 
+def test_the_garbage_collector_rests_only_while_torch_is_imported(tmp_path):
+    with serving(write_index(tmp_path / "index", at_import="import gc; print(gc.isenabled())")) as index:
+        _, venv, _ = provide(tmp_path, index.url)
+    assert output_of(venv.python, "-c", "import gc, torch; print(gc.isenabled())").split() == ["False", "True"]
+    script = "import gc; gc.disable(); import torch; print(gc.isenabled())"
+    assert output_of(venv.python, "-c", script).split() == ["False", "False"]
+
+
 @pytest.mark.parametrize(
     ("at_import", "ranges", "cause"),
     [("assert library.start() == 0", True, "importing torch failed"), ("", False, "does not send parts")],

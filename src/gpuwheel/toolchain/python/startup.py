@@ -39,11 +39,29 @@ class _TorchFinder:
             execute = spec.loader.exec_module
 
             def execute_and_fake_gpus(torch: Any) -> None:
-                execute(torch)
+                _without_collecting(execute, torch)
                 _fake_gpus(getattr(torch, "cuda", None))
 
             spec.loader.exec_module = execute_and_fake_gpus
         return spec
+
+
+def _without_collecting(execute: Callable[[Any], None], torch: Any) -> None:
+    """Import torch without the garbage collector, which would take a quarter of that time.
+
+    torch's objects live as long as the process, so later collections leave them out too.
+    """
+    import gc
+
+    was_enabled = gc.isenabled()
+    gc.collect()  # Earlier garbage must not be frozen, since it may have files to close.
+    gc.disable()
+    try:
+        execute(torch)
+        gc.freeze()
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _fake_gpus(cuda: Any) -> None:
