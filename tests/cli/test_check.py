@@ -97,3 +97,8 @@ def test_a_bad_flag_is_named(gpuwheel, wheel, flag):
 def test_nothing_for_provisioning_is_imported():
     script = "import sys, gpuwheel.cli.commands.check, gpuwheel.cli.commands.inspect; print(*sys.modules)"
     assert not {"rattler", "uv", "httpx", "build", "rich"} & set(output_of(sys.executable, "-c", script).split())
+
+
+def test_a_build_starts_without_the_libraries_for_downloads():
+    script = "import sys, gpuwheel.cli.commands.build; print(*sys.modules)"
+    assert not {"httpx", "rattler", "boto3"} & set(output_of(sys.executable, "-c", script).split())

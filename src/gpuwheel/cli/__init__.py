@@ -6,6 +6,7 @@ JSON. options.py turns flags into typed options. Start with commands/plan.py.
 
 import contextlib
 import errno
+import gc
 import importlib
 import itertools
 import os
@@ -102,6 +103,8 @@ def gpuwheel() -> None:
 
 def main() -> NoReturn:
     """Run the command line, and turn each way of ending into a message and an exit status."""
+    # At its default of 700, the garbage collector takes a quarter of the time that imports take.
+    gc.set_threshold(50_000)
     adopt_synonyms()
     SYSTEM.interrupt_on_stop()
     try:

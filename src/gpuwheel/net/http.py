@@ -1,26 +1,33 @@
-"""Downloads whole files, pages, and parts of a remote zip file."""
+"""Downloads whole files, pages, and parts of a remote zip file.
+
+httpx is slow to import and most builds download nothing, so it is imported when first used.
+"""
+
+from __future__ import annotations
 
 import io
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from http import HTTPStatus
 from pathlib import Path
+from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
-import httpx
 import tenacity
 
 from gpuwheel.core.errors import GpuwheelError, UsageError
 from gpuwheel.core.files import replacing, sha256_of
 from gpuwheel.net.network import NETWORK_FIX, NoNetwork, require_network
 
+if TYPE_CHECKING:
+    import httpx
+
 _BLOCK = 1 << 20
 _LARGEST_PAGE = 64 << 20
 FIRST_PAUSE = 0.5
 _ATTEMPTS = 4
-# These are retried. A failure to connect is not: it mostly means that there is no network.
-_BROKEN_OFF = (httpx.ReadError, httpx.ReadTimeout, httpx.WriteError, httpx.RemoteProtocolError)
 
 
 class NotFound(GpuwheelError):
@@ -29,6 +36,8 @@ class NotFound(GpuwheelError):
 
 def new_client(timeout: httpx.Timeout, headers: Mapping[str, str] | None) -> httpx.Client:
     """Return a client that uses the proxy and the certificates that the variables name."""
+    import httpx
+
     try:
         return httpx.Client(follow_redirects=True, timeout=timeout, headers=headers)
     except OSError as error:
@@ -40,9 +49,13 @@ def new_client(timeout: httpx.Timeout, headers: Mapping[str, str] | None) -> htt
 
 
 def _is_transient(error: BaseException) -> bool:
+    import httpx
+
     if isinstance(error, httpx.HTTPStatusError):
         return error.response.is_server_error or error.response.status_code in (408, 429)
-    return isinstance(error, _BROKEN_OFF)
+    # A failure to connect is not retried: it mostly means that there is no network.
+    broken_off = (httpx.ReadError, httpx.ReadTimeout, httpx.WriteError, httpx.RemoteProtocolError)
+    return isinstance(error, broken_off)
 
 
 def _retrying() -> tenacity.Retrying:
@@ -60,6 +73,8 @@ def _client(url: str) -> Iterator[httpx.Client]:
 
     No message holds the whole address, which may include a password.
     """
+    import httpx
+
     try:
         parts = urlsplit(url)
     except ValueError as error:
@@ -139,7 +154,7 @@ class _RemoteFile(io.RawIOBase):
     def _get_once(self, start: int, length: int) -> httpx.Response:
         headers = {"Range": f"bytes={start}-{start + length - 1}"}
         with self._client.stream("GET", self._url, headers=headers) as reply:
-            if reply.raise_for_status().status_code != httpx.codes.PARTIAL_CONTENT:
+            if reply.raise_for_status().status_code != HTTPStatus.PARTIAL_CONTENT:
                 raise GpuwheelError("the server does not send parts of a file")
             reply.read()
             return reply
