@@ -117,6 +117,13 @@ def test_a_total_that_proves_too_low_is_dropped(build):
     assert build.row == CellProgress(CELLS[0].id, "compiling", 4)
 
 
+def test_a_part_counts_only_its_own_files(build):
+    build.start(CELLS[0], LISTS(73), "[73/73] c++ -c a.cpp")
+    build.watch(StageStarted(CELLS[0].id, "compiling", files=18))
+    build.compile("abc", 60)
+    assert build.row == CellProgress(CELLS[0].id, "compiling", 3, 18, seconds_left=15 * 60)
+
+
 def test_probes_of_the_compiler_are_not_files(build):
     build.start(CELLS[0])
     build.compile(["b/CMakeFiles/CMakeCUDACompilerId", "b/meson-private/sanitycheck", "a"], 1)

@@ -60,6 +60,8 @@ def compile_part(part: Shard, prepare: Prepare, log: Path) -> CompiledPart:
 
     if not is_compiled:
         with prepare(COMPILING) as build_env:
+            stage = StageStarted(build_env.cell.id, COMPILING, is_minor=True, files=len(own))
+            build_env.run.machine.emit(stage)
             _run_backend(build_env, in_every_part | {file.name for file in own}, log)
     if not reached_end:
         text = (
@@ -105,7 +107,7 @@ def _repeat_calls(
 ) -> bool:
     """Really compile `files`, with the calls that the build made, and say whether all succeeded."""
     machine = build_env.run.machine
-    machine.emit(StageStarted(build_env.cell.id, COMPILING))
+    machine.emit(StageStarted(build_env.cell.id, COMPILING, files=len(files)))
     share.names.update(file.name for file in files)
     failed = threading.Event()
 

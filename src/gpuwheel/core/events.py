@@ -38,6 +38,7 @@ class StageStarted:
     cell: str
     stage: str
     is_minor: bool = False  # It is timed, but not worth a line of its own.
+    files: int | None = None  # With --part, only so many of the cell's files are to be compiled.
 
 
 @dataclass(frozen=True)

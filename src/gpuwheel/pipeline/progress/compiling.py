@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from gpuwheel.compiler.server.session import WHOLE_COMPILE
-from gpuwheel.core.events import COMPILING, CellProgress, StepFinished
+from gpuwheel.core.events import COMPILING, CellProgress, StageStarted, StepFinished
 from gpuwheel.pipeline.progress.build_log import BuildLog
 from gpuwheel.pipeline.progress.memory import PastBuild
 
@@ -23,8 +23,9 @@ class CompileProgress:
     Work is measured in the CPU seconds of steps, since one file may cost a hundred times another.
     """
 
-    def __init__(self, cell: str, log: Path, past: PastBuild | None, now: float) -> None:
-        self._cell = cell
+    def __init__(self, stage: StageStarted, log: Path, past: PastBuild | None, now: float) -> None:
+        self._cell = stage.cell
+        self._files_of_part = stage.files
         self._log = BuildLog(log)
         self._past = past
         self._started = self._last_step = now
@@ -56,7 +57,9 @@ class CompileProgress:
         self._log.read()
         log, past, done = self._log, self._past_if_alike(), len(self._finished)
         state = CellProgress(self._cell, COMPILING, files_done=done)
-        if log.ninja_total > log.listed:
+        if self._files_of_part is not None:  # The log and the past tell of the whole cell.
+            state, past = replace(state, files=max(self._files_of_part, done)), None
+        elif log.ninja_total > log.listed:
             state = replace(state, files_done=log.ninja_done, files=log.ninja_total)
         elif log.percentage:
             state = replace(state, percentage=log.percentage)

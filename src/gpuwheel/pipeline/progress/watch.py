@@ -106,6 +106,6 @@ class ProgressWatch:
             return
         if event.stage == COMPILING:
             log = self._wheelhouse.log_of(cell)
-            self._compiling[cell] = CompileProgress(cell.id, log, self._memory.recall(cell), now)
+            self._compiling[cell] = CompileProgress(event, log, self._memory.recall(cell), now)
         elif event.stage == FINISHING and ended:
             self._memory.note(cell, ended.as_past_build())

@@ -15,6 +15,7 @@ from gpuwheel.pipeline.timings.log import tool_and_arch
 _STAGE_KINDS = {
     "preparing": "prepare",
     "before-build": "prepare",
+    "listing files": "prepare",
     COMPILING: "compile",
     "finishing": "finish",
     "after-build": "finish",
