@@ -121,7 +121,7 @@ class CellProgress:
 
 @dataclass(frozen=True)
 class BuildProgress:
-    """The state of the cells that are running. It is emitted every second."""
+    """The state of the cells that are running. It comes every second, and with each stage."""
 
     cells: tuple[CellProgress, ...]
     seconds_left: float | None  # This is for the whole build.

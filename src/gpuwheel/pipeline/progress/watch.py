@@ -51,6 +51,8 @@ class ProgressWatch:
             with self._lock:
                 self._note(event, self._clock())
         self._emit(event)
+        if isinstance(event, StageStarted):  # No later line may still name the last stage.
+            self._emit(self.progress())
 
     @contextmanager
     def reporting(self, memory: BuildMemory) -> Iterator[None]:
