@@ -36,6 +36,21 @@ def test_a_huge_matrix_stays_within_the_limits_and_each_job_builds_what_was_plan
         assert {cell["id"] for cell in shard if cell["platform"] == platform} == set(job["cells"])
 
 
+def test_parts_count_towards_the_limit_and_windows_has_none(ask):
+    jobs = ask(HUGE + "ci.parts = 3", "ci", "plan")["jobs"]
+    builds = [job for job in jobs if job["stage"] == "build"]
+    assert len(jobs) + FOLLOW_UPS * (len(builds) + 1) + 2 <= 256
+    on_linux = [job for job in builds if job["runs_on"] != ["windows-2022"]]
+    assert 0 < len(on_linux) < len(builds)
+    assert [job for job in jobs if job["stage"] == "compile"] == [
+        build | {"stage": "compile", "id": f"{build['id']}.part{number}", "part": f"{number}/3"}
+        for build in on_linux
+        for number in (1, 2, 3)
+    ]
+    with pytest.raises(UsageError, match="more than GitHub's 256 jobs"):
+        ask('cuda = "13.0"\nci.parts = 255', "ci", "plan")
+
+
 def test_max_jobs_never_mixes_runners(ask):
     jobs = ask(HUGE + "ci.max-jobs = 1", "ci", "plan")["jobs"]
     runners = sorted(job["runs_on"][0] for job in jobs if job["stage"] == "build")

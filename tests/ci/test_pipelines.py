@@ -22,6 +22,7 @@ tasks = [{ name = "a", run = "make" }]
 suites = [{ name = "a", command = "a", runner = "modal" }]
 publish = [{ to = "pypi" }, { to = "github" }, { to = "index", url = "s3://b" }]
 [ci]
+parts = 3
 follow-ups = 2
 schedule = "30 2 * * *"
 cancel = "never"

@@ -107,3 +107,21 @@ def test_a_follow_up_goes_on_where_the_time_ran_out(hub, tmp_path):
     reused, steps = steps_reused(run.logs["build-2 cu130-linux_x86_64"])
     assert reused == steps
     assert about(tmp_path).startswith("runtime")
+
+
+@pytest.mark.slow
+def test_the_build_links_what_the_parts_compiled_even_if_one_ran_out_of_time(hub, tmp_path):
+    hook = f'before-build = "if test -e {tmp_path / "slow"} && rm {tmp_path / "slow"}; then sleep 600; fi"'
+    hub = hub(hook, 'parts = 2\ncache = "never"')
+    run = hub.run("push", "refs/tags/v1.0")
+    assert ran(run) == dict.fromkeys(("plan", "compile", "build", "test", "publish"), "success"), run.logs
+    reused, steps = steps_reused(run.logs["build cu130-linux_x86_64"])
+    assert reused == steps > 0
+    assert about(tmp_path).startswith("runtime")
+
+    (tmp_path / "slow").touch()
+    run = hub.run("pull_request", "refs/pull/1/merge", env={"compile": {"TIME_LIMIT": "30s"}})
+    assert "stopped at the time limit" in run.logs["compile cu130-linux_x86_64.part1"]
+    assert (run.results["compile"], run.results["build"]) == ("success", "success"), run.logs
+    reused, steps = steps_reused(run.logs["build cu130-linux_x86_64"])
+    assert reused < steps

@@ -95,6 +95,16 @@ def test_a_projects_own_script_arrives_as_it_was_written(workflow):
     assert [name for name, job in written["jobs"].items() if {"run": script} in job["steps"]] == ["build"]
 
 
+def test_parts_get_the_steps_of_a_build_and_keep_the_caches_for_it(workflow):
+    jobs = workflow(BASE + '[ci]\nparts = 3\ncache-size = "1.5G"\nsteps = [{ run = "own" }]')["jobs"]
+    parts, build = ({step.get("name", "own"): step for step in jobs[name]["steps"]} for name in ("compile", "build"))
+    assert {"own", "Restore the cache", "Save the cache"} <= parts.keys()
+    assert not {"Restore the cache", "Save the cache"} & build.keys()
+    assert parts["Compile"]["env"]["GPUWHEEL_CACHE_SIZE"] == "1.5G"
+    assert build["Build"]["env"]["GPUWHEEL_CACHE_SIZE"] == "4.5G"
+    assert "compile" in jobs["test"]["needs"]
+
+
 def test_a_text_that_looks_like_a_number_is_quoted(workflow, tmp_path):
     workflow(BASE + 'ci.branches = ["1e3", "0o7", "no"]')
     assert "branches: ['1e3', '0o7', 'no']" in (tmp_path / FILE).read_text()

@@ -5,7 +5,8 @@ from support.ci import PIPELINES
 
 def test_workflow(ask, workflow, outputs):
     text = PIPELINES["flash-attention"]
-    assert list(workflow(text)["jobs"]) == ["plan", "build", "test"]
+    assert list(workflow(text)["jobs"]) == ["plan", "compile", "build", "test"]
+    assert [row["part"] for row in outputs(text)["compile"]] == ["1/4", "2/4", "3/4", "4/4"]
     assert workflow(text)["on"] == {
         "push": {"branches": ["main"], "tags": ["*"]},
         "pull_request": {},

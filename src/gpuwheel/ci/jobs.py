@@ -17,6 +17,8 @@ from gpuwheel.settings.suites import IMPORTS, Suite
 
 MAX_JOBS = 256
 PYTHON = "3.12"
+# In the id of a part's job, this follows the id of its build, and comes before its number.
+PART_SUFFIX = ".part"
 _HOSTED_SECONDS = 6 * 3600
 HOSTED = {
     Platform.LINUX_X86_64: "ubuntu-24.04",
@@ -26,14 +28,14 @@ HOSTED = {
 
 # Each stage is one job of the workflow, with a matrix.
 # Suites whose runner needs secrets, as Modal does, have their own, so that no other job gets them.
-Stage = Literal["build", "task", "test", "test-modal"]
-STAGES: tuple[Stage, ...] = ("build", "task", "test", "test-modal")
+Stage = Literal["compile", "build", "task", "test", "test-modal"]
+STAGES: tuple[Stage, ...] = ("compile", "build", "task", "test", "test-modal")
 RunsOn = tuple[str, ...]
 PublishMode = Literal["live", "dry-run", ""]
 
 
 @dataclass(frozen=True)
-class Part:
+class Batch:
     """The cells of one shard on one platform."""
 
     id: str  # It names the artifacts and the cache, so it stays the same as other cells change.
@@ -48,10 +50,11 @@ class Job:
 
     stage: Stage
     id: str
-    part: Part
+    batch: Batch
     runs_on: RunsOn
     cells: Sequence[Cell]
     names: Sequence[str] = ()  # These name its task, or its suites.
+    part: Shard | None = None  # A job of the stage "compile" compiles this part of each cell.
 
 
 @dataclass(frozen=True)
@@ -97,103 +100,115 @@ def own_runner(settings: Settings) -> RunsOn:
 
 def plan_jobs(cells: Sequence[Cell], settings: Settings) -> list[Job]:
     """Return every job that builds, tests or runs a task for these cells."""
-    jobs = []
-    for part in _parts(cells, settings):
+    jobs: list[Job] = []
+    for batch in _batches(cells, settings):
         if settings.build_wheels:
-            jobs.append(Job("build", part.id, part, part.runs_on, part.cells))
-            jobs += _test_jobs(part, settings)
+            jobs += _compile_jobs(batch, settings.ci.parts)
+            jobs.append(Job("build", batch.id, batch, batch.runs_on, batch.cells))
+            jobs += _test_jobs(batch, settings)
         for task in settings.tasks:
-            selected = [cell for cell in part.cells if task.select.matches(cell)]
+            selected = [cell for cell in batch.cells if task.select.matches(cell)]
             if selected:
-                job_id = f"{task.name}-{part.id}"
-                jobs.append(Job("task", job_id, part, part.runs_on, selected, [task.name]))
+                job_id = f"{task.name}-{batch.id}"
+                jobs.append(Job("task", job_id, batch, batch.runs_on, selected, [task.name]))
     return jobs
 
 
-def _parts(cells: Sequence[Cell], settings: Settings) -> list[Part]:
+def _compile_jobs(batch: Batch, count: int) -> Iterator[Job]:
+    """Yield a job for each of `count` parts, unless the build's own job compiles everything."""
+    if count == 1 or batch.cells[0].platform is Platform.WIN_AMD64:  # Nothing is cached there.
+        return
+    for number in range(1, count + 1):
+        job_id = f"{batch.id}{PART_SUFFIX}{number}"
+        yield Job("compile", job_id, batch, batch.runs_on, batch.cells, part=Shard(number, count))
+
+
+def _batches(cells: Sequence[Cell], settings: Settings) -> list[Batch]:
     """Divide each platform's cells into shards, within the limit on jobs."""
     pools_by_platform = pools_of(cells, settings)
     claims = []
-    fewest_parts = 0
+    fewest_batches = 0
     for pools in pools_by_platform.values():
         total_weight = sum(weight(pool) for pool in pools)
         claims.append((total_weight, len(pools), sum(map(len, pools))))
-        fewest_parts += len(pools)
-    counts = apportion(claims, _most_parts(settings, fewest_parts))
+        fewest_batches += len(pools)
+    counts = apportion(claims, _most_batches(settings, fewest_batches))
 
-    parts = []
+    batches = []
     for (platform, pools), count in zip(pools_by_platform.items(), counts, strict=True):
         for number, shard_cells in enumerate(divide(pools, count), 1):
             ids_without_python = {cell.id.partition("-")[2] for cell in shard_cells}
-            part_id = ids_without_python.pop() if len(ids_without_python) == 1 else platform
+            batch_id = ids_without_python.pop() if len(ids_without_python) == 1 else platform
             runs_on = settings.for_cell(shard_cells[0]).runs_on or (HOSTED[platform],)
-            parts.append(Part(part_id, Shard(number, count), runs_on, shard_cells))
-    return list(_with_unique_ids(parts))
+            batches.append(Batch(batch_id, Shard(number, count), runs_on, shard_cells))
+    return list(_with_unique_ids(batches))
 
 
-def _with_unique_ids(parts: Sequence[Part]) -> Iterator[Part]:
-    """Add the shard to each id that several parts share."""
-    uses = Counter(part.id for part in parts)
-    for part in parts:
-        if uses[part.id] > 1:
-            yield replace(part, id=f"{part.id}-{part.shard.number}of{part.shard.count}")
+def _with_unique_ids(batches: Sequence[Batch]) -> Iterator[Batch]:
+    """Add the shard to each id that several batches share."""
+    uses = Counter(batch.id for batch in batches)
+    for batch in batches:
+        if uses[batch.id] > 1:
+            yield replace(batch, id=f"{batch.id}-{batch.shard.number}of{batch.shard.count}")
         else:
-            yield part
+            yield batch
 
 
-def _most_parts(settings: Settings, fewest: int) -> int:
-    """Return how many parts keep the run within MAX_JOBS, even if every follow-up is needed."""
+def _most_batches(settings: Settings, fewest: int) -> int:
+    """Return how many batches keep the run within MAX_JOBS, even if every follow-up is needed."""
     ci = settings.ci
-    jobs_per_part = len(settings.tasks)
+    jobs_per_batch = len(settings.tasks)
     if settings.build_wheels:
         build_jobs = 1 + ci.follow_ups
+        if ci.parts > 1:
+            build_jobs += ci.parts
         # One more job imports the wheels that no suite selects.
         test_jobs = len({(suite.runner, suite.runs_on) for suite in settings.suites}) + 1
-        jobs_per_part += build_jobs + test_jobs
+        jobs_per_batch += build_jobs + test_jobs
     plan_and_publish_jobs = 2 + ci.follow_ups
-    most = (MAX_JOBS - plan_and_publish_jobs) // max(jobs_per_part, 1)
+    most = (MAX_JOBS - plan_and_publish_jobs) // max(jobs_per_batch, 1)
     if most < fewest:
         raise UsageError(
-            f"{fewest} kinds of runner, with up to {jobs_per_part} jobs each, "
+            f"{fewest} kinds of runner, with up to {jobs_per_batch} jobs each, "
             f"are more than GitHub's {MAX_JOBS} jobs",
-            "Use fewer tasks, follow-ups or values of `runs-on`, "
+            "Use fewer tasks, parts, follow-ups or values of `runs-on`, "
             "or give some cells a workflow of their own.",
         )
     return min(most, ci.max_jobs or most)
 
 
-def _runner_for(suite: Suite, part: Part, settings: Settings) -> RunsOn:
+def _runner_for(suite: Suite, batch: Batch, settings: Settings) -> RunsOn:
     if suite.runs_on:
         return suite.runs_on
     if suite.runner_kind.is_remote:
         return own_runner(settings)
-    return part.runs_on
+    return batch.runs_on
 
 
-def _test_jobs(part: Part, settings: Settings) -> Iterator[Job]:
+def _test_jobs(batch: Batch, settings: Settings) -> Iterator[Job]:
     """Yield one test job for each runner.
 
     As in `gpuwheel test`, a wheel that no suite selects is still imported.
     """
     suites_by_job: dict[tuple[Stage, RunsOn], list[str]] = defaultdict(list)
-    untested = set(part.cells)
+    untested = set(batch.cells)
     for suite in settings.suites:
-        selected = {cell for cell in part.cells if suite.select.takes_wheel_of(cell)}
+        selected = {cell for cell in batch.cells if suite.select.takes_wheel_of(cell)}
         if selected:
             stage: Stage = "test-modal" if suite.runner_kind.secrets else "test"
-            suites_by_job[stage, _runner_for(suite, part, settings)].append(suite.name)
+            suites_by_job[stage, _runner_for(suite, batch, settings)].append(suite.name)
             untested -= selected
-    if untested and not any(map(compat.is_for_vendor_torch, part.cells)):
-        suites_by_job["test", part.runs_on].append(IMPORTS)
+    if untested and not any(map(compat.is_for_vendor_torch, batch.cells)):
+        suites_by_job["test", batch.runs_on].append(IMPORTS)
     for number, ((stage, runs_on), suites) in enumerate(suites_by_job.items(), 1):
-        job_id = f"{part.id}-{number}" if len(suites_by_job) > 1 else part.id
-        yield Job(stage, job_id, part, runs_on, part.cells, suites)
+        job_id = f"{batch.id}-{number}" if len(suites_by_job) > 1 else batch.id
+        yield Job(stage, job_id, batch, runs_on, batch.cells, suites)
 
 
 def predict_problems(jobs: Sequence[Job], settings: Settings) -> Iterator[str]:
     """Yield a warning for each thing that will go wrong in a run, as far as the settings show."""
     ci = settings.ci
-    if ci.timeout > _HOSTED_SECONDS and any(_is_hosted(job.part.runs_on) for job in jobs):
+    if ci.timeout > _HOSTED_SECONDS and any(_is_hosted(job.batch.runs_on) for job in jobs):
         where = ci.where("timeout")
         yield f"GitHub ends a job on its own runners after 6h; use `follow-ups`{where}"
     if not settings.python:

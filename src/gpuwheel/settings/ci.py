@@ -172,6 +172,12 @@ class CiSettings(Item):
     test_step_timeout: float | None = key(
         _STEP_TIME, None, "For the one step that installs the wheels and tests them. Default: none."
     )
+    parts: int = key(
+        kinds.POSITIVE,
+        1,
+        "How many jobs share the compiling of each build, before one more links it. Default: 1, "
+        "which needs no more jobs.",
+    )
     follow_ups: int = key(
         kinds.COUNT,
         0,

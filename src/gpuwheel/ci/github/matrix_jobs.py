@@ -1,13 +1,15 @@
-"""The jobs that run the project's code: those that build, run a task or test."""
+"""The jobs that run the project's code: those that compile, build, run a task or test."""
 
 import re
 from collections.abc import Iterator, Sequence
+from decimal import Decimal
 from pathlib import PurePosixPath
 
 from gpuwheel.ci.github import steps
 from gpuwheel.ci.github.access import secrets
 from gpuwheel.ci.github.job_frames import NOTHING_FAILED, JobContext, matrix_job
 from gpuwheel.ci.github.steps import CACHE, TEMP, Data, expression
+from gpuwheel.ci.jobs import PART_SUFFIX
 from gpuwheel.settings.runners import RunnerKind
 
 _JOB_ID = expression("matrix.id")
@@ -25,6 +27,38 @@ echo "$JOB" > "$RUNNER_TEMP/$JOB"
 echo unfinished=true >> "$GITHUB_OUTPUT"
 """
 _IS_UNFINISHED = "steps.build.outputs.unfinished"
+# The build's job compiles whatever a part has not reached by its time limit.
+_ALLOW_UNFINISHED = ' || [ "$?" = 75 ]'
+# Each part's steps travel as one archive. Parts have some files in common, and GitHub mixes the
+# bytes of such files when it merges artifacts.
+_ARCHIVES = f"{TEMP}/parts"
+_PACK = """mkdir -p "$STEPS" "$ARCHIVES"
+tar -cf "$ARCHIVES/$JOB.tar" -C "$STEPS" .
+"""
+_UNPACK = """mkdir -p "$STEPS"
+shopt -s nullglob
+for archive in "$ARCHIVES"/*.tar; do
+  tar -xf "$archive" -C "$STEPS"
+  rm "$archive"
+done
+"""
+_FOLDERS = {"STEPS": _COMPILE_CACHE, "ARCHIVES": _ARCHIVES}
+
+
+def compile_job(context: JobContext) -> Data:
+    """Return the job that compiles one part of a build, and hands its steps to that build."""
+    line, env = _build_command(context, part=expression("matrix.part"))
+    compile_step = steps.script("Compile", line + _ALLOW_UNFINISHED, env)
+    when = _UNLESS_CANCELLED
+    own_steps = [
+        *_compile_steps(context, "compile", compile_step),
+        steps.script("Pack the steps", _PACK, _FOLDERS | {"JOB": _JOB_ID}, when=when),
+        steps.upload("Hand over", f"steps-{_JOB_ID}", _ARCHIVES, when=when, days=7),
+        steps.upload("Keep the logs", f"logs-{_JOB_ID}", "wheelhouse/logs", when=when),
+    ]
+    rows = "needs.plan.outputs.compile"
+    seconds = context.settings.ci.timeout
+    return matrix_job("compile", own_steps, needs=["plan"], rows=rows, seconds=seconds)
 
 
 def build_job(context: JobContext, turn: int) -> Data:
@@ -33,7 +67,11 @@ def build_job(context: JobContext, turn: int) -> Data:
     seconds = context.settings.ci.timeout
     if turn == 1:
         rows = "needs.plan.outputs.build"
-        return matrix_job("build", own_steps, needs=["plan"], rows=rows, seconds=seconds)
+        needs, when = ["plan"], ""
+        if context.settings.ci.parts > 1:
+            # A part that fails must not hold back the builds of other cells.
+            needs, when = ["plan", "compile"], "!cancelled()"
+        return matrix_job("build", own_steps, needs=needs, rows=rows, seconds=seconds, when=when)
     return matrix_job(
         f"build (part {turn})",
         own_steps,
@@ -44,14 +82,19 @@ def build_job(context: JobContext, turn: int) -> Data:
     )
 
 
-def _build_steps(context: JobContext, turn: int) -> list[Data]:
-    ci = context.settings.ci
+def _build_command(context: JobContext, part: str = "") -> tuple[str, dict[str, str]]:
     flags = {
         "profile": context.profile,
         "shard": expression("matrix.shard"),
-        "time-limit": steps.time_limit(ci),
+        "part": part,
+        "time-limit": steps.time_limit(context.settings.ci),
     }
-    line, env = steps.gpuwheel("build", context.site, flags)
+    return steps.gpuwheel("build", context.site, flags)
+
+
+def _build_steps(context: JobContext, turn: int) -> list[Data]:
+    ci = context.settings.ci
+    line, env = _build_command(context)
     keep_when = _UNLESS_CANCELLED
     handover = []
     if turn <= ci.follow_ups:
@@ -80,27 +123,39 @@ def _for_follow_up(title: str, name: str, path: str) -> Data:
 def _compile_steps(context: JobContext, stage: str, step: Data, turn: int = 1) -> Iterator[Data]:
     """Yield `step`, with the steps that prepare for it and those that keep its cache."""
     ci = context.settings.ci
-    uses_cache = ci.cache != "never"
+    # With parts, each of those keeps its own steps in GitHub's cache, and the build keeps none.
+    follows_parts = stage == "build" and ci.parts > 1
+    uses_cache = ci.cache != "never" and not follows_parts
+    hands_over = stage == "compile" or (stage == "build" and ci.follow_ups > 0)
     workflow = re.sub(r"[^\w-]", "_", PurePosixPath(context.site.workflow).stem, flags=re.ASCII)
     key_prefix = f"{workflow}-{_JOB_ID}-"
     run = f"{expression('github.run_id')}-{expression('github.run_attempt')}-{turn}"
     cache = {"path": _COMPILE_CACHE, "key": key_prefix + run}
 
-    yield from steps.preparation(ci, stage, context.origin)
+    yield from steps.preparation(ci, "task" if stage == "task" else "build", context.origin)
     if turn > 1:
         # Progress comes as an artifact: the cache may evict it, and a run that publishes does not
         # trust the cache.
         yield steps.download("Take over", f"progress-{turn - 1}-{_JOB_ID}", _COMPILE_CACHE)
+    elif follows_parts:
+        yield steps.download("Fetch the parts", f"steps-{_JOB_ID}{PART_SUFFIX}*", _ARCHIVES)
+        yield steps.script("Unpack the parts", _UNPACK, _FOLDERS)
     elif uses_cache:
         inputs = cache | {"restore-keys": key_prefix}
         when = "needs.plan.outputs.cache == 'restore'"
         yield steps.action("actions/cache/restore", "Restore the cache", inputs, when)
-    if uses_cache or (ci.follow_ups and stage == "build"):
-        step["env"] |= {"GPUWHEEL_CACHE_DIR": CACHE, "GPUWHEEL_CACHE_SIZE": ci.cache_size}
+    if uses_cache or hands_over or follows_parts:
+        size = _times(ci.cache_size, ci.parts if follows_parts else 1)
+        step["env"] |= {"GPUWHEEL_CACHE_DIR": CACHE, "GPUWHEEL_CACHE_SIZE": size}
     step["env"] |= _DROP_TORCHES
     yield steps.with_timeout(step, ci.step_timeout)
     if uses_cache:
         yield steps.action("actions/cache/save", "Save the cache", cache, _UNLESS_CANCELLED)
+
+
+def _times(size: str, factor: int) -> str:
+    """Multiply a size such as 4G."""
+    return f"{Decimal(size[:-1]) * factor:f}{size[-1]}"
 
 
 def task_job(context: JobContext) -> Data:

@@ -23,9 +23,11 @@ def _matrix_row(job: Job, settings: Settings) -> dict[str, object]:
     """Return the job's row of the matrix. It lists no cells, since outputs are limited to 1 MB."""
     row: dict[str, object] = {"id": job.id, "runs-on": list(job.runs_on)}
     if job.stage.startswith("test"):
-        row["wheels"] = job.part.id
+        row["wheels"] = job.batch.id
     else:
-        row["shard"] = str(job.part.shard)
+        row["shard"] = str(job.batch.shard)
+    if job.part:
+        row["part"] = str(job.part)
     if job.names:
         row["names"] = ",".join(job.names)
     selected_steps = []

@@ -6,7 +6,7 @@ from pathlib import PurePosixPath
 
 from gpuwheel.ci.github import steps
 from gpuwheel.ci.github.job_frames import JobContext, plain_job
-from gpuwheel.ci.github.matrix_jobs import build_job, suite_job, task_job
+from gpuwheel.ci.github.matrix_jobs import build_job, compile_job, suite_job, task_job
 from gpuwheel.ci.github.publish_jobs import dry_run_job, publish_job
 from gpuwheel.ci.github.site import Site
 from gpuwheel.ci.github.steps import TEMP, Data, expression
@@ -76,8 +76,11 @@ class Workflow:
 
 
 def _wheel_jobs(context: JobContext, with_wheels: Sequence[Settings]) -> Data:
-    """Return the jobs that build the wheels, their follow-ups, and the jobs that test."""
-    jobs = {"build": build_job(context, 1)}
+    """Return the jobs that compile parts, build the wheels, follow up and test."""
+    jobs = {}
+    if context.settings.ci.parts > 1:
+        jobs["compile"] = compile_job(context)
+    jobs["build"] = build_job(context, 1)
     last_build = "build"
     for turn in range(2, context.settings.ci.follow_ups + 2):
         jobs[f"plan-{turn}"] = _follow_up_plan_job(context, turn, after=last_build)

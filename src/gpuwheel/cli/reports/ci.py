@@ -36,8 +36,9 @@ def show_jobs_report(report: JobsReport) -> None:
 
 
 def _job_row(job: Job) -> tuple[str, ...]:
-    shard, cell_count = str(job.part.shard), str(len(job.cells))
-    return job.stage, job.id, shard, cell_count, " ".join(job.runs_on), ", ".join(job.names)
+    shard, cell_count = str(job.batch.shard), str(len(job.cells))
+    runs = f"part {job.part}" if job.part else ", ".join(job.names)
+    return job.stage, job.id, shard, cell_count, " ".join(job.runs_on), runs
 
 
 def jobs_json(report: JobsReport) -> dict[str, object]:
@@ -53,7 +54,8 @@ def _job_json(job: Job) -> dict[str, object]:
     return {
         "stage": job.stage,
         "id": job.id,
-        "shard": str(job.part.shard),
+        "shard": str(job.batch.shard),
+        "part": str(job.part) if job.part else None,
         "runs_on": job.runs_on,
         "names": job.names,
         "cells": [cell.id for cell in job.cells],
