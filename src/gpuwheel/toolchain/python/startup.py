@@ -118,12 +118,14 @@ def _for_setup_py(
 class _BuildExtFinder:
     """An import hook that makes setuptools print how many files it is about to compile.
 
-    torch runs ninja once for each extension, so nothing else in the log tells the total.
+    torch runs ninja once for each extension, so nothing else in the log tells the total. The hook
+    also lets setuptools compile several files at once (see overlap.py).
     """
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
         if name != "setuptools.command.build_ext":
             return None
+        from importlib import import_module
         from importlib.machinery import PathFinder
 
         spec: Any = PathFinder.find_spec(name, path)
@@ -133,6 +135,7 @@ class _BuildExtFinder:
             def execute_and_wrap(module: Any) -> None:
                 execute(module)
                 _announce_sources(module.build_ext)
+                import_module("_gpuwheel_overlap").install(module.build_ext)
 
             spec.loader.exec_module = execute_and_wrap
         return spec

@@ -57,7 +57,8 @@ class Venv:
             "making an environment",
         )
         venv = cls(uv, folder, torch_site is not None)
-        shutil.copyfile(Path(__file__).with_name("startup.py"), venv.site / "_gpuwheel_startup.py")
+        for name in ("startup.py", "overlap.py"):
+            shutil.copyfile(Path(__file__).with_name(name), venv.site / f"_gpuwheel_{name}")
         # On Windows, setuptools has its own flags for MSVC.
         config_vars = {} if python.executable.suffix == ".exe" else CONFIG_VARS
         stub_names = list(map(str, stubs))
