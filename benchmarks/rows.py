@@ -19,6 +19,7 @@ from pathlib import Path
 import peers
 from measure import cpu_so_far, in_sequence, measure
 from packaging.requirements import Requirement
+from parts import in_parts
 from publishing import index_growth
 from tools import CUDA_WITHOUT_TORCH, STORE, fetch_tools
 
@@ -241,6 +242,7 @@ ROWS: dict[str, Callable[[Path], Figures]] = {
     "matrix-gpuwheel": matrix_with_gpuwheel,
     **{f"matrix-{name}": partial(matrix_with_peer, name) for name in peers.PEERS},
     "twenty-cells": twenty_cells,
+    "in-parts": in_parts,
     "one-more-torch": one_more_torch,
     "memory-limit": memory_limit,
     "launcher-cost": launcher_cost,

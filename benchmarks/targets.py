@@ -38,6 +38,16 @@ def twenty_cells(results: dict) -> Pair:
     return results["twenty-cells"]["cpu"], plain_cell(results)
 
 
+def dearest_part(results: dict) -> Pair:
+    row = results["in-parts"]
+    return max(part["cpu"] for part in row["parts"]), row["whole"]["cpu"]
+
+
+def all_parts(results: dict) -> Pair:
+    row = results["in-parts"]
+    return sum(part["cpu"] for part in row["parts"]) + row["last"]["cpu"], row["whole"]["cpu"]
+
+
 # Each has the work, what it is compared with, the highest ratio that is aimed for, and the figures.
 TARGETS: list[tuple[str, str, float, Callable[[dict], Pair]]] = [
     ("torch-spline-conv, one cold cell", "A plain build", 0.5, one_cell),
@@ -46,6 +56,8 @@ TARGETS: list[tuple[str, str, float, Callable[[dict], Pair]]] = [
     ("torch-spline-conv, one more Python", "One plain cell", 0.05, one_more_python),
     ("torch-spline-conv, 5 Pythons", "The best peer", 0.125, five_pythons),
     ("torch-spline-conv, 5 Pythons and 4 torches", "One plain cell", 2.5, twenty_cells),
+    ("flash-attn, one head size: the dearest of 4 parts", "The whole", 0.35, dearest_part),
+    ("flash-attn, one head size: 4 parts and the last build", "The whole", 1.2, all_parts),
 ]
 
 
