@@ -317,6 +317,17 @@ def test_the_time_limit_removes_the_container(gpuwheel, engine):
     assert len(engine.calls("rm")) >= len(engine.calls("run"))
 
 
+@pytest.mark.slow
+@pytest.mark.compiler
+def test_parts_in_a_container_fill_the_cache_outside(gpuwheel, engine):
+    tiny(gpuwheel.folder / "source", IN_IMAGE)
+    for number, name in ((1, "kernel.cu"), (2, "module.cpp")):
+        (part,) = gpuwheel("build", "source", f"--part={number} / 2", "--json", env=engine.env).json["parts"]
+        assert (part["part"], part["files"]) == (f"{number}/2", [name])
+    (wheel,) = gpuwheel("build", "source", "--json", env=engine.env).json["wheels"]
+    assert wheel["steps"]["reused"] > wheel["steps"]["ran"] == 0
+
+
 @pytest.mark.compiler
 def test_tasks_run_inside_and_outside_and_keep_their_prefixes(gpuwheel, engine):
     settings = f"""
