@@ -41,6 +41,15 @@ def test_questions_and_standard_input_pass_through(harness):
     assert done.output.endswith("\n13\n")
 
 
+def test_any_bytes_in_arguments_and_variables_reach_the_compiler(harness):
+    script = r"""
+        odd=$(printf 'a\nb\\n\\u00e9 \303\251 \360\237\230\200 \377=')
+        mkdir "$odd" "x$odd"; echo 'int first;' > "$odd/a.h"; echo 'int second;' > "x$odd/b.h"
+        printf '#include <a.h>\n#include <b.h>\n' | EMPTY= CPATH="x$odd" gcc -I "$odd" -E -P -
+    """
+    assert harness.run({}, script).output.split() == ["int", "first;", "int", "second;"]
+
+
 @pytest.mark.parametrize("compile_it", ["g++ -MMD -MP -x c++", "nvcc -MD -MP"])
 def test_make_learns_of_headers_also_from_a_reused_compile(harness, compile_it):
     files = {

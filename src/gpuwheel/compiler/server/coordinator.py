@@ -1,6 +1,6 @@
 """The server to which every launcher of a run sends its call."""
 
-import json
+import marshal
 import os
 import socket
 import socketserver
@@ -73,9 +73,10 @@ class Coordinator(socketserver.ThreadingTCPServer):
 
     def answer(self, message: bytes) -> Reply:
         """Return the reply to a launcher's message."""
-        request = json.loads(message)
-        call = Call(request["tool"], request["arguments"], Path(request["cwd"]), request["env"])
-        return self.reply_to(call, self._sessions.get(request["session"]))
+        token, tool, cwd, count, *rest = message.decode("unicode_escape").split("\0")
+        arguments, variables = rest[: int(count)], rest[int(count) :]
+        env = dict(zip(variables[::2], variables[1::2], strict=True))
+        return self.reply_to(Call(tool, arguments, Path(cwd), env), self._sessions.get(token))
 
     def reply_to(self, call: Call, session: Session | None) -> Reply:
         """Carry out a call, unless its session has ended. Any error becomes a failed compile."""
@@ -96,10 +97,12 @@ class _Handler(socketserver.StreamRequestHandler):
     server: Coordinator
 
     def handle(self) -> None:
-        # These errors mean that the build system has ended the launcher.
-        with suppress(ConnectionError, json.JSONDecodeError):
-            reply = self.server.answer(self.rfile.readline())
-            self.wfile.write(json.dumps(asdict(reply)).encode())
+        # The build system may end the launcher at any time, and others may write to a port.
+        with suppress(ConnectionError, ValueError):
+            line = self.rfile.readline()
+            if line.endswith(b"\n"):
+                reply = self.server.answer(line.removesuffix(b"\n"))
+                self.wfile.write(marshal.dumps(asdict(reply)))
 
 
 @contextmanager

@@ -2,40 +2,41 @@
 
 Usage: python -IS launcher.py SOCKET_OR_PORT SESSION TOOL ARGUMENT...
 
-It starts once for each compiler call, so it imports only a little of the standard library.
+It starts once for each compiler call, so it does without `json` and `socket`, whose imports would
+take twice as long as all the rest. The call is one line of escaped text, since anyone may write to
+a port. The reply is in `marshal` format.
 """
 
-import json
+import _socket
+import marshal
 import os
-import socket
 import sys
 
 
 def _exchange(address: str, message: bytes) -> bytes:
     """Send `message` to the coordinator at a port or a Unix socket, and return its answer."""
-    is_port = address.isdigit()
-    family = socket.AF_INET if is_port else socket.AF_UNIX
-    with socket.socket(family) as connection:
-        if is_port:
-            connection.connect(("127.0.0.1", int(address)))
-        else:
-            connection.connect(address)
-        connection.sendall(message + b"\n")
-        return connection.makefile("rb").read()
+    if address.isdigit():
+        connection = _socket.socket(_socket.AF_INET)
+        connection.connect(("127.0.0.1", int(address)))
+    else:
+        connection = _socket.socket(_socket.AF_UNIX)
+        connection.connect(address)
+    connection.sendall(message + b"\n")
+    parts = []
+    while part := connection.recv(1 << 16):
+        parts.append(part)
+    connection.close()
+    return b"".join(parts)
 
 
 def main() -> int:
     address, session, tool, *arguments = sys.argv[1:]
-    call = {
-        "session": session,
-        "tool": tool,
-        "arguments": arguments,
-        "cwd": os.getcwd(),
-        "env": dict(os.environ),
-    }
+    fields = [session, tool, os.getcwd(), str(len(arguments)), *arguments]
+    for name, value in os.environ.items():
+        fields += [name, value]
     try:
-        reply = json.loads(_exchange(address, json.dumps(call).encode()))
-    except (OSError, ValueError):
+        reply = marshal.loads(_exchange(address, "\0".join(fields).encode("unicode_escape")))
+    except (OSError, EOFError, ValueError):
         problem = "the gpuwheel run that this compiler belongs to has ended"
         sys.stderr.write(f"{tool}: error: {problem}\n")
         return 1
