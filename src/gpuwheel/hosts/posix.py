@@ -104,13 +104,18 @@ def _memory_of(pid: int) -> int:
     This reads /proc itself, since psutil would read every process to find the descendants.
     """
     try:
-        pages = int(Path(f"/proc/{pid}/statm").read_text().split()[1])
+        pages = int(_words_of(f"/proc/{pid}/statm")[1])
     except OSError:
         return 0
     children = []
     with suppress(OSError):
-        children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+        children = _words_of(f"/proc/{pid}/task/{pid}/children")
     return pages * mmap.PAGESIZE + sum(_memory_of(int(child)) for child in children)
+
+
+def _words_of(path: str) -> list[bytes]:
+    with open(path, "rb", buffering=0) as file:  # noqa: PTH123 (pathlib would triple the time)
+        return file.readall().split()
 
 
 def _members(leaders: set[int], known: set[psutil.Process]) -> set[psutil.Process]:
