@@ -118,7 +118,10 @@ def build_cell(source: Path, work: Path, tools: Tools, peer: Plain, env: dict[st
     remove_tree(cell.root)
     copy_tree(source, cell.source)
     build_system = _build_system(source)
-    venv = _create_venv(cell, tools, build_system["requires"])
+    requirements = [*build_system["requires"], "ninja"]
+    if (source / "CMakeLists.txt").is_file():  # gpuwheel does the same.
+        requirements.append("cmake")
+    venv = _create_venv(cell, tools, requirements)
     _write_compilers(cell, tools, venv, peer)
     variables = tools.gcc.variables(cell) | tools.cuda.variables(cell)
     variables |= {
@@ -156,7 +159,7 @@ def _create_venv(cell: Workspace, tools: Tools, requirements: list[str]) -> Venv
         venv = Venv.create(STORE.uv, cell.venv, tools.python, tools.torch.site, tools.torch.stubs)
     else:
         venv = Venv.create(STORE.uv, cell.venv, tools.python)
-    venv.install([*requirements, "ninja", "cmake"], [], os.environ)
+    venv.install(requirements, [], os.environ)
     return venv
 
 
