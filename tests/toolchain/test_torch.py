@@ -1,6 +1,7 @@
 """Fetching torch, from an index on loopback. Its torch is a small one that needs a small cuBLAS."""
 
 import os
+import shutil
 import subprocess
 import zipfile
 from pathlib import Path
@@ -52,6 +53,8 @@ def write_index(folder, *, cuda="13.0", at_import="", requires=("nvidia-cublas",
         "torch/__init__.py": f"{LOADS_CUBLAS}    {at_import}",
         "torch/version.py": f"__version__ = '2.11.1'\ncuda: str = '{cuda}'",
         "torch/include/ATen/cuda/CUDAContext.h": "",
+        "torch/include/twin_a.h": "#pragma once\nnamespace at {}\n",
+        "torch/include/twin_b.h": "#pragma once\nnamespace at {}\n",
         "torch/lib/libtorch_cuda.so": (folder / "libtorch_cuda.so").read_bytes(),
     }
     for version in ("2.11.0", "2.11.1", "2.12.0"):
@@ -95,6 +98,23 @@ def test_the_slim_environment_has_headers_and_stubs_in_place_of_libraries(tmp_pa
     assert (torch.include / "cublas_v2.h").exists()
     assert not (torch.site / "nvidia").exists()
     assert output_of(venv.python, *START, env={}) == "1"  # a stub's functions fail
+
+
+def test_the_time_of_unpacking_does_not_change_the_preprocessed_text(tmp_path):
+    def preprocessed(torch):
+        argv = [TOOLS.host_compiler(13).cxx, "-E", "-xc++", "-I.", "-"]
+        return output_of(*argv, cwd=torch.site / "torch/include", input="#include <twin_a.h>\n#include <twin_b.h>")
+
+    with serving(write_index(tmp_path / "index")) as index:
+        first, _, _ = provide(tmp_path, index.url)
+        expected = preprocessed(first)
+        shutil.rmtree(first.folder)
+        for time, name in enumerate(["twin_a.h", "twin_b.h"]):
+            (unpacked,) = (tmp_path / "tools" / "uv").glob(f"archive-*/*/torch/include/{name}")
+            os.utime(unpacked, (time, time))
+        second, _, _ = provide(tmp_path, index.url)
+    assert preprocessed(second) == expected
+    assert expected.count("namespace at") == 1
 
 
 def test_setup_py_alone_sees_a_gpu_for_each_target(tmp_path):

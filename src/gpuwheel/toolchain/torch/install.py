@@ -20,9 +20,12 @@ from gpuwheel.toolchain.python.venv import Venv
 from gpuwheel.toolchain.store import GB, ToolStore
 from gpuwheel.toolchain.tools import BuildFolders, HostCompiler, Interpreter, Tool
 from gpuwheel.toolchain.torch import slim
+from gpuwheel.toolchain.torch.header_times import set_header_times
 from gpuwheel.toolchain.torch.index import TorchIndex, index_url, torch_requirement
 from gpuwheel.wheels.torch_abi import read_torch_version
 
+# Raise this when the contents of a torch's folder change. The other tools then stay.
+_LAYOUT_VERSION = 2
 _LIBRARY_HEADERS = {"cublas": "cublas_v2.h", "cusolver": "cusolverDn.h", "cusparse": "cusparse.h"}
 
 
@@ -99,7 +102,7 @@ class TorchSupplier:
 
         # When this changes, the index is asked again: daily, or after a new patch release.
         newest = date.today() if torch.nightly and not torch.date else facts.release
-        request = [wanted, build, index, cell.platform, full, newest]
+        request = [_LAYOUT_VERSION, wanted, build, index, cell.platform, full, newest]
         size = (7 if full else 2) * GB
         installed = self.store.provide(torch_title(cell), request, install, size, is_held=True)
         return TorchInstall(installed.folder, installed.pins)
@@ -118,6 +121,7 @@ class TorchSupplier:
         needed = {name: version for name, version in versions.items() if name not in large}
         self.store.uv.install_into(torch.site, as_pins(needed), source.options)
         _check_build(torch.site, build)
+        set_header_times(torch.site / "torch" / "include")
         torch.include.mkdir()
         if large:
             if not full and self._try_slim(torch, large, source):
