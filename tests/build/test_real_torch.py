@@ -1,14 +1,7 @@
 """The README's example, built against PyPI's torch for two Pythons, and then called."""
 
-import json
-from pathlib import Path
-
 import pytest
-from support.projects import ROOT, TOOLS, output_of
-
-from gpuwheel.core.cell import Cell
-from gpuwheel.toolchain.python.venv import Venv
-from gpuwheel.toolchain.torch.install import TorchSupplier
+from support.projects import ROOT, install_beside_torch, output_of
 
 pytestmark = [pytest.mark.compiler, pytest.mark.network, pytest.mark.early]
 
@@ -24,23 +17,13 @@ except RuntimeError as error:
 """
 
 
-def install_beside_torch(built, folder):
-    """Returns a Python with the wheel, and with the torch that the build has already fetched.
-
-    That is PyPI's wheel. Only NVIDIA's libraries, which are gigabytes and need a GPU, are stubs.
-    """
-    cell = Cell.from_json(json.loads(Path(built["record"]).read_text())["cell"])
-    python = TOOLS.python(cell.python)
-    torch = TorchSupplier(TOOLS.store, python, None, pytest.fail).provide(cell, None, full=False)
-    venv = Venv.create(TOOLS.store.uv, folder, python, torch.site, torch.stubs)
-    TOOLS.store.uv.run(["pip", "install", "--no-deps", "--python", venv.python, built["path"]], "installing")
-    return venv.python
-
-
 def test_two_pythons_share_the_kernel_and_both_wheels_work(gpuwheel):
     wheels = gpuwheel("build", ROOT / "examples" / "rmsnorm", "--explain", "--json").json["wheels"]
     assert [built["cell"].partition("-")[0] for built in wheels] == ["cp312", "cp313"]
     assert [built["steps"]["unsplit"] for built in wheels] == [0, 0]
+
+    for built in wheels:
+        assert [file["headers_left_out"] > 3000 for file in built["trimmed"] if "bindings" in file["source"]] == [True]
 
     def steps(source, *, reused):
         return sorted(

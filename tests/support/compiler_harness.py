@@ -12,7 +12,7 @@ from gpuwheel.build.machine import Resources, open_machine
 from gpuwheel.build.project import Source, prepare_project
 from gpuwheel.build.run import Run
 from gpuwheel.build.workspace import Workspace
-from gpuwheel.core.events import Notice, StepFinished
+from gpuwheel.core.events import CommandRan, HeadersTrimmed, Notice, StepFinished
 from gpuwheel.core.host import Command
 from gpuwheel.hosts.local import LocalHost
 from gpuwheel.matrix.plan import make_plan
@@ -34,6 +34,8 @@ class Done:
     steps: list[StepFinished]
     notices: list[str]
     preprocessed: int  # how often the preprocessor ran
+    trimmed: list[HeadersTrimmed]
+    commands: list[str]  # the name of each command that ran, even if it failed
 
     @property
     def ran(self):
@@ -95,7 +97,9 @@ class CompilerHarness:
         assert result.status == status, result.output
         steps = [event for event in events if isinstance(event, StepFinished)]
         notices = [event.text for event in events if isinstance(event, Notice) and event.cell]
-        return Done(folder, result.output, steps, notices, times_preprocessed(build_env))
+        trimmed = [event for event in events if isinstance(event, HeadersTrimmed)]
+        commands = [event.step for event in events if isinstance(event, CommandRan)]
+        return Done(folder, result.output, steps, notices, times_preprocessed(build_env), trimmed, commands)
 
     def run_as_if_fresh(self, files, script, **keys):
         """Run with the cache, and show that k.o comes out as it does without."""

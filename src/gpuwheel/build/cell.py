@@ -11,6 +11,7 @@ from pathlib import Path
 from gpuwheel.build import backend, cell_checks
 from gpuwheel.build.build_env import BuildEnv, open_build_env
 from gpuwheel.build.cell_tools import resolve_tools
+from gpuwheel.build.compilers import TRIMMING
 from gpuwheel.build.diagnose import remedy
 from gpuwheel.build.finish import finish
 from gpuwheel.build.first_wheel import Siblings, with_served_pythons
@@ -249,6 +250,8 @@ class CellBuild:
     def _pins(self, build_env: BuildEnv) -> dict[str, Sequence[str]]:
         """Return the exact version of every tool, for the wheel's record."""
         pins = {**build_env.cell_tools.pins, "build": build_env.venv.pins()}
+        if self._cell.torch and not build_env.session.compilers.why_not_trimmed:
+            pins[TRIMMING] = [f"gpuwheel=={importlib.metadata.version('gpuwheel')}"]
         image = build_env.settings.image
         if image and image.text:  # Its name and digest were found before it was started.
             pins["image"] = self._locked["image"]

@@ -4,6 +4,7 @@ All of this goes into the keys of compile steps, so a change here empties every 
 """
 
 import os
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from gpuwheel.build.cell_tools import CellTools
@@ -21,6 +22,9 @@ from gpuwheel.core.cell import Cell
 from gpuwheel.core.files import digest_of
 from gpuwheel.settings.model import CellSettings
 from gpuwheel.toolchain.python.venv import Venv
+
+# A build record has this among its tools if the build could trim torch's headers.
+TRIMMING = "trimming"
 
 
 def describe_compilers(
@@ -54,6 +58,7 @@ def describe_compilers(
         archs=_arch_policy(cell, settings),
         project=run.project.metadata.name,
         temporary=workspace.temporary,
+        why_not_trimmed=_why_not_trimmed(settings, cell_tools.store.locked),
         cxx11_abi=cell.cxx11_abi,
         foreign_cuda=machine_cuda(os.environ) if cell_tools.is_provisioned else None,
         cuda_home=workspace.shim,
@@ -61,6 +66,17 @@ def describe_compilers(
         rocm_folders=(rocm.root, rocm.llvm) if rocm else (),
         msvc=compiler.cl,
     )
+
+
+def _why_not_trimmed(settings: CellSettings, locked: Mapping[str, Sequence[str]]) -> str | None:
+    if not settings.trim_headers:
+        return "`trim-headers` is off"
+    if settings.reuse == "exact":
+        return '`reuse` is "exact"'
+    # Only a build's record has the pins of its build requirements.
+    if "build" in locked and TRIMMING not in locked:
+        return "--locked repeats a build that did not trim them"
+    return None
 
 
 def path_map(

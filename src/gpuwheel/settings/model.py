@@ -87,6 +87,12 @@ class CellSettings(Table):
         "`python` (default) also shares across Python versions. `torch` also shares the "
         "optimiser's work across torch versions. See [Compiling once](concepts/reuse.md).",
     )
+    trim_headers: bool = key(
+        kinds.BOOLEAN,
+        True,
+        "Compile each file with only those declarations of torch that it can reach. Default: "
+        '`true`. `reuse = "exact"` also turns this off. See [Trimming](concepts/trimming.md).',
+    )
     gcc: int | None = key(
         kinds.COUNT,
         None,

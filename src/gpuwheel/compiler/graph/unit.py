@@ -1,8 +1,9 @@
 """Makes one object file from its recipe, and runs each step as soon as its inputs exist."""
 
+import copy
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cache, partial
@@ -40,6 +41,10 @@ class UnitTexts:
     def digests(self) -> list[str]:
         return [text.blob.digest for text in self.by_name.values()]
 
+    @property
+    def is_trimmed(self) -> bool:
+        return any(text.trimmed_by for text in self.by_name.values())
+
     def input_of(self, step: RecipeStep) -> PreprocessedText | None:
         """Return the text that `step` reads, if it reads one."""
         for name in step.inputs.values():
@@ -48,12 +53,29 @@ class UnitTexts:
         return None
 
 
+class _OnFirstUse(Mapping[str, PreprocessedText]):
+    """Texts that are made only once they are looked at."""
+
+    def __init__(self, preprocess: Callable[[], UnitTexts]) -> None:
+        self._preprocess = preprocess
+
+    def __getitem__(self, name: str) -> PreprocessedText:
+        return self._preprocess().by_name[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._preprocess().by_name)
+
+    def __len__(self) -> int:
+        return len(self._preprocess().by_name)
+
+
 @dataclass(frozen=True)
 class CompiledUnit:
     """The files of a finished compile, by their names in the recipe, and what it printed."""
 
     files: Mapping[str, Blob]
     messages: str
+    texts: UnitTexts  # It was compiled from these.
 
 
 @dataclass(frozen=True)
@@ -71,23 +93,55 @@ FindResult = Callable[[StepRequest], StepResult]
 
 
 class Unit:
-    """A translation unit: one source file that one compiler call turns into an object file.
+    """A translation unit: one source file that one compiler call turns into an object file."""
 
-    Making a Unit preprocesses the file with the cell's real headers.
-    """
-
-    def __init__(self, recipe: Recipe, call: Call, session: Session, runner: StepRunner) -> None:
+    def __init__(
+        self,
+        recipe: Recipe,
+        call: Call,
+        session: Session,
+        runner: StepRunner,
+        ask_real_compiler: Callable[[], None],
+    ) -> None:
+        """`ask_real_compiler` gives it the whole call, and raises if that fails."""
         self.recipe = recipe
         self.call = call
         self.runner = runner.for_cell(session.cell)
         self.compilers = session.compilers
-        self._session = session
+        self.session = session
+        self.ask_real_compiler = ask_real_compiler
         self._stable_path = cache(partial(self.compilers.paths.stable_path, cwd=call.cwd))
         self.source = self._stable_path(recipe.source)
-        self.real_texts = self.preprocess()
+        # The key is the folders of the stand-ins, so the real headers have an empty one.
+        self._preprocessed: dict[tuple[Path, ...], UnitTexts] = {}
+        # With the real headers, preprocessing takes seconds, and a way of reusing may not need it.
+        self.real_texts = UnitTexts(_OnFirstUse(self.preprocess), ())
+
+    def with_steps(self, steps: Sequence[RecipeStep]) -> "Unit":
+        """Return a unit that runs other steps on the same texts."""
+        unit = copy.copy(self)
+        unit.recipe = replace(self.recipe, steps=steps)
+        return unit
+
+    def dependencies(self, *, with_system_headers: bool) -> list[str]:
+        """Return the source file and its real headers, for a dependency file."""
+        versions = list(self._preprocessed.values())
+        if () in self._preprocessed:
+            versions = [self._preprocessed[()]]
+        files = []
+        for texts in versions:
+            for text in texts.by_name.values():
+                files += text.dependencies(with_system_headers=with_system_headers)
+        return files
 
     def preprocess(self, stand_in_folders: Sequence[Path] = ()) -> UnitTexts:
         """Preprocess the file for each target, with `stand_in_folders` searched first."""
+        key = tuple(stand_in_folders)
+        if key not in self._preprocessed:
+            self._preprocessed[key] = self._preprocess(key)
+        return self._preprocessed[key]
+
+    def _preprocess(self, stand_in_folders: Sequence[Path]) -> UnitTexts:
         preprocessor = Preprocessor(
             self.recipe.compiler, self.call, self.compilers, self.runner, self._stable_path
         )
@@ -143,7 +197,12 @@ class Unit:
         distinct_messages = "".join(dict.fromkeys(messages))
         # A reused step may lack an output that no other step reads.
         written = {name: future.result() for name, future in files.items() if future.done()}
-        return CompiledUnit(written, self.compilers.paths.restore(distinct_messages))
+        return CompiledUnit(written, self.compilers.paths.restore(distinct_messages), texts)
+
+    def run_alone(self, step: RecipeStep, files: Mapping[str, Blob]) -> Mapping[str, Blob]:
+        """Run one more step on the `files` of a finished compile, and return what it writes."""
+        inputs = {local: files[name] for local, name in step.inputs.items()}
+        return self.runner.execute(self._step(step, inputs, lambda: None)).files
 
     def _future_files(self, texts: UnitTexts) -> dict[str, Future[Blob]]:
         """Return a Future for each file of the recipe. Those that no step writes are done."""
@@ -178,7 +237,7 @@ class Unit:
         seconds = result.entry.cpu_seconds
         if previous_run and not seconds:  # Not every entry says what it cost.
             seconds = previous_run.seconds
-        self._session.count_step(self.source, step.identity.name, reason, seconds, reused=is_reused)
+        self.session.count_step(self.source, step.identity.name, reason, seconds, reused=is_reused)
 
         outputs = dict(result.entry.files)
         if text and text.hidden_names:
@@ -238,8 +297,9 @@ class Unit:
                 definitions.append(self.compilers.paths.with_placeholders(argument.value))
         source_and_output = (self.source, self._stable_path(self.recipe.output))
         name = digest_of(self.compilers.project, source_and_output, definitions)
-        this_call = digest_of(self.call.cwd, self.call.arguments, self.real_texts.digests)
-        digest = digest_of(name, self._session.claim(name, this_call))
+        first_texts, *_ = self._preprocessed.values()
+        this_call = digest_of(self.call.cwd, self.call.arguments, first_texts.digests)
+        digest = digest_of(name, self.session.claim(name, this_call))
         stem = re.sub(r"[^A-Za-z0-9]", "_", Path(self.source).name)
         return Blob.of(f"_{digest[:8]}_{len(stem)}_{stem}_{digest[8:16]}".encode())
 

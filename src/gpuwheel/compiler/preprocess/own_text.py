@@ -41,6 +41,11 @@ def is_standard(file: str) -> bool:
     return file.startswith(_STANDARD_PREFIXES)
 
 
+def is_torch_header(file: str) -> bool:
+    """Whether the file comes with torch, and is not one of pybind11's."""
+    return file.startswith(f"{paths.SITE}/torch/") and not _is_pybind(file)
+
+
 def is_python_header(file: str) -> bool:
     """Whether the file is a header of Python or of pybind11."""
     return file.startswith(f"{paths.PYTHON}/") or _is_pybind(file)

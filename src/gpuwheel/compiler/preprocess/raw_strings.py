@@ -7,17 +7,19 @@ from gpuwheel.compiler.server.call import NotUnderstood
 
 _DIRECTIVE = b"\n#"
 _MASKED = b"\n\0#"
+RAW_STRING = rb'''R"(?P<delimiter>[^\s()\\]{0,16})\((?s:.*?)\)(?P=delimiter)"'''
 # These are all the tokens that can hide a quote, or the R before one. Preprocessed text has no
 # comments.
 _TOKEN = re.compile(
     rb"""
-      (?P<raw> (?:u8|[uUL])? R" (?P<delimiter>[^\s()\\]{0,16}) \( (?s:.*?) \) (?P=delimiter) " )
+      (?P<raw> (?:u8|[uUL])? %s )
     | " (?:\\.|[^"\\\n])*+ "    # a string
     | ' (?:\\.|[^'\\\n])*+ '    # a character
     | \d[\w.']*                 # a number, perhaps with separators
     | \w+                       # a name
     | \n
-    """,
+    """
+    % RAW_STRING,
     re.VERBOSE,
 )
 

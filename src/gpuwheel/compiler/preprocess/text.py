@@ -9,7 +9,13 @@ from gpuwheel.compiler.drivers.gcc import GccCompile
 from gpuwheel.compiler.graph.blob import Blob
 from gpuwheel.compiler.graph.names import hide_arch_list
 from gpuwheel.compiler.preprocess import hazards, paths, raw_strings
-from gpuwheel.compiler.preprocess.own_text import OwnText, is_own, is_python_header, own_text
+from gpuwheel.compiler.preprocess.own_text import (
+    OwnText,
+    is_own,
+    is_python_header,
+    is_torch_header,
+    own_text,
+)
 
 # A line marker looks like this: # 12 "file.h" 1 3
 # Splitting a text by this pattern gives the text before the first marker, and then three parts for
@@ -36,20 +42,28 @@ class PreprocessedText:
     # These are the stable paths of the files that were only ever included as system headers.
     system_headers: frozenset[str]
     messages: str = ""
-    # The last two are known only if the preprocessor has just run.
+    # The next two are known only if the preprocessor has just run.
     included: frozenset[str] = frozenset()  # It has every #include's name, even if to no effect.
     has_timestamp: bool = False
+    trimmed_by: str = ""  # If the text was trimmed, this is the version of the rules.
 
     @property
     def reads_python(self) -> bool:
         """Whether any header of Python or pybind11 was read."""
         return any(map(is_python_header, self.files.values()))
 
+    @property
+    def reads_torch(self) -> bool:
+        return any(map(is_torch_header, self.files.values()))
+
     def dependencies(self, *, with_system_headers: bool) -> list[str]:
         """Return the paths that belong in a dependency file."""
-        if with_system_headers:
-            return list(self.files)
-        return [path for path, stable in self.files.items() if stable not in self.system_headers]
+        files = []
+        for path, stable in self.files.items():
+            is_wanted = with_system_headers or stable not in self.system_headers
+            if is_wanted and not stable.startswith(paths.STAND_INS):
+                files.append(path)
+        return files
 
     def pieces(self) -> Iterator[tuple[str, bytes]]:
         """Yield the stable path and the text of each run of lines from one file."""

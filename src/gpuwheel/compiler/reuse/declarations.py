@@ -20,7 +20,7 @@ _TYPEDEF = re.compile(rb"typedef\b[^;(){}]*?(?:\(\s*\*\s*)?(\w+)\s*[;)]")
 # The groups are the keyword, the type's name, and what starts its definition if one follows.
 _TYPE = re.compile(
     rb"(struct|union|class)\s+(?:__attribute__\s*\(\(.*?\)\)\s+)?"
-    rb"(\w++)\s*+(?:final\s*)?"
+    rb"(\w++)\s*+(?!::)(?:final\s*)?"
     rb"(\{|:(?!:)|;|)"
 )
 

@@ -1,21 +1,25 @@
 """Compiles a file with substitute headers, and falls back to the real ones if that fails."""
 
+import re
 from collections.abc import Callable
 from pathlib import Path
 
 from gpuwheel.compiler.cache.store import CacheEntry
 from gpuwheel.compiler.graph.steps import StepFailed, key_of
 from gpuwheel.compiler.graph.unit import CompiledUnit, Unit, UnitTexts
+from gpuwheel.compiler.preprocess.own_text import is_torch_header
 from gpuwheel.compiler.reuse.protocol import CompileTexts
 
+_INSTANTIATION = re.compile(r"required from|instantiation of")
 
-def preprocess_with_stand_ins(unit: Unit, texts: UnitTexts, folder: Path) -> UnitTexts | None:
-    """Preprocess as for `texts`, but search `folder` first. Return None if that is an error.
+
+def preprocess_with_stand_ins(unit: Unit, texts: UnitTexts, *folders: Path) -> UnitTexts | None:
+    """Preprocess as for `texts`, but search `folders` first. Return None if that is an error.
 
     The stand-ins that an earlier way has chosen stay on the include path.
     """
     try:
-        return unit.preprocess((folder, *texts.stand_in_folders))
+        return unit.preprocess((*folders, *texts.stand_in_folders))
     except StepFailed as failure:
         if failure.is_machine_fault:
             raise
@@ -46,6 +50,9 @@ def compile_with_fallback(
     except StepFailed as failure:
         if failure.is_machine_fault:  # Falling back would give other bytes than on other machines.
             raise
+        if not _is_a_fault_of_the_headers(failure):
+            # Most likely the file has an error. Then this is its only compile with all headers.
+            unit.ask_real_compiler()
         compiled = proceed(original)
         if failure.is_code_error:
             runner.store.put(failure_key, CacheEntry())
@@ -53,6 +60,14 @@ def compile_with_fallback(
     if runner.mode == "verify":
         verify(compiled)
     return compiled
+
+
+def _is_a_fault_of_the_headers(failure: StepFailed) -> bool:
+    """Whether the first error is in one of torch's headers, and not in a template's instance."""
+    before, error, _ = failure.result.output.partition(": error")
+    if not error or _INSTANTIATION.search(failure.result.output):
+        return False
+    return is_torch_header(before.rpartition("\n")[2])
 
 
 def _failure_key(unit: Unit, texts: UnitTexts, name: str) -> str:

@@ -92,6 +92,6 @@ def _own_text_key(request: StepRequest, text: PreprocessedText, own: OwnText) ->
         # At the level "torch", this PTX or the reference's may have been found by a fingerprint.
         compilers.reuse,
         own.digest_without_module_line,
-        (file_digests, flags, compilers.torch_identity),
+        (file_digests, flags, compilers.torch_identity, text.trimmed_by),
         request.step.key_parts_without_text(),
     )

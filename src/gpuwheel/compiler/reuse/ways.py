@@ -10,11 +10,13 @@ from gpuwheel.compiler.reuse.protocol import Way
 from gpuwheel.compiler.reuse.same_device_code import SameDeviceCode
 from gpuwheel.compiler.reuse.same_input import SameInput
 from gpuwheel.compiler.reuse.same_own_text import SameOwnText
+from gpuwheel.compiler.reuse.trimmed_headers import TrimmedHeaders
 from gpuwheel.compiler.reuse.without_python import WithoutPython
 
 # The ways are tried in this order. Of those that find results, the strongest proof comes first.
 WAYS: Sequence[Way] = (
     WithoutPython(),
+    TrimmedHeaders(),
     SameInput(),
     SameOwnText(),
     SameDeviceCode(),

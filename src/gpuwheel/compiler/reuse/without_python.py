@@ -5,14 +5,17 @@ their place, the preprocessed text is the same for every Python, and so is every
 choice depends on the file alone, never on the store, so cached and uncached builds agree.
 """
 
+from dataclasses import replace
 from pathlib import Path
 
 from gpuwheel.compiler.cache.store import CacheEntry
 from gpuwheel.compiler.graph.steps import StepRunner, WrongReuse, key_of
 from gpuwheel.compiler.graph.unit import CompiledUnit, Unit, UnitTexts
 from gpuwheel.compiler.preprocess.text import PreprocessedText
+from gpuwheel.compiler.reuse.comparison import machine_code
 from gpuwheel.compiler.reuse.declarations import declare_the_same
 from gpuwheel.compiler.reuse.fallback import compile_with_fallback, preprocess_with_stand_ins
+from gpuwheel.compiler.reuse.preview import preview_of
 from gpuwheel.compiler.reuse.protocol import CompileTexts, Way
 
 STAND_INS = Path(__file__).with_name("stand_ins")
@@ -24,14 +27,20 @@ class WithoutPython(Way):
     levels = ("python", "torch")
 
     def compile(self, unit: Unit, texts: UnitTexts, proceed: CompileTexts) -> CompiledUnit:
-        if not _is_candidate(unit, texts):
-            return proceed(texts)
-        substitute = preprocess_with_stand_ins(unit, texts, STAND_INS)
-        if substitute is None or not _mean_the_same(unit.runner, texts, substitute):
+        preview = preview_of(unit, texts)
+        if preview and preview.is_complete:
+            texts = replace(texts, by_name=preview.texts.by_name)
+        substitute = None
+        if preview:  # If it shows that the stand-ins will do, the real text is never made.
+            substitute = _substitute_for(unit, texts, preview.texts)
+        substitute = substitute or _substitute_for(unit, texts, texts)
+        if substitute is None:
             return proceed(texts)
 
         def verify(compiled: CompiledUnit) -> None:
-            if _machine_code(proceed(texts)) != _machine_code(compiled):
+            if compiled.texts.is_trimmed:  # That way has compared it with the real headers.
+                return
+            if machine_code(proceed(texts)) != machine_code(compiled):
                 problem = "its machine code differs when Python's headers are left out"
                 raise WrongReuse(unit.source, problem)
 
@@ -43,6 +52,16 @@ class WithoutPython(Way):
             failure_name="needs Python",
             verify=verify,
         )
+
+
+def _substitute_for(unit: Unit, texts: UnitTexts, with_python: UnitTexts) -> UnitTexts | None:
+    """Return the texts without Python's headers, if they mean the same as `with_python`."""
+    if not _is_candidate(unit, with_python):
+        return None
+    substitute = preprocess_with_stand_ins(unit, texts, STAND_INS)
+    if substitute is None or not _mean_the_same(unit.runner, with_python, substitute):
+        return None
+    return substitute
 
 
 def _is_candidate(unit: Unit, texts: UnitTexts) -> bool:
@@ -75,12 +94,3 @@ def _declare_the_same(
         entry = CacheEntry(messages=answer)
         runner.store.put(key, entry)
     return entry.messages == "same"
-
-
-def _machine_code(compiled: CompiledUnit) -> dict[str, str]:
-    """Return the digest of each file of GPU machine code, by its name."""
-    digests = {}
-    for name, blob in compiled.files.items():
-        if name.endswith((".cubin", ".out")):
-            digests[name] = blob.digest
-    return digests

@@ -13,6 +13,7 @@ import os
 import sys
 import tempfile
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 
 from gpuwheel.compiler.cache.history import StepIdentity
@@ -45,6 +46,7 @@ from gpuwheel.core.files import replacing
 from gpuwheel.core.host import Command
 from gpuwheel.wheels.elf import code_digest, is_loadable
 
+_A_STEP_FAILED = "one of its steps failed"
 _COMPILES = {"-c", "-dc", "-dw"}
 _MAKES_NO_OBJECT = {
     "-S",
@@ -67,6 +69,15 @@ _UNSAFE_VARIABLES = (
     "GCC_EXEC_PREFIX",
     "COMPILER_PATH",
 )
+
+
+class _Refused(Exception):
+    """The real compiler has found an error in a file, so its steps need no further try."""
+
+    def __init__(self, source: str, reply: Reply) -> None:
+        super().__init__(source)
+        self.source = source
+        self.reply = reply
 
 
 class Dispatcher:
@@ -123,13 +134,18 @@ class Dispatcher:
             return self._run_recipe(arguments, recipe, depfile)
         except NotUnderstood as error:
             reason = f"not understood: {error}"
+        except _Refused as refused:
+            reason = _A_STEP_FAILED
+            if not (links or makes_several_objects):
+                self._session.count_unsplit(refused.source, reason)
+                return refused.reply
         except StepFailed as failure:
             if failure.is_machine_fault:  # A whole compile might work, but would give other bytes.
                 message = f"{self._call.tool}: error: out of memory or disk space\n"
                 return Reply(1, stderr=failure.result.output + message)
             # The real compiler words the error better, and may not fail at all: -Werror is stricter
             # on preprocessed text.
-            reason = "one of its steps failed"
+            reason = _A_STEP_FAILED
         if links:
             arguments = self._with_stable_link(arguments)
         return self._run_whole(arguments, reason)
@@ -170,7 +186,14 @@ class Dispatcher:
                 depfile.write(self._call.cwd, [recipe.source])
             return Reply()
         self._session.log_command("runs, step by step", [self._program, *words_of(arguments)])
-        unit = Unit(recipe, self._call, self._session, self._runner)
+
+        @cache
+        def ask_real_compiler() -> None:
+            reply = self._run_whole(arguments, None)
+            if reply.status:
+                raise _Refused(unit.source, reply)
+
+        unit = Unit(recipe, self._call, self._session, self._runner, ask_real_compiler)
         try:
             compiled = compile_unit(unit)
         except WrongReuse as error:
@@ -179,9 +202,7 @@ class Dispatcher:
         with replacing(self._call.cwd / recipe.output) as temporary:
             temporary.write_bytes(compiled.files[OBJECT].read())
         if depfile:
-            dependencies = []
-            for text in unit.real_texts.by_name.values():
-                dependencies += text.dependencies(with_system_headers=depfile.has_system_headers)
+            dependencies = unit.dependencies(with_system_headers=depfile.has_system_headers)
             depfile.write(self._call.cwd, dependencies)
         return Reply(stderr=compiled.messages)
 
@@ -242,8 +263,11 @@ class Dispatcher:
         added = [option("-Xlinker", word) for word in words]
         return [*arguments, *added]
 
-    def _run_whole(self, arguments: Sequence[Argument], reason: str) -> Reply:
-        """Give the call to the real compiler, once the machine has room for it."""
+    def _run_whole(self, arguments: Sequence[Argument], reason: str | None) -> Reply:
+        """Give the call to the real compiler, once the machine has room for it.
+
+        `reason` is why the call is not split into steps, or None if it may be split after all.
+        """
         call, paths = self._call, self._compilers.paths
         sources = _compiled_inputs(arguments)
         share = self._session.share
@@ -264,7 +288,7 @@ class Dispatcher:
                 # A device link runs from a temporary script, so the log shows the call behind it.
                 self._session.log_command("runs", [self._program, *words_of(arguments)])
             result = self._runner.run_command(identity, Command(argv, call.cwd, call.env))
-        if sources:
+        if sources and reason:
             self._session.count_unsplit(name, reason)
         output_path = call.cwd / output
         if not result.status and output_path.is_file() and is_loadable(output_path):

@@ -12,7 +12,7 @@ from typing import Literal
 from gpuwheel.compiler.drivers.archs import ArchPolicy
 from gpuwheel.compiler.parts.share import Share
 from gpuwheel.compiler.preprocess.paths import PathMap
-from gpuwheel.core.events import Emit, Notice, StepFinished
+from gpuwheel.core.events import Emit, HeadersTrimmed, Notice, StepFinished
 from gpuwheel.core.versions import Release
 
 # A compile that was not split into steps is reported under this name.
@@ -41,6 +41,9 @@ class Compilers:
     archs: ArchPolicy
     project: str
     temporary: Path
+    why_not_trimmed: str | None = (
+        None  # This is set if no file may leave out any of torch's headers.
+    )
     cxx11_abi: bool | None = None
     # This matches the paths of the machine's own CUDA, which are redirected to `cuda_home`.
     foreign_cuda: re.Pattern[str] | None = None
@@ -109,6 +112,9 @@ class Session:
         with self._lock:
             self.tally.unsplit += 1
         self._emit(StepFinished(self.cell, source, WHOLE_COMPILE, False, reason))
+
+    def report_trimming(self, trimmed: HeadersTrimmed) -> None:
+        self._emit(trimmed)
 
     def claim(self, name: str, claimant: str) -> int:
         """Return a number that tells `claimant` from all others that want `name`.
