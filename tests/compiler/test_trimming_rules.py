@@ -123,6 +123,10 @@ KEEPS = {
         "namespace at { inline int n = 1; struct T { int* begin() { return &n; } int* end() { return &n + 1; } }; }",
         "int result() { for (int i : at::T()) return i; return 0; }",
     ),
+    "a field after a function that starts with `struct`": (
+        "namespace at { struct P {}; struct T { struct at::P unused() const { return {}; } int field; }; }",
+        "int result() { return sizeof(at::T) == sizeof(int); }",
+    ),
     "a bit-field": (
         "namespace at { constexpr int w(int n) { return n; } struct T { unsigned : w(32); char c; }; }",
         "int result() { return sizeof(at::T) > 4; }",

@@ -24,6 +24,10 @@ _FUNCTION = re.compile(
     % (TYPE, QUALIFIERS, NAME, _AFTER_PARAMETERS),
     re.DOTALL,
 )
+# Nothing may follow the body. Before it, a constructor's initialisers may have braces of their own.
+_ONE_FUNCTION = re.compile(
+    rb"[^{};]*+(?:;|(?:\{\}[\s.]*,[^{};]*+)*+(?:\{\}[\s.]*)?\{\}(?:\s*catch\s*\(\)\s*\{\})*\s*;?)"
+)
 _POINTER = re.compile(rb"\(\s*(?:[*&(]|[\w:]+::\s*\*)")  # An example is `Callback (*name);`.
 _NOT_FOUND_BY_NAME = re.compile(rb"~|\b(?:friend|operator)\b")
 _VIRTUAL = re.compile(rb"\b(?:virtual|override|final)\b")
@@ -66,7 +70,7 @@ class MemberFunction:
 
 def as_function(outline: Outline) -> Function | None:
     match = _FUNCTION.fullmatch(outline.text)
-    if match is None:
+    if match is None or not _ONE_FUNCTION.fullmatch(match["rest"]):
         return None
     parameters = outline.parentheses_at(match.start("parameters"))
     if _POINTER.match(parameters):

@@ -24,6 +24,9 @@ _BEFORE_A_BODY = re.compile(
 _STARTS_WITH_A_TYPE = re.compile(
     rb"\s*(?:template\s*<[^{}]*>\s*)?(?:typedef\s+)?(?:class|struct|union|enum)\b"
 )
+_ENDS_WITH_NO_PARAMETERS = re.compile(
+    rb"(?:\b(?:decltype|__typeof__|typeof|alignas|__attribute__)\s*%s|\.\.\.)\s*\Z" % PARENTHESES
+)
 _REQUIREMENTS = re.compile(rb"\brequires\s*(?:\([^()]*\)\s*)?\Z")
 _GOES_ON = re.compile(rb"\s*(?:[,;({.]|catch\b)")
 
@@ -127,7 +130,10 @@ def _end_of_statement(code: bytes, start: int, head_end: int) -> int:
 
 
 def _is_head_of_function(head: bytes) -> bool:
-    if _STARTS_WITH_A_TYPE.match(head) or _REQUIREMENTS.search(head):
+    if _REQUIREMENTS.search(head):
+        return False
+    # A function may start so too, as in `struct Point origin() {`.
+    if _STARTS_WITH_A_TYPE.match(head) and _ENDS_WITH_NO_PARAMETERS.search(head):
         return False
     return _BEFORE_A_BODY.search(head) is not None
 
