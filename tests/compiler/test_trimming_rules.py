@@ -245,7 +245,91 @@ KEEPS = {
         "inline int f(int) { return 1; }",
         'namespace my {\n#include "first.h"\n}\nint result() { return my::f(2); }',
     ),
+    "an overload that the file's own using-directive makes global": (
+        "namespace c10 { inline int g(long) { return 0; } } using namespace c10;\n"
+        "namespace at { inline int g(int) { return 1; } }",
+        "using namespace at; int result() { return ::g(2); }",
+    ),
+    "an overload for a function that the file defines outside its namespace": (
+        "namespace at::native { int g(); inline int f(int) { return 1; } }",
+        "int f(long) { return 0; } int at::native::g() { return f(2); } int result() { return at::native::g(); }",
+    ),
+    "a constant for a class that the file specialises outside its namespace": (
+        "namespace at { template <class> struct S; constexpr int v = 1; }",
+        "int v = 0; template <> struct at::S<int> { int i = v; };\nint result() { return at::S<int>().i; }",
+    ),
+    "an overload through a function's own name for a namespace": (
+        "namespace c10 { inline int f(int) { return 1; } }\n"
+        "namespace at { inline int g() { namespace n = c10; return n::f(2); } }",
+        "int result() { return at::g(); }",
+    ),
+    "an overload that is called in parentheses": (
+        "namespace at { struct A { A(int, int) {} }; inline int f(A, long) { return 0; }\n"
+        "struct S { S(int, int) {} }; inline int f(S, int) { return 1; } }",
+        "int result() { return (at::f)({1, 2}, 3); }",
+    ),
+    "an overload for a class whose constructor takes its own alias": (
+        "namespace at { struct Type {}; inline int f(...) { return 0; }\n"
+        "struct S { using Type = int; S(Type) {} }; inline int f(S) { return 1; } }",
+        "int result() { return at::f(2); }",
+    ),
+    "an overload for a class whose specialisation converts": (
+        "namespace at { inline int f(...) { return 0; } template <class> struct S;\n"
+        "template <> struct S<int> { S(int) {} }; inline int f(S<int>) { return 1; } }",
+        "int result() { return at::f(2); }",
+    ),
+    "an overload that an argument of a class without a name finds": (
+        "namespace at { typedef struct {} T; inline int f(T) { return 1; } }",
+        "int f(...) { return 0; } int result() { return f(at::T()); }",
+    ),
+    "an operator for a class with a static variable": (
+        "namespace at { struct T { static inline int n = 0; }; bool operator<(T, T); }",
+        DETECT % "T() < T()" + "int result() { return sizeof(has<at::T>(0)); }",
+    ),
+    "a specialisation for the value of an enum": (
+        "namespace at { enum { zero }; enum E { one = 1 }; template <int> struct S { enum { v = 0 }; };\n"
+        "template <> struct S<zero> { enum { v = 1 }; }; template <> struct S<one> { enum { v = 1 }; }; }",
+        "int result() { return at::S<0>::v * at::S<1>::v; }",
+    ),
+    "the definition of a constant": (
+        "namespace at { extern const int one; inline int g() { return one; } }\n"
+        + LATER
+        + "namespace at { inline constexpr int one = 1; }",
+        "int result() { return at::g(); }",
+    ),
+    "a function that only a pragma names": (
+        "namespace at { constexpr int times = 2; inline int f() { int n = 0;\n"
+        "#pragma GCC unroll times\nfor (int i = 0; i < 1; ++i) ++n; return n; } }",
+        "int result() { return at::f(); }",
+    ),
 }
+
+# The end of each of these functions is hard to see, and what follows is no part of it.
+UNUSED_FUNCTIONS = {
+    "a template as a parameter": "template <template <class> class List> static void g() {}",
+    "a function type in its result": "static auto g() -> Box<void(int)> { return {}; }",
+    "a struct as its result": "struct Box<int> static g() { return {}; }",
+    "an attribute": "static void g() [[gnu::nonnull]] {}",
+    "C++20: a constraint": "template <class T> static void g() requires (true) {}",
+}
+for name, code in UNUSED_FUNCTIONS.items():
+    AFTER = f"static int f(long) {{ return 0; }} {code} static int f(int) {{ return 1; }} struct End;"
+    for scope in ("namespace", "struct"):
+        KEEPS[f"in a {scope}, what follows a function with {name}"] = (
+            f"template <class> struct Box {{}}; {scope} at {{ {AFTER} }};",
+            "int result() { return at::f(2); }",
+        )
+
+KEEPS["C++20: a constructor with a constraint"] = (
+    "template <class> concept Any = true;\n"
+    "namespace at { struct T { int i; template <class X> requires Any<X> T(X) : i(1) {} }; }",
+    "int result() { return at::T(2).i; }",
+)
+KEEPS["C++20: an overload with two constraints"] = (
+    "namespace at { inline int f(long) { return 0; }\n"
+    "template <class T> requires (sizeof(T) > 1) && (sizeof(T) < 9) int f(T) { return 1; } }",
+    "int result() { return at::f(2); }",
+)
 
 INITIALISERS = {
     "static": "static Registrar registrar;",
@@ -301,27 +385,28 @@ def gxx():
     return TOOLS.host_compiler(13).cxx
 
 
-def preprocessed(gxx, folder, library, own):
+def preprocessed(gxx, folder, library, own, standard="-std=c++17"):
     """Each LATER starts a header of its own."""
     first, *later = library.split(LATER)
     later.append("inline int never_used() { return 0; }")
     headers = {"torch/first.h": first, **{f"torch/later{number}.h": text for number, text in enumerate(later)}}
     includes = "".join(f'#include "{name}"\n' for name in headers)
     write_files(folder, {**headers, "k.cpp": f"{includes}{own}\nint main() {{ return result(); }}"})
-    text = subprocess.check_output([gxx, "-std=c++17", "-Itorch", "-E", "k.cpp"], cwd=folder)
+    text = subprocess.check_output([gxx, standard, "-Itorch", "-E", "k.cpp"], cwd=folder)
     return text.replace(b' "torch/', b' "/gpuwheel/site/torch/include/')
 
 
-def status_of(gxx, folder, text):
+def status_of(gxx, folder, text, standard="-std=c++17"):
     (folder / "k.ii").write_bytes(text)
-    subprocess.run([gxx, "-std=c++17", "-w", "k.ii", "-o", "main"], cwd=folder, check=True)
+    subprocess.run([gxx, standard, "-w", "k.ii", "-o", "main"], cwd=folder, check=True)
     return subprocess.run([folder / "main"], check=False).returncode
 
 
 @pytest.mark.parametrize("name", KEEPS)
 def test_it_keeps(gxx, tmp_path, name):
-    trimmed = trim(preprocessed(gxx, tmp_path, *KEEPS[name])).text
-    assert status_of(gxx, tmp_path, trimmed) == 1
+    standard = "-std=c++20" if "C++20" in name else "-std=c++17"
+    trimmed = trim(preprocessed(gxx, tmp_path, *KEEPS[name], standard)).text
+    assert status_of(gxx, tmp_path, trimmed, standard) == 1
     assert b"never_used" not in trimmed
 
 

@@ -43,6 +43,8 @@ class Declared:
     # These are the types that a specialisation or an assertion is about.
     types: tuple[Reference, ...] = ()
     is_template: bool = False
+    is_class: bool = False
+    is_extern: bool = False  # It declares a variable that is defined elsewhere.
     is_function_body: bool = False
 
 
@@ -108,7 +110,8 @@ def classify(statement: bytes, namespace: Namespace) -> Declared:
     enum = _ENUM.fullmatch(text)
     if enum:
         values = outline.brackets[-1] if enum["values"] and not enum["scoped"] else b""
-        return Declared(Kind.ENUM, tuple(dict.fromkeys(names_in(enum["name"] + values))))
+        # Its own name comes first, even if that is empty.
+        return Declared(Kind.ENUM, tuple(dict.fromkeys([enum["name"], *names_in(values)])))
     alias = _ALIAS.fullmatch(text) or _TYPEDEF.fullmatch(text)
     if alias:
         return Declared(Kind.ALIAS, (alias[1],))
@@ -131,8 +134,8 @@ def _class(match: re.Match[bytes], outline: Outline, statement: bytes) -> Declar
         return Declared(Kind.EFFECT, names) if is_template else _EFFECT
     if match["arguments"]:
         types = outline.plain_types(outline.arguments_at(match.start("arguments")))
-        return Declared(Kind.SPECIALISATION, names, qualifiers, types, is_template)
-    return Declared(Kind.CLASS, names, qualifiers, is_template=is_template)
+        return Declared(Kind.SPECIALISATION, names, qualifiers, types, is_template, is_class=True)
+    return Declared(Kind.CLASS, names, qualifiers, is_template=is_template, is_class=True)
 
 
 def _has_an_inline_variable(a_class: bytes) -> bool:
@@ -189,7 +192,7 @@ def _variable(match: re.Match[bytes], outline: Outline) -> Declared:
     is_only_declared = b"extern" in words and not value
     is_literal = _BUILT_IN_TYPE.fullmatch(match["type"]) and _LITERAL_VALUE.fullmatch(value)
     if is_only_declared or b"constexpr" in words or (b"const" in words and is_literal):
-        return Declared(Kind.ALIAS, (match["name"],), qualifiers)
+        return Declared(Kind.ALIAS, (match["name"],), qualifiers, is_extern=is_only_declared)
     return _as_an_effect(outline, qualifiers, match["name"])
 
 

@@ -19,7 +19,8 @@ _AFTER_PARAMETERS = (
     rb"[&=:{;]|->|(?:const|volatile|noexcept|throw|override|final|try|requires|asm|__asm__)\b"
 )
 _FUNCTION = re.compile(
-    rb"(?!typedef\b|using\b)%s(?<![\w~])%s(?P<name>operator\b[^()]*|~?(?!decltype\b)%s)\s*"
+    rb"(?!typedef\b|using\b)%s(?<![\w~])%s"
+    rb"(?P<name>operator\b[^()]*|~?(?!decltype\b|requires\b)%s)\s*"
     rb"(?P<arguments><>)?\s*(?P<parameters>\(\))\s*(?P<rest>(?:%s).*)"
     % (TYPE, QUALIFIERS, NAME, _AFTER_PARAMETERS),
     re.DOTALL,
@@ -34,7 +35,14 @@ _VIRTUAL = re.compile(rb"\b(?:virtual|override|final)\b")
 _HEAD = re.compile(rb"(?:[^(){};:]++|::|%s)*+(?=[:{])" % PARENTHESES)
 _DEPENDS_ON_ITS_BODY = re.compile(rb"\b(?:auto|template)\b")
 _INHERITS_CONSTRUCTORS = re.compile(rb"\busing\s[^=;]*::\s*(?!operator\b)%s\s*;" % NAME)
-_TYPE_PARAMETER = re.compile(rb"(?:typename|class)[\s.]+(%s)" % NAME)
+_MAY_BE_A_CONSTRUCTOR = re.compile(
+    rb"(?P<is_no_conversion>explicit\s+(?:constexpr\s+)?|~|=\s*|return\s+)?"
+    rb"\b(?P<name>%s)\s*(?=(?P<parameters>%s))" % (NAME, PARENTHESES)
+)
+# This finds a class's template parameters and aliases, which hide the types of its namespace.
+_OWN_TYPE = re.compile(
+    rb"(?:(?:typename|class)[\s.]+|using\s+|typedef\b[^;]*?(?=\b%s\s*;))(%s)" % (NAME, NAME)
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,13 +89,13 @@ def as_function(outline: Outline) -> Function | None:
     return Function(outline, match["type"], qualifiers, name, arguments, parameters, match["rest"])
 
 
-def as_member_function(member: bytes) -> MemberFunction | None:
+def as_member_function(member: bytes, class_name: bytes) -> MemberFunction | None:
     function = as_function(outline_of(member))
     if function is None:
         return None
     text = function.outline.text
     name = function.name
-    if not has_a_type(function.type) or function.declares_several:
+    if name == class_name or not has_a_type(function.type) or function.declares_several:
         name = b""
     if function.qualifiers or _NOT_FOUND_BY_NAME.search(text):
         name = b""
@@ -118,16 +126,16 @@ def converting_constructors(a_class: bytes, name: bytes) -> list[Reference | Non
     """
     if _INHERITS_CONSTRUCTORS.search(a_class):
         return [None]
-    is_no_conversion = rb"explicit\s+(?:constexpr\s+)?|~|=\s*|return\s+"
-    pattern = rb"(%s)?\b%s\s*(%s)" % (is_no_conversion, re.escape(name), PARENTHESES)
-    template_parameters = set(_TYPE_PARAMETER.findall(a_class)) - {name}
+    own_types = set(_OWN_TYPE.findall(a_class)) - {name}
     sources: list[Reference | None] = []
-    for prefix, parameters in re.findall(pattern, a_class):
-        first, *others = items_of(parameters)
-        if prefix or not first.strip() or any(map(_needs_an_argument, others[:1])):
+    for call in _MAY_BE_A_CONSTRUCTOR.finditer(a_class):
+        if call["name"] != name or call["is_no_conversion"]:
+            continue
+        first, *others = items_of(call["parameters"])
+        if not first.strip() or any(map(_needs_an_argument, others[:1])):
             continue
         source = plain_type(first.partition(b"=")[0])
-        if source is None or template_parameters.intersection([*source.qualifiers, source.name]):
+        if source is None or own_types.intersection([*source.qualifiers, source.name]):
             sources.append(None)
         elif source != Reference((), name):
             sources.append(source)

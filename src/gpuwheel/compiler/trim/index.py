@@ -49,6 +49,7 @@ class Index:
                     self.by_name[name].setdefault(home, []).append(declaration)
             else:
                 self.conditional.append(declaration)
+        self._defined_apart = {each.name for each in self.conditional if each.has_class_body}
 
     def home_of(self, declaration: Declaration) -> Path | None:
         """Return the namespace that the declaration belongs to, or None if it may be a class's."""
@@ -87,6 +88,12 @@ class Index:
             if self.places[declarations[0]].start <= self.places[user].last_start:
                 meanings += declarations
         return meanings
+
+    def converting_to(self, a_class: Declaration) -> list[Reference | None]:
+        """Return the types that may convert to the class by themselves. None is any type."""
+        if a_class.name in self._defined_apart:  # A specialisation has constructors of its own.
+            return [None]
+        return a_class.converts_from
 
     def those_that_may_instantiate(self, templates: Iterable[bytes]) -> set[Declaration]:
         """Return the declarations that name one of `templates`, or name one that does."""

@@ -54,7 +54,7 @@ def lay_out(sections: Sequence[Section]) -> list[Fixed | Trimmable]:
             layout.append(Trimmable(parsed, Place(number, number, ends[section.file], namespaces)))
             blocks = parsed.blocks_after
             continue
-        named = section.mentions.namespaces.union(blocks[-1].path if blocks else ())
+        named = section.namespaces.union(blocks[-1].path if blocks else ())
         if not named <= namespaces:
             namespaces |= named
         layout.append(Fixed(section, namespaces))

@@ -5,7 +5,7 @@ from collections.abc import Set
 from dataclasses import dataclass, replace
 from typing import Self
 
-from gpuwheel.compiler.trim.syntax import NAME, PARENTHESES, names_in
+from gpuwheel.compiler.trim.syntax import ANGLES, NAME, PARENTHESES, names_in
 
 # After a dot, and in `->name(`, a name is a member's. Other arrows may start a return type.
 _MEMBER = re.compile(rb"(?:\.(?<!\.\.)|->(?<!-->)(?=%s\())(%s)(?!\s*::)(\(\))?" % (NAME, NAME))
@@ -17,14 +17,27 @@ _AFTER_COLONS = re.compile(rb"::\s*+(?:template\s+)?%s" % NAME)
 _CALLED = re.compile(rb"(?<![\w$])(%s)\s*+\(" % NAME)
 _CALLED_WITH_ARGUMENTS = re.compile(rb"(?<![\w$])(%s)\s*+(?:<(?![<=])|\((?!\)))" % NAME)
 _CALLED_WITH_ANYTHING = re.compile(
-    rb"(?<![\w$])(%s)(?=\s*+(?:<(?![<=])|\((?:[^(){};]++|%s)*+\{))" % (NAME, PARENTHESES)
+    rb"(?<![\w$])(%s)(?=[\s)]*+(?:<(?![<=])|\((?:[^(){};]++|%s)*+\{))" % (NAME, PARENTHESES)
 )
 _NAMESPACE = re.compile(rb"namespace\b([^;{]*)")
+# The body of `struct at::Box<int> {` or of `void at::f() {` is in the namespace `at`.
+_DEFINED_OUTSIDE = re.compile(
+    rb"(?:\b(?:class|struct|union)\s++(?P<of_class>%(qualifiers)s)%(name)s\s*+(?:%(angles)s)?"
+    rb"\s*+(?:final\s*+)?(?:\{|:(?!:))"
+    rb"|(?<![\w$])(?P<of_function>%(qualifiers)s)(?:operator\b[^(;{}]*+|~?%(name)s)\s*+"
+    rb"(?:%(angles)s\s*+)?%(parentheses)s(?:\s|const\b|noexcept\b)*+(?:->[^(){};]*+)?\{)"
+    % {
+        b"qualifiers": rb"(?:%s\s*+::\s*+)++" % NAME,
+        b"name": NAME,
+        b"angles": ANGLES,
+        b"parentheses": PARENTHESES,
+    }
+)
 _VIRTUAL = re.compile(rb"virtual\b([^;{]*)")
 # After any other word, a name is being declared, or is an operand that cannot be a function.
 _BEFORE_AN_EXPRESSION = (
     rb"return|else|do|throw|case|new|delete|sizeof|and|or|not|xor|bitand|bitor|compl|requires"
-    rb"|co_\w+|__extension__"
+    rb"|\w+_eq|co_\w+|__extension__"
 )
 _AFTER_A_TYPE = rb"(?:\b(?!(?:%s)\b)%s|>)[\s&*]++" % (_BEFORE_AN_EXPRESSION, NAME)
 _VARIABLE = re.compile(rb"%s(%s)\s*+[,)=;{]" % (_AFTER_A_TYPE, NAME))
@@ -56,6 +69,10 @@ class Mentions:
     # The code declares variables of these names and never calls them. This set may lack some.
     variables: frozenset[bytes]
 
+    def after(self, qualifiers: Set[bytes]) -> list[bytes]:
+        """Return the names that follow one of `qualifiers` and two colons."""
+        return [name for qualifier, name in self.qualified if qualifier in qualifiers]
+
     def without(self, hidden: Set[bytes]) -> Self:
         """Return the mentions of code in which `hidden` cannot mean anything in a namespace."""
         if self.unqualified.isdisjoint(hidden):
@@ -66,6 +83,14 @@ class Mentions:
             unqualified=self.unqualified - hidden,
             called_with_arguments=self.called_with_arguments - hidden,
         )
+
+
+def scopes_of_definitions(code: bytes) -> list[bytes]:
+    """Return the namespaces and classes whose members the code defines from outside."""
+    scopes = []
+    for of_class, of_function in _DEFINED_OUTSIDE.findall(code):
+        scopes += names_in(of_class + of_function)
+    return scopes
 
 
 def mentions_of(code: bytes) -> Mentions:

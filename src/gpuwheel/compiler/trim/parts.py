@@ -19,6 +19,7 @@ from gpuwheel.compiler.trim.syntax import NAME
 _TEMPLATE_HEAD = re.compile(rb"\s*template\s*<[^<>(){};]*[<>]")
 _TYPE_PARAMETER = re.compile(rb"[<,]\s*(?:typename|class)\b[\s.]*(%s)\s*(?=[,>=])" % NAME)
 _HAS_A_BASE = re.compile(rb"\b(?:class|struct)\b[^;{}=,]*[^:;{}]:[^:]")
+_TYPE_KEYWORD = re.compile(rb"\b(?:class|struct|union|enum)\b")
 _ENUMERATOR = re.compile(rb"([{,])\s*%s(?=\s*[,=}])" % NAME)
 _CALL = re.compile(rb"(?<![\w:.>])(%s)\s*\(" % NAME)
 
@@ -32,11 +33,18 @@ class Declaration:
         self.namespace = statement.namespace
         self.declared = classify(self.code, statement.namespace)
         self.name = self.declared.names[0] if self.declared.names else b""
-        self.is_class_definition = self.declared.kind is Kind.CLASS and b"{" in self.code
+        self.has_class_body = self.declared.is_class and b"{" in self.code  # A specialisation too.
+        self.is_class_definition = self.has_class_body and self.declared.kind is Kind.CLASS
 
     @property
     def declaration(self) -> "Declaration":
         return self
+
+    @property
+    def may_declare_a_type(self) -> bool:
+        if self.declared.kind is Kind.EFFECT:
+            return _TYPE_KEYWORD.search(self.code) is not None
+        return self.declared.kind in (Kind.CLASS, Kind.ENUM)
 
     @cached_property
     def may_name_members_of_others(self) -> bool:
@@ -56,7 +64,7 @@ class Declaration:
             return ()
         members = []
         for start, end in spans:
-            function = functions.as_member_function(self.code[start:end])
+            function = functions.as_member_function(self.code[start:end], self.name)
             if function:
                 members.append(Member(self, start, end, function))
         return members

@@ -28,6 +28,8 @@ _CALLED_BY_THE_LANGUAGE = (
     b"begin end get await_ready await_suspend await_resume await_transform get_return_object "
     b"initial_suspend final_suspend return_void return_value yield_value unhandled_exception"
 ).split()
+# In `return ::f()`, the word before the colons is no qualifier. Neither is a bracket or a sign.
+_BEFORE_A_GLOBAL_NAME = frozenset([b"", *b"return else throw new const typename using".split()])
 
 
 class Reach:
@@ -83,9 +85,8 @@ class Reach:
             return
         self._follow_qualified(mentions, END, END)
         self._called.extend(mentions.called_with_arguments, END)
-        # The text may have given one of its namespaces the contents of another.
-        qualified = [name for first, name in mentions.qualified if first in fixed.namespaces]
-        self._look_up(qualified, visible, END, END)
+        # The text may have given any namespace, even the global one, the contents of another.
+        self._look_up(mentions.after(fixed.namespaces | _BEFORE_A_GLOBAL_NAME), visible, END, END)
 
     def _reach_effects(self) -> None:
         templates: list[bytes] = []
@@ -107,7 +108,7 @@ class Reach:
             if horizon < self.kept[part]:
                 continue
             declaration = part.declaration
-            if declaration.declared.kind in (Kind.CLASS, Kind.ENUM):
+            if declaration.may_declare_a_type:
                 home = self._index.home_of(declaration) or declaration.namespace.path
                 self._with_types.extend([home], horizon)
             self._follow(part.interface, declaration, horizon)
@@ -123,6 +124,8 @@ class Reach:
         if b"(" in declaration.code:
             self._terms.searched.extend(visible, start)
         self._follow_qualified(mentions, start, horizon)
+        if mentions.namespaces:  # The code may give a namespace another name.
+            self._look_up(mentions.after(mentions.namespaces), visible, start, horizon)
         used = mentions.unqualified - mentions.variables
         if declaration.may_name_members_of_others:
             self._used_members.extend(used, horizon)
@@ -176,11 +179,11 @@ class Reach:
         places = self._index.places
         if places[declarations[0]].start > start:
             return
+        # A variable needs its definition, however late that comes.
+        is_extern = declarations[0].declared.is_extern
         for declaration in declarations:
-            if (
-                places[declaration].start <= horizon
-                and declaration.declared.kind is not Kind.FUNCTION
-            ):
+            is_needed = is_extern or places[declaration].start <= horizon
+            if is_needed and declaration.declared.kind is not Kind.FUNCTION:
                 self._reach(declaration, horizon)
 
     def _reach_on_terms(self, function: Declaration, horizon: int) -> None:

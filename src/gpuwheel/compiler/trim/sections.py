@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
 from gpuwheel.compiler.preprocess.own_text import is_own, is_standard, is_torch_header
-from gpuwheel.compiler.trim.mentions import Mentions, mentions_of
+from gpuwheel.compiler.trim.mentions import Mentions, mentions_of, scopes_of_definitions
 from gpuwheel.compiler.trim.parts import Declaration, Part
 from gpuwheel.compiler.trim.statements import OpenBlocks, Unbalanced, split_header
 from gpuwheel.compiler.trim.syntax import code_of
@@ -52,6 +52,13 @@ class Section:
     @cached_property
     def mentions(self) -> Mentions:
         return mentions_of(b" ".join([self._code, *_PRAGMA.findall(self.text)]))
+
+    @cached_property
+    def namespaces(self) -> frozenset[bytes]:
+        """Return the names of the namespaces in which the section may look up its names."""
+        if not self.knows_torch:
+            return self.mentions.namespaces
+        return self.mentions.namespaces.union(scopes_of_definitions(self._code))
 
     def parsed(self, blocks: OpenBlocks) -> "Parsed | None":
         """Parse the section as it stands within `blocks`. Return None if it must stay whole."""

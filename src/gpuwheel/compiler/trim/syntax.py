@@ -23,6 +23,7 @@ ANGLES = _nested(b"<", b">", rb"[^<>;]++", _MAX_ANGLE_DEPTH)
 NAME = rb"[A-Za-z_$][\w$]*+"
 
 _NAME = re.compile(NAME)
+_PRAGMA_OF_A_LOOP = re.compile(rb"\n#pragma ((?:unroll|GCC unroll|omp (?:parallel|simd|for))\b.*)")
 _NOT_CODE = re.compile(
     rb"""
       \n\#[^\n]*+
@@ -43,13 +44,17 @@ def names_in(code: bytes) -> list[bytes]:
 def code_of(text: bytes) -> bytes:
     """Return `text` with spaces for its directives, and only the quotes of its literals.
 
-    Everything stays at its position.
+    The pragma of a loop may use constants and functions, so it becomes a statement. Everything else
+    stays at its position.
     """
     return _NOT_CODE.sub(_blank, text)
 
 
 def _blank(match: re.Match[bytes]) -> bytes:
     length = match.end() - match.start()
-    if match[0].startswith(b"\n"):
-        return b" " * length
-    return b'""'.ljust(length)
+    if not match[0].startswith(b"\n"):
+        return b'""'.ljust(length)
+    pragma = _PRAGMA_OF_A_LOOP.match(match[0])
+    if pragma:
+        return (pragma[1] + b";").rjust(length)
+    return b" " * length

@@ -78,7 +78,7 @@ class Terms:
             if self._of_type(parameter, operator) != NEVER:
                 return False
             for a_class in self._index.meanings(parameter, operator):
-                for source in a_class.converts_from:
+                for source in self._index.converting_to(a_class):
                     if source is None:
                         return False
                     if source.name not in _BASIC_TYPES and self._of_type(source, a_class) != NEVER:
@@ -89,7 +89,7 @@ class Terms:
         """Return the last place at which something may convert to the parameter's class."""
         horizon = NEVER
         for a_class in self._index.meanings(parameter, function):
-            for source in a_class.converts_from:
+            for source in self._index.converting_to(a_class):
                 if source is None:
                     return END
                 horizon = max(horizon, self._of_type(source, a_class))
@@ -104,11 +104,11 @@ class Terms:
             meanings = self._index.meanings(Reference(path[:position], name), declaration)
             if not meanings or any(each.declared.kind is not Kind.CLASS for each in meanings):
                 continue
-            classes = [each for each in self._definitions(meanings) if each in self._horizons]
-            members: list[Part] = []
-            for a_class in classes:
-                members += a_class.members_by_name.get(path[position + 1], ())
-            return self._farthest(members or classes)
+            owners: list[Part] = []
+            for a_class in self._definitions(meanings):
+                if a_class in self._horizons:
+                    owners += a_class.members_by_name.get(path[position + 1], [a_class])
+            return self._farthest(owners)
         return END
 
     def _of_first_declaration(self, declaration: Declaration) -> int:
@@ -130,9 +130,12 @@ class Terms:
         if reference.name in self.may_be_declared_elsewhere:
             return END
         meanings = self._index.meanings(reference, user)
-        is_known = all(each.declared.kind in (Kind.CLASS, Kind.ENUM) for each in meanings)
-        if not meanings or not is_known:
+        if not meanings:
             return END
+        for each in meanings:
+            # An alias, or the value of an enum, can be spelled in other ways too.
+            if each.declared.kind not in (Kind.CLASS, Kind.ENUM) or each.name != reference.name:
+                return END
         if user.declared.is_function_body:  # Earlier code may have called the function.
             return self._farthest(meanings)
         # If code after `user` can come by the class, it has reached any definition before `user`.
