@@ -17,6 +17,7 @@ LIBRARY = {
     "torch/include/torch/all.h": "#include <ATen/Functions.h>\n#include <ATen/Operators.h>\n",
     "torch/include/torch/extension.h": "#include <torch/all.h>\n#include <Python.h>\n",
     **{f"torch/include/ATen/{name}.h": "" for name in OPERATOR_LISTS},
+    **{f"torch/include/torch/{name}.h": "" for name in ("data", "nn", "optim")},
     "torch/include/ATen/Operators.h": "namespace at { inline int unused() { return 0; } }\n",
     "torch/include/ATen/Functions.h": """
         #define ONLY_WITH_FUNCTIONS 7

@@ -6,12 +6,14 @@ overload. Those compile either way, so they have to be looked for.
 """
 
 import re
+from collections.abc import Sequence, Set
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Self
 
 from gpuwheel.compiler.preprocess import paths
 from gpuwheel.compiler.preprocess.own_text import is_own, is_standard
-from gpuwheel.compiler.preprocess.text import PreprocessedText
+from gpuwheel.compiler.preprocess.text import PreprocessedText, pieces_of, split_by_file
 
 _NAME = re.compile(rb"[A-Za-z_]\w*")
 _CALLED = re.compile(rb"\b([A-Za-z_]\w*+)\s*[(<]")
@@ -25,43 +27,59 @@ _TYPE = re.compile(
 )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class _Parts:
-    """A preprocessed text, sorted by where its lines come from."""
+    """Some preprocessed text, sorted by where its lines come from."""
 
     own: bytes
-    headers: bytes  # This is everything that is not own text.
-    standard_lines: frozenset[bytes]
-    python_typedefs: frozenset[bytes]
+    headers: Sequence[bytes]  # This is everything that is not own text.
+    standard_lines: Set[bytes]
+    python_typedefs: Set[bytes]
+    type_mentions: Set[tuple[bytes, bytes, bytes]]  # These are the matches of `_TYPE`.
 
     @classmethod
     def of(cls, text: PreprocessedText) -> Self:
-        files = set(text.files.values())
-        header_files = {file for file in files if not is_own(file)}
-        standard_files = {file for file in files if is_standard(file)}
-        own, headers, standard = [], [], []
+        sections = list(map(_parts_of_section, split_by_file(b"\n" + text.blob.read())))
+        headers: list[bytes] = []
+        standard_lines: set[bytes] = set()
         typedefs: set[bytes] = set()
-        for file, piece in text.pieces():
-            if file in header_files:
-                headers.append(piece)
-            else:
-                own.append(piece)
-            if file in standard_files:
-                standard.append(piece)
-            if file.startswith(f"{paths.PYTHON}/"):
-                typedefs.update(_TYPEDEF.findall(piece))
-        standard_lines = frozenset(b"\n".join(standard).split(b"\n"))
-        return cls(b"\n".join(own), b"\n".join(headers), standard_lines, frozenset(typedefs))
+        type_mentions: set[tuple[bytes, bytes, bytes]] = set()
+        for section in sections:
+            headers += section.headers
+            standard_lines |= section.standard_lines
+            typedefs |= section.python_typedefs
+            type_mentions |= section.type_mentions
+        own = b"\n".join(section.own for section in sections if section.own)
+        return cls(own, headers, standard_lines, typedefs, type_mentions)
 
     def types(self) -> tuple[set[bytes], set[bytes]]:
         """Return the types that are defined, and those that are declared without a definition."""
         defined, declared = set(), set()
-        for keyword, name, after in {*_TYPE.findall(self.own), *_TYPE.findall(self.headers)}:
+        for keyword, name, after in self.type_mentions:
             if after in (b"{", b":"):
                 defined.add(name)
             elif keyword != b"class" or after == b";":  # Any other is a template's parameter.
                 declared.add(name)
         return defined, declared - defined
+
+
+# A text with torch's headers has about 12,000 sections, and shares most with other texts.
+@lru_cache(maxsize=30_000)
+def _parts_of_section(section: bytes) -> _Parts:
+    own, headers, standard = [], [], []
+    typedefs: set[bytes] = set()
+    for file, piece in pieces_of(section):
+        if is_own(file):
+            own.append(piece)
+        else:
+            headers.append(piece)
+        if is_standard(file):
+            standard += piece.split(b"\n")
+        if file.startswith(f"{paths.PYTHON}/"):
+            typedefs.update(_TYPEDEF.findall(piece))
+    own_text, header_text = b"\n".join(own), b"\n".join(headers)
+    type_mentions = {*_TYPE.findall(own_text), *_TYPE.findall(header_text)}
+    return _Parts(own_text, [header_text], set(standard), typedefs, type_mentions)
 
 
 def declare_the_same(first: PreprocessedText, second: PreprocessedText) -> bool:
@@ -91,6 +109,7 @@ def _has_more_functions(one: _Parts, other: _Parts, called: set[bytes]) -> bool:
     return any(not _has_word(other.headers, name) for name in candidates)
 
 
-def _has_word(text: bytes, word: bytes) -> bool:
+def _has_word(texts: Sequence[bytes], word: bytes) -> bool:
     # A pattern that starts with the word itself is much faster than one that starts with \b.
-    return re.search(rb"%s(?<!\w%s)\b" % (word, word), text) is not None
+    pattern = re.compile(rb"%s(?<!\w%s)\b" % (word, word))
+    return any(map(pattern.search, texts))

@@ -1,9 +1,9 @@
 """Preprocesses a file quickly, to see what it does with Python's headers.
 
 That has to be seen again for every Python, but most of the time would go into torch's generated
-lists of operators, and into the processor's intrinsics. Those are the same for every Python and
-test none of its macros. So a *preview* has empty files in their place. It is never compiled, unless
-the file includes none of them.
+lists of operators, its neural networks and the processor's intrinsics. Those are the same for every
+Python and test none of its macros. So a *preview* has empty files in their place. It is never
+compiled, unless the file includes none of them.
 """
 
 import platform
@@ -15,7 +15,10 @@ from gpuwheel.compiler.preprocess import paths
 from gpuwheel.compiler.reuse.fallback import preprocess_with_stand_ins
 
 _EMPTY_HEADERS = Path(__file__).with_name("stand_ins") / "preview"
-_LISTS_OF_OPERATORS = [f"ATen/{path.name}" for path in (_EMPTY_HEADERS / "ATen").iterdir()]
+_NAMES_IN_TORCH = [
+    path.relative_to(_EMPTY_HEADERS)
+    for path in (*_EMPTY_HEADERS.glob("ATen/*.h"), *_EMPTY_HEADERS.glob("torch/*.h"))
+]
 
 
 @dataclass(frozen=True)
@@ -45,9 +48,11 @@ def preview_of(unit: Unit, texts: UnitTexts) -> Preview | None:
 def _searches_torch(unit: Unit) -> bool:
     """Whether each empty header takes the place of a real one, so that __has_include agrees."""
     first_pass, *_ = unit.recipe.passes.values()
+    folders = []
     for argument in first_pass.preprocessor:
         if argument.flag in ("-I", "-isystem"):
-            folder = unit.call.cwd / argument.value
-            if all((folder / name).is_file() for name in _LISTS_OF_OPERATORS):
-                return True
-    return False
+            folders.append(unit.call.cwd / argument.value)
+    for name in _NAMES_IN_TORCH:
+        if not any((folder / name).is_file() for folder in folders):
+            return False
+    return True

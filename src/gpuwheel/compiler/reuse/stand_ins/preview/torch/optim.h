@@ -1,0 +1,1 @@
+/* This is empty in a preview. See preview.py. */
