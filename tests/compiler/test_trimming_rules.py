@@ -291,6 +291,26 @@ KEEPS = {
         "template <> struct S<zero> { enum { v = 1 }; }; template <> struct S<one> { enum { v = 1 }; }; }",
         "int result() { return at::S<0>::v * at::S<1>::v; }",
     ),
+    "a template's overload for a class whose argument is not deduced": (
+        "namespace at { inline int f(...) { return 0; } template <class> struct S { S(int) {} };\n"
+        "template <class T, int = 0> int f(T, S<int>) { return 1; } }",
+        "int result() { return at::f(2, 3); }",
+    ),
+    "an overload for a class whose constructor takes its base's alias": (
+        "namespace at { struct Type {}; inline int f(...) { return 0; } struct B { using Type = int; };\n"
+        "struct S : B { S(Type) {} }; inline int f(S) { return 1; } }",
+        "int result() { return at::f(2); }",
+    ),
+    "a member template that shares its name with a variable": (
+        "namespace at { struct T { template <int N> int f() { return N; } }; }\ntemplate <int> int f() { return 0; }",
+        "struct Mine : at::T { int g() { return f<1>(); } };\n"
+        "int h(int f) { return f; } int result() { return Mine().g(); }",
+    ),
+    "a member of a base, in a class with two attributes": (
+        "namespace at { inline int f() { return 0; } struct B { int f() { return 1; } };\n"
+        "struct [[nodiscard, gnu::unused]] T : B { int g() { return f(); } }; }",
+        "int result() { return at::T().g() + at::f(); }",
+    ),
     "the definition of a constant": (
         "namespace at { extern const int one; inline int g() { return one; } }\n"
         + LATER
@@ -418,3 +438,20 @@ def test_it_leaves_out(gxx, tmp_path, name):
     assert b"gone" not in trimmed
     assert trimmed.count(b"\n") == text.count(b"\n")
     assert status_of(gxx, tmp_path, trimmed) == 1
+
+
+ODD_CODE = {
+    "a large table": "int table[] = {" + "0x1F, N::v < 2, f(1), " * 50_000 + "};",
+    "deep brackets": "int deep = " + "f(" * 2000 + ")" * 2000 + ";",
+    "deep templates": "N::List<" * 2000 + "int" + ">" * 2000 + " deep;",
+    "bytes that are not UTF-8": 'auto text = "\xff\xfe{";',
+    "a raw string with a line marker": 'auto text = R"(\n# 1 "/gpuwheel/site/torch/include/b.h" 1\nint gone();)";',
+    "another file's line": '# 7 "/gpuwheel/site/torch/include/b.h"\nint gone();',
+}
+
+
+@pytest.mark.parametrize("name", ODD_CODE)
+def test_odd_code_of_the_file_stays_as_it_is(name):
+    start = b'# 1 "k.cpp"\n# 1 "/gpuwheel/site/torch/include/a.h" 1\n'
+    own = b'\n# 2 "k.cpp" 2\n' + ODD_CODE[name].encode("latin-1") + b"\n"
+    assert trim(start + b"int unused();" + own).text == start + own

@@ -39,9 +39,10 @@ _MAY_BE_A_CONSTRUCTOR = re.compile(
     rb"(?P<is_no_conversion>explicit\s+(?:constexpr\s+)?|~|=\s*|return\s+)?"
     rb"\b(?P<name>%s)\s*(?=(?P<parameters>%s))" % (NAME, PARENTHESES)
 )
-# This finds a class's template parameters and aliases, which hide the types of its namespace.
+# This finds a class's template parameters and own types, which hide those of its namespace.
 _OWN_TYPE = re.compile(
-    rb"(?:(?:typename|class)[\s.]+|using\s+|typedef\b[^;]*?(?=\b%s\s*;))(%s)" % (NAME, NAME)
+    rb"(?:(?:typename|class|struct|enum(?!\s+class))[\s.]+|using\s+|typedef\b[^;]*?(?=\b%s\s*;))(%s)"
+    % (NAME, NAME)
 )
 
 

@@ -14,7 +14,7 @@ _EMPTY_CALL = re.compile(rb"(?:\.|->)\s*+(?:template\s+)?(%s)\(\)" % NAME)
 # The first group is empty in `::name` and in `Type<T>::name`.
 _QUALIFIED = re.compile(rb"(?:(?<![\w$])(%s)\s*+)?::\s*+(?:template\s+)?(?=(%s))" % (NAME, NAME))
 _AFTER_COLONS = re.compile(rb"::\s*+(?:template\s+)?%s" % NAME)
-_CALLED = re.compile(rb"(?<![\w$])(%s)\s*+\(" % NAME)
+_CALLED = re.compile(rb"(?<![\w$])(%s)(?=\s*+(?:%s\s*+)?\()" % (NAME, ANGLES))
 _CALLED_WITH_ARGUMENTS = re.compile(rb"(?<![\w$])(%s)\s*+(?:<(?![<=])|\((?!\)))" % NAME)
 _CALLED_WITH_ANYTHING = re.compile(
     rb"(?<![\w$])(%s)(?=[\s)]*+(?:<(?![<=])|\((?:[^(){};]++|%s)*+\{))" % (NAME, PARENTHESES)

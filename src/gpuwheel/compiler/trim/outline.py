@@ -13,6 +13,9 @@ from gpuwheel.compiler.trim.syntax import ANGLES, BRACES, NAME, PARENTHESES, nam
 QUALIFIERS = rb"(?P<qualifiers>(?:%s\s*(?:<>\s*)?::\s*)*+)" % NAME
 TYPE = rb"(?P<type>(?:[\w\s*&\"]|::|<>|(?<=decltype)\(\))*?)"
 
+# This finds the names of the types in a template head.
+TYPE_PARAMETER = re.compile(rb"[<,]\s*(?:typename|class)\b[\s.]*(%s)\s*(?=[,>=])" % NAME)
+
 _ATTRIBUTE = re.compile(
     rb"(?:__attribute__|__declspec|alignas)\s*%s|\[\[.*?\]\]|__extension__\b" % PARENTHESES,
     re.DOTALL,
@@ -64,9 +67,10 @@ class Outline:
     def plain_types(self, listed: bytes) -> tuple[Reference, ...]:
         """Return the plain types among some parameters or template arguments of the statement."""
         template_parameters = set(names_in(b" ".join(self.template_heads)))
+        type_parameters = TYPE_PARAMETER.findall(b" ".join(self.template_heads))
         deduced = set()
         for name, first_argument in _WITH_A_NAME_AS_ARGUMENT.findall(listed):
-            if first_argument in template_parameters:
+            if first_argument in type_parameters:
                 deduced.add(name)
         types = []
         for item in items_of(listed):
@@ -87,7 +91,7 @@ class Outline:
 def outline_of(statement: bytes) -> Outline:
     attributes = b" ".join(_ATTRIBUTE.findall(statement))
     if attributes:
-        statement = _ATTRIBUTE.sub(b" ", statement)
+        statement = without_attributes(statement)
     if b"operator" in statement:  # The symbol of an operator would be taken for a bracket.
         statement = _OPERATOR.sub(b"operator ", statement)
     brackets = _BRACKETS.findall(statement)
@@ -101,6 +105,10 @@ def outline_of(statement: bytes) -> Outline:
         template = _TEMPLATE.match(text)
     without_arguments = _ANGLES.sub(b"<>", text)
     return Outline(without_arguments, attributes, tuple(template_heads), text, tuple(brackets))
+
+
+def without_attributes(code: bytes) -> bytes:
+    return _ATTRIBUTE.sub(b" ", code)
 
 
 def items_of(listed: bytes) -> list[bytes]:

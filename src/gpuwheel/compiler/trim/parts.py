@@ -12,12 +12,11 @@ from gpuwheel.compiler.trim import functions
 from gpuwheel.compiler.trim.declarations import Kind, classify
 from gpuwheel.compiler.trim.functions import MemberFunction
 from gpuwheel.compiler.trim.mentions import Mentions, mentions_of
-from gpuwheel.compiler.trim.outline import Reference
+from gpuwheel.compiler.trim.outline import TYPE_PARAMETER, Reference, without_attributes
 from gpuwheel.compiler.trim.statements import Statement, Unbalanced, split_class
 from gpuwheel.compiler.trim.syntax import NAME
 
 _TEMPLATE_HEAD = re.compile(rb"\s*template\s*<[^<>(){};]*[<>]")
-_TYPE_PARAMETER = re.compile(rb"[<,]\s*(?:typename|class)\b[\s.]*(%s)\s*(?=[,>=])" % NAME)
 _HAS_A_BASE = re.compile(rb"\b(?:class|struct)\b[^;{}=,]*[^:;{}]:[^:]")
 _TYPE_KEYWORD = re.compile(rb"\b(?:class|struct|union|enum)\b")
 _ENUMERATOR = re.compile(rb"([{,])\s*%s(?=\s*[,=}])" % NAME)
@@ -51,7 +50,7 @@ class Declaration:
         """Whether some of its code may name, without a dot, a member that it does not declare."""
         if self.declared.qualifiers or self.declared.kind in (Kind.SPECIALISATION, Kind.EFFECT):
             return True
-        return _HAS_A_BASE.search(self.code) is not None
+        return _HAS_A_BASE.search(without_attributes(self.code)) is not None
 
     @cached_property
     def members(self) -> Sequence["Member"]:
@@ -85,7 +84,13 @@ class Declaration:
         """Return the types that may convert to this class by themselves. None is any type."""
         if not self.is_class_definition:
             return []
-        return functions.converting_constructors(self.code, self.name)
+        sources = functions.converting_constructors(self.code, self.name)
+        # A name without a namespace may be that of an alias in a base.
+        if self.may_name_members_of_others and any(
+            each and not each.qualifiers for each in sources
+        ):
+            return [None]
+        return sources
 
     @cached_property
     def interface(self) -> Mentions:
@@ -160,4 +165,4 @@ def _type_parameters(code: bytes) -> set[bytes]:
     head = _TEMPLATE_HEAD.match(code)
     if head is None:
         return set()
-    return set(_TYPE_PARAMETER.findall(head[0]))
+    return set(TYPE_PARAMETER.findall(head[0]))
