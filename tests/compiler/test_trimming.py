@@ -92,6 +92,16 @@ def test_it_says_why_it_kept_all_headers(harness, without, keys, flags, reason):
     assert [(report.reason, report.size_left_out) for report in done.trimmed] == [(reason, 0)]
 
 
+def test_a_fault_in_trimming_does_not_fail_the_build(harness, monkeypatch):
+    def faulty_trim(text):
+        raise IndexError
+
+    monkeypatch.setattr(trimmed_headers, "trim", faulty_trim)
+    done = harness.run(printing("at::pick(0)"), HOST)
+    assert done.output == "1"
+    assert done.trimmed[0].reason.startswith("gpuwheel could not read them (IndexError")
+
+
 def test_it_falls_back_to_all_headers_and_remembers_that(harness, without):
     without("inline int twice() { return 2 * pick(0); }")
     first = harness.run(printing("at::pick(0)"), HOST)

@@ -3,11 +3,12 @@
 The headers here are tiny, so that gcc can run every case. test_trimming_torch.py does the same with torch's own.
 """
 
+import re
 import subprocess
 
 import pytest
 from support.files import write_files
-from support.projects import TOOLS
+from support.projects import ROOT, TOOLS
 
 from gpuwheel.compiler.trim.trim import trim
 
@@ -74,6 +75,14 @@ KEEPS = {
         "namespace at { struct A { A(int, int) {} }; inline int f(A, long) { return 0; }\n"
         "struct S { S(int, int) {} }; inline int f(S, int) { return 1; } }",
         "int result() { return at::f({1, 2}, 3); }",
+    ),
+    "an overload for a class that the file's own template converts to": (
+        "namespace at { inline int f(...) { return 0; } struct S {}; inline int f(S) { return 1; } }",
+        "struct Any { template <class T> operator T() { return {}; } }; int result() { return at::f(Any()); }",
+    ),
+    "an operator for a list in braces": (
+        "namespace at { struct T {}; struct S { S(int, int) {} }; inline int operator+=(T, S) { return 1; } }",
+        "int result() { at::T t; return t += {1, 2}; }",
     ),
     "an overload for a null pointer": (
         "namespace at { inline int f(...) { return 0; } struct S {}; inline int f(S*) { return 1; } }",
@@ -455,3 +464,8 @@ def test_odd_code_of_the_file_stays_as_it_is(name):
     start = b'# 1 "k.cpp"\n# 1 "/gpuwheel/site/torch/include/a.h" 1\n'
     own = b'\n# 2 "k.cpp" 2\n' + ODD_CODE[name].encode("latin-1") + b"\n"
     assert trim(start + b"int unused();" + own).text == start + own
+
+
+def test_no_pattern_needs_a_fix_from_python_3_11_5():
+    for module in (ROOT / "src" / "gpuwheel" / "compiler" / "trim").glob("*.py"):
+        assert not re.search(r"(?<!\\)\)[*+?]\+", module.read_text()), module

@@ -45,12 +45,17 @@ class TrimmedHeaders(Way):
         size = sum(text.blob.size for text in texts.by_name.values())
         report = HeadersTrimmed(unit.session.cell, unit.source, 0, 0, size, 0, "")
         reason = _why_not(unit)
+        trimmed = {}
+        if not reason:
+            try:
+                trimmed = {name: _trim(unit.runner, text) for name, text in texts.by_name.items()}
+            except (LookupError, ValueError, RecursionError) as error:
+                reason = f"gpuwheel could not read them ({error!r})"
         if reason:
             compiled = proceed(texts)
             unit.session.report_trimming(replace(report, reason=reason))
             return compiled
 
-        trimmed = {name: _trimmed(unit.runner, text) for name, text in texts.by_name.items()}
         substitute = replace(texts, by_name={name: each.text for name, each in trimmed.items()})
         compiled = compile_with_fallback(
             unit,
@@ -87,7 +92,7 @@ def _why_not(unit: Unit) -> str | None:
     return None
 
 
-def _trimmed(runner: StepRunner, text: PreprocessedText) -> _TrimmedText:
+def _trim(runner: StepRunner, text: PreprocessedText) -> _TrimmedText:
     """Trim a text. That takes a second, so the result is stored."""
     version = _version_of_rules()
     key = key_of("trimmed", version, text.blob.digest)
@@ -105,5 +110,6 @@ def _trimmed(runner: StepRunner, text: PreprocessedText) -> _TrimmedText:
 
 @cache
 def _version_of_rules() -> str:
-    modules = sorted(Path(trim_package.__file__).parent.glob("*.py"))
+    trim_folder = Path(trim_package.__file__).parent
+    modules = [*sorted(trim_folder.glob("*.py")), *sorted(trim_folder.glob("../preprocess/*.py"))]
     return hashlib.sha256(b"".join(module.read_bytes() for module in modules)).hexdigest()

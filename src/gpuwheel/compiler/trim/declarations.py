@@ -64,7 +64,7 @@ _CLASS = re.compile(
 )
 _STATIC_AND_INLINE = re.compile(
     rb"(?:constexpr\s+)?(?:static\s+(?:\w+\s+)*?inline|inline\s+(?:\w+\s+)*?static)\s"
-    rb"(?:[^(){};]++|%s)*+" % PARENTHESES
+    rb"(?>(?:[^(){};]++|%s)*)" % PARENTHESES
 )
 _ENUM = re.compile(
     rb"enum\b\s*(?P<scoped>(?:class|struct)\b)?\s*(?P<name>(?:%s)?)\s*(?::[^:{][^{}]*)?"
@@ -75,7 +75,7 @@ _TYPEDEF = re.compile(rb"typedef\s[\w\s:*&<>]+?[\s*&>](%s)\s*;" % NAME)
 _USING = re.compile(rb"using\s+(?!namespace\b|enum\b)[\w\s:]*::\s*(?!operator\b)(%s)\s*;" % NAME)
 
 _VARIABLE = re.compile(
-    rb"(?!typedef\b|using\b|namespace\b)%s(?<!\w)%s(?P<name>%s)\s*(?:<>\s*)?(?:\[[^\]]*\]\s*)*+"
+    rb"(?!typedef\b|using\b|namespace\b)%s(?<!\w)%s(?P<name>%s)\s*(?:<>\s*)?(?>(?:\[[^\]]*\]\s*)*)"
     rb"(?P<value>=[^,]*|\{\}\s*)?;" % (TYPE, QUALIFIERS, NAME)
 )
 _BUILT_IN_TYPE = re.compile(

@@ -27,12 +27,12 @@ _FUNCTION = re.compile(
 )
 # Nothing may follow the body. Before it, a constructor's initialisers may have braces of their own.
 _ONE_FUNCTION = re.compile(
-    rb"[^{};]*+(?:;|(?:\{\}[\s.]*,[^{};]*+)*+(?:\{\}[\s.]*)?\{\}(?:\s*catch\s*\(\)\s*\{\})*\s*;?)"
+    rb"[^{};]*+(?:;|(?>(?:\{\}[\s.]*,[^{};]*+)*)(?:\{\}[\s.]*)?\{\}(?:\s*catch\s*\(\)\s*\{\})*\s*;?)"
 )
 _POINTER = re.compile(rb"\(\s*(?:[*&(]|[\w:]+::\s*\*)")  # An example is `Callback (*name);`.
 _NOT_FOUND_BY_NAME = re.compile(rb"~|\b(?:friend|operator)\b")
 _VIRTUAL = re.compile(rb"\b(?:virtual|override|final)\b")
-_HEAD = re.compile(rb"(?:[^(){};:]++|::|%s)*+(?=[:{])" % PARENTHESES)
+_HEAD = re.compile(rb"(?>(?:[^(){};:]++|::|%s)*)(?=[:{])" % PARENTHESES)
 _DEPENDS_ON_ITS_BODY = re.compile(rb"\b(?:auto|template)\b")
 _INHERITS_CONSTRUCTORS = re.compile(rb"\busing\s[^=;]*::\s*(?!operator\b)%s\s*;" % NAME)
 _MAY_BE_A_CONSTRUCTOR = re.compile(

@@ -17,7 +17,7 @@ _AFTER_COLONS = re.compile(rb"::\s*+(?:template\s+)?%s" % NAME)
 _CALLED = re.compile(rb"(?<![\w$])(%s)(?=\s*+(?:%s\s*+)?\()" % (NAME, ANGLES))
 _CALLED_WITH_ARGUMENTS = re.compile(rb"(?<![\w$])(%s)\s*+(?:<(?![<=])|\((?!\)))" % NAME)
 _CALLED_WITH_ANYTHING = re.compile(
-    rb"(?<![\w$])(%s)(?=[\s)]*+(?:<(?![<=])|\((?:[^(){};]++|%s)*+\{))" % (NAME, PARENTHESES)
+    rb"(?<![\w$])(%s)(?=[\s)]*+(?:<(?![<=])|\((?>(?:[^(){};]++|%s)*)\{))" % (NAME, PARENTHESES)
 )
 _NAMESPACE = re.compile(rb"namespace\b([^;{]*)")
 # The body of `struct at::Box<int> {` or of `void at::f() {` is in the namespace `at`.
@@ -25,9 +25,9 @@ _DEFINED_OUTSIDE = re.compile(
     rb"(?:\b(?:class|struct|union)\s++(?P<of_class>%(qualifiers)s)%(name)s\s*+(?:%(angles)s)?"
     rb"\s*+(?:final\s*+)?(?:\{|:(?!:))"
     rb"|(?<![\w$])(?P<of_function>%(qualifiers)s)(?:operator\b[^(;{}]*+|~?%(name)s)\s*+"
-    rb"(?:%(angles)s\s*+)?%(parentheses)s(?:\s|const\b|noexcept\b)*+(?:->[^(){};]*+)?\{)"
+    rb"(?:%(angles)s\s*+)?%(parentheses)s(?>(?:\s|const\b|noexcept\b)*)(?:->[^(){};]*+)?\{)"
     % {
-        b"qualifiers": rb"(?:%s\s*+::\s*+)++" % NAME,
+        b"qualifiers": rb"(?>(?:%s\s*+::\s*+)+)" % NAME,
         b"name": NAME,
         b"angles": ANGLES,
         b"parentheses": PARENTHESES,

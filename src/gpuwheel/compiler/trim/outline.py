@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from gpuwheel.compiler.trim.syntax import ANGLES, BRACES, NAME, PARENTHESES, names_in
 
 # These are parts of patterns for outlines.
-QUALIFIERS = rb"(?P<qualifiers>(?:%s\s*(?:<>\s*)?::\s*)*+)" % NAME
+QUALIFIERS = rb"(?P<qualifiers>(?>(?:%s\s*(?:<>\s*)?::\s*)*))" % NAME
 TYPE = rb"(?P<type>(?:[\w\s*&\"]|::|<>|(?<=decltype)\(\))*?)"
 
 # This finds the names of the types in a template head.
@@ -30,8 +30,8 @@ _SPECIFIERS = re.compile(
 )
 _WITH_A_NAME_AS_ARGUMENT = re.compile(rb"(%s)\s*<\s*(%s)\s*[,>]" % (NAME, NAME))
 _PLAIN_TYPE = re.compile(
-    rb"\s*(?:(?:const|typename|struct|class)\s+)*+(?:::)?((?:%s\s*::\s*)*+%s)\s*(?:<>)?"
-    rb"(?:\s|&|const\b)*+(?:%s\s*)?" % (NAME, NAME, NAME)
+    rb"\s*(?>(?:(?:const|typename|struct|class)\s+)*)(?:::)?((?>(?:%s\s*::\s*)*)%s)\s*(?:<>)?"
+    rb"(?>(?:\s|&|const\b)*)(?:%s\s*)?" % (NAME, NAME, NAME)
 )
 
 

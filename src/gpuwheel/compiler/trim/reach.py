@@ -78,6 +78,8 @@ class Reach:
         self._terms.searched_by_fixed_text |= visible
         self._virtual |= mentions.virtual
         self._with_types.extend(visible, END)
+        if fixed.section.may_convert_to_anything:
+            self._terms.may_convert_to_anything = True
         self._look_up(mentions.unqualified, visible, END, END)
         if fixed.section.knows_torch:
             self._used_members.extend(mentions.unqualified - mentions.variables, END)

@@ -26,6 +26,11 @@ _LASTING = (
 _ATTACHED = rb"#pragma (?:unroll|GCC unroll|omp (?:parallel|simd|for|atomic)|nv_exec_check_disable)"
 _UNKNOWN_DIRECTIVE = re.compile(rb"\n(?=#)(?!%s|%s)" % (_LASTING, _ATTACHED))
 _LINE_START = re.compile(rb"\n(?:(?:%s)[^\n]*)?" % _LASTING)
+# These can make an object of a class that they do not name: a template of conversions, as in
+# `template <class T> operator T()`, and a list after an operator, as in `x += {1, 2}`.
+_CONVERTS_TO_ANYTHING = re.compile(
+    rb"template\s*<[^;{}]*>[^;{}<>]*\boperator\s+\w|(?:[-+*/%&|^]|<<|>>)=\s*\{"
+)
 _PRAGMA = re.compile(rb"\n#pragma(.*)")
 
 
@@ -48,6 +53,10 @@ class Section:
     def knows_torch(self) -> bool:
         """Whether the section may be written for torch, unlike the standard library or CUDA's."""
         return self.is_from_torch or is_own(self.file)
+
+    @cached_property
+    def may_convert_to_anything(self) -> bool:
+        return self.knows_torch and _CONVERTS_TO_ANYTHING.search(self._code) is not None
 
     @cached_property
     def mentions(self) -> Mentions:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from gpuwheel.compiler.trim.syntax import BRACES, NAME, PARENTHESES, names_in
 
-_HEAD = re.compile(rb"(?:[^(){};]++|%s)*+" % PARENTHESES)
+_HEAD = re.compile(rb"(?>(?:[^(){};]++|%s)*)" % PARENTHESES)
 _BRACES = re.compile(BRACES)
 _ATTRIBUTES = rb"(?:\s*(?:__attribute__\s*%s|\[\[[^]]*\]\]))*" % PARENTHESES
 _NAMESPACE = re.compile(
@@ -18,7 +18,7 @@ _ACCESS_LABELS = re.compile(rb"(?:\s*(?:public|protected|private)\s*:(?!:))*")
 # Only the body of a function ends a statement without a semicolon. This is how its head ends: with
 # the parameters and what may follow them, or with the last initialiser of a constructor.
 _BEFORE_A_BODY = re.compile(
-    rb"(?:[)}]|\.\.\.)(?:\s|&|\b(?:const|volatile|noexcept|override|final)\b)*+"
+    rb"(?:[)}]|\.\.\.)(?>(?:\s|&|\b(?:const|volatile|noexcept|override|final)\b)*)"
     rb"(?:(?:->|requires\b)[^(){};]*+)?\Z"
 )
 _STARTS_WITH_A_TYPE = re.compile(

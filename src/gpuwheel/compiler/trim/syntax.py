@@ -1,4 +1,8 @@
-"""Patterns for the little of C++'s syntax that trimming needs."""
+"""Patterns for the little of C++'s syntax that trimming needs.
+
+In this package, a group that must not backtrack is atomic, and never has a possessive quantifier.
+Before Python 3.11.5, and so on Debian 12, such a quantifier on a group can give a wrong match.
+"""
 
 import re
 
@@ -10,9 +14,9 @@ _MAX_ANGLE_DEPTH = 10
 
 def _nested(opening: bytes, closing: bytes, between: bytes, depth: int) -> bytes:
     """Return a pattern for a pair of brackets, with at most `depth` pairs inside each other."""
-    pattern = rb"%s(?:%s)*+%s" % (opening, between, closing)
+    pattern = rb"%s(?>(?:%s)*)%s" % (opening, between, closing)
     for _ in range(depth):
-        pattern = rb"%s(?:%s|%s)*+%s" % (opening, between, pattern, closing)
+        pattern = rb"%s(?>(?:%s|%s)*)%s" % (opening, between, pattern, closing)
     return pattern
 
 
@@ -28,9 +32,9 @@ _NOT_CODE = re.compile(
     rb"""
       \n\#[^\n]*+
     | %s
-    | "(?:[^"\\\n]++|\\.)*+"
-    | '(?<![0-9A-Fa-f]')(?:[^'\\\n]++|\\.)*+'   # After a digit, it may be a separator: 1'000.
-    | '(?:(?<=\bcase')|(?<=\bu8'))(?:[^'\\\n]++|\\.)*+'
+    | "(?>(?:[^"\\\n]++|\\.)*)"
+    | '(?<![0-9A-Fa-f]')(?>(?:[^'\\\n]++|\\.)*)'   # After a digit, it may be a separator: 1'000.
+    | '(?:(?<=\bcase')|(?<=\bu8'))(?>(?:[^'\\\n]++|\\.)*)'
     """
     % RAW_STRING,
     re.VERBOSE,

@@ -26,6 +26,7 @@ class Terms:
         # These occur in text whose declarations are not known.
         self.may_be_declared_elsewhere: set[bytes] = set()
         self.called_with_anything: set[bytes] = set()
+        self.may_convert_to_anything = False
         self.searched = Horizons[Path]()  # An expression may look for operators in these.
         self.searched_by_fixed_text: set[Path] = set()  # It does so whatever the operands are.
 
@@ -36,6 +37,9 @@ class Terms:
         """
         declared = declaration.declared
         start = self._index.places[declaration].start
+        is_overload = declared.kind in (Kind.FUNCTION, Kind.OPERATOR) and not declared.qualifiers
+        if is_overload and self.may_convert_to_anything:
+            return END
         if declared.kind is Kind.FUNCTION and not declared.qualifiers:
             is_in_sight = start <= looked_up
             if is_in_sight and declaration.name in self.called_with_anything:
