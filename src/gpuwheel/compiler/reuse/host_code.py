@@ -13,7 +13,6 @@ _LABEL = re.compile(r"([^\s:]+):")
 _NAME = re.compile(r"[A-Za-z_.$][\w.$]*")
 # The compiler numbers these through the whole file: labels, constants and unnamed things.
 _NUMBERED = re.compile(r"\.L\w+|[\w$]+\.\d+\b")
-_UNNAMED_TYPE = re.compile(r"\d+\._anon_\d+")
 _RUNS_BY_ITSELF = re.compile(r"\.(?:init_array|fini_array|ctors|dtors)\b")
 _STRINGS = (".string", ".ascii")
 _LAYOUT = {".section", ".text", ".data", ".bss", ".align", ".p2align", ".type", ".size", ".file"}
@@ -27,6 +26,8 @@ class _Assembly:
         self.definitions: dict[str, list[str]] = defaultdict(list)
         self.roots: set[str] = set()
         self.weak: set[str] = set()
+        # A constructor has two names, and either may be the alias of the other.
+        self._aliases: dict[str, str] = {}
         name = ""
         for line in text.splitlines():
             directive, _, operands = line.strip().replace("\t", " ", 1).partition(" ")
@@ -40,14 +41,18 @@ class _Assembly:
                 self.roots.add(operands)
             elif directive == ".weak":
                 self.weak.add(operands)
-            elif directive in (".set", ".comm"):
-                defined, _, value = operands.partition(",")
-                self.definitions[defined].append(value)
+            elif directive == ".set":
+                alias, _, target = operands.partition(",")
+                self._aliases[alias] = target
+            elif directive == ".comm":
+                defined, _, size = operands.partition(",")
+                self.definitions[defined].append(size)
             elif directive not in _LAYOUT and directive not in _LINKAGE and line[:1] != "#":
                 self.definitions[name].append(line.strip())
 
     def code(self, name: str) -> str | None:
         """Return a definition in a form that does not depend on the rest of the file."""
+        name = self._aliases.get(name, name)
         if name not in self.definitions:
             return None
         numbers: dict[str, int] = {}
@@ -67,7 +72,7 @@ def first_difference(trimmed: bytes, real: bytes) -> str | None:
     """Name something that differs between the two files, or return None if nothing does."""
     one, other = _Assembly(trimmed.decode("latin-1")), _Assembly(real.decode("latin-1"))
     # The explicit instantiation of a template is weak, and may be there for another file.
-    pending = sorted(one.roots | other.roots | one.weak)
+    pending = sorted(one.roots | other.roots | (one.weak & other.weak))
     seen = set(pending)
     while pending:
         name = pending.pop()
