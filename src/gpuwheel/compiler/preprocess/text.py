@@ -22,7 +22,7 @@ from gpuwheel.compiler.preprocess.own_text import (
 # each marker: its start, its file, and everything from the closing quote to the next marker.
 _MARKER = re.compile(rb'(\n# \d+ ")([^"\\\n]*(?:\\.[^"\\\n]*)*)')
 _STARTS, _FILES, _RESTS = slice(1, None, 3), slice(2, None, 3), slice(3, None, 3)
-_CHANGE_OF_FILE = re.compile(rb'\n# \d+ "[^\n]*" [12]\b')
+CHANGE_OF_FILE = re.compile(rb'\n# \d+ "([^\n]*)" [12]\b')
 # With -dI, gcc prints each #include directive in this form.
 _INCLUDE = re.compile(rb'\n#(?:include|include_next|import) [<"](.*)[>"](?=\n)')
 # This is how the value of __TIMESTAMP__ ends.
@@ -72,7 +72,7 @@ def split_by_file(text: bytes) -> list[bytes]:
 
     Most of these sections are the same in every file of a project.
     """
-    starts = [marker.start() for marker in _CHANGE_OF_FILE.finditer(text)]
+    starts = [marker.start() for marker in CHANGE_OF_FILE.finditer(text)]
     spans = zip([0, *starts], [*starts, len(text)], strict=True)
     return [text[start:end] for start, end in spans]
 

@@ -11,12 +11,12 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
 from gpuwheel.compiler.preprocess.own_text import is_own, is_standard, is_torch_header
+from gpuwheel.compiler.preprocess.text import CHANGE_OF_FILE, split_by_file
 from gpuwheel.compiler.trim.mentions import Mentions, mentions_of, scopes_of_definitions
 from gpuwheel.compiler.trim.parts import Declaration, Part
 from gpuwheel.compiler.trim.statements import OpenBlocks, Unbalanced, split_header
 from gpuwheel.compiler.trim.syntax import code_of
 
-_CHANGE_OF_FILE = re.compile(rb'\n# \d+ "([^\n]*)" [12]\b')
 # These directives affect what follows them, so they stay even where the code around them goes.
 _LASTING = (
     rb"# \d|#pragma (?:GCC (?:diagnostic|visibility|push_options|pop_options|target)"
@@ -39,7 +39,7 @@ class Section:
 
     def __init__(self, text: bytes) -> None:
         self.text = text
-        marker = _CHANGE_OF_FILE.match(text)
+        marker = CHANGE_OF_FILE.match(text)
         self.file = os.fsdecode(marker[1]) if marker else ""
         self.is_from_torch = is_torch_header(self.file)
         self._code = code_of(text)
@@ -131,9 +131,7 @@ class Parsed:
 
 def split_sections(text: bytes) -> list[Section]:
     """Split `text`, which starts with a line break, and whose raw strings are masked."""
-    starts = [marker.start() for marker in _CHANGE_OF_FILE.finditer(text)]
-    spans = zip([0, *starts], [*starts, len(text)], strict=True)
-    return [_section(text[start:end]) for start, end in spans]
+    return list(map(_section, split_by_file(text)))
 
 
 # One text has about 12,000 sections.
