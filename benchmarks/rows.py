@@ -29,7 +29,6 @@ from gpuwheel.hosts.local import LocalHost
 from gpuwheel.sources.fetch import fetch
 
 HERE = Path(__file__).parent
-# The first Python's cell is also each tool's figure for one cold cell.
 PYTHONS = ("3.12", "3.13", "3.10", "3.11", "3.14")
 TORCHES = ("2.11", "2.12", "2.13", "2.14")
 FOUR_ARCHS = "8.0;8.6;9.0;12.0"
@@ -106,6 +105,10 @@ def peer(
     for python in pythons:
         cells[python] = peers.build_cell(source, work, fetch_tools(python, torch), builder, env)
     return {**in_sequence(cells.values()), **builder.about, "cells": cells}
+
+
+def one_cell_plain(work: Path) -> Figures:
+    return peer("plain", sdist(SPLINE, work), work, PYTHONS[:1], "2.11", SPLINE_ENV)
 
 
 def matrix_with_peer(name: str, work: Path) -> Figures:
@@ -234,6 +237,7 @@ def _tenfold(wheel: Path, folder: Path) -> Path:
 
 
 ROWS: dict[str, Callable[[Path], Figures]] = {
+    "one-cell-plain": one_cell_plain,
     "one-more-python": one_more_python,
     "four-archs-plain": four_archs_plain,
     "four-archs-gpuwheel": four_archs_gpuwheel,

@@ -9,7 +9,7 @@ Pair = tuple[float, float]
 
 
 def plain_cell(results: dict) -> float:
-    return results["matrix-plain"]["cells"]["3.12"]["cpu"]
+    return results["one-cell-plain"]["cpu"]
 
 
 def one_cell(results: dict) -> Pair:
