@@ -43,11 +43,16 @@ class Preprocessor:
         if not self._is_provable(command, search):
             return self._run(command, search, for_cicc=for_cicc)
 
-        # A text that reads none of Python's headers serves every Python.
+        # A text without Python's headers serves every Python, so other cells wait for it.
         any_python = self._key(command, search, for_cicc=for_cicc)
-        this_python = key_of(any_python, self.compilers.python_identity)
         with self.runner.one_at_a_time(any_python):
-            stored = self._recall(any_python, search) or self._recall(this_python, search)
+            return self._recall_or_run(command, search, any_python, for_cicc=for_cicc)
+
+    def _recall_or_run(
+        self, command: GccCompile, search: IncludeSearch, any_python: str, *, for_cicc: bool
+    ) -> PreprocessedText:
+        this_python = key_of(any_python, self.compilers.python_identity)
+        stored = self._recall(any_python, search) or self._recall(this_python, search)
         if stored and self.runner.mode == "reuse":
             return stored
 
