@@ -5,6 +5,7 @@ call in their place. A call then passes through these subpackages:
 
     server      receives the call, and enforces the cell's GPU targets and C++ ABI
     drivers     reads the command line, and lists the steps that the compiler would run
+    parts       under --part, gives the files of the other parts a placeholder
     preprocess  makes preprocessed text that is the same in every folder
     trim        removes from that text the declarations of torch that the file cannot reach
     graph       computes each step's key, and runs the step when its inputs exist

@@ -106,7 +106,7 @@ class Unit:
         """`ask_real_compiler` gives it the whole call, and raises if that fails."""
         self.recipe = recipe
         self.call = call
-        self.runner = runner.for_cell(session.cell)
+        self.runner = runner
         self.compilers = session.compilers
         self.session = session
         self.ask_real_compiler = ask_real_compiler

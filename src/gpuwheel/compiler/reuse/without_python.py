@@ -28,10 +28,10 @@ class WithoutPython(Way):
 
     def compile(self, unit: Unit, texts: UnitTexts, proceed: CompileTexts) -> CompiledUnit:
         preview = preview_of(unit, texts)
+        substitute = None
         if preview and preview.is_complete:
             texts = replace(texts, by_name=preview.texts.by_name)
-        substitute = None
-        if preview:  # If it shows that the stand-ins will do, the real text is never made.
+        elif preview:  # If it shows that the stand-ins will do, the real text is never made.
             substitute = _substitute_for(unit, texts, preview.texts)
         substitute = substitute or _substitute_for(unit, texts, texts)
         if substitute is None:

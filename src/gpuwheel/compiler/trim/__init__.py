@@ -23,6 +23,7 @@ These choose what stays:
 
     namespaces    says which namespaces a lookup may search
     index         finds the declarations that a name may mean
+    horizons      holds the last place from which each thing may be used
     reach         follows the names from the file's own code, each as far as its horizon
     terms         decides about operators, specialisations, overloads and definitions
 
