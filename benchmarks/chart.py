@@ -11,17 +11,14 @@ BLUE, GREY = "#2a6fdb", "#9aa3ad"
 
 def main() -> None:
     results = json.loads((HERE / "results.json").read_text())
-    peers = [(name, results[f"matrix-{name}"]) for name in ("plain", "ccache", "sccache")]
+    peers = [(name, results[f"matrix-{name}"]) for name in ("ccache", "sccache")]
     peers.sort(key=lambda peer: peer[1]["cpu"], reverse=True)
     rows = dict(peers, gpuwheel=results["matrix-gpuwheel"])
-    names = [
-        f"{name} {row.get('version', '')}".strip().replace("plain", "plain builds")
-        for name, row in rows.items()
-    ]
+    names = [f"{name} {row.get('version', '')}".strip() for name, row in rows.items()]
     plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "gpuwheel", "font.size": 11})
-    figure, axes = plt.subplots(figsize=(7, 2.4), layout="constrained")
+    figure, axes = plt.subplots(figsize=(7, 2.0), layout="constrained")
     bars = axes.barh(
-        names, [row["cpu"] for row in rows.values()], color=[GREY, GREY, GREY, BLUE], height=0.62
+        names, [row["cpu"] for row in rows.values()], color=[GREY, GREY, BLUE], height=0.62
     )
     axes.bar_label(bars, fmt="{:,.0f} s", padding=4)
     axes.set_title(

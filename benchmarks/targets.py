@@ -30,7 +30,7 @@ def one_more_python(results: dict) -> Pair:
 
 
 def five_pythons(results: dict) -> Pair:
-    peers = [results[f"matrix-{name}"]["cpu"] for name in ("plain", "ccache", "sccache")]
+    peers = [results[f"matrix-{name}"]["cpu"] for name in ("ccache", "sccache")]
     return results["matrix-gpuwheel"]["cpu"], min(peers)
 
 
