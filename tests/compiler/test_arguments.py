@@ -53,6 +53,26 @@ def test_with_no_archs_a_project_keeps_all_that_the_toolkit_has():
     assert change == "dropped targets that this toolkit lacks: sm_70"
 
 
+@pytest.mark.parametrize(
+    ("wanted", "given", "expected"),
+    [
+        ("8.0 9.0", "-arch=sm_53", gencode("sm_80", "sm_90")),
+        ("8.0 9.0", gencode("sm_70"), gencode("sm_80", "sm_90")),
+        ("8.0 9.0", gencode("sm_70", "compute_70", "sm_80"), gencode("sm_80", "sm_90")),
+        ("9.0", "-arch=compute_70 -code=sm_90", gencode("sm_90")),
+        ("9.0", gencode("sm_70", "sm_80"), gencode("sm_80")),  # The project never served sm_90.
+        ("9.0", "-ptx -arch=compute_52", "-ptx " + gencode("compute_75")),
+        ("9.0", "-cubin -arch=sm_70", "-cubin -arch=sm_70"),
+        ("9.0", gencode("sm_130"), gencode("sm_130")),
+    ],
+)
+def test_newer_targets_replace_one_that_the_toolkit_has_dropped(wanted, given, expected):
+    policy = ArchPolicy(Targets.parse(wanted), supported=Targets.parse("7.5 8.0 9.0").archs)
+    arguments, change = policy.apply(nvcc.parse(given.split(), Path(), {}))
+    assert " ".join(words_of(arguments)) == expected
+    assert ("that this toolkit lacks" in change) == (given != expected)
+
+
 def test_forced_targets_replace_the_projects():
     policy = ArchPolicy(Targets.parse("8.0 9.0"), force=True)
     arguments, change = policy.apply(nvcc.parse(["-arch", "sm_75"], Path(), {}))

@@ -3,6 +3,7 @@
 A file's own targets are deliberate: a kernel may exist for sm_90a alone. So targets are only
 dropped, never added or changed, unless the project names none of its own or the user forces them.
 If the user has asked for none, only those that the toolkit cannot compile for are dropped.
+A target that NVIDIA has retired is the exception: newer ones take its place, since nvcc would fail.
 """
 
 import re
@@ -47,10 +48,15 @@ class ArchPolicy:
     # This is set only if `wanted` is a default. It lists what the toolkit can compile for, and the
     # project may keep all of that.
     allowed: Collection[Arch] = ()
+    # This always lists what the toolkit can compile for, if that is known.
+    supported: Collection[Arch] = ()
 
     def apply(self, arguments: Sequence[Argument]) -> tuple[list[Argument], str]:
         """Return the new arguments, and a sentence about the change if users should hear of it."""
         codes, change = self._new_codes(arguments)
+        replacement = self._without_retired(arguments, codes)
+        if replacement:
+            codes, change = replacement
         if not codes:
             return list(arguments), ""
         others = [argument for argument in arguments if argument.flag not in _TARGET_FLAGS]
@@ -78,6 +84,42 @@ class ArchPolicy:
         if self.force:
             return wanted, f"replaced the project's targets {_names(given)} with {_names(wanted)}"
         return self._drop_unwanted(given)
+
+    def _without_retired(
+        self, arguments: Sequence[Argument], chosen: Sequence[_Code]
+    ) -> tuple[list[_Code], str] | None:
+        """Return other codes and the sentence about them, if nvcc would refuse one as too old.
+
+        `chosen` is the result of `_new_codes`.
+        """
+        flags = flags_of(arguments)
+        try:
+            codes = chosen or _given_codes(arguments)
+        except ValueError:
+            return None
+        retired = [code for code in codes if self._is_retired(code.virtual)]
+        wanted = _codes_for(self.wanted)
+        # A cubin is for one GPU, which the project will know it by.
+        if not retired or not wanted or flags & {"-dlto", "-cubin"}:
+            return None
+        kept = [code for code in codes if code not in retired]
+        if flags & _ONE_TARGET_ONLY:  # PTX for the oldest GPU serves all later ones.
+            oldest = min(self.supported)
+            added = [_Code(oldest, is_ptx=True, virtual=oldest)]
+        elif kept or any(code.arch in self.supported for code in retired):
+            added = [code for code in wanted if _serves(retired, code) and not _serves(kept, code)]
+        else:
+            added = wanted
+        if not kept and not added:
+            added = wanted
+        names = _names(retired)
+        change = f"dropped targets that this toolkit lacks: {names}"
+        if added:
+            change = f"replaced targets that this toolkit lacks, {names}, with {_names(added)}"
+        return sorted({*kept, *added}), change
+
+    def _is_retired(self, arch: Arch) -> bool:
+        return bool(self.supported) and arch.number < min(self.supported).number
 
     def _drop_unwanted(self, given: Sequence[_Code]) -> tuple[list[_Code], str]:
         if self.allowed:
@@ -121,6 +163,13 @@ def _machine_code_for(gpu: Arch, codes: Sequence[_Code]) -> list[_Code]:
 
 def _ptx_for(gpu: Arch, codes: Sequence[_Code]) -> list[_Code]:
     return [code for code in codes if code.is_ptx and code.arch.jits_on(gpu)]
+
+
+def _serves(codes: Sequence[_Code], wanted: _Code) -> bool:
+    """Whether `codes` reach the GPUs that the code `wanted` is for."""
+    if _ptx_for(wanted.arch, codes):
+        return True
+    return not wanted.is_ptx and bool(_machine_code_for(wanted.arch, codes))
 
 
 def _best_for(gpu: Arch, usable: Sequence[_Code]) -> set[_Code]:
