@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 from gpuwheel.core.errors import CommandError, GpuwheelError
 from gpuwheel.core.host import Command, Host, run_checked
+from gpuwheel.net.pip_settings import adopt_pip_settings
 
 NETWORK_FIX = (
     "Check the connection, HTTPS_PROXY and SSL_CERT_FILE. "
@@ -28,17 +29,25 @@ _NOT_CACHED = re.compile(
 # uv, rattler and httpx each read only the key, so the other names are copied to it.
 _SYNONYMS = {
     "SSL_CERT_FILE": ("PIP_CERT", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"),
-    # This is the older of uv's two names, so a user's UV_DEFAULT_INDEX still wins.
-    "UV_INDEX_URL": ("PIP_INDEX_URL",),
+    "SSL_CLIENT_CERT": ("PIP_CLIENT_CERT",),
+    "UV_INSECURE_HOST": ("PIP_TRUSTED_HOST",),
 }
 
 
 class NoNetwork(GpuwheelError):
     """Something has to be fetched, and cannot be."""
 
+    output = ""  # This is what the program that could not fetch it has printed.
+
 
 def adopt_synonyms(environ: MutableMapping[str, str] = os.environ) -> None:
-    """Let the variables that users set for pip, requests or curl apply to our tools too."""
+    """Let what users have set for pip, requests or curl apply to our tools too."""
+    _copy_synonyms(environ)  # Any variable wins over pip's files.
+    adopt_pip_settings(environ)
+    _copy_synonyms(environ)
+
+
+def _copy_synonyms(environ: MutableMapping[str, str]) -> None:
     for name, synonyms in _SYNONYMS.items():
         for synonym in synonyms:
             if environ.get(synonym):
@@ -73,7 +82,11 @@ def run_fetching(host: Host, command: Command, what: str) -> str:
     try:
         return run_checked(host, command, what)
     except CommandError as error:
-        raise lack_of_network(error.output, what) or error from None
+        no_network = lack_of_network(error.output, what)
+        if not no_network:
+            raise
+        no_network.output = error.output
+        raise no_network from None
 
 
 def lack_of_network(output: str, what: str) -> NoNetwork | None:

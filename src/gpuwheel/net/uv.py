@@ -6,18 +6,20 @@ import sys
 import sysconfig
 import tempfile
 import tomllib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from uv import find_uv_bin
 
 from gpuwheel.core.cell import Platform
+from gpuwheel.core.errors import CommandError
 from gpuwheel.core.files import is_writable
 from gpuwheel.core.host import Command, Host, run_checked
 from gpuwheel.core.versions import Python
-from gpuwheel.net.network import is_offline, run_fetching
+from gpuwheel.net.network import NoNetwork, is_offline, run_fetching
+from gpuwheel.net.pip_settings import further_index_options
 from gpuwheel.net.uv_cache import temporary_cache
 
 # Python 3.11 shows other threads this table while it is still filling it, which fails find_uv_bin.
@@ -26,6 +28,8 @@ sysconfig.get_config_vars()
 
 # These would send uv to another environment or another torch than the one that it is given.
 _DROPPED = ("UV_SYSTEM_PYTHON", "UV_TORCH_BACKEND", "VIRTUAL_ENV", "PYTHONPATH")
+
+_Result = TypeVar("_Result")
 
 
 @dataclass(frozen=True)
@@ -74,11 +78,13 @@ class Uv:
         files: Mapping[str, Iterable[str]] | None = None,
         env: Mapping[str, str] | None = None,
         uploads: bool = False,
+        indexes: Sequence[str] = (),
     ) -> str:
         """Run uv in a new folder, away from any project, and return its output.
 
         The folder holds only `files`, which gives the lines of each by name. With `uploads`, a
-        failure is never reported as a download that lacked the network.
+        failure is never reported as a download that lacked the network. `indexes` are options of a
+        requirements file. They may hold passwords, so they stay off the command line.
         """
         given = env or os.environ
         variables = {name: value for name, value in given.items() if name not in _DROPPED}
@@ -88,11 +94,17 @@ class Uv:
             "NO_COLOR": "1",
             "UV_PYTHON": sys.executable,  # With this, uv needs no interpreter on PATH.
         }
+        if indexes:
+            files = {**(files or {}), "indexes.txt": indexes}
+            arguments = [*arguments, "--constraints=indexes.txt"]
+            # Like pip, take the best version of all indexes.
+            variables.setdefault("UV_INDEX_STRATEGY", "unsafe-best-match")
         with tempfile.TemporaryDirectory(prefix="gpuwheel-uv-") as folder:
             if not _can_enter_home():  # uv would fail when it looks for its own Pythons there.
                 variables.setdefault("UV_PYTHON_INSTALL_DIR", str(Path(folder, "pythons")))
             for name, lines in (files or {}).items():
                 text = "".join(f"{line}\n" for line in lines)
+                Path(folder, name).parent.mkdir(exist_ok=True)
                 Path(folder, name).write_text(text, encoding="utf-8")
             command = Command([find_uv_bin(), *arguments], Path(folder), variables)
             if uploads:
@@ -114,6 +126,7 @@ class Uv:
         options: Sequence[str | Path],
         *,
         config: Sequence[str] = (),
+        indexes: Sequence[str] = (),
     ) -> list[Package]:
         """Resolve as `pins` does, and return each package with its file.
 
@@ -123,6 +136,7 @@ class Uv:
             ["pip", "compile", "--quiet", "--format=pylock.toml", *options, "requirements.in"],
             f"resolving {', '.join(requirements)}",
             files={"requirements.in": requirements, "uv.toml": config},
+            indexes=indexes,
         )
         return [_package(entry) for entry in tomllib.loads(text).get("packages", [])]
 
@@ -142,6 +156,40 @@ class Uv:
             "pins.txt",
         ]
         self.run(arguments, f"fetching {', '.join(pins)}", files={"pins.txt": pins})
+
+
+def with_further_indexes(
+    attempt: Callable[[Sequence[str]], _Result], warn: Callable[[str], None]
+) -> _Result:
+    """Call `attempt` with the indexes that pip has besides its main one, as `Uv.run` takes them.
+
+    Like pip, this goes on without one that is down. They are only for the packages that a project
+    or a user names: another index could have any build of torch.
+    """
+    indexes = further_index_options(os.environ)
+    while True:
+        try:
+            return attempt(indexes)
+        except (NoNetwork, CommandError) as error:
+            down = [option for option in indexes if _is_down(option, error)]
+            if not down:
+                raise
+        for option in down:
+            warn(f"going on without {_address_in(option)} of pip's settings, which does not answer")
+            indexes.remove(option)
+
+
+def _address_in(option: str) -> str:
+    """Return the web address in an option, without its scheme and credentials, or else ""."""
+    match = re.search(r"=https?://(?:[^/]*@)?(\S*[^/\s])", option)
+    return match[1] if match else ""
+
+
+def _is_down(option: str, error: NoNetwork | CommandError) -> bool:
+    address = _address_in(option)
+    if not address or not (isinstance(error, NoNetwork) or "server error" in error.output):
+        return False
+    return is_offline() or re.search(rf"[/@]{re.escape(address)}[/`)\s]", error.output) is not None
 
 
 def _can_enter_home() -> bool:

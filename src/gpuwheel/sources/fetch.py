@@ -7,7 +7,7 @@ import stat
 import sys
 import zipfile
 import zlib
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -20,7 +20,7 @@ from gpuwheel.core.errors import CommandError, GpuwheelError, UsageError
 from gpuwheel.core.host import Host
 from gpuwheel.core.tree import copy_tree
 from gpuwheel.net.http import download
-from gpuwheel.net.uv import Package, Uv
+from gpuwheel.net.uv import Package, Uv, with_further_indexes
 from gpuwheel.sources import git, repository
 from gpuwheel.sources.location import Folder, Git, Location, Sdist, SdistUrl
 from gpuwheel.sources.project import project_folder
@@ -64,7 +64,9 @@ class Snapshot:
         return self.root / self.subdirectory
 
 
-def fetch(location: Location, scratch: Path, uv: Uv) -> Path:
+def fetch(
+    location: Location, scratch: Path, uv: Uv, warn: Callable[[str], None] = lambda _text: None
+) -> Path:
     """Return the source's top folder: the user's own, or one that is fetched into `scratch`."""
     scratch.mkdir(parents=True, exist_ok=True)
     match location:
@@ -82,7 +84,7 @@ def fetch(location: Location, scratch: Path, uv: Uv) -> Path:
             except GpuwheelError as error:  # the address is the user's input
                 raise UsageError(error.message, error.fix) from None
         case Requirement():
-            package = _find_sdist(location, uv)
+            package = _find_sdist(location, uv, warn)
             return _download(package.url, package.sha256, scratch, uv)
 
 
@@ -137,15 +139,19 @@ def _drop_bom(file: Path) -> None:
         file.write_bytes(data.removeprefix(codecs.BOM_UTF8))
 
 
-def _find_sdist(requirement: Requirement, uv: Uv) -> Package:
+def _find_sdist(requirement: Requirement, uv: Uv, warn: Callable[[str], None]) -> Package:
     # Declaring the metadata keeps uv from running a setup.py that needs torch and nvcc.
     config = ["[[dependency-metadata]]", f'name = "{requirement.name}"', "requires-dist = []"]
     # The Python that runs gpuwheel must not limit the choice, as the project is built for others.
     # uv ignores upper bounds, and 3.99 meets any lower one.
     options = ["--no-deps", "--no-binary=:all:", "--python-version=3.99"]
     wanted = f"{requirement.name}{requirement.specifier}"
+
+    def resolve(indexes: Sequence[str]) -> Package:
+        return uv.resolve([wanted], options, config=config, indexes=indexes)[0]
+
     try:
-        return uv.resolve([wanted], options, config=config)[0]
+        return with_further_indexes(resolve, warn)
     except CommandError as error:
         if "No solution found" not in error.output:
             raise

@@ -186,6 +186,11 @@ def _pass_variable(view: ContainerView, name: str, value: str) -> None:
             if entry and Path(entry).is_dir():
                 _copy_files(Path(entry), view.folder / name)
                 view.assigned[name] = str(view.folder / name)
+    elif name in ("PIP_FIND_LINKS", "PIP_EXTRA_INDEX_URL"):  # Each may list several places.
+        for place in value.split():
+            if place.removeprefix("file://").startswith("/"):
+                view.show(Path(place.removeprefix("file://")))
+        view.passed.add(name)
     elif not value.startswith("/"):
         view.passed.add(name)
     elif os.path.isfile(value):  # noqa: PTH113 (never raises)

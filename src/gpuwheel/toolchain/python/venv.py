@@ -1,15 +1,18 @@
 """The virtual environment that one cell is built in."""
 
 import importlib.metadata
+import json
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
 from gpuwheel.core.system import SYSTEM
 from gpuwheel.core.tree import remove_link
-from gpuwheel.net.uv import Uv
+from gpuwheel.net.uv import Uv, with_further_indexes
+from gpuwheel.sources.project import requirement_name
+from gpuwheel.sources.uv_sources import UvSources
 from gpuwheel.toolchain.tools import Interpreter
 
 # setuptools takes these from the flags that each Python was built with. One fixed set lets Pythons
@@ -29,6 +32,8 @@ CONFIG_VARS = {
 
 # uv does not accept these in a requirements file.
 _COMMAND_LINE_OPTIONS = ("--prerelease", "--allow-insecure-host")
+# uv reads sources only from a project. In its own working folder, that would configure all of uv.
+_SOURCES_FILE = "sources/pyproject.toml"
 
 
 @dataclass(frozen=True)
@@ -80,7 +85,12 @@ class Venv:
         return SYSTEM.site_packages(self.folder)
 
     def install(
-        self, requirements: Sequence[str], constraints: Sequence[str], env: Mapping[str, str]
+        self,
+        requirements: Sequence[str],
+        constraints: Sequence[str],
+        env: Mapping[str, str],
+        sources: UvSources | None = None,
+        warn: Callable[[str], None] = lambda _text: None,
     ) -> None:
         """Install `requirements`. If the environment has a torch, none of them can bring another.
 
@@ -100,14 +110,46 @@ class Venv:
             "out": ["torch"] if self.borrows_torch else [],
         }
         arguments = ["-r", "in", "-c", "limits", "--excludes", "out", *dict.fromkeys(flags)]
-        self.uv.run(
-            ["pip", "install", "--quiet", "--python", self.python, *arguments],
-            f"installing the build requirements {', '.join(names)}",
-            files=files,
-            env=env,
-        )
+        if sources and sources.by_package:
+            sourced = [line for line in names if requirement_name(line) in sources.by_package]
+            files["in"] = [line for line in files["in"] if line not in sourced]
+            files[_SOURCES_FILE] = [_project_with(sourced, sources)]
+            arguments += ["-r", _SOURCES_FILE]
+            # uv would not notice that a file other than pyproject.toml has changed.
+            arguments += [f"--reinstall-package={name}" for name in sources.local]
+
+        def install_from(indexes: Sequence[str]) -> None:
+            self.uv.run(
+                ["pip", "install", "--quiet", "--python", self.python, *arguments],
+                f"installing the build requirements {', '.join(names)}",
+                files=files,
+                env=env,
+                indexes=indexes,
+            )
+
+        with_further_indexes(install_from, warn)
+
+    def commits(self) -> list[str]:
+        """Return NAME@COMMIT for each package that was installed from git."""
+        commits = []
+        for package in importlib.metadata.distributions(path=[str(self.site)]):
+            origin = json.loads(package.read_text("direct_url.json") or "{}")
+            if "vcs_info" in origin:
+                commits.append(
+                    f"{requirement_name(package.name)}@{origin['vcs_info']['commit_id']}"
+                )
+        return sorted(commits)
 
     def pins(self) -> list[str]:
         """Return a pin for each package that is installed in the environment itself."""
         packages = importlib.metadata.distributions(path=[str(self.site)])
         return sorted(f"{package.name}=={package.version}" for package in packages)
+
+
+def _project_with(requirements: Sequence[str], sources: UvSources) -> str:
+    """Return the pyproject.toml of a project that takes `requirements` from `sources`."""
+    import tomlkit  # Few builds need it.
+
+    project = {"name": "gpuwheel-build-requirements", "version": "0", "dependencies": requirements}
+    uv = {"workspace": {}, "sources": sources.by_package, "index": sources.indexes}
+    return tomlkit.dumps({"project": project, "tool": {"uv": uv}})
