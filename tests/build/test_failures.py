@@ -65,7 +65,7 @@ def test_a_failing_hook_keeps_the_wheel_back(gpuwheel):
 
 
 def test_a_missing_cuda_library_is_fetched_and_the_build_tried_again(gpuwheel):
-    tiny(gpuwheel.folder, files={"kernel.cu": "#include <nvml.h>\n__global__ void k() {}"})
+    tiny(gpuwheel.folder, files={"kernel.cu": "#define H <nvml.h>\n#include H\n__global__ void k() {}"})
     assert "trying again with cuda-libraries = ['nvml']" in gpuwheel("build").stderr
 
 

@@ -5,10 +5,11 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+from support.failed_try import remedy_for
 from support.files import write_files
 
 from gpuwheel.build import variables
-from gpuwheel.build.diagnose import diagnose, remedy
+from gpuwheel.build.diagnose import diagnose
 from gpuwheel.build.shim import path_without_cuda, write_shim
 from gpuwheel.build.workspace import Workspace
 from gpuwheel.core.cell import Platform
@@ -16,7 +17,6 @@ from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.core.system import Windows
 from gpuwheel.core.versions import Python, Release
 from gpuwheel.hosts.local import LocalHost
-from gpuwheel.settings.model import CellSettings
 from gpuwheel.toolchain.cuda.toolkit import conda_specs, cuda_in, provision_cuda
 from gpuwheel.toolchain.msvc.toolchain import Msvc, MsvcToolchain
 from gpuwheel.toolchain.msvc.toolsets import choose_toolset, toolsets_in
@@ -146,9 +146,9 @@ def test_an_installed_cuda_is_taken_off_the_path(tmp_path):
         "LINK : fatal error LNK1181: cannot open input file 'cufft.lib'",
     ],
 )
-def test_a_library_that_msvc_misses_is_fetched(line):
+def test_a_library_that_msvc_misses_is_fetched(tmp_path, line):
     assert diagnose(output := f"building\n{line}\nerror: command failed with exit code 2").excerpt == line
-    assert remedy(output, CellSettings(), has_torch=False)[0].cuda_libraries == ("cufft",)
+    assert remedy_for(tmp_path, output).libraries == ("cufft",)
 
 
 @pytest.mark.parametrize(

@@ -2,9 +2,9 @@
 
 import pytest
 from packaging.version import Version
+from support.failed_try import remedy_for
 from support.projects import TOOLS
 
-from gpuwheel.build.diagnose import remedy
 from gpuwheel.core.libraries import separate_names
 from gpuwheel.core.versions import Release
 from gpuwheel.net.uv import binaries_for
@@ -59,6 +59,6 @@ def test_a_version_that_cannot_be_followed_is_refused(text, said):
         (("nccl>=2.28",), "k.cu:1:10: fatal error: nccl.h: No such file or directory", None),
     ],
 )
-def test_a_name_that_the_old_version_lacks_brings_the_newest(libraries, error, then):
-    mended = remedy(error, CellSettings(cuda_libraries=libraries), has_torch=False)
-    assert (mended and mended[0].cuda_libraries) == then
+def test_a_name_that_the_old_version_lacks_brings_the_newest(tmp_path, libraries, error, then):
+    added = remedy_for(tmp_path, error, libraries=libraries)
+    assert (added and added.settings(CellSettings(cuda_libraries=libraries)).cuda_libraries) == then

@@ -4,6 +4,7 @@ import importlib.metadata
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -11,12 +12,14 @@ import build
 import pyproject_hooks
 
 from gpuwheel.build.build_env import BuildEnv
+from gpuwheel.build.recorded_steps import UV_SOURCES, may_take
 from gpuwheel.build.setup_requires import may_require_more
 from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.core.host import Command, run_checked
 from gpuwheel.core.system import SYSTEM
 from gpuwheel.settings.template import Template
 from gpuwheel.sources.project import requirement_name
+from gpuwheel.sources.uv_sources import UvSources, read_uv_sources
 
 # A backend's deprecation notices are for its project's authors, and would bury the progress.
 warnings.simplefilter("ignore", pyproject_hooks.BuildBackendWarning)
@@ -131,6 +134,7 @@ def _install(build_env: BuildEnv, requirements: Iterable[str], *, with_configure
     if torch:
         replaced.add("torch")
     wanted = sorted(text for text in requirements if requirement_name(text) not in replaced)
+    sources = _uv_sources(build_env, wanted)
     if with_configured:
         wanted += configured
 
@@ -138,4 +142,21 @@ def _install(build_env: BuildEnv, requirements: Iterable[str], *, with_configure
     is_old_torch = torch is not None and torch.version.release < _FIRST_TORCH_FOR_NEW_SETUPTOOLS
     if is_old_torch and "setuptools" not in replaced:
         constraints.append("setuptools<70")
-    build_env.venv.install(wanted, constraints, build_env.env)
+    warn = partial(build_env.session.notify_once, warning=True)
+    build_env.venv.install(wanted, constraints, build_env.env, sources, warn)
+
+
+def _uv_sources(build_env: BuildEnv, requirements: Sequence[str]) -> UvSources | None:
+    """Return where `tool.uv.sources` takes any of the project's own `requirements` from."""
+    is_turned_off = build_env.env.get("UV_NO_SOURCES", "").lower() in ("1", "true")
+    if is_turned_off or not may_take(build_env.cell_tools.store.locked, UV_SOURCES):
+        return None
+    root = build_env.project
+    for _ in build_env.run.project.snapshot.subdirectory.parts:
+        root = root.parent
+    sources = read_uv_sources(build_env.project, root, set(map(requirement_name, requirements)))
+    if sources.by_package:
+        build_env.steps_taken.add(UV_SOURCES)
+        names = ", ".join(sources.by_package)
+        build_env.session.notify_once(f"taking {names} from where tool.uv.sources says")
+    return sources.at_commits(build_env.cell_tools.store.locked.get(UV_SOURCES, ()))

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from gpuwheel.build import variables
@@ -35,6 +35,7 @@ class BuildEnv:
     session: Session
     values: Mapping[str, str]  # These fill the fields of templates, such as {python}.
     env: Mapping[str, str]
+    steps_taken: set[str] = field(default_factory=set)  # These are from `recorded_steps`.
 
 
 @contextmanager

@@ -9,15 +9,19 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from gpuwheel.build import backend, cell_checks
+from gpuwheel.build.advice.scene import Scene
 from gpuwheel.build.build_env import BuildEnv, open_build_env
-from gpuwheel.build.cell_tools import resolve_tools
-from gpuwheel.build.compilers import TRIMMING
-from gpuwheel.build.diagnose import remedy
+from gpuwheel.build.diagnose import diagnose
 from gpuwheel.build.finish import finish
 from gpuwheel.build.first_wheel import Siblings, with_served_pythons
 from gpuwheel.build.for_pypi import build_sdist, write_twin
 from gpuwheel.build.kept import KeptTree
 from gpuwheel.build.parts import CompiledPart, compile_part
+from gpuwheel.build.recorded_steps import TRIMMING, UV_SOURCES
+from gpuwheel.build.remedies.failure import remedy_for
+from gpuwheel.build.remedies.memory import RemedyMemory
+from gpuwheel.build.remedies.remedies import Remedies
+from gpuwheel.build.remedies.start import first_remedies
 from gpuwheel.build.run import Run
 from gpuwheel.build.wheelhouse import Built, BuiltSdist, CellOutcome, Failed, Twin, Wheelhouse
 from gpuwheel.build.workspace import Workspace, held_folder
@@ -59,7 +63,9 @@ class CellBuild:
         self._part = part
         self._log = wheelhouse.log_of(cell)
         self._workspace = Workspace(run.machine.folder / cell.id)
-        self._settings = run.project.settings.for_cell(cell)
+        self._remedies = Remedies()
+        self._memory = RemedyMemory(run, cell, locked)
+        self._build_env: BuildEnv | None = None  # That of the latest try, once it has its tools.
         self._started = time.monotonic()
         self._verdict = Verdict((), ())
         self._wheel: Path | None = None  # The latest form of the wheel in the workspace.
@@ -88,20 +94,17 @@ class CellBuild:
             if not (isinstance(outcome, Failed) and self._workspace.source.is_dir()):
                 return outcome
             folder.stays = True
-            kept = KeptTree(
-                folder=folder.path,
-                cell=self._cell,
-                locked=self._locked,
-                cuda_libraries=self._settings.cuda_libraries,
-                torch_environment=self._settings.torch_environment,
-            )
-            kept.write()
+            KeptTree(folder.path, self._cell, self._locked, self._remedies).write()
             return replace(outcome, kept=folder.path, rejected=self._wheel)
 
     def _outcome(self) -> CellOutcome | CompiledPart | None:
         try:
             self._wheelhouse.start_log(self._cell)
-            return self._try_with_remedies()
+            self._remedies = first = first_remedies(self._run, self._cell, self._locked)
+            outcome = self._try_with_remedies()
+            if self._remedies != first:
+                self._memory.note(self._remedies, have_helped=True)
+            return outcome
         except (GpuwheelError, OSError) as error:
             source = self._run.project.snapshot.root_in(self._workspace.source)
             failed = self._wheelhouse.failure(self._cell, error, self._elapsed(), source)
@@ -113,33 +116,38 @@ class CellBuild:
                 path.unlink(missing_ok=True)
 
     def _try_with_remedies(self) -> Built | CompiledPart | None:
-        """Build, and start again for as long as a failure shows which setting would fix it."""
+        """Build, and start again for as long as a failure shows what would fix it."""
         while True:
             try:
                 if self._part:
                     return compile_part(self._part, self._prepared, self._log)
                 return self._attempt()
             except CommandError as error:
-                fixed = remedy(error.output, self._settings, has_torch=bool(self._cell.torch))
-                if not (fixed and self._cell.cuda):
+                if not self._build_env:
                     raise
-                self._settings, text = fixed
-                self._run.machine.emit(Notice(text, self._cell.id))
-            self._wheel = None
+                remedy = remedy_for(self._build_env, error.output)
+                if not remedy:
+                    error.fix = diagnose(error.output, Scene.of(self._build_env)).fix
+                    raise
+            self._run.machine.emit(Notice(remedy.text, self._cell.id))
+            self._remedies |= remedy.added
+            self._memory.note(self._remedies, have_helped=False)
+            self._wheel, self._build_env = None, None
             self._verdict = Verdict((), ())
 
     @contextmanager
     def _prepared(self, stage: str) -> Iterator[BuildEnv]:
         """Set the cell up in a new copy of the source, and announce `stage` once it can build."""
-        run, cell, settings, workspace = self._run, self._cell, self._settings, self._workspace
+        run, cell, workspace = self._run, self._cell, self._workspace
         remove_tree(workspace.root)
         self._announce("finding tools", is_minor=True)
-        cell_tools = resolve_tools(run, cell, settings, self._locked)
+        settings, cell_tools = self._remedies.set_up(run, cell, self._locked)
         self._announce("preparing")
         snapshot = run.project.snapshot
         require_space(workspace.root, tree_size(snapshot.top) + _ROOM_TO_BUILD, "the build")
         source = snapshot.copy_to(workspace.source)
         with open_build_env(run, cell, settings, cell_tools, workspace, source) as build_env:
+            self._build_env = build_env
             build_env.session.log = self._log
             backend.install_requirements(build_env)
             if settings.before_build:
@@ -250,8 +258,13 @@ class CellBuild:
     def _pins(self, build_env: BuildEnv) -> dict[str, Sequence[str]]:
         """Return the exact version of every tool, for the wheel's record."""
         pins = {**build_env.cell_tools.pins, "build": build_env.venv.pins()}
+        steps = set(build_env.steps_taken)
         if self._cell.torch and not build_env.session.compilers.why_not_trimmed:
-            pins[TRIMMING] = [f"gpuwheel=={importlib.metadata.version('gpuwheel')}"]
+            steps.add(TRIMMING)
+        for step in sorted(steps):
+            pins[step] = [f"gpuwheel=={importlib.metadata.version('gpuwheel')}"]
+        if UV_SOURCES in steps:
+            pins[UV_SOURCES] = [*pins[UV_SOURCES], *build_env.venv.commits()]
         image = build_env.settings.image
         if image and image.text:  # Its name and digest were found before it was started.
             pins["image"] = self._locked["image"]

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from gpuwheel.build.cell_tools import CellTools
+from gpuwheel.build.recorded_steps import TRIMMING, may_take
 from gpuwheel.build.run import Run
 from gpuwheel.build.shim import machine_cuda
 from gpuwheel.build.variables import asks_for_archs
@@ -22,9 +23,6 @@ from gpuwheel.core.cell import Cell
 from gpuwheel.core.files import digest_of
 from gpuwheel.settings.model import CellSettings
 from gpuwheel.toolchain.python.venv import Venv
-
-# A build record has this among its tools if the build could trim torch's headers.
-TRIMMING = "trimming"
 
 
 def describe_compilers(
@@ -73,8 +71,7 @@ def _why_not_trimmed(settings: CellSettings, locked: Mapping[str, Sequence[str]]
         return "`trim-headers` is off"
     if settings.reuse == "exact":
         return '`reuse` is "exact"'
-    # Only a build's record has the pins of its build requirements.
-    if "build" in locked and TRIMMING not in locked:
+    if not may_take(locked, TRIMMING):
         return "--locked repeats a build that did not trim them"
     return None
 
@@ -119,8 +116,10 @@ def path_map(
 
 
 def _arch_policy(cell: Cell, settings: CellSettings) -> ArchPolicy:
-    if cell.cuda and cell.toolkit and not asks_for_archs(settings):
-        facts = compat.cuda_facts(cell.toolkit)
-        if facts and facts.known:
-            return ArchPolicy(cell.targets, allowed=facts.archs)
-    return ArchPolicy(cell.targets, settings.force_archs)
+    facts = compat.cuda_facts(cell.toolkit) if cell.cuda and cell.toolkit else None
+    if not facts:
+        return ArchPolicy(cell.targets, settings.force_archs)
+    if facts.known and not asks_for_archs(settings):
+        return ArchPolicy(cell.targets, allowed=facts.archs, supported=facts.archs)
+    # A toolkit that is newer than the data has retired at least what the last known one has.
+    return ArchPolicy(cell.targets, settings.force_archs, supported=facts.archs)

@@ -2,14 +2,14 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, Self
+from typing import Self
 
+from gpuwheel.build.remedies.remedies import Remedies
 from gpuwheel.build.workspace import Workspace
 from gpuwheel.core.cell import Cell
 from gpuwheel.core.errors import UsageError
-from gpuwheel.settings.model import CellSettings
 
 _NOTE = "kept.json"
 
@@ -21,9 +21,7 @@ class KeptTree:
     folder: Path
     cell: Cell
     locked: Mapping[str, Sequence[str]]
-    # A build that is tried again changes these two settings.
-    cuda_libraries: Sequence[str]
-    torch_environment: Literal["slim", "full"]
+    remedies: Remedies  # These are those of the build's last try.
 
     @classmethod
     def read(cls, folder: Path) -> Self:
@@ -31,9 +29,7 @@ class KeptTree:
         try:
             note = json.loads((folder / _NOTE).read_bytes())
             cell = Cell.from_json(note["cell"])
-            return cls(
-                folder, cell, note["locked"], note["cuda_libraries"], note["torch_environment"]
-            )
+            return cls(folder, cell, note["locked"], Remedies.from_json(note["remedies"]))
         except (FileNotFoundError, ValueError, KeyError):
             message = f"{folder} is not a folder that `build --keep` has left"
             fix = "Build again with --keep, and use the command that it prints."
@@ -44,8 +40,7 @@ class KeptTree:
         note = {
             "cell": self.cell.to_json(),
             "locked": self.locked,
-            "cuda_libraries": self.cuda_libraries,
-            "torch_environment": self.torch_environment,
+            "remedies": self.remedies.to_json(),
         }
         (self.folder / _NOTE).write_text(json.dumps(note), encoding="utf-8")
 
@@ -53,8 +48,3 @@ class KeptTree:
     def workspace(self) -> Workspace:
         """The cell's workspace in the kept folder."""
         return Workspace(self.folder / self.cell.id)
-
-    def last_settings(self, settings: CellSettings) -> CellSettings:
-        """Return `settings` as the build's last attempt had them."""
-        libraries = tuple(self.cuda_libraries)
-        return replace(settings, cuda_libraries=libraries, torch_environment=self.torch_environment)

@@ -16,7 +16,7 @@ from pathlib import Path
 
 from gpuwheel.build import backend, cell_checks
 from gpuwheel.build.build_env import BuildEnv
-from gpuwheel.build.diagnose import remedy
+from gpuwheel.build.remedies.failure import remedy_for
 from gpuwheel.compiler.parts.division import ListedFile, divide
 from gpuwheel.compiler.parts.share import Share
 from gpuwheel.compiler.preprocess import paths
@@ -89,17 +89,11 @@ def _run_backend(build_env: BuildEnv, names: Collection[str], log: Path) -> tupl
     try:
         backend.build_distribution(without_ccache, "wheel", log)
     except CommandError as error:
-        if share.has_failed or not share.calls_left_out or _has_remedy(error, build_env):
+        if share.has_failed or not share.calls_left_out or remedy_for(build_env, error.output):
             raise
         reached_end = False
     cell_checks.require_verified_cache(build_env)
     return share, reached_end
-
-
-def _has_remedy(error: CommandError, build_env: BuildEnv) -> bool:
-    """Whether the cell will be started again with another setting."""
-    cell = build_env.cell
-    return bool(cell.cuda and remedy(error.output, build_env.settings, has_torch=bool(cell.torch)))
 
 
 def _repeat_calls(

@@ -8,8 +8,8 @@ from filelock import FileLock
 
 from gpuwheel.build import backend
 from gpuwheel.build.build_env import BuildEnv, open_build_env
-from gpuwheel.build.cell_tools import resolve_tools
 from gpuwheel.build.kept import KeptTree
+from gpuwheel.build.remedies.start import first_remedies
 from gpuwheel.build.run import Run
 from gpuwheel.build.workspace import Workspace
 from gpuwheel.compiler.server.session import Tally
@@ -55,8 +55,7 @@ def run_attached(
 def run_in_kept_tree(run: Run, kept: KeptTree, argv: Sequence[str], *, quiet: bool) -> ExecResult:
     """Run `argv` in the tree as the failed build left it. Nothing is copied or installed again."""
     workspace = kept.workspace
-    settings = kept.last_settings(run.project.settings.for_cell(kept.cell))
-    cell_tools = resolve_tools(run, kept.cell, settings, kept.locked)
+    settings, cell_tools = kept.remedies.set_up(run, kept.cell, kept.locked)
     source = run.project.snapshot.root_in(workspace.source)
     with (
         FileLock(kept.folder / "lock"),
@@ -70,8 +69,7 @@ def run_in_cell(
 ) -> ExecResult:
     """Run `argv` in the cell's lasting copy of the source, or else in the folder `in_place`."""
     workspace = lasting_workspace(run, origin, cell.id)
-    settings = run.project.settings.for_cell(cell)
-    cell_tools = resolve_tools(run, cell, settings, {})
+    settings, cell_tools = first_remedies(run, cell, {}).set_up(run, cell, {})
     with FileLock(workspace.root / "lock"):
         if not in_place:
             refresh_copy(run.project.snapshot.top, workspace.source, workspace.root / "copied")

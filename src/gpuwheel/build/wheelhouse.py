@@ -122,7 +122,7 @@ class Wheelhouse:
         unlogged = ""
         if isinstance(error, CommandError):
             diagnosis = diagnose(error.output)
-            message, fix, excerpt = error.message, diagnosis.fix, diagnosis.excerpt
+            message, fix, excerpt = error.message, error.fix or diagnosis.fix, diagnosis.excerpt
             if source:
                 excerpt = excerpt.replace(f"{source}/", "")
             if excerpt:

@@ -5,12 +5,14 @@ Those are NVIDIA's, AMD's, the driver's and torch's.
 
 import re
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from functools import cache
 
 from gpuwheel.core.compat import read_data
 from gpuwheel.core.versions import Release
 
 LATEST = "==latest"  # after a name in `cuda-libraries`
+IN_EVERY_TOOLKIT = ("cudart", "driver")
 
 _TORCH_LIBRARY = re.compile(
     r"lib(torch(_cpu|_cuda\w*|_hip|_xpu|_python|_global_deps)?|c10(_cuda|_hip|_xpu)?)"
@@ -85,6 +87,25 @@ def cuda_libraries() -> dict[str, CudaLibrary]:
 def separate_names() -> list[str]:
     """Return the libraries that NVIDIA releases apart from the toolkit, such as cuDNN."""
     return [name for name, library in cuda_libraries().items() if library.separate]
+
+
+def library_linked_as(name: str) -> CudaLibrary | None:
+    """Return the optional library that -lNAME, CUDA::NAME or find_package(NAME) means."""
+    name = name.lower().removesuffix("_static").replace("nvtx3", "nvtx")
+    for library in cuda_libraries().values():
+        is_meant = name == library.name or f"lib{name}" in map(str.lower, library.files)
+        # "profiler" is only gpuwheel's name for some headers. -lprofiler is gperftools.
+        if is_meant and library.files and library.name not in IN_EVERY_TOOLKIT:
+            return library
+    return None
+
+
+def library_with_header(header: str) -> CudaLibrary | None:
+    """Return the optional library that has this header, which is spelled as in an #include."""
+    for library in cuda_libraries().values():
+        if any(fnmatchcase(header, glob) for glob in library.headers):
+            return library
+    return None
 
 
 def split_version(text: str) -> tuple[str, str]:

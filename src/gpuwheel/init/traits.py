@@ -12,8 +12,9 @@ from typing import Any
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
 
+from gpuwheel.core.compat import read_data
 from gpuwheel.core.errors import UsageError
-from gpuwheel.core.libraries import cuda_libraries
+from gpuwheel.core.libraries import IN_EVERY_TOOLKIT, cuda_libraries
 from gpuwheel.core.tree import is_leftover
 from gpuwheel.core.versions import Python
 from gpuwheel.sources.project import (
@@ -37,22 +38,8 @@ _NOT_BUILT = re.compile(
 )
 _NATIVE = (".cu", ".cuh", ".hip", ".cpp", ".cc", ".cxx", ".c", ".h", ".hpp")
 _LARGEST_READ = 2 << 20
-# Build scripts and tests often import these modules without declaring their packages.
-_WELL_KNOWN = {
-    "Cython": "cython",
-    "einops": "einops",
-    "hypothesis": "hypothesis",
-    "jinja2": "jinja2",
-    "numpy": "numpy",
-    "pandas": "pandas",
-    "PIL": "pillow",
-    "psutil": "psutil",
-    "pybind11": "pybind11",
-    "requests": "requests",
-    "scipy": "scipy",
-    "sklearn": "scikit-learn",
-    "yaml": "pyyaml",
-}
+# These are the tools of a build itself, which `init` leaves to the project's own declarations.
+_NEVER_DECLARED = {"cmake", "packaging", "pip", "setuptools", "wheel"}
 _VERSIONS_BY_GIT = re.compile(r"setuptools.scm|use_scm_version|hatch.vcs|versioneer")
 
 
@@ -217,7 +204,7 @@ def _libraries(scripts: str, includes: set[str]) -> list[str]:
     linked = _linked_libraries(scripts)
     names = []
     for library in cuda_libraries().values():
-        if library.name in ("cudart", "driver"):  # every toolkit has these
+        if library.name in IN_EVERY_TOOLKIT:
             continue
         is_linked = not linked.isdisjoint({f"lib{library.name}", *map(str.lower, library.files)})
         if is_linked or any(_includes_header(includes, glob) for glob in library.headers):
@@ -240,7 +227,8 @@ def _linked_libraries(scripts: str) -> set[str]:
 def _imported(code: str, but: Iterable[str]) -> list[str]:
     """Return the well-known packages that `code` imports, except the requirements in `but`."""
     modules = re.findall(r"(?m)^\s*(?:import|from)\s+(\w+)", code)
-    packages = {_WELL_KNOWN[name] for name in modules if name in _WELL_KNOWN}
+    known = read_data("packages")["modules"]
+    packages = {known[name] for name in modules if name in known} - _NEVER_DECLARED
     return sorted(packages - set(map(requirement_name, but)))
 
 

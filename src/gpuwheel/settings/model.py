@@ -101,7 +101,8 @@ class CellSettings(Table):
     cuda_libraries: tuple[str, ...] = key(
         kinds.LIBRARIES,
         (),
-        "The NVIDIA libraries to build against, such as `cublas`, `cudnn` and `nccl>=2.28`.",
+        "The NVIDIA libraries to build against, such as `cublas`, `cudnn` and `nccl>=2.28`. "
+        "Default: [those that the project needs](guides/failures.md).",
     )
     cuda_mirror: str | None = key(
         kinds.TEXT,

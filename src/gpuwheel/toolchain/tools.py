@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar, Protocol
 
+from gpuwheel.core.libraries import cuda_libraries
 from gpuwheel.core.system import SYSTEM
 from gpuwheel.core.versions import Python, Release
 
@@ -138,6 +139,9 @@ class Cuda(Tool):
     pins: Sequence[str]
     compiler_pins: Sequence[str]  # These decide nvcc's output, so they leave out the libraries.
     is_provisioned: bool = True
+    # A build that asks for the static form of these libraries finds the shared one under its name.
+    shared_for_static: Sequence[str] = ()
+    searched_subfolders: Sequence[str] = ()  # The host compiler searches these below `include`.
 
     @property
     def nvcc(self) -> Path:
@@ -149,13 +153,29 @@ class Cuda(Tool):
     def shim_links(self) -> dict[str, Path]:
         links = {"include": self.include}
         for name in self.lib_names:
-            links[name] = self.lib
+            links |= self._library_links(name)
         for name in ("nvvm", "targets", "extras"):
             links[name] = self.root / name
         for name in CUDA_PROGRAMS - {"nvcc", "nvcc.profile"}:
             program = SYSTEM.program(self.root / "bin", name)
             links[f"bin/{program.name}"] = program
         return links
+
+    def _library_links(self, folder: str) -> dict[str, Path]:
+        if not self.shared_for_static:
+            return {folder: self.lib}
+        # Other cells share the toolkit's own folder, so this one gets a folder of links.
+        links = {f"{folder}/{path.name}": path for path in self.lib.iterdir()}
+        for name in self.shared_for_static:
+            for stem in cuda_libraries()[name].files:
+                links.setdefault(f"{folder}/{stem}_static.a", self.lib / f"{stem}.so")
+        return links
+
+    def search_variables(self) -> dict[str, str]:
+        if not self.searched_subfolders:
+            return {}
+        name = "INCLUDE" if self.nvcc.suffix == ".exe" else "CPLUS_INCLUDE_PATH"
+        return {name: search_path(self.include / folder for folder in self.searched_subfolders)}
 
     def shim_files(self) -> dict[str, str]:
         """Return version.json, spelled as NVIDIA's installer writes it."""

@@ -300,6 +300,14 @@ def read_elf(path: Path) -> Linkage:
         return parse_elf(view)
 
 
+def soname_of(path: Path) -> str:
+    """Return the name by which those that link the library at `path` ask for it."""
+    with _open(path) as view:
+        elf = _Elf(view)
+        starts = elf.dynamic["DT_SONAME"]
+        return elf.strings[starts[-1]] if starts else path.name
+
+
 def rpath_room(path: Path) -> tuple[int, int] | None:
     """Return the offset of the RPATH's text in the file, and the bytes up to the next text.
 

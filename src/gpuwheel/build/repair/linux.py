@@ -11,7 +11,10 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from gpuwheel.build.build_env import BuildEnv
+from gpuwheel.build.recorded_steps import MERGING, may_take
 from gpuwheel.build.repair import rpath
+from gpuwheel.build.repair.copies import find_copies
+from gpuwheel.build.repair.purelib import leave_purelib
 from gpuwheel.build.repair.tool import through_tool
 from gpuwheel.core.host import Command, run_checked
 from gpuwheel.core.libraries import cuda_libraries, is_rocm_library
@@ -28,7 +31,10 @@ def repair(
     build_env: BuildEnv, folder: Path, name: WheelName, log: Path
 ) -> tuple[WheelName, list[Binary]]:
     """Change the unpacked wheel in `folder`, and return its new name and its binaries."""
+    _move_out_of_purelib(build_env, folder)
     binaries = list(read_binaries(folder))
+    if _merge_copies(build_env, folder, binaries, log):
+        binaries = list(read_binaries(folder))
     elf_files = [folder / binary.path for binary in binaries if binary.elf]
     if not elf_files:
         return name, binaries
@@ -58,6 +64,44 @@ def _run_tool(
     env["TMPDIR"] = str(build_env.workspace.temporary)
     command = Command(argv, build_env.workspace.root, env | variables, log=log)
     run_checked(build_env.run.machine.host, command, what)
+
+
+def _move_out_of_purelib(build_env: BuildEnv, folder: Path) -> None:
+    binaries = leave_purelib(folder)
+    if binaries:
+        text = f"moved the wheel's files out of purelib, since {binaries[0]} is a binary"
+        build_env.session.notify_once(text)
+
+
+def _merge_copies(build_env: BuildEnv, folder: Path, binaries: Sequence[Binary], log: Path) -> bool:
+    """Leave one whole file of each library that has copies, and return whether any file changed."""
+    session = build_env.session
+    may_merge = may_take(build_env.cell_tools.store.locked, MERGING)
+    for copies in find_copies(folder, binaries):
+        target = copies.whole[0].name
+        if copies.forwarding and may_merge:
+            for path in copies.forwarding:
+                path.unlink()
+                _write_forwarder(build_env, path, target, log)
+            build_env.steps_taken.add(MERGING)
+            names = " and ".join(path.name for path in copies.forwarding)
+            session.notify_once(f"replaced identical copies of {target} with stubs: {names}")
+        if len(copies.whole) > 1:
+            names = " and ".join(path.name for path in copies.whole)
+            text = f"{names} are identical copies of one library, and the wheel needs each whole"
+            session.notify_once(f"{text}. Without VERSION and SOVERSION it has one", warning=True)
+    return MERGING in build_env.steps_taken
+
+
+def _write_forwarder(build_env: BuildEnv, path: Path, target: str, log: Path) -> None:
+    """Write a library that has nothing of its own, and loads `target` from its folder."""
+    # The linker would name the real library by its SONAME, which may be the forwarder's own name.
+    placeholder = build_env.workspace.temporary / "forwarded.so"
+    link: list[str | Path] = [build_env.cell_tools.compiler.cc, "-shared", "-nostdlib"]
+    link += ["-Wl,--no-as-needed,-z,noexecstack,--build-id=none", "-xc", os.devnull, "-xnone"]
+    what = f"replacing {path.name}"
+    _run_tool(build_env, what, [*link, f"-Wl,-soname,{target}", "-o", placeholder], log)
+    _run_tool(build_env, what, [*link, placeholder, "-Wl,-rpath,$ORIGIN", "-o", path], log)
 
 
 def _was_linked_here(build_env: BuildEnv, path: Path) -> bool:

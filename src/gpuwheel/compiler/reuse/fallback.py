@@ -9,6 +9,7 @@ from gpuwheel.compiler.graph.steps import StepFailed, key_of
 from gpuwheel.compiler.graph.unit import CompiledUnit, Unit, UnitTexts
 from gpuwheel.compiler.preprocess.own_text import is_torch_header
 from gpuwheel.compiler.reuse.protocol import CompileTexts
+from gpuwheel.core.torch_removed import removed_api_in
 
 _INSTANTIATION = re.compile(r"required from|instantiation of")
 
@@ -50,6 +51,8 @@ def compile_with_fallback(
     except StepFailed as failure:
         if failure.is_machine_fault:  # Falling back would give other bytes than on other machines.
             raise
+        if _uses_removed_api(failure, original):
+            raise
         if not _is_a_fault_of_the_headers(failure):
             # Most likely the file has an error. Then this is its only compile with all headers.
             unit.ask_real_compiler()
@@ -60,6 +63,17 @@ def compile_with_fallback(
     if runner.mode == "verify":
         verify(compiled)
     return compiled
+
+
+def _uses_removed_api(failure: StepFailed, original: UnitTexts) -> bool:
+    """Whether the error is about something that the whole of torch's headers do not have either."""
+    removed = removed_api_in(failure.result.output)
+    if not removed:
+        return False
+    if not removed.declaration:  # It is a macro or a header, which no substitute has left out.
+        return True
+    declaration = removed.declaration.encode()
+    return not any(declaration in text.blob.read() for text in original.by_name.values())
 
 
 def _is_a_fault_of_the_headers(failure: StepFailed) -> bool:

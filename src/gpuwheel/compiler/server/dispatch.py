@@ -44,6 +44,7 @@ from gpuwheel.compiler.server.policy import apply_policy
 from gpuwheel.compiler.server.session import Session
 from gpuwheel.core.files import replacing
 from gpuwheel.core.host import Command
+from gpuwheel.core.torch_removed import removed_api_in
 from gpuwheel.wheels.elf import code_digest, is_loadable
 
 _A_STEP_FAILED = "one of its steps failed"
@@ -143,6 +144,9 @@ class Dispatcher:
             if failure.is_machine_fault:  # A whole compile might work, but would give other bytes.
                 message = f"{self._call.tool}: error: out of memory or disk space\n"
                 return Reply(1, stderr=failure.result.output + message)
+            if failure.is_code_error and removed_api_in(failure.result.output):
+                # The real compiler would take as long again to say the same.
+                return Reply(1, stderr=self._compilers.paths.restore(failure.result.output))
             # The real compiler words the error better, and may not fail at all: -Werror is stricter
             # on preprocessed text.
             reason = _A_STEP_FAILED

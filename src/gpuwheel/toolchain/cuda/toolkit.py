@@ -10,7 +10,7 @@ from pathlib import Path
 
 from gpuwheel.core.cell import Platform
 from gpuwheel.core.errors import CommandError, GpuwheelError
-from gpuwheel.core.libraries import cuda_libraries, split_version
+from gpuwheel.core.libraries import IN_EVERY_TOOLKIT, cuda_libraries, split_version
 from gpuwheel.core.versions import Release
 from gpuwheel.toolchain.conda.install import (
     SUBDIRS,
@@ -24,7 +24,6 @@ from gpuwheel.toolchain.pins import Pins
 from gpuwheel.toolchain.store import GB, Installed, ToolStore
 from gpuwheel.toolchain.tools import Cuda
 
-_ALWAYS = ("cudart", "driver")
 # These are the first major versions for which each source has an nvcc.
 _FIRST_ON_CONDA = 12
 _FIRST_ON_PYPI = 13
@@ -39,7 +38,7 @@ def provision_cuda(
     mirror: str | None = None,
 ) -> Cuda:
     """Return the toolkit with `libraries`, which are spelled as in the `cuda-libraries` setting."""
-    names = sorted({*_ALWAYS, *(split_version(text)[0] for text in libraries)})
+    names = sorted({*IN_EVERY_TOOLKIT, *(split_version(text)[0] for text in libraries)})
     separate = separate_libraries.requirements(version, libraries)
     locked = store.locked.get("cuda", ())
 

@@ -18,7 +18,7 @@ from gpuwheel.core.tree import remove_tree
 from gpuwheel.net.uv import as_pins
 from gpuwheel.toolchain.python.venv import Venv
 from gpuwheel.toolchain.store import GB, ToolStore
-from gpuwheel.toolchain.tools import BuildFolders, HostCompiler, Interpreter, Tool
+from gpuwheel.toolchain.tools import HostCompiler, Interpreter, Tool
 from gpuwheel.toolchain.torch import slim
 from gpuwheel.toolchain.torch.header_times import set_header_times
 from gpuwheel.toolchain.torch.index import TorchIndex, index_url, torch_requirement
@@ -72,7 +72,7 @@ class TorchInstall(Tool):
     def version(self) -> Version:
         return Version(self.packages["torch"])
 
-    def variables(self, folders: BuildFolders) -> dict[str, str]:
+    def search_variables(self) -> dict[str, str]:
         return {"CPLUS_INCLUDE_PATH": str(self.include)}
 
 
