@@ -50,8 +50,19 @@ def test_every_rule_is_run_and_a_waived_finding_is_recorded(gpuwheel):
     tiny(gpuwheel.folder, 'environment.LDFLAGS = "-Wl,-z,execstack"\nprofiles.lax.waive = "executable-stack"')
     ran = gpuwheel("build", status=1, env={"GITHUB_ACTIONS": "true"})
     assert "::error title=executable-stack::" in ran.stderr
+    assert 'waive = ["executable-stack"]' in ran.stderr
     (wheel,) = gpuwheel("build", "--profile=lax", "--json").json["wheels"]
     assert [finding.rule for finding in read_record(Path(wheel["record"])).waived] == ["executable-stack"]
+
+    # The waiver holds without the profile, for as long as the record lies beside the wheel.
+    waived = gpuwheel("check", "wheelhouse", "--json").json["waived"]
+    assert [finding["rule"] for finding in waived] == ["executable-stack"]
+    tiny(gpuwheel.folder, 'publish = [{ to = "index", url = "site" }]')
+    gpuwheel("publish", "--dry-run")
+    Path(wheel["record"]).unlink()
+    gpuwheel("check", "wheelhouse", status=1)
+    (refused,) = gpuwheel("publish", "--dry-run", "--json", status=1).json["refused"]
+    assert 'waive = ["executable-stack"]' in refused["fix"]
 
 
 def test_a_known_cause_comes_with_its_fix(gpuwheel):

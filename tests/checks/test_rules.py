@@ -22,6 +22,8 @@ TAGS = "cp312-cp312-manylinux_2_28_x86_64"
 OLD_ABI, NEW_ABI = "_ZN5torch3jit11parseSchemaERKSsb", "_ZN3c1011get_messageB5cxx11Ev"
 FROM_2_8 = "_ZN3c104cuda9SetDeviceEab"
 TORCH_2_8 = TorchLibraries(Version("2.8.0+cu128"), {"libc10.so": frozenset({NEW_ABI})}, 12)
+CALLS_DRIVER = {"imports": ("cuInit",), "needed": ("libcuda.so.1",)}
+COMPARES = "from importlib.metadata import version\nassert __version__ == version('m'){}"
 H100, T4 = [Arch(number=90)], [Arch(number=75)]
 
 
@@ -126,6 +128,8 @@ FAULTS = [
     ("newer-processor", "x86-64-v3", Case({"flags": ("-Wl,-z,x86-64-v3",)})),
     ("no-gpu-code", "the label says cu128", Case(version="1.0+cu128")),
     ("no-gpu-code", "holds no GPU code", Case(expectations={"gpus": H100})),
+    ("no-gpu-code", "has kernels in src/k.cu", Case(CALLS_DRIVER, expectations={"kernel_sources": ["src/k.cu"]})),
+    ("compared-version", "pkg/a.py", Case(version="1.0+cpu", files=lambda: {"pkg/a.py": COMPARES.format("")})),
     ("missing-target", "sm_75 (T4); it has sm_80, PTX 80", Case(code=["sm_80 compute_80"], expectations={"gpus": T4})),
     ("missing-target", "gfx1151", Case({"sections": ((".hip_fatbin", hip_bundle("gfx1100")),)}, expectations={"gpus": [Arch("gfx1151")]})),
     ("partial-target", "sm_80 (A100) in 1 of 2", Case(code=["sm_80 compute_80", "sm_90a"])),
@@ -226,6 +230,11 @@ SOUND = {
         {"needed": ("liba.so",), "flags": ("-Wl,--disable-new-dtags,-rpath=$ORIGIN/../libs",)},
         files=lambda: {"libs/liba.so": plain_library(needed=("libb.so",)), "libs/libb.so": plain_library()},
     ),
+    "host code that calls the driver": Case(CALLS_DRIVER, version="1+cu130", expectations={"gpus": H100}),
+    "host code that loads the driver": Case({"imports": ("dlopen",), "sections": ((".rodata", b"libcuda.so.1\0"),)}, version="1+cu130", expectations={"gpus": H100}),
+    "host code that calls torch's CUDA": Case(uses(FROM_2_8), requires=["torch==2.8.0"], expectations={"gpus": H100}),
+    "a version that is compared without its label": Case(version="1.0+cpu", files=lambda: {"pkg/a.py": COMPARES.format(".split('+')[0]")}),
+    "a compared version that has no label": Case(files=lambda: {"pkg/a.py": COMPARES.format("")}),
     "the driver's stub": Case({"needed": ("libcuda.so.1",)}, files=lambda: {"lib/stubs/libcuda.so": plain_library()}),
     "symbols that glibc, libstdc++ or Python may have": Case({"imports": ("shm_open", "_Znwm", "_ZNSt6thread4joinEv", "_ZN9__gnu_cxx5stuffEv", "PyList_New")}),
     "a symbol that a requirement may load": Case(ANSWER, requires=["tensorflow"]),

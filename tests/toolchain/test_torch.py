@@ -129,6 +129,13 @@ print(cuda.is_available(), [cuda.get_device_capability(number) for number in ran
     assert output_of(venv.python, tmp_path / "other.py", env=env) == "False []"
     assert output_of(venv.python, tmp_path / "setup.py", env={}) == "False []"
 
+    # A build that has turned out to need it shows the GPUs to all of the project's own code.
+    write_files(tmp_path, {"project/other.py": asks})
+    env["GPUWHEEL_SHOW_GPUS_IN"] = str(tmp_path / "project")
+    assert output_of(venv.python, tmp_path / "project" / "other.py", env=env) == "True [(8, 0), (12, 0)]"
+    assert output_of(venv.python, "-c", asks, env=env) == "True [(8, 0), (12, 0)]"
+    assert output_of(venv.python, tmp_path / "other.py", env=env) == "False []"
+
 
 def test_the_garbage_collector_rests_only_while_torch_is_imported(tmp_path):
     with serving(write_index(tmp_path / "index", at_import="import gc; print(gc.isenabled())")) as index:

@@ -23,6 +23,7 @@ from gpuwheel.build.remedies.memory import RemedyMemory
 from gpuwheel.build.remedies.remedies import Remedies
 from gpuwheel.build.remedies.start import first_remedies
 from gpuwheel.build.run import Run
+from gpuwheel.build.switches.search import SwitchSearch
 from gpuwheel.build.wheelhouse import Built, BuiltSdist, CellOutcome, Failed, Twin, Wheelhouse
 from gpuwheel.build.workspace import Workspace, held_folder
 from gpuwheel.checks.judge import Verdict, judge
@@ -66,6 +67,7 @@ class CellBuild:
         self._remedies = Remedies()
         self._memory = RemedyMemory(run, cell, locked)
         self._build_env: BuildEnv | None = None  # That of the latest try, once it has its tools.
+        self._switches = SwitchSearch(run, cell, run.project.settings.for_cell(cell))
         self._started = time.monotonic()
         self._verdict = Verdict((), ())
         self._wheel: Path | None = None  # The latest form of the wheel in the workspace.
@@ -101,7 +103,7 @@ class CellBuild:
         try:
             self._wheelhouse.start_log(self._cell)
             self._remedies = first = first_remedies(self._run, self._cell, self._locked)
-            outcome = self._try_with_remedies()
+            outcome = self._try_with_switches()
             if self._remedies != first:
                 self._memory.note(self._remedies, have_helped=True)
             return outcome
@@ -115,10 +117,23 @@ class CellBuild:
             for path in self._half_delivered:
                 path.unlink(missing_ok=True)
 
+    def _try_with_switches(self) -> Built | CompiledPart | None:
+        """Build, and start again if the project turns out to need a switch for its GPU code."""
+        self._switches.restore_instructions()
+        while True:
+            try:
+                return self._try_with_remedies()
+            except GpuwheelError as error:
+                if not self._switches.remedies(error):
+                    raise
+            self._wheel = None
+            self._verdict = Verdict((), ())
+
     def _try_with_remedies(self) -> Built | CompiledPart | None:
         """Build, and start again for as long as a failure shows what would fix it."""
         while True:
             try:
+                self._switches.try_out(self._prepared, self._log, is_watched=not self._part)
                 if self._part:
                     return compile_part(self._part, self._prepared, self._log)
                 return self._attempt()
@@ -154,12 +169,12 @@ class CellBuild:
                 self._announce("before-build", is_minor=True)
             backend.run_hooks(build_env, "before-build", settings.before_build, self._log)
             self._announce(stage)
-            yield build_env
+            yield self._switches.applied_to(build_env)
 
     def _attempt(self) -> Built | None:
         cell = self._cell
         with self._prepared(COMPILING) as build_env:
-            raw = backend.build_distribution(build_env, "wheel", self._log)
+            raw = self._switches.build_wheel(build_env, self._log)
             self._wheel = raw
             # An abi3 or py3-none wheel also serves later Pythons, which then need no wheel.
             name = WheelName.parse(raw.name)
@@ -204,7 +219,7 @@ class CellBuild:
         self._verdict = judge(checked, build_env.settings.waive)
         self._uses_stable_abi = cell_checks.uses_only_stable_abi(checked)
         cell_checks.require_no_errors(build_env, self._verdict)
-        cell_checks.require_compiled(build_env)
+        cell_checks.require_compiled(build_env, self._verdict)
         return self._verdict
 
     def _deliver(

@@ -1,17 +1,25 @@
 """Checks a cell's finished wheel, and explains why it is rejected."""
 
 from dataclasses import replace
+from itertools import islice
 
 from gpuwheel.build import variables
 from gpuwheel.build.build_env import BuildEnv
 from gpuwheel.build.libraries import CellLibraries
-from gpuwheel.checks.judge import Verdict
+from gpuwheel.build.switches.files import files_of
+from gpuwheel.checks.gpu_code import no_gpu_code
+from gpuwheel.checks.judge import Verdict, how_to_waive
 from gpuwheel.checks.wheel_under_check import Expectations, WheelUnderCheck
 from gpuwheel.core.cell import Platform
 from gpuwheel.core.errors import GpuwheelError
 
 # A project's own switch, such as FORCE_CUDA, is the usual cause of these findings.
 _RULES_FOR_ABSENT_CODE = ("no-gpu-code", "missing-target")
+_SOURCES_READ = 5
+
+
+class NoGpuCode(GpuwheelError):
+    """The build makes no GPU code, which one of the project's switches may change."""
 
 
 def expectations_for(build_env: BuildEnv) -> Expectations:
@@ -20,6 +28,9 @@ def expectations_for(build_env: BuildEnv) -> Expectations:
     expectations = Expectations(cell, build_env.settings.archs is not None, settings.stable_abi)
     if cell.platform is not Platform.WIN_AMD64:  # There, the linker has resolved every symbol.
         expectations = replace(expectations, libraries=CellLibraries(build_env))
+    if cell.targets:
+        sources = islice(files_of(build_env.run.project.snapshot).kernel_sources(), _SOURCES_READ)
+        expectations = replace(expectations, kernel_sources=list(map(str, sources)))
     matched = settings.matched
     if matched and matched.gpus and cell.targets:  # Any code that runs on those GPUs will do.
         expectations = replace(
@@ -44,16 +55,22 @@ def require_no_errors(build_env: BuildEnv, verdict: Verdict) -> None:
         return
     message = "\n".join(f"{finding.message} [{finding.rule}]" for finding in verdict.errors)
     fixes = list(dict.fromkeys(finding.fix for finding in verdict.errors))
-    if any(finding.rule in _RULES_FOR_ABSENT_CODE for finding in verdict.errors):
+    fixes.append(how_to_waive(verdict.errors))
+    rules = {finding.rule for finding in verdict.errors}
+    if rules.intersection(_RULES_FOR_ABSENT_CODE):
         read = variables.read_by_setup_py(build_env.project)
         unset = [name for name in read if name not in build_env.env]
         if unset:
             fixes.append(f"setup.py reads these variables, which are not set: {', '.join(unset)}.")
+    if no_gpu_code.name in rules:
+        raise NoGpuCode(message, "\n".join(fixes))
     raise GpuwheelError(message, "\n".join(fixes))
 
 
-def require_compiled(build_env: BuildEnv) -> None:
+def require_compiled(build_env: BuildEnv, verdict: Verdict) -> None:
     """Raise if the wheel should hold GPU code, and the build has compiled nothing."""
+    if any(finding.rule == no_gpu_code.name for finding in verdict.waived):
+        return
     tally = build_env.session.tally
     if build_env.cell.targets and not (tally.ran or tally.reused or tally.unsplit):
         raise GpuwheelError(

@@ -11,6 +11,9 @@ from gpuwheel.build.build_env import BuildEnv, open_build_env
 from gpuwheel.build.kept import KeptTree
 from gpuwheel.build.remedies.start import first_remedies
 from gpuwheel.build.run import Run
+from gpuwheel.build.switches.changes import Changes
+from gpuwheel.build.switches.for_exec import changes_for_exec
+from gpuwheel.build.switches.search import CHANGES_FILE
 from gpuwheel.build.workspace import Workspace
 from gpuwheel.compiler.server.session import Tally
 from gpuwheel.core.cell import Cell
@@ -61,7 +64,8 @@ def run_in_kept_tree(run: Run, kept: KeptTree, argv: Sequence[str], *, quiet: bo
         FileLock(kept.folder / "lock"),
         open_build_env(run, kept.cell, settings, cell_tools, workspace, source) as build_env,
     ):
-        return _run_command(build_env, argv, quiet=quiet)
+        changes = Changes.read(workspace.root / CHANGES_FILE)
+        return _run_command(changes.applied_to(build_env), argv, quiet=quiet)
 
 
 def run_in_cell(
@@ -73,10 +77,11 @@ def run_in_cell(
     with FileLock(workspace.root / "lock"):
         if not in_place:
             refresh_copy(run.project.snapshot.top, workspace.source, workspace.root / "copied")
+        changes = changes_for_exec(run, cell, settings, cell_tools, workspace)
         source = in_place or run.project.snapshot.root_in(workspace.source)
         with open_build_env(run, cell, settings, cell_tools, workspace, source) as build_env:
             backend.install_requirements(build_env)
-            return _run_command(build_env, argv, quiet=quiet)
+            return _run_command(changes.applied_to(build_env), argv, quiet=quiet)
 
 
 def _run_command(build_env: BuildEnv, argv: Sequence[str], *, quiet: bool) -> ExecResult:

@@ -1,5 +1,6 @@
 """GPU code and drivers"""
 
+import posixpath
 from collections.abc import Iterator
 
 from gpuwheel.checks import gpu_support
@@ -9,7 +10,7 @@ from gpuwheel.checks.wheel_under_check import WheelUnderCheck
 from gpuwheel.core.gpus import ZSTD_DRIVER, driver_for, gpu_title, known_gpus
 from gpuwheel.core.libraries import cuda_library_of, is_rocm_library
 from gpuwheel.core.versions import Release
-from gpuwheel.wheels.binary import Binary
+from gpuwheel.wheels.binary import Binary, needed_file_names
 from gpuwheel.wheels.coverage import driver_floor
 
 
@@ -19,8 +20,16 @@ from gpuwheel.wheels.coverage import driver_floor
     "turns it on, and set it in `environment` or `config-settings`.",
 )
 def no_gpu_code(checked: WheelUnderCheck) -> Iterator[str]:
-    """The wheel is meant for a GPU, but contains no GPU code."""
+    """The wheel is meant for a GPU, but contains no GPU code. A wheel that only calls the driver or
+    a GPU library passes, unless its build has left the project's kernel sources out.
+    """
     if any(binary.kernels or binary.has_code_elsewhere for binary in checked.binaries):
+        return
+    left_out = _kernel_sources_left_out(checked)
+    if left_out:
+        yield f"the wheel holds no GPU code, although the project has kernels in {left_out[0]}"
+        return
+    if any(binary.calls_gpu_library for binary in checked.binaries):
         return
     labelled = checked.label.accelerator
     is_labelled_for_gpu = labelled is not None and labelled.kind != "cpu"
@@ -28,6 +37,16 @@ def no_gpu_code(checked: WheelUnderCheck) -> Iterator[str]:
         yield "the wheel holds no GPU code"
     elif is_labelled_for_gpu and checked.entries and not _needs_a_gpu_library(checked):
         yield f"the label says {labelled}, but the wheel holds no GPU code and needs no GPU library"
+
+
+def _kernel_sources_left_out(checked: WheelUnderCheck) -> list[str]:
+    """Return the project's kernel sources, but for those that the wheel compiles when it runs."""
+    sources = checked.expectations.kernel_sources
+    needed = needed_file_names(checked.binaries)
+    if not any("nvrtc" in name or "hiprtc" in name for name in needed):
+        return list(sources)
+    shipped = {posixpath.basename(member.info.filename) for member in checked.wheel.members}
+    return [source for source in sources if posixpath.basename(source) not in shipped]
 
 
 def _needs_a_gpu_library(checked: WheelUnderCheck) -> bool:

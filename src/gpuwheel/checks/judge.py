@@ -1,6 +1,6 @@
 """Collects all the rules, and runs them on a wheel."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from types import ModuleType
@@ -67,6 +67,12 @@ def judge(checked: WheelUnderCheck, waive: Collection[str] = ()) -> Verdict:
         findings=[finding for finding in found if finding.rule not in waive],
         waived=[finding for finding in found if finding.rule in waive],
     )
+
+
+def how_to_waive(findings: Iterable[Finding]) -> str:
+    """Return the sentence that tells how to accept these findings."""
+    rules = ", ".join(dict.fromkeys(f'"{finding.rule}"' for finding in findings))
+    return f"If the wheel is right as it is, set waive = [{rules}]."
 
 
 def require_rules(names: Collection[str], where: str) -> None:

@@ -157,6 +157,22 @@ def false_label(checked: WheelUnderCheck) -> Iterator[str]:
         yield f"the label says {local}, but the wheel requires torch{checked.torch_specifier}"
 
 
+@rule(
+    "warning",
+    fix='If the comparison fails because of the label, build with `local-version = ""`.',
+)
+def compared_version(checked: WheelUnderCheck) -> Iterator[str]:
+    """The wheel has a label, and its Python code compares its own installed version as text, so
+    that `1.0+cu130` does not equal `1.0`.
+    """
+    name = checked.wheel.name
+    if not name.version.local:
+        return
+    for member in checked.wheel.members:
+        if canonicalize_name(name.distribution) in map(canonicalize_name, member.compared_versions):
+            yield f"{member.info.filename} compares the version as text, and it is {name.version}"
+
+
 def _against_label(checked: WheelUnderCheck, binary: Binary) -> Iterator[str]:
     """Yield each way in which the binary contradicts the label."""
     label = checked.label

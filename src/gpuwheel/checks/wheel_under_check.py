@@ -73,6 +73,7 @@ class Expectations:
     destinations: Sequence[Destination] = ()
     gpu_names: Mapping[Arch, str] = field(default_factory=dict)  # These are the user's own models.
     libraries: Libraries | None = None
+    kernel_sources: Sequence[str] = ()  # These are some of the project's. Only a build knows them.
 
     def title_of(self, gpu: Arch) -> str:
         """Return how a message names a GPU."""

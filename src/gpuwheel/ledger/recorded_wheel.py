@@ -18,7 +18,7 @@ from gpuwheel.ledger.copies import private_copy
 from gpuwheel.ledger.foreign import CellGuesser
 from gpuwheel.ledger.runs import RunRecord, Status, read_run
 from gpuwheel.matrix.selection import Selection
-from gpuwheel.settings.model import Settings
+from gpuwheel.settings.model import CellSettings, Settings
 from gpuwheel.settings.selector import stands_for
 from gpuwheel.settings.suites import Suite
 from gpuwheel.settings.template import cell_values
@@ -48,6 +48,13 @@ class RecordedWheel:
         if self.build and self.build.commit:
             values["commit"] = self.build.commit[:7]
         return values
+
+    def waivers(self, settings: CellSettings) -> set[str]:
+        """Return the rules that the settings waive, and those that were waived at the build."""
+        rules = set(settings.waive)
+        if self.build:
+            rules.update(finding.rule for finding in self.build.waived)
+        return rules
 
     def stands_for(self) -> list[Cell]:
         """Return one cell for each Python and torch that the wheel covers."""

@@ -1,6 +1,6 @@
 """Applies the rules to wheels that any tool has built, without running their code."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,6 +8,7 @@ from gpuwheel.checks.judge import Verdict, judge, require_rules
 from gpuwheel.checks.wheel_under_check import Expectations, WheelUnderCheck
 from gpuwheel.core.errors import UsageError
 from gpuwheel.core.events import Emit
+from gpuwheel.ledger.waivers import recorded_waivers
 from gpuwheel.pipeline.wheel_paths import find_wheels
 from gpuwheel.settings.loader import find_settings_file, load_settings
 from gpuwheel.settings.model import CellSettings, Settings
@@ -69,7 +70,7 @@ def check(
     unreadable: list[UnreadableWheel] = []
     for path in find_wheels(options.wheels):
         try:
-            wheel, cell_settings = _read(path, settings)
+            wheel, cell_settings, waive = _read(path, settings)
         except UsageError as error:
             unreadable.append(UnreadableWheel(path, error))
             on_result(unreadable[-1])
@@ -81,7 +82,7 @@ def check(
             from gpuwheel.pipeline.named_torch import with_torch
 
             under_check = with_torch(under_check, options.torch, settings, emit)
-        checked.append(CheckedWheel(path, judge(under_check, cell_settings.waive)))
+        checked.append(CheckedWheel(path, judge(under_check, waive)))
         on_result(checked[-1])
     return CheckReport(checked, unreadable)
 
@@ -96,14 +97,15 @@ def _load_settings(options: CheckOptions) -> Settings:
     return settings
 
 
-def _read(path: Path, settings: Settings) -> tuple[Wheel, CellSettings]:
-    """Return the wheel and the settings of its cell.
+def _read(path: Path, settings: Settings) -> tuple[Wheel, CellSettings, Collection[str]]:
+    """Return the wheel, the settings of its cell, and the rules that are waived for it.
 
     The cell is looked up only if an override sets `waive`, since no other setting matters here.
     """
     if not any("waive" in override.layer.values for override in settings.overrides):
-        return read_wheel(path), settings
+        return read_wheel(path), settings, {*settings.waive, *recorded_waivers(path)}
     from gpuwheel.ledger.recorded_wheel import open_recorded_wheels  # This is slow to import.
 
     (recorded_wheel,) = open_recorded_wheels([path], settings)
-    return recorded_wheel.wheel, settings.for_cell(recorded_wheel.cell)
+    cell_settings = settings.for_cell(recorded_wheel.cell)
+    return recorded_wheel.wheel, cell_settings, recorded_wheel.waivers(cell_settings)

@@ -12,7 +12,7 @@ from functools import cached_property
 from pathlib import Path
 
 from gpuwheel.checks import destinations
-from gpuwheel.checks.judge import GROUPS, judge
+from gpuwheel.checks.judge import GROUPS, how_to_waive, judge
 from gpuwheel.checks.rule import Finding, some
 from gpuwheel.checks.wheel_under_check import Destination as Limits
 from gpuwheel.checks.wheel_under_check import Expectations, WheelUnderCheck
@@ -85,11 +85,15 @@ class GateInput:
                 self.settings.stable_abi,
                 destinations=limits,
             )
-        return judge(WheelUnderCheck(recorded_wheel.wheel, expectations), settings.waive).errors
+        waive = recorded_wheel.waivers(settings)
+        return judge(WheelUnderCheck(recorded_wheel.wheel, expectations), waive).errors
 
 
 def _as_problem(wheel: Artifact, finding: Finding) -> tuple[str, str]:
-    return f"{wheel.name}: {finding.message} [{finding.rule}]", finding.fix
+    fix = finding.fix
+    if finding.rule not in _LIMIT_RULES:  # A waiver does not change what a server takes.
+        fix += f"\n{how_to_waive([finding])}"
+    return f"{wheel.name}: {finding.message} [{finding.rule}]", fix
 
 
 def _rules(gate_input: GateInput) -> Problems:

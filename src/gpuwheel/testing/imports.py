@@ -43,7 +43,7 @@ def import_everything(environment: SuiteEnvironment, *, uses_gpu: bool) -> Impor
     # torch brings its own ROCm, and a kernel needs the real one.
     may_stub = environment.cell.accelerator.kind == "rocm" and not (uses_torch or uses_gpu)
     libraries, stubbed = _load(environment, request, may_stub_rocm=may_stub)
-    if "missing-library" not in environment.settings.waive:
+    if "missing-library" not in environment.recorded_wheel.waivers(environment.settings):
         _refuse_toolkit_libraries(libraries)
     return Imported(len(groups), stubbed)
 

@@ -24,6 +24,12 @@ _TORCH_CXX_SYMBOL = re.compile(
     r"|\?(?:[^@]+@)+?(?:c10|at|torch|caffe2)@@"
 )
 _TORCH_C_SYMBOL = re.compile(r"(aoti_)?torch_|THP[A-Z]|_Z\d+THP")
+_GPU_SYMBOL = re.compile(
+    r"(cu|cuda|hip|nccl|nvml|nvrtc)[A-Z]|(cu|hip|roc)(blas|dnn|fft|rand|solver|sparse)"
+    r"|_ZNK?(3c10|2at)(4cuda|3hip)|aoti_torch_\w*cuda"
+)
+_OPENS_LIBRARIES = re.compile(r"dlopen$|LoadLibrary")
+_DRIVER_NAMES = (b"libcuda.so", b"nvcuda.dll", b"libnvidia-ml.so", b"libamdhip64.so")
 LIBRARY_NAME = re.compile(r".*\.(so(\.\d+)*|pyd|dll)", re.IGNORECASE)
 _CODE_SUFFIXES = (".a", ".o", ".lib", ".obj", ".fatbin", ".cubin", ".ptx")
 
@@ -38,6 +44,8 @@ class Binary:
     size: int = 0
     has_code_elsewhere: bool = False  # If so, ROCm has moved its GPU code into .kpack files.
     numpy: NumpyUse | None = None
+    # A binary without GPU code may load the driver by name, as the static CUDA runtime does.
+    loads_the_driver: bool = False
 
     @property
     def elf(self) -> Linkage | None:
@@ -84,6 +92,12 @@ class Binary:
         if self.linkage is None:
             return False
         return any(name.startswith(("PyInit_", "PyModExport_")) for name in self.linkage.exports)
+
+    @property
+    def calls_gpu_library(self) -> bool:
+        """Whether it calls the driver, a library of CUDA or ROCm, or the GPU part of torch."""
+        imports = self.linkage.imports if self.linkage else ()
+        return self.loads_the_driver or any(_GPU_SYMBOL.match(symbol.name) for symbol in imports)
 
     @cached_property
     def _required_symbols(self) -> list[str]:
@@ -204,7 +218,16 @@ def _read_linked(path: PurePosixPath, view: View, linkage: Linkage) -> Binary:
     if ".hip_fatbin" in sections and not is_elsewhere:
         containers += hip.find_bundles(view, sections[".hip_fatbin"])
     numpy = read_numpy_use(view, linkage)
-    return Binary(path, linkage, tuple(containers), view.size, is_elsewhere, numpy)
+    has_kernels = any(not container.is_empty for container in containers)
+    loads_driver = not has_kernels and _loads_the_driver(view, linkage)
+    return Binary(path, linkage, tuple(containers), view.size, is_elsewhere, numpy, loads_driver)
+
+
+def _loads_the_driver(view: View, linkage: Linkage) -> bool:
+    if not any(_OPENS_LIBRARIES.match(symbol.name) for symbol in linkage.imports):
+        return False
+    literals = linkage.constants or range(view.size)
+    return any(view.find(name, literals.start, literals.stop) >= 0 for name in _DRIVER_NAMES)
 
 
 def _unlinked_code(view: View) -> tuple[CodeContainer, ...]:

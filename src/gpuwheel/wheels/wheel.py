@@ -37,6 +37,9 @@ _LOADS_GLOBALLY = re.compile(rb"RTLD_GLOBAL|setdlopenflags")
 _LIBRARY_NAME = re.compile(
     rb"""(?<![\w+-])([\w+-]{1,99})\.so\b|find_library\(\s*["']([\w+-]{1,99})"""
 )
+# This finds importlib.metadata.version("NAME") on either side of == or !=.
+_VERSION_OF = rb"""version\(\s*["']([\w.-]{1,99})["']\s*\)"""
+_COMPARED_VERSION = re.compile(rb"%s\s*[=!]=|[=!]=\s*[\w.]{0,30}%s(?![.\[])" % ((_VERSION_OF,) * 2))
 _VARIANT_MARKER = re.compile(
     r"""("[^"]*"|'[^']*') ?(in|not in|==|!=) ?variant_(namespaces|features|properties|label)"""
     r"""|variant_label ?(in|not in|==|!=) ?("[^"]*"|'[^']*')"""
@@ -45,7 +48,7 @@ _VARIANT_MARKER = re.compile(
 
 @dataclass(frozen=True)
 class Member:
-    """One file in a wheel. `Wheel` explains the last three fields, which are for Python files."""
+    """One file in a wheel. `Wheel` explains the fields about libraries."""
 
     info: zipfile.ZipInfo
     digest: str  # This is in RECORD's form, and by the algorithm that RECORD names for the file.
@@ -53,6 +56,8 @@ class Member:
     loads_libraries: bool
     loads_globally: bool = False
     named_libraries: frozenset[str] = frozenset()
+    # Its Python code compares the installed versions of these packages as plain text.
+    compared_versions: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -229,6 +234,7 @@ def _read_member(
     loads_libraries = False
     loads_globally = False
     named: set[str] = set()
+    compared: set[str] = set()
     digest = hashlib.new(algorithm if algorithm in ("sha384", "sha512") else "sha256")
     with archive.open(info) as source, ExitStack() as stack:
         chunk = source.read(_CHUNK)
@@ -243,12 +249,27 @@ def _read_member(
                 loads_libraries = True
                 loads_globally |= bool(_LOADS_GLOBALLY.search(chunk))
                 named.update(_library_names(chunk))
+            if is_python and b"importlib" in chunk:
+                compared.update(_compared_versions(chunk))
             chunk = source.read(_CHUNK)
         if source.tell() != info.file_size:
             raise Damaged("it is shorter than the list of members says")
         binary = read_binary(path, View(copy)) if copy else None
     digest_text = record_digest(digest.name, digest.digest())
-    return Member(info, digest_text, binary, loads_libraries, loads_globally, frozenset(named))
+    return Member(
+        info,
+        digest_text,
+        binary,
+        loads_libraries,
+        loads_globally,
+        frozenset(named),
+        frozenset(compared),
+    )
+
+
+def _compared_versions(source: bytes) -> Iterator[str]:
+    for on_the_left, on_the_right in _COMPARED_VERSION.findall(source)[:_MOST_NAMED]:
+        yield (on_the_left or on_the_right).decode()
 
 
 def _library_names(source: bytes) -> Iterator[str]:

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from gpuwheel.compiler.server.session import Compilers
 
 # CMake, meson and autoconf try the compiler out in files with such paths.
-_PROBE_PATH = re.compile(r"/(CMakeScratch/|CMakeTmp/|CompilerId|meson-private/|conftest\.)")
+PROBE_PATH = re.compile(r"/(CMakeScratch/|CMakeTmp/|CompilerId|meson-private/|conftest\.)")
 _MAIN_FUNCTION = re.compile(rb"\bint\s+main\s*\(")
 _LARGEST_PROBE = 5000
 _GPU_SUFFIXES = (".cu", ".hip")
@@ -76,7 +76,7 @@ class Share:
         """Whether the build may be asking if this compiles, so that it needs the true answer."""
         if not source.is_file() or output == Path(os.devnull) or not output.parent.is_dir():
             return True
-        if _PROBE_PATH.search(self._stable_path(source) + self._stable_path(output)):
+        if PROBE_PATH.search(self._stable_path(source) + self._stable_path(output)):
             return True
         # Some backends build in a temporary folder, but they track the headers of real files.
         is_temporary = self._stable_path(source).startswith(TEMPORARY)

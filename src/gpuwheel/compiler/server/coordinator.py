@@ -83,6 +83,9 @@ class Coordinator(socketserver.ThreadingTCPServer):
         try:
             if session is None:
                 raise Cancelled
+            watch = session.watch
+            if watch:
+                watch(call)
             return Dispatcher(call, session, self.runner).reply()
         except Cancelled:
             return Reply(130, stderr=f"{call.tool}: interrupted\n")

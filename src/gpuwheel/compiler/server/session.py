@@ -4,7 +4,7 @@ import os
 import re
 import shlex
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -12,6 +12,7 @@ from typing import Literal
 from gpuwheel.compiler.drivers.archs import ArchPolicy
 from gpuwheel.compiler.parts.share import Share
 from gpuwheel.compiler.preprocess.paths import PathMap
+from gpuwheel.compiler.server.call import Call
 from gpuwheel.core.events import Emit, HeadersTrimmed, Notice, StepFinished
 from gpuwheel.core.versions import Release
 
@@ -78,6 +79,8 @@ class Session:
         self.tally = Tally()
         self.log: Path | None = None
         self.share: Share | None = None  # Under --part, it says which files are compiled.
+        # This sees each call first, and fails it by raising a GpuwheelError.
+        self.watch: Callable[[Call], None] | None = None
         self._emit = emit
         self._lock = threading.Lock()
         self._notices: set[str] = set()

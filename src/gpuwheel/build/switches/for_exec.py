@@ -1,0 +1,69 @@
+"""Gives `exec` the switches that a build of the same cell would turn on."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from gpuwheel.build import backend
+from gpuwheel.build.build_env import BuildEnv, open_build_env
+from gpuwheel.build.cell_tools import CellTools
+from gpuwheel.build.run import Run
+from gpuwheel.build.switches.changes import Changes
+from gpuwheel.build.switches.files import files_of
+from gpuwheel.build.switches.search import SwitchSearch, users_values
+from gpuwheel.build.workspace import Workspace
+from gpuwheel.core.cell import Cell
+from gpuwheel.core.errors import GpuwheelError
+from gpuwheel.core.events import Notice, StageStarted
+from gpuwheel.core.files import digest_of
+from gpuwheel.core.tree import remove_tree
+from gpuwheel.settings.model import CellSettings
+
+
+def changes_for_exec(
+    run: Run, cell: Cell, settings: CellSettings, cell_tools: CellTools, lasting: Workspace
+) -> Changes:
+    """Return the cell's changes. A trial takes seconds, so `lasting` keeps its result."""
+    if not run.project.settings.build_wheels:
+        return Changes()
+    search = SwitchSearch(run, cell, settings)
+    path = lasting.root / f"switches-{_digest(run, settings)}.json"
+    if path.is_file():
+        changes = Changes.read(path)
+        for note in changes.notes:
+            run.machine.emit(Notice(note, cell.id))
+        return changes
+    search.restore_instructions()
+    if not search.may_turn_something_on:
+        return search.changes
+
+    @contextmanager
+    def prepare(stage: str) -> Iterator[BuildEnv]:
+        run.machine.emit(StageStarted(cell.id, stage))
+        workspace = Workspace(run.machine.folder / cell.id)
+        remove_tree(workspace.root)
+        source = run.project.snapshot.copy_to(workspace.source)
+        with open_build_env(run, cell, settings, cell_tools, workspace, source) as build_env:
+            backend.install_requirements(build_env)
+            yield search.applied_to(build_env)
+
+    # The user may have come to find out why the build fails, so no failure stops the command.
+    with suppress(GpuwheelError):
+        while search.may_turn_something_on:
+            try:
+                search.try_out(prepare, lasting.root / "trial.log", is_watched=False)
+                break
+            except GpuwheelError as error:
+                if not search.remedies(error):
+                    raise
+        search.changes.write(path)
+    return search.changes
+
+
+def _digest(run: Run, settings: CellSettings) -> str:
+    """Return a digest of what a trial's result depends on."""
+    files = files_of(run.project.snapshot)
+    texts = [repr(files.pyproject), *files.cmake.values()]
+    texts += [script.text for script in files.scripts]
+    texts += [files.text(path) for path in files.paths if path.name.startswith("meson")]
+    texts += [repr(users_values(settings)), repr(settings.waive)]
+    return digest_of(*texts)[:16]

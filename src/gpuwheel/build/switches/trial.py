@@ -1,0 +1,40 @@
+"""Runs a build without compiling it, to see whether it would make GPU code.
+
+Each file gets the placeholder that `--part` gives to the files of other parts, so this works with
+any build system and takes seconds.
+"""
+
+from dataclasses import replace
+from pathlib import Path
+
+from gpuwheel.build import backend
+from gpuwheel.build.build_env import BuildEnv
+from gpuwheel.build.switches.files import ProjectFiles
+from gpuwheel.build.switches.watch import Outlook, Watch
+from gpuwheel.compiler.parts.share import Share
+from gpuwheel.core.errors import CommandError
+from gpuwheel.wheels.wheel import read_wheel
+
+# A project's own caches would keep the placeholders, and might hand them to a real build.
+_WITHOUT_CACHES = {"CCACHE_DISABLE": "1", "SCCACHE_NO_CACHE": "1", "VCPKG_BINARY_SOURCES": "clear"}
+
+
+def makes_no_gpu_code(build_env: BuildEnv, files: ProjectFiles, log: Path) -> bool:
+    """Whether the build is certain to make a wheel that the rule no-gpu-code refuses."""
+    session = build_env.session
+    share = Share((), 0, session.compilers, build_env.run.machine.host)
+    session.share = share
+    watch = Watch(build_env, files, Outlook.GPU_CODE, Outlook.NO_GPU_CODE)
+    without_caches = replace(build_env, env={**build_env.env, **_WITHOUT_CACHES})
+    try:
+        with watch.watching():
+            wheel = backend.build_distribution(without_caches, "wheel", log)
+    except CommandError:
+        if not share.calls_left_out:
+            raise  # The real build would fail in the same way.
+        return False  # It may have run or imported a placeholder, and so shows nothing.
+    if watch.has_ended_the_build:
+        return watch.outlook is Outlook.NO_GPU_CODE
+    if watch.may_be_sound():
+        return False
+    return not any(binary.kernels for binary in read_wheel(wheel).binaries)

@@ -1,0 +1,25 @@
+"""Finds the waivers that were recorded when a wheel was built, without reading the wheel."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from gpuwheel.core.errors import UsageError
+from gpuwheel.core.files import sha256_of
+from gpuwheel.ledger import files
+from gpuwheel.ledger.builds import BuildRecord, read_record
+
+
+def recorded_waivers(wheel: Path) -> set[str]:
+    """Return the rules that the latest record of these very bytes has waived."""
+    records: list[BuildRecord] = []
+    for path in files.find(wheel.parent, "build"):
+        with suppress(UsageError):  # A record that cannot be read waives nothing.
+            records.append(read_record(path))
+    if not any(record.waived for record in records):
+        return set()
+    sha256 = sha256_of(wheel)
+    records = [record for record in records if record.sha256 == sha256]
+    if not records:
+        return set()
+    latest = max(records, key=lambda record: record.time)
+    return {finding.rule for finding in latest.waived}
