@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -125,13 +125,28 @@ def _in_folder(folder: Path) -> Iterator[Candidate]:
     if catalogue_file.is_file():
         yield from _in_catalogue(catalogue_file.read_bytes(), str(folder), is_local=True)
         return
+    for top in folder.parents:
+        if os.path.isfile(top / catalogue.NAME):  # noqa: PTH113
+            # A variant also lists wheels that lie in the folder of another.
+            listed = catalogue.Catalogue.parse((top / catalogue.NAME).read_bytes(), str(top))
+            entries = listed.wheels_of(folder.relative_to(top).as_posix())
+            if entries:
+                yield from _of_entries(entries, str(top), is_local=True)
+                return
     for path in sorted(folder.rglob("*.whl")):
         yield from _candidate(str(path), path.name)
 
 
 def _in_catalogue(data: bytes, base: str, *, is_local: bool) -> Iterator[Candidate]:
-    """Yield the wheels of an index that gpuwheel wrote, with the facts in its catalogue."""
-    for entry in catalogue.Catalogue.parse(data, base).wheels:
+    """Return the wheels of an index that gpuwheel wrote."""
+    return _of_entries(catalogue.Catalogue.parse(data, base).wheels, base, is_local=is_local)
+
+
+def _of_entries(
+    entries: Sequence[catalogue.IndexEntry], base: str, *, is_local: bool
+) -> Iterator[Candidate]:
+    """Yield the wheels that are not yanked, with the facts in the catalogue."""
+    for entry in entries:
         if entry.yanked is not None:
             continue
         if entry.url:

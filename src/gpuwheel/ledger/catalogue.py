@@ -16,6 +16,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from gpuwheel.core.errors import GpuwheelError, UsageError
+from gpuwheel.ledger.shared_wheels import shared_wheels
 
 FORMAT = 1
 NAME = "gpuwheel-index.json"
@@ -111,6 +112,31 @@ class Catalogue:
     def by_path(self) -> dict[str, IndexEntry]:
         return {entry.path: entry for entry in self.wheels}
 
+    @cached_property
+    def shared(self) -> dict[str, list[IndexEntry]]:
+        """For each VARIANT/PROJECT, the wheels of other variants that its page also lists."""
+        return shared_wheels(self.wheels)
+
+    def wheels_of(self, variant: str) -> list[IndexEntry]:
+        """Return every wheel that the pages of a variant list."""
+        wheels = [entry for entry in self.wheels if entry.variant == variant]
+        for folder, entries in self.shared.items():
+            if folder.rpartition("/")[0] == variant:
+                wheels += entries
+        return wheels
+
+    def _outdated_pages(self) -> set[str]:
+        """Return the pages that are older than a wheel which they list from another variant.
+
+        A release that lists each wheel only in its own variant leaves such pages.
+        """
+        outdated = set()
+        for folder, entries in self.shared.items():
+            last_change = max(self.pages.get(entry.folder, 1) for entry in entries)
+            if self.pages.get(folder, 0) < last_change:
+                outdated.add(folder)
+        return outdated
+
     def revised(self, wheels: Sequence[IndexEntry], index_url: str | None, finished: int) -> Self:
         """Return the next revision, which holds `wheels`, or this one if nothing differs.
 
@@ -124,13 +150,21 @@ class Catalogue:
             if old is not entry and old != entry:  # Identity is much quicker to check.
                 changed.append(entry)
         has_moved = bool(self.wheels) and index_url not in (None, self.index_url)
-        if not (gone or changed or has_moved):
+        outdated = self._outdated_pages()
+        if not (gone or changed or has_moved or outdated):
             return self
 
         revision = self.revision + 1
         pages = dict(self.pages)
-        for entry in (*gone, *changed):
-            pages[entry.folder] = revision
+        touched = {entry.folder for entry in (*gone, *changed)} | outdated
+        shared = shared_wheels(wheels)
+        for folder in sorted({*self.shared, *shared}):
+            listed = shared.get(folder, [])
+            follows_another = any(entry.folder in touched for entry in listed)
+            if follows_another or listed != self.shared.get(folder, []):
+                pages[folder] = revision
+        for folder in sorted(touched):
+            pages[folder] = revision
         removed = {}
         for path, dropped_in in self.removed.items():
             if dropped_in > finished and path not in after:

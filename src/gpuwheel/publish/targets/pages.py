@@ -1,5 +1,6 @@
 """The pages of an index, each made from the catalogue alone."""
 
+import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -12,6 +13,7 @@ from gpuwheel.core.arch import Arch
 from gpuwheel.core.cell import Accelerator
 from gpuwheel.core.gpus import known_gpus
 from gpuwheel.ledger.catalogue import Catalogue, IndexEntry, newest_first
+from gpuwheel.ledger.shared_wheels import torch_variants
 
 _REVISION = re.compile(rb'<meta name="gpuwheel:revision" content="(\d+)">')
 _ABI_TITLES = {None: "as torch", True: "new", False: "old"}
@@ -42,14 +44,16 @@ def _render(template: str, catalogue: Catalogue, **values: object) -> bytes:
     return text.encode(errors="replace")
 
 
-def _href(entry: IndexEntry) -> str:
-    """Return the link to a wheel.
+def _href(entry: IndexEntry, folder: str) -> str:
+    """Return the link to a wheel from the page of `folder`.
 
     It has no bare +, which S3 reads as a space and which uv sends unchanged.
     """
     if entry.url:
         return entry.url.replace("+", "%2B")
-    return quote(entry.file)
+    if folder == entry.folder:
+        return quote(entry.file)
+    return quote(posixpath.relpath(f"/{entry.path}", f"/{folder}"))
 
 
 def changed_pages(catalogue: Catalogue, since: int) -> Iterator[tuple[str, bytes]]:
@@ -59,7 +63,8 @@ def changed_pages(catalogue: Catalogue, since: int) -> Iterator[tuple[str, bytes
     for entry in catalogue.wheels:
         files[entry.folder].append(entry)
     for folder in folders:
-        links = [(entry, _href(entry)) for entry in files[folder]]
+        listed = [*files[folder], *catalogue.shared.get(folder, ())]
+        links = [(entry, _href(entry, folder)) for entry in listed]
         title = folder.rpartition("/")[2]
         yield f"{folder}/", _render("project.html", catalogue, title=title, files=links)
     projects = defaultdict(list)
@@ -77,10 +82,14 @@ def front_page(catalogue: Catalogue) -> bytes:
     age = {version: number for number, version in enumerate(newest_first(first_added))}
     # Thousands of wheels share a few sets of GPU code. Each set is listed once, under a number.
     gpu_code: dict[tuple[tuple[str, ...], tuple[str, ...]], int] = {}
+    also_in = defaultdict(list)
+    for folder, entries in catalogue.shared.items():
+        for entry in entries:
+            also_in[entry.path].append(folder.rpartition("/")[0])
     wheels = []
     for entry in sorted(catalogue.wheels, key=lambda entry: (age[entry.version], -entry.added)):
         number = gpu_code.setdefault((tuple(entry.archs), tuple(entry.ptx)), len(gpu_code))
-        wheels.append(_shown(entry) | {"gpus": number})
+        wheels.append(_shown(entry) | {"gpus": number, "alsoIn": also_in[entry.path]})
     projects = sorted({entry.project for entry in catalogue.wheels})
     return _render(
         "front.html",
@@ -90,16 +99,31 @@ def front_page(catalogue: Catalogue) -> bytes:
         data={
             "base": catalogue.index_url,
             "wheels": wheels,
+            "variants": _torch_variants(catalogue),
             "gpus": [_gpus(archs, ptx) for archs, ptx in gpu_code],
         },
     )
+
+
+def _torch_variants(catalogue: Catalogue) -> list[dict[str, object]]:
+    """Return what front.js is told about each torch's variant, with the newest release first."""
+    variants = sorted(
+        torch_variants(catalogue.wheels).values(),
+        key=lambda variant: (not variant.torch.nightly, variant.torch.release),
+        reverse=True,
+    )
+    shown: list[dict[str, object]] = []
+    for variant in variants:
+        abi = _ABI_TITLES[variant.first_wheel.cxx11_abi]
+        shown.append({"name": variant.name, "torch": str(variant.torch), "abi": abi})
+    return shown
 
 
 def _shown(entry: IndexEntry) -> dict[str, object]:
     """Return what front.js is told about one wheel."""
     return {
         "file": entry.file,
-        "href": _href(entry) if entry.url else None,
+        "href": _href(entry, "") if entry.url else None,
         "variant": entry.variant,
         "version": entry.version,
         "size": entry.size,

@@ -6,7 +6,23 @@ const AXES = {
   project: "Package", platform: "Platform", python: "Python", torch: "torch", accelerator: "Compute", abi: "C++ ABI",
 };
 const FIRST_SHOWN = 5;
+const ALL = "all packages";
 const chosen = { installer: "pip" };
+
+// A wheel can be chosen once for each index that lists it. A torch's own index is preferred.
+function listings(wheel) {
+  const project = hasSeveralProjects ? [wheel.project[0], ALL] : wheel.project;
+  const href = wheel.href ?? `${wheel.variant}/${wheel.project[0]}/${encodeURIComponent(wheel.file)}`;
+  const needsTorch = wheel.torch[0] !== "none";
+  const pinsTorch = needsTorch && (wheel.torch.length > 1 || wheel.alsoIn.length > 0);
+  const own = { ...wheel, project, href, pinsTorch };
+  const others = data.variants.filter((variant) => wheel.alsoIn.includes(variant.name));
+  const shared = others.map(({ name, torch, abi }) => ({ ...own, variant: name, torch: [torch], abi: [abi] }));
+  own.torch = wheel.torch.filter((torch) => !others.some((other) => other.torch === torch && other.abi === wheel.abi[0]));
+  return own.torch.length ? [...shared, own] : shared;
+}
+const hasSeveralProjects = data.wheels.some((wheel) => wheel.project[0] !== data.wheels[0].project[0]);
+data.wheels = data.wheels.flatMap(listings);
 
 function make(tag, properties, ...children) {
   const element = Object.assign(document.createElement(tag), properties);
@@ -48,7 +64,7 @@ function row(axis, title, values, exists) {
 }
 
 function showChoices() {
-  const ofProject = data.wheels.filter((wheel) => wheel.project[0] === chosen.project);
+  const ofProject = data.wheels.filter((wheel) => wheel.project.includes(chosen.project));
   const rows = Object.entries(AXES).flatMap(([axis, title]) => {
     const values = valuesOf(axis === "project" ? data.wheels : ofProject, axis);
     if (values.length === 1 && (["project", "abi"].includes(axis) || values[0] === "none")) return [];
@@ -59,31 +75,39 @@ function showChoices() {
   byId("choices").replaceChildren(...rows, row("installer", "Installer", ["pip", "uv"], () => true));
 }
 
-function showCommand(wheel) {
-  byId("copy").hidden = !wheel;
+// Returns the wheel to install of each project.
+function bestOfEach(wheels) {
+  const names = [...new Set(wheels.map((wheel) => wheel.project[0]))].sort();
+  return names.map((name) => best(wheels.filter((wheel) => wheel.project[0] === name))).filter(Boolean);
+}
+
+function showCommand(wheels) {
+  byId("copy").hidden = !wheels.length;
   byId("copy").textContent = "Copy";
   byId("hint").textContent = "";
-  if (!wheel) {
+  if (!wheels.length) {
     byId("command").textContent = "Every wheel for this choice has been yanked.";
     return;
   }
   const base = data.base ? data.base.replace(/\/*$/, "/") : new URL(".", location.href).href;
   const isUv = chosen.installer === "uv";
   // With its label, the version cannot be taken for one of the same name on another index.
-  const words = ["pip", "install", `${wheel.project[0]}==${wheel.version}`];
-  if (wheel.torch.length > 1) words.push(`torch==${chosen.torch}.*`);
-  words.push(isUv ? "--index" : "--extra-index-url", `${base}${wheel.variant}/`);
-  const uvFindsTorch = isUv && wheel.backend && !/nightly|dev/.test(chosen.torch) && chosen.abi === "as torch";
-  if (uvFindsTorch) words.push(`--torch-backend=${wheel.backend}`);
+  const words = ["pip", "install", ...wheels.map((wheel) => `${wheel.project[0]}==${wheel.version}`)];
+  if (wheels.some((wheel) => wheel.pinsTorch) && chosen.torch !== "nightly") words.push(`torch==${chosen.torch}.*`);
+  for (const variant of new Set(wheels.map((wheel) => wheel.variant))) {
+    words.push(isUv ? "--index" : "--extra-index-url", `${base}${variant}/`);
+  }
+  const backend = wheels.find((wheel) => wheel.backend)?.backend;
+  const uvFindsTorch = isUv && backend && !/nightly|dev/.test(chosen.torch) && chosen.abi === "as torch";
+  if (uvFindsTorch) words.push(`--torch-backend=${backend}`);
   const spans = [...(isUv ? ["uv"] : []), ...words].map((word) => make("span", {}, quoted(word)));
   byId("command").replaceChildren(...spans.flatMap((span) => [" ", span]).slice(1));
-  if (wheel.backend && !uvFindsTorch) {
-    byId("hint").textContent = `First install the ${wheel.backend} build of torch ${chosen.torch}.`;
+  if (backend && !uvFindsTorch) {
+    byId("hint").textContent = `First install the ${backend} build of torch ${chosen.torch}.`;
   }
 }
 
 function card(wheel) {
-  const href = wheel.href ?? `${wheel.variant}/${wheel.project[0]}/${encodeURIComponent(wheel.file)}`;
   const size = wheel.size < 2 ** 20 ? `${Math.ceil(wheel.size / 1024)} KiB` : `${(wheel.size / 2 ** 20).toFixed(1)} MiB`;
   const chips = (jit) => data.gpus[wheel.gpus].filter((gpu) => gpu.jit === jit).map((gpu) =>
     make("li", { className: jit ? "jit" : "", title: gpu.names.join(", ") },
@@ -93,7 +117,7 @@ function card(wheel) {
   const where = wheel.testedOn.length ? `on ${wheel.testedOn.join(", ")}` : "without a GPU";
   return make("article", { className: "card" },
     make("div", { className: "heading" },
-      make("a", { className: "file", href }, wheel.file), make("span", { className: "quiet" }, size)),
+      make("a", { className: "file", href: wheel.href }, wheel.file), make("span", { className: "quiet" }, size)),
     make("dl", {},
       ...(wheel.yanked === null ? [] : fact("Yanked", "warn", wheel.yanked || "No reason was given")),
       ...list("Runs on", chips(false)),
@@ -106,11 +130,11 @@ function card(wheel) {
 function show(first, limit = FIRST_SHOWN) {
   const wheels = settle(first);
   showChoices();
-  showCommand(best(wheels));
+  showCommand(bestOfEach(wheels));
   byId("count").textContent = `${wheels.length} ${wheels.length === 1 ? "wheel" : "wheels"} for this choice`;
   byId("wheels").replaceChildren(...wheels.slice(0, limit).map(card));
   byId("more").hidden = wheels.length <= limit;
-  byId("more").textContent = `Show ${wheels.length - limit} older`;
+  byId("more").textContent = `Show ${wheels.length - limit} more`;
 }
 
 byId("choices").addEventListener("change", ({ target }) => {
