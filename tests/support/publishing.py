@@ -43,6 +43,11 @@ def record_run(path, status="passed", *, suite="kernels", gpu="NVIDIA H100"):
 
 def installed(installer, index, requirement="demo"):
     """The build that pip or uv takes from `index`, and from nowhere else."""
+    return installed_builds(installer, index, requirement)["demo"]
+
+
+def installed_builds(installer, index, requirement):
+    """The build of each package that comes with `requirement`."""
     env = {name: value for name, value in os.environ.items() if not name.startswith(("PIP_", "UV_"))}
     argv = {
         "pip": [sys.executable, "-m", "pip", "install", "--isolated", "--disable-pip-version-check", "--no-cache-dir"],
@@ -51,7 +56,7 @@ def installed(installer, index, requirement="demo"):
     with tempfile.TemporaryDirectory() as target:
         options = [f"--index-url={index}", f"--target={target}", requirement]
         output_of(*argv, *options, env=env | {"PIP_CONFIG_FILE": os.devnull})
-        return Path(target, "demo.py").read_text().split("'")[1]
+        return {path.stem: path.read_text().split("'")[1] for path in Path(target).glob("*.py")}
 
 
 def links(page):

@@ -6,6 +6,8 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from packaging.utils import canonicalize_name
+
 from gpuwheel.checks.wheel_under_check import WheelUnderCheck
 from gpuwheel.core import compat
 from gpuwheel.core.cell import Cell
@@ -142,6 +144,9 @@ def select_wheels(
     `exclude` and `only` apply neither to the files in `exempt` nor to what --match has built.
     """
     selected, others = [], []
+    torch_users = {_project_of(wheel) for wheel in recorded_wheels if wheel.cell.torch}
+    # --torch says nothing about a project without torch that lies among others.
+    any_torch = replace(selection, flagged=set(selection.flagged) - {"torch"})
     for recorded_wheel in recorded_wheels:
         if recorded_wheel.wheel.name.variant:
             raise UsageError(
@@ -151,12 +156,19 @@ def select_wheels(
         cell, build = recorded_wheel.cell, recorded_wheel.build
         is_matched = cell.vendor_torch or bool(build and build.matched)
         is_exempt = is_matched or recorded_wheel.path in exempt
-        reason = selection.why_left_out(cell, is_recorded=build is not None, is_exempt=is_exempt)
+        own = selection
+        if torch_users and _project_of(recorded_wheel) not in torch_users:
+            own = any_torch
+        reason = own.why_left_out(cell, is_recorded=build is not None, is_exempt=is_exempt)
         if reason:
             others.append((recorded_wheel, reason))
         else:
             selected.append(recorded_wheel)
     return selected, others
+
+
+def _project_of(recorded_wheel: RecordedWheel) -> str:
+    return canonicalize_name(recorded_wheel.wheel.name.distribution)
 
 
 def with_latest_runs(recorded_wheels: Sequence[RecordedWheel]) -> list[RecordedWheel]:

@@ -20,7 +20,7 @@ from gpuwheel.core.cell import Cell
 from gpuwheel.ledger.recorded_wheel import RecordedWheel
 from gpuwheel.publish.artifact import Artifact
 from gpuwheel.publish.assignment import Assignment, project_version_of
-from gpuwheel.publish.missing import ProjectVersion, has_cell, has_sdist
+from gpuwheel.publish.missing import ProjectVersion, cells_for_project, has_cell, has_sdist
 from gpuwheel.publish.variant import other_cuda
 from gpuwheel.settings.model import Settings
 from gpuwheel.settings.suites import IMPORTS, Suite
@@ -209,6 +209,7 @@ def _gaps(
     offered: set[str] = set()
     for artifact in artifacts:
         offered.update(cell.id for cell in artifact.recorded_wheel.stands_for())
+    wanted = cells_for_project(wanted, [artifact.recorded_wheel.cell for artifact in artifacts])
     lacking = [cell for cell in wanted if cell.id not in offered]
     fix = "Build them. If they are published already, pass --missing."
     if gate_input.missing:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from packaging.utils import canonicalize_name, parse_sdist_filename
 from packaging.version import Version
@@ -10,8 +10,10 @@ from packaging.version import Version
 from gpuwheel.core.cell import Cell
 from gpuwheel.matrix.labels import render_build_number, render_label
 from gpuwheel.publish.targets.destination import Destination
+from gpuwheel.publish.targets.listing import Listing
 from gpuwheel.settings.model import Settings
 from gpuwheel.settings.template import cell_values
+from gpuwheel.wheels.archive import WheelName
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,22 @@ def lacking_cells(
     return lacking
 
 
+def cells_for_project(planned: Sequence[Cell], built: Sequence[Cell]) -> Sequence[Cell]:
+    """Return the cells that a project needs, given those of the wheels that it has.
+
+    Projects may share a matrix. One without torch needs a single wheel for all of its torches.
+    """
+    if not built or any(cell.torch for cell in built):
+        return planned
+    cells = {}
+    for cell in planned:
+        own = cell
+        if cell.torch:
+            own = replace(cell, torch=None, torch_build=None, also_torches=(), cxx11_abi=None)
+        cells[own.id] = own
+    return list(cells.values())
+
+
 def has_sdist(destination: Destination, cell: Cell, project_version: ProjectVersion) -> bool:
     """Whether the target has this version's sdist, in the place of the cell's wheel."""
     project = project_version.project
@@ -64,9 +82,7 @@ def has_cell(
 ) -> bool:
     """Whether the target has a wheel of this version that serves the cell."""
     project, version = project_version.project, project_version.version
-    values = cell_values(cell) | {"version": version.public}
-    if project_version.commit:
-        values["commit"] = project_version.commit[:7]
+    values = _values(cell, project_version)
     label = ""
     if destination.settings.kind.takes_labels:
         label = render_label(cell, settings, values)
@@ -79,6 +95,23 @@ def has_cell(
         and name.installs_on(cell.python)
         for name in listing.wheels_of(project, version)
     )
+
+
+def would_be_found(
+    name: WheelName, cell: Cell, project_version: ProjectVersion, settings: Settings
+) -> bool:
+    """Whether `has_cell` will take a wheel of this name for the cell's, once it is published."""
+    project, version = project_version.project, project_version.version
+    label = render_label(cell, settings, _values(cell, project_version))
+    is_listed = bool(Listing([str(name)]).wheels_of(project, version))
+    return is_listed and _has_label(name.version, label, version)
+
+
+def _values(cell: Cell, project_version: ProjectVersion) -> dict[str, str]:
+    values = cell_values(cell) | {"version": project_version.version.public}
+    if project_version.commit:
+        values["commit"] = project_version.commit[:7]
+    return values
 
 
 def _has_label(version: Version, label: str, own: Version) -> bool:

@@ -24,6 +24,7 @@ from gpuwheel.settings.model import CellSettings
 from gpuwheel.testing.errors import NotRun
 from gpuwheel.testing.link_source import LinkSource
 from gpuwheel.testing.runners.base import Runner
+from gpuwheel.testing.siblings import find_siblings
 from gpuwheel.toolchain.store import ToolStore
 from gpuwheel.toolchain.torch.index import index_url, torch_requirement
 
@@ -61,6 +62,7 @@ class SuiteEnvironment:
     driver: str | None = None  # None means no driver, and "" means an unknown version.
     link_source: LinkSource | None = None
     _linked: set[str] = field(default_factory=set)
+    _siblings: dict[str, PurePath] = field(default_factory=dict)  # These are on the runner.
 
     @property
     def python(self) -> str:
@@ -138,19 +140,14 @@ class SuiteEnvironment:
 
     def install_wheel(self) -> None:
         """Install exactly the bytes whose sha256 the test record will name."""
-        recorded = self.recorded_wheel
-        try:
-            with checked_copy(recorded.path, self.wheel.name, recorded.sha256) as copy:
-                self.runner.put({self.wheel.name: copy}, self.folder)
-        except Changed as error:
-            raise NotRun(error.message, error.fix) from None
-        self._link(recorded.wheel.requirements)
+        self._put_wheel(self.recorded_wheel)
+        self._offer(self.recorded_wheel.wheel.requirements)
         self._install([], "installing the wheel")
 
     def install(self, requirements: Sequence[str]) -> None:
         """Install the suite's requirements beside the wheel."""
         if requirements:
-            self._link([Requirement(text) for text in requirements])
+            self._offer([Requirement(text) for text in requirements])
             self._install(requirements, "installing the suite's requirements")
 
     def add_libraries(self, files: Mapping[str, Path]) -> None:
@@ -162,6 +159,29 @@ class SuiteEnvironment:
             if folder and folder not in searched:
                 searched.append(folder)
         self.env["LD_LIBRARY_PATH"] = ":".join(searched)
+
+    def _put_wheel(self, recorded: RecordedWheel) -> PurePath:
+        """Copy a wheel to the runner, and return its path there."""
+        name = str(recorded.wheel.name)
+        try:
+            with checked_copy(recorded.path, name, recorded.sha256) as copy:
+                self.runner.put({name: copy}, self.folder)
+        except Changed as error:
+            raise NotRun(error.message, error.fix) from None
+        return self.folder / name
+
+    def _offer(self, requirements: Sequence[Requirement]) -> None:
+        """Meet requirements with the wheels beside this one, and then with the link source."""
+        own = self.recorded_wheel
+        settled = {canonicalize_name(own.wheel.name.distribution), "torch", *self._siblings}
+        settled.update(map(canonicalize_name, self._linked))
+        wanted = list(requirements)
+        for name, sibling in find_siblings(
+            requirements, own.path.parent, self.cell, settled
+        ).items():
+            self._siblings[name] = self._put_wheel(sibling)
+            wanted += sibling.wheel.requirements
+        self._link([each for each in wanted if canonicalize_name(each.name) not in self._siblings])
 
     def _link(self, requirements: Sequence[Requirement]) -> None:
         """Link those of the requirements into the environment that the link source has."""
@@ -179,9 +199,12 @@ class SuiteEnvironment:
 
     def _install(self, requirements: Sequence[str], what: str) -> None:
         """Install the wheel together with `requirements`, so that none of them can replace it."""
+        limits = [f"{name} @ {path.as_uri()}" for name, path in self._siblings.items()]
+        if self.cell.torch:
+            limits.append(torch_requirement(self.cell.torch))
         files = {
             "wanted.txt": "\n".join([self.wheel.as_uri(), *requirements]),
-            "limits.txt": torch_requirement(self.cell.torch) if self.cell.torch else "",
+            "limits.txt": "\n".join(limits),
             # uv must never remove these packages through their links.
             "linked.txt": "\n".join(self._linked),
         }

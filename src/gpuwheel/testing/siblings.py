@@ -1,0 +1,78 @@
+"""Finds the wheels of other projects that a wheel requires, in the folder that it lies in.
+
+A package index would give another build of them, or only their sdist.
+"""
+
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from gpuwheel.core.cell import Cell
+from gpuwheel.core.errors import UsageError
+from gpuwheel.ledger.recorded_wheel import RecordedWheel, open_recorded_wheels
+from gpuwheel.settings.model import Settings
+from gpuwheel.wheels.archive import WheelName
+
+
+def find_siblings(
+    requirements: Sequence[Requirement], folder: Path, cell: Cell, without: Collection[str]
+) -> dict[str, RecordedWheel]:
+    """Return the wheels in `folder` that fit the cell and meet `requirements`, or those of theirs.
+
+    The keys are the projects' normalised names. `without` names the projects to leave out.
+    """
+    names = {}
+    for path in folder.glob("*.whl"):
+        with suppress(UsageError):
+            names[path] = WheelName.of_file(path)
+    newest_first = sorted(names, key=lambda path: (names[path].version, path), reverse=True)
+
+    found: dict[str, RecordedWheel] = {}
+    pending = list(requirements)
+    while pending:
+        requirement = pending.pop(0)
+        project = canonicalize_name(requirement.name)
+        is_optional = "extra" in str(requirement.marker)
+        if project in found or project in without or requirement.url or is_optional:
+            continue
+        for path in newest_first:
+            if not _meets(names[path], requirement, cell):
+                continue
+            (sibling,) = open_recorded_wheels([path], Settings())
+            if _fits(sibling, cell):
+                found[project] = sibling
+                pending += sibling.wheel.requirements
+                break
+    return found
+
+
+def _meets(name: WheelName, requirement: Requirement, cell: Cell) -> bool:
+    """Whether a wheel of this name meets the requirement, and installs on the cell's Python."""
+    if canonicalize_name(name.distribution) != canonicalize_name(requirement.name) or name.variant:
+        return False
+    if name.platform != "any" and name.known_platform is not cell.platform:
+        return False
+    is_allowed = requirement.specifier.contains(name.version, prereleases=True)
+    return is_allowed and name.installs_on(cell.python)
+
+
+def _fits(sibling: RecordedWheel, cell: Cell) -> bool:
+    """Whether the wheel was built for the cell's accelerator, and for its torch if for any."""
+    own, name = sibling.cell, sibling.wheel.name
+    if name.platform == "any" and not name.version.local:
+        return True
+    if own.accelerator != cell.accelerator:
+        return False
+    if not (own.torch and cell.torch):
+        return True
+    if (own.cxx11_abi, own.vendor_torch) != (cell.cxx11_abi, cell.vendor_torch):
+        return False
+    if cell.torch in (own.torch, *own.also_torches):
+        return True
+    is_later = not cell.torch.nightly and cell.torch.release.series > own.torch.release.series
+    uses_torch = any(binary.uses_torch for binary in sibling.wheel.binaries)
+    uses_cxx_api = any(binary.torch_cxx_imports for binary in sibling.wheel.binaries)
+    return is_later and uses_torch and not uses_cxx_api and "torch" not in str(name.version)
