@@ -9,6 +9,8 @@ from support.cli import Gpuwheel
 from support.compiler_harness import CompilerHarness
 from support.environments import DoctorEnv
 
+from gpuwheel.core import compat
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
@@ -22,6 +24,9 @@ os.environ |= {
 
 # Nor may a toolkit be asked of NVIDIA. This folder has no manifest, and the variable wins over any setting.
 os.environ["GPUWHEEL_CUDA_MIRROR"] = str(Path(__file__).parent / "support")
+
+# The release of a torch must not change what `latest` or an open range means in a test.
+os.environ["GPUWHEEL_NEWEST_TORCH"] = str(compat.newest_shipped_torch())
 
 
 def pytest_addoption(parser):

@@ -1,7 +1,10 @@
-"""What PyTorch has built and what each toolkit accepts, read from data/compat.toml."""
+"""What PyTorch has built and what each toolkit accepts, read from data/compat.toml.
+
+A command may add the newer torches that the package index has, with `set_new_torches`.
+"""
 
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -27,8 +30,8 @@ class TorchFacts:
 
     release: Release
     # With "partial", newer builds may be missing from the lists. With "guess", the lists are those
-    # of an older torch.
-    certainty: Literal["full", "partial", "guess"]
+    # of an older torch. With "found", they have only what the package index shows.
+    certainty: Literal["full", "partial", "guess", "found"]
     pypi_cuda: Release
     pythons: Mapping[Platform, frozenset[Python]]
     builds: Mapping[Platform, tuple[Accelerator, ...]]
@@ -65,8 +68,51 @@ class CudaFacts:
     msvc: range  # the values of _MSC_VER that nvcc accepts
 
 
+@dataclass(frozen=True)
+class NewTorch:
+    """A series of torch that is newer than the data. Its fields are text, as they are in JSON."""
+
+    release: str  # the newest of the series
+    cuda: str  # that of its wheels for Linux on PyPI
+    pythons: dict[str, list[str]]  # by platform
+
+    @property
+    def series(self) -> Release:
+        return Release.parse(self.release).series
+
+
+_new_torches: dict[Release, NewTorch] = {}
+
+
+def new_torches() -> list[NewTorch]:
+    return list(_new_torches.values())
+
+
+def set_new_torches(torches: Sequence[NewTorch]) -> None:
+    """Let these torches count as known in this process. Call it before the settings are read."""
+    _new_torches.clear()
+    _new_torches.update({torch.series: torch for torch in torches})
+    torch_releases.cache_clear()
+    torch_facts.cache_clear()
+
+
+def newest_shipped_torch() -> Release:
+    """Return the newest series in the data itself."""
+    return max(map(Release.parse, read_data("compat")["torch"]))
+
+
+def new_cudas() -> list[Release]:
+    """Return the CUDA versions beyond the data that a new torch is built for."""
+    cudas = {Release.parse(torch.cuda) for torch in new_torches()}
+    return sorted(cuda for cuda in cudas if cuda > cuda_series()[-1])
+
+
 def known_pythons() -> list[Python]:
-    return [Python.parse(text) for text in read_data("compat")["python"]]
+    pythons = {Python.parse(text) for text in read_data("compat")["python"]}
+    for torch in new_torches():
+        for text in torch.pythons[Platform.LINUX_X86_64]:
+            pythons.add(Python(Python.parse(text).minor))
+    return sorted(pythons)
 
 
 @cache
@@ -74,6 +120,9 @@ def torch_releases() -> tuple[Release, ...]:
     releases: list[Release] = []
     for entry in read_data("compat")["torch"].values():
         releases += map(Release.parse, entry["releases"])
+    for torch in new_torches():
+        last_patch = (*Release.parse(torch.release).parts, 0)[2]
+        releases += [Release((*torch.series.parts, patch)) for patch in range(last_patch + 1)]
     return tuple(sorted(releases))
 
 
@@ -106,6 +155,8 @@ def torch_facts(torch: Torch) -> TorchFacts | None:
 
 def _released(release: Release) -> TorchFacts:
     """Read the entry of the release's series, with any changes of that patch release."""
+    if release.series in _new_torches:
+        return _found(release, _new_torches[release.series])
     series = read_data("compat")["torch"][str(release.series)]
     patch = series.get("patch", {}).get(str(release), {})
     entry = series | patch
@@ -121,6 +172,23 @@ def _released(release: Release) -> TorchFacts:
         builds={platform: _builds_on(platform, entry) for platform in Platform},
         new_abi_builds=new_abi_builds,
         pythons_not_on_pypi=frozenset(map(Python.parse, entry.get("python-not-on-pypi", []))),
+    )
+
+
+def _found(release: Release, torch: NewTorch) -> TorchFacts:
+    """Return the facts of a new torch. PyTorch builds the CUDA of PyPI for every platform."""
+    cuda = Release.parse(torch.cuda)
+    pythons = {}
+    for platform in Platform:
+        pythons[platform] = frozenset(map(Python.parse, torch.pythons[platform]))
+    return TorchFacts(
+        release=release,
+        certainty="found",
+        pypi_cuda=cuda,
+        pythons=pythons,
+        builds=dict.fromkeys(Platform, (Accelerator("cuda", cuda), CPU)),
+        new_abi_builds=None,
+        pythons_not_on_pypi=frozenset(),
     )
 
 

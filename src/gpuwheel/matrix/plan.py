@@ -80,8 +80,17 @@ def _expand(
     if settings.expect_cells not in (None, len(cells)):
         place = settings.where("expect_cells")
         message = f"the matrix has {len(cells)} cells, not {settings.expect_cells}{place}"
-        problems.append(UsageError(message, "If that is what you meant, change the number."))
+        if _has_new_torch(settings) and not strict:  # Nobody has changed the settings.
+            gaps.append(f"{message}, since it has a new torch")
+        else:
+            problems.append(UsageError(message, "If that is what you meant, change the number."))
     return Plan(tuple(cells), tuple(skipped), (*guesses, *gaps))
+
+
+def _has_new_torch(settings: Settings) -> bool:
+    """Whether the settings take in a torch that only the package index has told of."""
+    new = {torch.series for torch in compat.new_torches()}
+    return any(torch.release.series in new for torch in settings.torch)
 
 
 def _possible_cells(

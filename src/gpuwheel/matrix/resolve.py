@@ -58,7 +58,7 @@ def choose_tools(
     if torch and matrix.matched and matrix.matched.torch:
         installed = matrix.matched.torch  # --match names it, so it exists whatever the data says
     elif torch:
-        facts = compat.torch_facts(torch)
+        facts = _with_named_build(compat.torch_facts(torch), row[0], matrix)
     previous = None
     for cell in row:
         settings = matrix.for_cell(cell)
@@ -84,6 +84,15 @@ def choose_tools(
             yield _with_toolkit_for_build(cell, resolved, matrix)
         else:
             yield resolved
+
+
+def _with_named_build(facts: TorchFacts | None, cell: Cell, matrix: Settings) -> TorchFacts | None:
+    """Take the user's word for a build of a new torch, as in 2.17+cu130."""
+    if not (facts and cell.torch and facts.certainty == "found"):
+        return facts
+    if replace(cell.torch, build=str(cell.accelerator)) not in matrix.torch:
+        return facts
+    return replace(facts, builds={cell.platform: (cell.accelerator,)})
 
 
 def _lacking(cell: Cell, facts: TorchFacts | None, tools: _Tools) -> dict[str, str]:
@@ -180,6 +189,9 @@ def _torch_build(
     if facts.certainty == "guess" and not (cell.torch and cell.torch.nightly):
         newest = compat.torch_releases()[-1].series
         notes.append(f"{torch} is newer than gpuwheel's data; trying it like {newest}")
+    elif facts.certainty == "found":
+        found = f"the package index has it for CUDA {facts.pypi_cuda}"
+        notes.append(f"{torch} is newer than gpuwheel's data; {found}")
     elif facts.certainty != "guess" and facts.release not in compat.torch_releases():
         notes.append(f"{torch} is not in gpuwheel's data; trying it like {facts.release.series}")
 
@@ -198,8 +210,17 @@ def _torch_build(
         nearest = min(sorted(same_major), key=lambda each: abs(each.parts[1] - wanted.parts[1]))
         return Accelerator(kind, nearest)
 
+    # A guess that is wrong would fail every scheduled release from then on.
+    if facts.certainty == "found":
+        raise _NeverBuilt(
+            f"only the build of {torch} for CUDA {facts.pypi_cuda} is known; "
+            f'to try this one, add "{cell.torch}+{cell.accelerator}" to `torch`'
+        )
+
     # Where the data is incomplete, PyTorch may have added the build since.
-    if built:
+    if kind == "cuda" and facts.certainty == "partial" and wanted in compat.new_cudas():
+        may_be_new = False  # That CUDA has come with a later torch.
+    elif built:
         may_be_new = wanted > max(built)
     else:  # A new kind of build comes to Linux x86-64 first.
         may_be_new = cell.platform is Platform.LINUX_X86_64

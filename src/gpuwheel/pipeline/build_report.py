@@ -10,6 +10,7 @@ from gpuwheel.core.cell import Cell
 from gpuwheel.core.errors import OutOfTime
 from gpuwheel.core.events import BUILT, CellEnded, Explanation
 from gpuwheel.ledger.builds import BuildRecord
+from gpuwheel.pipeline.missing import warn_if_always_missing
 from gpuwheel.pipeline.options import CompileOptions
 from gpuwheel.pipeline.request import Request
 from gpuwheel.pipeline.steps import StepCounts, StepLog
@@ -129,6 +130,7 @@ class Outcomes:
                 failed.append(outcome)
             else:
                 unfinished.append(cell)
+        warn_if_always_missing(request, {each.cell: each.wheel for each in built}, self._steps)
         return BuildReport(
             cells=self._cells,
             built=built,

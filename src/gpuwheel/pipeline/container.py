@@ -17,6 +17,7 @@ from gpuwheel.build.container.launch import PreparedContainer
 from gpuwheel.build.project import PreparedProject
 from gpuwheel.build.run import Run
 from gpuwheel.compiler.cache.remote_cache import FolderCache
+from gpuwheel.core import compat
 from gpuwheel.core.cell import Cell
 from gpuwheel.matrix.replay import with_recorded_archs
 from gpuwheel.pipeline.options import CompileOptions, ProjectOptions
@@ -43,6 +44,7 @@ class SettingsSource:
     stable_abi: bool  # It may have been found in the project.
     is_for_pypi: bool  # --index may have taken the place of the PyPI target.
     recorded_cells: Sequence[Cell]  # These keep the architectures that they were recorded with.
+    new_torches: Sequence[compat.NewTorch]  # Asking again could give another answer, or none.
 
     @classmethod
     def of(cls, request: Request, cells: Sequence[Cell]) -> "SettingsSource":
@@ -53,10 +55,12 @@ class SettingsSource:
             stable_abi=request.settings.stable_abi,
             is_for_pypi=any(for_pypi(cell, request.settings.publish) for cell in cells),
             recorded_cells=cells if request.is_recorded else (),
+            new_torches=compat.new_torches(),
         )
 
     def load(self) -> Settings:
         """Return the settings as they are outside."""
+        compat.set_new_torches(self.new_torches)
         settings = load_settings(self.file, self.options.profile or None, self.options.overrides())
         settings = replace(settings, stable_abi=self.stable_abi)
         if not self.is_for_pypi:

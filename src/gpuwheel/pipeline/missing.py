@@ -3,12 +3,13 @@
 `plan` loads this module, so slow imports wait until they are used.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from gpuwheel.core.cell import Cell
 from gpuwheel.core.errors import UsageError
 from gpuwheel.core.events import Emit, Notice
 from gpuwheel.core.host import cancelling
@@ -16,8 +17,10 @@ from gpuwheel.matrix.plan import Plan
 from gpuwheel.matrix.resolve import Skipped
 from gpuwheel.pipeline import folders
 from gpuwheel.pipeline.request import Request, require_cells
+from gpuwheel.pipeline.stopping import NothingMissing
 from gpuwheel.publish.variant import other_cuda, require_one_variant
 from gpuwheel.settings.targets import for_pypi
+from gpuwheel.sources.project import requirement_name
 
 if TYPE_CHECKING:
     from gpuwheel.publish.targets.destination import Destination
@@ -85,7 +88,30 @@ def only_missing(request: Request, index: str | None, cache_dir: Path | None, ou
             cells.append(cell)
         else:
             skipped.append(Skipped(cell, _NOT_MISSING, is_deliberate=True))
-    return replace(request, plan=replace(plan, cells=tuple(cells), skipped=tuple(skipped)))
+    plan = replace(plan, cells=tuple(cells), skipped=tuple(skipped))
+    return replace(request, plan=plan, sought=wanted)
+
+
+def warn_if_always_missing(request: Request, wheels: Mapping[Cell, Path], emit: Emit) -> None:
+    """Say so if the next run with --missing would not recognise a wheel that this one has built."""
+    from gpuwheel.publish.missing import would_be_found
+    from gpuwheel.wheels.archive import WheelName
+
+    sought = request.sought
+    if sought is None:
+        return
+    for cell, wheel in wheels.items():
+        name = WheelName.parse(wheel.name)
+        is_nightly = cell.torch is not None and cell.torch.nightly  # It is meant to be built again.
+        if is_nightly or would_be_found(name, cell, sought, request.settings):
+            continue
+        fix = "Set `version-command`, whose version the wheels then get."
+        if sought.project and requirement_name(name.distribution) != sought.project:
+            fix = "Give the source the wheel's name, with a patch."
+        looked_for = f"{sought.project} {sought.version}".strip()
+        text = f"--missing looks for {looked_for}, so it will build {wheel.name} again on every run"
+        emit(Notice(text, warning=True, fix=fix))
+        return
 
 
 def require_missing_for_index(index: str | None, *, missing: bool) -> None:
@@ -97,7 +123,7 @@ def require_missing_for_index(index: str | None, *, missing: bool) -> None:
 def require_work(plan: Plan) -> None:
     """End the command if the plan has no cell, and say so if --missing is the cause."""
     if not plan.cells and any(skip.reason == _NOT_MISSING for skip in plan.skipped):
-        raise UsageError("there is nothing to build: no target lacks a cell")
+        raise NothingMissing("there is nothing to build: no target lacks a cell")
     require_cells(plan)
 
 

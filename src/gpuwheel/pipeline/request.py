@@ -3,7 +3,9 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from gpuwheel.core.cell import Cell, Platform
 from gpuwheel.core.errors import SettingsError, UsageError
@@ -17,6 +19,7 @@ from gpuwheel.matrix.serving import after_patches, describe_findings, with_stabl
 from gpuwheel.matrix.shards import Shard, sdist_maker
 from gpuwheel.net.network import offline
 from gpuwheel.pipeline.folders import tools_dir
+from gpuwheel.pipeline.new_torches import with_new_torches
 from gpuwheel.pipeline.options import CellOptions, ProjectOptions, listed, parsed
 from gpuwheel.pipeline.stopping import IdleShard
 from gpuwheel.settings.file import SettingsFile
@@ -24,6 +27,9 @@ from gpuwheel.settings.loader import find_settings_file, load_settings
 from gpuwheel.settings.model import Settings
 from gpuwheel.sources.location import Folder, Git, Location, parse_location
 from gpuwheel.sources.project import Project, project_folder, read_project
+
+if TYPE_CHECKING:
+    from gpuwheel.publish.missing import ProjectVersion
 
 _NO_PLAN = Plan((), (), ())
 
@@ -46,6 +52,7 @@ class Request:
     patches: tuple[Path, ...]
     origin: str  # A name for the source that is the same from run to run.
     users_folder: Path | None  # The source, if it is one of the user's own folders.
+    sought: "ProjectVersion | None" = None  # This is what --missing has looked for.
 
 
 @contextmanager
@@ -122,7 +129,8 @@ def _read(
     subdirectory = _subdirectory(given)
     file = options.config or find_settings_file(project_folder(root, subdirectory))
     settings_file = SettingsFile.read(file) if file else None
-    settings = load_settings(settings_file, options.profile or None, options.overrides())
+    load = partial(load_settings, settings_file, options.profile or None, options.overrides())
+    settings = with_new_torches(load, cells, emit)
     base = file.resolve().parent if file else root
     location: Location = Folder(root)
     origin = str(root) if isinstance(given, Folder) else str(options.source)

@@ -189,6 +189,15 @@ def axis(name: str, parse: Callable[[str], Sequence[object]], product_name: str 
     return Kind(name, read, _list_schema(_TEXT_SCHEMA))
 
 
+def _torches(value: object) -> tuple[object, ...]:
+    name = PRODUCT_NAMES["torch"]
+    torches = axis("versions", versions.parse_torches, name).read(value)
+    words = axis("words", lambda word: [word], name).read(value)
+    if any(map(versions.is_open, words)):
+        return versions.OpenTorches(torches)
+    return tuple(torches)
+
+
 def not_empty(kind: Kind) -> Kind:
     """Return a kind that refuses an empty list.
 
@@ -316,7 +325,7 @@ COMMANDS = list_of("shell commands (templates)", TEMPLATE)
 WHEEL_COMMANDS = list_of(COMMANDS.name, text_as("template", Template.parse))
 REQUIREMENTS = list_of("requirements (templates)", text_as("requirement", _requirement))
 PYTHONS = not_empty(axis("versions", versions.parse_pythons, PRODUCT_NAMES["python"]))
-TORCHES = axis("versions", versions.parse_torches, PRODUCT_NAMES["torch"])
+TORCHES = Kind("versions", _torches, _list_schema(_TEXT_SCHEMA))
 CUDAS = axis("versions", versions.parse_cudas, PRODUCT_NAMES["cuda"])
 ROCMS = axis("versions", lambda text: [parse_rocm(text)], PRODUCT_NAMES["rocm"])
 PLATFORMS = not_empty(axis("names", lambda text: [Platform.parse(text)]))

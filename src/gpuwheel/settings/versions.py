@@ -4,7 +4,7 @@ Each parser raises ValueError with a message for the user.
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import replace
 
 from gpuwheel.core import compat
@@ -14,8 +14,17 @@ from gpuwheel.settings.selector import TORCH_BUILD
 # These patterns match the word that may stand before a version, as in `CUDA 12.8` or `torch>=2.9`.
 PRODUCT_NAMES = {"python": "c?python", "torch": "(py)?torch", "cuda": "cuda", "rocm": "rocm"}
 
+# This variable names the newest series of torch to look for on the package index.
+NEWEST_TORCH = "GPUWHEEL_NEWEST_TORCH"
+# This is in the error for a range that only a version newer than the data could satisfy.
+BEYOND_THE_DATA = "the newest that is known is"
+
 _BOUND = r"(?:[<>]=?|[!~]=)\s*[^,;\s<>]+"
 _RANGE_OR_WORD = rf"{_BOUND}(?:[\s,]*{_BOUND})*|[^,;\s]+"
+
+
+class OpenTorches(tuple[Torch, ...]):
+    """The torches of a setting that would also take in a release that is newer than the data."""
 
 
 def split_words(text: str, product_name: str = "") -> list[str]:
@@ -39,12 +48,33 @@ def split_alternatives(text: str, product_name: str) -> list[str]:
     return words
 
 
-def _in_range(text: str, known: Iterable[Release]) -> list[Release]:
+def _in_range(text: str, known: Sequence[Release]) -> list[Release]:
     bounds = Range.parse(text)
     found = [release for release in known if release in bounds]
-    if not found:
-        raise ValueError(f"no known version is in the range {text!r}")
-    return found
+    if found:
+        return found
+    message = f"no known version is in the range {text!r}"
+    if _goes_past(bounds, known[-1].series):
+        message += f"; {BEYOND_THE_DATA} {known[-1].series}"
+    raise ValueError(message)
+
+
+def _goes_past(bounds: Range, series: Release) -> bool:
+    """Whether the range holds a later series than `series`."""
+    for major in (series.major, series.major + 1):
+        for minor in range(100):
+            later = Release((major, minor))
+            if later > series and later in bounds:
+                return True
+    return False
+
+
+def is_open(word: str) -> bool:
+    """Whether a valid word of `torch` would also mean a release that is newer than the data."""
+    text = word.lower().partition("+")[0]
+    if not Range.is_one(text) or text.startswith("=="):
+        return text == "latest"
+    return _goes_past(Range.parse(text), compat.newest_shipped_torch())
 
 
 def parse_pythons(text: str) -> list[Python]:
@@ -111,5 +141,5 @@ def parse_cudas(text: str) -> list[Release]:
     if re.fullmatch(r"==[0-9]+(\.[0-9]+){1,2}", text):
         text = text.removeprefix("==")
     if Range.is_one(text):
-        return _in_range(text, compat.cuda_series())
+        return _in_range(text, [*compat.cuda_series(), *compat.new_cudas()])
     return [parse_toolkit(text)]

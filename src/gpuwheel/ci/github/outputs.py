@@ -3,7 +3,9 @@
 import json
 
 from gpuwheel.ci.jobs import STAGES, Job, RunPlan
+from gpuwheel.core import compat
 from gpuwheel.settings.model import Settings
+from gpuwheel.settings.versions import OpenTorches
 
 
 def plan_outputs(run_plan: RunPlan, settings: Settings, profile: str | None) -> dict[str, str]:
@@ -16,6 +18,8 @@ def plan_outputs(run_plan: RunPlan, settings: Settings, profile: str | None) -> 
     outputs["publish"] = run_plan.publish
     outputs["cache"] = "restore" if run_plan.restores_cache else ""
     outputs["skip-gate"] = "tests" if run_plan.left_out else ""
+    if isinstance(settings.torch, OpenTorches):
+        outputs["newest-torch"] = str(compat.torch_releases()[-1].series)
     return outputs
 
 

@@ -12,7 +12,9 @@ from gpuwheel.ci.github.site import Site
 from gpuwheel.ci.github.steps import TEMP, Data, expression
 from gpuwheel.ci.github.triggers import concurrency, triggers
 from gpuwheel.ci.jobs import STAGES
+from gpuwheel.settings.kinds import as_list
 from gpuwheel.settings.model import Settings
+from gpuwheel.settings.versions import NEWEST_TORCH, OpenTorches
 
 _PLAN_MINUTES = 20
 
@@ -59,7 +61,15 @@ class Workflow:
             jobs["dry-run"] = dry_run_job(context, needs, targets)
             if any(not target.is_off for target in self.settings.publish):
                 jobs["publish"] = publish_job(context, needs, targets)
+        if self._follows_new_torches:
+            for job in jobs.values():
+                _pin_newest_torch(job)
         return {"plan": _plan_job(context, self._outputs_read_by(jobs)), **jobs}
+
+    @property
+    def _follows_new_torches(self) -> bool:
+        all_settings = (self.settings, self.for_pull_requests or self.settings)
+        return any(isinstance(settings.torch, OpenTorches) for settings in all_settings)
 
     def _outputs_read_by(self, jobs: Collection[str]) -> list[str]:
         """Return the names of the plan job's outputs that these jobs read."""
@@ -72,7 +82,19 @@ class Workflow:
             outputs.append("publish")
             if "test-modal" in jobs:
                 outputs.append("skip-gate")
+        if self._follows_new_torches:
+            outputs.append("newest-torch")
         return outputs
+
+
+def _pin_newest_torch(job: Data) -> None:
+    """Keep a job to the cells that were planned, even if a torch is released during the run."""
+    needs = as_list(job["needs"])
+    if "plan" not in needs:
+        job["needs"] = ["plan", *needs]
+    for step in job["steps"]:
+        if step.get("run", "").startswith("gpuwheel "):
+            step.setdefault("env", {})[NEWEST_TORCH] = expression("needs.plan.outputs.newest-torch")
 
 
 def _wheel_jobs(context: JobContext, with_wheels: Sequence[Settings]) -> Data:
