@@ -149,3 +149,12 @@ def test_an_api_that_torch_has_removed_is_named_after_one_compile(harness, comma
     done = harness.run({"k.cu": source}, script, status=1, torch="2.11")
     assert REMOVED[code] in diagnose(done.output).fix
     assert not {"g++", "nvcc"} & set(done.commands)
+
+
+@pytest.mark.slow
+@pytest.mark.compiler
+def test_a_torch_that_still_has_the_api_compiles_it(harness):
+    source = "#include <ATen/core/Tensor.h>\n#include <ATen/Dispatch.h>\nvoid f(const at::Tensor& x) { %s }"
+    script = 'g++ -std=c++17 -I"$(echo $VIRTUAL_ENV/lib/*/site-packages)/torch/include" -c k.cpp'
+    done = harness.run({"k.cpp": source % next(iter(REMOVED))}, script, torch="2.5", cuda="12.4")
+    assert "is deprecated" in done.output

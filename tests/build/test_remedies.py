@@ -158,15 +158,38 @@ PyMODINIT_FUNC PyInit_m() { return PyModule_Create(&module); }
 """
 
 
+PYPROJECT = """
+build-system = { requires = ["scikit-build-core"], build-backend = "scikit_build_core.build" }
+project = { name = "m", version = "1" }
+"""
+ONLY_WITH_NVRTC = """
+cmake_minimum_required(VERSION 3.26)
+project(m LANGUAGES C CUDA)
+find_path(RTC nvrtc.h NO_CMAKE_SYSTEM_PATH)
+include(FindPackageHandleStandardArgs)
+find_package_handle_standard_args(NVRTC REQUIRED_VARS RTC)
+add_library(m SHARED m.c)
+if(NVRTC_FOUND)
+  target_sources(m PRIVATE k.cu)
+endif()
+install(TARGETS m DESTINATION .)
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.compiler
+def test_a_library_without_which_a_project_leaves_out_its_kernels_is_fetched(gpuwheel, tmp_path):
+    files = {"pyproject.toml": PYPROJECT, "CMakeLists.txt": ONLY_WITH_NVRTC, "m.c": ""}
+    write_files(tmp_path / "project", files | {"k.cu": "__global__ void k() {}"})
+    _, said = build(gpuwheel, "--python=3.12", "--cuda=13.0", "--arch=9.0")
+    assert "trying again with cuda-libraries = ['nvrtc']" in said
+
+
 @pytest.mark.compiler
 def test_a_static_library_and_a_retired_target_need_no_second_try(gpuwheel, tmp_path):
-    pyproject = """
-        build-system = { requires = ["scikit-build-core"], build-backend = "scikit_build_core.build" }
-        project = { name = "m", version = "1" }
-    """
     # CMake tries its compiler with the targets that are set before project().
     script = STATIC.replace("project(", "set(CMAKE_CUDA_ARCHITECTURES 53)\nproject(")
-    files = {"pyproject.toml": pyproject, "CMakeLists.txt": script, "m.cpp": MODULE, "k.cu": "__global__ void k() {}"}
+    files = {"pyproject.toml": PYPROJECT, "CMakeLists.txt": script, "m.cpp": MODULE, "k.cu": "__global__ void k() {}"}
     write_files(tmp_path / "project", files)
     wheel, said = build(gpuwheel, "--python=3.12", "--cuda=13.0", "--arch=9.0")
     assert "trying again" not in said

@@ -18,7 +18,7 @@ from gpuwheel.build.for_pypi import build_sdist, write_twin
 from gpuwheel.build.kept import KeptTree
 from gpuwheel.build.parts import CompiledPart, compile_part
 from gpuwheel.build.recorded_steps import TRIMMING, UV_SOURCES
-from gpuwheel.build.remedies.failure import remedy_for
+from gpuwheel.build.remedies.failure import remedy_for, remedy_for_no_gpu_code
 from gpuwheel.build.remedies.memory import RemedyMemory
 from gpuwheel.build.remedies.remedies import Remedies
 from gpuwheel.build.remedies.start import first_remedies
@@ -132,11 +132,17 @@ class CellBuild:
     def _try_with_remedies(self) -> Built | CompiledPart | None:
         """Build, and start again for as long as a failure shows what would fix it."""
         while True:
+            logged_before = self._log.stat().st_size
             try:
                 self._switches.try_out(self._prepared, self._log, is_watched=not self._part)
                 if self._part:
                     return compile_part(self._part, self._prepared, self._log)
                 return self._attempt()
+            except cell_checks.NoGpuCode:
+                output = self._log.read_bytes()[logged_before:].decode(errors="replace")
+                remedy = self._build_env and remedy_for_no_gpu_code(self._build_env, output)
+                if not remedy:
+                    raise
             except CommandError as error:
                 if not self._build_env:
                     raise

@@ -5,6 +5,7 @@ a large download, so there is none if it cannot help.
 """
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -15,6 +16,7 @@ from gpuwheel.build.errors_in_log import errors_in, plain_output
 from gpuwheel.build.needs.uses import CODE_SUFFIXES
 from gpuwheel.build.remedies.remedies import Remedies
 from gpuwheel.core.libraries import (
+    CudaLibrary,
     library_linked_as,
     library_with_header,
     separate_names,
@@ -97,6 +99,13 @@ class FailedTry:
             return newer
         return self._libraries() or self._moved_header() or self._full_torch()
 
+    def remedy_for_no_gpu_code(self) -> Remedy | None:
+        """Fetch what CMake has missed, if the project found CUDA and then went on without it."""
+        if not re.search(r"(?m)^-- (Found CUDA|The CUDA compiler identification)", self.output):
+            return None
+        names = re.findall(r"(?m)^-- Could NOT find (\w+)", self.output)
+        return self._supply(map(library_linked_as, names))
+
     @cached_property
     def _errors(self) -> list[str]:
         return errors_in(self.output)
@@ -125,6 +134,9 @@ class FailedTry:
         for error in self._errors:
             names |= self._named_by_error(error)
         libraries = [*map(library_linked_as, names), *map(library_with_header, self._headers)]
+        return self._supply(libraries)
+
+    def _supply(self, libraries: Iterable[CudaLibrary | None]) -> Remedy | None:
         missing = {library.name for library in libraries if library}
         listed = {split_version(text)[0] for text in self.settings.cuda_libraries}
         to_fetch = sorted(missing - listed) if self._can_download else []
@@ -215,6 +227,12 @@ def remedy_for(build_env: BuildEnv, output: str) -> Remedy | None:
     """Return the remedy for a try that has failed with this output, if there is one."""
     failed = FailedTry.of(build_env, output)
     return failed.remedy() if failed else None
+
+
+def remedy_for_no_gpu_code(build_env: BuildEnv, output: str) -> Remedy | None:
+    """Return the remedy for a try that has printed this and made no GPU code, if there is one."""
+    failed = FailedTry.of(build_env, output)
+    return failed.remedy_for_no_gpu_code() if failed else None
 
 
 def shared_can_stand_in(name: str, files: SourceFiles) -> bool:
