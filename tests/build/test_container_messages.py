@@ -36,7 +36,7 @@ def request_for(tmp_path):
     write_files(tmp_path, {"gpuwheel.toml": SETTINGS})
 
     def read(recorded=(), **flags):
-        project = ProjectOptions(str(tmp_path), **flags)
+        project = ProjectOptions((str(tmp_path),), **flags)
         with open_request(project, CellOptions(), lambda _event: None, recorded=recorded) as request:
             return request
 

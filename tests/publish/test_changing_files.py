@@ -18,7 +18,7 @@ from gpuwheel.compiler.server.session import Tally
 from gpuwheel.ledger import copies
 from gpuwheel.ledger import recorded_wheel as recorded_wheel
 from gpuwheel.net.retry import TransientError
-from gpuwheel.pipeline import build, publish, release
+from gpuwheel.pipeline import places, publish, release
 from gpuwheel.publish.storage.s3 import S3Storage
 from gpuwheel.testing.environment import SuiteEnvironment
 
@@ -168,10 +168,11 @@ def test_release_publishes_only_what_it_built_and_tested(run, configure, monkeyp
     path = wheel("wheelhouse", "1.0").absolute()
     sha256 = hashlib.sha256(path.read_bytes()).hexdigest()
 
-    def build_cells(_run, job):
-        yield Built(job.cells[0], Path("log"), 0, path, sha256, Path("record"), Tally(), ())
+    def build_jobs(jobs):
+        ((_, job),) = jobs
+        yield 0, Built(job.cells[0], Path("log"), 0, path, sha256, Path("record"), Tally(), ())
 
-    monkeypatch.setattr(build, "build_cells", build_cells)
+    monkeypatch.setattr(places, "build_jobs", build_jobs)
     after(monkeypatch, release, stage, partial(by_rename, path, rebuilt()))
     assert f"{path.name} has changed since" in run("release", "--index=site", status=1).stderr
     assert not Path("site").exists()

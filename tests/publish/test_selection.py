@@ -11,8 +11,8 @@ from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.ledger.builds import BuildRecord, write_record
 from gpuwheel.matrix.labels import render_label
 from gpuwheel.matrix.plan import whole_matrix
-from gpuwheel.pipeline import build, test
 from gpuwheel.pipeline import exec as exec_command
+from gpuwheel.pipeline import project_build, test
 from gpuwheel.settings.loader import load_settings
 from gpuwheel.settings.template import cell_values
 from gpuwheel.sources.project import Project
@@ -47,7 +47,7 @@ class Commands:
 
     def __init__(self, run, monkeypatch):
         self.run, self.seen, self.cells = run, [], {}
-        monkeypatch.setattr(build, "place_cells", self._stop)
+        monkeypatch.setattr(project_build, "place_cells", self._stop)
         monkeypatch.setattr(exec_command, "place_cells", self._stop)
         monkeypatch.setattr(test, "run_suite_runs", lambda _testing, runs: self._stop(runs))
 

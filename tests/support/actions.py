@@ -174,16 +174,18 @@ class Machine:
 
     def upload_artifact(self, name, path, **_):
         assert name not in self.run.artifacts
-        path = self.workspace / path
+        path, *left_out = (self.workspace / line.removeprefix("!") for line in path.splitlines())
         root = path if path.is_dir() else path.parent
-        if found := [file for file in (root.rglob("*") if path.is_dir() else root.glob(path.name)) if file.is_file()]:
+        files = root.rglob("*") if path.is_dir() else root.glob(path.name)
+        if found := [file for file in files if file.is_file() and not any(map(file.is_relative_to, left_out))]:
             self.run.artifacts[name] = store = self.run.store()
             _copy(found, root, store)
 
     def download_artifact(self, pattern, path, merge_multiple):
         assert merge_multiple
+        start, _, choices = pattern.removesuffix("}").partition("{")
         for name, store in self.run.artifacts.items():
-            if fnmatchcase(name, pattern):
+            if any(fnmatchcase(name, start + choice) for choice in choices.split(",")):
                 _copy([file for file in store.rglob("*") if file.is_file()], store, self.workspace / path)
 
     def cache_save(self, path, key):

@@ -66,7 +66,9 @@ def flags(command=cli.gpuwheel, path="gpuwheel"):
     yield f"command {path}"
     for parameter in command.params:
         if isinstance(parameter, click.Argument):
-            yield f"argument {path}: {'many' if parameter.nargs == -1 else 'one'}"
+            yield f"argument {path}: one"
+            if parameter.nargs == -1:
+                yield f"argument {path}: many"
             continue
         for flag in parameter.opts:
             yield f"flag {path} {flag}{'' if parameter.is_flag else ' VALUE'}"

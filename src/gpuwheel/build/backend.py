@@ -20,6 +20,7 @@ from gpuwheel.core.system import SYSTEM
 from gpuwheel.settings.template import Template
 from gpuwheel.sources.project import requirement_name
 from gpuwheel.sources.uv_sources import UvSources, read_uv_sources
+from gpuwheel.wheels.archive import WheelName
 
 # A backend's deprecation notices are for its project's authors, and would bury the progress.
 warnings.simplefilter("ignore", pyproject_hooks.BuildBackendWarning)
@@ -139,6 +140,8 @@ def _install(build_env: BuildEnv, requirements: Iterable[str], *, with_configure
         wanted += configured
 
     constraints = list(build_env.cell_tools.store.locked.get("build", ()))
+    for wheel in build_env.run.needed_wheels.get(build_env.cell.id, ()):
+        constraints.append(f"{WheelName.parse(wheel.name).distribution} @ {wheel.as_uri()}")
     is_old_torch = torch is not None and torch.version.release < _FIRST_TORCH_FOR_NEW_SETUPTOOLS
     if is_old_torch and "setuptools" not in replaced:
         constraints.append("setuptools<70")

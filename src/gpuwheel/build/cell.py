@@ -33,7 +33,7 @@ from gpuwheel.core.errors import CommandError, GpuwheelError
 from gpuwheel.core.events import COMPILING, FINISHING, Notice, StageStarted
 from gpuwheel.core.files import require_space, sha256_of
 from gpuwheel.core.tree import remove_tree, tree_size
-from gpuwheel.ledger.builds import BuildRecord, write_record
+from gpuwheel.ledger.builds import RECIPE, BuildRecord, write_record
 from gpuwheel.matrix.shards import Shard
 from gpuwheel.settings.targets import for_pypi
 from gpuwheel.wheels.archive import WheelName
@@ -63,7 +63,7 @@ class CellBuild:
         self._sdist_maker = sdist_maker
         self._part = part
         self._log = wheelhouse.log_of(cell)
-        self._workspace = Workspace(run.machine.folder / cell.id)
+        self._workspace = Workspace(run.project.folder / cell.id)
         self._remedies = Remedies()
         self._memory = RemedyMemory(run, cell, locked)
         self._build_env: BuildEnv | None = None  # That of the latest try, once it has its tools.
@@ -251,6 +251,7 @@ class CellBuild:
                 time=now,
                 twin=number > 0,
                 matched=self._run.project.settings.matched is not None,
+                package=self._wheelhouse.package,
             )
             path = self._wheelhouse.deliver(self._cell, wheel)
             self._half_delivered.append(path)
@@ -286,6 +287,9 @@ class CellBuild:
             pins[step] = [f"gpuwheel=={importlib.metadata.version('gpuwheel')}"]
         if UV_SOURCES in steps:
             pins[UV_SOURCES] = [*pins[UV_SOURCES], *build_env.venv.commits()]
+        recipe = self._run.project.settings.recipe
+        if recipe:
+            pins[RECIPE] = [recipe.name]
         image = build_env.settings.image
         if image and image.text:  # Its name and digest were found before it was started.
             pins["image"] = self._locked["image"]

@@ -101,8 +101,7 @@ def _coordinating(
     )
     scheduler = Scheduler(resources.jobs, resources.memory_for_steps)
     try:
-        mode, cluster = resources.mode, resources.cluster
-        runner = StepRunner(host, scheduler, store, scratch, mode, cluster, emit)
+        runner = StepRunner(host, scheduler, store, scratch, resources.mode, resources.cluster)
         with coordinating(runner) as coordinator:
             yield coordinator
     finally:

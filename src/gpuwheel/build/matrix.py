@@ -3,8 +3,9 @@
 import itertools
 import threading
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import closing
 from dataclasses import dataclass
 
 from gpuwheel.build.cell import CellBuild
@@ -13,6 +14,7 @@ from gpuwheel.build.parts import CompiledPart
 from gpuwheel.build.run import Run
 from gpuwheel.build.wheelhouse import Built, CellOutcome, Wheelhouse
 from gpuwheel.core.cell import Cell
+from gpuwheel.core.versions import Python
 from gpuwheel.matrix.shards import Shard
 from gpuwheel.toolchain.store import ToolStore
 from gpuwheel.toolchain.torch.drop import drop_torch, drops_torches
@@ -34,26 +36,44 @@ class BuildJob:
         return self.locks.get(cell.id, {})
 
 
+# This is a cell, after the index of its job.
+_Work = tuple[int, Cell]
+
+
 def build_cells(run: Run, job: BuildJob) -> Iterator[CellOutcome | CompiledPart]:
     """Build the job's cells where this process runs, and yield each outcome as it is reached."""
-    machine = run.machine
-    siblings = Siblings(job.cells, run.project.settings)
-    ordered = _torch_by_torch(job.cells) if drops_torches() else _interleaved(job.cells)
-    remaining, dropping = set(job.cells), threading.Lock()
+    with closing(build_jobs([(run, job)])) as outcomes:
+        for _, outcome in outcomes:
+            yield outcome
 
-    def build(cell: Cell) -> CellOutcome | CompiledPart | None:
-        outcome = _build_cell(run, job, cell, siblings)
+
+def build_jobs(
+    jobs: Sequence[tuple[Run, BuildJob]],
+) -> Generator[tuple[int, CellOutcome | CompiledPart], None, None]:
+    """Build the cells of several projects on one machine. Each outcome follows its job's index."""
+    machine = jobs[0][0].machine
+    siblings = [Siblings(job.cells, run.project.settings) for run, job in jobs]
+    remaining: list[_Work] = []
+    for index, (_, job) in enumerate(jobs):
+        remaining += [(index, cell) for cell in job.cells]
+    ordered = _torch_by_torch(remaining) if drops_torches() else _interleaved(remaining)
+    dropping = threading.Lock()
+
+    def build(index: int, cell: Cell) -> tuple[int, CellOutcome | CompiledPart | None]:
+        run, job = jobs[index]
+        outcome = _build_cell(run, job, cell, siblings[index])
         with dropping:
-            remaining.remove(cell)
-            drop_torch(ToolStore(machine.resources.tools, machine.host), cell, remaining)
-        return outcome
+            remaining.remove((index, cell))
+            store = ToolStore(machine.resources.tools, machine.host)
+            drop_torch(store, cell, [other for _, other in remaining])
+        return index, outcome
 
     with ThreadPoolExecutor(machine.resources.cells_at_once) as pool:
         try:
-            for future in as_completed([pool.submit(build, cell) for cell in ordered]):
-                outcome = future.result()
+            for future in as_completed([pool.submit(build, *work) for work in ordered]):
+                index, outcome = future.result()
                 if outcome:
-                    yield outcome
+                    yield index, outcome
         except BaseException:
             pool.shutdown(wait=False, cancel_futures=True)
             machine.host.cancel()
@@ -78,22 +98,27 @@ def _build_cell(
     return outcome
 
 
-def _torch_by_torch(cells: Sequence[Cell]) -> list[Cell]:
+def _torch_by_torch(work: Sequence[_Work]) -> list[_Work]:
     """Order the cells so that few torches are on disk at a time."""
-    return sorted(cells, key=lambda cell: (str(cell.torch), str(cell.torch_build), cell.python))
+
+    def torch_and_python(each: _Work) -> tuple[str, str, Python]:
+        _, cell = each
+        return str(cell.torch), str(cell.torch_build), cell.python
+
+    return sorted(work, key=torch_and_python)
 
 
-def _interleaved(cells: Sequence[Cell]) -> list[Cell]:
+def _interleaved(work: Sequence[_Work]) -> list[_Work]:
     """Order the cells so that unlike ones run together.
 
-    Cells that differ only in Python would just wait for the same compile steps.
+    Cells of one project that differ only in Python would just wait for the same compile steps.
     """
-    groups = defaultdict(list)
-    for cell in cells:
+    groups: dict[object, list[_Work]] = defaultdict(list)
+    for index, cell in work:
         all_but_python = cell.axis_values[1:]
-        groups[all_but_python].append(cell)
-    oldest_first = [sorted(group, key=lambda cell: cell.python) for group in groups.values()]
+        groups[index, all_but_python].append((index, cell))
+    oldest_first = [sorted(group, key=lambda each: each[1].python) for group in groups.values()]
     ordered = []
     for row in itertools.zip_longest(*oldest_first):
-        ordered += [cell for cell in row if cell]
+        ordered += [each for each in row if each]
     return ordered

@@ -1,6 +1,7 @@
 """The project's side of a run: a snapshot of its source, its settings and its version."""
 
 import os
+import tempfile
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -42,11 +43,19 @@ class PreparedProject:
     metadata: Project
     version: Version | None  # What `version-command` printed.
     epoch: int  # The time that files in its wheels get.
+    folder: Path  # Its cells are built here, in the run's folder.
 
 
-def prepare_project(source: Source, settings: Settings, machine: Machine) -> PreparedProject:
-    """Take a snapshot of the source in the run's folder, and work out its version."""
+def prepare_project(
+    source: Source, settings: Settings, machine: Machine, package: str = ""
+) -> PreparedProject:
+    """Take a snapshot of the source in the run's folder, and work out its version.
+
+    A `package` of a fleet gets a folder of its own there.
+    """
     resources, folder, host = machine.resources, machine.folder, machine.host
+    if package:
+        folder = Path(tempfile.mkdtemp(prefix=f"{package}-", dir=folder))
     snapshot = _snapshot(source, resources.tools, resources.cache, folder, host)
     metadata = read_project(snapshot.folder)
     dropped = ", ".join(variables.dropped_switches(settings, snapshot.folder))
@@ -54,7 +63,7 @@ def prepare_project(source: Source, settings: Settings, machine: Machine) -> Pre
         text = f"the build will not see {dropped}; use `environment-pass` or --env if it should"
         machine.emit(Notice(text, warning=True))
     version = _run_version_command(settings, snapshot, folder / "version", host)
-    return PreparedProject(settings, snapshot, metadata, version, _epoch())
+    return PreparedProject(settings, snapshot, metadata, version, _epoch(), folder)
 
 
 def identify(
@@ -76,7 +85,7 @@ def identify(
 
 def _snapshot(source: Source, tools: Path, cache: Path, folder: Path, host: Host) -> Snapshot:
     root = fetch(source.location, folder / "fetched", ToolStore(tools, host).uv)
-    without = {*source.without, tools, cache, folder.parent} - {root}
+    without = {*source.without, tools, cache, work_folder(cache)} - {root}
     return take_snapshot(
         host,
         root,

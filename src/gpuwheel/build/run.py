@@ -1,7 +1,8 @@
 """A run is one project on one machine: all that the cells of a `build` or an `exec` share."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
 
 from gpuwheel.build.machine import Machine
 from gpuwheel.build.project import PreparedProject
@@ -16,6 +17,8 @@ class Run:
 
     machine: Machine
     project: PreparedProject
+    # For each cell id, these wheels of the same fleet take the place of those on the package index.
+    needed_wheels: Mapping[str, Sequence[Path]] = field(default_factory=dict)
 
 
 def buildable(cells: Sequence[Cell], emit: Emit) -> list[Cell]:

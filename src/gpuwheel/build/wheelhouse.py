@@ -83,6 +83,11 @@ class Wheelhouse:
 
     folder: Path
     makers: dict[str, Cell] = field(default_factory=dict)  # The cell that made each file name.
+    package: str = ""  # In a fleet, this name keeps the logs and the records apart.
+
+    @property
+    def logs(self) -> Path:
+        return self.folder / "logs" / self.package
 
     def deliver(self, cell: Cell, wheel: Path) -> Path:
         """Copy a cell's wheel or sdist into the folder, and return its new path."""
@@ -105,7 +110,7 @@ class Wheelhouse:
 
     def log_of(self, cell: Cell) -> Path:
         """Return the path of the cell's log."""
-        return self.folder / "logs" / f"{cell.id}.log"
+        return self.logs / f"{cell.id}.log"
 
     def start_log(self, cell: Cell) -> None:
         """Make the cell's log, or empty that of an earlier run."""

@@ -42,6 +42,8 @@ class Batch:
     shard: Shard
     runs_on: RunsOn
     cells: Sequence[Cell]
+    package: str = ""  # In a fleet, the cells are of this package.
+    tested_beside: Sequence[str] = ()  # Its tests also need the wheels of these batches.
 
 
 @dataclass(frozen=True)
@@ -67,12 +69,12 @@ class RunPlan:
     restores_cache: bool
 
 
-def plan_run(cells: Sequence[Cell], settings: Settings, unfinished: Path | None = None) -> RunPlan:
-    """Plan the run for the current event.
+def plan_run(jobs: Sequence[Job], settings: Settings, unfinished: Path | None = None) -> RunPlan:
+    """Plan the run of these jobs for the current event.
 
     With `unfinished`, plan only the builds whose id is the name of a file in that folder.
     """
-    jobs = plan_jobs(cells, settings)
+    cells = [cell for job in jobs if job.stage == "build" for cell in job.cells]
     if unfinished:
         jobs = [job for job in jobs if job.stage == "build" and (unfinished / job.id).exists()]
     left_out = [job for job in jobs if job.stage == "test-modal" and ci_service.withholds_secrets()]
@@ -100,17 +102,25 @@ def own_runner(settings: Settings) -> RunsOn:
 
 def plan_jobs(cells: Sequence[Cell], settings: Settings) -> list[Job]:
     """Return every job that builds, tests or runs a task for these cells."""
+    fewest = sum(map(len, pools_of(cells, settings).values()))
     jobs: list[Job] = []
-    for batch in _batches(cells, settings):
-        if settings.build_wheels:
-            jobs += _compile_jobs(batch, settings.ci.parts)
-            jobs.append(Job("build", batch.id, batch, batch.runs_on, batch.cells))
-            jobs += _test_jobs(batch, settings)
-        for task in settings.tasks:
-            selected = [cell for cell in batch.cells if task.select.matches(cell)]
-            if selected:
-                job_id = f"{task.name}-{batch.id}"
-                jobs.append(Job("task", job_id, batch, batch.runs_on, selected, [task.name]))
+    for batch in make_batches(cells, settings, most_batches(settings, fewest)):
+        jobs += jobs_of(batch, settings)
+    return jobs
+
+
+def jobs_of(batch: Batch, settings: Settings) -> list[Job]:
+    """Return the jobs that build, test or run a task for one batch."""
+    jobs: list[Job] = []
+    if settings.build_wheels:
+        jobs += _compile_jobs(batch, settings.ci.parts)
+        jobs.append(Job("build", batch.id, batch, batch.runs_on, batch.cells))
+        jobs += _test_jobs(batch, settings)
+    for task in settings.tasks:
+        selected = [cell for cell in batch.cells if task.select.matches(cell)]
+        if selected:
+            job_id = f"{task.name}-{batch.id}"
+            jobs.append(Job("task", job_id, batch, batch.runs_on, selected, [task.name]))
     return jobs
 
 
@@ -123,16 +133,14 @@ def _compile_jobs(batch: Batch, count: int) -> Iterator[Job]:
         yield Job("compile", job_id, batch, batch.runs_on, batch.cells, part=Shard(number, count))
 
 
-def _batches(cells: Sequence[Cell], settings: Settings) -> list[Batch]:
-    """Divide each platform's cells into shards, within the limit on jobs."""
+def make_batches(cells: Sequence[Cell], settings: Settings, most: int) -> list[Batch]:
+    """Divide each platform's cells into shards, which are at most so many in all."""
     pools_by_platform = pools_of(cells, settings)
     claims = []
-    fewest_batches = 0
     for pools in pools_by_platform.values():
         total_weight = sum(weight(pool) for pool in pools)
         claims.append((total_weight, len(pools), sum(map(len, pools))))
-        fewest_batches += len(pools)
-    counts = apportion(claims, _most_batches(settings, fewest_batches))
+    counts = apportion(claims, most)
 
     batches = []
     for (platform, pools), count in zip(pools_by_platform.items(), counts, strict=True):
@@ -154,7 +162,7 @@ def _with_unique_ids(batches: Sequence[Batch]) -> Iterator[Batch]:
             yield batch
 
 
-def _most_batches(settings: Settings, fewest: int) -> int:
+def most_batches(settings: Settings, fewest: int) -> int:
     """Return how many batches keep the run within MAX_JOBS, even if every follow-up is needed."""
     ci = settings.ci
     jobs_per_batch = len(settings.tasks)

@@ -82,10 +82,42 @@ def _axis_flag(name: str, what: str, key: str, example: str) -> Decorator:
     )
 
 
+def _as_tuple(_context: click.Context, _flag: click.Parameter, text: str | None) -> tuple[str, ...]:
+    return () if text is None else (text,)
+
+
+def source_flag(text: str) -> Decorator:
+    """Return the flags that name the projects, for a command whose arguments are wheels."""
+    flag = click.option(
+        "--source", "sources", multiple=True, type=PATH_OR_TEXT, metavar="SOURCE", help=text
+    )
+    return together(flag, requirement_flag)
+
+
 PATH_OR_TEXT = click.Path(readable=False)  # A shell completes it as a path.
 
 # The flags of ProjectOptions.
-source_argument = click.argument("source", required=False, type=PATH_OR_TEXT)
+source_argument = click.argument(
+    "sources", metavar="[SOURCE]", required=False, type=PATH_OR_TEXT, callback=_as_tuple
+)
+requirement_flag = click.option(
+    "--requirement",
+    "-r",
+    multiple=True,
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="Take the packages in this requirements file.",
+)
+sources_argument = together(
+    click.argument("sources", metavar="[SOURCE]...", nargs=-1, type=PATH_OR_TEXT), requirement_flag
+)
+set_flag = click.option(
+    "--set",
+    "assignments",
+    multiple=True,
+    metavar="KEY=VALUE",
+    help="Override any setting, as in force-archs=true or config-settings.cmake.args=-DFAST=ON.",
+)
 settings_flags = together(
     click.option(
         "--config", type=click.Path(path_type=Path), metavar="FILE", help="The settings file."
@@ -110,11 +142,15 @@ matrix_flags = together(
     click.option(
         "--env", multiple=True, metavar="KEY=VALUE", help="Set an environment variable for builds."
     ),
+    set_flag,
 )
 
 # The flags of CellOptions.
 only_flag = click.option(
-    "--only", multiple=True, metavar="GLOB", help="Take only the cells whose id matches."
+    "--only",
+    multiple=True,
+    metavar="GLOB",
+    help="Take only the cells whose id matches. In a fleet, also PACKAGE or PACKAGE/GLOB.",
 )
 selection_flags = together(
     only_flag,

@@ -5,10 +5,14 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from packaging.utils import canonicalize_name
+
 from gpuwheel.checks.rule import Finding
 from gpuwheel.core.cell import Cell
 from gpuwheel.core.errors import UsageError
 from gpuwheel.ledger import files
+
+RECIPE = "recipe"  # This entry of a record's `tools` names the recipe that was applied.
 
 
 @dataclass(frozen=True)
@@ -26,13 +30,24 @@ class BuildRecord:
     time: str
     twin: bool = False  # Whether it is the copy without a label, for PyPI.
     matched: bool = False  # Whether it was built with --match, which lifts `exclude` and `only`.
+    package: str = ""  # This is its package's name in a fleet, if it was built in one.
+
+    @property
+    def project(self) -> str:
+        """The normalised name by which a fleet knows the wheel's project."""
+        return self.package or canonicalize_name(self.wheel.partition("-")[0])
 
 
 def write_record(wheelhouse: Path, record: BuildRecord) -> Path:
     fields = asdict(record)
     if not record.matched:
         del fields["matched"]
-    return files.write(wheelhouse, "build", record.cell["id"], fields)
+    title = record.cell["id"]
+    if record.package:
+        title = f"{record.package}-{title}"
+    else:
+        del fields["package"]
+    return files.write(wheelhouse, "build", title, fields)
 
 
 def read_record(path: Path) -> BuildRecord:
@@ -55,11 +70,17 @@ def _parse(data: dict[str, Any]) -> BuildRecord:
         time=str(data["time"]),
         twin=bool(data["twin"]),
         matched=bool(data.get("matched")),
+        package=str(data.get("package", "")),
     )
 
 
-def newest_records(paths: Sequence[Path]) -> dict[str, BuildRecord]:
-    """Return the last record of each cell. A path is a record, a ledger or a wheelhouse."""
+def had_no_recipe(records: Mapping[str, BuildRecord]) -> bool:
+    """Whether these records were built without a recipe, so that none may change their rebuild."""
+    return bool(records) and not any(RECIPE in record.tools for record in records.values())
+
+
+def read_records(paths: Sequence[Path]) -> list[BuildRecord]:
+    """Return the records, oldest first. A path is a record, a ledger or a wheelhouse."""
     records: list[BuildRecord] = []
     for path in paths:
         found = [path]
@@ -68,6 +89,19 @@ def newest_records(paths: Sequence[Path]) -> dict[str, BuildRecord]:
         if not found:
             raise UsageError(f"{path} holds no build records")
         records += map(read_record, found)
-    # A later record replaces an earlier one. A twin counts as earlier than the wheel it copies.
-    records.sort(key=lambda record: (record.time, not record.twin))
+    # A twin counts as earlier than the wheel it copies.
+    return sorted(records, key=lambda record: (record.time, not record.twin))
+
+
+def newest_records(paths: Sequence[Path], project: str = "") -> dict[str, BuildRecord]:
+    """Return the last record of each cell. Where projects share a ledger, only `project` counts."""
+    records = read_records(paths)
+    projects = sorted({record.project for record in records})
+    if project in projects:
+        records = [record for record in records if record.project == project]
+    elif len(projects) > 1 and any(record.package for record in records):
+        raise UsageError(
+            f"the records are of several packages: {', '.join(projects)} (--locked)",
+            "Name the files of this project's records.",
+        )
     return {record.cell["id"]: record for record in records}

@@ -11,6 +11,8 @@ from gpuwheel.core.files import replacing
 
 FORMAT = 1
 FOLDER = "ledger"
+# This folder of a wheelhouse is a wheelhouse too. A fleet built its wheels only for other packages.
+SUPPORTING = "supporting"
 
 _Record = TypeVar("_Record")
 

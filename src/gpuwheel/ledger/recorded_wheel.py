@@ -43,6 +43,13 @@ class RecordedWheel:
         """Where the wheel was found. The file may have changed since: see `checked_copy`."""
         return self.wheel.path
 
+    @property
+    def project(self) -> str:
+        """The normalised name by which a fleet knows the wheel's project."""
+        if self.build:
+            return self.build.project
+        return canonicalize_name(self.wheel.name.distribution)
+
     def values(self, cell: Cell | None = None) -> dict[str, str]:
         """Return the template fields of the wheel's own cell, or of another that it covers."""
         values = cell_values(cell or self.cell)

@@ -21,6 +21,10 @@ NOT_ONLY = "it does not match --only"
 ANOTHER_SHARD = "another shard has it"
 
 
+class NoCellMatches(UsageError):
+    """--only, or a requirement's marker, takes none of a project's cells."""
+
+
 @dataclass(frozen=True)
 class Plan:
     cells: tuple[Cell, ...]
@@ -100,7 +104,7 @@ def _possible_cells(
     cells: list[Cell] = []
     skipped: list[Skipped] = []
     allowed = project.requires_python
-    unsupported = {python for python in _pythons(settings) if not allows_python(allowed, python)}
+    unsupported = {python for python in pythons_of(settings) if not allows_python(allowed, python)}
     for row in _combinations(settings, project):
         for outcome in choose_tools(row, settings, guesses):
             cell = outcome.cell if isinstance(outcome, Skipped) else outcome
@@ -123,8 +127,12 @@ def abi3_of(settings: Settings, project: Project) -> bool | Python:
     return settings.abi3
 
 
-def _pythons(settings: Settings) -> tuple[Python, ...]:
+def pythons_of(settings: Settings) -> tuple[Python, ...]:
     return settings.python or (Python(sys.version_info.minor),)
+
+
+def platforms_of(settings: Settings) -> tuple[Platform, ...]:
+    return settings.platforms or (Platform.current() or Platform.LINUX_X86_64,)
 
 
 def _combinations(settings: Settings, project: Project) -> Iterator[list[Cell]]:
@@ -134,8 +142,8 @@ def _combinations(settings: Settings, project: Project) -> Iterator[list[Cell]]:
             "the project builds against torch, and the settings do not say which",
             'Pass --torch 2.11, or set torch = ["2.10", "2.11"].',
         )
-    platforms = settings.platforms or (Platform.current() or Platform.LINUX_X86_64,)
-    pythons = _pythons(settings)
+    platforms = platforms_of(settings)
+    pythons = pythons_of(settings)
     abis = settings.cxx11_abi or (None,)
     stacks = _stacks(settings)
     if not stacks:
@@ -236,7 +244,7 @@ def pick(cells: list[Cell], globs: Sequence[str], skipped: list[Skipped]) -> lis
         return cells
     picked = [cell for cell in cells if matches_only(cell, globs)]
     if cells and not picked:
-        raise UsageError(
+        raise NoCellMatches(
             f"--only {','.join(globs)} matches no cell",
             f"It takes globs of whole ids, such as {cells[0].id}.",
         )

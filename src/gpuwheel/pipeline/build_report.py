@@ -105,6 +105,15 @@ class Outcomes:
             self._served_by[cell] = outcome.cell
             self._announce(cell, f"needs no build: the wheel of {outcome.cell.id} serves it", None)
 
+    def has(self, cell: Cell) -> bool:
+        """Whether the cell was built, or has failed."""
+        return cell in self._outcomes
+
+    @property
+    def built(self) -> list[Built]:
+        """The cells that have delivered a wheel so far."""
+        return [outcome for outcome in self._outcomes.values() if isinstance(outcome, Built)]
+
     def _announce(self, cell: Cell, result: str, log: Path | None) -> None:
         self._steps(CellEnded(cell.id, result, log, self._steps.explanation(cell.id)))
 
@@ -185,11 +194,12 @@ def _exec_command(request: Request, compiling: CompileOptions) -> list[str]:
             words.append(f"{flag}={value}")
     repeated = {
         "--python": project.python,
-        "--torch": project.torch,
+        "--torch": project.torch if request.settings.torch else (),
         "--cuda": project.cuda,
         "--rocm": project.rocm,
         "--arch": project.arch,
         "--env": project.env,
+        "--set": project.assignments,
     }
     for flag, values in repeated.items():
         words += [f"{flag}={value}" for value in values]

@@ -14,9 +14,11 @@ from gpuwheel.ci.jobs import Job, plan_jobs, plan_run, predict_problems, pull_re
 from gpuwheel.core.errors import UsageError
 from gpuwheel.core.events import Emit, Notice
 from gpuwheel.core.files import replacing, shown_path, writing_to
+from gpuwheel.pipeline.fleet.ci import fleet_jobs, workflow_settings
+from gpuwheel.pipeline.fleet.packages import find_fleet
 from gpuwheel.pipeline.missing import check_pypi_cells
 from gpuwheel.pipeline.options import CellOptions, ProjectOptions
-from gpuwheel.pipeline.request import Request, open_request, require_cells
+from gpuwheel.pipeline.request import ONLY_SETTINGS, open_request, require_cells
 from gpuwheel.settings.model import Settings
 from gpuwheel.sources.location import Folder, parse_location
 
@@ -39,6 +41,15 @@ class WorkflowReport:
 
 
 @dataclass(frozen=True)
+class _Planned:
+    """The settings of a workflow for one profile, and the jobs that they give."""
+
+    settings: Settings
+    jobs: Sequence[Job]
+    is_whole: bool = True  # It is false if a package of a fleet could not be planned.
+
+
+@dataclass(frozen=True)
 class JobsReport:
     """The jobs of one run of the workflow."""
 
@@ -56,7 +67,9 @@ def write_workflow(
     from gpuwheel.ci.origin import Origin, find_origin
     from gpuwheel.hosts.local import LocalHost
 
-    settings, pull_request_settings = _workflow_settings(project, emit)
+    usual, for_pull_requests = _check_jobs(project, emit, check=check)
+    settings = usual.settings
+    pull_request_settings = for_pull_requests.settings if for_pull_requests else None
     path, site = locate_workflow(project.source, project.config, project.profile, out, settings)
     if settings.ci.install:
         origin = Origin(settings.ci.install)
@@ -88,70 +101,64 @@ def plan_workflow_run(
     project: ProjectOptions, emit: Emit, *, unfinished: Path | None
 ) -> JobsReport:
     """Plan the jobs for the current event. Inside CI, also set them as this job's outputs."""
-    usual = _read(project, emit, planned=False).settings
-    profile = None
+    usual = _usual_settings(project, emit)
+    profile = project.profile
     if ci_service.event().is_pull_request:
-        profile = pull_request_profile(usual, project.profile)
-    if profile:
-        request = _read_for_pull_requests(project, profile, usual, emit)
-    else:
-        profile = project.profile
-        request = _read(project, emit)
-    run_plan = plan_run(request.plan.cells, request.settings, unfinished)
+        profile = pull_request_profile(usual, project.profile) or profile
+    planned = _plan(replace(project, profile=profile), usual, emit)
+    run_plan = plan_run(planned.jobs, planned.settings, unfinished)
     if run_plan.left_out:
         text = "the suites on Modal do not run: GitHub gives this pull request no secrets"
         emit(Notice(text, warning=True))
-    ci_service.write_outputs(plan_outputs(run_plan, request.settings, profile))
+    ci_service.write_outputs(plan_outputs(run_plan, planned.settings, profile))
     return JobsReport(run_plan.jobs, profile, run_plan.publish)
 
 
-def _workflow_settings(project: ProjectOptions, emit: Emit) -> tuple[Settings, Settings | None]:
-    """Return the usual settings, and those of pull requests if they have their own profile."""
-    request = _read(project, emit)
-    settings = request.settings
+def _check_jobs(
+    project: ProjectOptions, emit: Emit, *, check: bool
+) -> tuple[_Planned, _Planned | None]:
+    """Plan the usual jobs, and those of pull requests if they have their own profile."""
+    settings = _usual_settings(project, lambda _event: None)
+    usual = _plan(project, settings, emit)
     profile = pull_request_profile(settings, project.profile)
-    for_pull_requests = None
-    if profile:
-        for_pull_requests = _read_for_pull_requests(project, profile, settings, emit)
-    for problem in dict.fromkeys(predict_problems(_require_jobs(request), settings)):
+    for_pull_requests = (
+        _plan(replace(project, profile=profile), settings, emit) if profile else None
+    )
+    for planned in (usual, for_pull_requests or usual):
+        if not (planned.is_whole or check):  # --check starts each run, and must not stop it.
+            raise UsageError("no workflow was written, since some packages cannot be planned")
+        if not planned.jobs:
+            raise UsageError(
+                "a workflow would have nothing to do",
+                "Without wheels it needs [[tasks]] that select a cell.",
+            )
+    for problem in dict.fromkeys(predict_problems(usual.jobs, usual.settings)):
         emit(Notice(problem, warning=True))
-    if for_pull_requests is None:
-        return settings, None
-    _require_jobs(for_pull_requests)
-    return settings, for_pull_requests.settings
+    return usual, for_pull_requests
 
 
-def _require_jobs(request: Request) -> list[Job]:
-    """Return the jobs of a run, and fail if there is none."""
-    jobs = plan_jobs(request.plan.cells, request.settings)
-    if not jobs:
-        raise UsageError(
-            "a workflow would have nothing to do",
-            "Without wheels it needs [[tasks]] that select a cell.",
-        )
-    return jobs
-
-
-def _read(project: ProjectOptions, emit: Emit, *, planned: bool = True) -> Request:
-    """Read the settings of a local project, and plan its cells unless `planned` is false."""
+def _usual_settings(project: ProjectOptions, emit: Emit) -> Settings:
+    """Return the settings of a local project or a fleet, without planning."""
     if not isinstance(parse_location(project.source or ".", Path.cwd()), Folder):
         raise UsageError(
             "a workflow belongs to a folder",
             "To build another's project, set `source` in a gpuwheel.toml.",
         )
-    with open_request(project, CellOptions(), emit, planned=lambda _settings: planned) as request:
-        if planned:
-            require_cells(request.plan)
-            check_pypi_cells(request, emit)
-        return request
+    with open_request(project, CellOptions(), emit, ONLY_SETTINGS) as request:
+        settings = request.settings
+    if settings.packages and project.source and project.config:
+        raise UsageError("a workflow builds the whole fleet, so give either SOURCE or --config")
+    return settings
 
 
-def _read_for_pull_requests(
-    project: ProjectOptions, profile: str, usual: Settings, emit: Emit
-) -> Request:
-    """Read the project with the profile of pull requests.
-
-    One workflow serves all events, so the profile's own [ci] table is ignored.
-    """
-    request = _read(replace(project, profile=profile), emit)
-    return replace(request, settings=replace(request.settings, ci=usual.ci))
+def _plan(project: ProjectOptions, usual: Settings, emit: Emit) -> _Planned:
+    """Plan the jobs of a profile. One workflow serves all, so its own [ci] table is ignored."""
+    fleet = find_fleet(project, CellOptions(), emit)
+    if fleet:
+        jobs, status = fleet_jobs(fleet, usual, emit)
+        return _Planned(replace(workflow_settings(fleet), ci=usual.ci), jobs, status == 0)
+    with open_request(project, CellOptions(), emit) as request:
+        require_cells(request.plan)
+        check_pypi_cells(request, emit)
+    settings = replace(request.settings, ci=usual.ci)
+    return _Planned(settings, plan_jobs(request.plan.cells, settings))

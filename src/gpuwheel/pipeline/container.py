@@ -4,7 +4,7 @@ Settings hold functions, so they are sent as the text and the flags that they we
 are read again inside. worker.py is the other side.
 """
 
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -24,7 +24,6 @@ from gpuwheel.pipeline.options import CompileOptions, ProjectOptions
 from gpuwheel.pipeline.request import Request
 from gpuwheel.pipeline.running import start_machine
 from gpuwheel.settings.file import SettingsFile
-from gpuwheel.settings.loader import load_settings
 from gpuwheel.settings.model import Settings
 from gpuwheel.settings.targets import for_pypi
 from gpuwheel.sources.fetch import Snapshot
@@ -41,6 +40,8 @@ class SettingsSource:
 
     file: SettingsFile | None
     options: ProjectOptions
+    package: int | None  # This is the index of its table in [[packages]].
+    recipe: SettingsFile | None
     stable_abi: bool  # It may have been found in the project.
     is_for_pypi: bool  # --index may have taken the place of the PyPI target.
     recorded_cells: Sequence[Cell]  # These keep the architectures that they were recorded with.
@@ -52,6 +53,8 @@ class SettingsSource:
         return cls(
             file=request.settings_file,
             options=request.project_options,
+            package=request.package.table if request.package else None,
+            recipe=request.settings.recipe,
             stable_abi=request.settings.stable_abi,
             is_for_pypi=any(for_pypi(cell, request.settings.publish) for cell in cells),
             recorded_cells=cells if request.is_recorded else (),
@@ -61,7 +64,7 @@ class SettingsSource:
     def load(self) -> Settings:
         """Return the settings as they are outside."""
         compat.set_new_torches(self.new_torches)
-        settings = load_settings(self.file, self.options.profile or None, self.options.overrides())
+        settings = self.options.load(self.file, self.package, self.recipe)
         settings = replace(settings, stable_abi=self.stable_abi)
         if not self.is_for_pypi:
             settings = replace(settings, publish=())
@@ -83,6 +86,8 @@ class RunSetup:
     snapshot: Snapshot
     version: str | None
     epoch: int
+    folder: Path
+    needed_wheels: Mapping[str, Sequence[Path]]
 
     @classmethod
     def of(
@@ -100,6 +105,8 @@ class RunSetup:
             snapshot=project.snapshot,
             version=str(project.version) if project.version else None,
             epoch=project.epoch,
+            folder=project.folder,
+            needed_wheels=run.needed_wheels,
         )
 
     @contextmanager
@@ -111,6 +118,7 @@ class RunSetup:
             metadata=read_project(self.snapshot.folder),
             version=Version(self.version) if self.version else None,
             epoch=self.epoch,
+            folder=self.folder,
         )
         # This folder is removed with that of the run outside, even if the container is killed.
         within = outside.run_folder / "inside"
@@ -118,7 +126,8 @@ class RunSetup:
             self.compiling, outside.send, is_offline=self.is_offline, within=within
         ) as machine:
             host = outside.image_host(machine.host)
-            yield Run(replace(machine, host=host, folder=outside.run_folder), project)
+            inside = replace(machine, host=host, folder=outside.run_folder)
+            yield Run(inside, project, self.needed_wheels)
 
 
 def run_in_container(

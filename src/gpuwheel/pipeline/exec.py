@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -17,8 +17,10 @@ from gpuwheel.core.errors import GpuwheelError, UsageError
 from gpuwheel.core.events import CellEnded, Emit, Failure, Notice
 from gpuwheel.pipeline.container import RunSetup, run_in_container
 from gpuwheel.pipeline.failures import emit_error
+from gpuwheel.pipeline.fleet.members import open_members
+from gpuwheel.pipeline.fleet.packages import find_fleet
 from gpuwheel.pipeline.options import CellOptions, CompileOptions, ProjectOptions, listed
-from gpuwheel.pipeline.request import Request, open_request, require_cells
+from gpuwheel.pipeline.request import BUILDING, Request, open_request, require_cells
 from gpuwheel.pipeline.running import start_run
 from gpuwheel.pipeline.steps import StepCounts, StepLog
 from gpuwheel.settings.kinds import unknown
@@ -85,7 +87,7 @@ def execute(
     emit: Emit,
 ) -> ExecReport:
     """Run the command or the tasks in each cell, one after another."""
-    with open_request(project, cells, emit, recorded=_kept_cell(cells, options)) as request:
+    with _open(project, cells, _kept_cell(cells, options), emit) as request:
         items = _plan_items(request, options, emit)
         places = place_cells(_cells_of(items), request.settings, request.base)
         in_place = request.users_folder if options.in_place else None
@@ -100,6 +102,25 @@ def execute(
                 else:
                     outcomes += run_job(run, job, emit)
     return ExecReport(outcomes)
+
+
+@contextmanager
+def _open(
+    project: ProjectOptions, cells: CellOptions, kept: Sequence[Cell], emit: Emit
+) -> Iterator[Request]:
+    """Open the project, or the one package of a fleet that SOURCE or --only names."""
+    fleet = find_fleet(project, cells, emit)
+    if fleet is None:
+        with open_request(project, cells, emit, recorded=kept) as request:
+            yield request
+        return
+    recorded = {package.name: kept for package in fleet.packages}
+    with open_members(fleet, cells, emit, BUILDING, recorded) as members:
+        first, *others = members.selected
+        if others:
+            message = "`exec` works on one package, and the settings have several"
+            raise UsageError(message, f"Choose one, as with --only {first.name}.")
+        yield members.request(first)
 
 
 def _kept_cell(cells: CellOptions, options: ExecOptions) -> list[Cell]:

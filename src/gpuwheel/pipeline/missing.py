@@ -80,7 +80,7 @@ def only_missing(request: Request, index: str | None, cache_dir: Path | None, ou
                 "--missing needs the version, which this project works out only while it builds",
                 "Set `version-command` to a command that prints it.",
             )
-        wanted = ProjectVersion(name, version, commit)
+        wanted = ProjectVersion(name or request.package_name, version, commit)
         lacking = lacking_cells(destinations, plan.cells, wanted, settings)
     cells, skipped = [], list(plan.skipped)
     for cell in plan.cells:

@@ -1,12 +1,16 @@
 """The options that several commands share. Each field holds the flag of the same name."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TypeVar
+from typing import Self, TypeVar
 
 from gpuwheel.core.errors import UsageError
+from gpuwheel.settings.assignments import read_assignments
+from gpuwheel.settings.file import SettingsFile
 from gpuwheel.settings.kinds import normal_name
+from gpuwheel.settings.loader import load_settings
+from gpuwheel.settings.model import Settings
 
 WHEELHOUSE = Path("wheelhouse")  # The default folder for wheels.
 
@@ -16,9 +20,10 @@ _Value = TypeVar("_Value")
 
 @dataclass(frozen=True)
 class ProjectOptions:
-    """Which project to work on, with which settings, and the flags that override them."""
+    """Which projects to work on, with which settings, and the flags that override them."""
 
-    source: str | None = None
+    sources: tuple[str, ...] = ()
+    requirement: tuple[Path, ...] = ()
     config: Path | None = None
     profile: str | None = None
     python: tuple[str, ...] = ()
@@ -27,6 +32,12 @@ class ProjectOptions:
     rocm: tuple[str, ...] = ()
     arch: tuple[str, ...] = ()
     env: tuple[str, ...] = ()
+    assignments: tuple[str, ...] = ()  # These are from --set.
+
+    @property
+    def source(self) -> str | None:
+        """The SOURCE of a command that works on one project."""
+        return self.sources[0] if self.sources else None
 
     def overrides(self) -> list[tuple[str, str, object]]:
         """Return each overriding flag that was given, with the key that it sets and its value."""
@@ -38,6 +49,8 @@ class ProjectOptions:
             ("--arch", "archs", self.arch),
         ]
         overrides: list[tuple[str, str, object]] = []
+        for key, assigned in read_assignments(self.assignments).items():
+            overrides.append(("--set", key, assigned))
         for flag, key, values in axes:
             if values:
                 overrides.append((flag, key, list(values)))
@@ -47,6 +60,20 @@ class ProjectOptions:
                 raise UsageError(f"--env takes KEY=VALUE, not {assignment!r}")
             overrides.append(("--env", "environment", {name: value}))
         return overrides
+
+    def load(
+        self,
+        file: SettingsFile | Path | None,
+        package: int | None = None,
+        recipe: SettingsFile | None = None,
+    ) -> Settings:
+        """Return the settings in `file`, with the profile and the flags applied."""
+        profile, flags = self.profile or None, self.overrides()
+        return load_settings(file, profile, flags, package=package, recipe=recipe)
+
+    def without_recipes(self) -> Self:
+        """Return the options with recipes turned off, unless --set turns them on."""
+        return replace(self, assignments=("recipes=false", *self.assignments))
 
     def overridden_keys(self) -> set[str]:
         """Return the keys of the settings that a flag sets."""

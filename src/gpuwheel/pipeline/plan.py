@@ -26,6 +26,10 @@ class PlanReport:
     plan: Plan
     is_all_published: bool  # There were cells, but --missing has left none.
 
+    @property
+    def exit_status(self) -> int:
+        return 0
+
     def require_answer(self) -> None:
         """Raise if the settings give no cell. An idle shard, or nothing missing, is an answer."""
         if not (self.is_all_published or self.plan.is_idle_shard):

@@ -13,7 +13,7 @@ from gpuwheel.ledger.recorded_wheel import RecordedWheel, open_recorded_wheels, 
 from gpuwheel.pipeline.failures import emit_error
 from gpuwheel.pipeline.missing import open_destinations, with_index
 from gpuwheel.pipeline.options import CellOptions, ProjectOptions
-from gpuwheel.pipeline.request import Request, open_request
+from gpuwheel.pipeline.request import Purpose, Request, open_request
 from gpuwheel.pipeline.wheel_paths import find_wheels
 from gpuwheel.publish.artifact import Artifact
 from gpuwheel.publish.assignment import Assignment, as_artifact, assign
@@ -90,19 +90,24 @@ def publish(
     emit: Emit,
 ) -> PublishReport:
     """Publish the selected wheels among these files and folders, or else those in wheelhouse/."""
-
-    def needs_plan(settings: Settings) -> bool:
-        """Whether the cells must be known: for --shard, or for the gate `complete`."""
-        has_matrix = bool(settings.torch or settings.cuda or settings.rocm or settings.cpu)
-        return cells.shard is not None or (has_matrix and "complete" not in options.skip_gate)
-
-    with open_request(project, cells, emit, planned=needs_plan, builds=False) as request:
+    with open_request(project, cells, emit, publishing(cells, options)) as request:
         if request.plan.is_idle_shard:
             emit(Notice("this shard has no cell"))
             return PublishReport(is_dry_run=options.dry_run)
         paths = find_wheels(wheels or [Path("wheelhouse")])
         recorded_wheels = open_recorded_wheels(paths, request.settings)
         return publish_wheels(request, recorded_wheels, options, emit, made={})
+
+
+def publishing(cells: CellOptions, options: PublishOptions) -> Purpose:
+    """Return what `publish` needs of a request."""
+
+    def needs_plan(settings: Settings) -> bool:
+        """Whether the cells must be known: for --shard, or for the gate `complete`."""
+        has_matrix = bool(settings.torch or settings.cuda or settings.rocm or settings.cpu)
+        return cells.shard is not None or (has_matrix and "complete" not in options.skip_gate)
+
+    return Purpose(planned=needs_plan, builds=False)
 
 
 def require_access(request: Request, options: PublishOptions) -> None:
@@ -209,7 +214,13 @@ def _apply_gates(
     for name in options.skip_gate:
         emit(Notice(f"skipping the gate {name}", warning=True))
     gate_input = GateInput(
-        assignments, request.settings, request.base, request.plan.cells, options.missing
+        assignments,
+        request.settings,
+        request.base,
+        request.plan.cells,
+        options.missing,
+        # A fleet's workflow publishes even after a test job has died without a record.
+        needs_imports=options.unattended and request.package is not None,
     )
     return refusals(gate_input, options.skip_gate)
 

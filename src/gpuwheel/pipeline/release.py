@@ -7,10 +7,11 @@ from dataclasses import dataclass, replace
 from gpuwheel.core.events import Emit, Notice
 from gpuwheel.ledger.copies import Changed
 from gpuwheel.ledger.recorded_wheel import RecordedWheel, open_recorded_wheels, with_latest_runs
-from gpuwheel.pipeline.build import BuildOptions, build_wheels
+from gpuwheel.pipeline.build import build_wheels
 from gpuwheel.pipeline.build_report import BuildReport
 from gpuwheel.pipeline.missing import with_index
 from gpuwheel.pipeline.options import CellOptions, CompileOptions, ProjectOptions
+from gpuwheel.pipeline.project_build import BuildOptions
 from gpuwheel.pipeline.publish import PublishOptions, PublishReport, publish_wheels, require_access
 from gpuwheel.pipeline.request import open_request
 from gpuwheel.pipeline.test import TestOptions, TestReport, run_tests
@@ -62,8 +63,8 @@ def release(
         if built.exit_status:
             return ReleaseReport(built)
 
-        wheels = _open_built_wheels(built, request.settings)
-        tested = run_tests(request, wheels, options.testing, emit, is_offline=cells.offline)
+        wheels = open_built_wheels(built, request.settings)
+        tested = run_tests(request, wheels, options.testing, emit)
         stage_ended(tested)
         if tested.exit_status and "tests" not in publishing.skip_gate:
             emit(Notice("Nothing was published."))
@@ -74,7 +75,7 @@ def release(
         return ReleaseReport(built, tested, published)
 
 
-def _open_built_wheels(built: BuildReport, settings: Settings) -> list[RecordedWheel]:
+def open_built_wheels(built: BuildReport, settings: Settings) -> list[RecordedWheel]:
     """Return only what this run has built, since the folder may still hold other versions."""
     wheels, sha256s = open_recorded_wheels(built.wheels, settings), built.files
     for wheel in wheels:

@@ -29,9 +29,14 @@ def start_run(
     request: Request, compiling: CompileOptions, emit: Emit, without: Collection[Path]
 ) -> Iterator[Run]:
     """Start the machine and prepare the project. The folders `without` are not copied with it."""
-    source = Source(request.location, request.subdirectory, request.patches, without)
     with start_machine(compiling, emit, is_offline=request.cell_options.offline) as machine:
-        yield Run(machine, prepare_project(source, request.settings, machine))
+        yield prepare_run(request, machine, without)
+
+
+def prepare_run(request: Request, machine: Machine, without: Collection[Path]) -> Run:
+    """Prepare the project on a machine that other projects may share."""
+    source = Source(request.location, request.subdirectory, request.patches, without)
+    return Run(machine, prepare_project(source, request.settings, machine, request.package_name))
 
 
 @contextmanager

@@ -19,7 +19,7 @@ from gpuwheel.ledger.recorded_wheel import RecordedWheel, open_recorded_wheels, 
 from gpuwheel.net.network import offline
 from gpuwheel.pipeline.folders import tools_dir
 from gpuwheel.pipeline.options import CellOptions, ProjectOptions, listed, parsed
-from gpuwheel.pipeline.request import Request, open_request
+from gpuwheel.pipeline.request import ONLY_SETTINGS, Request, open_request
 from gpuwheel.pipeline.wheel_paths import find_wheels
 from gpuwheel.settings import kinds
 from gpuwheel.settings.selector import Selector
@@ -34,6 +34,14 @@ from gpuwheel.testing.suites import run_suite_runs
 from gpuwheel.toolchain.store import ToolStore
 
 _LOG_LINES_SHOWN = 15
+
+
+class NothingToTest(UsageError):
+    """No suite would run on any wheel."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(f"there is nothing to test: {reason}")
+        self.reason = reason
 
 
 @dataclass(frozen=True)
@@ -87,15 +95,15 @@ def test(
     """Test the selected wheels among these files and folders, or else those in wheelhouse/."""
     paths = find_wheels(wheels or [Path("wheelhouse")])
     options.selector()  # A mistake in a flag is reported before anything is fetched.
-    with open_request(project, cells, emit, planned=lambda _settings: False) as request:
+    with open_request(project, cells, emit, ONLY_SETTINGS) as request:
         recorded_wheels = open_recorded_wheels(paths, request.settings)
         # A wheel that the user names is tested even if the settings would not build it.
         selected, others = select_wheels(recorded_wheels, request.selection, exempt=set(wheels))
         for reason, count in Counter(reason for _, reason in others).items():
             emit(Notice(f"leaving out {count} of {units.count(len(paths), 'wheel')}: {reason}"))
         if not selected:
-            raise UsageError("there is nothing to test: the flags and settings select no wheel")
-        return run_tests(request, selected, options, emit, is_offline=cells.offline)
+            raise NothingToTest("the flags and settings select no wheel")
+        return run_tests(request, selected, options, emit)
 
 
 def run_tests(
@@ -103,10 +111,9 @@ def run_tests(
     recorded_wheels: Sequence[RecordedWheel],
     options: TestOptions,
     emit: Emit,
-    *,
-    is_offline: bool,
 ) -> TestReport:
     """Run the suites on all of these wheels, and record the results beside them."""
+    is_offline = request.cell_options.offline
     suite_runs = _plan_suite_runs(recorded_wheels, request.settings.suites, options)
     suite_runs = _runnable_here(suite_runs, emit)
     folders = [recorded_wheel.path.parent for recorded_wheel in recorded_wheels]
@@ -122,9 +129,6 @@ def run_tests(
         tools = ToolStore(tools_dir(), host, lambda title: emit(Notice(f"fetching {title}")))
         # The project is fetched at most once, and only if a suite needs its files.
         project = cache(partial(_fetch_project, request, Path(scratch), tools, host))
-        for suite_run in suite_runs:
-            if suite_run.suite.files is not None:
-                chosen_files(suite_run.suite, project())  # This fails early on a wrong pattern.
         sources = PackageSources(tools, is_offline, options.find_links, options.link_from)
         testing = Testing(
             request.settings,
@@ -134,7 +138,11 @@ def run_tests(
             Path(scratch),
             emit,
             options.update_reference,
+            is_in_fleet=request.package is not None,
         )
+        for suite in (suite_run.suite for suite_run in suite_runs):
+            if suite.files is not None:
+                chosen_files(suite, testing.folder_for(suite))  # A wrong pattern fails early.
         with closing(run_suite_runs(testing, suite_runs)) as running:
             for outcome in running:
                 _emit_problems(outcome, emit)
@@ -175,18 +183,23 @@ def _plan_suite_runs(
     selector = options.selector()
     suite_runs = [suite_run for suite_run in suite_runs if selector.matches(suite_run.cell)]
     if not suite_runs:
-        raise UsageError("there is nothing to test: the flags select no wheel")
+        raise NothingToTest("the flags select no wheel")
     return suite_runs
+
+
+def require_suites(names: Sequence[str], configured: Sequence[Suite]) -> None:
+    """Raise if --suite names a suite that does not exist."""
+    known = list(dict.fromkeys([IMPORTS, *(suite.name for suite in configured)]))
+    for name in names:
+        if name not in known:
+            raise UsageError(kinds.unknown("suite", name, known), f"There are: {', '.join(known)}.")
 
 
 def _chosen_suites(
     configured: Sequence[Suite], names: Sequence[str], runner: str | None
 ) -> list[Suite]:
     """Return the named suites, or all of them if none is named, with --runner applied."""
-    known = [IMPORTS, *(suite.name for suite in configured)]
-    for name in names:
-        if name not in known:
-            raise UsageError(kinds.unknown("suite", name, known), f"There are: {', '.join(known)}.")
+    require_suites(names, configured)
     suites = []
     for suite in configured:
         if not names or suite.name in names:
@@ -208,7 +221,7 @@ def _runnable_here(suite_runs: Sequence[SuiteRun], emit: Emit) -> list[SuiteRun]
         if is_for_this_machine or not suite_run.suite.runner_kind.is_native:
             runnable.append(suite_run)
     if not runnable:
-        raise UsageError("there is nothing to test: no wheel is for this machine")
+        raise NothingToTest("no wheel is for this machine")
     left_out = len(suite_runs) - len(runnable)
     if left_out:
         counts = f"{left_out} of {len(suite_runs)} runs"

@@ -7,7 +7,7 @@ from gpuwheel.core.errors import UsageError
 from gpuwheel.core.events import Emit
 from gpuwheel.pipeline.missing import open_destinations, with_index
 from gpuwheel.pipeline.options import CellOptions, ProjectOptions
-from gpuwheel.pipeline.request import open_request
+from gpuwheel.pipeline.request import ONLY_SETTINGS, open_request
 from gpuwheel.publish.yank import YankedFile, yank
 
 
@@ -51,7 +51,7 @@ def yank_wheels(
         patterns, state = options.unyank, "unyanked"
         reason = None
     with (
-        open_request(project, cells, emit, planned=lambda _settings: False) as request,
+        open_request(project, cells, emit, ONLY_SETTINGS) as request,
         open_destinations(with_index(request, index)) as destinations,
     ):
         files = yank(destinations, patterns, reason, dry_run=dry_run)

@@ -16,6 +16,7 @@ from gpuwheel.checks.judge import GROUPS, how_to_waive, judge
 from gpuwheel.checks.rule import Finding, some
 from gpuwheel.checks.wheel_under_check import Destination as Limits
 from gpuwheel.checks.wheel_under_check import Expectations, WheelUnderCheck
+from gpuwheel.core import compat
 from gpuwheel.core.cell import Cell
 from gpuwheel.ledger.recorded_wheel import RecordedWheel
 from gpuwheel.publish.artifact import Artifact
@@ -49,6 +50,7 @@ class GateInput:
     base: Path
     planned: Sequence[Cell]
     missing: bool  # With --missing, a cell that a target already has counts as present.
+    needs_imports: bool = False  # A wheel that no suite selects must have been imported.
 
     @cached_property
     def wheels(self) -> list[Artifact]:
@@ -126,11 +128,18 @@ def _tests(gate_input: GateInput) -> Problems:
     """Report each wheel that failed to import, or has not passed a suite that selects it."""
     for wheel in gate_input.wheels:
         recorded_wheel = wheel.recorded_wheel
+        required = list(recorded_wheel.required_runs(gate_input.settings.suites))
+        needs_import = gate_input.needs_imports and not required
         for cell in recorded_wheel.stands_for():
             status, run = recorded_wheel.outcome(IMPORTS, "", cell)
             if run and status == "failed":
                 yield f"{wheel.name} failed to import on {_environment(cell)}", run.message
-        for suite, cell in recorded_wheel.required_runs(gate_input.settings.suites):
+            elif needs_import and status != "passed" and not compat.is_for_vendor_torch(cell):
+                yield (
+                    f"{wheel.name} was not imported on {_environment(cell)}",
+                    "Run `gpuwheel test`.",
+                )
+        for suite, cell in required:
             yield from _check_suite(wheel, suite, cell, gate_input.base)
 
 

@@ -15,7 +15,7 @@ from gpuwheel.settings.places import Place
 
 
 def top_level_keys() -> list[str]:
-    return [*keys_of(Settings), "overrides", "profiles"]
+    return [*keys_of(Settings), "overrides", "profiles", "packages"]
 
 
 def find_key(table: Iterable[str], name: str) -> str | None:
@@ -24,6 +24,12 @@ def find_key(table: Iterable[str], name: str) -> str | None:
         if kinds.normal_key(key) == name:
             return key
     return None
+
+
+def has_packages(file: SettingsFile) -> bool:
+    """Whether the file describes a fleet. This is quicker than loading its settings."""
+    table, _ = read_settings_table(file)
+    return find_key(table, "packages") is not None
 
 
 def read_settings_table(file: SettingsFile) -> tuple[Mapping[str, Any], Place]:

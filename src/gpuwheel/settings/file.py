@@ -1,7 +1,9 @@
 """The text of a settings file, which is read only once and can be sent to a container."""
 
 import codecs
+import os
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Self
 
@@ -22,6 +24,18 @@ class SettingsFile:
     @classmethod
     def read(cls, path: Path, shown: str = "") -> Self:
         """Read the file at `path`. `shown` takes the place of that path in messages."""
+        if os.path.exists(path) and not os.path.isfile(path):  # noqa: PTH110, PTH113 (never raise)
+            return cls._read_pipe(path, shown)
+        return cls._read(path, shown)
+
+    @classmethod
+    @cache
+    def _read_pipe(cls, path: Path, shown: str) -> Self:
+        """Return the same text each time, although a pipe gives it only once."""
+        return cls._read(path, shown)
+
+    @classmethod
+    def _read(cls, path: Path, shown: str) -> Self:
         name = shown or shown_path(path)
         try:
             with path.open("rb") as stream:

@@ -271,6 +271,15 @@ def _requirement(text: str) -> Template:
     return template
 
 
+def _package_name(text: str) -> str:
+    from packaging.utils import InvalidName, canonicalize_name  # It is slow to import.
+
+    try:
+        return canonicalize_name(text.strip(), validate=True)
+    except InvalidName:
+        raise ValueError(f"{text!r} is not a package's name; a version goes in `source`") from None
+
+
 def _selector(value: object) -> Selector:
     axes = {}
     for key, patterns in as_table(value).items():
@@ -317,6 +326,7 @@ COUNT = Kind("whole number", _count, {"type": "integer", "minimum": 0})
 POSITIVE = Kind(COUNT.name, _positive, {"type": "integer", "minimum": 1})
 TEXT = text_as("text", str)
 NAME = text_as("text", normal_name)
+PACKAGE_NAME = text_as("text", _package_name)
 LITERAL_NAME = text_as("text", lambda text: literal(normal_name(text)))
 LABELS = list_of("labels", LITERAL_NAME)
 GLOBS = axis("names or globs", lambda name: [name])

@@ -10,9 +10,10 @@ from gpuwheel.settings import kinds
 from gpuwheel.settings.document import read_settings_table
 from gpuwheel.settings.file import SettingsFile
 from gpuwheel.settings.keys import keys_of
-from gpuwheel.settings.model import CellSettings, Override, Settings
+from gpuwheel.settings.model import CellSettings, Layer, Override, Settings
 from gpuwheel.settings.places import Place
 from gpuwheel.settings.reader import Reader
+from gpuwheel.settings.recipes import recipe_layer
 from gpuwheel.settings.selector import Selector
 
 # These attributes change the number of cells. A profile or flag that sets one lifts `expect-cells`.
@@ -56,10 +57,13 @@ def load_settings(
     flags: Sequence[tuple[str, str, object]] = (),
     *,
     shown: str = "",
+    package: int | None = None,
+    recipe: SettingsFile | None = None,
 ) -> Settings:
-    """Return the settings in `file`, changed by `profile` and then by `flags`.
+    """Return the settings in `file`, changed by `profile`, by `package` and then by `flags`.
 
-    Each flag is given as its name, its key and its value. `shown` is the file's name in messages.
+    Each flag is given as its name, its key and its value. `package` is an index into the file's
+    [[packages]]. Everything else wins over `recipe`. `shown` is the file's name in messages.
     """
     if isinstance(file, Path):
         file = SettingsFile.read(file, shown)
@@ -69,8 +73,11 @@ def load_settings(
         table, place = {}, Place("no settings file")
     reader = Reader()
     base, profiles = reader.top_level(table, place)
+    packages = reader.packages(table, place)
     layers = [base.layer]
     overrides = list(base.overrides)
+    if recipe:
+        layers.insert(0, recipe_layer(recipe, reader))
 
     if profile is not None:
         profile = kinds.normal_name(profile)
@@ -80,6 +87,13 @@ def load_settings(
         else:
             reader.problems.append(_unknown_profile(profile, list(profiles)))
 
+    if package is not None:
+        own = packages[package]
+        layers.append(own.layer)
+        if overrides:  # A package's values also win over the overrides of the whole fleet.
+            overrides.append(Override(Selector({}), _of_cells(own.layer)))
+        overrides += own.overrides
+
     for flag, key, value in flags:
         layer = reader.layer({key: value}, Place(flag), Settings)
         layers.append(layer)
@@ -88,12 +102,24 @@ def load_settings(
     if reader.problems:
         raise SettingsError(reader.problems)
 
-    settings = Settings(overrides=tuple(overrides), profiles=tuple(profiles))
+    settings = Settings(
+        overrides=tuple(overrides),
+        packages=tuple(packages),
+        profiles=tuple(profiles),
+        recipe=recipe,
+    )
     for layer in layers:
         if _SHAPES_MATRIX & layer.values.keys():
             settings = replace(settings, expect_cells=None)
         settings = settings.under(layer)
     return settings
+
+
+def _of_cells(layer: Layer) -> Layer:
+    """Return the part of a layer that may differ from cell to cell."""
+    attributes = {key.attribute for key in keys_of(CellSettings).values()} & layer.values.keys()
+    values = {name: layer.values[name] for name in attributes}
+    return Layer(values, {name: layer.places[name] for name in attributes})
 
 
 def _unknown_profile(profile: str, known: Sequence[str]) -> UsageError:

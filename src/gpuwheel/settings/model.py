@@ -11,6 +11,7 @@ from gpuwheel.core.environment import Environment
 from gpuwheel.core.versions import Python, Release, Torch
 from gpuwheel.settings import kinds
 from gpuwheel.settings.ci import CiSettings
+from gpuwheel.settings.file import SettingsFile
 from gpuwheel.settings.keys import Table, items, key, single
 from gpuwheel.settings.places import Place
 from gpuwheel.settings.selector import Selector
@@ -34,6 +35,17 @@ class Override:
 
     select: Selector
     layer: Layer
+
+
+@dataclass(frozen=True)
+class PackageTable:
+    """One item of [[packages]]: a package of a fleet, and the settings that are its own."""
+
+    source: str
+    name: str  # It is empty unless the table has one.
+    layer: Layer
+    overrides: tuple[Override, ...]
+    place: Place
 
 
 @dataclass(frozen=True)
@@ -251,6 +263,12 @@ class Settings(CellSettings):
         (),
         "Patch files to apply, in order, at the top of a copy of the source.",
     )
+    recipes: bool = key(
+        kinds.BOOLEAN,
+        True,
+        "Apply gpuwheel's [recipe](guides/recipes.md) for the project, if it has one. Default: "
+        "`true`.",
+    )
     version_command: str | None = key(
         kinds.TEXT,
         None,
@@ -356,7 +374,9 @@ class Settings(CellSettings):
     )
 
     overrides: tuple[Override, ...] = ()
+    packages: tuple[PackageTable, ...] = ()
     profiles: tuple[str, ...] = ()  # These are the names of all profiles, applied or not.
+    recipe: SettingsFile | None = None  # This is the recipe that was applied.
     matched: Environment | None = None  # This is the environment that --match names.
 
     def for_cell(self, cell: Cell) -> CellSettings:

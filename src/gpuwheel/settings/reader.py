@@ -8,7 +8,7 @@ from gpuwheel.core.errors import UsageError
 from gpuwheel.settings import kinds
 from gpuwheel.settings.document import find_key, top_level_keys
 from gpuwheel.settings.keys import Item, Key, Table, keys_of
-from gpuwheel.settings.model import CellSettings, Layer, Override, Settings
+from gpuwheel.settings.model import CellSettings, Layer, Override, PackageTable, Settings
 from gpuwheel.settings.places import Place
 from gpuwheel.settings.selector import Selector
 
@@ -30,12 +30,32 @@ class Reader:
     def top_level(
         self, table: Mapping[str, Any], place: Place
     ) -> tuple[Section, dict[str, Section]]:
-        """Return the settings outside any profile, and the profiles by name."""
+        """Return the settings outside any profile or package, and the profiles by name."""
+        table = _without(table, find_key(table, "packages"))
         typed = find_key(table, "profiles")
         base = self._section(_without(table, typed), place)
         if typed is None:
             return base, {}
         return base, self._profiles(table[typed], place / typed)
+
+    def packages(self, table: Mapping[str, Any], place: Place) -> list[PackageTable]:
+        """Return the [[packages]] of the top level. A text stands for a table with that source."""
+        typed = find_key(table, "packages")
+        if typed is None:
+            return []
+        if table[typed] == []:
+            self._report("`packages` is empty", place / typed)
+        own_source = find_key(table, "source")
+        if own_source:
+            fix = "Give each package its own `source`."
+            self._report("`source` cannot go with `packages`", place / own_source, fix)
+        packages = []
+        for value, here in _with_places(table[typed], place / typed):
+            if isinstance(value, str):
+                packages.append(PackageTable(value.strip(), "", Layer(), (), here))
+            else:
+                packages.append(self._package(self._table(value, here), here))
+        return packages
 
     def layer(self, table: Mapping[str, Any], place: Place, model: type[Table]) -> Layer:
         """Return the parsed values of a table that may hold the keys of `model`."""
@@ -56,6 +76,26 @@ class Reader:
                 except ValueError as error:
                     self._report(error, here)
         return Layer(values, places)
+
+    def _package(self, table: Mapping[str, Any], place: Place) -> PackageTable:
+        name = ""
+        typed = find_key(table, "name")
+        if typed is not None:
+            try:
+                name = kinds.PACKAGE_NAME.read(table[typed])
+            except ValueError as error:
+                self._report(error, place / typed)
+        if typed is None and find_key(table, "source") is None:
+            fix = 'For example: source = "gsplat==1.5.3"'
+            self._report("a package needs `source`", place, fix)
+        section = self._section(_without(table, typed), place)
+        values = dict(section.layer.values)
+        source = values.pop("source", name).strip()
+        if "ci" in values:
+            fix = "One workflow builds all packages, so move it to the top level."
+            self._report("`ci` cannot be set for one package", section.layer.places["ci"], fix)
+        layer = Layer(values, section.layer.places)
+        return PackageTable(source, name, layer, tuple(section.overrides), place)
 
     def _profiles(self, value: object, place: Place) -> dict[str, Section]:
         profiles = {}

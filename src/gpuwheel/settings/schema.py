@@ -8,6 +8,8 @@ from gpuwheel.settings import kinds
 from gpuwheel.settings.keys import Key, keys_of
 from gpuwheel.settings.model import CellSettings, Settings
 
+_PACKAGE_NAME = "The package's name. Default: the name in its `source`."
+
 
 def schema_text() -> str:
     return json.dumps(_schema(), indent=2) + "\n"
@@ -43,9 +45,16 @@ def _schema() -> dict[str, Any]:
         "type": "object",
         "additionalProperties": _object(matrix),
     }
+    package = {name: ref for name, ref in matrix.items() if name != "ci"}
+    package["name"] = {"description": _PACKAGE_NAME, **kinds.PACKAGE_NAME.schema}
+    packages = {
+        "description": "The packages of a fleet (docs/guides/fleet.md), each with its settings.",
+        "type": "array",
+        "items": {"anyOf": [{"type": "string"}, _object(package)]},
+    }
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         "title": "gpuwheel.toml, or [tool.gpuwheel] in pyproject.toml",
-        **_object(matrix | {"profiles": profiles}),
+        **_object(matrix | {"profiles": profiles, "packages": packages}),
         "$defs": definitions,
     }

@@ -4,7 +4,7 @@ import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Union
+from typing import TYPE_CHECKING, TypeGuard, Union
 from urllib.parse import parse_qs, unquote, urlsplit
 
 from gpuwheel.core.errors import UsageError
@@ -38,6 +38,11 @@ class Git:
 
 
 Location = Union[Folder, Sdist, SdistUrl, Git, "Requirement"]
+
+
+def is_requirement(location: Location) -> TypeGuard["Requirement"]:
+    """Whether the source is on the package index. Asking so spares the import of packaging."""
+    return not isinstance(location, Folder | Sdist | SdistUrl | Git)
 
 
 def parse_location(text: str, base: Path) -> Location:

@@ -57,15 +57,16 @@ def read_project(folder: Path) -> Project:
     pyproject = read_pyproject(folder)
     info = _headers(text_of(folder / "PKG-INFO"))
     requires = lookup(pyproject, "build-system", "requires")
+    name = lookup(pyproject, "project", "name") or info.get("name")
     version = lookup(pyproject, "project", "version") or info.get("version")
     needs_torch = "torch" in map(requirement_name, requires if isinstance(requires, list) else ())
-    scripts = (text_of(folder / name) for name in _BUILD_SCRIPTS)
+    scripts = (text_of(folder / script) for script in _BUILD_SCRIPTS)
     pythons = lookup(pyproject, "project", "requires-python") or info.get("requires-python")
     declared = _declared_tag(pyproject, folder)
     scripted = _scripted_tag(text_of(folder / "setup.py"), pyproject)
     tag = scripted or declared
     return Project(
-        name=requirement_name(lookup(pyproject, "project", "name") or info.get("name", "")),
+        name=requirement_name(name or "".join(setup_argument(folder, "name"))),
         version=version if isinstance(version, str) else None,
         requires_python=specifier_of(pythons),
         abi3=_served_pythons(tag),
@@ -74,6 +75,16 @@ def read_project(folder: Path) -> Project:
         is_abi_none=tag.startswith("py"),
         tag_is_in_setup_py=bool(scripted) and scripted != declared,
     )
+
+
+def setup_argument(folder: Path, keyword: str) -> list[str]:
+    """Return the literal texts that setup.py gives to `setup()` for this keyword."""
+    script = text_of(folder / "setup.py")
+    if keyword not in script:
+        return []
+    from gpuwheel.sources.setup_py import SetupScript
+
+    return SetupScript(script).argument_texts(keyword)
 
 
 def allows_python(allowed: "SpecifierSet | None", python: Python) -> bool:

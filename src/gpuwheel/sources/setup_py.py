@@ -38,6 +38,24 @@ class SetupScript:
         """Whether a string that contains `text` is evaluated in every build."""
         return any(text in _text(node) and self._always_runs(node) for node in self._nodes)
 
+    def argument_texts(self, keyword: str) -> list[str]:
+        """Return the text, or the texts in the list, that `setup()` is given for this keyword."""
+        for node in self._nodes:
+            is_argument = isinstance(node, ast.keyword) and node.arg == keyword
+            if is_argument and _is_setup_call(self._parents[node]):
+                value = self._value_of(next(ast.iter_child_nodes(node)))
+                items = value.elts if isinstance(value, ast.List | ast.Tuple) else [value]
+                return [text for text in map(_text, items) if text]
+        return []
+
+    def _value_of(self, node: ast.AST) -> ast.AST:
+        """Return what was assigned to a variable that is assigned once, or else the node itself."""
+        if isinstance(node, ast.Name) and self._bindings[node.id] == 1:
+            for other in self._nodes:
+                if isinstance(other, ast.Assign) and ast.unparse(other.targets[0]) == node.id:
+                    return other.value
+        return node
+
     def wheel_tag(self) -> Tag | None:
         """Return the tag that every build gives its wheel, if the script fixes one."""
         if any(map(_sets_bdist_wheel_later, self._nodes)):

@@ -45,6 +45,11 @@ def find_stable_abi(folder: Path) -> StableAbi | None:
         return None
 
 
+def includes_torch(folder: Path) -> bool:
+    """Whether any source that may be built includes one of torch's headers."""
+    return any(_TORCH_HEADER.search(text_of(file)) for file in _sources(folder))
+
+
 def _read_stable_abi(folder: Path) -> StableAbi | None:
     # The answer must not depend on whether submodules are checked out, as they may not be in CI.
     submodules = re.findall(r"(?m)^\s*path\s*=\s*(.*\S)", text_of(folder / ".gitmodules"))

@@ -66,7 +66,19 @@ class Testing:
     scratch: Path
     emit: Emit
     update_reference: bool = False
+    is_in_fleet: bool = False
     _updated: set[Path] = field(default_factory=set)
+
+    def folder_for(self, suite: Suite) -> Path:
+        """Return the folder that a suite's files come from.
+
+        A fleet's tests of other people's packages may lie beside its settings file.
+        """
+        if self.is_in_fleet and suite.files is not None:
+            found = [any(self.base.glob(pattern.rstrip("/"))) for pattern in suite.files]
+            if all(found):
+                return self.base
+        return self.project()
 
     def record_imports(self, suite_run: SuiteRun, driver: str | None, message: str) -> SuiteOutcome:
         """Record that a wheel was installed and imported."""

@@ -177,7 +177,7 @@ class _Session:
 
     def _copy_project(self, suite: Suite) -> None:
         """Copy the project to the runner, without the wheels and their packages' sources."""
-        project = self.testing.project()
+        project = self.testing.folder_for(suite)
         packages: set[str] = set()
         left_out = {self.testing.scratch}
         for suite_run in self.suite_runs:

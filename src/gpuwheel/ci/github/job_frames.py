@@ -10,7 +10,7 @@ from gpuwheel.ci.jobs import own_runner
 from gpuwheel.settings.model import Settings
 
 # A job that has nothing to do is skipped, and by default that would skip every job after it.
-NOTHING_FAILED = (
+_NOTHING_FAILED = (
     "!cancelled() && !contains(needs.*.result, 'failure') && !contains(needs.*.result, 'cancelled')"
 )
 
@@ -24,6 +24,22 @@ class JobContext:
     profile: str  # This is a name, or an expression if the profile depends on the event.
     origin: str  # This is the version or address of the gpuwheel to install.
 
+    @property
+    def package(self) -> str:
+        """In a fleet, the expression for the package that a job of a matrix works on."""
+        return expression("matrix.package") if self.settings.packages else ""
+
+    @property
+    def may_go_on(self) -> str:
+        """The condition for testing and publishing.
+
+        In a fleet, one package's failure stops no other, and the gates hold that package back. No
+        gate knows of tasks.
+        """
+        if self.settings.packages and not self.settings.tasks:
+            return "!cancelled() && needs.plan.result == 'success'"
+        return _NOTHING_FAILED
+
 
 def plain_job(
     context: JobContext, head: Data, own_steps: Sequence[Data], extras: Sequence[str] = ()
@@ -34,7 +50,7 @@ def plain_job(
     job = dict(head)
     job["runs-on"] = list(runner) if len(runner) > 1 else runner[0]
     job.setdefault("permissions", {"contents": "read"})
-    may_be_in_submodule = bool(settings.source or settings.subdirectory)
+    may_be_in_submodule = bool(settings.source or settings.subdirectory or settings.packages)
     checkout = steps.checkout(submodules=settings.ci.submodules and may_be_in_submodule)
     job["steps"] = [*steps.install(context.origin, extras), checkout, *own_steps]
     return job

@@ -7,9 +7,10 @@ from pathlib import PurePosixPath
 
 from gpuwheel.ci.github import steps
 from gpuwheel.ci.github.access import secrets
-from gpuwheel.ci.github.job_frames import NOTHING_FAILED, JobContext, matrix_job
+from gpuwheel.ci.github.job_frames import JobContext, matrix_job
 from gpuwheel.ci.github.steps import CACHE, TEMP, Data, expression
 from gpuwheel.ci.jobs import PART_SUFFIX
+from gpuwheel.ledger.files import SUPPORTING
 from gpuwheel.settings.runners import RunnerKind
 
 _JOB_ID = expression("matrix.id")
@@ -85,6 +86,7 @@ def build_job(context: JobContext, turn: int) -> Data:
 def _build_command(context: JobContext, part: str = "") -> tuple[str, dict[str, str]]:
     flags = {
         "profile": context.profile,
+        "only": context.package,
         "shard": expression("matrix.shard"),
         "part": part,
         "time-limit": steps.time_limit(context.settings.ci),
@@ -108,10 +110,13 @@ def _build_steps(context: JobContext, turn: int) -> list[Data]:
             ),
         ]
     build = steps.script("Build", line, env, step_id="build")
+    kept = "wheelhouse"
+    if context.package:  # Several jobs may build the same supporting wheel.
+        kept += f"\n!wheelhouse/{SUPPORTING}"
     return [
         *_compile_steps(context, "build", build, turn),
         *handover,
-        steps.upload("Keep the wheels and logs", f"wheels-{_JOB_ID}", "wheelhouse", when=keep_when),
+        steps.upload("Keep the wheels and logs", f"wheels-{_JOB_ID}", kept, when=keep_when),
     ]
 
 
@@ -162,6 +167,7 @@ def task_job(context: JobContext) -> Data:
     """Return the job that runs the project's [[tasks]]."""
     flags = {
         "profile": context.profile,
+        "only": context.package,
         "shard": expression("matrix.shard"),
         "task": expression("matrix.names"),
     }
@@ -177,21 +183,28 @@ def suite_job(
 ) -> Data:
     """Return the job that runs the suites of `stage`, with the secrets and extras of `runners`."""
     ci = context.settings.ci
-    flags = {"profile": context.profile, "suite": expression("matrix.names")}
+    flags = {
+        "profile": context.profile,
+        "only": context.package,
+        "suite": expression("matrix.names"),
+    }
     line, env = steps.gpuwheel("test", context.site, flags)
     extras: set[str] = set()
     for runner in runners:
         env |= secrets(*runner.secrets)
         extras.update(runner.extras)
     env |= _DROP_TORCHES
+    # A fleet publishes even after a failure, so the gates must learn of it.
+    keep_when = _UNLESS_CANCELLED if context.package else ""
+    results = "wheelhouse/ledger/test-*.json"
     own_steps = [
         *steps.preparation(ci, "test", context.origin, sorted(extras)),
         steps.download("Fetch the wheels", f"wheels-{expression('matrix.wheels')}", "wheelhouse"),
         steps.with_timeout(steps.script("Test", line, env), ci.test_step_timeout),
-        steps.upload("Keep the results", f"results-{_JOB_ID}", "wheelhouse/ledger/test-*.json"),
+        steps.upload("Keep the results", f"results-{_JOB_ID}", results, when=keep_when),
         steps.upload("Keep the logs", f"logs-{_JOB_ID}", "wheelhouse/logs", when=_UNLESS_CANCELLED),
     ]
     rows = f"needs.plan.outputs.{stage}"
     return matrix_job(
-        "test", own_steps, needs=needs, rows=rows, seconds=ci.test_timeout, when=NOTHING_FAILED
+        "test", own_steps, needs=needs, rows=rows, seconds=ci.test_timeout, when=context.may_go_on
     )

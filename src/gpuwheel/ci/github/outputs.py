@@ -28,8 +28,12 @@ def _matrix_row(job: Job, settings: Settings) -> dict[str, object]:
     row: dict[str, object] = {"id": job.id, "runs-on": list(job.runs_on)}
     if job.stage.startswith("test"):
         row["wheels"] = job.batch.id
+        if job.batch.tested_beside:  # It is part of a pattern for the names of artifacts.
+            row["wheels"] = "{" + ",".join([job.batch.id, *job.batch.tested_beside]) + "}"
     else:
         row["shard"] = str(job.batch.shard)
+    if job.batch.package:
+        row["package"] = job.batch.package
     if job.part:
         row["part"] = str(job.part)
     if job.names:

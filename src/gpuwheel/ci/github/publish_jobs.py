@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from gpuwheel.ci.github import steps
 from gpuwheel.ci.github.access import JOB_TOKEN, publish_access
-from gpuwheel.ci.github.job_frames import NOTHING_FAILED, JobContext, plain_job
+from gpuwheel.ci.github.job_frames import JobContext, plain_job
 from gpuwheel.ci.github.steps import Data, expression
 from gpuwheel.settings.targets import TargetSettings
 
@@ -16,11 +16,11 @@ def dry_run_job(
     flags = {"profile": context.profile}
     if "test-modal" in needs:
         flags["skip-gate"] = expression("needs.plan.outputs.skip-gate")
-    line, env = steps.gpuwheel("publish --unattended --dry-run", context.site, flags)
+    line, env = steps.gpuwheel(f"{_command(context)} --dry-run", context.site, flags)
     if any(target.is_on_github for target in targets):
         # The token can only read here. Without one, all users of a runner share one rate limit.
         env["GH_TOKEN"] = JOB_TOKEN
-    when = f"{NOTHING_FAILED} && needs.plan.outputs.publish == 'dry-run'"
+    when = f"{context.may_go_on} && needs.plan.outputs.publish == 'dry-run'"
     head = {"needs": list(needs), "if": expression(when)}
     step = steps.script("Check what would be published", line, env)
     return _job_with_wheels(context, head, step, targets)
@@ -32,9 +32,9 @@ def publish_job(
     """Return the job that publishes. It never runs for a pull request."""
     site = context.site
     access = publish_access(context.settings)
-    line, env = steps.gpuwheel("publish --unattended", site, {"profile": site.profile})
+    line, env = steps.gpuwheel(_command(context), site, {"profile": site.profile})
     when = (
-        f"{NOTHING_FAILED} && needs.plan.outputs.publish == 'live'"
+        f"{context.may_go_on} && needs.plan.outputs.publish == 'live'"
         " && github.event_name != 'pull_request'"
     )
     head: Data = {"needs": list(needs), "if": expression(when), "permissions": access.permissions}
@@ -42,6 +42,12 @@ def publish_job(
         head["environment"] = context.settings.ci.environment
     step = steps.script("Publish", line, access.env | env)
     return _job_with_wheels(context, head, step, targets)
+
+
+def _command(context: JobContext) -> str:
+    if context.settings.packages:  # Most of its packages have had no release since the last run.
+        return "publish --unattended --missing"
+    return "publish --unattended"
 
 
 def _job_with_wheels(

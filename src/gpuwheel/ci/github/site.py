@@ -34,7 +34,7 @@ def locate_workflow(
     location = parse_location(source or ".", Path.cwd())
     assert isinstance(location, Folder)
     folder = location.path.resolve()
-    if config and settings.source and not source:
+    if config and (settings.source or settings.packages) and not source:
         # The jobs must not pass a SOURCE, which would override the one in the settings.
         root = _repository_root(config.resolve().parent)
         needs_source = False

@@ -7,11 +7,16 @@ import click
 from gpuwheel.cli import options as flags
 from gpuwheel.cli import output
 from gpuwheel.cli.progress import Progress
-from gpuwheel.cli.reports.build import build_json, show_build_report
-from gpuwheel.cli.reports.part import part_json, show_part_report
-from gpuwheel.pipeline.build import BuildOptions, build
+from gpuwheel.cli.reports.build import build_json, show_build_report, show_fleet_build
+from gpuwheel.cli.reports.fleet import fleet_json
+from gpuwheel.cli.reports.part import part_json, show_fleet_parts, show_part_report
+from gpuwheel.pipeline.build import build
+from gpuwheel.pipeline.build_report import BuildReport
+from gpuwheel.pipeline.fleet.build import build_fleet
+from gpuwheel.pipeline.fleet.packages import find_fleet
 from gpuwheel.pipeline.options import WHEELHOUSE, CellOptions, CompileOptions, ProjectOptions
 from gpuwheel.pipeline.part_report import PartReport
+from gpuwheel.pipeline.project_build import BuildOptions
 
 # `release` has these flags too.
 build_flags = flags.together(
@@ -52,7 +57,7 @@ _part_flag = click.option(
 
 
 @click.command("build")
-@flags.project_options(flags.source_argument, flags.matrix_flags)
+@flags.project_options(flags.sources_argument, flags.matrix_flags)
 @flags.cell_options(flags.selection_flags, flags.match_flag)
 @flags.option_group(
     "options", BuildOptions, build_flags, flags.index_flag, _locked_flag, _part_flag
@@ -71,8 +76,22 @@ def command(
     It downloads the compilers, Python and torch that each cell needs.
 
     SOURCE is a folder (default: .), an sdist, git+URL@REV, or a requirement such as
-    torchsort==0.1.10.
+    torchsort==0.1.10. Several of them are a fleet, as are the [[packages]] of a settings file.
     """
+    fleet = find_fleet(project, cells, output.show_event)
+    if fleet:
+        with Progress() as progress:
+            builds = build_fleet(fleet, cells, compiling, options, progress)
+        if options.part is None:
+            show_fleet_build(builds, as_json=as_json)
+        else:
+            show_fleet_parts(builds, as_json=as_json)
+        for each in builds.reports:
+            each.pass_on_interruption()
+        if as_json:
+            output.show_json(fleet_json(builds, _json))
+        return builds.exit_status
+
     with Progress() as progress:
         report = build(project, cells, compiling, options, progress)
     if isinstance(report, PartReport):
@@ -80,8 +99,12 @@ def command(
     else:
         show_build_report(report, as_json=as_json)
     report.pass_on_interruption()
-    if as_json and isinstance(report, PartReport):
-        output.show_json(part_json(report))
-    elif as_json:
-        output.show_json(build_json(report))
+    if as_json:
+        output.show_json(_json(report))
     return report.exit_status
+
+
+def _json(report: BuildReport) -> dict[str, object]:
+    if isinstance(report, PartReport):
+        return part_json(report)
+    return build_json(report)

@@ -7,7 +7,6 @@ import click
 
 from gpuwheel.cli import output
 from gpuwheel.cli.options import (
-    PATH_OR_TEXT,
     cell_options,
     ignored_cache_dir_flag,
     ignored_compile_flags,
@@ -17,15 +16,20 @@ from gpuwheel.cli.options import (
     option_group,
     project_options,
     selection_flags,
+    source_flag,
     together,
 )
+from gpuwheel.cli.reports.fleet import fleet_json
 from gpuwheel.cli.reports.publish import (
     publish_json,
+    show_fleet_uploads,
     show_publish_report,
     show_yank_report,
     yank_json,
 )
 from gpuwheel.core.errors import UsageError
+from gpuwheel.pipeline.fleet.packages import find_fleet
+from gpuwheel.pipeline.fleet.publish import publish_fleet
 from gpuwheel.pipeline.options import CellOptions, ProjectOptions, listed
 from gpuwheel.pipeline.publish import SKIPPABLE_GATES, PublishOptions, publish
 from gpuwheel.pipeline.yank import YankOptions, yank_wheels
@@ -45,12 +49,7 @@ def _parse_gates(
     return tuple(dict.fromkeys(names))
 
 
-_source_flag = click.option(
-    "--source",
-    type=PATH_OR_TEXT,
-    metavar="SOURCE",
-    help="The project that has the settings [default: .].",
-)
+_source_flag = source_flag("The project that has the settings [default: .].")
 # `release` has these flags too.
 publish_flags = together(
     index_flag,
@@ -118,6 +117,14 @@ def command(
         if as_json:
             output.show_json(yank_json(yanked))
         return 0
+
+    fleet = find_fleet(project, cells, output.show_event)
+    if fleet:
+        uploads = publish_fleet(wheels, fleet, cells, options, output.show_event)
+        show_fleet_uploads(uploads, as_json=as_json)
+        if as_json:
+            output.show_json(fleet_json(uploads, publish_json))
+        return uploads.exit_status
 
     report = publish(wheels, project, cells, options, output.show_event)
     show_publish_report(report, as_json=as_json)

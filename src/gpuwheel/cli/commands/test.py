@@ -7,26 +7,25 @@ import click
 
 from gpuwheel.cli import output
 from gpuwheel.cli.options import (
-    PATH_OR_TEXT,
     cell_options,
     only_flag,
     option_group,
     project_options,
+    set_flag,
     settings_flags,
+    source_flag,
     together,
 )
-from gpuwheel.cli.reports.test import show_test_report, test_json
+from gpuwheel.cli.reports.fleet import fleet_json
+from gpuwheel.cli.reports.test import show_fleet_tests, show_test_report, test_json
+from gpuwheel.pipeline.fleet.packages import find_fleet
+from gpuwheel.pipeline.fleet.test import test_fleet
 from gpuwheel.pipeline.options import CellOptions, ProjectOptions
 from gpuwheel.pipeline.test import TestOptions, test
 from gpuwheel.settings.runners import RUNNERS
 from gpuwheel.settings.suites import IMPORTS
 
-_source_flag = click.option(
-    "--source",
-    type=PATH_OR_TEXT,
-    metavar="SOURCE",
-    help="The project that has the settings and the test files [default: .].",
-)
+_source_flag = source_flag("The project that has the settings and the test files [default: .].")
 _offline_flag = click.option(
     "--offline",
     is_flag=True,
@@ -79,7 +78,7 @@ runner_flags = together(
 
 @click.command("test")
 @click.argument("wheels", nargs=-1, type=click.Path(path_type=Path))
-@project_options(_source_flag, settings_flags)
+@project_options(_source_flag, settings_flags, set_flag)
 @cell_options(only_flag, _offline_flag)
 @option_group("options", TestOptions, _suite_flags, runner_flags)
 @output.json_option
@@ -94,6 +93,14 @@ def command(
 
     WHEELS are wheel files, or folders of them (default: wheelhouse).
     """
+    fleet = find_fleet(project, cells, output.show_event)
+    if fleet:
+        tests = test_fleet(wheels, fleet, cells, options, output.show_event)
+        show_fleet_tests(tests, as_json=as_json)
+        if as_json:
+            output.show_json(fleet_json(tests, test_json))
+        return tests.exit_status
+
     report = test(wheels, project, cells, options, output.show_event)
     show_test_report(report, as_json=as_json)
     if as_json:

@@ -1,6 +1,7 @@
 """Shows what became of each cell of a build, as text and as JSON."""
 
 from collections import defaultdict
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 
 import click
@@ -9,50 +10,83 @@ from gpuwheel.build.wheelhouse import Built, CellOutcome, Failed
 from gpuwheel.cli import output
 from gpuwheel.cli.progress import show_explanation
 from gpuwheel.cli.reports.findings import annotate, show_findings
+from gpuwheel.cli.reports.fleet import Row, show_fleet_table
 from gpuwheel.core import units
 from gpuwheel.core.cell import Cell
 from gpuwheel.core.errors import OutOfTime
 from gpuwheel.core.events import Explanation
 from gpuwheel.core.files import shown_path
 from gpuwheel.pipeline.build_report import BuildReport
+from gpuwheel.pipeline.fleet.events import cell_name
+from gpuwheel.pipeline.fleet.report import FleetReport
+
+HEADING = ("cell", "wheel", "size", "time", "steps reused")
 
 
 def show_build_report(report: BuildReport, *, as_json: bool) -> None:
     """Print the findings and the failures, a table of the cells, and any advice."""
+    _show_problems(report, "")
+    output.say("")
+    output.show_table([HEADING, *build_rows(report)], err=as_json)
+    _show_endings([report], as_json=as_json)
+
+
+def show_fleet_build(
+    report: FleetReport[BuildReport],
+    *,
+    as_json: bool,
+    rows_of: Callable[[BuildReport], Sequence[Row]] | None = None,
+) -> None:
+    """Print the same for a fleet, with one table of all its packages."""
+    for package in report.packages:
+        if package.report:
+            _show_problems(package.report, cell_name(package.name, ""))
+    show_fleet_table(report, HEADING, rows_of or build_rows, as_json=as_json)
+    _show_endings(report.reports, as_json=as_json)
+
+
+def _show_problems(report: BuildReport, prefix: str) -> None:
+    """Print the findings and the failures. `prefix` goes before each cell's id."""
     for cell in report.unfinished:
-        show_explanation(cell.id, report.explanations[cell])
+        show_explanation(prefix + cell.id, report.explanations[cell])
     for built in report.built:
-        show_findings(f"{built.cell.id}: ", built.findings)
-    _show_failures(report)
+        show_findings(f"{prefix}{built.cell.id}: ", built.findings)
+    _show_failures(report, prefix)
     outcomes: list[CellOutcome] = [*report.built, *report.failed]
     for outcome in outcomes:
-        annotate(outcome.cell.id, outcome.findings)
+        annotate(prefix + outcome.cell.id, outcome.findings)
 
-    output.say("")
+
+def build_rows(report: BuildReport) -> list[tuple[str, ...]]:
+    """Return a row of the table for each cell."""
+    outcomes: list[CellOutcome] = [*report.built, *report.failed]
     by_cell = {outcome.cell: outcome for outcome in outcomes}
-    rows = [_row(report, cell, by_cell.get(cell)) for cell in report.cells]
-    output.show_table([("cell", "wheel", "size", "time", "steps reused"), *rows], err=as_json)
-    for built in report.built:
-        for path in built.files:
-            if path != built.wheel:
-                click.echo(output.as_text(f"for PyPI: {path.name}"), err=as_json)
-    if report.timings_page:
-        click.echo(output.as_text(f"timings: {shown_path(report.timings_page)}"), err=as_json)
-
-    if isinstance(report.stopped_by, OutOfTime):
-        output.show_error(report.stopped_by)
-    if not report.stopped_by:
-        _show_advice(report)
+    return [_row(report, cell, by_cell.get(cell)) for cell in report.cells]
 
 
-def _show_failures(report: BuildReport) -> None:
+def _show_endings(reports: Sequence[BuildReport], *, as_json: bool) -> None:
+    """Print what follows the table: further files, and why the run stopped or else any advice."""
+    for report in reports:
+        for built in report.built:
+            for path in built.files:
+                if path != built.wheel:
+                    click.echo(output.as_text(f"for PyPI: {path.name}"), err=as_json)
+        if report.timings_page:
+            click.echo(output.as_text(f"timings: {shown_path(report.timings_page)}"), err=as_json)
+        if not report.stopped_by:
+            _show_advice(report)
+    if reports and isinstance(reports[0].stopped_by, OutOfTime):  # It has stopped them all.
+        output.show_error(reports[0].stopped_by)
+
+
+def _show_failures(report: BuildReport, prefix: str) -> None:
     """Show each cause once, since many cells may share one, such as a lost network."""
     by_cause = defaultdict(list)
     for failure in report.failed:
         by_cause[failure.error, failure.fix].append(failure)
     for first, *others in by_cause.values():
         headline, _, excerpt = first.error.partition("\n")
-        cells = first.cell.id
+        cells = prefix + first.cell.id
         if others:
             cells += f" and {units.count(len(others), 'other cell')}"
         details = [text for text in (excerpt, first.fix) if text]

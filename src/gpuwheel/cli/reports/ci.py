@@ -54,6 +54,7 @@ def _job_json(job: Job) -> dict[str, object]:
     return {
         "stage": job.stage,
         "id": job.id,
+        "package": job.batch.package or None,
         "shard": str(job.batch.shard),
         "part": str(job.part) if job.part else None,
         "runs_on": job.runs_on,

@@ -4,11 +4,14 @@ from collections.abc import Sequence
 from dataclasses import asdict
 
 from gpuwheel.cli import output
+from gpuwheel.cli.reports.fleet import show_fleet_table
+from gpuwheel.pipeline.fleet.report import FleetReport
 from gpuwheel.pipeline.publish import FileResult, PublishReport
 from gpuwheel.pipeline.yank import YankReport
 from gpuwheel.publish.artifact import Artifact
 from gpuwheel.publish.gates import GATES, Refusal
 
+_HEADING = ("target", "file", "tests", "result")
 _STATUS_TEXTS = {
     "new": "not sent",
     "published": "published",
@@ -20,38 +23,63 @@ _STATUS_TEXTS = {
 def show_publish_report(report: PublishReport, *, as_json: bool) -> None:
     """Print why nothing was published, or else a table of the files."""
     if report.refusals:
-        _show_refusals(report.refusals)
+        show_refusals(report.refusals)
         return
     if not report.files:  # This shard had no cell.
         return
-    rows = [("target", "file", "tests", "result")]
+    output.show_table([_HEADING, *_rows(report)], err=as_json)
+    show_held([report])
+
+
+def show_fleet_uploads(report: FleetReport[PublishReport], *, as_json: bool) -> None:
+    """Print why any package was refused, and then one table of the files of all."""
+    for package in report.packages:
+        if package.report:
+            show_refusals(package.report.refusals, package.name)
+    show_fleet_table(report, _HEADING, _rows, as_json=as_json)
+    show_held(report.reports)
+
+
+def _rows(report: PublishReport) -> list[tuple[str, ...]]:
+    if report.refusals:
+        return [("", "", "", "REFUSED")]
+    rows: list[tuple[str, ...]] = []
     for file in report.files:
-        rows.append((file.target, file.artifact.name, _tests_text(file.artifact), _result(file)))
+        rows.append(
+            (file.target, file.artifact.name, _tests_text(file.artifact), file_result(file))
+        )
     for wheel in report.left_out:
         rows.append(("", wheel.name, "", wheel.reason))
-    output.show_table(rows, err=as_json)
-    for target in report.held:
+    return rows
+
+
+def show_held(reports: Sequence[PublishReport]) -> None:
+    """Say which targets got only a dry run."""
+    for target in dict.fromkeys(target for report in reports for target in report.held):
         output.say(
             f"a dry run for {target}: its conditions do not hold "
             "(--skip-gate when publishes anyway)"
         )
 
 
-def _show_refusals(refusals: Sequence[Refusal]) -> None:
+def show_refusals(refusals: Sequence[Refusal], package: str = "") -> None:
     """Print each refusal. A fix that several in a row share is shown once, after the last."""
+    if not refusals:
+        return
     for refusal, following in zip(refusals, [*refusals[1:], None], strict=True):
         if following and following.fix == refusal.fix:
             output.fail(refusal.message)
         else:
             output.fail(refusal.message, refusal.fix)
     gates = dict.fromkeys(refusal.gate for refusal in refusals if refusal.gate in GATES)
-    text = "Nothing was published."
+    text = f"Nothing of {package} was published." if package else "Nothing was published."
     if gates:
         text += f" To publish in spite of this, pass --skip-gate {','.join(gates)}."
     output.say(text)
 
 
-def _result(file: FileResult) -> str:
+def file_result(file: FileResult) -> str:
+    """Return what became of a file, in a few words."""
     if file.status == "new" and file.is_dry_run:
         return "would be sent"
     return _STATUS_TEXTS[file.status]

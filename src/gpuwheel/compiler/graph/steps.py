@@ -111,7 +111,6 @@ class StepRunner:
         scratch: Path,
         mode: Mode,
         cluster: Cluster | None = None,
-        emit: Emit = lambda _event: None,
     ) -> None:
         self.host = host
         self.scheduler = scheduler
@@ -124,13 +123,13 @@ class StepRunner:
         self.history = History(store)
         self.files = FileCache()
         self._locks: dict[str, threading.Lock] = {}
-        self._emit = emit
+        self._emit: Emit = lambda _event: None
         self._cell = ""
 
-    def for_cell(self, cell: str) -> Self:
+    def for_cell(self, cell: str, emit: Emit) -> Self:
         """Return a runner that shares all with this one, but reports its commands for `cell`."""
         runner = copy.copy(self)
-        runner._cell = cell
+        runner._cell, runner._emit = cell, emit
         return runner
 
     def recall(self, key: str) -> CacheEntry | None:

@@ -90,7 +90,7 @@ class Dispatcher:
         self._call = self._dialect.call
         self._program = self._dialect.program
         self._session = session
-        self._runner = runner.for_cell(session.cell)
+        self._runner = runner.for_cell(session.cell, session.emit)
         self._compilers = session.compilers
 
     def reply(self) -> Reply:

@@ -81,7 +81,7 @@ class Session:
         self.share: Share | None = None  # Under --part, it says which files are compiled.
         # This sees each call first, and fails it by raising a GpuwheelError.
         self.watch: Callable[[Call], None] | None = None
-        self._emit = emit
+        self.emit = emit
         self._lock = threading.Lock()
         self._notices: set[str] = set()
         self._claims: dict[str, list[str]] = {}
@@ -91,7 +91,7 @@ class Session:
         with self._lock:
             if text and text not in self._notices:
                 self._notices.add(text)
-                self._emit(Notice(text, self.cell, warning))
+                self.emit(Notice(text, self.cell, warning))
 
     def log_command(self, how: str, argv: Sequence[object]) -> None:
         """Log the command that really runs. The build system logs only what it asked for."""
@@ -108,16 +108,16 @@ class Session:
                 self.tally.reused += 1
             else:
                 self.tally.ran += 1
-        self._emit(StepFinished(self.cell, source, step, reused, reason, cpu_seconds))
+        self.emit(StepFinished(self.cell, source, step, reused, reason, cpu_seconds))
 
     def count_unsplit(self, source: str, reason: str) -> None:
         """Count and report a compile that went to the real compiler whole."""
         with self._lock:
             self.tally.unsplit += 1
-        self._emit(StepFinished(self.cell, source, WHOLE_COMPILE, False, reason))
+        self.emit(StepFinished(self.cell, source, WHOLE_COMPILE, False, reason))
 
     def report_trimming(self, trimmed: HeadersTrimmed) -> None:
-        self._emit(trimmed)
+        self.emit(trimmed)
 
     def claim(self, name: str, claimant: str) -> int:
         """Return a number that tells `claimant` from all others that want `name`.
