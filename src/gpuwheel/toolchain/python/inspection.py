@@ -39,8 +39,8 @@ def find_interpreter(given: str | None, flag: str) -> Path:
     else:
         expanded = os.path.expanduser(given)  # noqa: PTH111 (never raises)
         candidates = [expanded]
-        if given:
-            candidates += [f"{expanded}/{path}" for path in _PYTHON_IN_A_FOLDER]
+        if given:  # A folder comes first, since PATH has a program named `env`.
+            candidates[:0] = [f"{expanded}/{path}" for path in _PYTHON_IN_A_FOLDER]
         message = f"{given!r} is not a Python or an environment ({flag})"
     for candidate in candidates:
         found = shutil.which(candidate)
