@@ -12,6 +12,7 @@ from packaging.utils import canonicalize_name
 
 from gpuwheel.core.cell import Cell
 from gpuwheel.core.errors import UsageError
+from gpuwheel.ledger.files import SUPPORTING
 from gpuwheel.ledger.recorded_wheel import RecordedWheel, open_recorded_wheels
 from gpuwheel.settings.model import Settings
 from gpuwheel.wheels.archive import WheelName
@@ -25,7 +26,7 @@ def find_siblings(
     The keys are the projects' normalised names. `without` names the projects to leave out.
     """
     names = {}
-    for path in folder.glob("*.whl"):
+    for path in [*folder.glob("*.whl"), *folder.glob(f"{SUPPORTING}/*.whl")]:
         with suppress(UsageError):
             names[path] = WheelName.of_file(path)
     newest_first = sorted(names, key=lambda path: (names[path].version, path), reverse=True)
