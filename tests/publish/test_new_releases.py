@@ -110,7 +110,7 @@ def test_a_schedule_builds_what_a_new_torch_or_a_new_release_calls_for(run, plan
     assert plan("--missing") == ["cp312-torch2.11-cu130"]
     publish("1.0+cu130torch2.11")
     index.torch("2.11.1")
-    assert run("release", "--missing", "--json").json == {"build": None, "test": None, "publish": None}
+    assert "no target lacks a cell" in run("release", "--missing", status=2).stderr
     assert "no target lacks a cell" in run("build", "--missing", status=2).stderr
 
     index.torch("2.12.0", "13.2")
@@ -259,7 +259,7 @@ def test_a_wheel_with_another_version_than_its_sdist_gets_a_warning_and_a_fix(gp
         settings.write("version-command = \"sed -n 's/^Version: //p' PKG-INFO\"")
     assert "--missing looks" not in gpuwheel(*build, "--out=right").stderr
     gpuwheel("publish", "right", "--index=site")
-    assert "nothing is missing" in gpuwheel("release", *build[1:]).stderr
+    assert "no target lacks a cell" in gpuwheel("release", *build[1:], status=2).stderr
 
 
 @pytest.mark.slow

@@ -19,7 +19,7 @@ from gpuwheel.cli import output
 from gpuwheel.core.errors import INTERRUPTED, Cancelled, GpuwheelError
 from gpuwheel.core.system import SYSTEM
 from gpuwheel.net.network import adopt_synonyms
-from gpuwheel.pipeline.stopping import IdleShard, NothingMissing, end_commands
+from gpuwheel.pipeline.stopping import IdleShard, end_commands
 
 _COMMANDS = (
     "init",
@@ -37,7 +37,7 @@ _COMMANDS = (
     "completion",
     "schema",
 )
-# This is each command's JSON for a run with nothing to do.
+# This is each command's JSON for a shard with nothing to do.
 _IDLE_JSON: dict[str, dict[str, object]] = {
     "build": {"wheels": [], "sdist": None, "failed": [], "unfinished": [], "stopped": []},
     "exec": {"runs": []},
@@ -75,13 +75,6 @@ class _Commands(click.Group):
             output.say("this shard has no cell for this machine")
             if as_json:
                 output.show_json(_IDLE_JSON[str(ctx.invoked_subcommand)])
-            return 0
-        except NothingMissing:
-            if ctx.invoked_subcommand != "release":
-                raise
-            output.say("nothing is missing")
-            if as_json:
-                output.show_json(_IDLE_JSON["release"])
             return 0
         except BrokenPipeError:  # click ends quietly on this, as after `| head`.
             raise

@@ -17,7 +17,6 @@ from gpuwheel.matrix.plan import Plan
 from gpuwheel.matrix.resolve import Skipped
 from gpuwheel.pipeline import folders
 from gpuwheel.pipeline.request import Request, require_cells
-from gpuwheel.pipeline.stopping import NothingMissing
 from gpuwheel.publish.variant import other_cuda, require_one_variant
 from gpuwheel.settings.targets import for_pypi
 from gpuwheel.sources.project import requirement_name
@@ -123,7 +122,7 @@ def require_missing_for_index(index: str | None, *, missing: bool) -> None:
 def require_work(plan: Plan) -> None:
     """End the command if the plan has no cell, and say so if --missing is the cause."""
     if not plan.cells and any(skip.reason == _NOT_MISSING for skip in plan.skipped):
-        raise NothingMissing("there is nothing to build: no target lacks a cell")
+        raise UsageError("there is nothing to build: no target lacks a cell")
     require_cells(plan)
 
 

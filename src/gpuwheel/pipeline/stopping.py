@@ -1,11 +1,5 @@
 """The ways in which a command stops early without an error."""
 
-from gpuwheel.core.errors import UsageError
-
-
-class NothingMissing(UsageError):
-    """--missing has left no cell. That is an error for `build`, and the usual end of `release`."""
-
 
 class IdleShard(Exception):
     """This shard has no work here. A batch system starts all shards, however few the cells are."""
