@@ -63,6 +63,14 @@ def test_a_package_is_built_and_tested_with_the_wheel_that_it_needs(gpuwheel, pa
     assert [entry["result"]["results"][0]["status"] for entry in tested.values()] == ["passed"] * 2
 
 
+def test_the_fleets_wheel_wins_over_a_source_that_uv_would_build(gpuwheel, pair):
+    package(pair / "top", "base", number="0")
+    with (pair / "top/pyproject.toml").open("a") as file:
+        file.write('[tool.uv.sources]\nbase = { path = "base" }\n')
+    entries = by_name(gpuwheel("build", "--json"))
+    assert number_of(pair / "env", "top", *wheels_of(entries["top"]), *wheels_of(entries["base"])) == "21"
+
+
 def test_what_is_only_needed_is_neither_delivered_nor_published(gpuwheel, pair):
     entries = by_name(gpuwheel("release", "--only=top", "--index=site", "--json"))
     assert list(entries) == ["top", "base+"]
@@ -116,8 +124,9 @@ def test_the_shell_of_a_kept_tree_has_its_packages_settings(gpuwheel, tmp_path):
 
 
 def test_the_time_limit_stops_every_package(gpuwheel, pair):
-    entries = by_name(gpuwheel("build", "--time-limit=0.01s", "--json", status=75))
-    assert [entry["result"]["unfinished"] for entry in entries.values()] == [[CELL]] * 2
+    ran = gpuwheel("build", "--time-limit=0.01s", "--json", status=75)
+    assert [entry["result"]["unfinished"] for entry in by_name(ran).values()] == [[CELL]] * 2
+    assert "failed" not in ran.stderr
 
 
 def test_match_gives_each_package_the_cell_of_one_environment(gpuwheel, tmp_path):

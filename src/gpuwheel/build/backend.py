@@ -135,13 +135,16 @@ def _install(build_env: BuildEnv, requirements: Iterable[str], *, with_configure
     if torch:
         replaced.add("torch")
     wanted = sorted(text for text in requirements if requirement_name(text) not in replaced)
-    sources = _uv_sources(build_env, wanted)
+    of_the_fleet = {}
+    for wheel in build_env.run.needed_wheels.get(build_env.cell.id, ()):
+        of_the_fleet[requirement_name(WheelName.parse(wheel.name).distribution)] = wheel
+    others = [text for text in wanted if requirement_name(text) not in of_the_fleet]
+    sources = _uv_sources(build_env, others)
     if with_configured:
         wanted += configured
 
     constraints = list(build_env.cell_tools.store.locked.get("build", ()))
-    for wheel in build_env.run.needed_wheels.get(build_env.cell.id, ()):
-        constraints.append(f"{WheelName.parse(wheel.name).distribution} @ {wheel.as_uri()}")
+    constraints += [f"{name} @ {wheel.as_uri()}" for name, wheel in of_the_fleet.items()]
     is_old_torch = torch is not None and torch.version.release < _FIRST_TORCH_FOR_NEW_SETUPTOOLS
     if is_old_torch and "setuptools" not in replaced:
         constraints.append("setuptools<70")

@@ -39,7 +39,7 @@ def changes_for_exec(
     @contextmanager
     def prepare(stage: str) -> Iterator[BuildEnv]:
         run.machine.emit(StageStarted(cell.id, stage))
-        workspace = Workspace(run.machine.folder / cell.id)
+        workspace = Workspace(run.project.folder / cell.id)
         remove_tree(workspace.root)
         source = run.project.snapshot.copy_to(workspace.source)
         with open_build_env(run, cell, settings, cell_tools, workspace, source) as build_env:

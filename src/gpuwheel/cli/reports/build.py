@@ -41,7 +41,9 @@ def show_fleet_build(
     for package in report.packages:
         if package.report:
             _show_problems(package.report, cell_name(package.name, ""))
-    show_fleet_table(report, HEADING, rows_of or build_rows, as_json=as_json)
+    was_stopped = any(each.stopped_by for each in report.reports)
+    rows_of = rows_of or build_rows
+    show_fleet_table(report, HEADING, rows_of, as_json=as_json, was_stopped=was_stopped)
     _show_endings(report.reports, as_json=as_json)
 
 

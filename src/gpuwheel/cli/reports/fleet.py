@@ -8,7 +8,6 @@ import click
 
 from gpuwheel.cli import output
 from gpuwheel.core import units
-from gpuwheel.core.errors import OutOfTime
 from gpuwheel.pipeline.fleet.report import FleetReport, PackageReport, Report
 
 _Report = TypeVar("_Report", bound=Report)
@@ -43,8 +42,9 @@ def show_fleet_table(
     rows_of: Callable[[_Report], Sequence[Row]],
     *,
     as_json: bool,
+    was_stopped: bool = False,
 ) -> None:
-    """Print each package's rows after its name, and then how many packages ended in which way."""
+    """Print each package's rows after its name, and then which failed, if the run has ended."""
     rows = [("package", *heading, "note")]
     for package in report.packages:
         own = rows_of(package.report) if package.report else []
@@ -53,7 +53,8 @@ def show_fleet_table(
             rows.append((title, *row, _note(package)))
     output.say("")
     output.show_table(rows, err=as_json)
-    click.echo(output.as_text(f"\n{_summary(report)}"), err=as_json)
+    if not was_stopped:
+        click.echo(output.as_text(f"\n{_summary(report)}"), err=as_json)
 
 
 def _note(package: PackageReport[_Report]) -> str:
@@ -68,10 +69,7 @@ def _note(package: PackageReport[_Report]) -> str:
 def _summary(report: FleetReport[_Report]) -> str:
     """Return a text such as "4 packages, 1 failed: gsplat"."""
     names = dict.fromkeys(package.name for package in report.packages)
-    failed = []
-    for package in report.packages:
-        if package.exit_status not in (0, OutOfTime.exit_status) and package.name not in failed:
-            failed.append(package.name)
+    failed = dict.fromkeys(package.name for package in report.packages if package.exit_status)
     text = units.count(len(names), "package")
     if failed:
         text += f", {len(failed)} failed: {', '.join(failed)}"

@@ -75,11 +75,13 @@ def find_fleet(options: ProjectOptions, cells: CellOptions, emit: Emit) -> Fleet
         lines += read_requirements(file, emit)
     if is_chosen:
         packages = _asking_for([line for line in lines if not line.is_torch], packages)
-    torches, torch_lines = settings.torch, []
+    torches = settings.torch
+    torch_lines: list[Line] = []
     for line in [line for line in lines if line.is_torch]:
         pinned = line.pinned_torch()
         if pinned and not settings.torch:
-            torches, torch_lines = (*torches, pinned), [*torch_lines, line]
+            torches += (pinned,)
+            torch_lines.append(line)
             emit(Notice(f"taking {line.source} as the default for `torch` ({line.place})"))
         else:
             emit(Notice(f"leaving out {line.source} ({line.place}), since torch is never built"))
