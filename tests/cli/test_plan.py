@@ -1,3 +1,4 @@
+import os
 import re
 import shutil
 import sys
@@ -116,7 +117,8 @@ def test_a_large_local_plan_imports_nothing_slow(gpuwheel):
         cxx11-abi = [true, false]
     """
     write_files(gpuwheel.folder, {"pyproject.toml": settings})
-    ran = gpuwheel("plan", "--json", env={"PYTHONPROFILEIMPORTTIME": "1"})
+    # A pip.conf, where the machine has one, is read with configparser.
+    ran = gpuwheel("plan", "--json", env={"PYTHONPROFILEIMPORTTIME": "1", "PIP_CONFIG_FILE": os.devnull})
     imported = set(re.findall(r"(?m)^import time:.*\| +(\S+)$", ran.stderr))
     slow = {"httpx", "rich", "rattler", "uv", "psutil", "tomlkit", "elftools", "asyncio", "email", "configparser"}
     slow |= {"tarfile", "packaging.requirements", "gpuwheel.build", "gpuwheel.toolchain", "gpuwheel.compiler"}
