@@ -191,10 +191,15 @@ def test_an_sdist_comes_from_the_mirror_in_pip_conf(gpuwheel, tmp_path, site, mo
     write_files(tiny(tmp_path / "tiny-1.0"), {"PKG-INFO": "Metadata-Version: 2.2\nName: tiny\nVersion: 1.0\n"})
     (tmp_path / "site/mirror/tiny").mkdir()
     output_of("tar", "czf", "site/mirror/tiny/tiny-1.0.tar.gz", "tiny-1.0", cwd=tmp_path)
-    write_files(tmp_path, {"pip.conf": MIRROR.format(site=site)})
     env = {
         "PIP_CONFIG_FILE": str(tmp_path / "pip.conf"),
         "UV_NO_CONFIG": "1",
         "GPUWHEEL_TOOLS_DIR": str(tmp_path),
     }
-    assert "cp312-cu130" in gpuwheel("plan", "tiny==1.0", "--python=3.12", "--cuda=13.0", env=env).stdout
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        down = f"127.0.0.1:{closed.getsockname()[1]}"
+        write_files(tmp_path, {"pip.conf": MIRROR.format(site=site) + f"extra-index-url = http://{down}"})
+        ran = gpuwheel("plan", "tiny==1.0", "--python=3.12", "--cuda=13.0", env=env | {"UV_HTTP_RETRIES": "0"})
+    assert "cp312-cu130" in ran.stdout
+    assert f"going on without {down} " in ran.stderr

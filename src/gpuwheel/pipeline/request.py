@@ -102,7 +102,7 @@ def open_request(
         root = None
         is_needed = purpose.reads_source or not (package and project.config)
         if is_needed or isinstance(given, Folder):
-            root = stack.enter_context(fetched(given, is_offline=cells.offline))
+            root = stack.enter_context(fetched(given, emit, is_offline=cells.offline))
         request = _read(given, root, project, cells, package, emit)
         if purpose.reads_source and request.settings.recipes:
             request = _with_recipe(request, emit)
@@ -122,7 +122,9 @@ def open_request(
 
 
 @contextmanager
-def fetched(location: Location, *, is_offline: bool = False) -> Iterator[Path]:
+def fetched(
+    location: Location, emit: Emit = lambda _event: None, *, is_offline: bool = False
+) -> Iterator[Path]:
     """Give the source as a folder. A remote one is downloaded, and removed afterwards."""
     if isinstance(location, Folder):
         yield location.path
@@ -133,12 +135,15 @@ def fetched(location: Location, *, is_offline: bool = False) -> Iterator[Path]:
     from gpuwheel.net.uv import Uv
     from gpuwheel.sources.fetch import fetch
 
+    def warn(text: str) -> None:
+        emit(Notice(text, warning=True))
+
     with (
         tempfile.TemporaryDirectory(prefix="gpuwheel-source-") as scratch,
         cancelling(LocalHost()) as host,
     ):
         with offline(is_offline):
-            root = fetch(location, Path(scratch).resolve(), Uv(host, tools_dir() / "uv"))
+            root = fetch(location, Path(scratch).resolve(), Uv(host, tools_dir() / "uv"), warn)
         yield root
 
 
