@@ -15,15 +15,14 @@ CMAKE = """
 cmake_minimum_required(VERSION 3.26)
 project(saxpy LANGUAGES CXX)
 find_package(Python REQUIRED COMPONENTS Development.Module)
-python_add_library(saxpy MODULE WITH_SOABI module.cpp)
-install(TARGETS saxpy DESTINATION .)
 %s
 if(USE_CUDA)
   enable_language(CUDA)
-  target_sources(saxpy PRIVATE kernel.cu)
+  python_add_library(saxpy MODULE WITH_SOABI module.cpp kernel.cu)
 else()
-  target_sources(saxpy PRIVATE cpu.cpp)
+  python_add_library(saxpy MODULE WITH_SOABI module.cpp cpu.cpp)
 endif()
+install(TARGETS saxpy DESTINATION .)
 """
 USE_CUDA = 'option(USE_CUDA "" OFF)\n'
 RUNS_CMAKE = """
@@ -64,8 +63,8 @@ def tiny_if(gpuwheel, condition, start="", files=None, settings=""):
 
 def targets(gpuwheel, ran):
     (wheel,) = ran.json["wheels"]
-    (binary,) = gpuwheel("inspect", wheel["path"], "--json").json["binaries"]
-    return binary["sass"]
+    binaries = gpuwheel("inspect", wheel["path"], "--json").json["binaries"]
+    return [arch for binary in binaries for arch in binary["sass"]]
 
 
 def failure(gpuwheel, *arguments):
@@ -179,7 +178,7 @@ def test_gpu_code_that_only_a_later_stage_builds_is_waited_for(gpuwheel):
     later = """
         option(X_CUDA "" OFF)
         include(ExternalProject)
-        ExternalProject_Add(gpu SOURCE_DIR ${CMAKE_SOURCE_DIR}/gpu BINARY_DIR gpu INSTALL_COMMAND "" DEPENDS saxpy)
+        ExternalProject_Add(gpu SOURCE_DIR ${CMAKE_SOURCE_DIR}/gpu BINARY_DIR gpu INSTALL_COMMAND "")
         install(FILES ${CMAKE_BINARY_DIR}/gpu/libgpu.so DESTINATION .)
     """
     inner = "cmake_minimum_required(VERSION 3.26)\nproject(gpu CUDA)\nadd_library(gpu SHARED ../kernel.cu)"
@@ -196,6 +195,16 @@ def test_a_plain_setup_py_that_goes_on_compiling_host_code_is_stopped(gpuwheel, 
     source = tiny_if(gpuwheel, "False", files={"module.cpp": NEVER_COMPILED})
     (failed,) = gpuwheel("build", source, "--json", env=env, status=1).json["failed"]
     assert "no GPU code would be built" in failed["error"]
+
+
+@pytest.mark.slow
+def test_a_trial_really_compiles_a_source_from_outside_the_build(gpuwheel, tmp_path):
+    """An installer may build a requirement during a trial, and would keep the result in its cache."""
+    outside = write_files(tmp_path / "outside", {"a.c": "int real;"})
+    script = f"gcc -MD -c {outside}/a.c -o a.o && cp -n a.o {outside}/"
+    source = tiny_if(gpuwheel, 'os.getenv("TINY_USE_CUDA")', f"import os; os.system({script!r})")
+    gpuwheel("exec", source, "--", "true")
+    assert b"real" in (outside / "a.o").read_bytes()
 
 
 @pytest.mark.slow
@@ -231,7 +240,7 @@ def test_source_date_epoch_takes_no_instructions_away(gpuwheel):
         endif()
         option(X_AVX2 "" ${DEFAULT})
         if(X_AVX2)
-          target_compile_options(saxpy PRIVATE -mavx2)
+          add_compile_options(-mavx2)
         endif()
     """
     code = '#ifdef __AVX2__\nconst char* built = "with AVX2";\n#endif\nint runtime_version() { return *built; }'

@@ -4,6 +4,7 @@ Each file gets the placeholder that `--part` gives to the files of other parts, 
 any build system and takes seconds.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,18 +13,38 @@ from gpuwheel.build.build_env import BuildEnv
 from gpuwheel.build.switches.files import ProjectFiles
 from gpuwheel.build.switches.watch import Outlook, Watch
 from gpuwheel.compiler.parts.share import Share
+from gpuwheel.compiler.server.call import Argument, Call, inputs_of
 from gpuwheel.core.errors import CommandError
 from gpuwheel.wheels.wheel import read_wheel
 
 # A project's own caches would keep the placeholders, and might hand them to a real build.
-_WITHOUT_CACHES = {"CCACHE_DISABLE": "1", "SCCACHE_NO_CACHE": "1", "VCPKG_BINARY_SOURCES": "clear"}
+_WITHOUT_CACHES = {
+    "PIP_NO_CACHE_DIR": "1",
+    "CCACHE_DISABLE": "1",
+    "SCCACHE_NO_CACHE": "1",
+    "VCPKG_BINARY_SOURCES": "clear",
+}
+
+
+class _NoShare(Share):
+    """Leaves out every file of the build itself.
+
+    A file from elsewhere is compiled, since an installer may be building a requirement to keep.
+    """
+
+    def __init__(self, build_env: BuildEnv) -> None:
+        super().__init__((), 0, build_env.session.compilers, build_env.run.machine.host)
+        self._workspace = build_env.workspace.root.resolve()
+
+    def leave_out(self, arguments: Sequence[Argument], call: Call) -> bool:
+        source = (call.cwd / inputs_of(arguments)[0].value).resolve()
+        return source.is_relative_to(self._workspace) and super().leave_out(arguments, call)
 
 
 def makes_no_gpu_code(build_env: BuildEnv, files: ProjectFiles, log: Path) -> bool:
     """Whether the build is certain to make a wheel that the rule no-gpu-code refuses."""
-    session = build_env.session
-    share = Share((), 0, session.compilers, build_env.run.machine.host)
-    session.share = share
+    share = _NoShare(build_env)
+    build_env.session.share = share
     watch = Watch(build_env, files, Outlook.GPU_CODE, Outlook.NO_GPU_CODE)
     without_caches = replace(build_env, env={**build_env.env, **_WITHOUT_CACHES})
     try:
