@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-slow lint docs picture benchmark
+.PHONY: demo test test-slow lint docs picture benchmark scoreboard
 
 demo: .venv/ready
 	$(BIN)/gpuwheel build examples/rmsnorm
@@ -23,6 +23,9 @@ benchmark: .venv/ready
 	$(BIN)/python benchmarks/run.py $(ROWS)
 	$(BIN)/python benchmarks/chart.py
 	$(BIN)/python benchmarks/targets.py
+
+scoreboard: .venv/ready
+	$(BIN)/python scripts/scoreboard/run.py $(ARGS)
 
 docs: .venv/ready
 	$(BIN)/python scripts/write_reference.py
