@@ -145,6 +145,7 @@ def _find_sdist(requirement: Requirement, uv: Uv, warn: Callable[[str], None]) -
     # The Python that runs gpuwheel must not limit the choice, as the project is built for others.
     # uv ignores upper bounds, and 3.99 meets any lower one.
     options = ["--no-deps", "--no-binary=:all:", "--python-version=3.99"]
+    options.append(f"--python={sys.executable}")  # Or uv would try every Python on PATH for 3.99.
     wanted = f"{requirement.name}{requirement.specifier}"
 
     def resolve(indexes: Sequence[str]) -> Package:
