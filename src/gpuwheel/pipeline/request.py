@@ -223,7 +223,8 @@ def _with_recipe(request: Request, emit: Emit) -> Request:
     if not request.folder:
         name, version = name_of(request.location), version_of(request.location)
         if not version and find_recipe(name) and not isinstance(request.location, Git):
-            with fetched(request.location, is_offline=request.cell_options.offline) as root:
+            is_offline = request.cell_options.offline
+            with fetched(request.location, emit, is_offline=is_offline) as root:
                 version = read_project(root).version
     recipe = choose_recipe(name, version, emit)
     if recipe is None:

@@ -14,6 +14,7 @@ from uv import find_uv_bin
 
 import gpuwheel
 from gpuwheel.build import variables
+from gpuwheel.build.container.local_index import folders_of_index
 from gpuwheel.build.container.places import HOME
 from gpuwheel.build.run import Run
 from gpuwheel.compiler.cache.remote_cache import FolderCache, S3Cache
@@ -189,7 +190,8 @@ def _pass_variable(view: ContainerView, name: str, value: str) -> None:
     elif name in ("PIP_FIND_LINKS", "PIP_EXTRA_INDEX_URL"):  # Each may list several places.
         for place in value.split():
             if place.removeprefix("file://").startswith("/"):
-                view.show(Path(place.removeprefix("file://")))
+                for folder in folders_of_index(Path(place.removeprefix("file://"))):
+                    view.show(folder)
         view.passed.add(name)
     elif not value.startswith("/"):
         view.passed.add(name)
