@@ -60,8 +60,8 @@ def test_a_package_has_its_name_before_it_is_fetched(find, source, name):
     assert names(find(source, "other", files=files)) == [name, "other"]
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-def test_a_requirements_file_is_read_as_people_write_it(find, tmp_path, encoding):
+@pytest.mark.parametrize(("encoding", "ending"), [("utf-8", "\r"), ("utf-8-sig", "\n"), ("utf-16", "\r\n")])
+def test_a_requirements_file_is_read_as_people_write_it(find, tmp_path, encoding, ending):
     package(tmp_path, "local")
     write_files(tmp_path, {"more/gpu.txt": "pycuda\n-r last.txt", "more/last.txt": "gsplat==1.5.3"})
     lines = [
@@ -76,7 +76,7 @@ def test_a_requirements_file_is_read_as_people_write_it(find, tmp_path, encoding
         "gsplat==1.5.3",
         "natten ; sys_platform == 'linux'",
     ]
-    fleet = from_file(find, "\r\n".join(lines).encode(encoding))
+    fleet = from_file(find, ending.join(lines).encode(encoding))
     assert names(fleet) == ["mamba-ssm", "local", "pycuda", "gsplat", "natten"]
     assert str(fleet.packages[0].location) == "mamba-ssm==2.2.4"
     assert str(fleet.packages[-1].marker) == 'sys_platform == "linux"'

@@ -56,7 +56,7 @@ def _joined_lines(text: str) -> list[tuple[int, str]]:
     """Return each line with its number, joined with those that continue it."""
     lines: list[tuple[int, str]] = []
     is_continued = False
-    for number, line in enumerate(text.split("\n"), 1):
+    for number, line in enumerate(text.splitlines(), 1):
         if is_continued:
             first, start = lines.pop()
             lines.append((first, f"{start.rstrip()[:-1]} {line}"))
