@@ -7,6 +7,8 @@ import pytest
 from support.files import write_files
 from support.projects import PROJECTS, member, tiny
 
+from gpuwheel.ledger.builds import read_record
+
 pytestmark = pytest.mark.compiler
 
 CELL = 'python = "3.12"\ncuda = "13.0"\narchs = "9.0"\n'
@@ -107,6 +109,15 @@ def test_a_variable_is_set_for_a_build_and_for_exec_unless_the_user_has_set_it(g
 def test_a_project_that_builds_gpu_code_by_itself_keeps_its_switches_off(gpuwheel):
     source = tiny_if(gpuwheel, 'not os.getenv("TINY_USE_CUDA")')
     ran = gpuwheel("build", source, "--json")
+    assert "trying again" not in ran.stderr
+    assert targets(gpuwheel, ran) == ["90"]
+
+
+def test_a_trial_that_has_run_a_placeholder_shows_nothing(gpuwheel):
+    start = "import os; status = os.system('gcc -c a.c && gcc -c b.c && gcc a.o b.o -o ask && ./ask')"
+    files = {"a.c": "int b(void); int main(void) { return b(); }", "b.c": "int b(void) { return 0; }"}
+    ran = gpuwheel("build", tiny_if(gpuwheel, 'status == 0 or os.getenv("TINY_USE_CUDA")', start, files), "--json")
+    assert "looking for GPU code" in ran.stderr
     assert "trying again" not in ran.stderr
     assert targets(gpuwheel, ran) == ["90"]
 
@@ -247,4 +258,5 @@ def test_source_date_epoch_takes_no_instructions_away(gpuwheel):
     source = saxpy(gpuwheel, {"CMakeLists.txt": CMAKE % options, "cpu.cpp": code, "gpuwheel.toml": "cpu = true"})
     ran = gpuwheel("build", source, "--python=3.12", "--json")
     assert "turning on X_AVX2" in ran.stderr
+    assert "instructions" in read_record(Path(ran.json["wheels"][0]["record"])).tools
     assert b"with AVX2" in member(ran.json["wheels"][0]["path"], ".so")

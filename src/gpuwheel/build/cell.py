@@ -119,7 +119,7 @@ class CellBuild:
 
     def _try_with_switches(self) -> Built | CompiledPart | None:
         """Build, and start again if the project turns out to need a switch for its GPU code."""
-        self._switches.restore_instructions()
+        self._switches.restore_instructions(self._locked)
         while True:
             try:
                 return self._try_with_remedies()

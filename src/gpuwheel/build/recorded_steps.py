@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 
 TRIMMING = "trimming"  # The build could trim torch's headers.
 MERGING = "merging"  # Copies of a library were replaced with stubs.
+INSTRUCTIONS = "instructions"  # CPU instructions were turned back on.
 UV_SOURCES = "uv-sources"  # A build requirement came from `tool.uv.sources`.
 
 

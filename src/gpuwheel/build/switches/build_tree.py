@@ -9,6 +9,7 @@ from pathlib import Path, PurePosixPath
 from typing import Self
 
 from gpuwheel.compiler.parts.share import PROBE_PATH
+from gpuwheel.core.libraries import cuda_library_of, is_rocm_library
 from gpuwheel.sources.project import text_of
 from gpuwheel.wheels.binary import LIBRARY_NAME, read_binary
 from gpuwheel.wheels.view import Damaged, View
@@ -18,12 +19,16 @@ MAKES_GPU_CODE = re.compile(
     r"\b(nvcc|ptxas|fatbinary|hipcc|amdclang)\b|--(offload|cuda-gpu)-arch|-x ?(hip|cuda)\b"
     r"|(cublas|cudnn|cufft|curand|cusolver|cusparse|cutensor|nccl|npp|nvjpeg)\w*_static"
 )
-_RUNS_ANOTHER_BUILD = re.compile(
-    r"--build\b|-stamp/|\b(g?make|cargo|bazel|scons|pip|uv)(\.exe)? |\bninja(\.exe)?(?! -t)( |$)"
-    r"|setup\.py|\.(cu|hip)\b"
+_CUSTOM_COMMAND = re.compile(r"(?m)^ +(?:COMMAND|PRE_LINK|POST_BUILD) = (.*)")
+# CMake and meson put these commands into a plan by themselves, and none of them compiles.
+_HOUSEKEEPING = re.compile(
+    r"(\S*/)?(:|cd .*|(ccmake|cmake-gui|ctest|cpack|[\w-]*strip)( .*)?|ninja -t .*"
+    r"|cmake (-E (?!env|chdir|time)|--regenerate-during-build ).*"
+    r"|cmake (-D\S+ )*-P cmake_install\.cmake"
+    r"|meson (test|dist|install|--internal (uninstall|scanbuild|clang\w+|\w*tags|cleantrees))\b.*)"
 )
-_SCRIPT = re.compile(r"""[^\s"'=]+\.(?:py|sh|bash|cmake|pl)\b""")
-_SCRIPT_MAY_COMPILE = re.compile(r"(?i)nvcc|hipcc|nvrtc|ptxas|triton|CUDACXX|CUDA_HOME|--build\b")
+_ABSOLUTE_LIBRARY = re.compile(r"""(?<![^\s,="'])/[^\s,"']+\.(?:a|so[.\d]*)(?![^\s,"'])""")
+_RUNTIME_LIBRARY = re.compile(r"lib(cudart|cudadevrt|culibos|torch|c10)")
 _LINKED_SUFFIXES = (".a", ".o", ".lib", ".cubin", ".ptx", ".fatbin", ".hsaco", ".co")
 
 
@@ -69,13 +74,25 @@ class BuildTree:
         """Whether one of its custom commands may compile what the plan does not show."""
         if not (self.folder / "build.ninja").is_file():
             return True  # A makefile does not tell custom commands from others.
-        for command in re.findall(r"(?m)^ +COMMAND = (.*)", self.plan):
-            if _RUNS_ANOTHER_BUILD.search(command):
+        for line in _CUSTOM_COMMAND.findall(self.plan):
+            commands = re.split(r"[&|;]+", line.replace("$ ", " "))
+            if not all(_HOUSEKEEPING.fullmatch(command.strip()) for command in commands):
                 return True
-            for name in _SCRIPT.findall(command):
-                if _SCRIPT_MAY_COMPILE.search(text_of(self.folder / name)):
-                    return True
         return False
+
+
+def libraries_in(commands: str) -> set[Path]:
+    """Return the libraries that the commands may link, but for those that no wheel takes."""
+    paths = set(map(Path, _ABSOLUTE_LIBRARY.findall(commands)))
+    names = set(re.findall(r"(?<!\S)-l(\S+)", commands))
+    for folder in set(re.findall(r"(?<!\S)-L ?(/\S+)", commands)):
+        for name in names:
+            paths |= {Path(folder, f"lib{name}.a"), Path(folder, f"lib{name}.so")}
+    return {path for path in paths if not _is_of_a_toolkit(path.name)}
+
+
+def _is_of_a_toolkit(name: str) -> bool:
+    return bool(_RUNTIME_LIBRARY.match(name) or cuda_library_of(name) or is_rocm_library(name))
 
 
 def has_prebuilt_gpu_code(folder: Path) -> bool:
@@ -84,12 +101,12 @@ def has_prebuilt_gpu_code(folder: Path) -> bool:
         for name in names:
             path = Path(parent, name)
             is_binary = name.endswith(_LINKED_SUFFIXES) or LIBRARY_NAME.fullmatch(name)
-            if is_binary and not PROBE_PATH.search(path.as_posix()) and _has_kernels(path):
+            if is_binary and not PROBE_PATH.search(path.as_posix()) and holds_kernels(path):
                 return True
     return False
 
 
-def _has_kernels(path: Path) -> bool:
+def holds_kernels(path: Path) -> bool:
     try:
         with path.open("rb") as file:
             binary = read_binary(PurePosixPath(path.name), View(file))

@@ -32,7 +32,7 @@ def changes_for_exec(
         for note in changes.notes:
             run.machine.emit(Notice(note, cell.id))
         return changes
-    search.restore_instructions()
+    search.restore_instructions({})
     if not search.may_turn_something_on:
         return search.changes
 

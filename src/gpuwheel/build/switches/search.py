@@ -1,7 +1,7 @@
 """Finds out which switches one cell's build needs, and turns them on."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import cached_property
@@ -10,11 +10,12 @@ from pathlib import Path
 from gpuwheel.build import backend, variables
 from gpuwheel.build.build_env import BuildEnv
 from gpuwheel.build.cell_checks import NoGpuCode
+from gpuwheel.build.recorded_steps import INSTRUCTIONS, may_take
 from gpuwheel.build.run import Run
 from gpuwheel.build.switches import choice, probes, simd, trial
 from gpuwheel.build.switches.changes import Changes
 from gpuwheel.build.switches.files import files_of
-from gpuwheel.build.switches.switch import Role, Switch
+from gpuwheel.build.switches.switch import TRUE_WORDS, Role, Switch
 from gpuwheel.build.switches.watch import Outlook, Watch
 from gpuwheel.checks.gpu_code import no_gpu_code
 from gpuwheel.core.cell import Cell, Platform
@@ -57,6 +58,8 @@ class SwitchSearch:
         self._users = users_values(settings)
         self._is_sought = bool(cell.targets) and no_gpu_code.name not in settings.waive
         self._may_stop = not settings.after_build  # Such a hook may add GPU code to the wheel.
+        self._has_hook = bool(settings.before_build)
+        self._has_restored_instructions = False
         self._turned_on: list[Switch] = []
         self._has_doubts = False
         self._is_settled = False  # A trial has found no fault with the current changes.
@@ -75,14 +78,15 @@ class SwitchSearch:
             return ""
         return probes.find_probe(self._files)
 
-    def restore_instructions(self) -> None:
+    def restore_instructions(self, locked: Mapping[str, Sequence[str]]) -> None:
         """Turn on the CPU instructions that SOURCE_DATE_EPOCH would take away."""
-        if self._cell.platform is Platform.LINUX_AARCH64:
+        if self._cell.platform is Platform.LINUX_AARCH64 or not may_take(locked, INSTRUCTIONS):
             return
         given = [f"{name}={value}" for name, value in self._users.items()]
         given.append(repr(lookup(self._files.pyproject, "tool", "scikit-build")))
         names = simd.dropped_instructions(self._files, given)
         if names:
+            self._has_restored_instructions = True
             self.changes = replace(self.changes, cmake=[f"-D{name}=ON" for name in names])
             self._say(
                 f"turning on {', '.join(names)}, which the project turns off when "
@@ -91,6 +95,8 @@ class SwitchSearch:
 
     def applied_to(self, build_env: BuildEnv) -> BuildEnv:
         self.changes.write(build_env.workspace.root / CHANGES_FILE)
+        if self._has_restored_instructions:
+            build_env.steps_taken.add(INSTRUCTIONS)
         return self.changes.applied_to(build_env)
 
     @property
@@ -102,6 +108,8 @@ class SwitchSearch:
 
         `is_watched` says whether `build_wheel` follows, which sees the plan of CMake or meson.
         """
+        if self._cell.platform is Platform.WIN_AMD64:  # There are no placeholders for cl.
+            self._is_settled = True
         if self._is_settled or not (self._has_doubts or self._is_suspect(is_watched=is_watched)):
             return
         with prepare("looking for GPU code") as build_env:
@@ -111,11 +119,21 @@ class SwitchSearch:
 
     def _is_suspect(self, *, is_watched: bool) -> bool:
         off = [each for each in self._switches if each.role < Role.DETAIL and not each.is_on]
+        if any(map(self._has_user_turned_on, off)) and not self._ignored_arguments():
+            off = self._clear_switches()
         if not is_watched:
             return bool(off or self._probe)
-        if self._files.has_one_build_tree:
+        if self._files.has_one_build_tree or self._has_hook:  # A trial would run the hook twice.
             return False
         return bool(self._probe) or any(switch.kind == "variable" for switch in off)
+
+    def _has_user_turned_on(self, switch: Switch) -> bool:
+        given = " ".join(f"{name}={value}" for name, value in self._users.items())
+        pattern = rf"(?:(?<![\w-])|-D){re.escape(switch.name)}(?::\w+)?=(\w+)"
+        words = {switch.value.lower()}
+        if switch.value.lower() in TRUE_WORDS:
+            words.update(TRUE_WORDS)
+        return any(value.lower() in words for value in re.findall(pattern, given))
 
     def build_wheel(self, build_env: BuildEnv, log: Path) -> Path:
         """Let the backend build the wheel, unless configuring shows that it has no GPU code."""

@@ -6,7 +6,8 @@ are set that ggml itself turns on for a portable build.
 """
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from pathlib import PurePosixPath
 
 from gpuwheel.build.switches.cmake import options_in
 from gpuwheel.build.switches.files import ProjectFiles
@@ -14,31 +15,51 @@ from gpuwheel.build.switches.switch import TRUE_WORDS
 
 # These belong to x86-64-v3, which Intel's CPUs have had since 2013 and AMD's since 2015.
 _COMMON_INSTRUCTIONS = re.compile(r"\w+_(SSE4_?2|AVX|AVX2|BMI2|FMA|F16C)")
+_COMMAND = re.compile(r"(?im)^[ \t]*(if|elseif|else|endif|set)\s*\(([^)]*)")
+_FOR_ANOTHER_SYSTEM = re.compile(r"\s*(APPLE|ANDROID|IOS|EMSCRIPTEN)\s*(AND\b.*)?", re.DOTALL)
 
 
 def dropped_instructions(files: ProjectFiles, given: Collection[str]) -> list[str]:
     """Return the CMake options to turn on. `given` are the texts that may set some already."""
     names = []
     native = []
-    for text in files.cmake.values():
+    declaring = []
+    for path, text in files.cmake.items():
         if "ENV{SOURCE_DATE_EPOCH}" not in text:
             continue
+        declaring.append(path)
         for option in options_in(text):
             if option.name.endswith("_NATIVE"):
                 native.append(option.name)
             elif _COMMON_INSTRUCTIONS.fullmatch(option.name) and option.default.startswith("${"):
                 names.append(option.name)
-    # Whoever turns one off, or asks for the build machine's instructions, has made the choice.
-    if any(_given_value(name, given) is False for name in names):
+    if not names or any(files.scripts_mention(rf"{name}\b") for name in names):
         return []
-    if any(_given_value(name, given) for name in native):
+    given = [*given, *(script.text for script in files.scripts), *_assignments(files, declaring)]
+    # Whoever turns one off, or asks for the build machine's instructions, has made the choice.
+    if any(False in _given_values(name, given) for name in names):
+        return []
+    if any(True in _given_values(name, given) for name in native):
         return []
     return list(dict.fromkeys(names))
 
 
-def _given_value(name: str, given: Collection[str]) -> bool | None:
-    for text in given:
-        match = re.search(rf"{name}(?::BOOL)?[=:'\" \[(]+(\w+)", text)
-        if match:
-            return match[1].lower() in TRUE_WORDS
-    return None
+def _assignments(files: ProjectFiles, declaring: Collection[PurePosixPath]) -> Iterator[str]:
+    """Yield the arguments of each set() with which the project may configure the library."""
+    libraries = [path.parent for path in declaring if path.parent.parts]
+    for path, text in files.cmake.items():
+        if any(map(path.is_relative_to, libraries)):
+            continue
+        conditions: list[str] = []
+        for command, arguments in _COMMAND.findall(text):
+            if command.lower() in ("elseif", "else", "endif"):
+                del conditions[-1:]
+            if command.lower() in ("if", "elseif", "else"):
+                conditions.append(arguments)
+            if command.lower() == "set" and not any(map(_FOR_ANOTHER_SYSTEM.fullmatch, conditions)):
+                yield " ".join(arguments.split())
+
+
+def _given_values(name: str, given: Collection[str]) -> set[bool]:
+    pattern = re.compile(rf"{name}(?::BOOL)?[=:'\" \[(]+(\w+)")
+    return {word.lower() in TRUE_WORDS for text in given for word in pattern.findall(text)}

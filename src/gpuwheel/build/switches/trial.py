@@ -24,6 +24,7 @@ _WITHOUT_CACHES = {
     "SCCACHE_NO_CACHE": "1",
     "VCPKG_BINARY_SOURCES": "clear",
 }
+_LOADS_A_LIBRARY = r"\b(CDLL|cdll|LoadLibrary|dlopen|load_library)\b"
 
 
 class _NoShare(Share):
@@ -41,6 +42,13 @@ class _NoShare(Share):
         return source.is_relative_to(self._workspace) and super().leave_out(arguments, call)
 
 
+def _may_have_used_a_placeholder(share: Share, files: ProjectFiles) -> bool:
+    """Whether the build may have asked a placeholder something, and gone on without an answer."""
+    if share.placeholders.needed_by_programs():
+        return True
+    return bool(share.calls_left_out) and files.scripts_mention(_LOADS_A_LIBRARY)
+
+
 def makes_no_gpu_code(build_env: BuildEnv, files: ProjectFiles, log: Path) -> bool:
     """Whether the build is certain to make a wheel that the rule no-gpu-code refuses."""
     share = _NoShare(build_env)
@@ -54,6 +62,8 @@ def makes_no_gpu_code(build_env: BuildEnv, files: ProjectFiles, log: Path) -> bo
         if not share.calls_left_out:
             raise  # The real build would fail in the same way.
         return False  # It may have run or imported a placeholder, and so shows nothing.
+    if _may_have_used_a_placeholder(share, files):
+        return False
     if watch.has_ended_the_build:
         return watch.outlook is Outlook.NO_GPU_CODE
     if watch.may_be_sound():

@@ -1,5 +1,6 @@
 """Watches a build's compiler calls, and ends the build once they show what it would make."""
 
+import os
 import re
 import threading
 import time
@@ -9,7 +10,13 @@ from enum import Enum, auto
 from pathlib import Path
 
 from gpuwheel.build.build_env import BuildEnv
-from gpuwheel.build.switches.build_tree import MAKES_GPU_CODE, BuildTree, has_prebuilt_gpu_code
+from gpuwheel.build.switches.build_tree import (
+    MAKES_GPU_CODE,
+    BuildTree,
+    has_prebuilt_gpu_code,
+    holds_kernels,
+    libraries_in,
+)
 from gpuwheel.build.switches.files import ProjectFiles
 from gpuwheel.compiler.parts.share import PROBE_PATH
 from gpuwheel.compiler.server.call import Call
@@ -42,6 +49,7 @@ class Watch:
         self._ends_at = ends_at
         self._lock = threading.Lock()
         self._trees: set[Path] = set()
+        self._libraries: set[Path] = set()  # These have been searched for kernels.
         self._uses_the_toolkit = False
         self._patient_until: float | None = None
         tally = build_env.session.tally
@@ -77,6 +85,8 @@ class Watch:
         command = " ".join(call.arguments)
         if call.tool not in _HOST_COMPILERS or MAKES_GPU_CODE.search(command):
             return Outlook.GPU_CODE
+        if self._links_kernels(command):
+            return Outlook.GPU_CODE
         self._note_use_of_toolkit(command)
         tree = BuildTree.around(call.cwd)
         if not tree:
@@ -96,7 +106,7 @@ class Watch:
         return Outlook.DOUBTFUL
 
     def _outlook_of(self, tree: BuildTree) -> Outlook | None:
-        if tree.plans_gpu_code:
+        if tree.plans_gpu_code or self._links_kernels(tree.plan):
             return Outlook.GPU_CODE
         if not self._is_the_projects_own(tree):
             return None
@@ -106,6 +116,11 @@ class Watch:
         if self._files.has_one_build_tree and not tree.may_build_more:
             return Outlook.NO_GPU_CODE
         return Outlook.DOUBTFUL
+
+    def _links_kernels(self, commands: str) -> bool:
+        libraries = set(filter(os.path.isfile, libraries_in(commands))) - self._libraries
+        self._libraries |= libraries
+        return any(map(holds_kernels, libraries))
 
     def _is_the_projects_own(self, tree: BuildTree) -> bool:
         """Whether the tree is not that of a dependency, which may well be for the CPU alone."""

@@ -24,10 +24,14 @@ def _with_options(program: str, options: list[str], arguments: list[str]) -> lis
     return [*options, *arguments]
 
 
+def _real(folder: str) -> str:
+    return os.path.normcase(os.path.realpath(folder))
+
+
 def main() -> int:
     program, own_folder, *rest = sys.argv[1:]
     options, arguments = rest[: rest.index("--")], rest[rest.index("--") + 1 :]
-    folders = [folder for folder in os.get_exec_path() if folder != own_folder]
+    folders = [each for each in os.get_exec_path() if _real(each) != _real(own_folder)]
     real = shutil.which(program, path=os.pathsep.join(folders))
     if real is None:
         sys.stderr.write(f"{program}: command not found\n")
