@@ -115,8 +115,8 @@ def test_a_rocm_cell_has_its_own_switch(tmp_path):
 
 def test_kernel_sources_are_those_with_kernels_that_are_meant_for_the_wheel(tmp_path):
     sources = {"a.cu": '#include "x/a.h"', "x/a.h": KERNEL, "host.cu": "#include <cuda.h>", "tests/t.cu": KERNEL}
-    write_files(tmp_path, sources)
-    assert list(map(str, ProjectFiles(tmp_path, tmp_path).kernel_sources())) == ["a.cu"]
+    write_files(tmp_path, sources | {"b.cpp": KERNEL, "text.cpp": f'// {KERNEL}\nauto s = "{KERNEL}";'})
+    assert list(map(str, ProjectFiles(tmp_path, tmp_path).kernel_sources())) == ["a.cu", "b.cpp"]
 
 
 @pytest.mark.parametrize(

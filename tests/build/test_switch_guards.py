@@ -3,19 +3,23 @@
 import os
 import subprocess
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from support.binaries import with_code
-from support.files import write_files
+from support.binaries import library, with_code
+from support.files import write_files, write_wheel
 
+from gpuwheel.build.cell_checks import NoGpuCode, require_compiled
 from gpuwheel.build.switches import wrapper
 from gpuwheel.build.switches.build_tree import BuildTree, holds_kernels, libraries_in
 from gpuwheel.build.switches.files import ProjectFiles
+from gpuwheel.build.switches.leftovers import require_no_placeholders
 from gpuwheel.build.switches.search import SwitchSearch
 from gpuwheel.build.switches.simd import dropped_instructions
 from gpuwheel.core.cell import Platform
+from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.settings.model import CellSettings
 from gpuwheel.settings.template import Template
 
@@ -101,6 +105,32 @@ def test_a_locked_build_restores_instructions_only_if_its_record_did(tmp_path, l
     search = search_in(write_files(tmp_path, WITH_GGML))
     search.restore_instructions(locked)
     assert len(search.changes.cmake) == count
+
+
+@pytest.mark.parametrize(("header", "is_enough"), [("", True), ("__global__ void k() {}", False)])
+def test_a_wheel_that_only_calls_the_driver_gets_its_switch_first(tmp_path, header, is_enough):
+    search = search_in(write_files(tmp_path, {"setup.py": 'os.getenv("USE_CUDA")', "k.hpp": header}))
+    wheel = SimpleNamespace(has_gpu_code=False)
+    with pytest.raises(NoGpuCode) as raised:
+        search.require_switch_was_tried(wheel)
+    assert search.remedies(raised.value)
+    assert search.changes.variables == {"USE_CUDA": "1"}
+    with nullcontext() if is_enough else pytest.raises(NoGpuCode):
+        search.require_switch_was_tried(wheel)
+
+
+def test_only_a_wheel_with_gpu_code_needs_a_compile_that_was_seen():
+    tally = SimpleNamespace(ran=0, reused=0, unsplit=0)
+    build_env = SimpleNamespace(cell=SimpleNamespace(targets=["9.0"]), session=SimpleNamespace(tally=tally))
+    require_compiled(build_env, SimpleNamespace(has_gpu_code=False))
+    with pytest.raises(GpuwheelError, match="no compiler ran"):
+        require_compiled(build_env, SimpleNamespace(has_gpu_code=True))
+
+
+def test_a_wheel_with_a_placeholder_is_refused(tmp_path):
+    files = {"a.so": library(), "b.so": library(exports=("gpuwheel_placeholder_0123456789abcdef",))}
+    with pytest.raises(GpuwheelError, match=r"b\.so holds an empty object"):
+        require_no_placeholders(write_wheel(tmp_path, "m-1-py3-none-linux_x86_64.whl", files))
 
 
 def test_the_wrapper_knows_its_own_folder_in_any_spelling(tmp_path):

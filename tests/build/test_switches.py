@@ -1,5 +1,6 @@
 """A project whose GPU code is off by default gets its switch, or fails before it is compiled."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -80,6 +81,7 @@ def test_a_cmake_option_in_a_subfolder_is_turned_on(gpuwheel):
     source = saxpy(gpuwheel, {"CMakeLists.txt": CMAKE % "add_subdirectory(gpu)", "gpu/CMakeLists.txt": options})
     ran = gpuwheel("build", source, "--json")
     assert "trying again with USE_CUDA=ON (gpu/CMakeLists.txt)" in ran.stderr
+    assert "looking for GPU code" not in ran.stderr
     assert targets(gpuwheel, ran) == ["90"]
 
 
@@ -120,6 +122,36 @@ def test_a_trial_that_has_run_a_placeholder_shows_nothing(gpuwheel):
     assert "looking for GPU code" in ran.stderr
     assert "trying again" not in ran.stderr
     assert targets(gpuwheel, ran) == ["90"]
+
+
+def test_a_trial_leaves_no_placeholder_in_the_home_folder_or_in_a_kept_tree(gpuwheel, tmp_path):
+    home = write_files(tmp_path / "home", {"tool/a.c": "int real;", ".cache/old/file": "kept"})
+    script = "cp ~/tool/a.c . && gcc -c a.c && mkdir ~/.cache/new && cp a.o ~/.cache/new && touch ran"
+    source = tiny_if(gpuwheel, 'os.getenv("TINY_USE_CUDA") == "1"', f"import os; os.system({script!r})")
+    kept = Path(failure(gpuwheel, source, "--keep", "--env=TINY_USE_CUDA=0", f"--env=HOME={home}")["kept"])
+    assert list(kept.glob("*/src/ran"))
+    assert not [*kept.glob("*/src/**/*.o"), *kept.glob("*/src/**/*.so"), *kept.glob("*/raw/*")]
+    gpuwheel("exec", source, f"--env=HOME={home}", "--", "true")
+    files = sorted(str(path.relative_to(home)) for path in home.rglob("*") if path.is_file())
+    assert files == [".cache/old/file", "tool/a.c"]
+
+
+def test_exec_remembers_a_trial_that_failed_and_says_so(gpuwheel):
+    source = tiny_if(gpuwheel, 'os.getenv("TINY_USE_CUDA") or 1 / 0')
+    for runs_a_trial in (True, False):
+        ran = gpuwheel("exec", source, "--", "true")
+        assert "a switch may be missing" in ran.stderr
+        assert ("looking for GPU code" in ran.stderr) == runs_a_trial
+
+
+def test_a_hook_is_shown_gpus_and_a_recorded_waiver_answers_no_new_question(gpuwheel):
+    settings = 'before-build = "nvidia-smi -L"'
+    source = tiny(gpuwheel.folder / "source", settings)
+    (wheel,) = gpuwheel("build", source, "--json").json["wheels"]
+    record = json.loads(Path(wheel["record"]).read_text())
+    record["waived"] = [{"rule": "missing-target", "severity": "error", "message": "it lacks sm_80", "fix": ""}]
+    Path(wheel["record"]).write_text(json.dumps(record))
+    assert "nothing in the wheel runs on" in gpuwheel("check", wheel["path"], "--gpu=T4", status=1).stderr
 
 
 def test_a_module_that_asks_nvidia_smi_is_shown_the_cells_gpus(gpuwheel):
@@ -163,7 +195,9 @@ def test_a_meson_option_is_turned_on(gpuwheel, option, is_on):
         import('python').find_installation(pure: false).extension_module('saxpy', 'module.cpp', source, install: true)
     """
     source = saxpy(gpuwheel, {"meson.build": script, "meson.options": f"option('cuda', {option})"}, "meson-python")
-    assert targets(gpuwheel, gpuwheel("build", source, "--json")) == ["90"]
+    ran = gpuwheel("build", source, "--json")
+    assert "looking for GPU code" not in ran.stderr
+    assert targets(gpuwheel, ran) == ["90"]
     assert "Cuda compiler" in gpuwheel("exec", source, "--", "meson", "setup", "tree").stdout
 
 

@@ -129,6 +129,8 @@ FAULTS = [
     ("no-gpu-code", "the label says cu128", Case(version="1.0+cu128")),
     ("no-gpu-code", "holds no GPU code", Case(expectations={"gpus": H100})),
     ("no-gpu-code", "has kernels in src/k.cu", Case(CALLS_DRIVER, expectations={"kernel_sources": ["src/k.cu"]})),
+    ("no-gpu-code", "holds no GPU code", Case({"imports": ("hipInit",)}, version="1+cu130", expectations={"gpus": H100})),
+    ("no-gpu-code", "holds no GPU code", Case(files=lambda: {"m.libs/libmpi.so": plain_library(**CALLS_DRIVER)}, expectations={"gpus": H100})),
     ("compared-version", "pkg/a.py", Case(version="1.0+cpu", files=lambda: {"pkg/a.py": COMPARES.format("")})),
     ("missing-target", "sm_75 (T4); it has sm_80, PTX 80", Case(code=["sm_80 compute_80"], expectations={"gpus": T4})),
     ("missing-target", "gfx1151", Case({"sections": ((".hip_fatbin", hip_bundle("gfx1100")),)}, expectations={"gpus": [Arch("gfx1151")]})),

@@ -23,6 +23,7 @@ from gpuwheel.build.remedies.memory import RemedyMemory
 from gpuwheel.build.remedies.remedies import Remedies
 from gpuwheel.build.remedies.start import first_remedies
 from gpuwheel.build.run import Run
+from gpuwheel.build.switches.leftovers import require_no_placeholders
 from gpuwheel.build.switches.search import SwitchSearch
 from gpuwheel.build.wheelhouse import Built, BuiltSdist, CellOutcome, Failed, Twin, Wheelhouse
 from gpuwheel.build.workspace import Workspace, held_folder
@@ -173,9 +174,10 @@ class CellBuild:
             backend.install_requirements(build_env)
             if settings.before_build:
                 self._announce("before-build", is_minor=True)
-            backend.run_hooks(build_env, "before-build", settings.before_build, self._log)
+            switched = self._switches.applied_to(build_env)
+            backend.run_hooks(switched, "before-build", settings.before_build, self._log)
             self._announce(stage)
-            yield self._switches.applied_to(build_env)
+            yield switched
 
     def _attempt(self) -> Built | None:
         cell = self._cell
@@ -204,6 +206,8 @@ class CellBuild:
         backend.run_hooks(build_env, "after-build", hooks, log, wheel=str(wheel))
         self._announce("checking", is_minor=True)
         cell_checks.require_verified_cache(build_env)
+        require_no_placeholders(raw)  # It has the symbols that stripping removes.
+        require_no_placeholders(wheel)
         expectations = cell_checks.expectations_for(build_env)
         verdicts = {wheel: self._check(build_env, wheel, expectations)}
         if for_pypi(build_env.cell, project.settings.publish):
@@ -225,7 +229,8 @@ class CellBuild:
         self._verdict = judge(checked, build_env.settings.waive)
         self._uses_stable_abi = cell_checks.uses_only_stable_abi(checked)
         cell_checks.require_no_errors(build_env, self._verdict)
-        cell_checks.require_compiled(build_env, self._verdict)
+        self._switches.require_switch_was_tried(checked)
+        cell_checks.require_compiled(build_env, checked)
         return self._verdict
 
     def _deliver(

@@ -1,12 +1,12 @@
 """Checks a cell's finished wheel, and explains why it is rejected."""
 
-from dataclasses import replace
-from itertools import islice
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 from gpuwheel.build import variables
 from gpuwheel.build.build_env import BuildEnv
 from gpuwheel.build.libraries import CellLibraries
-from gpuwheel.build.switches.files import files_of
+from gpuwheel.build.switches.files import ProjectFiles, files_of
 from gpuwheel.checks.gpu_code import no_gpu_code
 from gpuwheel.checks.judge import Verdict, how_to_waive
 from gpuwheel.checks.wheel_under_check import Expectations, WheelUnderCheck
@@ -15,11 +15,20 @@ from gpuwheel.core.errors import GpuwheelError
 
 # A project's own switch, such as FORCE_CUDA, is the usual cause of these findings.
 _RULES_FOR_ABSENT_CODE = ("no-gpu-code", "missing-target")
-_SOURCES_READ = 5
 
 
 class NoGpuCode(GpuwheelError):
     """The build makes no GPU code, which one of the project's switches may change."""
+
+
+@dataclass(frozen=True)
+class _KernelSources:
+    """The project's kernel sources, which are read only if a rule asks for them."""
+
+    files: ProjectFiles
+
+    def __iter__(self) -> Iterator[str]:
+        return map(str, self.files.kernel_sources())
 
 
 def expectations_for(build_env: BuildEnv) -> Expectations:
@@ -29,8 +38,8 @@ def expectations_for(build_env: BuildEnv) -> Expectations:
     if cell.platform is not Platform.WIN_AMD64:  # There, the linker has resolved every symbol.
         expectations = replace(expectations, libraries=CellLibraries(build_env))
     if cell.targets:
-        sources = islice(files_of(build_env.run.project.snapshot).kernel_sources(), _SOURCES_READ)
-        expectations = replace(expectations, kernel_sources=list(map(str, sources)))
+        sources = _KernelSources(files_of(build_env.run.project.snapshot))
+        expectations = replace(expectations, kernel_sources=sources)
     matched = settings.matched
     if matched and matched.gpus and cell.targets:  # Any code that runs on those GPUs will do.
         expectations = replace(
@@ -67,9 +76,9 @@ def require_no_errors(build_env: BuildEnv, verdict: Verdict) -> None:
     raise GpuwheelError(message, "\n".join(fixes))
 
 
-def require_compiled(build_env: BuildEnv, verdict: Verdict) -> None:
-    """Raise if the wheel should hold GPU code, and the build has compiled nothing."""
-    if any(finding.rule == no_gpu_code.name for finding in verdict.waived):
+def require_compiled(build_env: BuildEnv, wheel: WheelUnderCheck) -> None:
+    """Raise if the wheel holds GPU code, and the build has compiled nothing."""
+    if not wheel.has_gpu_code:
         return
     tally = build_env.session.tally
     if build_env.cell.targets and not (tally.ran or tally.reused or tally.unsplit):

@@ -23,13 +23,13 @@ def no_gpu_code(checked: WheelUnderCheck) -> Iterator[str]:
     """The wheel is meant for a GPU, but contains no GPU code. A wheel that only calls the driver or
     a GPU library passes, unless its build has left the project's kernel sources out.
     """
-    if any(binary.kernels or binary.has_code_elsewhere for binary in checked.binaries):
+    if checked.has_gpu_code:
         return
     left_out = _kernel_sources_left_out(checked)
     if left_out:
         yield f"the wheel holds no GPU code, although the project has kernels in {left_out[0]}"
         return
-    if any(binary.calls_gpu_library for binary in checked.binaries):
+    if _calls_its_toolkit(checked):
         return
     labelled = checked.label.accelerator
     is_labelled_for_gpu = labelled is not None and labelled.kind != "cpu"
@@ -37,6 +37,19 @@ def no_gpu_code(checked: WheelUnderCheck) -> Iterator[str]:
         yield "the wheel holds no GPU code"
     elif is_labelled_for_gpu and checked.entries and not _needs_a_gpu_library(checked):
         yield f"the label says {labelled}, but the wheel holds no GPU code and needs no GPU library"
+
+
+def _calls_its_toolkit(checked: WheelUnderCheck) -> bool:
+    """Whether a binary of the project's own calls the toolkit that the wheel is meant for."""
+    called: set[str] = set()
+    for binary in checked.binaries:
+        if not binary.path.parts[0].endswith(".libs"):  # A repair puts bundled libraries there.
+            called |= binary.toolkits_called
+    cell = checked.expectations.cell
+    accelerator = cell.accelerator if cell else checked.label.accelerator
+    if accelerator and accelerator.kind != "cpu":
+        return accelerator.kind in called
+    return bool(called)
 
 
 def _kernel_sources_left_out(checked: WheelUnderCheck) -> list[str]:

@@ -1,7 +1,7 @@
 """The input of every rule: a wheel, and what is expected of it."""
 
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal, Protocol
@@ -73,7 +73,7 @@ class Expectations:
     destinations: Sequence[Destination] = ()
     gpu_names: Mapping[Arch, str] = field(default_factory=dict)  # These are the user's own models.
     libraries: Libraries | None = None
-    kernel_sources: Sequence[str] = ()  # These are some of the project's. Only a build knows them.
+    kernel_sources: Iterable[str] = ()  # These are the project's. Only a build knows them.
 
     def title_of(self, gpu: Arch) -> str:
         """Return how a message names a GPU."""
@@ -104,6 +104,10 @@ class WheelUnderCheck:
     @property
     def binaries(self) -> list[Binary]:
         return self.wheel.binaries
+
+    @property
+    def has_gpu_code(self) -> bool:
+        return any(binary.kernels or binary.has_code_elsewhere for binary in self.binaries)
 
     @cached_property
     def label(self) -> Label:

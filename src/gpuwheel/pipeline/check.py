@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gpuwheel.checks.judge import Verdict, judge, require_rules
+from gpuwheel.checks.rule import Finding
 from gpuwheel.checks.wheel_under_check import Expectations, WheelUnderCheck
 from gpuwheel.core.errors import UsageError
 from gpuwheel.core.events import Emit
@@ -70,7 +71,7 @@ def check(
     unreadable: list[UnreadableWheel] = []
     for path in find_wheels(options.wheels):
         try:
-            wheel, cell_settings, waive = _read(path, settings)
+            wheel, cell_settings, recorded = _read(path, settings)
         except UsageError as error:
             unreadable.append(UnreadableWheel(path, error))
             on_result(unreadable[-1])
@@ -82,9 +83,22 @@ def check(
             from gpuwheel.pipeline.named_torch import with_torch
 
             under_check = with_torch(under_check, options.torch, settings, emit)
-        checked.append(CheckedWheel(path, judge(under_check, waive)))
+        checked.append(CheckedWheel(path, _judge(under_check, cell_settings.waive, recorded)))
         on_result(checked[-1])
     return CheckReport(checked, unreadable)
+
+
+def _judge(wheel: WheelUnderCheck, waive: Collection[str], recorded: Sequence[Finding]) -> Verdict:
+    """Judge a wheel. A recorded waiver covers no new finding that a flag such as --gpu brings."""
+    verdict = judge(wheel, waive)
+    rules = {finding.rule for finding in recorded}
+    if not any(finding.rule in rules for finding in verdict.findings):
+        return verdict
+    without_flags = judge(WheelUnderCheck(wheel.wheel), rules).waived
+    covered = {(finding.rule, finding.message) for finding in (*recorded, *without_flags)}
+    waived = [each for each in verdict.findings if (each.rule, each.message) in covered]
+    findings = [each for each in verdict.findings if each not in waived]
+    return Verdict(findings, [*verdict.waived, *waived])
 
 
 def _load_settings(options: CheckOptions) -> Settings:
@@ -97,15 +111,15 @@ def _load_settings(options: CheckOptions) -> Settings:
     return settings
 
 
-def _read(path: Path, settings: Settings) -> tuple[Wheel, CellSettings, Collection[str]]:
-    """Return the wheel, the settings of its cell, and the rules that are waived for it.
+def _read(path: Path, settings: Settings) -> tuple[Wheel, CellSettings, Sequence[Finding]]:
+    """Return the wheel, the settings of its cell, and the findings waived at its build.
 
     The cell is looked up only if an override sets `waive`, since no other setting matters here.
     """
     if not any("waive" in override.layer.values for override in settings.overrides):
-        return read_wheel(path), settings, {*settings.waive, *recorded_waivers(path)}
+        return read_wheel(path), settings, recorded_waivers(path)
     from gpuwheel.ledger.recorded_wheel import open_recorded_wheels  # This is slow to import.
 
     (recorded_wheel,) = open_recorded_wheels([path], settings)
     cell_settings = settings.for_cell(recorded_wheel.cell)
-    return recorded_wheel.wheel, cell_settings, recorded_wheel.waivers(cell_settings)
+    return recorded_wheel.wheel, cell_settings, recorded_waivers(path)

@@ -24,12 +24,20 @@ _TORCH_CXX_SYMBOL = re.compile(
     r"|\?(?:[^@]+@)+?(?:c10|at|torch|caffe2)@@"
 )
 _TORCH_C_SYMBOL = re.compile(r"(aoti_)?torch_|THP[A-Z]|_Z\d+THP")
-_GPU_SYMBOL = re.compile(
-    r"(cu|cuda|hip|nccl|nvml|nvrtc)[A-Z]|(cu|hip|roc)(blas|dnn|fft|rand|solver|sparse)"
-    r"|_ZNK?(3c10|2at)(4cuda|3hip)|aoti_torch_\w*cuda"
-)
+# ROCm keeps the names of NCCL, and those of torch's GPU part.
+_OF_BOTH_TOOLKITS = r"nccl[A-Z]|_ZNK?(3c10|2at)(4cuda|3hip)|aoti_torch_\w*cuda"
+_GPU_LIBRARIES = "(blas|dnn|fft|rand|solver|sparse)"
+_GPU_SYMBOLS = {
+    "cuda": re.compile(f"(cu|cuda|nvml|nvrtc)[A-Z]|cu{_GPU_LIBRARIES}|{_OF_BOTH_TOOLKITS}"),
+    "rocm": re.compile(f"hip[A-Z]|(hip|roc){_GPU_LIBRARIES}|{_OF_BOTH_TOOLKITS}"),
+}
 _OPENS_LIBRARIES = re.compile(r"dlopen$|LoadLibrary")
-_DRIVER_NAMES = (b"libcuda.so", b"nvcuda.dll", b"libnvidia-ml.so", b"libamdhip64.so")
+_DRIVER_NAMES = {
+    b"libcuda.so": "cuda",
+    b"nvcuda.dll": "cuda",
+    b"libnvidia-ml.so": "cuda",
+    b"libamdhip64.so": "rocm",
+}
 LIBRARY_NAME = re.compile(r".*\.(so(\.\d+)*|pyd|dll)", re.IGNORECASE)
 _CODE_SUFFIXES = (".a", ".o", ".lib", ".obj", ".fatbin", ".cubin", ".ptx")
 
@@ -45,7 +53,7 @@ class Binary:
     has_code_elsewhere: bool = False  # If so, ROCm has moved its GPU code into .kpack files.
     numpy: NumpyUse | None = None
     # A binary without GPU code may load the driver by name, as the static CUDA runtime does.
-    loads_the_driver: bool = False
+    drivers_loaded: tuple[str, ...] = ()  # Each is "cuda" or "rocm".
 
     @property
     def elf(self) -> Linkage | None:
@@ -94,10 +102,14 @@ class Binary:
         return any(name.startswith(("PyInit_", "PyModExport_")) for name in self.linkage.exports)
 
     @property
-    def calls_gpu_library(self) -> bool:
-        """Whether it calls the driver, a library of CUDA or ROCm, or the GPU part of torch."""
+    def toolkits_called(self) -> set[str]:
+        """Of "cuda" and "rocm", those whose driver, libraries or part of torch it calls."""
         imports = self.linkage.imports if self.linkage else ()
-        return self.loads_the_driver or any(_GPU_SYMBOL.match(symbol.name) for symbol in imports)
+        called = set(self.drivers_loaded)
+        for toolkit, pattern in _GPU_SYMBOLS.items():
+            if any(pattern.match(symbol.name) for symbol in imports):
+                called.add(toolkit)
+        return called
 
     @cached_property
     def _required_symbols(self) -> list[str]:
@@ -219,15 +231,17 @@ def _read_linked(path: PurePosixPath, view: View, linkage: Linkage) -> Binary:
         containers += hip.find_bundles(view, sections[".hip_fatbin"])
     numpy = read_numpy_use(view, linkage)
     has_kernels = any(not container.is_empty for container in containers)
-    loads_driver = not has_kernels and _loads_the_driver(view, linkage)
-    return Binary(path, linkage, tuple(containers), view.size, is_elsewhere, numpy, loads_driver)
+    drivers = () if has_kernels else tuple(_drivers_loaded(view, linkage))
+    return Binary(path, linkage, tuple(containers), view.size, is_elsewhere, numpy, drivers)
 
 
-def _loads_the_driver(view: View, linkage: Linkage) -> bool:
+def _drivers_loaded(view: View, linkage: Linkage) -> Iterator[str]:
     if not any(_OPENS_LIBRARIES.match(symbol.name) for symbol in linkage.imports):
-        return False
+        return
     literals = linkage.constants or range(view.size)
-    return any(view.find(name, literals.start, literals.stop) >= 0 for name in _DRIVER_NAMES)
+    for name, toolkit in _DRIVER_NAMES.items():
+        if view.find(name, literals.start, literals.stop) >= 0:
+            yield toolkit
 
 
 def _unlinked_code(view: View) -> tuple[CodeContainer, ...]:

@@ -20,6 +20,7 @@ _BESIDE_THE_POINT = re.compile(
 _HAS_KERNELS = re.compile(r"__global__|<<<|\b(thrust|cub|cutlass)::")
 _INCLUDED_NAME = re.compile(r"""#\s*include\s*["<](?:[^">]*/)?([^">/]+)""")
 _HOST_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".h", ".hpp", ".pyx", ".rs")
+_DEFINES_A_KERNEL = re.compile(r"(?m)^[\w \t<>,]*\b__global__\s+(\w+\s+)*void\b")
 _NAMES_THE_DRIVER = re.compile(r"libcuda\.so|nvcuda|libnvidia-ml|libamdhip64")
 _CALLS_NVRTC = re.compile(r"(nv|hip)rtcCompileProgram")
 _CMAKE_COMMENT = re.compile(r'(?s)("(?:\\.|[^"\\])*")|#\[\[.*?\]\]|#[^\n]*')
@@ -64,6 +65,20 @@ class ProjectFiles:
         """Yield the GPU sources that seem to have kernels, and not only host code."""
         for path in self.gpu_sources:
             if self._has_or_includes_kernels(path):
+                yield path
+        for path in self._with_kernels(".c", ".cc", ".cpp", ".cxx"):
+            if not self.compiles_at_run_time:  # If it does, the kernel may be text in a string.
+                yield path
+
+    @cached_property
+    def has_kernels_in_headers(self) -> bool:
+        """Whether a header has a kernel. It may belong to a library that is built elsewhere."""
+        return any(self._with_kernels(".h", ".hpp", ".cuh"))
+
+    def _with_kernels(self, *suffixes: str) -> Iterator[PurePosixPath]:
+        for path in self.paths:
+            text = self.text(path) if path.suffix in suffixes else ""
+            if "__global__" in text and _DEFINES_A_KERNEL.search(text):
                 yield path
 
     def _has_or_includes_kernels(self, source: PurePosixPath) -> bool:

@@ -18,6 +18,7 @@ from gpuwheel.build.switches.files import files_of
 from gpuwheel.build.switches.switch import TRUE_WORDS, Role, Switch
 from gpuwheel.build.switches.watch import Outlook, Watch
 from gpuwheel.checks.gpu_code import no_gpu_code
+from gpuwheel.checks.wheel_under_check import WheelUnderCheck
 from gpuwheel.core.cell import Cell, Platform
 from gpuwheel.core.errors import CommandError, GpuwheelError
 from gpuwheel.core.events import Notice
@@ -29,6 +30,7 @@ Prepare = Callable[[str], AbstractContextManager[BuildEnv]]
 
 CHANGES_FILE = "switches.json"  # It lies in the workspace, for `exec --kept`.
 _MOST_LISTED = 8
+_HOW_TO_WAIVE = f'If the wheel is right without GPU code, set waive = ["{no_gpu_code.name}"].'
 
 
 class _ForeseenNoGpuCode(NoGpuCode):
@@ -37,7 +39,7 @@ class _ForeseenNoGpuCode(NoGpuCode):
     def __init__(self) -> None:
         super().__init__(
             f"configuring shows that no GPU code would be built [{no_gpu_code.name}]",
-            f'If the wheel is right without GPU code, set waive = ["{no_gpu_code.name}"].',
+            _HOW_TO_WAIVE,
         )
 
 
@@ -147,6 +149,14 @@ class SwitchSearch:
         if watch.has_ended_the_build:
             raise _Doubt("the build may make no GPU code")
         return wheel
+
+    def require_switch_was_tried(self, wheel: WheelUnderCheck) -> None:
+        """Raise for a wheel that only calls a GPU library, if a switch should give it kernels."""
+        if wheel.has_gpu_code:
+            return
+        has_switch = any(each.role < Role.DETAIL and not each.is_on for each in self._switches)
+        if self._clear_switches() or (has_switch and self._files.has_kernels_in_headers):
+            raise NoGpuCode(f"the wheel holds no GPU code [{no_gpu_code.name}]", _HOW_TO_WAIVE)
 
     def remedies(self, error: GpuwheelError) -> bool:
         """Change what `error` calls for, and say whether the build should start again.

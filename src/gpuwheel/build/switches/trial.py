@@ -11,6 +11,7 @@ from pathlib import Path
 from gpuwheel.build import backend
 from gpuwheel.build.build_env import BuildEnv
 from gpuwheel.build.switches.files import ProjectFiles
+from gpuwheel.build.switches.leftovers import home_for_trial, remove_placeholders
 from gpuwheel.build.switches.watch import Outlook, Watch
 from gpuwheel.compiler.parts.share import Share
 from gpuwheel.compiler.server.call import Argument, Call, inputs_of
@@ -53,8 +54,17 @@ def makes_no_gpu_code(build_env: BuildEnv, files: ProjectFiles, log: Path) -> bo
     """Whether the build is certain to make a wheel that the rule no-gpu-code refuses."""
     share = _NoShare(build_env)
     build_env.session.share = share
+    if not _shows_no_gpu_code(build_env, share, files, log):
+        return False
+    if share.calls_left_out:
+        remove_placeholders(build_env.workspace)
+    return True
+
+
+def _shows_no_gpu_code(build_env: BuildEnv, share: Share, files: ProjectFiles, log: Path) -> bool:
     watch = Watch(build_env, files, Outlook.GPU_CODE, Outlook.NO_GPU_CODE)
-    without_caches = replace(build_env, env={**build_env.env, **_WITHOUT_CACHES})
+    home = home_for_trial(build_env.env, build_env.workspace)
+    without_caches = replace(build_env, env={**build_env.env, **_WITHOUT_CACHES, **home})
     try:
         with watch.watching():
             wheel = backend.build_distribution(without_caches, "wheel", log)
@@ -66,6 +76,6 @@ def makes_no_gpu_code(build_env: BuildEnv, files: ProjectFiles, log: Path) -> bo
         return False
     if watch.has_ended_the_build:
         return watch.outlook is Outlook.NO_GPU_CODE
-    if watch.may_be_sound():
-        return False
-    return not any(binary.kernels for binary in read_wheel(wheel).binaries)
+    has_kernels = any(binary.kernels for binary in read_wheel(wheel).binaries)
+    wheel.unlink()
+    return not has_kernels and not watch.may_be_sound()

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 NAME_LENGTH = 16
 _PREFIX = "gpuwheel_placeholder_"
-_SYMBOL = re.compile(rf"{_PREFIX}([0-9a-f]{{{NAME_LENGTH}}})".encode())
+SYMBOL = re.compile(rf"{_PREFIX}([0-9a-f]{{{NAME_LENGTH}}})".encode())
 _BLANK_NAME = "x" * NAME_LENGTH
 _MAIN = """
 #include <fcntl.h>
@@ -122,4 +122,4 @@ def _names_in(path: Path) -> set[str]:
     if not path.stat().st_size:  # mmap refuses an empty file.
         return set()
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-        return {name.decode() for name in _SYMBOL.findall(data)}
+        return {name.decode() for name in SYMBOL.findall(data)}
