@@ -5,6 +5,7 @@ import math
 import os
 import shlex
 import sys
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -113,7 +114,7 @@ class ModalHost(RemoteHost):
         return status
 
     def _unpack(self, archive: Path, target: str) -> Result:
-        copy = "/tmp/gpuwheel-files.tar"
+        copy = f"/tmp/gpuwheel-{uuid.uuid4().hex}.tar"  # Two copies may be under way at once.
         with self._translating_errors():
             self._sandbox.filesystem.copy_from_local(archive, copy)
         return self._shell(f"{unpack_script(target, copy)} && rm {copy}".encode(), None)
