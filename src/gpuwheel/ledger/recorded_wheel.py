@@ -151,7 +151,7 @@ def select_wheels(
     `exclude` and `only` apply neither to the files in `exempt` nor to what --match has built.
     """
     selected, others = [], []
-    torch_users = {_project_of(wheel) for wheel in recorded_wheels if wheel.cell.torch}
+    torch_users = {wheel.project for wheel in recorded_wheels if wheel.cell.torch}
     # --torch says nothing about a project without torch that lies among others.
     any_torch = replace(selection, flagged=set(selection.flagged) - {"torch"})
     for recorded_wheel in recorded_wheels:
@@ -164,7 +164,7 @@ def select_wheels(
         is_matched = cell.vendor_torch or bool(build and build.matched)
         is_exempt = is_matched or recorded_wheel.path in exempt
         own = selection
-        if torch_users and _project_of(recorded_wheel) not in torch_users:
+        if torch_users and recorded_wheel.project not in torch_users:
             own = any_torch
         reason = own.why_left_out(cell, is_recorded=build is not None, is_exempt=is_exempt)
         if reason:
@@ -172,10 +172,6 @@ def select_wheels(
         else:
             selected.append(recorded_wheel)
     return selected, others
-
-
-def _project_of(recorded_wheel: RecordedWheel) -> str:
-    return canonicalize_name(recorded_wheel.wheel.name.distribution)
 
 
 def with_latest_runs(recorded_wheels: Sequence[RecordedWheel]) -> list[RecordedWheel]:
