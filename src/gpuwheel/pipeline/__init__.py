@@ -2,5 +2,5 @@
 
 Each command has a module here, whose function takes frozen options and returns a frozen report.
 Nothing here prints: progress and warnings go to an `Emit` function (core/events.py).
-Start with request.py, which turns the options into settings and a plan, and then read build.py.
+Start with request/, which turns the options into settings and a plan, and then read build.py.
 """
