@@ -31,6 +31,8 @@ class BuildRecord:
     twin: bool = False  # Whether it is the copy without a label, for PyPI.
     matched: bool = False  # Whether it was built with --match, which lifts `exclude` and `only`.
     package: str = ""  # This is its package's name in a fleet, if it was built in one.
+    # A combined wheel is made of the wheels with these digests. Its `cell` is that of the last.
+    combines: Sequence[str] = ()
 
     @property
     def project(self) -> str:
@@ -43,6 +45,10 @@ def write_record(wheelhouse: Path, record: BuildRecord) -> Path:
     if not record.matched:
         del fields["matched"]
     title = record.cell["id"]
+    if record.combines:
+        title = f"{Cell.from_json(record.cell).python.tag}-combined-{record.cell['platform']}"
+    else:
+        del fields["combines"]
     if record.package:
         title = f"{record.package}-{title}"
     else:
@@ -71,6 +77,7 @@ def _parse(data: dict[str, Any]) -> BuildRecord:
         twin=bool(data["twin"]),
         matched=bool(data.get("matched")),
         package=str(data.get("package", "")),
+        combines=tuple(map(str, data.get("combines", ()))),
     )
 
 
@@ -80,7 +87,7 @@ def had_no_recipe(records: Mapping[str, BuildRecord]) -> bool:
 
 
 def read_records(paths: Sequence[Path]) -> list[BuildRecord]:
-    """Return the records, oldest first. A path is a record, a ledger or a wheelhouse."""
+    """Return the cells' records, oldest first. A path is a record, a ledger or a wheelhouse."""
     records: list[BuildRecord] = []
     for path in paths:
         found = [path]
@@ -88,7 +95,13 @@ def read_records(paths: Sequence[Path]) -> list[BuildRecord]:
             found = [*sorted(path.glob("build-*.json")), *files.find(path, "build")]
         if not found:
             raise UsageError(f"{path} holds no build records")
-        records += map(read_record, found)
+        of_cells = [record for record in map(read_record, found) if not record.combines]
+        if not of_cells:
+            raise UsageError(
+                f"{path} is the record of a combined wheel, which names no tools",
+                "Give the records of the wheels that it was made of, or their whole ledger.",
+            )
+        records += of_cells
     # A twin counts as earlier than the wheel it copies.
     return sorted(records, key=lambda record: (record.time, not record.twin))
 

@@ -4,6 +4,7 @@ import zipfile
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
@@ -24,6 +25,7 @@ from gpuwheel.settings.model import CellSettings, Settings
 from gpuwheel.settings.selector import stands_for
 from gpuwheel.settings.suites import Suite
 from gpuwheel.settings.template import cell_values
+from gpuwheel.wheels.combined import Contents, contents_of
 from gpuwheel.wheels.wheel import Wheel, read_wheel
 
 
@@ -34,7 +36,8 @@ class RecordedWheel:
     wheel: Wheel
     sha256: str
     metadata: bytes | None  # This is its METADATA file, if it has one.
-    cell: Cell  # It comes from the build record, or is guessed if there is none.
+    # It comes from the build record, or is guessed if there is none. See also `cells`.
+    cell: Cell
     build: BuildRecord | None
     runs: Sequence[RunRecord]  # The oldest comes first.
 
@@ -49,6 +52,18 @@ class RecordedWheel:
         if self.build:
             return self.build.project
         return canonicalize_name(self.wheel.name.distribution)
+
+    @cached_property
+    def contents(self) -> Contents | None:
+        """The builds that it holds, if it is a combined wheel."""
+        return contents_of(self.wheel)
+
+    @property
+    def cells(self) -> list[Cell]:
+        """The cell of each build in a combined wheel, or else the wheel's one cell."""
+        if self.contents:
+            return [build.cell for build in self.contents.builds]
+        return [self.cell]
 
     def values(self, cell: Cell | None = None) -> dict[str, str]:
         """Return the template fields of the wheel's own cell, or of another that it covers."""
@@ -136,7 +151,13 @@ def open_recorded_wheels(paths: Sequence[Path], settings: Settings) -> list[Reco
     for path in paths:
         wheel, sha256, metadata = _read_once(path)
         build = builds.get(sha256)
-        cell = Cell.from_json(build.cell) if build else guesser.cell_of(WheelUnderCheck(wheel))
+        contents = contents_of(wheel)
+        if build:
+            cell = Cell.from_json(build.cell)
+        elif contents:
+            cell = contents.builds[-1].cell
+        else:
+            cell = guesser.cell_of(WheelUnderCheck(wheel))
         recorded_wheels.append(RecordedWheel(wheel, sha256, metadata, cell, build, runs=()))
     return with_latest_runs(recorded_wheels)
 

@@ -347,6 +347,12 @@ class Settings(CellSettings):
         "Fail unless the matrix has this many cells. It is ignored if a profile or a flag "
         "changes the matrix.",
     )
+    combine: bool = key(
+        kinds.BOOLEAN,
+        False,
+        "Also write one [combined wheel](guides/combining.md) for each Python and platform, which "
+        "holds every torch and CUDA build and chooses at import. Default: `false`.",
+    )
     build_wheels: bool = key(
         kinds.BOOLEAN,
         True,

@@ -11,6 +11,8 @@ from gpuwheel.core.versions import Release
 
 # These are the sections' names in ELF. PE cuts them to eight characters.
 GPU_SECTIONS = (".nv_fatbin", "__nv_relfatbin", ".hip_fatbin", ".hipFatBinSegment")
+# site-packages gets made-up parents, so that too many ".." lead out of it, not to its root.
+_SITE = "/outside" * 8 + "/site"
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,11 +69,25 @@ def searched_folders(rpath: Iterable[str], installed: PurePosixPath) -> set[str]
 
     As in `installed`, site-packages is the root of these paths.
     """
-    # site-packages gets made-up parents, so that too many ".." lead out of it, not to its root.
-    site = "/outside" * 8 + "/site"
     folders = set()
+    for folder in relative_folders(rpath, str(installed.parent)):
+        folders.add(posixpath.normpath(f"{_SITE}/{folder}").removeprefix(_SITE) or "/")
+    return folders
+
+
+def relative_folders(rpath: Iterable[str], origin: str) -> list[str]:
+    """Return where the relative RPATH entries of a binary in the folder `origin` lead, in order.
+
+    All these folders are relative to site-packages, which is ".".
+    """
+    folders = []
     for entry in filter(is_relative, rpath):
         after_origin = re.sub(r"^\$\{?ORIGIN\}?", "", entry)
-        folder = posixpath.normpath(f"{site}{installed.parent}{after_origin}")
-        folders.add(folder.removeprefix(site) or "/")
+        folders.append(posixpath.normpath(f"./{origin}{after_origin}"))
     return folders
+
+
+def origin_entry(folder: str, origin: str) -> str:
+    """Return the RPATH entry that leads from `origin` to `folder`, as `relative_folders` has it."""
+    relative = posixpath.relpath(f"{_SITE}/{folder}", f"{_SITE}/{origin}")
+    return f"$ORIGIN/{relative}".removesuffix("/.")

@@ -29,22 +29,26 @@ def stamp(folder: Path, name: WheelName, requirements: Sequence[Requirement]) ->
     """
     info = dist_info(folder)
     tags = parse_tag(f"{name.python}-{name.abi}-{name.platform}")
-    _set_header(info / "METADATA", "Version", [name.version])
-    _set_header(info / "METADATA", "Requires-Dist", requirements)
-    _set_header(info / "WHEEL", "Tag", sorted(map(str, tags)))
-    _set_header(info / "WHEEL", "Build", [name.build] if name.build else [])
+    set_header(info / "METADATA", "Version", [name.version])
+    set_header(info / "METADATA", "Requires-Dist", requirements)
+    set_header(info / "WHEEL", "Tag", sorted(map(str, tags)))
+    set_header(info / "WHEEL", "Build", [name.build] if name.build else [])
     data = info.with_suffix(".data")
     if data.is_dir():
         data.rename(folder / f"{name.stem}.data")
     info.rename(folder / f"{name.stem}.dist-info")
 
 
-def _set_header(file: Path, key: str, values: Iterable[object]) -> None:
+def set_header(file: Path, key: str, values: Iterable[object]) -> None:
+    file.write_bytes(with_header(file.read_bytes().decode(), key, values).encode())
+
+
+def with_header(text: str, key: str, values: Iterable[object]) -> str:
     """Replace all the headers named `key`, at the place of the first, or else add them at the end.
 
     This edits the text itself, since the email package would fold and re-encode the other headers.
     """
-    head, _, body = file.read_bytes().decode().replace("\r\n", "\n").partition("\n\n")
+    head, _, body = text.replace("\r\n", "\n").partition("\n\n")
     to_add = [f"{key}: {value}" for value in values]
     headers = []
     for header in re.findall(r"(?m)^\S.*(?:\n[ \t].*)*", head):  # A header may have several lines.
@@ -56,4 +60,4 @@ def _set_header(file: Path, key: str, values: Iterable[object]) -> None:
     text = "\n".join(headers + to_add) + "\n"
     if body:
         text += f"\n{body}"
-    file.write_bytes(text.encode())
+    return text

@@ -24,6 +24,7 @@ from gpuwheel.wheels.binary import Binary, may_be_binary, read_binary
 from gpuwheel.wheels.unzip import open_zip
 from gpuwheel.wheels.view import Damaged, View
 
+BUILDS_FILE = "gpuwheel-builds.json"  # Only a combined wheel has it, in its .dist-info.
 MAX_METADATA = 16 << 20
 MAX_HEADERS = 512 << 10  # Some projects put a whole licence there.
 _CHUNK = 1 << 20
@@ -69,7 +70,7 @@ class Wheel:
     size: int
     members: Sequence[Member]
     info_folders: Sequence[str]  # These are its .dist-info folders. A valid wheel has one.
-    info: Mapping[str, str]  # This has the texts of METADATA, WHEEL and RECORD, where they exist.
+    info: Mapping[str, str]  # This has the texts of METADATA, WHEEL, RECORD and any BUILDS_FILE.
 
     @cached_property
     def binaries(self) -> list[Binary]:
@@ -163,11 +164,11 @@ def _info_folders(files: list[zipfile.ZipInfo], name: WheelName) -> list[str]:
 def _read_info(
     archive: zipfile.ZipFile, files: list[zipfile.ZipInfo], folder: str
 ) -> dict[str, str]:
-    """Return the texts of METADATA, WHEEL and RECORD, as far as this folder has them."""
+    """Return the texts for `Wheel.info`, as far as this folder has them."""
     info = {}
     for member in files:
         top, _, rest = member.filename.partition("/")
-        if top == folder and rest in ("METADATA", "WHEEL", "RECORD"):
+        if top == folder and rest in ("METADATA", "WHEEL", "RECORD", BUILDS_FILE):
             info[rest] = _read_text(archive, member)
     return info
 
@@ -180,7 +181,7 @@ def _read_text(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> str:
 
 
 def _check_headers(info: Mapping[str, str]) -> None:
-    for name in info.keys() - {"RECORD"}:
+    for name in info.keys() - {"RECORD", BUILDS_FILE}:
         headers, _, _ = info[name].replace("\r\n", "\n").partition("\n\n")
         if len(headers) > MAX_HEADERS:
             raise Damaged(f"the headers of its {name} are larger than the limit of 512 KiB")
