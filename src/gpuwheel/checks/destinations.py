@@ -35,6 +35,7 @@ def _largest_targets(wheel: Wheel) -> str:
     "error",
     fix="Drop architectures or pass -Xfatbin=-compress-all. "
     "If PyPI has raised your limit, waive this rule.",
+    whole_file=True,
 )
 def pypi_size(checked: WheelUnderCheck) -> Iterator[str]:
     """The file is larger than PyPI's default limit of 100 MiB."""
@@ -48,6 +49,7 @@ def pypi_size(checked: WheelUnderCheck) -> Iterator[str]:
     "error",
     fix='Build one variant with `local-version = ""` for PyPI, '
     "and keep the others on an index of your own.",
+    whole_file=True,
 )
 def pypi_label(checked: WheelUnderCheck) -> Iterator[str]:
     """The version has a label (a local version, such as `+cu128`), which PyPI refuses."""
@@ -55,7 +57,11 @@ def pypi_label(checked: WheelUnderCheck) -> Iterator[str]:
         yield f"PyPI refuses the label in {checked.wheel.name.version}"
 
 
-@rule("error", fix="Build the wheel with `gpuwheel build`, or correct the project's metadata.")
+@rule(
+    "error",
+    fix="Build the wheel with `gpuwheel build`, or correct the project's metadata.",
+    whole_file=True,
+)
 def pypi_refusal(checked: WheelUnderCheck) -> Iterator[str]:
     """PyPI refuses the wheel's name, platform tag, metadata or zip format."""
     if "pypi" in checked.expectations.destinations:
@@ -116,7 +122,11 @@ def _zip_faults(wheel: Wheel) -> Iterator[str]:
         )
 
 
-@rule("error", fix="Drop architectures, pass -Xfatbin=-compress-all, or keep the file on S3.")
+@rule(
+    "error",
+    fix="Drop architectures, pass -Xfatbin=-compress-all, or keep the file on S3.",
+    whole_file=True,
+)
 def github_size(checked: WheelUnderCheck) -> Iterator[str]:
     """The file is too large for a GitHub release, whose assets must be smaller than 2 GiB."""
     wheel = checked.wheel
@@ -125,7 +135,11 @@ def github_size(checked: WheelUnderCheck) -> Iterator[str]:
         yield f"the wheel has {wheel.size:,} bytes, and GitHub takes under 2 GiB{largest}"
 
 
-@rule("error", fix="Use a version without an epoch, and the file name that the build gave.")
+@rule(
+    "error",
+    fix="Use a version without an epoch, and the file name that the build gave.",
+    whole_file=True,
+)
 def github_name(checked: WheelUnderCheck) -> Iterator[str]:
     """GitHub would replace characters in the file name, and installers would then refuse it."""
     if "github" not in checked.expectations.destinations:

@@ -17,6 +17,7 @@ from gpuwheel.checks import (
     tags,
     torch,
 )
+from gpuwheel.checks.by_build import findings_by_build
 from gpuwheel.checks.rule import Finding, Rule
 from gpuwheel.checks.wheel_under_check import WheelUnderCheck
 from gpuwheel.core.errors import UsageError
@@ -60,8 +61,11 @@ class Verdict:
 def judge(checked: WheelUnderCheck, waive: Collection[str] = ()) -> Verdict:
     """Run every rule on a wheel, and set aside the findings of the rules named in `waive`."""
     found = []
-    for rule in RULES.values():
-        found += rule.findings(checked)
+    if checked.contents:
+        found = findings_by_build(checked, checked.contents, RULES.values())
+    else:
+        for rule in RULES.values():
+            found += rule.findings(checked)
     found.sort(key=lambda finding: finding.severity)  # "error" sorts before "warning".
     return Verdict(
         findings=[finding for finding in found if finding.rule not in waive],

@@ -19,7 +19,11 @@ from gpuwheel.wheels.torch_abi import ruling_out
 _MOST_DOTS = 20  # Each dot in a tag multiplies the number of tags that it stands for.
 
 
-@rule("error", fix="Build the wheel again with a PEP 517 backend, and do not edit it by hand.")
+@rule(
+    "error",
+    fix="Build the wheel again with a PEP 517 backend, and do not edit it by hand.",
+    whole_file=True,
+)
 def broken_metadata(checked: WheelUnderCheck) -> Iterator[str]:
     """The wheel lacks METADATA, WHEEL or RECORD, has several dist-info folders, or has an invalid
     requirement.
@@ -41,6 +45,7 @@ def broken_metadata(checked: WheelUnderCheck) -> Iterator[str]:
 @rule(
     "error",
     fix="Write the version into the file name, METADATA, the dist-info folder and RECORD together.",
+    whole_file=True,
 )
 def name_mismatch(checked: WheelUnderCheck) -> Iterator[str]:
     """The name or version in the file name differs from the one inside the wheel, as after renaming
@@ -69,7 +74,7 @@ def _agrees_with(file_name: WheelName, project: str, version: str) -> bool:
         return False
 
 
-@rule("error", fix="Write RECORD last, after every change to the wheel.")
+@rule("error", fix="Write RECORD last, after every change to the wheel.", whole_file=True)
 def false_record(checked: WheelUnderCheck) -> Iterator[str]:
     """RECORD does not match the wheel's files and their hashes, or a file is in the wheel twice."""
     wheel = checked.wheel
@@ -95,7 +100,11 @@ def false_record(checked: WheelUnderCheck) -> Iterator[str]:
     yield from grouped(faults)
 
 
-@rule("warning", fix="Change tags with `wheel tags` or auditwheel, not by renaming the file.")
+@rule(
+    "warning",
+    fix="Change tags with `wheel tags` or auditwheel, not by renaming the file.",
+    whole_file=True,
+)
 def tag_mismatch(checked: WheelUnderCheck) -> Iterator[str]:
     """The tags in the file name differ from those in WHEEL, which is what tools read once the
     package is installed.
@@ -160,6 +169,7 @@ def false_label(checked: WheelUnderCheck) -> Iterator[str]:
 @rule(
     "warning",
     fix='If the comparison fails because of the label, build with `local-version = ""`.',
+    whole_file=True,
 )
 def compared_version(checked: WheelUnderCheck) -> Iterator[str]:
     """The wheel has a label, and its Python code compares its own installed version as text, so

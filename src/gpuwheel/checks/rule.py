@@ -42,6 +42,8 @@ class Rule:
     meaning: str
     fix: str
     judge: Judge
+    # In a combined wheel, such a rule runs once. Any other runs on each build.
+    is_for_whole_file: bool
 
     def findings(self, checked: WheelUnderCheck) -> list[Finding]:
         """Run the rule on a wheel. A message that it yields twice gives one finding."""
@@ -54,7 +56,7 @@ class Rule:
         return findings
 
 
-def rule(severity: Severity, *, fix: str) -> Callable[[Judge], Rule]:
+def rule(severity: Severity, *, fix: str, whole_file: bool = False) -> Callable[[Judge], Rule]:
     """Make a rule of a function that yields one message for each problem in a wheel.
 
     The function's name, with hyphens, is the rule's public name. Its docstring is the rule's entry
@@ -64,7 +66,7 @@ def rule(severity: Severity, *, fix: str) -> Callable[[Judge], Rule]:
     def make_rule(judge: Judge) -> Rule:
         name = judge.__name__.replace("_", "-")
         meaning = " ".join((judge.__doc__ or "").split())
-        return Rule(name, severity, meaning, fix, judge)
+        return Rule(name, severity, meaning, fix, judge, whole_file)
 
     return make_rule
 

@@ -18,6 +18,7 @@ from gpuwheel.core.cell import Accelerator, Cell, Platform
 from gpuwheel.core.gpus import gpu_title
 from gpuwheel.core.versions import Python, Release, Torch
 from gpuwheel.wheels.binary import Binary
+from gpuwheel.wheels.combined import Contents, contents_of
 from gpuwheel.wheels.label import Label
 from gpuwheel.wheels.linkage import Linkage
 from gpuwheel.wheels.torch_abi import TorchLibraries
@@ -108,6 +109,11 @@ class WheelUnderCheck:
     @property
     def has_gpu_code(self) -> bool:
         return any(binary.kernels or binary.has_code_elsewhere for binary in self.binaries)
+
+    @cached_property
+    def contents(self) -> Contents | None:
+        """Its list of builds, if it is a combined wheel."""
+        return contents_of(self.wheel)
 
     @cached_property
     def label(self) -> Label:
