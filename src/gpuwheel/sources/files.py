@@ -1,13 +1,27 @@
-"""Looks files up in a source tree by the end of their path, as an `#include` names them."""
+"""Lists the files of a source tree, and looks them up as an `#include` names them."""
 
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 
 from gpuwheel.sources.project import text_of
+
+
+def walk_source(
+    root: Path, is_left_out: Callable[[str], object] = lambda _name: False
+) -> Iterator[tuple[Path, list[str]]]:
+    """Yield each folder with the names of its files, in the same order on every machine.
+
+    It passes over git's own files, and the folders for whose name `is_left_out` holds.
+    """
+    for folder, subfolders, names in os.walk(root):
+        subfolders[:] = sorted(
+            name for name in subfolders if name != ".git" and not is_left_out(name)
+        )
+        yield Path(folder), sorted(name for name in names if name != ".git")
 
 
 class SourceFiles:
@@ -19,17 +33,15 @@ class SourceFiles:
     def __iter__(self) -> Iterator[Path]:
         for name, folders in self._folders.items():
             for folder in folders:
-                yield Path(folder, name)
+                yield folder / name
 
     @cached_property
-    def _folders(self) -> dict[str, list[str]]:
+    def _folders(self) -> dict[str, list[Path]]:
         """The folders that have a file of each name."""
         folders = defaultdict(list)
-        for folder, subfolders, names in os.walk(self.root):
-            subfolders[:] = sorted(name for name in subfolders if name != ".git")
-            for name in sorted(names):
-                if name != ".git":
-                    folders[name].append(folder)
+        for folder, names in walk_source(self.root):
+            for name in names:
+                folders[name].append(folder)
         return dict(folders)
 
     def holds(self, path: Path) -> bool:
@@ -41,7 +53,7 @@ class SourceFiles:
         parts = tuple(part for part in PurePosixPath(name).parts if part not in ("..", "/"))
         if not parts:
             return []
-        paths = [Path(folder, parts[-1]) for folder in self._folders.get(parts[-1], ())]
+        paths = [folder / parts[-1] for folder in self._folders.get(parts[-1], ())]
         return [path for path in paths if path.parts[-len(parts) :] == parts]
 
     def matching(self, folder: Path, pattern: str) -> list[Path]:

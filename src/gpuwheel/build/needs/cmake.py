@@ -6,8 +6,9 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+from gpuwheel.build.cmake_script import CMakeCommand, commands_in
 from gpuwheel.build.needs.branches import Branches, Truth, in_a_cuda_build
-from gpuwheel.build.needs.cmake_syntax import CMakeCommand, commands_in, constant, evaluate
+from gpuwheel.build.needs.cmake_conditions import constant, evaluate
 from gpuwheel.build.needs.uses import SOURCE_SUFFIXES, Uses
 from gpuwheel.core.versions import Release
 from gpuwheel.sources.files import SourceFiles

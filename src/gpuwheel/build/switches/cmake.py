@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import PurePosixPath
 
+from gpuwheel.build.cmake_script import CMakeScript
 from gpuwheel.build.switches.files import ProjectFiles
 from gpuwheel.build.switches.switch import (
     TRUE_WORDS,
@@ -16,12 +17,7 @@ from gpuwheel.build.switches.switch import (
     selects_toolkit,
 )
 
-_QUOTED = r'"(?:\\.|[^"\\])*"'
-# Projects wrap option() in macros of their own, such as tvm_option.
-_DECLARATION = re.compile(rf'(?ims)^[ \t]*(\w*option|set)\s*\(\s*(\w+)((?:{_QUOTED}|[^")])*)\)')
-_ARGUMENT = re.compile(rf"(?s){_QUOTED}|\S+")
-_CONDITION = re.compile(r"(?im)^[ \t]*(?:else)?if\s*\(([^)]*)")
-_COMPARISON = re.compile(r'(?<![\w{])(\$ENV\{|\$\{)?(\w+)\}?"?\s+STREQUAL\s+"?(\w+)')
+_COMPARISON = re.compile(r"(?<![\w{])(\$ENV\{|\$\{)?(\w+)\}? STREQUAL (\w+)")
 
 
 @dataclass(frozen=True)
@@ -34,14 +30,17 @@ class Option:
     depends_on: str = ""
 
 
-def options_in(text: str) -> Iterator[Option]:
-    """Yield the options and the cache variables that the text declares."""
-    for command, name, rest in _DECLARATION.findall(text):
-        arguments = [argument.strip('"') for argument in _ARGUMENT.findall(rest)]
-        if command.lower() != "set":
+def options_in(script: CMakeScript) -> Iterator[Option]:
+    """Yield the options and the cache variables that the script declares."""
+    for command in script.commands:
+        if not command.words or not re.fullmatch(r"\w+", command.words[0]):
+            continue
+        name, *arguments = command.words
+        # Projects wrap option() in macros of their own, such as tvm_option.
+        if command.name.endswith("option"):
             description, default, depends_on, *_ = [*arguments, "", "", ""]
             yield Option(name, description, default or "OFF", depends_on)
-        elif _declares_a_boolean(arguments):
+        elif command.name == "set" and _declares_a_boolean(arguments):
             yield Option(name, " ".join(arguments[3:]), arguments[0])
 
 
@@ -56,21 +55,21 @@ def _declares_a_boolean(arguments: list[str]) -> bool:
 def cmake_switches(files: ProjectFiles, toolkit: str) -> list[Switch]:
     """Return the switches of the CMake files, and the variables that those read."""
     switches: list[Switch] = []
-    for path, text in files.cmake.items():
-        switches += _declared(path, text, toolkit)
-        switches += _choices(files, path, text, toolkit)
-        switches += _variables(path, text, toolkit)
+    for path, script in files.cmake.items():
+        switches += _declared(path, script, toolkit)
+        switches += _choices(files, path, script, toolkit)
+        switches += _variables(path, script, toolkit)
     # A name that is only tested is often a former option, so any declared one is preferred.
     if all(switch.role > Role.BACKEND for switch in switches):
         declared = {switch.name for switch in switches}
-        for path, text in files.cmake.items():
-            tested = _only_tested(files, path, text, toolkit)
+        for path, script in files.cmake.items():
+            tested = _only_tested(files, path, script, toolkit)
             switches += [switch for switch in tested if switch.name not in declared]
     return switches
 
 
-def _declared(path: PurePosixPath, text: str, toolkit: str) -> Iterator[Switch]:
-    for option in options_in(text):
+def _declared(path: PurePosixPath, script: CMakeScript, toolkit: str) -> Iterator[Switch]:
+    for option in options_in(script):
         meaning = meaning_of(option.name, toolkit)
         if not meaning or meaning.role is Role.EXTENSIONS:
             continue
@@ -84,27 +83,28 @@ def _declared(path: PurePosixPath, text: str, toolkit: str) -> Iterator[Switch]:
             yield Switch("cmake", option.name, "OFF", path, role)
 
 
-def _choices(files: ProjectFiles, path: PurePosixPath, text: str, toolkit: str) -> Iterator[Switch]:
+def _choices(
+    files: ProjectFiles, path: PurePosixPath, script: CMakeScript, toolkit: str
+) -> Iterator[Switch]:
     """Yield the variables that are compared with the toolkit's name, as BACKEND is with "cuda"."""
-    for opening, name, value in _COMPARISON.findall(text):
+    for opening, name, value in _COMPARISON.findall(script.text):
         if not selects_toolkit(name, value, toolkit):
             continue
         kind: Kind = "cmake"
-        if opening == "$ENV{" or f"$ENV{{{name}}}" in text:
+        if opening == "$ENV{" or f"$ENV{{{name}}}" in script.text:
             kind = "variable"
         elif not _can_be_given(files, name):
             continue
-        switch = Switch(kind, name, value, path, Role.BACKEND)
-        is_default = re.search(rf'(?i)set\s*\(\s*{name}\s+"?{value}"?\s+CACHE', text)
-        yield replace(switch, is_on=bool(is_default))
+        is_default = f"set({name} {value} CACHE".lower() in script.text.lower()
+        yield Switch(kind, name, value, path, Role.BACKEND, is_on=is_default)
 
 
-def _variables(path: PurePosixPath, text: str, toolkit: str) -> Iterator[Switch]:
-    for name in re.findall(r"ENV\{(\w+)\}", text):
+def _variables(path: PurePosixPath, script: CMakeScript, toolkit: str) -> Iterator[Switch]:
+    for name in re.findall(r"ENV\{(\w+)\}", script.text):
         meaning = meaning_of(name, toolkit)
         if not meaning or meaning.is_inverted or not meaning.has_verb:
             continue
-        compared = re.search(rf'ENV\{{{name}\}}"?\s+(?:STR)?EQUAL\s+"?(\w+)', text)
+        compared = re.search(rf"ENV\{{{name}\}} (?:STR)?EQUAL (\w+)", script.text)
         value = "1"
         if compared and compared[1].lower() in TRUE_WORDS:
             value = compared[1]
@@ -112,11 +112,11 @@ def _variables(path: PurePosixPath, text: str, toolkit: str) -> Iterator[Switch]
 
 
 def _only_tested(
-    files: ProjectFiles, path: PurePosixPath, text: str, toolkit: str
+    files: ProjectFiles, path: PurePosixPath, script: CMakeScript, toolkit: str
 ) -> Iterator[Switch]:
     """Yield the variables that an if() tests, and that only the command line can set."""
-    for condition in _CONDITION.findall(text):
-        for name in re.findall(r"(?<!ENV\{)\b\w+", condition):
+    for condition in script.arguments_of("if", "elseif"):
+        for name in re.findall(r"(?<!ENV\{)\b\w+", " ".join(condition)):
             meaning = meaning_of(name, toolkit)
             if not meaning or meaning.is_inverted or meaning.role > Role.ANY_GPU:
                 continue
@@ -126,8 +126,11 @@ def _only_tested(
 
 def _can_be_given(files: ProjectFiles, name: str) -> bool:
     """Whether a value from the command line would stand, and is not the project's own result."""
-    text = "\n".join(text for text in files.cmake.values() if name in text)
-    if re.search(rf"NOT\s+DEFINED\s+{name}\b", text):
-        return True
-    assignments = re.findall(rf"(?i:\bset)\s*\(\s*{name}\s([^)]*)", text)
-    return not assignments or any("CACHE" in assignment for assignment in assignments)
+    assignments = []
+    for script in files.cmake.values():
+        if name not in script.text:
+            continue
+        if re.search(rf"NOT DEFINED {name}\b", script.text):
+            return True
+        assignments += [words for words in script.arguments_of("set") if name in words[:1]]
+    return not assignments or any("CACHE" in words for words in assignments)

@@ -1,6 +1,5 @@
 """The files of a project that decide whether it builds GPU code."""
 
-import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -8,8 +7,10 @@ from functools import cached_property, lru_cache
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from gpuwheel.build.cmake_script import CMakeScript
 from gpuwheel.build.switches.imports import Script, read_scripts
 from gpuwheel.sources.fetch import Snapshot
+from gpuwheel.sources.files import walk_source
 from gpuwheel.sources.project import lookup, read_pyproject, text_of
 
 # What lies in such a folder is not meant for the wheel.
@@ -23,7 +24,6 @@ _HOST_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".h", ".hpp", ".pyx", ".rs")
 _DEFINES_A_KERNEL = re.compile(r"(?m)^[\w \t<>,]*\b__global__\s+(\w+\s+)*void\b")
 _NAMES_THE_DRIVER = re.compile(r"libcuda\.so|nvcuda|libnvidia-ml|libamdhip64")
 _CALLS_NVRTC = re.compile(r"(nv|hip)rtcCompileProgram")
-_CMAKE_COMMENT = re.compile(r'(?s)("(?:\\.|[^"\\])*")|#\[\[.*?\]\]|#[^\n]*')
 
 
 @dataclass(frozen=True)
@@ -45,10 +45,9 @@ class ProjectFiles:
     def paths(self) -> list[PurePosixPath]:
         """Every file, but for those of tests, examples and the like."""
         paths = []
-        for parent, folders, names in os.walk(self.top):
-            folders[:] = sorted(name for name in folders if not _BESIDE_THE_POINT.fullmatch(name))
-            relative = self.relative(Path(parent))
-            paths += [relative / name for name in sorted(names)]
+        for folder, names in walk_source(self.top, _BESIDE_THE_POINT.fullmatch):
+            relative = self.relative(folder)
+            paths += [relative / name for name in names]
         return paths
 
     def relative(self, path: Path) -> PurePosixPath:
@@ -157,15 +156,15 @@ class ProjectFiles:
         )
 
     @cached_property
-    def cmake(self) -> dict[PurePosixPath, str]:
-        """The text of each CMake file without its comments, if the wheel is built with CMake."""
+    def cmake(self) -> dict[PurePosixPath, CMakeScript]:
+        """Each CMake file, if the wheel is built with CMake."""
         if not self.uses_cmake:
             return {}
-        texts = {}
+        scripts = {}
         for path in self.paths:
             if path.name == "CMakeLists.txt" or path.suffix == ".cmake":
-                texts[path] = _CMAKE_COMMENT.sub(r"\1", self.text(path))
-        return texts
+                scripts[path] = CMakeScript(self.text(path))
+        return scripts
 
 
 def files_of(snapshot: Snapshot) -> ProjectFiles:

@@ -75,7 +75,8 @@ def changes_for_exec(
 def _digest(run: Run, settings: CellSettings) -> str:
     """Return a digest of what a trial's result depends on."""
     files = files_of(run.project.snapshot)
-    texts = [repr(files.pyproject), *files.cmake.values()]
+    texts = [repr(files.pyproject)]
+    texts += [script.text for script in files.cmake.values()]
     texts += [script.text for script in files.scripts]
     texts += [files.text(path) for path in files.paths if path.name.startswith("meson")]
     texts += [repr(users_values(settings)), repr(settings.waive)]

@@ -28,8 +28,8 @@ def find_probe(files: ProjectFiles) -> str:
             asks_torch = rf"import torch *;.*{_ASKS_TORCH}"
         if re.search(f"{asks_torch}|{_ASKS_THE_DRIVER}", script.text):
             return script.path.name
-    for path, text in files.cmake.items():
-        if re.search(f"{_ASKS_TORCH}|{_ASKS_THE_DRIVER}", text):
+    for path, cmake in files.cmake.items():
+        if re.search(f"{_ASKS_TORCH}|{_ASKS_THE_DRIVER}", cmake.text):
             return str(path)
     for path in files.paths:
         is_read = path.name == "meson.build" and files.backend == "mesonpy"

@@ -15,8 +15,7 @@ from gpuwheel.build.switches.switch import TRUE_WORDS
 
 # These belong to x86-64-v3, which Intel's CPUs have had since 2013 and AMD's since 2015.
 _COMMON_INSTRUCTIONS = re.compile(r"\w+_(SSE4_?2|AVX|AVX2|BMI2|FMA|F16C)")
-_COMMAND = re.compile(r"(?im)^[ \t]*(if|elseif|else|endif|set)\s*\(([^)]*)")
-_FOR_ANOTHER_SYSTEM = re.compile(r"\s*(APPLE|ANDROID|IOS|EMSCRIPTEN)\s*(AND\b.*)?", re.DOTALL)
+_FOR_ANOTHER_SYSTEM = re.compile(r"(APPLE|ANDROID|IOS|EMSCRIPTEN)( AND\b.*)?", re.DOTALL)
 
 
 def dropped_instructions(files: ProjectFiles, given: Collection[str]) -> list[str]:
@@ -24,11 +23,11 @@ def dropped_instructions(files: ProjectFiles, given: Collection[str]) -> list[st
     names = []
     native = []
     declaring = []
-    for path, text in files.cmake.items():
-        if "ENV{SOURCE_DATE_EPOCH}" not in text:
+    for path, script in files.cmake.items():
+        if "ENV{SOURCE_DATE_EPOCH}" not in script.text:
             continue
         declaring.append(path)
-        for option in options_in(text):
+        for option in options_in(script):
             if option.name.endswith("_NATIVE"):
                 native.append(option.name)
             elif _COMMON_INSTRUCTIONS.fullmatch(option.name) and option.default.startswith("${"):
@@ -47,17 +46,18 @@ def dropped_instructions(files: ProjectFiles, given: Collection[str]) -> list[st
 def _assignments(files: ProjectFiles, declaring: Collection[PurePosixPath]) -> Iterator[str]:
     """Yield the arguments of each set() with which the project may configure the library."""
     libraries = [path.parent for path in declaring if path.parent.parts]
-    for path, text in files.cmake.items():
+    for path, script in files.cmake.items():
         if any(map(path.is_relative_to, libraries)):
             continue
         conditions: list[str] = []
-        for command, arguments in _COMMAND.findall(text):
-            if command.lower() in ("elseif", "else", "endif"):
+        for command in script.commands:
+            arguments = " ".join(command.words)
+            if command.name in ("elseif", "else", "endif"):
                 del conditions[-1:]
-            if command.lower() in ("if", "elseif", "else"):
+            if command.name in ("if", "elseif", "else"):
                 conditions.append(arguments)
-            if command.lower() == "set" and not any(map(_FOR_ANOTHER_SYSTEM.fullmatch, conditions)):
-                yield " ".join(arguments.split())
+            if command.name == "set" and not any(map(_FOR_ANOTHER_SYSTEM.fullmatch, conditions)):
+                yield arguments
 
 
 def _given_values(name: str, given: Collection[str]) -> set[bool]:

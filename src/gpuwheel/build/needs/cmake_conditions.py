@@ -1,51 +1,19 @@
-"""Splits a CMake script into commands, and works out its conditions as far as possible."""
+"""Works out the conditions of a CMake script, as far as that is possible without running it."""
 
 import operator
 import re
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 
 from gpuwheel.build.needs.branches import Truth, all_of, any_of, in_a_cuda_build, negated
 from gpuwheel.core.versions import Release
 
-_TOKEN = re.compile(
-    r'#?\[(=*)\[.*?\]\1\]|#[^\n]*|[()]|(?:"(?:\\.|[^"\\])*"|\\.|[^\s()#"\\])+', re.DOTALL
-)
 _TRUE = re.compile(r"(?i)on|yes|true|y|[1-9]\d*")
 _FALSE = re.compile(r"(?i)off|no|false|n|0|ignore|.*notfound|")
 _COMPARISONS: dict[str, Callable[[tuple[int, ...], tuple[int, ...]], bool]] = {
     "VERSION_LESS": operator.lt,
     "VERSION_GREATER_EQUAL": operator.ge,
 }
-
-
-@dataclass(frozen=True)
-class CMakeCommand:
-    """One command, with its name in lower case and its arguments without their quotes."""
-
-    name: str
-    words: Sequence[str]
-
-
-def commands_in(text: str) -> Iterator[CMakeCommand]:
-    name, depth = "", 0
-    words: list[str] = []
-    for match in _TOKEN.finditer(text):
-        token = match[0]
-        if token.startswith("#"):
-            continue
-        if token == ")":
-            depth = max(depth - 1, 0)
-        if depth:
-            words.append(token.replace('"', ""))
-        elif token == ")":
-            yield CMakeCommand(name.lower(), words)
-            words = []
-        elif token != "(":
-            name = token
-        if token == "(":
-            depth += 1
 
 
 def constant(word: str) -> Truth:
