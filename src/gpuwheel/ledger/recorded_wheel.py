@@ -2,8 +2,8 @@
 
 import zipfile
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -25,7 +25,7 @@ from gpuwheel.settings.model import CellSettings, Settings
 from gpuwheel.settings.selector import stands_for
 from gpuwheel.settings.suites import Suite
 from gpuwheel.settings.template import cell_values
-from gpuwheel.wheels.combined import Contents, contents_of
+from gpuwheel.wheels.combined import Build, Contents, contents_of, wheel_of
 from gpuwheel.wheels.wheel import Wheel, read_wheel
 
 
@@ -40,6 +40,9 @@ class RecordedWheel:
     cell: Cell
     build: BuildRecord | None
     runs: Sequence[RunRecord]  # The oldest comes first.
+    # `select_wheels` may take a combined wheel for only some of its builds. This has the name of
+    # each other build, with the reason.
+    unselected_builds: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def path(self) -> Path:
@@ -81,8 +84,40 @@ class RecordedWheel:
         return rules
 
     def stands_for(self) -> list[Cell]:
-        """Return one cell for each Python and torch that the wheel covers."""
-        return stands_for(self.cell)
+        """Return one cell for each Python and torch that the wheel covers, build by build."""
+        if not self.contents:
+            return stands_for(self.cell)
+        return [cell for cell, _ in self._served.values()]
+
+    def build_of(self, cell: Cell) -> Build | None:
+        """Return the build of a combined wheel that covers the cell, or None if there is none."""
+        if cell.id not in self._served:
+            return None
+        return self._served[cell.id][1]
+
+    def build_name(self, cell: Cell) -> str:
+        """Return the name of the build that covers the cell, or "" for a plain wheel."""
+        build = self.build_of(cell)
+        return build.name if build else ""
+
+    def wheel_for(self, cell: Cell) -> Wheel:
+        """Return the wheel as the cell sees it: of a combined wheel, only the cell's build."""
+        build = self.build_of(cell)
+        if self.contents and build:
+            return wheel_of(self.wheel, self.contents, build)
+        return self.wheel
+
+    @cached_property
+    def _served(self) -> dict[str, tuple[Cell, Build]]:
+        """Each cell that a combined wheel covers, with its build, by the cell's id."""
+        served = {}
+        if self.contents:
+            for build in self.contents.builds:
+                for cell in stands_for(build.cell):
+                    # An abi3 build may start at an older Python than the combined wheel does.
+                    if self.wheel.name.installs_on(cell.python):
+                        served[cell.id] = cell, build
+        return served
 
     def required_runs(self, suites: Sequence[Suite]) -> Iterator[tuple[Suite, Cell]]:
         """Yield each suite that the wheel must pass, with each cell in which it must pass."""
@@ -90,6 +125,11 @@ class RecordedWheel:
             for cell in self.stands_for():
                 if suite.select.matches(cell):
                     yield suite, cell
+
+    def cells_without_suite(self, suites: Sequence[Suite]) -> list[Cell]:
+        """Return the wheel's cells if no suite selects it. Each build of it is judged by itself."""
+        selected = {self.build_name(cell) for _, cell in self.required_runs(suites)}
+        return [cell for cell in self.stands_for() if self.build_name(cell) not in selected]
 
     def definition(self, suite: Suite, cell: Cell, base: Path) -> str:
         """Return the digest of the suite and of its reference file, which is relative to `base`."""
@@ -106,11 +146,12 @@ class RecordedWheel:
         The last result on each kind of GPU counts, so a pass on one does not undo a failure on
         another. A failure before any GPU was reached is undone by any later result.
         """
+        build = self.build_name(cell)
         runs = []
         for run in self.runs:
             is_same_suite = run.suite == suite and run.definition == definition
-            is_same_python = run.python == str(cell.python)
-            if is_same_suite and is_same_python and _is_same_torch(run.torch, cell.torch):
+            is_same_build = run.python == str(cell.python) and run.build == build
+            if is_same_suite and is_same_build and _is_same_torch(run.torch, cell.torch):
                 runs.append(run)
         if not runs:
             return "not-run", None
@@ -170,6 +211,7 @@ def select_wheels(
     """Return the wheels of the selected cells, and each of the others with the reason.
 
     `exclude` and `only` apply neither to the files in `exempt` nor to what --match has built.
+    A combined wheel is taken if any of its builds is selected: see its `unselected_builds`.
     """
     selected, others = [], []
     torch_users = {wheel.project for wheel in recorded_wheels if wheel.cell.torch}
@@ -187,12 +229,30 @@ def select_wheels(
         own = selection
         if torch_users and recorded_wheel.project not in torch_users:
             own = any_torch
-        reason = own.why_left_out(cell, is_recorded=build is not None, is_exempt=is_exempt)
+        unselected = _unselected_builds(recorded_wheel, own, is_exempt=is_exempt)
+        reason = None
+        if not recorded_wheel.contents:
+            reason = own.why_left_out(cell, is_recorded=build is not None, is_exempt=is_exempt)
+        elif len(unselected) == len(recorded_wheel.cells):
+            reason = next(iter(unselected.values()))
         if reason:
             others.append((recorded_wheel, reason))
         else:
-            selected.append(recorded_wheel)
+            selected.append(replace(recorded_wheel, unselected_builds=unselected))
     return selected, others
+
+
+def _unselected_builds(
+    recorded_wheel: RecordedWheel, selection: Selection, *, is_exempt: bool
+) -> dict[str, str]:
+    """Return why each build of a combined wheel is not selected, for those that are not."""
+    reasons = {}
+    if recorded_wheel.contents:
+        for build in recorded_wheel.contents.builds:
+            reason = selection.why_left_out(build.cell, is_recorded=True, is_exempt=is_exempt)
+            if reason:
+                reasons[build.name] = reason
+    return reasons
 
 
 def with_latest_runs(recorded_wheels: Sequence[RecordedWheel]) -> list[RecordedWheel]:

@@ -40,10 +40,17 @@ class RunRecord:
     driver: str | None
     gpuwheel: str
     time: str
+    build: str = ""  # For a combined wheel, this names the build that was tested.
+
+    def to_json(self) -> dict[str, object]:
+        fields = asdict(self)
+        if not self.build:
+            del fields["build"]
+        return fields
 
 
 def write_run(wheelhouse: Path, record: RunRecord) -> Path:
-    return files.write(wheelhouse, "test", f"{record.suite}-{record.sha256[:12]}", asdict(record))
+    return files.write(wheelhouse, "test", f"{record.suite}-{record.sha256[:12]}", record.to_json())
 
 
 def read_run(path: Path) -> RunRecord:
@@ -66,4 +73,5 @@ def _parse(data: dict[str, Any]) -> RunRecord:
         driver=data["driver"],
         gpuwheel=data["gpuwheel"],
         time=str(data["time"]),
+        build=str(data.get("build", "")),
     )

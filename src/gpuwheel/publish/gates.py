@@ -125,21 +125,23 @@ def _limits(gate_input: GateInput) -> Problems:
 
 
 def _tests(gate_input: GateInput) -> Problems:
-    """Report each wheel that failed to import, or has not passed a suite that selects it."""
+    """Report each wheel that failed to import, or has not passed a suite that selects it.
+
+    A combined wheel is published whole, so each of its builds must pass, selected or not.
+    """
+    suites = gate_input.settings.suites
     for wheel in gate_input.wheels:
         recorded_wheel = wheel.recorded_wheel
-        required = list(recorded_wheel.required_runs(gate_input.settings.suites))
-        needs_import = gate_input.needs_imports and not required
+        without_suite = recorded_wheel.cells_without_suite(suites)
         for cell in recorded_wheel.stands_for():
+            needs_import = gate_input.needs_imports and cell in without_suite
+            environment = _environment(recorded_wheel, cell)
             status, run = recorded_wheel.outcome(IMPORTS, "", cell)
             if run and status == "failed":
-                yield f"{wheel.name} failed to import on {_environment(cell)}", run.message
+                yield f"{wheel.name} failed to import on {environment}", run.message
             elif needs_import and status != "passed" and not compat.is_for_vendor_torch(cell):
-                yield (
-                    f"{wheel.name} was not imported on {_environment(cell)}",
-                    "Run `gpuwheel test`.",
-                )
-        for suite, cell in required:
+                yield f"{wheel.name} was not imported on {environment}", "Run `gpuwheel test`."
+        for suite, cell in recorded_wheel.required_runs(suites):
             yield from _check_suite(wheel, suite, cell, gate_input.base)
 
 
@@ -149,22 +151,27 @@ def _check_suite(wheel: Artifact, suite: Suite, cell: Cell, base: Path) -> Probl
     status, run = recorded_wheel.outcome(suite.name, definition, cell)
     if status == "passed":
         return
-    what = f"the suite {suite.name} on {_environment(cell)}"
+    what = f"the suite {suite.name} on {_environment(recorded_wheel, cell)}"
     reason = run.message if run else ""
     if status == "failed":
         yield f"{wheel.name} failed {what}", reason or "Fix it, then build and test again."
         return
-    tested = {each.definition for each in recorded_wheel.runs if each.suite == suite.name}
+    same = suite.name, recorded_wheel.build_name(cell)
+    tested = {each.definition for each in recorded_wheel.runs if (each.suite, each.build) == same}
     if tested and definition not in tested:
         reason = "The suite has changed since it ran."
     fix = f"{reason}\nRun `gpuwheel test`, and keep ledger/ beside the wheels."
     yield f"{wheel.name} has not passed {what}", fix.strip()
 
 
-def _environment(cell: Cell) -> str:
+def _environment(recorded_wheel: RecordedWheel, cell: Cell) -> str:
+    text = f"Python {cell.python}"
     if cell.torch:
-        return f"Python {cell.python} with torch {cell.torch}"
-    return f"Python {cell.python}"
+        text += f" with torch {cell.torch}"
+    build = recorded_wheel.build_name(cell)
+    if build:
+        text += f" (build {build})"
+    return text
 
 
 def _complete(gate_input: GateInput) -> Problems:

@@ -1,7 +1,6 @@
 """Shows the result of `test`: as text, as JSON, as JUnit XML and as a CI job's summary."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
 
 from gpuwheel import ci_service
 from gpuwheel.cli import output
@@ -51,4 +50,4 @@ def write_test_files(test_reports: Sequence[TestReport]) -> None:
 
 def test_json(report: TestReport) -> dict[str, object]:
     """Return the object that `test --json` prints."""
-    return {"results": [asdict(outcome.record) for outcome in report.outcomes]}
+    return {"results": [outcome.record.to_json() for outcome in report.outcomes]}
