@@ -110,7 +110,8 @@ def fits_beside(other: Cell, cell: Cell) -> bool:
     """Whether the wheel of `other` belongs in an environment that was made for `cell`."""
     if (other.platform, other.accelerator) != (cell.platform, cell.accelerator):
         return False
-    if other.torch and cell.torch and other.cxx11_abi != cell.cxx11_abi:
+    is_same_abi = (other.cxx11_abi, other.vendor_torch) == (cell.cxx11_abi, cell.vendor_torch)
+    if other.torch and cell.torch and not is_same_abi:
         return False
     for served in stands_for(other):
         if served.python == cell.python and _can_share_torch(served.torch, cell.torch):
@@ -123,7 +124,8 @@ def _can_share_torch(one: Torch | None, other: Torch | None) -> bool:
         return True
     if one.nightly or other.nightly:
         return False
-    return compat.torch_facts(one) == compat.torch_facts(other)  # 2.11 may mean 2.11.0.
+    facts = compat.torch_facts(one)
+    return facts is not None and facts == compat.torch_facts(other)  # 2.11 may mean 2.11.0.
 
 
 def fitting_cell(others: Iterable[Cell], cell: Cell) -> Cell | None:

@@ -5,6 +5,7 @@ A package index would give another build of them, or only their sdist.
 
 from collections.abc import Collection, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from packaging.requirements import Requirement
@@ -14,6 +15,7 @@ from gpuwheel.core.cell import Cell
 from gpuwheel.core.errors import UsageError
 from gpuwheel.ledger.files import SUPPORTING
 from gpuwheel.ledger.recorded_wheel import RecordedWheel, open_recorded_wheels
+from gpuwheel.matrix.fleet import fits_beside
 from gpuwheel.settings.model import Settings
 from gpuwheel.wheels.archive import WheelName
 
@@ -43,7 +45,7 @@ def find_siblings(
             if not _meets(names[path], requirement, cell):
                 continue
             (sibling,) = open_recorded_wheels([path], Settings())
-            if _fits(sibling, cell):
+            if _is_pure(names[path]) or fits_beside(_cell_served(sibling, cell), cell):
                 found[project] = sibling
                 pending += sibling.wheel.requirements
                 break
@@ -60,20 +62,26 @@ def _meets(name: WheelName, requirement: Requirement, cell: Cell) -> bool:
     return is_allowed and name.installs_on(cell.python)
 
 
-def _fits(sibling: RecordedWheel, cell: Cell) -> bool:
-    """Whether the wheel was built for the cell's accelerator, and for its torch if for any."""
-    own, name = sibling.cell, sibling.wheel.name
-    if name.platform == "any" and not name.version.local:
-        return True
-    if own.accelerator != cell.accelerator:
+def _is_pure(name: WheelName) -> bool:
+    """Whether a wheel of this name is for no particular accelerator or torch."""
+    return name.platform == "any" and not name.version.local
+
+
+def _cell_served(sibling: RecordedWheel, cell: Cell) -> Cell:
+    """Return the wheel's cell, moved as close to `cell` as its name and its binaries allow."""
+    # `_meets` has read the tags, which may allow more than the wheel was planned for.
+    served = replace(sibling.cell, python=cell.python, platform=cell.platform)
+    if cell.torch in served.also_torches or _serves_later_torch(sibling, cell):
+        return replace(served, torch=cell.torch)
+    return served
+
+
+def _serves_later_torch(sibling: RecordedWheel, cell: Cell) -> bool:
+    """Whether the wheel keeps to torch's stable ABI, and the cell has a later torch."""
+    own, wheel = sibling.cell.torch, sibling.wheel
+    if not (own and cell.torch):
         return False
-    if not (own.torch and cell.torch):
-        return True
-    if (own.cxx11_abi, own.vendor_torch) != (cell.cxx11_abi, cell.vendor_torch):
-        return False
-    if cell.torch in (own.torch, *own.also_torches):
-        return True
-    is_later = not cell.torch.nightly and cell.torch.release.series > own.torch.release.series
-    uses_torch = any(binary.uses_torch for binary in sibling.wheel.binaries)
-    uses_cxx_api = any(binary.torch_cxx_imports for binary in sibling.wheel.binaries)
-    return is_later and uses_torch and not uses_cxx_api and "torch" not in str(name.version)
+    is_later = not cell.torch.nightly and cell.torch.release.series > own.release.series
+    uses_torch = any(binary.uses_torch for binary in wheel.binaries)
+    uses_cxx_api = any(binary.torch_cxx_imports for binary in wheel.binaries)
+    return is_later and uses_torch and not uses_cxx_api and "torch" not in str(wheel.name.version)
