@@ -59,6 +59,18 @@ def refuse_skip(report, config):
         report.longrepr = f"--no-skips does not allow this. {reason}"
 
 
+@pytest.fixture(autouse=True)
+def _restore_variables():
+    """A command that runs in this process sets variables, which must not reach the next test."""
+    variables = os.environ
+    before = dict(variables)
+    yield
+    # Clearing them all would disturb the threads of servers that outlive the test.
+    for name in variables.keys() - before.keys():
+        del variables[name]
+    variables.update(before)
+
+
 @pytest.fixture
 def gpuwheel(tmp_path):
     return Gpuwheel(tmp_path)

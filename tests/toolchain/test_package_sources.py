@@ -185,10 +185,7 @@ def test_the_certificate_in_pip_conf_is_added_to_the_usual_ones(tmp_path, enviro
     assert "UV_INDEX_URL" not in environ
 
 
-def test_an_sdist_comes_from_the_mirror_in_pip_conf(gpuwheel, tmp_path, site, monkeypatch):
-    # These win over pip.conf. A command that ran in this process has set them from the machine's.
-    for name in ("UV_INDEX_URL", "UV_DEFAULT_INDEX", "PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "PIP_NO_INDEX"):
-        monkeypatch.delenv(name, raising=False)
+def test_an_sdist_comes_from_the_mirror_in_pip_conf(gpuwheel, tmp_path, site):
     write_files(tiny(tmp_path / "tiny-1.0"), {"PKG-INFO": "Metadata-Version: 2.2\nName: tiny\nVersion: 1.0\n"})
     (tmp_path / "site/mirror/tiny").mkdir()
     output_of("tar", "czf", "site/mirror/tiny/tiny-1.0.tar.gz", "tiny-1.0", cwd=tmp_path)
