@@ -185,7 +185,8 @@ def test_the_certificate_in_pip_conf_is_added_to_the_usual_ones(tmp_path, enviro
     assert "UV_INDEX_URL" not in environ
 
 
-def test_an_sdist_comes_from_the_mirror_in_pip_conf(gpuwheel, tmp_path, site):
+@pytest.mark.parametrize("command", ["plan", "init"])
+def test_an_sdist_comes_from_the_mirror_in_pip_conf(gpuwheel, tmp_path, site, command):
     write_files(tiny(tmp_path / "tiny-1.0"), {"PKG-INFO": "Metadata-Version: 2.2\nName: tiny\nVersion: 1.0\n"})
     (tmp_path / "site/mirror/tiny").mkdir()
     output_of("tar", "czf", "site/mirror/tiny/tiny-1.0.tar.gz", "tiny-1.0", cwd=tmp_path)
@@ -198,6 +199,6 @@ def test_an_sdist_comes_from_the_mirror_in_pip_conf(gpuwheel, tmp_path, site):
         closed.bind(("127.0.0.1", 0))
         down = f"127.0.0.1:{closed.getsockname()[1]}"
         write_files(tmp_path, {"pip.conf": MIRROR.format(site=site) + f"extra-index-url = http://{down}"})
-        ran = gpuwheel("plan", "tiny==1.0", "--python=3.12", "--cuda=13.0", env=env | {"UV_HTTP_RETRIES": "0"})
-    assert "cp312-cu130" in ran.stdout
+        ran = gpuwheel(command, "tiny==1.0", "--python=3.12", "--cuda=13.0", env=env | {"UV_HTTP_RETRIES": "0"})
+    assert {"plan": "cp312-cu130", "init": 'source = "tiny==1.0"'}[command] in ran.stdout
     assert f"going on without {down} " in ran.stderr

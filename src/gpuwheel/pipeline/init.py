@@ -7,6 +7,7 @@ from pathlib import Path
 from packaging.requirements import Requirement
 
 from gpuwheel.core.errors import UsageError
+from gpuwheel.core.events import Emit
 from gpuwheel.core.files import shown_path
 from gpuwheel.init import writing
 from gpuwheel.init.draft import draft
@@ -31,7 +32,7 @@ class InitReport:
     build_source: str | None  # This is the SOURCE that `build` needs to find these settings.
 
 
-def init(options: ProjectOptions, *, dry_run: bool) -> InitReport:
+def init(options: ProjectOptions, emit: Emit, *, dry_run: bool) -> InitReport:
     """Draft settings that take their axes from `options`, and write them unless `dry_run`.
 
     A local project gets them in its own folder, and a remote one in the current folder.
@@ -39,7 +40,7 @@ def init(options: ProjectOptions, *, dry_run: bool) -> InitReport:
     given = load_settings(None, None, options.overrides())
     location = parse_location(options.source or ".", Path.cwd())
     subdirectory = location.subdirectory if isinstance(location, Git) else ""
-    with fetched(location) as root:
+    with fetched(location, emit) as root:
         folder = project_folder(root, subdirectory)
         traits = read_traits(folder)
         project = read_project(folder)

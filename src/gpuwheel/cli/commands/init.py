@@ -19,7 +19,7 @@ def command(project: ProjectOptions, dry_run: bool, as_json: bool) -> None:
     The settings go into the project's pyproject.toml. If SOURCE is an sdist, a git URL or a
     requirement, they go into a gpuwheel.toml in the current folder.
     """
-    report = init(project, dry_run=dry_run)
+    report = init(project, output.show_event, dry_run=dry_run)
     if as_json:
         output.show_json(init_json(report))
     else:

@@ -12,9 +12,7 @@ from gpuwheel.sources.location import Folder, Location
 
 
 @contextmanager
-def fetched(
-    location: Location, emit: Emit = lambda _event: None, *, is_offline: bool = False
-) -> Iterator[Path]:
+def fetched(location: Location, emit: Emit, *, is_offline: bool = False) -> Iterator[Path]:
     """Give the source as a folder. A remote one is downloaded, and removed afterwards."""
     if isinstance(location, Folder):
         yield location.path
