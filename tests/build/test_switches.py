@@ -64,6 +64,11 @@ def tiny_if(gpuwheel, condition, start="", files=None, settings=""):
     return tiny(gpuwheel.folder / "source", settings, {"setup.py": f"{start}\n{script}", **(files or {})})
 
 
+def recorded_switches(ran):
+    (wheel,) = ran.json["wheels"]
+    return read_record(Path(wheel["record"])).tools.get("switches")
+
+
 def targets(gpuwheel, ran):
     (wheel,) = ran.json["wheels"]
     binaries = gpuwheel("inspect", wheel["path"], "--json").json["binaries"]
@@ -83,6 +88,7 @@ def test_a_cmake_option_in_a_subfolder_is_turned_on(gpuwheel):
     assert "trying again with USE_CUDA=ON (gpu/CMakeLists.txt)" in ran.stderr
     assert "looking for GPU code" not in ran.stderr
     assert targets(gpuwheel, ran) == ["90"]
+    assert recorded_switches(ran) == ["USE_CUDA=ON"]
 
 
 def test_an_open_choice_stops_the_build_and_is_listed(gpuwheel):
@@ -99,6 +105,11 @@ def test_a_variable_is_set_for_a_build_and_for_exec_unless_the_user_has_set_it(g
     ran = gpuwheel("build", source, "--json")
     assert "trying again with TINY_USE_CUDA=yes" in ran.stderr
     assert targets(gpuwheel, ran) == ["90"]
+    assert recorded_switches(ran) == ["TINY_USE_CUDA=yes"]
+    (wheel,) = ran.json["wheels"]
+    again = gpuwheel("build", source, "--locked", wheel["record"], "--json")
+    assert again.json["wheels"][0]["sha256"] == wheel["sha256"]
+    assert recorded_switches(again) == ["TINY_USE_CUDA=yes"]
     for runs_a_trial in (True, False):
         ran = gpuwheel("exec", source, "--", "printenv", "TINY_USE_CUDA")
         assert (ran.stdout, "looking for GPU code" in ran.stderr) == ("yes\n", runs_a_trial)
@@ -113,6 +124,7 @@ def test_a_project_that_builds_gpu_code_by_itself_keeps_its_switches_off(gpuwhee
     ran = gpuwheel("build", source, "--json")
     assert "trying again" not in ran.stderr
     assert targets(gpuwheel, ran) == ["90"]
+    assert recorded_switches(ran) is None
 
 
 def test_a_trial_that_has_run_a_placeholder_shows_nothing(gpuwheel):

@@ -34,7 +34,7 @@ from gpuwheel.core.errors import CommandError, GpuwheelError
 from gpuwheel.core.events import COMPILING, FINISHING, Notice, StageStarted
 from gpuwheel.core.files import require_space, sha256_of
 from gpuwheel.core.tree import remove_tree, tree_size
-from gpuwheel.ledger.builds import RECIPE, BuildRecord, write_record
+from gpuwheel.ledger.builds import RECIPE, SWITCHES, BuildRecord, write_record
 from gpuwheel.matrix.shards import Shard
 from gpuwheel.settings.targets import for_pypi
 from gpuwheel.wheels.archive import WheelName
@@ -295,6 +295,8 @@ class CellBuild:
         recipe = self._run.project.settings.recipe
         if recipe:
             pins[RECIPE] = [recipe.name]
+        if self._switches.turned_on:
+            pins[SWITCHES] = [str(switch) for switch in self._switches.turned_on]
         image = build_env.settings.image
         if image and image.text:  # Its name and digest were found before it was started.
             pins["image"] = self._locked["image"]

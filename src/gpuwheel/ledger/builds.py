@@ -13,6 +13,7 @@ from gpuwheel.core.errors import UsageError
 from gpuwheel.ledger import files
 
 RECIPE = "recipe"  # This entry of a record's `tools` names the recipe that was applied.
+SWITCHES = "switches"  # This one has each switch that gpuwheel set by itself, as NAME=value.
 
 
 @dataclass(frozen=True)

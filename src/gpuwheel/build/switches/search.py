@@ -62,7 +62,7 @@ class SwitchSearch:
         self._may_stop = not settings.after_build  # Such a hook may add GPU code to the wheel.
         self._has_hook = bool(settings.before_build)
         self._has_restored_instructions = False
-        self._turned_on: list[Switch] = []
+        self.turned_on: list[Switch] = []
         self._has_doubts = False
         self._is_settled = False  # A trial has found no fault with the current changes.
         self.changes = Changes()
@@ -185,12 +185,12 @@ class SwitchSearch:
             each for each in self._switches if choice.is_already_set(each, self._files, self._users)
         ]
         clear = choice.clear_switches(self._switches, is_set)
-        return [switch for switch in clear if switch not in self._turned_on]
+        return [switch for switch in clear if switch not in self.turned_on]
 
     def _turn_on_switches(self) -> bool:
         switches = self._clear_switches()
         for switch in switches:
-            self._turned_on.append(switch)
+            self.turned_on.append(switch)
             self.changes = self.changes.with_switch(switch)
         if switches:
             named = " and ".join(f"{switch} ({switch.file})" for switch in switches)
@@ -233,10 +233,10 @@ class SwitchSearch:
     def _candidates(self) -> list[str]:
         """Return the lines that list the switches which a user might try."""
         lines = []
-        if self._turned_on:
-            named = " and ".join(map(str, self._turned_on))
+        if self.turned_on:
+            named = " and ".join(map(str, self.turned_on))
             lines.append(f"{named} was not enough. The log may show what the project did not find.")
-        listed = [each for each in self._switches if not each.is_on and each not in self._turned_on]
+        listed = [each for each in self._switches if not each.is_on and each not in self.turned_on]
         if listed:
             lines.append(
                 "The project has these switches. To set one, add its line to gpuwheel.toml:"
