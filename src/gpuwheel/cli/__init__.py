@@ -25,6 +25,7 @@ _COMMANDS = (
     "init",
     "plan",
     "build",
+    "combine",
     "exec",
     "inspect",
     "check",
@@ -39,7 +40,15 @@ _COMMANDS = (
 )
 # This is each command's JSON for a shard with nothing to do.
 _IDLE_JSON: dict[str, dict[str, object]] = {
-    "build": {"wheels": [], "sdist": None, "failed": [], "unfinished": [], "stopped": []},
+    "build": {
+        "wheels": [],
+        "sdist": None,
+        "failed": [],
+        "unfinished": [],
+        "stopped": [],
+        "combined": [],
+        "not_combined": [],
+    },
     "exec": {"runs": []},
     "release": {"build": None, "test": None, "publish": None},
 }

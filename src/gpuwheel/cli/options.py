@@ -142,6 +142,9 @@ matrix_flags = together(
     click.option(
         "--env", multiple=True, metavar="KEY=VALUE", help="Set an environment variable for builds."
     ),
+    click.option(
+        "--combine", is_flag=True, help="Also make one wheel for all torches. Sets `combine`."
+    ),
     set_flag,
 )
 

@@ -7,6 +7,7 @@ import shlex
 import shutil
 import signal
 import sys
+import sysconfig
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -195,6 +196,16 @@ class Windows(OperatingSystem):
 
     def limited(self, command: Command, seconds: float, *, says_so: bool = False) -> Command:
         return replace(command, watch=until(seconds))
+
+
+def path_to_own_programs() -> str:
+    """Return a PATH that starts with the programs that were installed with gpuwheel on Linux."""
+    folders = [
+        sysconfig.get_path("scripts"),
+        sysconfig.get_path("scripts", "posix_user"),
+        os.environ.get("PATH", ""),
+    ]
+    return os.pathsep.join(folders)
 
 
 def _find_git_shell() -> Path:

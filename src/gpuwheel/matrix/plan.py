@@ -10,6 +10,7 @@ from gpuwheel.core import compat
 from gpuwheel.core.cell import CPU, Accelerator, Cell, Platform
 from gpuwheel.core.errors import SettingsError, UsageError
 from gpuwheel.core.versions import Python, Release, Torch
+from gpuwheel.matrix.combining import combining_problems, combining_warnings
 from gpuwheel.matrix.labels import check_labels
 from gpuwheel.matrix.reduce import collapse, cover
 from gpuwheel.matrix.resolve import Skipped, choose_tools, with_targets
@@ -44,9 +45,13 @@ def make_plan(
     if only:  # --arch need not suit the cells that are left out
         cells = with_targets(cells, settings, problems)
     problems += check_labels(cells, settings)
+    warnings = whole.warnings
+    if settings.combine:
+        problems += combining_problems(whole.cells, settings)
+        warnings += tuple(combining_warnings(whole.cells))
     if problems:
         raise SettingsError(problems)
-    return Plan(tuple(cells), tuple(skipped), whole.warnings)
+    return Plan(tuple(cells), tuple(skipped), warnings)
 
 
 def whole_matrix(settings: Settings, project: Project) -> tuple[Cell, ...]:

@@ -10,6 +10,7 @@ from gpuwheel.core.cell import Cell
 from gpuwheel.core.errors import OutOfTime
 from gpuwheel.core.events import BUILT, CellEnded, Explanation
 from gpuwheel.ledger.builds import BuildRecord
+from gpuwheel.pipeline.combine import CombineReport
 from gpuwheel.pipeline.missing import warn_if_always_missing
 from gpuwheel.pipeline.options import CompileOptions
 from gpuwheel.pipeline.request import Request
@@ -37,6 +38,7 @@ class BuildReport:
     exec_command: Sequence[str]  # `gpuwheel exec`, with this build's source and settings.
     timings: Timings
     timings_page: Path | None = None  # The page that --timings has written.
+    combining: CombineReport = CombineReport()
 
     @property
     def results(self) -> dict[str, str]:
@@ -52,17 +54,17 @@ class BuildReport:
         """The status with which `build` ends."""
         if isinstance(self.stopped_by, OutOfTime):
             return self.stopped_by.exit_status
-        return 1 if self.failed or self.stopped_by else 0
+        return 1 if self.failed or self.stopped_by or self.combining.refused else 0
 
     @property
     def wheels(self) -> list[Path]:
-        """Each wheel that was built, followed by its twin if it has one."""
+        """Each wheel that was built, followed by its twin if it has one, and then the combined."""
         wheels = []
         for built in self.built:
             wheels.append(built.wheel)
             if built.twin:
                 wheels.append(built.twin.wheel)
-        return wheels
+        return wheels + [combined.wheel for combined in self.combining.combined]
 
     @property
     def files(self) -> dict[Path, str]:
@@ -70,6 +72,8 @@ class BuildReport:
         files: dict[Path, str] = {}
         for built in self.built:
             files |= built.files
+        for combined in self.combining.combined:
+            files[combined.wheel] = combined.sha256
         return files
 
     def shell_command(self, failure: Failed) -> str | None:

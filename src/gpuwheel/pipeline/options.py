@@ -32,6 +32,7 @@ class ProjectOptions:
     rocm: tuple[str, ...] = ()
     arch: tuple[str, ...] = ()
     env: tuple[str, ...] = ()
+    combine: bool = False
     assignments: tuple[str, ...] = ()  # These are from --set.
 
     @property
@@ -54,6 +55,8 @@ class ProjectOptions:
         for flag, key, values in axes:
             if values:
                 overrides.append((flag, key, list(values)))
+        if self.combine:
+            overrides.append(("--combine", "combine", True))
         for assignment in self.env:
             name, equals, value = assignment.partition("=")
             if not equals:

@@ -16,8 +16,10 @@ from gpuwheel.core.errors import OutOfTime, UsageError
 from gpuwheel.core.events import CellEnded, Emit, Notice
 from gpuwheel.core.files import require_writable, shown_path
 from gpuwheel.ledger.builds import BuildRecord
+from gpuwheel.matrix.plan import whole_matrix
 from gpuwheel.matrix.shards import Shard, sdist_maker
 from gpuwheel.pipeline.build_report import BuildReport, Outcomes
+from gpuwheel.pipeline.combine import combine_built
 from gpuwheel.pipeline.missing import check_pypi_cells, require_work
 from gpuwheel.pipeline.options import WHEELHOUSE, CompileOptions, parsed
 from gpuwheel.pipeline.part_report import COMPILED, PartReport
@@ -115,9 +117,19 @@ class ProjectBuild:
         )
         if self.job.part:
             report = PartReport.of(report, self.job.part, self._compiled)
+        elif self.request.settings.combine and not stopped_by:
+            report = self._with_combined_wheels(report)
         if self._options.timings:
             report = self._with_timings_page(report)
         return report
+
+    def _with_combined_wheels(self, report: BuildReport) -> BuildReport:
+        request = self.request
+        matrix = request.plan.cells
+        if not request.is_recorded:
+            matrix = whole_matrix(request.settings, request.project)
+        files = {built.wheel: built.sha256 for built in report.built}
+        return replace(report, combining=combine_built(files, matrix, request.settings, self._emit))
 
     def _with_timings_page(self, report: BuildReport) -> BuildReport:
         """Write the page of --timings. If that fails, the wheels are still good."""

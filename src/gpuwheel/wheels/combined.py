@@ -121,9 +121,9 @@ def wheel_of(wheel: Wheel, contents: Contents, build: Build) -> Wheel:
     """
     by_name = {member.info.filename: member for member in wheel.members}
     members = []
-    for name, member in by_name.items():
-        is_added = name in contents.added or name.startswith(f"{contents.loader}/")
-        if not is_added and name not in build.files:
+    for path, member in by_name.items():
+        is_added = path in contents.added or path.startswith(f"{contents.loader}/")
+        if not is_added and path not in build.files:
             members.append(member)
     for path, stored in build.files.items():
         if stored in by_name:

@@ -3,13 +3,12 @@
 On Linux, an RPATH does this job. On Windows, the wheel gets a module that adds the folders.
 """
 
-import ast
-import codecs
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from gpuwheel.core.libraries import cuda_libraries, cuda_library_of
 from gpuwheel.wheels.binary import Binary
+from gpuwheel.wheels.python_source import with_first_statement
 
 _MODULE = '''\
 """Written by gpuwheel. Windows does not look for DLLs in NVIDIA's packages by itself."""
@@ -45,7 +44,7 @@ def add_dll_folders(
     (folder / f"{module}.py").write_bytes(_MODULE.format(folders=list(folders)).encode())
     line = f"import {module}\n".encode()
     for init_file in {_outermost_init(folder, binary) for binary in binaries}:
-        if init_file and (source := _with_first_statement(init_file.read_bytes(), line)):
+        if init_file and (source := with_first_statement(init_file.read_bytes(), line)):
             init_file.write_bytes(source)
         else:
             # None of the wheel's code can import the module in time, so Python does as it starts.
@@ -59,32 +58,3 @@ def _outermost_init(folder: Path, binary: Binary) -> Path | None:
         if init_file.is_file():
             return init_file
     return None
-
-
-def _with_first_statement(source: bytes, line: bytes) -> bytes | None:
-    """Return `source` with `line` as early as it may be, or None if this Python cannot parse it."""
-    try:
-        tree = ast.parse(source)
-    except (SyntaxError, ValueError):
-        return None
-    bom = codecs.BOM_UTF8 if source.startswith(codecs.BOM_UTF8) else b""
-    text = source.removeprefix(bom).removesuffix(b"\n") + b"\n"
-    lines = text.splitlines(keepends=True)
-    lines.insert(_length_of_preamble(tree, lines), line)
-    return bom + b"".join(lines)
-
-
-def _length_of_preamble(tree: ast.Module, lines: Sequence[bytes]) -> int:
-    """Count the lines that must stay first: comments, the docstring and `__future__` imports."""
-    statements = []
-    if ast.get_docstring(tree) is not None:
-        statements.append(tree.body[0])
-    for node in tree.body:
-        if isinstance(node, ast.ImportFrom) and node.module == "__future__":
-            statements.append(node)
-    if statements:
-        return statements[-1].end_lineno or 0
-    for number, text in enumerate(lines):
-        if not text.startswith(b"#"):
-            return number
-    return len(lines)

@@ -6,7 +6,6 @@ It strips the binaries, sets their RPATHs, and lets auditwheel bundle what nothi
 import os
 import re
 import sys
-import sysconfig
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -18,6 +17,7 @@ from gpuwheel.build.repair.purelib import leave_purelib
 from gpuwheel.build.repair.tool import through_tool
 from gpuwheel.core.host import Command, run_checked
 from gpuwheel.core.libraries import cuda_libraries, is_rocm_library
+from gpuwheel.core.system import path_to_own_programs
 from gpuwheel.wheels.archive import WheelName
 from gpuwheel.wheels.binary import Binary, read_binaries
 from gpuwheel.wheels.elf import code_digest, is_loadable, read_elf
@@ -53,14 +53,9 @@ def repair(
 def _run_tool(
     build_env: BuildEnv, what: str, argv: Sequence[str | Path], log: Path, **variables: str
 ) -> None:
-    """Run a program that was installed with gpuwheel, in a folder that need not be on PATH."""
-    folders = [
-        sysconfig.get_path("scripts"),
-        sysconfig.get_path("scripts", "posix_user"),
-        os.environ.get("PATH", ""),
-    ]
+    """Run a program that was installed with gpuwheel."""
     env = {name: value for name, value in os.environ.items() if not name.startswith("AUDITWHEEL_")}
-    env["PATH"] = os.pathsep.join(folders)
+    env["PATH"] = path_to_own_programs()
     env["TMPDIR"] = str(build_env.workspace.temporary)
     command = Command(argv, build_env.workspace.root, env | variables, log=log)
     run_checked(build_env.run.machine.host, command, what)

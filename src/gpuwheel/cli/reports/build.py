@@ -9,6 +9,7 @@ import click
 from gpuwheel.build.wheelhouse import Built, CellOutcome, Failed
 from gpuwheel.cli import output
 from gpuwheel.cli.progress import show_explanation
+from gpuwheel.cli.reports.combine import combine_json, show_combine_report
 from gpuwheel.cli.reports.findings import annotate, show_findings
 from gpuwheel.cli.reports.fleet import Row, show_fleet_table
 from gpuwheel.core import units
@@ -73,6 +74,7 @@ def _show_endings(reports: Sequence[BuildReport], *, as_json: bool) -> None:
             for path in built.files:
                 if path != built.wheel:
                     click.echo(output.as_text(f"for PyPI: {path.name}"), err=as_json)
+        show_combine_report(report.combining, as_json=as_json)
         if report.timings_page:
             click.echo(output.as_text(f"timings: {shown_path(report.timings_page)}"), err=as_json)
         if not report.stopped_by:
@@ -147,6 +149,7 @@ def build_json(report: BuildReport) -> dict[str, object]:
         "failed": [_failed_json(report, failure) for failure in report.failed],
         "unfinished": [cell.id for cell in report.unfinished],
         "stopped": [_stopped_json(report, cell) for cell in report.unfinished],
+        **combine_json(report.combining),
         "timings": _timings_json(report),
     }
 

@@ -29,6 +29,8 @@ def fit_to_package(
         text = "it does not build against torch, so it gets a wheel for each CUDA or ROCm instead"
         emit(Notice(f"{text} (if it does, give it `torch` in [[packages]])"))
         settings = without_torch(settings)
+    if not settings.torch and "combine" not in own:
+        settings = replace(settings, combine=False)
     if package.marker:
         settings = within_marker(settings, package.marker)
     return settings

@@ -102,10 +102,10 @@ def open_members(
 def _share_out(packages: Sequence[Package], cells: CellOptions) -> dict[str, CellOptions]:
     """Return the --only and --shard of each selected package, by its name."""
     names = [package.name for package in packages if package.is_asked_for]
-    globs_by_name = _globs_by_name(names, listed(cells.only))
+    selected = globs_by_name(names, listed(cells.only))
     shard = None if cells.shard is None else parsed("--shard", Shard.parse, cells.shard)
     shares = {}
-    for position, (name, globs) in enumerate(globs_by_name.items()):
+    for position, (name, globs) in enumerate(selected.items()):
         shares[name] = replace(cells, only=tuple(globs))
         if shard:
             # Each package starts at another shard, or the first would get every single cell.
@@ -114,7 +114,7 @@ def _share_out(packages: Sequence[Package], cells: CellOptions) -> dict[str, Cel
     return shares
 
 
-def _globs_by_name(names: Sequence[str], only: Sequence[str]) -> dict[str, list[str]]:
+def globs_by_name(names: Sequence[str], only: Sequence[str]) -> dict[str, list[str]]:
     """Return the globs of cell ids for each package that --only takes. No glob means every cell."""
     if not only:
         return {name: [] for name in names}

@@ -155,5 +155,5 @@ def _add_support(
         )
         own[True] = Share(needed, result, members.events.of(needed.name))
         shares.append(own[True])
-    settings = replace(request.settings, publish=())  # It needs no twin and no sdist.
+    settings = replace(request.settings, publish=(), combine=False)  # Nobody installs it.
     own[True].request = replace(request, settings=settings, plan=Plan(tuple(supporting), (), ()))
