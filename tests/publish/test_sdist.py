@@ -1,12 +1,11 @@
 """The sdist: its hook, its version, and a PyPI target that takes nothing else."""
 
-import io
 import tarfile
 from pathlib import Path
 
 import pytest
 from support.files import write_files
-from support.publishing import wheel
+from support.publishing import wheel, write_sdist
 
 # As in xformers, a variable beats the version in a file.
 PROJECT = {
@@ -30,14 +29,6 @@ environment = { BUILD_VERSION = "{version}" }
 
 def sdist_only(url):
     return f'\n[[publish]]\nto = "pypi"\nurl = "{url}/"\nindex-url = "{url}/simple/"\nwheels = false\n'
-
-
-def write_sdist(path, name="demo", version="1.0"):
-    text = f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n".encode()
-    entry = tarfile.TarInfo(f"{path.name.removesuffix('.tar.gz')}/PKG-INFO")
-    entry.size = len(text)
-    with tarfile.open(path, "w:gz") as archive:
-        archive.addfile(entry, io.BytesIO(text))
 
 
 def served():

@@ -1,11 +1,13 @@
 """Wheels to publish, their test records, and the installers and servers that meet them."""
 
+import io
 import itertools
 import os
 import re
 import socket
 import subprocess
 import sys
+import tarfile
 import tempfile
 import time
 from contextlib import contextmanager
@@ -27,6 +29,14 @@ def wheel(folder, version="1.0+cu130torch2.11", *, text="", name="demo", tags="p
     """Its module tells which one was installed."""
     files = {f"{name}.py": f"BUILD = {version + text!r}\n", **options.pop("files", {})}
     return write_wheel(Path(folder), f"{name}-{version}-{tags}.whl", files, **options)
+
+
+def write_sdist(path, name="demo", version="1.0"):
+    text = f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n".encode()
+    entry = tarfile.TarInfo(f"{path.name.removesuffix('.tar.gz')}/PKG-INFO")
+    entry.size = len(text)
+    with tarfile.open(path, "w:gz") as archive:
+        archive.addfile(entry, io.BytesIO(text))
 
 
 def record_run(path, status="passed", *, suite="kernels", gpu="NVIDIA H100"):

@@ -6,7 +6,7 @@ This is a stored format: docs/reference/index-format.md describes it.
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from functools import cached_property
@@ -20,6 +20,7 @@ from gpuwheel.ledger.shared_wheels import shared_wheels
 
 FORMAT = 1
 NAME = "gpuwheel-index.json"
+COMBINED = "combined"  # This is the accelerator of a combined wheel, and the end of its variant.
 SAFE_PATH = re.compile(r"\w[\w.+!-]*(/\w[\w.+!-]*)*", re.ASCII)
 
 
@@ -222,6 +223,25 @@ def newest_first(first_added: Mapping[str, int]) -> list[str]:
 
 def _without_label(version: str) -> str:
     return version.partition("+")[0]
+
+
+def combined_with(wheels: Sequence[IndexEntry], paths: Collection[str]) -> list[IndexEntry]:
+    """Return the other unyanked combined wheels for the Python and torch of a wheel at `paths`."""
+    chosen = [entry for entry in wheels if entry.path in paths and entry.accelerator != COMBINED]
+    found = []
+    for entry in wheels:
+        is_candidate = entry.accelerator == COMBINED and entry.yanked is None
+        if is_candidate and entry.path not in paths and any(_may_hold(entry, c) for c in chosen):
+            found.append(entry)
+    return found
+
+
+def _may_hold(combined: IndexEntry, labelled: IndexEntry) -> bool:
+    release = labelled.project, _without_label(labelled.version), labelled.platform
+    if release != (combined.project, combined.version, combined.platform):
+        return False
+    shares_python = not set(combined.pythons).isdisjoint(labelled.pythons)
+    return shares_python and not set(combined.torches).isdisjoint(labelled.torches)
 
 
 def matching(wheels: Sequence[IndexEntry], pattern: str) -> list[IndexEntry]:

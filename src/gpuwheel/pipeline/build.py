@@ -61,7 +61,7 @@ def build_wheels(
     `records` are those of --locked, by cell id, and `started` is when the command started.
     """
     if options.missing:
-        request = only_missing(request, options.index, compiling.cache_dir, options.out)
+        request = only_missing(request, options.index, compiling.cache_dir, options.out, emit)
     project_build = ProjectBuild(request, compiling, options, records, emit, started)
     stopped_by: OutOfTime | KeyboardInterrupt | None = None
     try:

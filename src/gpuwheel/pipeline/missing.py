@@ -17,6 +17,7 @@ from gpuwheel.matrix.plan import Plan
 from gpuwheel.matrix.resolve import Skipped
 from gpuwheel.pipeline import folders
 from gpuwheel.pipeline.request import Request, require_cells
+from gpuwheel.publish.combined_plan import planned_combinations
 from gpuwheel.publish.variant import other_cuda, require_one_variant
 from gpuwheel.settings.targets import for_pypi
 from gpuwheel.sources.project import requirement_name
@@ -59,14 +60,17 @@ def open_destinations(request: Request) -> Iterator[list["Destination"]]:
         yield [open_destination(table, request.settings, request.base, uv) for table in tables]
 
 
-def only_missing(request: Request, index: str | None, cache_dir: Path | None, out: Path) -> Request:
+def only_missing(
+    request: Request, index: str | None, cache_dir: Path | None, out: Path, emit: Emit
+) -> Request:
     """Return the request, with its plan cut down to the cells that some target lacks.
 
     `out` is the folder for the wheels, which is no part of the source even if it lies there.
     """
     from gpuwheel.build.project import Source, identify
     from gpuwheel.hosts.local import LocalHost
-    from gpuwheel.publish.missing import ProjectVersion, lacking_cells
+    from gpuwheel.publish.artifact import TO_ADD_A_BUILD
+    from gpuwheel.publish.missing import ProjectVersion, find_lack
 
     settings, plan = request.settings, request.plan
     asking = with_index(request, index)
@@ -80,10 +84,16 @@ def only_missing(request: Request, index: str | None, cache_dir: Path | None, ou
                 "Set `version-command` to a command that prints it.",
             )
         wanted = ProjectVersion(name or request.package_name, version, commit)
-        lacking = lacking_cells(destinations, plan.cells, wanted, settings)
+        lack = find_lack(destinations, plan, wanted, settings)
+    if lack.with_combined:
+        text = (
+            f"the combined wheels of {version.public} at {', '.join(lack.with_combined)} "
+            "count as present, whichever builds they hold"
+        )
+        emit(Notice(f"{text}. {TO_ADD_A_BUILD}"))
     cells, skipped = [], list(plan.skipped)
     for cell in plan.cells:
-        if cell in lacking:
+        if cell in lack.cells:
             cells.append(cell)
         else:
             skipped.append(Skipped(cell, _NOT_MISSING, is_deliberate=True))
@@ -129,11 +139,28 @@ def require_work(plan: Plan) -> None:
 def check_pypi_cells(request: Request, emit: Emit) -> None:
     """Say before the build what `publish` would say after it."""
     require_one_variant(request.plan.cells, request.settings)
-    for cell in request.plan.cells:
-        if not for_pypi(cell, request.settings.publish):
+    if request.settings.combine:
+        reasons = _check_combined_wheels(request)
+    else:
+        cells = [cell for cell in request.plan.cells if for_pypi(cell, request.settings.publish)]
+        reasons = [reason for reason in map(other_cuda, cells) if reason]
+    if reasons:
+        fix = "`publish` will refuse it for PyPI, unless it is given --skip-gate pypi-cuda."
+        emit(Notice(reasons[0], warning=True, fix=fix))
+
+
+def _check_combined_wheels(request: Request) -> list[str]:
+    """Raise if PyPI's `select` splits a combined wheel, and name the torches that one lacks."""
+    from gpuwheel.publish.pypi_torches import planned_builds, unserved_torches
+
+    reasons = []
+    for table in request.settings.publish:
+        if table.kind.takes_labels or table.is_off or not table.wheels:
             continue
-        reason = other_cuda(cell)
-        if reason:
-            fix = "`publish` will refuse it for PyPI, unless it is given --skip-gate pypi-cuda."
-            emit(Notice(reason, warning=True, fix=fix))
-            return
+        for combination in planned_combinations(request.plan):
+            combination.require_all_or_none(table)
+            if combination.is_taken_by(table):
+                title = f"the combined wheel for Python {combination.python}"
+                for torch in unserved_torches(planned_builds(combination.served)):
+                    reasons.append(f"{title} will have no build for {torch}")
+    return reasons

@@ -45,5 +45,5 @@ def plan(
         require_missing_for_index(options.index, missing=options.missing)
         wanted = request.plan
         if options.missing:
-            wanted = only_missing(request, options.index, options.cache_dir, WHEELHOUSE).plan
+            wanted = only_missing(request, options.index, options.cache_dir, WHEELHOUSE, emit).plan
     return PlanReport(wanted, is_all_published=bool(request.plan.cells) and not wanted.cells)

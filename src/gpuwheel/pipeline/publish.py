@@ -17,8 +17,8 @@ from gpuwheel.pipeline.request import Purpose, Request, open_request
 from gpuwheel.pipeline.wheel_paths import find_wheels
 from gpuwheel.publish.artifact import Artifact
 from gpuwheel.publish.assignment import Assignment, as_artifact, assign
-from gpuwheel.publish.gates import GATES, GateInput, Refusal, refusals
-from gpuwheel.publish.targets.destination import Destination
+from gpuwheel.publish.gate_input import GateInput
+from gpuwheel.publish.gates import GATES, Refusal, refusals
 from gpuwheel.publish.uploads import Status, UploadPlan, prepare
 from gpuwheel.settings.model import Settings
 from gpuwheel.settings.targets import TargetSettings
@@ -134,12 +134,17 @@ def publish_wheels(
     request = with_index(request, options.index)
     with open_destinations(_without_unused_roles(request, options)) as destinations:
         held = [each.target for each in destinations if not _is_due(each.settings, options)]
-        assignments, left_out = _assign(request, recorded_wheels, destinations)
+        selected, left_out = _select(request, recorded_wheels)
+        assignments = assign(selected, destinations, combine=request.settings.combine)
+        left_out += _not_taken(selected, assignments)
+        if not any(assignment.combined for assignment in assignments):
+            _require_files(assignments, selected)  # Otherwise a gate may name what is missing.
         _require_as_built(assignments, made)
 
-        refused = _apply_gates(request, assignments, options, emit)
+        refused = _apply_gates(request, assignments, selected, options, emit)
         upload_plans = []
         if not refused:
+            _require_files(assignments, selected)
             upload_plans = _plan_uploads(assignments, options, emit)
             for upload_plan in upload_plans:
                 refused += upload_plan.refusals
@@ -173,31 +178,56 @@ def _without_unused_roles(request: Request, options: PublishOptions) -> Request:
     return replace(request, settings=replace(request.settings, publish=tuple(tables)))
 
 
-def _assign(
-    request: Request, recorded_wheels: Sequence[RecordedWheel], destinations: Sequence[Destination]
-) -> tuple[list[Assignment], list[LeftOut]]:
-    """Return what each target takes, and the wheels that none takes."""
+def _select(
+    request: Request, recorded_wheels: Sequence[RecordedWheel]
+) -> tuple[list[Artifact], list[LeftOut]]:
+    """Return the wheels that the flags and settings select, and the others."""
     selected, others = select_wheels(recorded_wheels, request.selection)
     left_out = [LeftOut(own_name(wheel.path), reason) for wheel, reason in others]
     if not selected:
         message = "there is nothing to publish: the flags and settings select no wheel"
         raise UsageError(message, some(f"{wheel.name}: {wheel.reason}" for wheel in left_out))
-
     artifacts = [as_artifact(wheel, request.settings.suites, request.base) for wheel in selected]
-    assignments = assign(artifacts, destinations)
+    return artifacts, left_out
+
+
+def _not_taken(selected: Sequence[Artifact], assignments: Sequence[Assignment]) -> list[LeftOut]:
+    """Return the selected wheels that go to no target."""
     taken: set[Path] = set()
     for assignment in assignments:
         taken.update(artifact.path for artifact in assignment.artifacts)
-    if not taken and any(assignment.sdist_only for assignment in assignments):
+    left_out = []
+    for artifact in selected:
+        if artifact.path not in taken:
+            reason = _why_not_whole(artifact) or "no target takes it"
+            left_out.append(LeftOut(artifact.name, reason))
+    return left_out
+
+
+def _why_not_whole(artifact: Artifact) -> str:
+    """Say why a combined wheel is not published, if only some of its builds are selected."""
+    for build, reason in artifact.recorded_wheel.unselected_builds.items():
+        return f"its build {build} is not selected: {reason}"
+    return ""
+
+
+def _require_files(assignments: Sequence[Assignment], selected: Sequence[Artifact]) -> None:
+    """Fail if no target takes any file."""
+    if any(assignment.artifacts for assignment in assignments):
+        return
+    if any(assignment.sdist_only for assignment in assignments):
         message = "there is nothing to publish: no sdist of their version lies beside these wheels"
         raise UsageError(message, "Put it there, as `build` does.")
-    if not taken:
-        message = "there is nothing to publish: no target takes any of these wheels"
-        raise UsageError(message, "Check each `select`.")
-    for artifact in artifacts:
-        if artifact.path not in taken:
-            left_out.append(LeftOut(artifact.name, "no target takes it"))
-    return assignments, left_out
+    message = "there is nothing to publish: no target takes any of these wheels"
+    for artifact in selected:
+        reason = _why_not_whole(artifact)
+        if reason:
+            raise UsageError(message, f"{artifact.name} is only published whole, and {reason}.")
+    for assignment in assignments:
+        if assignment.combined and not assignment.destination.settings.kind.takes_labels:
+            fix = "PyPI takes only combined wheels here, which `gpuwheel combine` makes."
+            raise UsageError(message, f"Check each `select`. {fix}")
+    raise UsageError(message, "Check each `select`.")
 
 
 def _require_as_built(assignments: Sequence[Assignment], made: Mapping[Path, str]) -> None:
@@ -209,15 +239,20 @@ def _require_as_built(assignments: Sequence[Assignment], made: Mapping[Path, str
 
 
 def _apply_gates(
-    request: Request, assignments: Sequence[Assignment], options: PublishOptions, emit: Emit
+    request: Request,
+    assignments: Sequence[Assignment],
+    selected: Sequence[Artifact],
+    options: PublishOptions,
+    emit: Emit,
 ) -> list[Refusal]:
     for name in options.skip_gate:
         emit(Notice(f"skipping the gate {name}", warning=True))
     gate_input = GateInput(
         assignments,
+        selected,
         request.settings,
         request.base,
-        request.plan.cells,
+        request.plan,
         options.missing,
         # A fleet's workflow publishes even after a test job has died without a record.
         needs_imports=options.unattended and request.package is not None,

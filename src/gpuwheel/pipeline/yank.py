@@ -54,5 +54,5 @@ def yank_wheels(
         open_request(project, cells, emit, ONLY_SETTINGS) as request,
         open_destinations(with_index(request, index)) as destinations,
     ):
-        files = yank(destinations, patterns, reason, dry_run=dry_run)
+        files = yank(destinations, patterns, reason, emit, dry_run=dry_run)
     return YankReport(files, state, dry_run)

@@ -6,13 +6,20 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gpuwheel.core.arch import Targets
+from gpuwheel.core.cell import Cell
 from gpuwheel.core.errors import GpuwheelError
+from gpuwheel.core.versions import Torch
 from gpuwheel.ledger.copies import checked_copy
 from gpuwheel.ledger.recorded_wheel import RecordedWheel
 from gpuwheel.wheels.archive import own_name
 from gpuwheel.wheels.gpu_code import Image, targets_of
 
 Values = Mapping[str, str]  # These are the values of a template's fields, such as {torch}.
+
+TO_ADD_A_BUILD = (
+    "A published file is never replaced. "
+    "To add a torch or a CUDA to this version, raise `build-number` and release it again."
+)
 
 
 @dataclass(frozen=True)
@@ -32,6 +39,31 @@ class Artifact:
     @property
     def is_wheel(self) -> bool:
         return self.path == self.recorded_wheel.path
+
+    @property
+    def is_combined(self) -> bool:
+        return self.is_wheel and self.cell is None
+
+    @property
+    def cell(self) -> Cell | None:
+        """The cell of its wheel, or None if that is a combined wheel."""
+        return None if self.recorded_wheel.contents else self.recorded_wheel.cell
+
+    @property
+    def pythons(self) -> list[str]:
+        """The Pythons that its wheel is meant for, oldest first."""
+        if self.cell:
+            return [str(python) for python in (self.cell.python, *self.cell.also_pythons)]
+        pythons = {cell.python for cell in self.recorded_wheel.stands_for()}
+        return [str(python) for python in sorted(pythons)]
+
+    @property
+    def torches(self) -> list[str]:
+        """The torches that its wheel is meant for, oldest first."""
+        torches: set[Torch] = set()
+        for cell in self.recorded_wheel.cells:
+            torches.update(torch for torch in (cell.torch, *cell.also_torches) if torch)
+        return [str(torch) for torch in sorted(torches)]
 
     @property
     def targets(self) -> Targets:

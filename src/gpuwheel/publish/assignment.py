@@ -1,6 +1,6 @@
 """Decides which files each target takes."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,9 +11,12 @@ from packaging.version import Version
 from gpuwheel.core.files import sha256_of
 from gpuwheel.ledger.recorded_wheel import RecordedWheel
 from gpuwheel.publish.artifact import Artifact
+from gpuwheel.publish.combined_plan import Combination, combinations_of
 from gpuwheel.publish.targets.destination import Destination
 from gpuwheel.settings.suites import Suite
-from gpuwheel.settings.targets import for_pypi
+from gpuwheel.settings.targets import TargetSettings, for_pypi
+
+NameAndVersion = tuple[str, Version]  # The name is normalised, and the version has no label.
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,7 @@ class Assignment:
     destination: Destination
     artifacts: Sequence[Artifact]
     sdist_only: Sequence[Artifact] = ()  # The target wants only the sdist of these wheels.
+    combined: Collection[NameAndVersion] = ()  # The target wants the combined wheels of these.
 
 
 def as_artifact(recorded_wheel: RecordedWheel, suites: Sequence[Suite], base: Path) -> Artifact:
@@ -46,18 +50,29 @@ def as_artifact(recorded_wheel: RecordedWheel, suites: Sequence[Suite], base: Pa
     return replace(untested, suites=tuple(passed), tested_on=tuple(sorted(gpus)))
 
 
-def project_version_of(artifact: Artifact) -> tuple[str, Version]:
+def project_version_of(artifact: Artifact) -> NameAndVersion:
     """Return the project's normalised name, and its version without the label."""
     name = artifact.recorded_wheel.wheel.name
     return canonicalize_name(name.distribution), Version(name.version.public)
 
 
-def assign(wheels: Sequence[Artifact], destinations: Sequence[Destination]) -> list[Assignment]:
+def assign(
+    wheels: Sequence[Artifact], destinations: Sequence[Destination], *, combine: bool
+) -> list[Assignment]:
     """Return what each target takes.
 
     A wheel for PyPI exists twice: with its label, and as a twin without one. A target that
     refuses labels takes the twin, and every other target takes the labelled wheel.
+
+    Combined wheels go beside the labelled ones, or take the place of the twins. `combine` is the
+    setting, with which the targets expect them.
     """
+    combined = [wheel for wheel in wheels if wheel.recorded_wheel.contents]
+    plain = [wheel for wheel in wheels if not wheel.recorded_wheel.contents]
+    expected = set()
+    for wheel in wheels:
+        if combine and wheel.recorded_wheel.cell.torch:
+            expected.add(project_version_of(wheel))
     tables = [destination.settings for destination in destinations]
     labelled = {_build_of(wheel) for wheel in wheels if _label(wheel)}
 
@@ -70,20 +85,64 @@ def assign(wheels: Sequence[Artifact], destinations: Sequence[Destination]) -> l
     assignments = []
     for destination in destinations:
         table = destination.settings
-        selected = [
-            wheel for wheel in wheels if table.select.takes_wheel_of(wheel.recorded_wheel.cell)
-        ]
         if not table.wheels:
+            selected = _selected_by(table, wheels)
             assignments.append(Assignment(destination, _sdists(selected), sdist_only=selected))
             continue
+        selected = _selected_by(table, plain)
+        wanted = set(expected)
         if table.kind.takes_labels:
             taken = [wheel for wheel in selected if not is_twin(wheel)]
         else:
-            taken = _preferring_twins(selected)
+            wanted |= _replacing_twins(table, combined, selected, expected)
+            taken = _preferring_twins(
+                [wheel for wheel in selected if project_version_of(wheel) not in wanted]
+            )
+        for wheel in combined:
+            if not wheel.recorded_wheel.unselected_builds and _takes_combined(table, wheel):
+                taken.append(wheel)
         if table.takes_sdist:
             taken += _sdists(taken)
-        assignments.append(Assignment(destination, taken))
+        assignments.append(Assignment(destination, taken, combined=wanted))
     return assignments
+
+
+def _selected_by(table: TargetSettings, wheels: Sequence[Artifact]) -> list[Artifact]:
+    selects = table.select.takes_wheel_of
+    return [wheel for wheel in wheels if any(map(selects, wheel.recorded_wheel.cells))]
+
+
+def _combinations(combined: Artifact) -> list[Combination]:
+    """Return the builds of a combined wheel for each Python that it installs on."""
+    recorded_wheel = combined.recorded_wheel
+    combinations = combinations_of(recorded_wheel.cells)
+    return [each for each in combinations if recorded_wheel.wheel.name.installs_on(each.python)]
+
+
+def _takes_combined(table: TargetSettings, combined: Artifact) -> bool:
+    return any(combination.is_taken_by(table) for combination in _combinations(combined))
+
+
+def _replacing_twins(
+    table: TargetSettings,
+    combined: Sequence[Artifact],
+    selected: Sequence[Artifact],
+    expected: Collection[NameAndVersion],
+) -> set[NameAndVersion]:
+    """Return the releases whose combined wheels a target like PyPI takes in place of twins.
+
+    Without `combine`, a target that selects one variant still takes its twin, if that is there.
+    """
+    with_twins = {project_version_of(wheel) for wheel in selected if not _label(wheel)}
+    releases = set()
+    for wheel in combined:
+        release = project_version_of(wheel)
+        if release in expected or release not in with_twins:
+            for combination in _combinations(wheel):
+                combination.require_all_or_none(table)
+        if _takes_combined(table, wheel):
+            releases.add(release)
+    return releases
 
 
 def _preferring_twins(wheels: Sequence[Artifact]) -> list[Artifact]:
@@ -111,7 +170,7 @@ def _sdists(wheels: Sequence[Artifact]) -> list[Artifact]:
         for path in sorted(folder.glob("*.tar.gz")):
             with suppress(ValueError):
                 paths[folder, parse_sdist_filename(path.name)] = path
-    found: dict[tuple[str, Version], Artifact] = {}
+    found: dict[NameAndVersion, Artifact] = {}
     for wheel in wheels:
         project_version = project_version_of(wheel)
         sdist = paths.get((wheel.path.parent, project_version))

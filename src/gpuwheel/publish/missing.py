@@ -2,13 +2,16 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from packaging.utils import canonicalize_name, parse_sdist_filename
 from packaging.version import Version
 
-from gpuwheel.core.cell import Cell
+from gpuwheel.core.cell import Cell, Platform
+from gpuwheel.core.versions import Python
 from gpuwheel.matrix.labels import render_build_number, render_label
+from gpuwheel.matrix.plan import Plan
+from gpuwheel.publish.combined_plan import Combination, planned_combinations
 from gpuwheel.publish.targets.destination import Destination
 from gpuwheel.publish.targets.listing import Listing
 from gpuwheel.settings.model import Settings
@@ -25,27 +28,55 @@ class ProjectVersion:
     commit: str | None
 
 
-def lacking_cells(
+@dataclass
+class Lack:
+    """What the targets lack of one version."""
+
+    cells: set[Cell] = field(default_factory=set)  # These must be built.
+    # These targets have a combined wheel, whose name does not tell which builds it holds.
+    with_combined: list[str] = field(default_factory=list)
+
+
+def find_lack(
     destinations: Sequence[Destination],
-    cells: Sequence[Cell],
+    plan: Plan,
     project_version: ProjectVersion,
     settings: Settings,
-) -> set[Cell]:
-    """Return the cells that must be built because some target lacks a file of theirs."""
-    lacking = set()
+) -> Lack:
+    """Find the cells that must be built because some target lacks a file that is made of them."""
+    lack = Lack()
+    combinations = planned_combinations(plan) if settings.combine else []
     for destination in destinations:
         table = destination.settings
-        selected = [cell for cell in cells if table.select.takes_wheel_of(cell)]
-        absent = []
-        for cell in selected:
-            if table.wheels and not has_cell(destination, cell, project_version, settings):
-                absent.append(cell)
-        lacking.update(absent)
-        # Any build also makes the sdist, so it needs a cell of its own only if no wheel is absent.
-        needs_cell_for_sdist = table.takes_sdist and selected and not absent
-        if needs_cell_for_sdist and not has_sdist(destination, selected[0], project_version):
-            lacking.add(selected[0])
-    return lacking
+        # Each of these is the cells that one of the target's wheels is made of.
+        present: list[Sequence[Cell]] = []
+        absent: list[Sequence[Cell]] = []
+        for combination in combinations:
+            if not combination.is_taken_by(table):
+                continue
+            if has_combined(destination, combination, project_version, settings):
+                present.append(combination.cells)
+            else:
+                absent.append(combination.cells)
+        if present:
+            lack.with_combined.append(destination.target.title)
+        for cell in plan.cells:
+            if not table.select.takes_wheel_of(cell):
+                continue
+            if not table.wheels:
+                present.append([cell])
+            elif settings.combine and not table.kind.takes_labels:
+                break  # It takes only combined wheels.
+            elif has_cell(destination, cell, project_version, settings):
+                present.append([cell])
+            else:
+                absent.append([cell])
+        # Any build also makes the sdist, so it needs a wheel of its own only if none is absent.
+        needs_wheel_for_sdist = table.takes_sdist and present and not absent
+        if needs_wheel_for_sdist and not has_sdist(destination, present[0][0], project_version):
+            absent.append(present[0])
+        lack.cells.update(*absent)
+    return lack
 
 
 def cells_for_project(planned: Sequence[Cell], built: Sequence[Cell]) -> Sequence[Cell]:
@@ -91,10 +122,38 @@ def has_cell(
     return any(
         _has_label(name.version, label, version)
         and build_number in ("", name.build)
-        and (name.platform == "any" or name.known_platform is cell.platform)
-        and name.installs_on(cell.python)
+        and _installs_for(name, cell.python, cell.platform)
         for name in listing.wheels_of(project, version)
     )
+
+
+def has_combined(
+    destination: Destination,
+    combination: Combination,
+    project_version: ProjectVersion,
+    settings: Settings,
+) -> bool:
+    """Whether the target has a wheel with the name of this combined wheel."""
+    project, version = project_version.project, project_version.version
+    cells = combination.cells
+    numbers = {
+        render_build_number(cell, settings, _values(cell, project_version)) for cell in cells
+    }
+    build_number = numbers.pop() if len(numbers) == 1 else ""
+    pythons = {cell.python for cell in cells}
+    listing = destination.target.listing(project, None, _values(cells[-1], project_version))
+    for name in listing.wheels_of(project, version):
+        # With abi3, an older Python's wheel installs too, but lacks the torches that start later.
+        if len(pythons) > 1 and name.oldest_python != Python(max(pythons).minor):
+            continue
+        is_same_release = not name.version.local and build_number in ("", name.build)
+        if is_same_release and _installs_for(name, combination.python, combination.platform):
+            return True
+    return False
+
+
+def _installs_for(name: WheelName, python: Python, platform: Platform) -> bool:
+    return (name.platform == "any" or name.known_platform is platform) and name.installs_on(python)
 
 
 def would_be_found(

@@ -7,7 +7,7 @@ from typing import Literal
 
 from gpuwheel.core.errors import GpuwheelError, UsageError
 from gpuwheel.core.events import Emit, Notice
-from gpuwheel.publish.artifact import Artifact, other_bytes
+from gpuwheel.publish.artifact import TO_ADD_A_BUILD, Artifact, other_bytes
 from gpuwheel.publish.assignment import Assignment
 from gpuwheel.publish.gates import Refusal
 from gpuwheel.publish.targets.base import Target
@@ -81,11 +81,19 @@ def prepare(
                 emit(Notice(conflict.message, warning=True))
             else:
                 plan.refuse(conflict)
+        for upload in plan.items:
+            if upload.status == "kept" and upload.artifact.is_combined:
+                emit(_kept_notice(target, upload.artifact))
     except GpuwheelError as error:
         if not dry_run or isinstance(error, UsageError):
             raise
         emit(Notice(f"not compared with what {target.title} has: {error.message}", warning=True))
     return plan
+
+
+def _kept_notice(target: Target, artifact: Artifact) -> Notice:
+    text = f"{target.title} keeps its own {artifact.name}, which may hold other builds"
+    return Notice(text, warning=True, fix=TO_ADD_A_BUILD)
 
 
 def _place(target: Target, artifacts: Sequence[Artifact]) -> UploadPlan:
@@ -120,5 +128,5 @@ def _is_listed(target: Target, artifact: Artifact) -> bool:
     """Whether installers can find this file. A killed run may leave one that they cannot."""
     recorded_wheel = artifact.recorded_wheel
     project = recorded_wheel.wheel.name.distribution
-    listing = target.listing(project, recorded_wheel.cell, recorded_wheel.values())
+    listing = target.listing(project, artifact.cell, recorded_wheel.values())
     return artifact.name in listing.names

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from gpuwheel.core import compat
 from gpuwheel.core.cell import Accelerator, Cell, Platform
 from gpuwheel.core.errors import UsageError
+from gpuwheel.matrix.combining import why_not_combined
 from gpuwheel.settings.model import Settings
 from gpuwheel.settings.targets import for_pypi
 
@@ -26,13 +27,20 @@ def require_one_variant(cells: Sequence[Cell], settings: Settings) -> None:
                 f"PyPI refuses the tag {cell.platform}, which {cell.id} would get{where}",
                 "Remove `manylinux = false`, or send only the sdist with `wheels = false`.",
             )
+        if settings.combine:  # The cells are meant to share one wheel.
+            continue
         first = first_cells.setdefault((cell.python, cell.platform), cell)
         if first is not cell:
+            fix = (
+                "Let the target select one variant, "
+                'as in select = { torch = "2.11", cuda = "13.0" }.'
+            )
+            if not (why_not_combined(first) or why_not_combined(cell)):
+                fix += "\nOr set `combine = true`, which puts all of them in one wheel."
             raise UsageError(
                 f"{first.id} and {cell.id} would have the same name on PyPI, "
                 f"which takes no label{target.where('to')}",
-                "Let the target select one variant, "
-                'as in select = { torch = "2.11", cuda = "13.0" }.',
+                fix,
             )
 
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from gpuwheel.core.errors import UsageError
+from gpuwheel.core.events import Emit, Notice
 from gpuwheel.publish.targets.base import YankingTarget
 from gpuwheel.publish.targets.destination import Destination
 
@@ -20,6 +21,7 @@ def yank(
     destinations: Sequence[Destination],
     patterns: Sequence[str],
     reason: str | None,
+    emit: Emit,
     *,
     dry_run: bool,
 ) -> list[YankedFile]:
@@ -36,6 +38,10 @@ def yank(
     yanked = []
     for target, files in matches.items():
         yanked += [YankedFile(target.title, file) for file in files.values()]
+        if reason is not None:
+            for file in target.combined_with(files.keys()):
+                text = f"{target.title} still offers {file}, which may hold a yanked wheel's build"
+                emit(Notice(text, warning=True, fix=f"To yank it too, pass --yank {file}"))
     return yanked
 
 

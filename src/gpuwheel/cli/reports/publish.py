@@ -114,7 +114,7 @@ def _file_json(file: FileResult) -> dict[str, object]:
     return {
         "target": file.target,
         "file": artifact.name,
-        "cell": artifact.recorded_wheel.cell.id if artifact.is_wheel else None,
+        "cell": artifact.cell.id if artifact.is_wheel and artifact.cell else None,
         "sha256": artifact.sha256,
         "place": file.place,
         "status": file.status,

@@ -68,7 +68,9 @@ class FleetBuild:
         if all(cell.platform is not Platform.current() for cell in request.plan.cells):
             return request, _NOT_FOR_THIS_MACHINE
         if options.missing:
-            return narrow_to_missing(request, options.index, self.compiling.cache_dir, options.out)
+            emit = self.members.events.of(package.name)
+            cache_dir = self.compiling.cache_dir
+            return narrow_to_missing(request, options.index, cache_dir, options.out, emit)
         return request, ""
 
     def build(self, schedule: Schedule, *, is_offline: bool) -> FleetReport[BuildReport]:

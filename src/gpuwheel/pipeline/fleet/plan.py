@@ -23,10 +23,13 @@ def plan_fleet(
     with open_members(fleet, cells, emit, BUILDING) as members:
 
         def narrow(package: Package, request: Request) -> tuple[Request, str]:
-            check_pypi_cells(request, members.events.of(package.name))
+            own_emit = members.events.of(package.name)
+            check_pypi_cells(request, own_emit)
             if not options.missing:
                 return request, ""
-            return narrow_to_missing(request, options.index, options.cache_dir, WHEELHOUSE)
+            return narrow_to_missing(
+                request, options.index, options.cache_dir, WHEELHOUSE, own_emit
+            )
 
         shares = make_schedule(members, narrow).shares
     for share in shares:
@@ -37,8 +40,8 @@ def plan_fleet(
 
 
 def narrow_to_missing(
-    request: Request, index: str | None, cache_dir: Path | None, out: Path
+    request: Request, index: str | None, cache_dir: Path | None, out: Path, emit: Emit
 ) -> tuple[Request, str]:
     """Cut the plan down to what some target lacks, and say so if that is nothing."""
-    request = only_missing(request, index, cache_dir, out)
+    request = only_missing(request, index, cache_dir, out, emit)
     return request, "" if request.plan.cells else PUBLISHED

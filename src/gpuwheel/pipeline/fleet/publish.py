@@ -47,15 +47,15 @@ def _publish(
     if request.plan.is_idle_shard:
         result.left_out = IN_OTHER_SHARDS
         return
+    emit = members.events.of(package.name)
     if wheels:
         result.version = wheels[-1].wheel.name.version.public
-        emit = members.events.of(package.name)
         result.report = publish_wheels(request, wheels, options, emit, made={})
         return
     if "complete" in options.skip_gate:
         result.left_out = "it has no wheel here"
     elif options.missing and request.plan.cells:
-        _, result.left_out = narrow_to_missing(request, options.index, None, WHEELHOUSE)
+        _, result.left_out = narrow_to_missing(request, options.index, None, WHEELHOUSE, emit)
     if not result.left_out:
         fix = "Build it. If it is published already, pass --missing."
         raise GpuwheelError("it has no wheel here", fix)

@@ -33,8 +33,11 @@ class Target(Protocol):
     def place(self, artifact: Artifact) -> str:
         """Return where the artifact goes. Two with the same place cannot both be published."""
 
-    def listing(self, project: str, cell: Cell, values: Values) -> Listing:
-        """Return the files that are published where this cell's wheel would go."""
+    def listing(self, project: str, cell: Cell | None, values: Values) -> Listing:
+        """Return the files that are published where this cell's wheel would go.
+
+        A combined wheel has no cell.
+        """
 
     def stored_sha256(self, artifact: Artifact) -> str | None:
         """Return the sha256 of the file in the artifact's place, or None if there is none."""
@@ -58,6 +61,9 @@ class YankingTarget(Target, Protocol):
 
     def find(self, pattern: str) -> Mapping[str, str]:
         """Return the path and the file name of each published wheel that matches `pattern`."""
+
+    def combined_with(self, paths: Collection[str]) -> Sequence[str]:
+        """Name the other unyanked wheels that seem to be combined from those at `paths`."""
 
     def mark(self, paths: Collection[str], yanked: str | None) -> None:
         """Yank the wheels at `paths` with the reason `yanked`, or unyank them if it is None."""

@@ -37,7 +37,7 @@ class FilesTarget:
     def place(self, artifact: Artifact) -> str:
         return f"{self._storage(artifact.recorded_wheel.values()).title}/{artifact.name}"
 
-    def listing(self, project: str, cell: Cell, values: Values) -> Listing:
+    def listing(self, project: str, cell: Cell | None, values: Values) -> Listing:
         storage = self._storage(values)
         if storage not in self._listings:
             self._listings[storage] = Listing(storage.listing())

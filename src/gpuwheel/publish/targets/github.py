@@ -90,7 +90,7 @@ class GithubTarget:
     def place(self, artifact: Artifact) -> str:
         return f"{self.title}/{self._tag_of(artifact)}/{artifact.name}"
 
-    def listing(self, project: str, cell: Cell, values: Values) -> Listing:
+    def listing(self, project: str, cell: Cell | None, values: Values) -> Listing:
         tag = self._tag(values)
         if tag not in self._listings:
             release, assets = self._release_and_assets(tag)

@@ -25,12 +25,14 @@ from gpuwheel.ledger import catalogue
 from gpuwheel.ledger.catalogue import Catalogue, IndexEntry, without_old_nightlies
 from gpuwheel.net.retry import retry_on_conflict
 from gpuwheel.publish.artifact import Artifact, Values, other_bytes
+from gpuwheel.publish.combined_plan import names_a_build
 from gpuwheel.publish.storage.base import Storage, Stored, put
 from gpuwheel.publish.storage.location import storage_opener
 from gpuwheel.publish.targets import pages
 from gpuwheel.publish.targets.base import Target, TargetContext
 from gpuwheel.publish.targets.listing import Listing
 from gpuwheel.settings.targets import TargetSettings
+from gpuwheel.settings.template import Template
 
 if TYPE_CHECKING:
     from gpuwheel.publish.targets.github import GithubTarget
@@ -79,23 +81,26 @@ class IndexTarget:
         self._release = release
         self._stable_abi = stable_abi
 
-    def _variant(self, cell: Cell, values: Values) -> str:
-        """Return the name of the sub-index that holds the cell's wheel."""
+    def _variant(self, cell: Cell | None, values: Values) -> str:
+        """Return the name of the sub-index that holds the cell's wheel, or else a combined one."""
         template = self._settings.variant
-        if not template:
+        if cell is None:
+            template = _combined_variant(template)
+        elif not template:
             return _default_variant(cell, stable_abi=self._stable_abi)
         variant = re.sub(r"/+", "/", template.render(values)).strip("/")
         if not catalogue.SAFE_PATH.fullmatch(variant):
             where = self._settings.where("variant")
+            owner = cell.id if cell else "a combined wheel"
             raise UsageError(
-                f"{variant!r} cannot name the sub-index of {cell.id}{where}",
+                f"{variant!r} cannot name the sub-index of {owner}{where}",
                 "It needs letters or digits, with dots, hyphens or slashes between them.",
             )
         return variant
 
     def _path(self, artifact: Artifact) -> str:
         recorded_wheel = artifact.recorded_wheel
-        variant = self._variant(recorded_wheel.cell, recorded_wheel.values())
+        variant = self._variant(artifact.cell, recorded_wheel.values())
         project = canonicalize_name(recorded_wheel.wheel.name.distribution)
         return f"{variant}/{project}/{artifact.name}"
 
@@ -137,7 +142,7 @@ class IndexTarget:
                 files[entry.variant].append(entry.file)
         return {variant: Listing(names) for variant, names in files.items()}
 
-    def listing(self, project: str, cell: Cell, values: Values) -> Listing:
+    def listing(self, project: str, cell: Cell | None, values: Values) -> Listing:
         return self._listings.get(self._variant(cell, values), Listing())
 
     def stored_sha256(self, artifact: Artifact) -> str | None:
@@ -224,6 +229,10 @@ class IndexTarget:
         entries = catalogue.matching(self._initial.catalogue.wheels, pattern)
         return {entry.path: entry.file for entry in entries}
 
+    def combined_with(self, paths: Collection[str]) -> list[str]:
+        wheels = self._initial.catalogue.wheels
+        return [entry.file for entry in catalogue.combined_with(wheels, paths)]
+
     def mark(self, paths: Collection[str], yanked: str | None) -> None:
         def edit(current: Catalogue) -> list[IndexEntry]:
             wheels = list(current.wheels)
@@ -274,9 +283,9 @@ class IndexTarget:
         """Return the wheel's entry. `url` is its address if it is not stored beside its page."""
         recorded_wheel, targets = artifact.recorded_wheel, artifact.targets
         wheel, cell = recorded_wheel.wheel, recorded_wheel.cell
-        return IndexEntry(
+        entry = IndexEntry(
             file=artifact.name,
-            variant=self._variant(cell, recorded_wheel.values()),
+            variant=self._variant(artifact.cell, recorded_wheel.values()),
             project=canonicalize_name(wheel.name.distribution),
             version=str(wheel.name.version),
             sha256=artifact.sha256,
@@ -286,8 +295,8 @@ class IndexTarget:
             url=url,
             uploaded=datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
             nightly=wheel.name.version.is_devrelease or bool(cell.torch and cell.torch.nightly),
-            pythons=[str(python) for python in (cell.python, *cell.also_pythons)],
-            torches=[str(torch) for torch in (cell.torch, *cell.also_torches) if torch],
+            pythons=artifact.pythons,
+            torches=artifact.torches,
             accelerator=str(cell.accelerator),
             torch_build=str(cell.torch_build) if cell.torch_build else None,
             cxx11_abi=cell.cxx11_abi,
@@ -297,6 +306,19 @@ class IndexTarget:
             suites=list(artifact.suites),
             tested_on=list(artifact.tested_on),
         )
+        if not artifact.is_combined:
+            return entry
+        return replace(entry, accelerator=catalogue.COMBINED, torch_build=None, cxx11_abi=None)
+
+
+def _combined_variant(template: Template | None) -> Template:
+    """Return the variant of combined wheels. It stays in any folder such as nightly/."""
+    folders = []
+    for folder in template.text.split("/")[:-1] if template else ():
+        if names_a_build(Template(folder)):
+            break
+        folders.append(folder)
+    return Template("/".join([*folders, catalogue.COMBINED]))
 
 
 def _default_variant(cell: Cell, *, stable_abi: bool) -> str:

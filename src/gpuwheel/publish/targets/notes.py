@@ -47,16 +47,16 @@ def _table(sizes: Mapping[str, int], rows: Mapping[str, str]) -> str:
 
 
 def _row(artifact: Artifact) -> str:
-    cell = artifact.recorded_wheel.cell
+    accelerators = dict.fromkeys(str(cell.accelerator) for cell in artifact.recorded_wheel.cells)
     tested = ", ".join(map(_code, artifact.tested_on))
     if not tested:
         tested = "without a GPU" if artifact.suites else "untested"
     columns = (
         _code(artifact.name),
         _size(artifact.recorded_wheel.wheel.size),
-        ", ".join(map(str, (cell.python, *cell.also_pythons))),
-        ", ".join(str(torch) for torch in (cell.torch, *cell.also_torches) if torch),
-        str(cell.accelerator),
+        ", ".join(artifact.pythons),
+        ", ".join(artifact.torches),
+        ", ".join(accelerators),
         _code(str(artifact.targets).replace(";", " ")),
         tested,
     )

@@ -12,7 +12,7 @@ import jinja2
 from gpuwheel.core.arch import Arch
 from gpuwheel.core.cell import Accelerator
 from gpuwheel.core.gpus import known_gpus
-from gpuwheel.ledger.catalogue import Catalogue, IndexEntry, newest_first
+from gpuwheel.ledger.catalogue import COMBINED, Catalogue, IndexEntry, newest_first
 from gpuwheel.ledger.shared_wheels import torch_variants
 
 _REVISION = re.compile(rb'<meta name="gpuwheel:revision" content="(\d+)">')
@@ -145,6 +145,8 @@ def _shown(entry: IndexEntry) -> dict[str, object]:
 def _accelerator_title(text: str) -> str:
     if text == "cpu":
         return "CPU"
+    if text == COMBINED:
+        return "Combined"
     try:
         return Accelerator.parse(text).title
     except ValueError:  # Another tool's wheel may give only the major version, or none.

@@ -101,7 +101,7 @@ class PypiTarget:
     def place(self, artifact: Artifact) -> str:
         return f"{self.title.rstrip('/')}/{artifact.name}"
 
-    def listing(self, project: str, cell: Cell, values: Values) -> Listing:
+    def listing(self, project: str, cell: Cell | None, values: Values) -> Listing:
         if not project:
             raise UsageError(
                 f"--missing needs the project's name to ask {self.title}",
