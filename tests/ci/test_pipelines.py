@@ -9,6 +9,7 @@ import pytest
 import tomlkit
 from jsonschema import validate
 from support.ci import PIPELINES
+from support.fleet import package
 from support.projects import ROOT, TOOLS, output_of
 
 from gpuwheel.toolchain.conda.install import install_packages
@@ -38,6 +39,7 @@ before = ["build", "test"]
 timeout = "5m"
 select = { platform = "linux_*" }
 """
+COMBINED = 'torch = ["2.10", "2.11"]\ncombine = true' + EVERY_FEATURE
 
 
 @pytest.mark.parametrize(
@@ -66,8 +68,9 @@ def test_each_plans_its_cells_with_no_warning(ask, name, profile, count):
 def test_actionlint_and_zizmor_find_nothing(ask, tmp_path):
     specs = ["actionlint", "shellcheck"]
     tools = TOOLS.store.provide("actionlint", specs, lambda folder: install_packages(TOOLS.store, folder, specs)).folder
-    texts = PIPELINES | {"every-feature": EVERY_FEATURE}
+    texts = PIPELINES | {"every-feature": EVERY_FEATURE, "combined": COMBINED}
+    texts["combined-fleet"] = f'packages = ["{package(tmp_path, "ops", before="import torch").name}"]\n{COMBINED}'
     files = [ask(text, "ci", "github", f"--out=.github/workflows/{name}.yml")["path"] for name, text in texts.items()]
-    assert len(files) == 6
+    assert len(files) == 8
     assert output_of(tools / "bin/actionlint", f"-shellcheck={tools / 'bin/shellcheck'}", *files) == ""
     assert json.loads(output_of(Path(sys.executable).with_name("zizmor"), "--offline", "--format=json", *files)) == []

@@ -1,5 +1,6 @@
 """Generated workflows, run from start to end."""
 
+import json
 import re
 
 import pytest
@@ -125,3 +126,23 @@ def test_the_build_links_what_the_parts_compiled_even_if_one_ran_out_of_time(hub
     assert (run.results["compile"], run.results["build"]) == ("success", "success"), run.logs
     reused, steps = steps_reused(run.logs["build cu130-linux_x86_64"])
     assert reused < steps
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("layout", ["a job for each torch", "one job", "fleet"])
+def test_the_combined_wheel_is_made_once_and_each_job_tests_its_own_build(hub, gpuwheel, tmp_path, layout):
+    settings = 'torch = ["2.10", "2.11"]\ncombine = true\nrequires = ["torch=={torch}.*"]\n'
+    hub = hub(settings + SUITE, "max-jobs = 1" if layout == "one job" else "")
+    file = hub.repository / "gpuwheel.toml"
+    file.write_text(file.read_text().replace('cuda = "13.0"', "", 1))
+    if layout == "fleet":
+        (tiny(hub.repository / "tiny") / "gpuwheel.toml").unlink()
+        file.write_text('packages = [{ source = "tiny", torch = ["2.10", "2.11"] }]\n' + file.read_text())
+        gpuwheel("ci", "github", cwd=hub.repository)
+    run = hub.run("push", "refs/tags/v1.0")
+    assert ran(run) == dict.fromkeys(("plan", "build", "combine", "test", "publish"), "success"), run.logs
+
+    records = [json.loads(path.read_text()) for store in run.artifacts.values() for path in store.glob("test-*.json")]
+    assert sorted(record.get("build", "") for record in records) == ["", "", "cu128-torch2.10", "cu130-torch2.11"]
+    variants = sorted(path.parent.parent.name for path in tmp_path.glob("index/**/*.whl"))
+    assert variants == ["combined", "cu128-torch2.10", "cu130-torch2.11"]

@@ -3,7 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from gpuwheel.ci.jobs import Batch, Job, jobs_of, make_batches, most_batches, own_runner
+from gpuwheel.ci.jobs import (
+    Batch,
+    Job,
+    combined_platforms,
+    jobs_of,
+    make_batches,
+    most_batches,
+    own_runner,
+)
 from gpuwheel.core.cell import Cell
 from gpuwheel.matrix.fleet import fitting_cell
 from gpuwheel.matrix.shards import Shard, apportion, pools_of, weight
@@ -24,7 +32,7 @@ class PlannedPackage:
 
 def merged_settings(top: Settings, packages: Sequence[Settings]) -> Settings:
     """Return settings from which a workflow gets every job and secret that a package needs."""
-    merged = replace(top, suites=(), tasks=(), publish=(), build_wheels=False)
+    merged = replace(top, suites=(), tasks=(), publish=(), build_wheels=False, combine=False)
     for own in packages:
         merged = replace(
             merged,
@@ -32,6 +40,7 @@ def merged_settings(top: Settings, packages: Sequence[Settings]) -> Settings:
             tasks=(*merged.tasks, *own.tasks),
             publish=(*merged.publish, *own.publish),
             build_wheels=merged.build_wheels or own.build_wheels,
+            combine=merged.combine or own.combine,
         )
         if isinstance(own.torch, OpenTorches):  # Then all jobs must agree on the newest torch.
             merged = replace(merged, torch=own.torch)
@@ -43,7 +52,8 @@ def plan_fleet_jobs(packages: Sequence[PlannedPackage], top: Settings) -> list[J
     planned = [package for package in packages if package.cells]
     claims = [_claim(package) for package in planned]
     fewest = sum(fewest for _, fewest, _ in claims)
-    most = min((most_batches(package.settings, fewest) for package in planned), default=0)
+    combine_jobs = sum(len(combined_platforms(each.cells, each.settings)) for each in planned)
+    most = min((most_batches(each.settings, fewest, combine_jobs) for each in planned), default=0)
     batches: dict[str, list[Batch]] = {package.name: [] for package in packages}
     for package, count in zip(planned, apportion(claims, most), strict=True):
         for batch in make_batches(package.cells, package.settings, count):
@@ -56,9 +66,11 @@ def plan_fleet_jobs(packages: Sequence[PlannedPackage], top: Settings) -> list[J
             batch = Batch(package.name, Shard(1, 1), own_runner(top), (), package.name)
             jobs.append(Job("build", batch.id, batch, batch.runs_on, ()))
         others = [batch for name in package.requires for batch in batches.get(name, ())]
+        own = []
         for batch in batches[package.name]:
             beside = [other.id for other in others if _has_wheel_for(other, batch)]
-            jobs += jobs_of(replace(batch, tested_beside=beside), package.settings)
+            own.append(replace(batch, tested_beside=beside))
+        jobs += jobs_of(own, package.settings)
     return jobs
 
 

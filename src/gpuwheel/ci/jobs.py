@@ -11,6 +11,7 @@ from gpuwheel.ci_service import CiEvent
 from gpuwheel.core import compat
 from gpuwheel.core.cell import Cell, Platform
 from gpuwheel.core.errors import UsageError
+from gpuwheel.matrix.combining import why_not_combined
 from gpuwheel.matrix.shards import Shard, apportion, divide, pools_of, weight
 from gpuwheel.settings.model import Settings
 from gpuwheel.settings.suites import IMPORTS, Suite
@@ -28,8 +29,8 @@ HOSTED = {
 
 # Each stage is one job of the workflow, with a matrix.
 # Suites whose runner needs secrets, as Modal does, have their own, so that no other job gets them.
-Stage = Literal["compile", "build", "task", "test", "test-modal"]
-STAGES: tuple[Stage, ...] = ("compile", "build", "task", "test", "test-modal")
+Stage = Literal["compile", "build", "combine", "task", "test", "test-modal"]
+STAGES: tuple[Stage, ...] = ("compile", "build", "combine", "task", "test", "test-modal")
 RunsOn = tuple[str, ...]
 PublishMode = Literal["live", "dry-run", ""]
 
@@ -57,6 +58,7 @@ class Job:
     cells: Sequence[Cell]
     names: Sequence[str] = ()  # These name its task, or its suites.
     part: Shard | None = None  # A job of the stage "compile" compiles this part of each cell.
+    sources: Sequence[str] = ()  # A job of the stage "combine" takes the wheels of these batches.
 
 
 @dataclass(frozen=True)
@@ -103,13 +105,47 @@ def own_runner(settings: Settings) -> RunsOn:
 def plan_jobs(cells: Sequence[Cell], settings: Settings) -> list[Job]:
     """Return every job that builds, tests or runs a task for these cells."""
     fewest = sum(map(len, pools_of(cells, settings).values()))
-    jobs: list[Job] = []
-    for batch in make_batches(cells, settings, most_batches(settings, fewest)):
-        jobs += jobs_of(batch, settings)
-    return jobs
+    most = most_batches(settings, fewest, len(combined_platforms(cells, settings)))
+    return jobs_of(make_batches(cells, settings, most), settings)
 
 
-def jobs_of(batch: Batch, settings: Settings) -> list[Job]:
+def jobs_of(batches: Sequence[Batch], settings: Settings) -> list[Job]:
+    """Return the jobs for the batches of one project.
+
+    A batch's tests also run its own builds in the combined wheels, on the runners that suit them.
+    """
+    combine_jobs = list(_combine_jobs(batches, settings))
+    jobs = []
+    for batch in batches:
+        combined = [job.id for job in combine_jobs if batch.id in job.sources]
+        jobs += _jobs_of_batch(
+            replace(batch, tested_beside=[*batch.tested_beside, *combined]), settings
+        )
+    return jobs + combine_jobs
+
+
+def combined_platforms(cells: Sequence[Cell], settings: Settings) -> dict[Platform, list[Cell]]:
+    """Return the cells that go into combined wheels, by platform."""
+    by_platform = defaultdict(list)
+    if settings.combine and settings.build_wheels:
+        for cell in cells:
+            if why_not_combined(cell) is None:
+                by_platform[cell.platform].append(cell)
+    return by_platform
+
+
+def _combine_jobs(batches: Sequence[Batch], settings: Settings) -> Iterator[Job]:
+    """Yield a job for each platform that has combined wheels. Any machine can make those."""
+    all_cells = [cell for batch in batches for cell in batch.cells]
+    for platform, cells in combined_platforms(all_cells, settings).items():
+        sources = [batch.id for batch in batches if not set(cells).isdisjoint(batch.cells)]
+        package = batches[0].package
+        job_id = f"{package}.combined-{platform}".removeprefix(".")
+        batch = Batch(job_id, Shard(1, 1), own_runner(settings), cells, package)
+        yield Job("combine", job_id, batch, batch.runs_on, cells, sources=sources)
+
+
+def _jobs_of_batch(batch: Batch, settings: Settings) -> list[Job]:
     """Return the jobs that build, test or run a task for one batch."""
     jobs: list[Job] = []
     if settings.build_wheels:
@@ -162,7 +198,7 @@ def _with_unique_ids(batches: Sequence[Batch]) -> Iterator[Batch]:
             yield batch
 
 
-def most_batches(settings: Settings, fewest: int) -> int:
+def most_batches(settings: Settings, fewest: int, combine_jobs: int) -> int:
     """Return how many batches keep the run within MAX_JOBS, even if every follow-up is needed."""
     ci = settings.ci
     jobs_per_batch = len(settings.tasks)
@@ -174,7 +210,7 @@ def most_batches(settings: Settings, fewest: int) -> int:
         test_jobs = len({(suite.runner, suite.runs_on) for suite in settings.suites}) + 1
         jobs_per_batch += build_jobs + test_jobs
     plan_and_publish_jobs = 2 + ci.follow_ups
-    most = (MAX_JOBS - plan_and_publish_jobs) // max(jobs_per_batch, 1)
+    most = (MAX_JOBS - plan_and_publish_jobs - combine_jobs) // max(jobs_per_batch, 1)
     if most < fewest:
         raise UsageError(
             f"{fewest} kinds of runner, with up to {jobs_per_batch} jobs each, "

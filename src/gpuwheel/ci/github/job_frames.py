@@ -23,11 +23,21 @@ class JobContext:
     settings: Settings
     profile: str  # This is a name, or an expression if the profile depends on the event.
     origin: str  # This is the version or address of the gpuwheel to install.
+    combines: bool  # The settings of some event ask for combined wheels.
 
     @property
     def package(self) -> str:
         """In a fleet, the expression for the package that a job of a matrix works on."""
         return expression("matrix.package") if self.settings.packages else ""
+
+    @property
+    def tested_cells(self) -> str:
+        """The expression for a test job's --only, if it gets wheels that are not all its own."""
+        if not self.combines:
+            return self.package
+        # A row has no cells if its run's profile makes no combined wheels.
+        otherwise = "matrix.package" if self.package else "'*'"
+        return expression(f"matrix.cells || {otherwise}")
 
     @property
     def may_go_on(self) -> str:

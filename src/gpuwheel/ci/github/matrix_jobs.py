@@ -185,7 +185,7 @@ def suite_job(
     ci = context.settings.ci
     flags = {
         "profile": context.profile,
-        "only": context.package,
+        "only": context.tested_cells,
         "suite": expression("matrix.names"),
     }
     line, env = steps.gpuwheel("test", context.site, flags)

@@ -1,6 +1,7 @@
 """The outputs through which the workflow's first job tells the others what to do."""
 
 import json
+from collections.abc import Sequence
 
 from gpuwheel.ci.jobs import STAGES, Job, RunPlan
 from gpuwheel.core import compat
@@ -24,12 +25,14 @@ def plan_outputs(run_plan: RunPlan, settings: Settings, profile: str | None) -> 
 
 
 def _matrix_row(job: Job, settings: Settings) -> dict[str, object]:
-    """Return the job's row of the matrix. It lists no cells, since outputs are limited to 1 MB."""
+    """Return the job's row of the matrix. It stays short, since outputs are limited to 1 MB."""
     row: dict[str, object] = {"id": job.id, "runs-on": list(job.runs_on)}
     if job.stage.startswith("test"):
-        row["wheels"] = job.batch.id
-        if job.batch.tested_beside:  # It is part of a pattern for the names of artifacts.
-            row["wheels"] = "{" + ",".join([job.batch.id, *job.batch.tested_beside]) + "}"
+        row["wheels"] = _pattern([job.batch.id, *job.batch.tested_beside])
+        if settings.combine:  # Other jobs test the other builds of a combined wheel.
+            row["cells"] = _only(job)
+    elif job.stage == "combine":
+        row["wheels"] = _pattern(job.sources)
     else:
         row["shard"] = str(job.batch.shard)
     if job.batch.package:
@@ -44,3 +47,16 @@ def _matrix_row(job: Job, settings: Settings) -> dict[str, object]:
             selected_steps.append(number)
     row["steps"] = selected_steps
     return row
+
+
+def _pattern(batch_ids: Sequence[str]) -> str:
+    """Return the part of a pattern that matches the artifacts of these batches."""
+    if len(batch_ids) == 1:
+        return batch_ids[0]
+    return "{" + ",".join(batch_ids) + "}"
+
+
+def _only(job: Job) -> str:
+    """Return the value of --only that takes just the job's cells."""
+    prefix = f"{job.batch.package}/" if job.batch.package else ""
+    return ",".join(prefix + cell.id for cell in job.cells)

@@ -108,13 +108,18 @@ def checkout(*, submodules: bool, history: bool = False) -> Data:
     return action("actions/checkout", "Check out", inputs) | {"env": dict(_LONG_PATHS)}
 
 
+def free_disk(ci: CiSettings) -> Iterator[Data]:
+    """Yield the step that deletes a hosted runner's SDKs, if the settings ask for it."""
+    if ci.free_disk:
+        when = "runner.environment == 'github-hosted' && runner.os == 'Linux'"
+        yield script("Free disk space", f"sudo rm -rf {_SDKS}", {}, when=when)
+
+
 def preparation(
     ci: CiSettings, stage: str, origin: str, extras: Collection[str] = ()
 ) -> Iterator[Data]:
     """Yield the first steps of a job that runs the project's code, ending with [[ci.steps]]."""
-    if ci.free_disk:
-        when = "runner.environment == 'github-hosted' && runner.os == 'Linux'"
-        yield script("Free disk space", f"sudo rm -rf {_SDKS}", {}, when=when)
+    yield from free_disk(ci)
     yield from install(origin, extras)
     yield checkout(submodules=ci.submodules, history=ci.full_history)
     for number, step in enumerate(ci.steps, 1):

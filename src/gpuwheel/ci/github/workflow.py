@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import PurePosixPath
 
 from gpuwheel.ci.github import steps
+from gpuwheel.ci.github.combine_job import combine_job
 from gpuwheel.ci.github.job_frames import JobContext, plain_job
 from gpuwheel.ci.github.matrix_jobs import build_job, compile_job, suite_job, task_job
 from gpuwheel.ci.github.publish_jobs import dry_run_job, publish_job
@@ -45,8 +46,9 @@ class Workflow:
         if self.for_pull_requests:
             profile = expression("needs.plan.outputs.profile")
             all_settings.append(self.for_pull_requests)
-        context = JobContext(self.site, self.settings, profile, self.origin)
         with_wheels = [settings for settings in all_settings if settings.build_wheels]
+        combines = any(settings.combine for settings in with_wheels)
+        context = JobContext(self.site, self.settings, profile, self.origin, combines)
 
         jobs: Data = {}
         if with_wheels:
@@ -98,7 +100,7 @@ def _pin_newest_torch(job: Data) -> None:
 
 
 def _wheel_jobs(context: JobContext, with_wheels: Sequence[Settings]) -> Data:
-    """Return the jobs that compile parts, build the wheels, follow up and test."""
+    """Return the jobs that compile parts, build the wheels, follow up, combine and test."""
     jobs = {}
     if context.settings.ci.parts > 1:
         jobs["compile"] = compile_job(context)
@@ -108,6 +110,8 @@ def _wheel_jobs(context: JobContext, with_wheels: Sequence[Settings]) -> Data:
         jobs[f"plan-{turn}"] = _follow_up_plan_job(context, turn, after=last_build)
         last_build = f"build-{turn}"
         jobs[last_build] = build_job(context, turn)
+    if context.combines:
+        jobs["combine"] = combine_job(context, ["plan", *jobs])
     needs = ["plan", *jobs]
     jobs["test"] = suite_job(context, "test", needs)
     runners = []
