@@ -1,5 +1,6 @@
 """A wheel, together with the records that the ledger beside it has for the same sha256."""
 
+import re
 import zipfile
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -7,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
+from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from gpuwheel.checks.wheel_under_check import WheelUnderCheck
@@ -106,6 +108,14 @@ class RecordedWheel:
         if self.contents and build:
             return wheel_of(self.wheel, self.contents, build)
         return self.wheel
+
+    def requirements_for(self, cell: Cell) -> list[Requirement]:
+        """Return its requirements, with those in the extra of the cell's build as plain ones."""
+        build = self.build_of(cell)
+        if not (build and build.extra):
+            return self.wheel.requirements
+        condition = re.compile(rf'(\s*;| and) extra == "{re.escape(build.extra)}"$')
+        return [Requirement(condition.sub("", str(each))) for each in self.wheel.requirements]
 
     @cached_property
     def _served(self) -> dict[str, tuple[Cell, Build]]:

@@ -116,6 +116,7 @@ def run_tests(
     is_offline = request.cell_options.offline
     suite_runs = _plan_suite_runs(recorded_wheels, request.settings.suites, options)
     suite_runs = _runnable_here(suite_runs, emit)
+    _emit_unselected_builds(recorded_wheels, emit)
     folders = [recorded_wheel.path.parent for recorded_wheel in recorded_wheels]
     for folder in dict.fromkeys(folders):
         fix = "The results are kept beside the wheels, so copy that folder first."
@@ -169,22 +170,35 @@ def _fetch_project(request: Request, scratch: Path, tools: ToolStore, host: Host
 def _plan_suite_runs(
     recorded_wheels: Sequence[RecordedWheel], configured: Sequence[Suite], options: TestOptions
 ) -> list[SuiteRun]:
-    """Pair each wheel with the suites that select it. A wheel with none is still imported."""
+    """Pair each wheel with the suites that select it. A build with none is still imported."""
     names = listed(options.suite)
     suites = _chosen_suites(configured, names, options.runner)
     suite_runs = []
     for recorded_wheel in recorded_wheels:
-        required = list(recorded_wheel.required_runs(suites))
-        for suite, cell in required:
+        for suite, cell in recorded_wheel.required_runs(suites):
             suite_runs.append(SuiteRun(suite, recorded_wheel, cell))
-        if IMPORTS in names or (not names and not required):
-            for cell in recorded_wheel.stands_for():
-                suite_runs.append(SuiteRun(ONLY_IMPORTS, recorded_wheel, cell))
+        imported = []
+        if IMPORTS in names:
+            imported = recorded_wheel.stands_for()
+        elif not names:
+            imported = recorded_wheel.cells_without_suite(suites)
+        suite_runs += [SuiteRun(ONLY_IMPORTS, recorded_wheel, cell) for cell in imported]
     selector = options.selector()
-    suite_runs = [suite_run for suite_run in suite_runs if selector.matches(suite_run.cell)]
-    if not suite_runs:
+    selected = []
+    for suite_run in suite_runs:
+        is_left_out = suite_run.build in suite_run.recorded_wheel.unselected_builds
+        if selector.matches(suite_run.cell) and not is_left_out:
+            selected.append(suite_run)
+    if not selected:
         raise NothingToTest("the flags select no wheel")
-    return suite_runs
+    return selected
+
+
+def _emit_unselected_builds(recorded_wheels: Sequence[RecordedWheel], emit: Emit) -> None:
+    for wheel in recorded_wheels:
+        for reason, count in Counter(wheel.unselected_builds.values()).items():
+            builds = f"{count} of {units.count(len(wheel.cells), 'build')}"
+            emit(Notice(f"leaving out {builds} of {wheel.path.name}: {reason}"))
 
 
 def require_suites(names: Sequence[str], configured: Sequence[Suite]) -> None:
@@ -232,7 +246,7 @@ def _runnable_here(suite_runs: Sequence[SuiteRun], emit: Emit) -> list[SuiteRun]
 def _emit_problems(outcome: SuiteOutcome, emit: Emit) -> None:
     """Report each case that failed, or else a suite that failed as a whole or did not run."""
     record = outcome.record
-    title = f"{outcome.suite_run.cell.id}: {record.suite}"
+    title = f"{outcome.suite_run.cell.id}: {outcome.suite_run.title}"
     failures = [(case.name, case.message) for case in record.cases if case.status == "failed"]
     if not failures and record.status == "failed":
         failures = [("", record.message)]

@@ -187,6 +187,28 @@ def _write_console_scripts(package: Any, scripts: Path) -> None:
             script.chmod(0o755)
 
 
+def describe_torch(request: dict[str, Any]) -> dict[str, Any]:
+    """Return the installed torch's version, what it was built for, and its C++ ABI."""
+    torch = importlib.import_module("torch")
+    values = vars(torch.version)
+    rocm = values.get("rocm") or values.get("hip")
+    accelerator = values.get("cuda") or "cpu"
+    if rocm:
+        accelerator = "rocm" + ".".join(rocm.split(".")[:2])
+    cxx11_abi = None
+    if sys.platform != "win32":
+        cxx11_abi = bool(torch._C._GLIBCXX_USE_CXX11_ABI)
+    return {"version": str(torch.__version__), "accelerator": accelerator, "cxx11_abi": cxx11_abi}
+
+
+def chosen_build(request: dict[str, Any]) -> dict[str, Any]:
+    """Return the build that a combined wheel's loader takes, or why it takes none."""
+    try:
+        return {"build": importlib.import_module(request["loader"]).BUILD, "error": ""}
+    except ImportError as error:
+        return {"build": "", "error": str(error)}
+
+
 def imports(request: dict[str, Any]) -> dict[str, Any]:
     """Load each group of names in a process of its own, and return the libraries that they use.
 

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from functools import cached_property
 from pathlib import Path, PurePath
 
 from packaging.requirements import Requirement
@@ -21,12 +22,14 @@ from gpuwheel.ledger.copies import Changed, checked_copy
 from gpuwheel.ledger.recorded_wheel import RecordedWheel
 from gpuwheel.net.network import lack_of_network
 from gpuwheel.settings.model import CellSettings
+from gpuwheel.testing.builds import BuildUnderTest
 from gpuwheel.testing.errors import NotRun
 from gpuwheel.testing.link_source import LinkSource
 from gpuwheel.testing.runners.base import Runner
 from gpuwheel.testing.siblings import find_siblings
 from gpuwheel.toolchain.store import ToolStore
 from gpuwheel.toolchain.torch.index import index_url, torch_requirement
+from gpuwheel.wheels.wheel import Wheel
 
 _PACKAGE_UNAVAILABLE = re.compile(r"not found in the provided package locations|Failed to fetch")
 # These lead to other packages or libraries.
@@ -41,6 +44,11 @@ class PackageSources:
     offline: bool = False
     find_links: Sequence[Path] = ()
     link_from: str | None = None
+
+    @property
+    def has_local_packages(self) -> bool:
+        """Whether a requirement may come from this machine, and not from an index."""
+        return bool(self.offline or self.find_links or self.link_from)
 
 
 @dataclass
@@ -63,6 +71,7 @@ class SuiteEnvironment:
     link_source: LinkSource | None = None
     _linked: set[str] = field(default_factory=set)
     _siblings: dict[str, PurePath] = field(default_factory=dict)  # These are on the runner.
+    _extras: list[str] = field(default_factory=list)  # These require combined wheels' extras.
 
     @property
     def python(self) -> str:
@@ -72,6 +81,22 @@ class SuiteEnvironment:
     def wheel(self) -> PurePath:
         """The runner's copy of the wheel."""
         return self.folder / str(self.recorded_wheel.wheel.name)
+
+    @cached_property
+    def tested_wheel(self) -> Wheel:
+        """The files that are tested. Of a combined wheel, they are those of the cell's build."""
+        return self.recorded_wheel.wheel_for(self.cell)
+
+    @cached_property
+    def _build(self) -> BuildUnderTest | None:
+        contents, build = self.recorded_wheel.contents, self.recorded_wheel.build_of(self.cell)
+        if contents and build:
+            return BuildUnderTest(self.runner, contents, build)
+        return None
+
+    @property
+    def _requirements(self) -> list[Requirement]:
+        return self.recorded_wheel.requirements_for(self.cell)
 
     @property
     def _venv(self) -> PurePath:
@@ -101,14 +126,19 @@ class SuiteEnvironment:
                 source = LinkSource.of(self.runner, self.package_sources.link_from)
             except GpuwheelError as error:
                 raise NotRun(error.message, error.fix) from None
-            source.require_match(self.cell)
+            self._require_match(source)
             return source
         if self.package_sources.offline:
             with suppress(GpuwheelError):
                 source = LinkSource.of(self.runner, self.runner.system.default_python)
-                source.require_match(self.cell)
+                self._require_match(source)
                 return source
         return None
+
+    def _require_match(self, source: LinkSource) -> None:
+        source.require_match(self.cell)
+        if self._build and "torch" in source.packages:
+            self._build.require_its_torch(source.executable)
 
     def _create_venv(self) -> None:
         try:
@@ -140,8 +170,8 @@ class SuiteEnvironment:
 
     def install_wheel(self) -> None:
         """Install exactly the bytes whose sha256 the test record will name."""
-        self._put_wheel(self.recorded_wheel)
-        self._offer(self.recorded_wheel.wheel.requirements)
+        self._put_wheel(self.recorded_wheel, self.cell)
+        self._offer(self._requirements)
         self._install([], "installing the wheel")
 
     def install(self, requirements: Sequence[str]) -> None:
@@ -160,15 +190,20 @@ class SuiteEnvironment:
                 searched.append(folder)
         self.env["LD_LIBRARY_PATH"] = ":".join(searched)
 
-    def _put_wheel(self, recorded: RecordedWheel) -> PurePath:
-        """Copy a wheel to the runner, and return its path there."""
+    def _put_wheel(self, recorded: RecordedWheel, cell: Cell) -> PurePath:
+        """Copy a wheel to the runner for one of its cells, and return its path there."""
         name = str(recorded.wheel.name)
         try:
             with checked_copy(recorded.path, name, recorded.sha256) as copy:
                 self.runner.put({name: copy}, self.folder)
         except Changed as error:
             raise NotRun(error.message, error.fix) from None
-        return self.folder / name
+        path = self.folder / name
+        build = recorded.build_of(cell)
+        if build and build.extra:
+            distribution = recorded.wheel.name.distribution
+            self._extras.append(f"{distribution}[{build.extra}] @ {path.as_uri()}")
+        return path
 
     def _offer(self, requirements: Sequence[Requirement]) -> None:
         """Meet requirements with the wheels beside this one, and then with the link source."""
@@ -176,11 +211,12 @@ class SuiteEnvironment:
         settled = {canonicalize_name(own.wheel.name.distribution), "torch", *self._siblings}
         settled.update(map(canonicalize_name, self._linked))
         wanted = list(requirements)
-        for name, sibling in find_siblings(
-            requirements, own.path.parent, self.cell, settled
-        ).items():
-            self._siblings[name] = self._put_wheel(sibling)
-            wanted += sibling.wheel.requirements
+        siblings = find_siblings(
+            requirements, own.path.parent, self.cell, settled, is_for_combined=bool(own.contents)
+        )
+        for name, sibling in siblings.items():
+            self._siblings[name] = self._put_wheel(sibling.recorded_wheel, sibling.cell)
+            wanted += sibling.requirements
         self._link([each for each in wanted if canonicalize_name(each.name) not in self._siblings])
 
     def _link(self, requirements: Sequence[Requirement]) -> None:
@@ -203,7 +239,7 @@ class SuiteEnvironment:
         if self.cell.torch:
             limits.append(torch_requirement(self.cell.torch))
         files = {
-            "wanted.txt": "\n".join([self.wheel.as_uri(), *requirements]),
+            "wanted.txt": "\n".join([self.wheel.as_uri(), *self._extras, *requirements]),
             "limits.txt": "\n".join(limits),
             # uv must never remove these packages through their links.
             "linked.txt": "\n".join(self._linked),
@@ -223,6 +259,9 @@ class SuiteEnvironment:
                     "with --link-from PYTHON or --find-links FOLDER.",
                 ) from None
             raise
+        if self._build:  # This follows each install, since a requirement can replace torch.
+            has_any_torch = self.package_sources.has_local_packages
+            self._build.require_chosen(self.python, self.env, has_any_torch=has_any_torch)
 
     def _index_flags(self, requirements: Sequence[str]) -> list[str]:
         """Return flags that take torch only from its index, and others from there if one fits.
@@ -234,7 +273,7 @@ class SuiteEnvironment:
         if not index:
             return []
         folder = self.folder / "torch-source"
-        wanted = [*self.recorded_wheel.wheel.requirements, *map(Requirement, requirements)]
+        wanted = [*self._requirements, *map(Requirement, requirements)]
         self.runner.put({"pyproject.toml": _torch_project(index, wanted)}, folder)
         strategy = "--index-strategy=unsafe-first-match"
         return [f"--index={index}", strategy, "-r", f"{folder.name}/pyproject.toml"]

@@ -26,7 +26,7 @@ def usable_gpus(suite: Suite, environment: SuiteEnvironment) -> list[Gpu]:
             gpus = of_type
         elif not environment.runner.chooses_gpu_type:
             raise NotRun(f"there is no {suite.gpu_type}, only {gpus[0].name}")
-    usable = [gpu for gpu in gpus if _has_code_for(environment.recorded_wheel.wheel, gpu)]
+    usable = [gpu for gpu in gpus if _has_code_for(environment.tested_wheel, gpu)]
     if not usable:
         raise NotRun(f"the wheel has no code for {gpus[0].name} ({gpus[0].arch.long_name})")
     return usable

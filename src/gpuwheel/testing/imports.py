@@ -35,8 +35,9 @@ class Imported:
 
 def import_everything(environment: SuiteEnvironment, *, uses_gpu: bool) -> Imported:
     """Import each native file of the installed wheel in a process of its own."""
-    wheel = WheelUnderCheck(environment.recorded_wheel.wheel)
-    groups = _import_groups(wheel)
+    wheel = WheelUnderCheck(environment.tested_wheel)
+    contents = environment.recorded_wheel.contents
+    groups = _import_groups(wheel, [contents.loader] if contents else [])
     _add_driver_stubs(environment)
     uses_torch = any(binary.uses_torch for binary in wheel.entries)
     request = {"first": ["torch"] if uses_torch else [], "groups": groups}
@@ -81,7 +82,7 @@ def _load(
             return answer["libraries"], stubbed
         except CommandError as error:
             output = error.output
-        missing = rocm_stubs.missing_library(environment.recorded_wheel.wheel, output)
+        missing = rocm_stubs.missing_library(environment.tested_wheel, output)
         if not may_stub_rocm or not missing or missing in stubbed:
             raise CommandError(f"importing {_last_import(output)} failed", output)
         rocm_stubs.add_stub(environment, missing)
@@ -96,11 +97,12 @@ def _last_import(output: str) -> str:
     return names[-1].lstrip("/")
 
 
-def _import_groups(wheel: WheelUnderCheck) -> list[list[str]]:
+def _import_groups(wheel: WheelUnderCheck, loaders: Sequence[str]) -> list[list[str]]:
     """Return, for each native file, the names that one process must load.
 
     For an extension module, that is its dotted name. For a library that its package loads by hand,
-    it is that package and then the library's path.
+    it is that package and then the library's path. That path works in a combined wheel only after
+    its loader, which `loaders` names, and which a folder without an `__init__.py` does not import.
     """
     optional = {gap.binary for gap in gaps(wheel) if not gap.is_certain}
     groups = {}
@@ -119,7 +121,7 @@ def _import_groups(wheel: WheelUnderCheck) -> list[list[str]]:
             module = ".".join(parts)
             groups[module] = [module]
         elif binary not in optional:
-            groups[str(path)] = [*folders[:1], str(path)]
+            groups[str(path)] = [*folders[:1], *loaders, str(path)]
     return list(groups.values())
 
 
@@ -128,7 +130,7 @@ def _add_driver_stubs(environment: SuiteEnvironment) -> None:
     if environment.driver is not None:
         return
     libraries: set[str] = set()
-    for binary in environment.recorded_wheel.wheel.binaries:
+    for binary in environment.tested_wheel.binaries:
         libraries.update(binary.needed)
     dlls = libraries & _WITHOUT_STUBS
     if dlls:

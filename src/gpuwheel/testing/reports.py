@@ -23,9 +23,12 @@ def tail_of(log: Path | None) -> str:
 
 def environment_name(record: RunRecord) -> str:
     """Return a text such as "Python 3.12, torch 2.9.0"."""
+    text = f"Python {record.python}"
     if record.torch:
-        return f"Python {record.python}, torch {record.torch}"
-    return f"Python {record.python}"
+        text += f", torch {record.torch}"
+    if record.build:
+        text += f", build {record.build}"
+    return text
 
 
 def result_text(record: RunRecord) -> str:

@@ -50,7 +50,7 @@ def add_stub(environment: SuiteEnvironment, name: str) -> None:
     platform = environment.cell.platform
     if platform is not Platform.current():
         raise NotRun(f"the runner has no {name}, and only {platform} can build a stub of it")
-    imports = _imports_from(environment.recorded_wheel.wheel, name)
+    imports = _imports_from(environment.tested_wheel, name)
     with tempfile.TemporaryDirectory(prefix="gpuwheel-") as folder:
         stub = Path(folder, name)
         try:

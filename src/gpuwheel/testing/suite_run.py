@@ -32,11 +32,25 @@ class SuiteRun:
     cell: Cell
 
     @property
+    def build(self) -> str:
+        """The name of the build under test, if the wheel is a combined one."""
+        return self.recorded_wheel.build_name(self.cell)
+
+    @property
+    def title(self) -> str:
+        """What messages call it. A labelled wheel and a combined one can have the same cell."""
+        if self.build:
+            return f"{self.suite.name} (combined wheel)"
+        return self.suite.name
+
+    @property
     def logs(self) -> Path:
         """The folder for this run's logs."""
         name = f"{self.recorded_wheel.path.stem}-{self.suite.name}-{self.cell.python.tag}"
         if self.cell.torch:
             name += f"-{self.cell.torch}"
+        if self.build:
+            name += f"-{self.build}"
         return self.recorded_wheel.path.parent / "logs" / name
 
     def values(self) -> dict[str, str]:
@@ -162,6 +176,7 @@ class Testing:
             driver=driver or None,
             gpuwheel=importlib.metadata.version("gpuwheel"),
             time=datetime.now(UTC).isoformat(),
+            build=suite_run.build,
         )
         write_run(recorded_wheel.path.parent, record)
         return record

@@ -153,7 +153,7 @@ class _Session:
         values["project"] = str(self.runner.project_folder)
         values["wheel"] = str(environment.wheel)
 
-        self.testing.emit(StageStarted(suite_run.cell.id, f"{suite.name}: installing"))
+        self.testing.emit(StageStarted(suite_run.cell.id, f"{suite_run.title}: installing"))
         environment.create()
         gpus = usable_gpus(suite, environment)
         environment.install_wheel()
@@ -171,7 +171,7 @@ class _Session:
         if self._setup_failure:
             raise self._setup_failure
 
-        self.testing.emit(StageStarted(suite_run.cell.id, f"{suite.name}: running"))
+        self.testing.emit(StageStarted(suite_run.cell.id, f"{suite_run.title}: running"))
         cases = run_cases(suite, environment, gpus, values, suite_run.logs)
         return self.testing.record_cases(suite_run, environment.driver, cases)
 
