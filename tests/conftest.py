@@ -1,14 +1,17 @@
 import os
 import shutil
+import signal
+import sys
 import uuid
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
-from support.cli import Gpuwheel
+from support.cli import Gpuwheel, Ran
 from support.compiler_harness import CompilerHarness
 from support.environments import DoctorEnv
 
+from gpuwheel import cli
 from gpuwheel.core import compat
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -74,6 +77,22 @@ def _restore_variables():
 @pytest.fixture
 def gpuwheel(tmp_path):
     return Gpuwheel(tmp_path)
+
+
+@pytest.fixture
+def run(capsys, monkeypatch):
+    """The command line in this process, which spares each call a second of imports."""
+    monkeypatch.setattr(signal, "signal", lambda *_: None)
+
+    def run(*arguments, status=0):
+        monkeypatch.setattr(sys, "argv", ["gpuwheel", *map(str, arguments)])
+        with pytest.raises(SystemExit) as ended:
+            cli.main()
+        ran = Ran(ended.value.code or 0, *capsys.readouterr())
+        assert ran.status == status, ran.stdout + ran.stderr
+        return ran
+
+    return run
 
 
 @pytest.fixture

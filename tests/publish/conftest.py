@@ -1,13 +1,10 @@
 import os
-import signal
 import sys
 
 import pytest
-from support.cli import Ran
 from support.github import TOKEN, fake_github
 from support.publishing import listening
 
-from gpuwheel import cli
 from gpuwheel.net import retry
 
 _OUTSIDE = ("GITHUB_", "GH_", "UV_PUBLISH_", "ACTIONS_", "GITLAB_CI", "BUILDKITE", "CIRCLECI")
@@ -21,22 +18,6 @@ def _alone(tmp_path, monkeypatch):
     monkeypatch.setenv("GPUWHEEL_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.setattr(retry, "FIRST_PAUSE", 0.001)
     monkeypatch.chdir(tmp_path)
-
-
-@pytest.fixture
-def run(capsys, monkeypatch):
-    """The command line in this process, which spares each call a second of imports."""
-    monkeypatch.setattr(signal, "signal", lambda *_: None)
-
-    def run(*arguments, status=0):
-        monkeypatch.setattr(sys, "argv", ["gpuwheel", *map(str, arguments)])
-        with pytest.raises(SystemExit) as ended:
-            cli.main()
-        ran = Ran(ended.value.code or 0, *capsys.readouterr())
-        assert ran.status == status, ran.stdout + ran.stderr
-        return ran
-
-    return run
 
 
 @pytest.fixture
