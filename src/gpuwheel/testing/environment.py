@@ -32,6 +32,7 @@ from gpuwheel.toolchain.torch.index import index_url, torch_requirement
 from gpuwheel.wheels.wheel import Wheel
 
 _PACKAGE_UNAVAILABLE = re.compile(r"not found in the provided package locations|Failed to fetch")
+_OTHER_TORCH = re.compile(r"only (torch[=<>]\S+ is|the following versions of torch are) available")
 # These lead to other packages or libraries.
 _SEARCH_PATH_VARIABLES = ("PYTHONPATH", "PYTHONHOME", "LD_LIBRARY_PATH")
 
@@ -252,7 +253,8 @@ class SuiteEnvironment:
             self._uv(["pip", "install", "--python", self.python, *flags], what)
         except CommandError as error:
             text = " ".join(error.output.split())
-            if _PACKAGE_UNAVAILABLE.search(text) or lack_of_network(text, what):
+            has_other_torch = self.package_sources.offline and _OTHER_TORCH.search(text)
+            if has_other_torch or _PACKAGE_UNAVAILABLE.search(text) or lack_of_network(text, what):
                 raise NotRun(
                     f"its requirements cannot be had: {text[:400]}",
                     "Without a network, pass --offline, "
