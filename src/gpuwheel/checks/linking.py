@@ -74,11 +74,16 @@ def _messages(checked: WheelUnderCheck, undefined: Iterable[Undefined]) -> Itera
             yield f"{binary.path}: undefined symbol: {some(names)}\n{cause}"
 
 
+def no_device_link(symbol: str) -> str:
+    """Explain an undefined symbol that only the device link defines, and how to add that step."""
+    return _NO_HIP_DEVICE_LINK if symbol.startswith("__hip") else _NO_CUDA_DEVICE_LINK
+
+
 def _cause(checked: WheelUnderCheck, binary: Binary, symbol: str) -> str:
     """Return the likeliest reason why this symbol is undefined."""
     assert binary.elf is not None
     if symbol_names.is_of_device_link(symbol):
-        return _NO_HIP_DEVICE_LINK if symbol.startswith("__hip") else _NO_CUDA_DEVICE_LINK
+        return no_device_link(symbol)
     for imported in binary.elf.imports:
         if imported.name == symbol and imported.library:
             return f"It was linked to another {imported.library} than the one that it will load"
