@@ -49,7 +49,9 @@ def find_interpreter(given: str | None, flag: str) -> Path:
     raise UsageError(message, f"Name one, as in {flag} .venv/bin/python")
 
 
-def inspect_environment(host: Host, interpreter: Path) -> Environment:
+def inspect_environment(
+    host: Host, interpreter: Path, *, ignores_damaged_torch: bool = False
+) -> Environment:
     """Return what `interpreter` reports of itself, its torch, the GPU driver and the GPUs."""
     found = _probe(host, interpreter, "python")
     try:
@@ -68,7 +70,11 @@ def inspect_environment(host: Host, interpreter: Path) -> Environment:
         devices = {"driver": broken_driver, "gpus": []}
     torch = None
     if found["torch"]:
-        torch = _installed_torch(Path(found["torch"]).parents[1], platform)
+        try:
+            torch = _installed_torch(Path(found["torch"]).parents[1], platform)
+        except GpuwheelError:
+            if not ignores_damaged_torch:
+                raise
     glibc = re.search(r"\d+\.\d+", found["glibc"] or "")
     return Environment(
         executable=Path(found["executable"]),
@@ -121,7 +127,7 @@ def _installed_torch(site: Path, platform: Platform) -> InstalledTorch | None:
         version, build = read_torch_version(site)
     except (Damaged, OSError, ValueError, KeyError) as error:
         message = f"the torch in {site} is damaged: {error}"
-        raise GpuwheelError(message, "Install it again.") from None
+        raise GpuwheelError(message, "`gpuwheel doctor` says how to repair it.") from None
     cxx11_abi = all(map(offers_cxx11_abi, libraries.exports.values()))
     package = installed_packages([site]).get("torch")
     listed_version = package.version if package else version
