@@ -198,7 +198,8 @@ def test_a_torch_that_is_older_than_the_stable_abi_of_the_package(doctor_env):
 def test_a_package_is_installed_again_only_from_where_it_came(doctor_env, tmp_path):
     def commands(origin):
         info = {"pkg-1.0+cu130.dist-info/direct_url.json": json.dumps(origin)}
-        doctor_env.install("pkg", "1.0+cu130", {"pkg/cut.so": library()[:200], **info})
+        doctor_env.install("pkg", "1.0+cu130", {"pkg/cut.so": library(), **info})
+        os.truncate(doctor_env.site / "pkg/cut.so", 200)
         return [command.partition(" --force-reinstall --no-deps ")[2] for command in doctor_env.finding()["commands"]]
 
     wheel = write_files(tmp_path, {"pkg.whl": ""}) / "pkg.whl"
@@ -250,7 +251,10 @@ def test_an_executable_stack_fails_from_glibc_2_41_on(doctor_env):
 def test_a_module_for_another_python_and_a_damaged_file(doctor_env):
     files = {"pkg/m.cpython-310-x86_64-linux-gnu.so": library(), "pkg/cut.so": library()[:200]}
     doctor_env.install("pkg", "1.0", files)
-    assert [found["kind"] for found in doctor_env.doctor("--json").json["findings"]] == ["damaged", "other-python"]
+    other_python, damaged = doctor_env.doctor("--json").json["findings"]
+    assert (other_python["kind"], damaged["kind"]) == ("other-python", "damaged")
+    assert damaged["message"].endswith("They are so in its wheel, so installing that again will not help")
+    assert damaged["fixes"] == []
 
 
 def test_no_code_for_one_of_the_gpus(doctor_env):
@@ -323,7 +327,8 @@ def test_a_package_that_dies_leaves_the_next_one_examined(doctor_env, start, kin
     first, second = doctor_env.doctor("--json").json["findings"]
     assert (first["kind"], second["package"]) == (kind, "zebra")
     assert said in first["message"]
-    assert ("'einops>=0.7'" in first["fixes"][0]["command"]) == (kind == "import-error")
+    commands = [fix["command"].rpartition(" ")[2] for fix in first["fixes"]]
+    assert commands == (["'einops>=0.7'"] if kind == "import-error" else [])
 
 
 def test_a_requirement_that_is_absent_keeps_its_extras_and_loses_its_marker(doctor_env):
@@ -349,7 +354,10 @@ def test_a_crash_is_blamed_on_the_torch_that_the_package_names(doctor_env):
 def test_an_import_that_hangs_is_ended(doctor_env, monkeypatch):
     monkeypatch.setattr(trial, "SECONDS", 1)
     doctor_env.package(extension(needed=()), start="import time; time.sleep(600)")
-    assert diagnoses(doctor_env)[0].cause == "`import pkg` fails: it had not ended after 1 seconds"
+    assert diagnoses(doctor_env)[0].cause.splitlines() == [
+        "`import pkg` fails, and doctor does not know the cause",
+        "> it had not ended after 1 seconds",
+    ]
 
 
 def test_an_editable_install_is_rebuilt_from_its_folder(doctor_env, tmp_path):

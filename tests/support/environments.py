@@ -1,8 +1,10 @@
 """Real environments with small packages in them. Their torch has only libraries, of a few symbols."""
 
+import os
 import re
 import zipfile
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from uv import find_uv_bin
 
@@ -34,6 +36,7 @@ class DoctorEnv:
     def __post_init__(self):
         output_of(find_uv_bin(), "venv", "--python", TOOLS.python(Python(12)).executable, self.prefix)
         self.env |= {"LD_LIBRARY_PATH": "", "CUDA_VISIBLE_DEVICES": ""}
+        self.env["PATH"] = f"{Path(find_uv_bin()).parent}:{os.environ['PATH']}"
 
     @property
     def prefix(self):

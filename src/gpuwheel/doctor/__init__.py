@@ -4,5 +4,6 @@ This package takes an `Environment` and its installed packages, and gives a `Pac
 each: diagnoses, with the commands that fix them. It never changes the environment.
 
 Start at `examine.py`. It has `examined_package.py` read and import each package, and then asks
-`torch.py`, `loading.py` and `gpus.py` for the causes. `best_wheel.py` answers `doctor --index`.
+`files/`, `torch.py`, `loading.py`, `libraries.py`, `numpy.py` and `gpus.py` for the causes, and
+last `unexplained.py`. `best_wheel.py` answers `doctor --index`.
 """

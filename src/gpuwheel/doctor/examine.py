@@ -1,34 +1,49 @@
 """Chooses the packages to examine, and collects the diagnoses of each."""
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
 from packaging.utils import canonicalize_name
 
 from gpuwheel.core.environment import Environment
 from gpuwheel.core.host import Host
 from gpuwheel.core.libraries import cuda_library_of, is_rocm_runtime
-from gpuwheel.doctor import gpus, loading, remedies
-from gpuwheel.doctor.commands import install
+from gpuwheel.doctor import gpus, libraries, loading, skipped
 from gpuwheel.doctor.diagnosis import Diagnosis, Remedy
 from gpuwheel.doctor.examined_package import ExaminedPackage, is_gpu_extension, read_and_import
+from gpuwheel.doctor.files.blame import Evidence
+from gpuwheel.doctor.files.records import Problem
+from gpuwheel.doctor.files.repairs import diagnosis_of
+from gpuwheel.doctor.inventory import Inventory
+from gpuwheel.doctor.numpy import other_numpy
 from gpuwheel.doctor.torch import against_torch
 from gpuwheel.doctor.trace import Load
 from gpuwheel.doctor.trial_import import try_importing
+from gpuwheel.doctor.unexplained import unexplained
 from gpuwheel.wheels.installed import InstalledPackage
 from gpuwheel.wheels.torch_abi import read_torch
+from gpuwheel.wheels.view import Damaged
 
 # These find out why a package does not load.
 _OF_LOADING = (
-    loading.unusable_files,
+    loading.unreadable_files,
+    loading.other_python,
     loading.old_system,
     loading.executable_stack,
-    loading.missing_libraries,
-    loading.shadowed_libraries,
+    libraries.missing_libraries,
+    libraries.shadowed_libraries,
+    other_numpy,
 )
 # These find the faults that show only once a kernel is launched.
 _OF_GPUS = (gpus.no_code, gpus.old_driver)
+_OF_FILES = ("damaged", "shared-files")
+# After an error of these kinds, the files that would be judged for the GPUs have to be replaced.
+_BASIC = (
+    *_OF_FILES,
+    *("no-torch", "cpu-torch", "other-vendor", "cxx11-abi", "other-torch", "vendor-torch"),
+    "no-device-link",
+)
 
 
 @dataclass(frozen=True)
@@ -39,10 +54,16 @@ class PackageReport:
     diagnoses: Sequence[Diagnosis]
     loads: Mapping[str, Load]  # These are the libraries that its import loaded, by file name.
     unjudged: str | None  # This is the reason why a fault may have gone unseen.
+    problems: Sequence[Problem]  # These are the problems with files that the diagnoses tell of.
+
+    @property
+    def needs_another_build(self) -> bool:
+        """Whether it has an error that the same wheel would have again."""
+        return any(_is_error(each) and each.kind not in _OF_FILES for each in self.diagnoses)
 
     @property
     def has_errors(self) -> bool:
-        return any(diagnosis.severity == "error" for diagnosis in self.diagnoses)
+        return any(map(_is_error, self.diagnoses))
 
 
 def named_package(packages: Mapping[str, InstalledPackage], name: str) -> InstalledPackage | None:
@@ -70,75 +91,129 @@ def examine(
     environment: Environment,
     packages: Mapping[str, InstalledPackage],
     chosen: Sequence[InstalledPackage],
+    problems: Sequence[Problem] = (),
 ) -> Iterator[PackageReport]:
-    """Yield a report on torch, since the other packages depend on it, and on each of `chosen`."""
-    torch = read_torch(environment.torch.site) if environment.torch else None
+    """Yield a report on torch, since the other packages depend on it, and on each of `chosen`.
+
+    `problems` are those of the environment's files.
+    """
+    inventory = Inventory(environment, packages)
+    torch = None
+    if environment.torch:
+        with suppress(Damaged, OSError):  # The report on torch names the file.
+            torch = read_torch(environment.torch.site)
     in_order = list(chosen)
-    if torch and "torch" in packages:
+    is_torch_damaged = False
+    if "torch" in packages:
         others = [package for package in chosen if package != packages["torch"]]
         in_order = [packages["torch"], *others]
     for package in in_order:
-        examined = read_and_import(host, environment, torch, package)
-        diagnoses = _diagnoses(examined, packages)
-        yield PackageReport(package, diagnoses, examined.trial.trace.copies(), examined.unjudged)
+        examined = read_and_import(host, inventory, torch, package)
+        if is_torch_damaged and examined.trial.failed == "torch":
+            # The symbols that torch has lost would be blamed on the package.
+            found: dict[Problem, Diagnosis] = {}
+            diagnoses = []
+        else:
+            found = _of_files(examined, problems)
+            diagnoses = _diagnoses(examined, problems, found)
+        if examined.is_torch:
+            is_torch_damaged = any(diagnosis.kind in _OF_FILES for diagnosis in diagnoses)
+        loads = examined.trial.trace.copies()
+        yield PackageReport(package, diagnoses, loads, examined.unjudged, list(found))
+
+
+def _of_files(examined: ExaminedPackage, problems: Sequence[Problem]) -> dict[Problem, Diagnosis]:
+    """Diagnose the package's own faulty files, and those of others that make it fail."""
+    evidence = Evidence(examined)
+    found = {}
+    for problem in problems:
+        causes = evidence.causes_in(problem)
+        is_own = any(fault.package.name == examined.package.name for fault in problem.faults)
+        diagnosis = diagnosis_of(problem, examined.inventory, causes) if causes or is_own else None
+        if diagnosis and causes and examined.has_failed:
+            diagnosis = replace(diagnosis, cause=f"{diagnosis.cause}\n{examined.failure}")
+        if diagnosis:
+            found[problem] = diagnosis
+    return found
 
 
 def _diagnoses(
-    examined: ExaminedPackage, packages: Mapping[str, InstalledPackage]
+    examined: ExaminedPackage, problems: Sequence[Problem], of_files: Mapping[Problem, Diagnosis]
 ) -> list[Diagnosis]:
     """Return the package's diagnoses, with the errors first."""
-    found = []
-    mismatch = against_torch(examined)
-    if mismatch:
-        found.append(mismatch)
-        if mismatch.severity == "error":  # Any other fault may only be a consequence of this one.
-            return found
-    for find_causes in _OF_LOADING:
-        found += find_causes(examined)
+    found = list(of_files.values())
+    if not any(map(_is_error, found)):  # Any other fault may only be a consequence of that one.
+        found += _why_it_cannot_load(examined)
     if examined.has_failed and not any(map(_explains_a_failure, found)):
-        found.append(_unexplained(examined, packages))
-    for find_causes in _OF_GPUS:
-        found += find_causes(examined)
+        last_resort = unexplained(examined, problems)
+        if last_resort.kind == "damaged":  # It replaces the warning about the same files.
+            found = [diagnosis for diagnosis in found if diagnosis.kind != "damaged"]
+        found.append(last_resort)
+    if not any(_is_error(diagnosis) and diagnosis.kind in _BASIC for diagnosis in found):
+        for find_causes in _OF_GPUS:
+            found += find_causes(examined)
+    if not found:
+        found += skipped.unused_gpu_code(examined)
     return sorted(found, key=lambda diagnosis: diagnosis.severity)
 
 
+def _why_it_cannot_load(examined: ExaminedPackage) -> list[Diagnosis]:
+    """Return the faults of loading. Those of extensions that it skips are only warnings."""
+    found = _of_loading(examined)
+    without = skipped.without_skipped(examined) if any(map(_is_error, found)) else None
+    if without is None:
+        return found
+    errors = list(filter(_is_error, _of_loading(without)))
+    remaining = {error.kind for error in errors}
+    rest = [diagnosis for diagnosis in found if diagnosis.kind not in remaining]
+    return errors + [skipped.as_warning(examined, diagnosis) for diagnosis in rest]
+
+
+def _of_loading(examined: ExaminedPackage) -> list[Diagnosis]:
+    found = []
+    mismatch = loading.device_link(examined) or against_torch(examined)
+    if mismatch:
+        found.append(mismatch)
+        if _is_error(mismatch):
+            return found
+    for find_causes in _OF_LOADING:
+        found += find_causes(examined)
+    return found
+
+
+def _is_error(diagnosis: Diagnosis) -> bool:
+    return diagnosis.severity == "error"
+
+
 def _explains_a_failure(diagnosis: Diagnosis) -> bool:
-    return diagnosis.severity == "error" or diagnosis.kind == "no-driver"
+    return _is_error(diagnosis) or diagnosis.kind == "no-driver"
 
 
-def _unexplained(examined: ExaminedPackage, packages: Mapping[str, InstalledPackage]) -> Diagnosis:
-    """Diagnose a failed import from its error alone, when no known cause was found."""
-    trial = examined.trial
-    torch = examined.environment.torch
-    cause = f"`import {trial.failed}` fails: {trial.short_error}"
+def other_files(
+    inventory: Inventory,
+    problems: Sequence[Problem],
+    reports: Sequence[PackageReport],
+    *,
+    only_required: bool,
+) -> Iterator[tuple[str, Diagnosis]]:
+    """Yield a package's name and a diagnosis for each problem that is in none of the reports.
 
-    absent = []
-    for requirement in examined.requirements:
-        if canonicalize_name(requirement.name) not in packages:
-            absent.append(str(requirement))
-    if absent and trial.error.startswith(("ModuleNotFoundError", "PackageNotFoundError")):
-        remedy = Remedy("Install what it requires", install(examined.environment, *absent))
-        return Diagnosis("import-error", cause, [remedy])
-
-    module = re.match(r"ModuleNotFoundError: No module named '(\w+)", trial.error)
-    if module and module[1] not in examined.package.top_level:
-        remedy = Remedy(f"Install the package that has {module[1]}")
-        return Diagnosis("import-error", cause, [remedy])
-
-    if trial.has_crashed:
-        uses_cxx_api = any(binary.torch_cxx_imports for binary in examined.binaries)
-        if torch and uses_cxx_api and not examined.is_torch:
-            cause += (
-                "\nThat is usual for a package that was built for another torch "
-                f"than {torch.version}"
-            )
-            return Diagnosis("crash", cause, list(remedies.for_this_torch(examined)))
-        return Diagnosis("crash", cause, [remedies.reinstalling(examined)])
-
-    ways = []
-    if trial.error.startswith(("ImportError", "ModuleNotFoundError", "FileNotFoundError")):
-        ways.append(remedies.reinstalling(examined))  # Some of its files may be missing.
-    return Diagnosis("import-error", cause, ways)
+    `only_required` leaves out the packages that the examined ones do not require.
+    """
+    reported: set[Problem] = set()
+    required: set[str] = set()
+    for report in reports:
+        reported.update(report.problems)
+        if problems:
+            required |= inventory.needed_by(report.package.name)
+    for problem in problems:
+        is_required = any(package.name in required for package in problem.packages)
+        is_only_edited = all(fault.state == "changed" for fault in problem.faults if fault.matters)
+        if problem in reported or is_only_edited or (only_required and not is_required):
+            continue
+        diagnosis = diagnosis_of(problem, inventory)
+        if diagnosis:
+            yield problem.faults[0].package.name, diagnosis
 
 
 def machine_faults(environment: Environment, loads: Mapping[str, Load]) -> Iterator[Diagnosis]:

@@ -12,6 +12,7 @@ from gpuwheel.core.arch import Arch
 from gpuwheel.core.environment import Environment
 from gpuwheel.core.host import Host
 from gpuwheel.core.libraries import cuda_library_of, is_rocm_library
+from gpuwheel.doctor.inventory import Inventory
 from gpuwheel.doctor.trace import real_place
 from gpuwheel.doctor.trial_import import TrialImport, try_importing
 from gpuwheel.wheels.binary import Binary, read_binary, read_linkage
@@ -28,11 +29,15 @@ class ExaminedPackage:
     """Everything that is known about one package, from which its diagnoses are made."""
 
     package: InstalledPackage
-    environment: Environment
+    inventory: Inventory
     torch: TorchLibraries | None  # This is the environment's torch.
     files: Mapping[Path, Binary]
     damaged: Sequence[PurePosixPath]
     trial: TrialImport
+
+    @property
+    def environment(self) -> Environment:
+        return self.inventory.environment
 
     @property
     def is_torch(self) -> bool:
@@ -42,6 +47,11 @@ class ExaminedPackage:
     def has_failed(self) -> bool:
         """Whether the package's own import failed, and not the import of torch before it."""
         return bool(self.trial.failed) and (self.is_torch or self.trial.failed != "torch")
+
+    @property
+    def failure(self) -> str:
+        """One line that says how the import failed."""
+        return f"`import {self.trial.failed}` fails: {self.trial.short_error}"
 
     @cached_property
     def binaries(self) -> list[Binary]:
@@ -104,22 +114,7 @@ class ExaminedPackage:
     @property
     def requirements(self) -> list[Requirement]:
         """The requirements that an installer would take from an index here, without markers."""
-        requirements = self.checked.wheel.requirements
-        here = {
-            "python_version": str(self.environment.python.release),
-            "python_full_version": self.environment.python_version,
-            "extra": "",
-        }
-        taken = []
-        try:
-            for requirement in requirements:
-                if requirement.url:
-                    continue
-                if not requirement.marker or requirement.marker.evaluate(here):
-                    taken.append(Requirement(str(requirement).partition(";")[0]))
-        except ValueError:  # A marker compares values that cannot be compared.
-            return []
-        return taken
+        return self.inventory.requirements_of(self.package)
 
     def binary_at(self, path: str) -> Binary | None:
         """Return the package's own binary at this path, if there is one."""
@@ -164,9 +159,10 @@ def _only_gpu_code(files: Mapping[Path, Binary]) -> Path | None:
 
 
 def read_and_import(
-    host: Host, environment: Environment, torch: TorchLibraries | None, package: InstalledPackage
+    host: Host, inventory: Inventory, torch: TorchLibraries | None, package: InstalledPackage
 ) -> ExaminedPackage:
     """Read the package's native files, and import it in a process of its own."""
+    environment = inventory.environment
     files = {}
     damaged = []
     for name, path in _libraries_of(package, environment).items():
@@ -182,10 +178,11 @@ def read_and_import(
         trial = try_importing(host, environment, ["torch"])
     else:
         names = _names_to_import(package, files)
-        if environment.torch and any(binary.uses_torch for binary in files.values()):
+        has_torch = environment.torch or "torch" in inventory.packages
+        if has_torch and any(binary.uses_torch for binary in files.values()):
             names.insert(0, "torch")
         trial = try_importing(host, environment, names, _loaded_later(files))
-    return ExaminedPackage(package, environment, torch, files, damaged, trial)
+    return ExaminedPackage(package, inventory, torch, files, damaged, trial)
 
 
 def _libraries_of(package: InstalledPackage, environment: Environment) -> dict[PurePosixPath, Path]:

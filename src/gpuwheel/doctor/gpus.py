@@ -5,12 +5,16 @@ from collections.abc import Iterator
 from gpuwheel.checks import gpu_support
 from gpuwheel.checks.gpu_support import DriverForPtx
 from gpuwheel.checks.rule import some
+from gpuwheel.core import compat
+from gpuwheel.core.arch import Arch
 from gpuwheel.core.gpus import driver_for
 from gpuwheel.core.versions import Release
 from gpuwheel.doctor import remedies
 from gpuwheel.doctor.diagnosis import Diagnosis, Remedy
 from gpuwheel.doctor.examined_package import ExaminedPackage
 from gpuwheel.doctor.other_torch import torch_for_this_machine
+
+_OLDEST_KNOWN_GPU = 50  # An unknown GPU below this is too old for every toolkit, and not too new.
 
 
 def no_code(examined: ExaminedPackage) -> Iterator[Diagnosis]:
@@ -51,7 +55,23 @@ def _unsupported_gpus(examined: ExaminedPackage) -> Iterator[Diagnosis]:
         title = checked.expectations.title_of(gpu)
         built = gpu_support.list_targets(gpu_support.built_targets(checked))
         cause = f"nothing in {examined.package} runs on {title}; it has {built}"
-        yield Diagnosis("no-kernel-image", cause, [_another_build(examined)])
+        yield Diagnosis("no-kernel-image", cause, _builds_for(examined, gpu))
+
+
+def _builds_for(examined: ExaminedPackage, gpu: Arch) -> list[Remedy]:
+    """Advise another build, if a toolkit that it could use is able to compile for this GPU."""
+    majors = set()
+    for toolkit in compat.cuda_series():
+        facts = compat.cuda_facts(toolkit)
+        if facts and gpu in facts.archs:
+            majors.add(toolkit.major)
+    if not majors and not gpu.gfx and gpu.number < _OLDEST_KNOWN_GPU:
+        return []
+    torchs_major = examined.torch.cuda_major if examined.torch else None
+    uses_torch = any(binary.uses_torch for binary in examined.binaries)
+    if uses_torch and majors and torchs_major and torchs_major not in majors:
+        return [torch_for_this_machine(examined.environment)]
+    return [_another_build(examined)]
 
 
 def _unsupported_kernels(examined: ExaminedPackage) -> Iterator[Diagnosis]:
@@ -65,8 +85,8 @@ def _unsupported_kernels(examined: ExaminedPackage) -> Iterator[Diagnosis]:
             title = examined.checked.expectations.title_of(gpu)
             counts.append(f"{title} in {covered.none} of {covered.total}")
         lines.append(f"{binary.path} has no code for {some(counts, 6)} source files")
-    remedy = Remedy("If one of them fails", remedies.rebuilding(examined).command)
-    yield Diagnosis("some-kernels", "\n".join(lines), [remedy], "warning")
+    # Such kernels are usually written for one architecture, so a new build would not help.
+    yield Diagnosis("some-kernels", "\n".join(lines), [], "warning")
 
 
 def old_driver(examined: ExaminedPackage) -> Iterator[Diagnosis]:

@@ -14,10 +14,13 @@ import json
 import os
 import signal
 import sys
+import traceback
+import types
 from pathlib import Path
 
 _NOTES = Path("imports").absolute()
 _SECONDS_APART = 30
+AFTER_TORCH = b"\0after torch\0"  # This separates what torch prints from what a package prints.
 
 
 def _note(**fields: object) -> None:
@@ -43,20 +46,53 @@ def _load_apart(name: str) -> None:
     child = os.fork()
     if child == 0:
         signal.alarm(_SECONDS_APART)
+        for stream in (1, 2):
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
         with contextlib.suppress(BaseException):
             _load(name)
         os._exit(0)
     os.waitpid(child, 0)
 
 
-def _describe(error: BaseException) -> str:
+def _chain(error: BaseException) -> list[BaseException]:
     """Return the error with its causes, since packages often wrap them in advice of their own."""
     chain = [error]
     cause = error.__cause__ or error.__context__
     while cause and cause not in chain:
         chain.append(cause)
         cause = cause.__cause__ or cause.__context__
-    return ", after ".join(f"{type(link).__name__}: {link}" for link in chain)
+    return chain
+
+
+def _file_of(module: object) -> str | None:
+    """Return a module's file, without making a lazy module load itself."""
+    if not issubclass(type(module), types.ModuleType):
+        return None
+    file = object.__getattribute__(module, "__dict__").get("__file__")
+    return file if isinstance(file, str) else None
+
+
+def _note_failure(name: str, error: BaseException) -> None:
+    """Note the error, the files that it passed through, and those that it is about."""
+    passed = []
+    blamed: list[object] = []
+    for link in _chain(error):
+        frames = [frame.f_code.co_filename for frame, _ in traceback.walk_tb(link.__traceback__)]
+        frames = [file for file in frames if not file.startswith("<")]
+        passed += frames
+        blamed += [getattr(link, field, None) for field in ("path", "filename")]
+        blamed.append(_file_of(getattr(link, "obj", None)))  # This module lacks an attribute.
+        if not isinstance(link, ImportError):
+            blamed += frames[-1:]
+    text = ", after ".join(f"{type(link).__name__}: {link}" for link in _chain(error))
+    files = [file for file in blamed if isinstance(file, str)]
+    _note(failed=name, error=text, passed=passed, blamed=files)
+
+
+def _flush() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(Exception):  # A package may have closed or replaced it.
+            stream.flush()
 
 
 def main(names: list[str], apart: list[str]) -> None:
@@ -67,12 +103,17 @@ def main(names: list[str], apart: list[str]) -> None:
         os.environ.pop(variable, None)
     for name in names:
         _note(started=name)
+        if names[:2] == ["torch", name]:
+            _flush()
+            for stream in (1, 2):
+                os.write(stream, AFTER_TORCH)
         try:
             _load(name)
         except BaseException as error:  # This includes a call of sys.exit.
-            _note(failed=name, error=_describe(error))
+            _note_failure(name, error)
             break
-    _note(ended=True)
+    _flush()
+    _note(ended=True, imported=list(filter(None, map(_file_of, list(sys.modules.values())))))
     for name in apart:
         _load_apart(name)
     os._exit(0)  # A thread of the package could otherwise keep the process alive.

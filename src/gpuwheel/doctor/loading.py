@@ -1,34 +1,25 @@
-"""Finds the reasons why the dynamic loader cannot load a package, or loads the wrong libraries."""
+"""Finds the reasons why the dynamic loader cannot load the files of a package itself."""
 
 import os
 import re
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 
-from packaging.utils import canonicalize_name
-
+from gpuwheel.checks.linking import no_device_link
 from gpuwheel.checks.rule import some
-from gpuwheel.core.environment import Environment
+from gpuwheel.checks.symbol_names import is_of_device_link
 from gpuwheel.core.errors import GpuwheelError
-from gpuwheel.core.libraries import (
-    cuda_library_of,
-    cuda_major_of,
-    is_rocm_library,
-    is_torch_library,
-    library_stem,
-)
 from gpuwheel.core.versions import Release
 from gpuwheel.doctor import remedies
-from gpuwheel.doctor.commands import conda_install, install, line
+from gpuwheel.doctor.commands import conda_install, line, uv
 from gpuwheel.doctor.diagnosis import Diagnosis, Remedy
 from gpuwheel.doctor.examined_package import ExaminedPackage
-from gpuwheel.doctor.trace import Load, real_place
-from gpuwheel.sources.project import requirement_name
+from gpuwheel.doctor.trial_import import UNDEFINED_SYMBOL
 from gpuwheel.wheels.elf import read_elf
 
 LIBSTDCXX = "libstdc++.so.6"
 _REFUSES_EXECUTABLE_STACKS = Release((2, 41))
+_GLIBC_OF_BUILDS = Release((2, 28))
 _ONE_PYTHON = re.compile(r"\.(?:cpython-|cp)3(\d+t?)m?-")
 
 
@@ -47,14 +38,41 @@ def newest_version(library: Path, family: str) -> Release | None:
     return max(versions, default=None)
 
 
-def unusable_files(examined: ExaminedPackage) -> Iterator[Diagnosis]:
-    """Find native files that are damaged, and modules that are built for another Python."""
+def unreadable_files(examined: ExaminedPackage) -> Iterator[Diagnosis]:
+    """Find native files that cannot be read, although their sizes are as recorded or unknown."""
+    package = examined.package
+    entries = {entry.name: entry for entry in package.record}
+    forbidden, shipped, altered = [], [], []
+    for name in examined.damaged:
+        path = package.libraries.get(name, package.site / name)
+        entry = entries.get(str(name))
+        if not os.access(path, os.R_OK):
+            forbidden.append(name)
+        elif entry and entry.has_hash_of(path):
+            shipped.append(name)
+        else:
+            altered.append(name)
+    if forbidden:
+        cause = f"you may not read some files of {package}: {some(forbidden)}"
+        yield Diagnosis("damaged", cause, [Remedy("Have their owner make them readable")])
+    if altered:
+        cause = f"{package} has files that are damaged: {some(altered)}"
+        remedy = remedies.reinstalling(examined.environment, package, avoids_cache=True)
+        yield Diagnosis("damaged", cause, [remedy])
+    if shipped:
+        cause = (
+            f"{package} has files that are damaged: {some(shipped)}\n"
+            "They are so in its wheel, so installing that again will not help"
+        )
+        tried = {Path(load.name).name for load in examined.trial.loads}
+        is_used = any(name.name in tried for name in shipped)
+        yield Diagnosis("damaged", cause, [], "error" if is_used else "warning")
+
+
+def other_python(examined: ExaminedPackage) -> Iterator[Diagnosis]:
+    """Find modules that are built for another Python."""
     package = examined.package
     python = str(examined.environment.python)
-    if examined.damaged:
-        cause = f"{package} has files that are damaged or unreadable: {some(examined.damaged)}"
-        yield Diagnosis("damaged", cause, [remedies.reinstalling(examined)])
-
     built_for = set()
     for binary in examined.binaries:
         if binary.is_module:
@@ -63,12 +81,39 @@ def unusable_files(examined: ExaminedPackage) -> Iterator[Diagnosis]:
     if not built_for or python in built_for:
         return
     cause = f"{package} is built for Python {some(sorted(built_for))}, and you have {python}"
-    ways = [remedies.rebuilding(examined)]
     has_loaded_a_file = examined.trial.opened & examined.files.keys()
     if has_loaded_a_file and not examined.trial.failed:
-        yield Diagnosis("other-python", f"a part of {cause}", ways, "warning")
+        yield Diagnosis("other-python", f"a part of {cause}", [], "warning")
     else:
-        yield Diagnosis("other-python", cause, ways)
+        yield Diagnosis("other-python", cause, remedies.rebuilding_unless_torch(examined))
+
+
+def device_link(examined: ExaminedPackage) -> Diagnosis | None:
+    """Find a library whose relocatable GPU code was never linked, which no loader can load."""
+    defined: set[str] = set()
+    for binary in examined.files.values():
+        if binary.elf:
+            defined.update(filter(is_of_device_link, binary.elf.exports))
+    undefined = []
+    for binary in examined.binaries:
+        for symbol in binary.elf.imports if binary.elf else ():
+            if not symbol.is_weak and is_of_device_link(symbol.name) and symbol.name not in defined:
+                undefined.append((examined.package, str(binary.path), symbol.name))
+    if examined.has_failed:  # The file may be one of a package that it imports.
+        for file, name in UNDEFINED_SYMBOL.findall(examined.trial.error):
+            owner = examined.inventory.owner_of(file) if is_of_device_link(name) else None
+            if owner:
+                undefined.append((owner, file, name))
+    if not undefined:
+        return None
+    package, file, name = undefined[0]
+    cause = (
+        f"{package} was built without a device link, so {file} cannot be loaded anywhere\n"
+        f"It lacks {name}\n"
+        "The fault is in its build scripts, so installing or building it as it is will not help"
+    )
+    remedy = Remedy("Fix its build, or report this to its maintainers", note=no_device_link(name))
+    return Diagnosis("no-device-link", cause, [remedy])
 
 
 def executable_stack(examined: ExaminedPackage) -> Iterator[Diagnosis]:
@@ -88,9 +133,10 @@ def executable_stack(examined: ExaminedPackage) -> Iterator[Diagnosis]:
         f"{examined.package} asks for an executable stack in {paths[0].name}, "
         f"which your glibc {environment.glibc} refuses"
     )
-    command = line(environment, "uvx", "patchelf>=0.18.0.0", "--clear-execstack", *paths)
-    ways = [Remedy("Clear that request", command), remedies.rebuilding(examined)]
-    yield Diagnosis("executable-stack", cause, ways)
+    command = line(
+        environment, uv(), "tool", "run", "patchelf>=0.18.0.0", "--clear-execstack", *paths
+    )
+    yield Diagnosis("executable-stack", cause, [Remedy("Clear that request", command)])
 
 
 def old_system(examined: ExaminedPackage) -> Iterator[Diagnosis]:
@@ -106,7 +152,7 @@ def _old_glibc(examined: ExaminedPackage) -> Diagnosis | None:
     if not (needed and present and needed > present):
         return None
     cause = f"{examined.package} needs glibc {needed}, and this system has {present}"
-    if examined.is_torch:
+    if examined.is_torch or present < _GLIBC_OF_BUILDS:
         return Diagnosis("old-glibc", cause, [Remedy("Use a newer system")])
     return Diagnosis("old-glibc", cause, [remedies.rebuilding(examined)])
 
@@ -125,8 +171,7 @@ def _old_libstdcxx(examined: ExaminedPackage) -> Diagnosis | None:
         if examined.environment.is_conda:
             command = conda_install(examined.environment, "libstdcxx")
             ways.append(Remedy("Update the environment's libstdc++", command))
-        ways.append(remedies.rebuilding(examined))
-        return Diagnosis("old-libstdcxx", cause, ways)
+        return Diagnosis("old-libstdcxx", cause, ways + remedies.rebuilding_unless_torch(examined))
     return None
 
 
@@ -134,160 +179,3 @@ def _newest_needed(examined: ExaminedPackage, family: str) -> Release | None:
     """Return the newest symbol version of a family that one of the package's binaries needs."""
     needs = [binary.elf.newest(family) for binary in examined.binaries if binary.elf]
     return max((need for need in needs if need), default=None)
-
-
-def missing_libraries(examined: ExaminedPackage) -> Iterator[Diagnosis]:
-    """Find the libraries that the package needs and the loader did not find."""
-    by_stem: dict[str, Load] = {}  # A package may try several versions of one library.
-    for load in examined.trial.trace.missing():
-        if _is_essential(examined, load):
-            by_stem.setdefault(library_stem(Path(load.name).name), load)
-    for load in by_stem.values():
-        name = Path(load.name).name
-        if is_torch_library(name):
-            continue
-        diagnosis = _missing(examined, name)
-        if examined.plug_in and examined.binary_at(load.root) is examined.plug_in:
-            # Its user may load the library first, or may never use the GPU.
-            diagnosis = replace(diagnosis, severity="warning")
-        yield diagnosis
-
-
-def _is_essential(examined: ExaminedPackage, load: Load) -> bool:
-    """Whether a missing library matters, which it does not if only an optional part needs it."""
-    if examined.has_failed and load.name in examined.trial.error:
-        return True
-    if not load.is_needed:
-        return False
-    root = examined.binary_at(load.root)
-    if root is None or root not in examined.binaries:
-        return False
-    is_gpu_library = bool(cuda_library_of(load.name)) or is_rocm_library(load.name)
-    return bool(root.kernels) or (root.uses_torch and is_gpu_library)
-
-
-def _missing(examined: ExaminedPackage, name: str) -> Diagnosis:
-    """Diagnose one library that the loader did not find."""
-    package = examined.package
-    environment = examined.environment
-    library = cuda_library_of(name)
-    if library and not library.pypi:
-        return _no_driver(examined, name)
-
-    copy = _copy_in(environment, name)
-    if copy:
-        cause = f"{package} needs {name}, and does not look in {copy.parent}, which has it"
-        return Diagnosis("missing-library", cause, [_searching(environment, copy.parent)])
-
-    cause = f"{package} needs {name}, which is not installed"
-    major = cuda_major_of(name)
-    if not major:
-        major = max((binary.cuda_major or 0 for binary in examined.binaries), default=0)
-    if not library or not major:
-        owner = "ROCm" if is_rocm_library(name) else "the system's package that has it"
-        ways = [Remedy(f"Install {owner}"), remedies.rebuilding(examined)]
-        return Diagnosis("missing-library", cause, ways)
-
-    wanted = library.package(major)
-    if library.toolkit_soname and major > 12:  # From CUDA 13 on, the name has no major version.
-        wanted += f"=={major}.*"
-    command = install(environment, _pinned(examined, wanted))
-    installing = Remedy("Install that library, and ask again", command)
-    if examined.torch and examined.torch.cuda_major not in (None, major):
-        cause = (
-            f"{package} needs {name}, of CUDA {major}, "
-            f"and your {environment.torch} brings CUDA {examined.torch.cuda_major}"
-        )
-        return Diagnosis("cuda-major", cause, [*remedies.for_this_torch(examined), installing])
-    return Diagnosis("missing-library", cause, [installing])
-
-
-def _no_driver(examined: ExaminedPackage, name: str) -> Diagnosis:
-    """Diagnose a missing library that comes with NVIDIA's driver."""
-    if examined.environment.is_supposed:  # The user asks about another machine, which may have it.
-        cause = f"{examined.package} cannot be loaded on this machine, which lacks {name}"
-        return Diagnosis("no-driver", cause, [], "warning")
-    cause = f"{examined.package} needs {name}, and NVIDIA's driver is not installed"
-    remedy = Remedy("Install NVIDIA's driver, or start the container with --gpus all")
-    return Diagnosis("no-driver", cause, [remedy])
-
-
-def _pinned(examined: ExaminedPackage, wanted: str) -> str:
-    """Return the requirement `wanted` with the versions that the package itself asks for."""
-    for requirement in examined.requirements:
-        if canonicalize_name(requirement.name) == requirement_name(wanted):
-            return str(requirement)
-    # torch may require the library through an extra of cuda-toolkit. Asked for a torch that is
-    # installed already, an installer adds the requirements that are missing.
-    requires_toolkit = any(required.name == "cuda-toolkit" for required in examined.requirements)
-    if examined.is_torch and requires_toolkit:
-        return f"torch=={examined.package.version}"
-    return wanted
-
-
-def _copy_in(environment: Environment, name: str) -> Path | None:
-    """Return the environment's own copy of a library, from NVIDIA's packages or from conda."""
-    folders: list[Path] = []
-    for site in environment.path:
-        folders += site.glob("nvidia/*/lib")
-    if environment.is_conda:
-        folders.append(environment.prefix / "lib")
-    for folder in folders:
-        if (folder / name).is_file():
-            return real_place(folder / name)
-    return None
-
-
-def _search_path() -> list[str]:
-    return [folder for folder in os.environ.get("LD_LIBRARY_PATH", "").split(":") if folder]
-
-
-def _setting_search_path(environment: Environment, title: str, folders: list[str]) -> Remedy:
-    if not folders:
-        return Remedy(title, line(environment, "unset", "LD_LIBRARY_PATH"))
-    return Remedy(title, line(environment, "export", f"LD_LIBRARY_PATH={':'.join(folders)}"))
-
-
-def _searching(environment: Environment, folder: Path) -> Remedy:
-    folders = [str(folder), *_search_path()]
-    return _setting_search_path(environment, "Have the loader look there first", folders)
-
-
-def shadowed_libraries(examined: ExaminedPackage) -> Iterator[Diagnosis]:
-    """Find NVIDIA libraries that were loaded from elsewhere, although the environment has them."""
-    environment = examined.environment
-    trial = examined.trial
-    looks_like_a_mismatch = trial.has_crashed or "symbol" in trial.error or "version" in trial.error
-    for folder, pairs in _shadowing_copies(examined).items():
-        first, own = pairs[0]
-        names = some(load.name for load, _ in pairs)
-        cause = (
-            f"{examined.package} gets {names} from {folder} through {first.route}, "
-            "in place of the environment's own"
-        )
-        if first.route == "LD_LIBRARY_PATH":
-            rest = [entry for entry in _search_path() if Path(os.path.realpath(entry)) != folder]
-            remedy = _setting_search_path(environment, "Take that folder off the path", rest)
-        else:
-            remedy = _searching(environment, own.parent)
-        if examined.has_failed and looks_like_a_mismatch:
-            yield Diagnosis("shadowed-library", f"{cause}\n{trial.short_error}", [remedy])
-        else:
-            yield Diagnosis("shadowed-library", cause, [remedy], "warning")
-
-
-def _shadowing_copies(examined: ExaminedPackage) -> dict[Path, list[tuple[Load, Path]]]:
-    """Return each copy from elsewhere with the environment's own, by the folder it came from."""
-    by_folder: dict[Path, list[tuple[Load, Path]]] = {}
-    for name, load in examined.trial.trace.copies().items():
-        if not load.path or not cuda_library_of(name):
-            continue
-        # A library is reported for the package that loads it, which for most of them is torch.
-        is_loaded_by_package = examined.is_torch or examined.binary_at(load.root)
-        is_bundled = examined.binary_at(str(load.path))
-        if not is_loaded_by_package or is_bundled:
-            continue
-        own = _copy_in(examined.environment, name)
-        if own and not load.path.samefile(own):
-            by_folder.setdefault(load.path.parent, []).append((load, own))
-    return by_folder

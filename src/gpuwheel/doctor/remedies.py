@@ -1,10 +1,11 @@
 """Remedies that rebuild or reinstall a package, or install another release of it."""
 
+import re
 from collections.abc import Iterator
 
 from gpuwheel.core import compat
 from gpuwheel.core.environment import Environment, InstalledTorch
-from gpuwheel.doctor.commands import install, install_alone, line
+from gpuwheel.doctor.commands import install, install_alone, line, usual_installer, uv
 from gpuwheel.doctor.diagnosis import Remedy
 from gpuwheel.doctor.examined_package import ExaminedPackage
 from gpuwheel.doctor.other_torch import its_torch
@@ -65,9 +66,15 @@ def rebuilding(examined: ExaminedPackage) -> Remedy:
     return building(examined.environment, examined.package.name, examined.package)
 
 
-def reinstalling(examined: ExaminedPackage) -> Remedy:
-    """Advise installing the package again, from the same place."""
-    package = examined.package
+def rebuilding_unless_torch(examined: ExaminedPackage) -> list[Remedy]:
+    """Advise a build, but not of torch, which has no sdist."""
+    return [] if examined.is_torch else [rebuilding(examined)]
+
+
+def reinstalling(
+    environment: Environment, package: InstalledPackage, *, avoids_cache: bool = False
+) -> Remedy:
+    """Advise installing the same version of a package again, from the same place."""
     source = _own_source(package) or package.archive
     if not source and (package.origin or package.installer == "conda"):
         # It did not come from an index, where another project may have the same name.
@@ -75,7 +82,24 @@ def reinstalling(examined: ExaminedPackage) -> Remedy:
     words = [source or f"{package.name}=={package.version}"]
     if package.is_editable:
         words.insert(0, "--editable")
-    return Remedy("Install it again", install_alone(examined.environment, *words))
+    note = ""
+    label = package.version.local
+    if label and not source:
+        is_of_pytorch = package.name == "torch" and re.fullmatch(r"cpu|cu\d+|rocm[\d.]+", label)
+        if is_of_pytorch and usual_installer(environment) == "uv":
+            words.insert(0, f"--torch-backend={label}")
+        else:
+            note = f"Add the --index-url or --find-links that {package} came from."
+    elif package.is_unrepaired and not (source or "").endswith(".whl"):
+        note = f"That may compile {package.name}, so add the flags that you installed it with."
+    command = install_alone(environment, *words, avoids_cache=avoids_cache)
+    return Remedy("Install it again", command, note)
+
+
+def is_from_an_index(package: InstalledPackage) -> bool:
+    """Whether it came as a wheel from an index, which may have other releases of it."""
+    is_local = package.origin or package.version.local or package.is_unrepaired
+    return not is_local and package.installer != "conda"
 
 
 def _another_release(
@@ -88,8 +112,8 @@ def _another_release(
         # Each release may pin one torch, as those of torchvision do.
         title = "Install the release that goes with your torch"
         wanted = package.name
-    elif package.origin or package.version.local or package.is_unrepaired:
-        return  # It is not a wheel from an index.
+    elif not is_from_an_index(package):
+        return
     elif needs_newer:
         title = "Try an older release"
         wanted = f"{package.name}<{package.version}"
@@ -103,7 +127,7 @@ def _another_release(
 def for_this_torch(examined: ExaminedPackage, *, needs_newer: bool = False) -> Iterator[Remedy]:
     """Yield the remedies for a package that was built for another torch, the best one first.
 
-    `needs_newer` means that the package does not name its torch, but its symbols need a newer one.
+    `needs_newer` means that the package's binaries need a newer torch, though it does not say so.
     """
     environment = examined.environment
     torch = environment.torch
@@ -111,6 +135,11 @@ def for_this_torch(examined: ExaminedPackage, *, needs_newer: bool = False) -> I
         yield from _another_release(examined, torch, needs_newer=needs_newer)
         if needs_newer:
             yield Remedy("Update torch", install(environment, f"torch>{torch.release}"))
+    yield from rebuilding_or_its_torch(examined)
+
+
+def rebuilding_or_its_torch(examined: ExaminedPackage) -> Iterator[Remedy]:
+    """Yield the remedies for a package of which no other release is likely to fit this torch."""
     yield rebuilding(examined)
     other_torch = its_torch(examined)
     if other_torch:
@@ -124,7 +153,7 @@ def _clearing_the_cache(examined: ExaminedPackage) -> Remedy:
     environment = examined.environment
     name = examined.package.name.replace("-", "_")
     if examined.package.installer == "uv":
-        command = line(environment, "uv", "cache", "clean", name)
+        command = line(environment, uv(), "cache", "clean", name)
     else:
         command = line(environment, environment.executable, "-m", "pip", "cache", "remove", name)
     title = "If you compile it with the installer, first make that forget the old build"

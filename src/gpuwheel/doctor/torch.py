@@ -1,6 +1,9 @@
 """Finds mismatches between a package and the environment's torch."""
 
+import re
+
 from gpuwheel.checks.torch import missing_symbols
+from gpuwheel.core import compat
 from gpuwheel.core.environment import InstalledTorch
 from gpuwheel.core.libraries import cuda_library_of, is_rocm_library, library_stem
 from gpuwheel.doctor import remedies
@@ -10,6 +13,9 @@ from gpuwheel.doctor.examined_package import ExaminedPackage
 from gpuwheel.doctor.other_torch import its_torch, torch_for_this_machine
 from gpuwheel.wheels.binary import Binary
 from gpuwheel.wheels.demangle import demangle
+from gpuwheel.wheels.torch_abi import ruling_out
+
+_ABOUT_TORCH = re.compile(r"(?i)(?<![\w/-])(py)?torch(?![\w/-])|\boperator\b|\bc10::|\bat::")
 
 
 def against_torch(examined: ExaminedPackage) -> Diagnosis | None:
@@ -64,7 +70,7 @@ def _other_accelerator(
     built_for = f"{examined.package} is built for {wanted}"
     if torch.build.kind != "cpu":
         cause = f"{built_for}, and your {torch} for {torch.build.title}"
-        return Diagnosis("other-vendor", cause, list(remedies.for_this_torch(examined)))
+        return Diagnosis("other-vendor", cause, list(remedies.rebuilding_or_its_torch(examined)))
     major = max(binary.cuda_major or 0 for binary in users) or None
     remedy = its_torch(examined) or torch_for_this_machine(examined.environment, major)
     cause = f"{built_for}, and your {torch} for the CPU only"
@@ -80,7 +86,9 @@ def _other_abi(
     cause = (
         f"{examined.package} is built for the {its} C++ ABI, and your {torch} uses the {yours} one"
     )
-    return Diagnosis("cxx11-abi", cause, list(remedies.for_this_torch(examined)))
+    needs_newer = not torch.cxx11_abi and not _declared(examined, torch)
+    ways = list(remedies.for_this_torch(examined, needs_newer=needs_newer))
+    return Diagnosis("cxx11-abi", cause, ways)
 
 
 def _declared(examined: ExaminedPackage, torch: InstalledTorch) -> str | None:
@@ -119,8 +127,17 @@ def _missing_symbols(
     cause = f"{examined.package} is built for {declared or 'another torch'}, and you have {torch}"
     # Only the stable ABI has plain C names, and it only ever grows.
     are_all_stable = not any(symbol.startswith("_Z") for symbol in missing)
-    ways = list(remedies.for_this_torch(examined, needs_newer=are_all_stable and not declared))
+    needs_newer = are_all_stable or _has_only_later_symbols(users, torch)
+    ways = list(remedies.for_this_torch(examined, needs_newer=needs_newer and not declared))
     return Diagnosis("other-torch", f"{cause}\n{details}", ways)
+
+
+def _has_only_later_symbols(users: list[Binary], torch: InstalledTorch) -> bool:
+    """Whether the symbols rule out this torch and all the earlier ones."""
+    for release in (torch.release, *compat.torch_releases()):
+        if release <= torch.release and not any(ruling_out(binary, release) for binary in users):
+            return False
+    return True
 
 
 def _declared_otherwise(
@@ -137,7 +154,11 @@ def _declared_otherwise(
         return None
     cause = f"{examined.package} is built for {declared}, and you have {torch}"
     ways = list(remedies.for_this_torch(examined))
-    if examined.has_failed:
-        return Diagnosis("other-torch", f"{cause}\n{examined.trial.short_error}", ways)
-    cause += "\nIt imports, but may crash or compute wrongly"
+    trial = examined.trial
+    if examined.has_failed and (trial.has_crashed or _ABOUT_TORCH.search(trial.error)):
+        return Diagnosis("other-torch", f"{cause}\n{trial.short_error}", ways)
+    if trial.failed:
+        cause += "\nIt may crash or compute wrongly"
+    else:
+        cause += "\nIt imports, but may crash or compute wrongly"
     return Diagnosis("other-torch", cause, ways, "warning")

@@ -30,6 +30,7 @@ class Load:
     root: str  # This is the file that the program opened, and that led to this library.
     pid: int
     is_needed: bool  # If not, the program opened it directly, and may only have been trying it.
+    asker: str  # This is the file that needs or opens it.
     path: Path | None = None  # It is None if the library was not found.
     route: str = "its path"  # This says how it was found, as in "through an RPATH".
 
@@ -73,7 +74,7 @@ def read_trace(lines: Iterable[str]) -> Trace:
             is_needed = asked[2] == "needed"
             if not is_needed:
                 root = name
-            last = Load(name, root, int(pid), is_needed)
+            last = Load(name, root, int(pid), is_needed, asked[3])
             trace.loads.append(last)
             tried = name
         elif last is None:

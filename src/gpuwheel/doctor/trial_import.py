@@ -2,18 +2,23 @@
 
 import json
 import os
+import re
 import signal
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gpuwheel.core.environment import Environment
 from gpuwheel.core.host import Command, Host, Result, until
-from gpuwheel.doctor.trace import Trace, read_trace
+from gpuwheel.doctor.importer import AFTER_TORCH
+from gpuwheel.doctor.trace import Load, Trace, read_trace
 
 SECONDS = 300  # torch's first import compiles thousands of files, perhaps on a network disk.
+NO_MODULE = re.compile(r"No module named '([\w.]+)'")
+UNDEFINED_SYMBOL = re.compile(r"(/[^:\n]+): undefined symbol: (\w+)")
 _LONGEST_ERROR = 400
+_MOST_QUOTED_LINES = 30
 
 
 @dataclass(frozen=True)
@@ -22,13 +27,26 @@ class TrialImport:
 
     trace: Trace
     opened: set[Path]  # The imports themselves loaded these files, and not the forks after them.
+    loads: Sequence[Load]  # These are the attempts of the imports themselves, in order.
+    output: str  # This is what the package printed.
+    imported: Sequence[str] = ()  # These are the files of the modules that were imported.
     failed: str = ""  # This is the name whose import failed.
     error: str = ""  # This is the exception, or says how the process ended.
     has_crashed: bool = False
+    passed: Sequence[str] = ()  # The traceback goes through these files.
+    blamed: Sequence[str] = ()  # The exception is about these files, or was raised in them.
 
     @property
     def short_error(self) -> str:
         return _shortened(self.error)
+
+    @property
+    def last_opened(self) -> list[Path]:
+        """The last file that the imports opened, and the libraries that came with it."""
+        if not self.loads:
+            return []
+        root = self.loads[-1].root
+        return [load.path for load in self.loads if load.path and load.root == root]
 
 
 def try_importing(
@@ -54,16 +72,29 @@ def try_importing(
         pid = notes[0]["pid"]
         trace = read_trace(_lines(folder / f"loader.{pid}"))
 
-    opened = trace.opened(pid)
+    loads = [load for load in trace.loads if load.pid == pid]
+    printed = [stream.rpartition(AFTER_TORCH)[2] for stream in (result.stdout, result.stderr)]
+    output = b"\n".join(printed).decode(errors="replace").strip()
+    trial = TrialImport(trace, trace.opened(pid), loads, output, notes[-1].get("imported", ()))
     for note in notes:
         if "failed" in note:
-            return TrialImport(trace, opened, note["failed"], note["error"])
+            trial = replace(trial, passed=note["passed"], blamed=note["blamed"])
+            return replace(trial, failed=note["failed"], error=note["error"])
     if "ended" in notes[-1]:
-        return TrialImport(trace, opened)
-    unfinished = notes[-1]["started"]
+        return trial
+    trial = replace(trial, failed=notes[-1]["started"])
     if not has_time(0):
-        return TrialImport(trace, opened, unfinished, f"it had not ended after {SECONDS} seconds")
-    return TrialImport(trace, opened, unfinished, _ending(result), has_crashed=True)
+        return replace(trial, error=f"it had not ended after {SECONDS} seconds")
+    return replace(trial, error=_ending(result, printed[1]), has_crashed=True)
+
+
+def quoted(text: str) -> str:
+    """Return a package's own words, marked as such. A long text loses its middle."""
+    lines = [_shortened(line) for line in text.splitlines() if line.strip()]
+    if len(lines) > _MOST_QUOTED_LINES:
+        half = _MOST_QUOTED_LINES // 2
+        lines[half:-half] = ["[...]"]
+    return "\n".join(f"> {line}" for line in lines)
 
 
 def _absolute_paths() -> dict[str, str]:
@@ -89,14 +120,14 @@ def _lines(file: Path) -> list[str]:
     return os.fsdecode(file.read_bytes()).split("\n")[:-1]
 
 
-def _ending(result: Result) -> str:
+def _ending(result: Result, stderr: bytes) -> str:
     """Describe how a Python that crashed ended, with its last words if it had any."""
     try:
         ending = f"Python was killed by {signal.Signals(-result.status).name}"
     except ValueError:
         ending = f"Python ended with status {result.status}"
     last_words = ""
-    for line in result.stderr.decode(errors="replace").splitlines():
+    for line in stderr.decode(errors="replace").splitlines():
         last_words = line.strip() or last_words
         if last_words.startswith("what():"):  # This is the text of an uncaught C++ exception.
             break

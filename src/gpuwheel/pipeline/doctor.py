@@ -13,6 +13,8 @@ from gpuwheel.core.events import Emit, Notice
 from gpuwheel.core.host import cancelling
 from gpuwheel.doctor import examine
 from gpuwheel.doctor.diagnosis import Diagnosis
+from gpuwheel.doctor.files.records import find_problems
+from gpuwheel.doctor.inventory import Inventory
 from gpuwheel.doctor.loading import LIBSTDCXX, newest_version
 from gpuwheel.doctor.trace import Load
 from gpuwheel.hosts.local import LocalHost
@@ -45,11 +47,14 @@ class DoctorReport:
     glibcxx: str | None  # This is the newest GLIBCXX version in the libstdc++ that is loaded.
     machine_faults: Sequence[Diagnosis]
     packages: Sequence[examine.PackageReport]
+    # These are about the files of packages that were not imported, each with the package's name.
+    other_files: Sequence[tuple[str, Diagnosis]]
     best_wheels: Sequence["BestWheel"]
 
     @property
     def exit_status(self) -> int:
         has_errors = any(package.has_errors for package in self.packages)
+        has_errors |= any(diagnosis.severity == "error" for _, diagnosis in self.other_files)
         lacks_wheel = any(best.candidate is None for best in self.best_wheels)
         return int(has_errors or lacks_wheel or bool(self.machine_faults))
 
@@ -58,11 +63,14 @@ def diagnose(options: DoctorOptions, emit: Emit) -> DoctorReport:
     """Examine the packages, and search the index if there is one."""
     with cancelling(LocalHost()) as host:
         interpreter = find_interpreter(options.interpreter, "--interpreter")
-        environment = _with_assumed_machine(inspect_environment(host, interpreter), options)
+        environment = inspect_environment(host, interpreter, ignores_damaged_torch=True)
+        environment = _with_assumed_machine(environment, options)
         installed = installed_packages(environment.path)
         name, chosen = _choose_packages(installed, environment, options)
+        inventory = Inventory(environment, installed)
+        problems = find_problems(inventory)
         packages = []
-        for report in examine.examine(host, environment, installed, chosen):
+        for report in examine.examine(host, environment, installed, chosen, problems):
             emit(Notice(f"examined {report.package}"))
             packages.append(report)
         loads = examine.loaded_libraries(host, environment, packages)
@@ -70,7 +78,8 @@ def diagnose(options: DoctorOptions, emit: Emit) -> DoctorReport:
     if options.index is not None:
         best_wheels = _find_best_wheels(options.index, name, environment, installed, packages)
     faults = list(examine.machine_faults(environment, loads))
-    return DoctorReport(environment, loads, _glibcxx(loads), faults, packages, best_wheels)
+    others = list(examine.other_files(inventory, problems, packages, only_required=bool(name)))
+    return DoctorReport(environment, loads, _glibcxx(loads), faults, packages, others, best_wheels)
 
 
 def _with_assumed_machine(environment: Environment, options: DoctorOptions) -> Environment:
@@ -115,7 +124,7 @@ def _find_best_wheels(
     # This import is slow, because it loads an HTTP client.
     from gpuwheel.doctor.best_wheel import find_best_wheel
 
-    broken = [report.package.name for report in packages if report.has_errors]
+    broken = [report.package.name for report in packages if report.needs_another_build]
     wanted = [name] if name else [package for package in broken if package != "torch"]
     best_wheels = []
     for package in wanted:

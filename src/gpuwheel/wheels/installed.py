@@ -1,5 +1,8 @@
 """Reads an installed package as if it were a wheel, so that the same rules apply to it."""
 
+import base64
+import csv
+import hashlib
 import importlib.metadata
 import json
 import os
@@ -10,7 +13,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
@@ -20,6 +23,26 @@ from packaging.version import InvalidVersion, Version
 from gpuwheel.wheels.archive import WheelName
 from gpuwheel.wheels.binary import LIBRARY_NAME, Binary
 from gpuwheel.wheels.wheel import Member, Wheel
+
+
+class RecordEntry(NamedTuple):
+    """One line of a RECORD. An installer may leave out the hash and the size."""
+
+    name: str
+    hash: str  # This is written as in sha256=DIGEST.
+    size: int | None
+
+    def has_hash_of(self, path: Path) -> bool | None:
+        """Whether a file has the recorded hash, or None if that cannot be told."""
+        algorithm, _, recorded = self.hash.partition("=")
+        try:
+            with path.open("rb") as file:
+                digest = hashlib.file_digest(file, algorithm).digest()
+        except (OSError, TypeError, ValueError):
+            return None
+        # The standard asks for unpadded base64, but some build tools pad it or write hex digits.
+        spellings = (base64.urlsafe_b64encode(digest).decode().rstrip("="), digest.hex())
+        return recorded.rstrip("=").replace("+", "-").replace("/", "_") in spellings
 
 
 @dataclass(frozen=True)
@@ -95,10 +118,21 @@ class InstalledPackage:
         return str(path) if path.is_file() else None
 
     @cached_property
+    def record(self) -> list[RecordEntry]:
+        """The lines of its RECORD. importlib is not asked, since it hides the missing files."""
+        entries = []
+        with suppress(csv.Error):
+            for row in csv.reader(self._text("RECORD").splitlines()):
+                name, digest, size = (*row, "", "", "")[:3]
+                if name:
+                    known_size = int(size) if size.isdecimal() else None
+                    entries.append(RecordEntry(name.removeprefix("./"), digest, known_size))
+        return entries
+
+    @cached_property
     def _files(self) -> dict[PurePosixPath, Path]:
         """Its files, by the names that they would have in a wheel."""
-        # RECORD is read as text, since importlib would look at every file on the disk.
-        names = [line.rsplit(",", 2)[0].strip('"') for line in self._text("RECORD").splitlines()]
+        names = [entry.name for entry in self.record]
         files = {}
         for name in names:
             if not name.startswith(("..", "/")):
@@ -177,10 +211,15 @@ def installed_packages(path: Sequence[Path]) -> dict[str, InstalledPackage]:
     A package is left out if one in an earlier folder hides it, or if its metadata is unusable.
     """
     packages: dict[str, InstalledPackage] = {}
+    for package in registered_packages(path):
+        packages.setdefault(package.name, package)
+    return packages
+
+
+def registered_packages(path: Sequence[Path]) -> Iterator[InstalledPackage]:
+    """Yield each package with usable metadata in these folders, even several of one name."""
     for distribution in importlib.metadata.distributions(path=list(map(str, path))):
         with suppress(InvalidVersion, KeyError, TypeError, ValueError, OSError):
             headers = distribution.metadata
             name = canonicalize_name(headers["Name"], validate=True)
-            version = Version(headers["Version"])
-            packages.setdefault(name, InstalledPackage(name, version, distribution))
-    return packages
+            yield InstalledPackage(name, Version(headers["Version"]), distribution)

@@ -33,6 +33,7 @@ def doctor_json(report: DoctorReport) -> dict[str, object]:
         name, version = examined.package.name, str(examined.package.version)
         packages.append({"name": name, "version": version, "unjudged": examined.unjudged})
         findings += [_finding_json(name, diagnosis) for diagnosis in examined.diagnoses]
+    findings += [_finding_json(name, diagnosis) for name, diagnosis in report.other_files]
     return {
         "environment": _environment_json(report),
         "packages": packages,
@@ -100,6 +101,8 @@ def show_doctor_report(report: DoctorReport) -> None:
     for examined in report.packages:
         for diagnosis in examined.diagnoses:
             _show_diagnosis(diagnosis)
+    for _, diagnosis in report.other_files:
+        _show_diagnosis(diagnosis)
     _show_summary(report.packages)
     if not report.packages and not report.best_wheels:
         _show_paragraph(
