@@ -214,6 +214,7 @@ def test_a_library_near_2_gib(tmp_path):
 def test_every_rule_has_a_case():
     # The last two are in tests/build/test_symbols.py and tests/cli/test_check_beside_torch.py.
     elsewhere = {"large-library", "unproven-symbol", "clashing-requirements"}
+    elsewhere |= {"false-builds", "missing-build"}  # These are in test_combined_wheels.py.
     assert RULES.keys() == {rule for rule, _, _ in FAULTS} | elsewhere
 
 

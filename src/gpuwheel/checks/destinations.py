@@ -6,9 +6,11 @@ from collections.abc import Iterator
 
 from packaging.metadata import Metadata
 
-from gpuwheel.checks.rule import rule, some
+from gpuwheel.checks.rule import Fault, rule, some
 from gpuwheel.checks.wheel_under_check import WheelUnderCheck
+from gpuwheel.core import units
 from gpuwheel.wheels.archive import own_name
+from gpuwheel.wheels.combined import weights
 from gpuwheel.wheels.wheel import Wheel
 
 _MIB = 1 << 20
@@ -16,6 +18,34 @@ _PYPI_PLATFORM = re.compile(
     r"any|win(32|_amd64|_arm64)|macosx_\w+|(many|musl)linux(1|2010|2014|_\d+_\d+)_\w+"
 )
 _DATA_DESCRIPTOR = 8  # A flag of a zip member.
+_FIX_FOR_PYPI = (
+    "Drop architectures or pass -Xfatbin=-compress-all. "
+    "If PyPI has raised your limit, waive this rule."
+)
+_FIX_FOR_GITHUB = "Drop architectures, pass -Xfatbin=-compress-all, or keep the file on S3."
+
+
+def _too_large(checked: WheelUnderCheck, message: str, usual_fix: str) -> str | Fault:
+    """Add to a message about size what takes the most room.
+
+    For a wheel with several builds, the advice to leave some out comes before `usual_fix`.
+    """
+    wheel, contents = checked.wheel, checked.contents
+    message += _largest_targets(wheel)
+    if contents is None or len(contents.builds) == 1:
+        return message
+    by_build = weights(wheel, contents)
+    lines = [message]
+    for name, weight in by_build.items():
+        lines.append(f"{name} weighs {units.size(weight)}")
+    lines.append(f"the builds share {units.size(wheel.size - sum(by_build.values()))}")
+    last = contents.builds[-1]
+    glob = f"*-torch{last.cell.torch}-{last.cell.accelerator}-*"
+    fix = (
+        "To leave builds out, run `gpuwheel combine` with an `--only` for each that stays. "
+        f"`--only '{glob}'` keeps {last.name}."
+    )
+    return Fault("\n".join(lines), f"{fix}\n{usual_fix}")
 
 
 def _largest_targets(wheel: Wheel) -> str:
@@ -31,18 +61,13 @@ def _largest_targets(wheel: Wheel) -> str:
     return f"; unpacked, its GPU code has {some(largest, 5)}"
 
 
-@rule(
-    "error",
-    fix="Drop architectures or pass -Xfatbin=-compress-all. "
-    "If PyPI has raised your limit, waive this rule.",
-    whole_file=True,
-)
-def pypi_size(checked: WheelUnderCheck) -> Iterator[str]:
+@rule("error", fix=_FIX_FOR_PYPI, whole_file=True)
+def pypi_size(checked: WheelUnderCheck) -> Iterator[str | Fault]:
     """The file is larger than PyPI's default limit of 100 MiB."""
     wheel = checked.wheel
     if "pypi" in checked.expectations.destinations and wheel.size > 100 * _MIB:
-        mebibytes = wheel.size / _MIB
-        yield f"the wheel has {mebibytes:.1f} MiB, and PyPI takes 100{_largest_targets(wheel)}"
+        message = f"the wheel has {wheel.size / _MIB:.1f} MiB, and PyPI takes 100"
+        yield _too_large(checked, message, _FIX_FOR_PYPI)
 
 
 @rule(
@@ -122,17 +147,13 @@ def _zip_faults(wheel: Wheel) -> Iterator[str]:
         )
 
 
-@rule(
-    "error",
-    fix="Drop architectures, pass -Xfatbin=-compress-all, or keep the file on S3.",
-    whole_file=True,
-)
-def github_size(checked: WheelUnderCheck) -> Iterator[str]:
+@rule("error", fix=_FIX_FOR_GITHUB, whole_file=True)
+def github_size(checked: WheelUnderCheck) -> Iterator[str | Fault]:
     """The file is too large for a GitHub release, whose assets must be smaller than 2 GiB."""
     wheel = checked.wheel
     if "github" in checked.expectations.destinations and wheel.size >= 2048 * _MIB:
-        largest = _largest_targets(wheel)
-        yield f"the wheel has {wheel.size:,} bytes, and GitHub takes under 2 GiB{largest}"
+        message = f"the wheel has {wheel.size:,} bytes, and GitHub takes under 2 GiB"
+        yield _too_large(checked, message, _FIX_FOR_GITHUB)
 
 
 @rule(

@@ -7,6 +7,7 @@ from types import ModuleType
 
 from gpuwheel.checks import (
     beside_torch,
+    builds,
     destinations,
     gpu_code,
     libraries,
@@ -34,6 +35,7 @@ _MODULES = (
     torch,
     beside_torch,
     numpy,
+    builds,
     destinations,
 )
 

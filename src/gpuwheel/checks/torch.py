@@ -31,20 +31,29 @@ def _cxx_api_users(checked: WheelUnderCheck) -> list[Binary]:
     return [binary for binary in _torch_users(checked) if binary.torch_cxx_imports]
 
 
-def _allowed_series(checked: WheelUnderCheck) -> list[Release]:
-    """Return the minor versions of torch that the wheel allows, with some not yet released.
+def future_series(specifier: SpecifierSet) -> set[Release]:
+    """Return a sample of the minor versions of torch that are not yet released.
 
-    Future versions are sampled just after the newest known one, and at the requirement's bounds.
+    They lie just after the newest known one, and at the specifier's bounds.
     """
-    specifier = checked.torch_specifier or SpecifierSet()
     newest = compat.torch_releases()[-1].series
     bounds = map(Release.parse, _MAJOR_AND_MINOR.findall(str(specifier)))
-    allowed = {torch.release.series for torch in checked.torches}
+    sample = set()
     for start in (newest, *bounds):
         for step in range(3):
             series = Release((start.major, start.parts[1] + step))
-            if series > newest and any(f"{series}.{patch}" in specifier for patch in range(5)):
-                allowed.add(series)
+            if series > newest:
+                sample.add(series)
+    return sample
+
+
+def _allowed_series(checked: WheelUnderCheck) -> list[Release]:
+    """Return the minor versions of torch that the wheel allows, with some not yet released."""
+    specifier = checked.torch_specifier or SpecifierSet()
+    allowed = {torch.release.series for torch in checked.torches}
+    for series in future_series(specifier):
+        if any(f"{series}.{patch}" in specifier for patch in range(5)):
+            allowed.add(series)
     return sorted(allowed)
 
 

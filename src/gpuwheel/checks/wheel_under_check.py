@@ -18,7 +18,7 @@ from gpuwheel.core.cell import Accelerator, Cell, Platform
 from gpuwheel.core.gpus import gpu_title
 from gpuwheel.core.versions import Python, Release, Torch
 from gpuwheel.wheels.binary import Binary
-from gpuwheel.wheels.combined import Contents, contents_of
+from gpuwheel.wheels.combined import Build, Contents, contents_of
 from gpuwheel.wheels.label import Label
 from gpuwheel.wheels.linkage import Linkage
 from gpuwheel.wheels.torch_abi import TorchLibraries
@@ -61,6 +61,14 @@ class Libraries(Protocol):
 
 
 @dataclass(frozen=True)
+class Choice:
+    """The build that the loader of a combined wheel would take beside one torch."""
+
+    torch: str  # This is how a message names that torch.
+    build: Build | None  # It is None if no build fits.
+
+
+@dataclass(frozen=True)
 class Expectations:
     """What a build or a user expects of a wheel, beyond what the wheel says about itself."""
 
@@ -75,6 +83,7 @@ class Expectations:
     gpu_names: Mapping[Arch, str] = field(default_factory=dict)  # These are the user's own models.
     libraries: Libraries | None = None
     kernel_sources: Iterable[str] = ()  # These are the project's. Only a build knows them.
+    choice: Choice | None = None  # In a combined wheel, `torch` and `clashes` are for this build.
 
     def title_of(self, gpu: Arch) -> str:
         """Return how a message names a GPU."""

@@ -13,6 +13,7 @@ from gpuwheel.ledger.waivers import recorded_waivers
 from gpuwheel.pipeline.wheel_paths import find_wheels
 from gpuwheel.settings.loader import find_settings_file, load_settings
 from gpuwheel.settings.model import CellSettings, Settings
+from gpuwheel.wheels.combined import contents_of
 from gpuwheel.wheels.wheel import Wheel, read_wheel
 
 
@@ -72,18 +73,22 @@ def check(
     for path in find_wheels(options.wheels):
         try:
             wheel, cell_settings, recorded = _read(path, settings)
+            contents_of(wheel)  # A damaged list of builds makes a wheel unreadable, too.
         except UsageError as error:
             unreadable.append(UnreadableWheel(path, error))
             on_result(unreadable[-1])
             continue
-        require_rules(cell_settings.waive, cell_settings.where("waive"))
+        waive: set[str] = set()
+        for of_cell in cell_settings:
+            require_rules(of_cell.waive, of_cell.where("waive"))
+            waive.update(of_cell.waive)
         under_check = WheelUnderCheck(wheel, options.expectations)
         if options.torch is not None:
             # This import is slow, because it loads uv and an HTTP client.
             from gpuwheel.pipeline.named_torch import with_torch
 
             under_check = with_torch(under_check, options.torch, settings, emit)
-        checked.append(CheckedWheel(path, _judge(under_check, cell_settings.waive, recorded)))
+        checked.append(CheckedWheel(path, _judge(under_check, waive, recorded)))
         on_result(checked[-1])
     return CheckReport(checked, unreadable)
 
@@ -111,15 +116,15 @@ def _load_settings(options: CheckOptions) -> Settings:
     return settings
 
 
-def _read(path: Path, settings: Settings) -> tuple[Wheel, CellSettings, Sequence[Finding]]:
-    """Return the wheel, the settings of its cell, and the findings waived at its build.
+def _read(path: Path, settings: Settings) -> tuple[Wheel, list[CellSettings], Sequence[Finding]]:
+    """Return the wheel, the settings of each of its cells, and the findings waived at its build.
 
-    The cell is looked up only if an override sets `waive`, since no other setting matters here.
+    The cells are looked up only if an override sets `waive`, since no other setting matters here.
     """
     if not any("waive" in override.layer.values for override in settings.overrides):
-        return read_wheel(path), settings, recorded_waivers(path)
+        return read_wheel(path), [settings], recorded_waivers(path)
     from gpuwheel.ledger.recorded_wheel import open_recorded_wheels  # This is slow to import.
 
     (recorded_wheel,) = open_recorded_wheels([path], settings)
-    cell_settings = settings.for_cell(recorded_wheel.cell)
+    cell_settings = [settings.for_cell(cell) for cell in recorded_wheel.cells]
     return recorded_wheel.wheel, cell_settings, recorded_waivers(path)

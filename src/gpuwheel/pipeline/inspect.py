@@ -7,7 +7,18 @@ from pathlib import Path
 from gpuwheel.core.errors import UsageError
 from gpuwheel.pipeline.wheel_paths import find_wheels
 from gpuwheel.wheels.binary import Binary
-from gpuwheel.wheels.wheel import read_wheel
+from gpuwheel.wheels.combined import Build, contents_of, weights, wheel_of
+from gpuwheel.wheels.wheel import Wheel, read_wheel
+
+
+@dataclass(frozen=True)
+class InspectedBuild:
+    """One build of a combined wheel."""
+
+    build: Build
+    weight: int  # The wheel would be this many bytes smaller without it.
+    # The binaries that it loads have the paths at which they are stored in the wheel.
+    binaries: Sequence[Binary]
 
 
 @dataclass(frozen=True)
@@ -18,6 +29,7 @@ class InspectReport:
     size: int
     requires: Sequence[str]
     binaries: Sequence[Binary]
+    builds: Sequence[InspectedBuild]  # Only a combined wheel has any.
 
 
 def inspect(path: Path) -> InspectReport:
@@ -31,4 +43,20 @@ def inspect(path: Path) -> InspectReport:
         requires = wheel.requirement_lines
     else:
         requires = [str(requirement) for requirement in wheel.requirements]
-    return InspectReport(str(wheel.name), wheel.size, requires, wheel.binaries)
+    return InspectReport(str(wheel.name), wheel.size, requires, wheel.binaries, _builds_of(wheel))
+
+
+def _builds_of(wheel: Wheel) -> list[InspectedBuild]:
+    contents = contents_of(wheel)
+    if contents is None:
+        return []
+    by_build = weights(wheel, contents)
+    by_path = {str(binary.path): binary for binary in wheel.binaries}
+    builds = []
+    for build in contents.builds:
+        binaries = []
+        for binary in wheel_of(wheel, contents, build).binaries:
+            usual_path = str(binary.path)
+            binaries.append(by_path[build.files.get(usual_path) or usual_path])
+        builds.append(InspectedBuild(build, by_build[build.name], binaries))
+    return builds

@@ -13,7 +13,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from gpuwheel.checks.wheel_under_check import WheelUnderCheck
+from gpuwheel.checks.wheel_under_check import Choice, WheelUnderCheck
 from gpuwheel.core import compat
 from gpuwheel.core.cell import Accelerator, Cell, Platform
 from gpuwheel.core.errors import GpuwheelError, UsageError
@@ -29,8 +29,10 @@ from gpuwheel.toolchain.store import ToolStore
 from gpuwheel.toolchain.torch.conflicts import Comparison, Resolver, compare
 from gpuwheel.toolchain.torch.index import index_url, torch_requirement
 from gpuwheel.toolchain.torch.libraries import provide_torch_libraries
+from gpuwheel.wheels.binary import offers_cxx11_abi
+from gpuwheel.wheels.choice import build_for
 from gpuwheel.wheels.label import Label
-from gpuwheel.wheels.torch_abi import TorchLibraries, read_torch
+from gpuwheel.wheels.torch_abi import TorchLibraries, read_torch, read_torch_version
 from gpuwheel.wheels.view import Damaged
 
 # Such a function compares the given requirements with those of one torch.
@@ -42,11 +44,14 @@ def with_torch(
 ) -> WheelUnderCheck:
     """Return `checked` with the named torch's symbols, and with the requirements that conflict.
 
-    `text` is a version, the path of torch's wheel, or the path of a site-packages folder.
+    `text` is a version, the path of torch's wheel, or the path of a site-packages folder. Of a
+    combined wheel, only the build that its loader would choose is compared with that torch.
     """
     path = Path(text)
     if path.exists():
-        libraries = _read_libraries(path)
+        libraries, build = _read_libraries(path)
+        cxx11_abi = offers_cxx11_abi(libraries.exports.get("libc10.so", ()))
+        checked = _with_choice(checked, libraries.version, build, cxx11_abi=cxx11_abi)
         comparer = partial(_compare_on_disk, path, checked)
     else:
         torch, named_build = _parse(text)
@@ -54,6 +59,13 @@ def with_torch(
         if facts is None:
             raise UsageError(f"there is no torch {torch} (--torch)")
         build = named_build or _build_for(checked, facts)
+        cxx11_abi = facts.cxx11_abi(build, checked.platform)
+        version = Version(
+            f"{facts.release}.dev{torch.date}" if torch.nightly else str(facts.release)
+        )
+        checked = _with_choice(checked, version, build, cxx11_abi=cxx11_abi)
+        if checked.expectations.choice and not checked.expectations.choice.build:
+            return checked  # There is nothing to compare, so nothing is downloaded.
         to_download = named_build or _with_same_symbols(build, facts, checked.platform)
         index = _configured_index(settings, torch, to_download, checked.platform)
         libraries = _fetch_libraries(torch, to_download, checked.platform, index, emit)
@@ -61,6 +73,22 @@ def with_torch(
     clashes = _clashes(checked, comparer, emit)
     expectations = replace(checked.expectations, torch=libraries, clashes=clashes)
     return replace(checked, expectations=expectations)
+
+
+def _with_choice(
+    checked: WheelUnderCheck, version: Version, accelerator: Accelerator, *, cxx11_abi: bool
+) -> WheelUnderCheck:
+    """Return a combined wheel with the build for this torch, and any other wheel as it is."""
+    if checked.contents is None:
+        return checked
+    title = f"torch {version} for {accelerator.title}"
+    abi: bool | None = cxx11_abi
+    if checked.platform is Platform.WIN_AMD64:
+        abi = None
+    elif any(build.cxx11_abi != abi for build in checked.contents.builds):
+        title += f" with the {'new' if abi else 'old'} C++ ABI"
+    choice = Choice(title, build_for(checked.contents, version, accelerator, abi))
+    return replace(checked, expectations=replace(checked.expectations, choice=choice))
 
 
 def _parse(text: str) -> tuple[Torch, Accelerator | None]:
@@ -116,8 +144,12 @@ def _clashes(checked: WheelUnderCheck, comparer: _Comparer, emit: Emit) -> Seque
 
     The wheel's requirement on torch itself is left to another rule.
     """
+    choice = checked.expectations.choice
+    if choice and not choice.build:
+        return ()
+    extra = choice.build.extra if choice and choice.build else ""
     wanted = []
-    for requirement in _applicable(checked.wheel.requirements, checked):
+    for requirement in _applicable(checked.wheel.requirements, checked, extra):
         if canonicalize_name(requirement.name) != "torch":
             wanted.append(requirement)
     if not wanted:
@@ -133,14 +165,16 @@ def _clashes(checked: WheelUnderCheck, comparer: _Comparer, emit: Emit) -> Seque
     return comparison.clashes
 
 
-def _applicable(requirements: Iterable[Requirement], checked: WheelUnderCheck) -> list[Requirement]:
-    """Return the requirements that apply without any extra, with their markers removed.
+def _applicable(
+    requirements: Iterable[Requirement], checked: WheelUnderCheck, extra: str = ""
+) -> list[Requirement]:
+    """Return the requirements that apply with no extra but this one, with their markers removed.
 
     A requirement with a URL is left out, so that nothing is fetched from there.
     """
     found = []
     for requirement in requirements:
-        if checked.applies(requirement) and not requirement.url:
+        if checked.applies(requirement, extra) and not requirement.url:
             bare = copy(requirement)
             bare.marker = None
             found.append(bare)
@@ -202,13 +236,14 @@ def _fetch_libraries(
 
 
 @cache
-def _read_libraries(path: Path) -> TorchLibraries:
+def _read_libraries(path: Path) -> tuple[TorchLibraries, Accelerator]:
+    """Return the symbols of the torch at `path`, and what it was built for."""
     try:
         if path.is_dir():
-            found = read_torch(path) or read_torch(path.resolve().parent)
+            found = _read_from(path) or _read_from(path.resolve().parent)
         else:
             with zipfile.ZipFile(path) as wheel:
-                found = read_torch(wheel)
+                found = _read_from(wheel)
     except (Damaged, zipfile.BadZipFile, ValueError, KeyError) as error:
         raise UsageError(f"cannot read the torch in {path}: {error}") from None
     if found is None:
@@ -217,3 +252,13 @@ def _read_libraries(path: Path) -> TorchLibraries:
             "Give torch's wheel, or the site-packages that it is in.",
         )
     return found
+
+
+def _read_from(source: Path | zipfile.ZipFile) -> tuple[TorchLibraries, Accelerator] | None:
+    libraries = read_torch(source)
+    if libraries is None:
+        return None
+    _, accelerator = read_torch_version(
+        source if isinstance(source, Path) else zipfile.Path(source)
+    )
+    return libraries, accelerator

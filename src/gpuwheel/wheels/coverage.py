@@ -4,6 +4,7 @@ Each container counts separately, since a kernel can be launched only from its o
 """
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -64,6 +65,23 @@ def coverage(binary: Binary, gpu: Arch) -> Coverage | None:
         if toolkit:
             toolkits.append(toolkit)
     return Coverage(counts["native"], counts["jit"], counts["none"], max(toolkits, default=None))
+
+
+def joint_coverage(binaries: Iterable[Binary], gpu: Arch) -> Coverage | None:
+    """Return the sum of these binaries' coverages, or None if none of them has one."""
+    parts = []
+    for binary in binaries:
+        part = coverage(binary, gpu)
+        if part:
+            parts.append(part)
+    if not parts:
+        return None
+    return Coverage(
+        native=sum(part.native for part in parts),
+        jit=sum(part.jit for part in parts),
+        none=sum(part.none for part in parts),
+        jit_toolkit=max((part.jit_toolkit for part in parts if part.jit_toolkit), default=None),
+    )
 
 
 def _relinking_toolkit(relocatable: list[tuple[Way, Release | None]]) -> Release | None:

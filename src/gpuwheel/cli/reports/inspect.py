@@ -9,9 +9,9 @@ from gpuwheel.cli import output
 from gpuwheel.core import units
 from gpuwheel.core.arch import Arch
 from gpuwheel.core.gpus import driver_for, known_gpus
-from gpuwheel.pipeline.inspect import InspectReport
+from gpuwheel.pipeline.inspect import InspectedBuild, InspectReport
 from gpuwheel.wheels.binary import Binary
-from gpuwheel.wheels.coverage import Coverage, coverage, driver_floor
+from gpuwheel.wheels.coverage import Coverage, driver_floor, joint_coverage
 from gpuwheel.wheels.gpu_code import Kind
 
 _KIND_TITLES: dict[Kind, str] = {
@@ -39,7 +39,29 @@ def inspect_json(report: InspectReport) -> dict[str, object]:
         "size": report.size,
         "requires": report.requires,
         "binaries": [_binary_json(binary) for binary in report.binaries],
+        "builds": [_build_json(build) for build in report.builds],
     }
+
+
+def _build_json(inspected: InspectedBuild) -> dict[str, object]:
+    build = inspected.build
+    axes = build.cell.axes_json()
+    fields: dict[str, object] = {
+        "name": build.name,
+        "wheel": build.wheel,
+        "torch": axes["torch"],
+        "torches": str(build.torch),
+        "cuda": axes["cuda"],
+        "rocm": axes["rocm"],
+        "cxx11_abi": build.cxx11_abi,
+        "requires": build.requires,
+        "extra": build.extra or None,
+        "weight": inspected.weight,
+        "binaries": [str(binary.path) for binary in inspected.binaries],
+    }
+    for kind in ("sass", "ptx", "lto", "gfx"):
+        fields[kind] = [str(arch) for arch in _code_sizes(inspected.binaries, kind)]
+    return fields
 
 
 def _binary_json(binary: Binary) -> dict[str, object]:
@@ -60,7 +82,7 @@ def _binary_json(binary: Binary) -> dict[str, object]:
         "bytes": {kind: by_arch for kind, by_arch in sizes.items() if by_arch},
         "relocatable": any(container.is_relocatable for container in binary.containers),
         "code_elsewhere": binary.has_code_elsewhere,
-        "gpus": [_gpu_json(gpu, found) for gpu, found in _coverages(binary).items()],
+        "gpus": [_gpu_json(gpu, found) for gpu, found in _coverages([binary]).items()],
         "cuda": binary.cuda_major,
         "driver": floor[0] if floor else None,
         "torch_cxx11_abi": binary.torch_cxx11_abi,
@@ -91,8 +113,39 @@ def _lines(report: InspectReport, *, everything: bool) -> Iterator[str]:
     requires = [text for text in report.requires if "extra ==" not in text]
     if requires:
         yield f"requires {', '.join(requires)}"
+    if report.builds:
+        yield from _build_lines(report, everything=everything)
+    else:
+        yield from _binary_lines(report.binaries, everything=everything)
 
-    binaries = report.binaries
+
+def _build_lines(report: InspectReport, *, everything: bool) -> Iterator[str]:
+    """Yield a summary of each build, and with `everything` each binary as well."""
+    for inspected in report.builds:
+        yield f"\nbuild {inspected.build.name}  {units.size(inspected.weight)}"
+        yield from _indented(_build_rows(inspected))
+    shared = report.size - sum(inspected.weight for inspected in report.builds)
+    yield f"\nThe rest of the wheel, which the builds share, has {units.size(shared)}."
+    if everything:
+        yield from _binary_lines(report.binaries, everything=True)
+    elif report.binaries:
+        yield "--all shows each binary."
+
+
+def _build_rows(inspected: InspectedBuild) -> Iterator[_Row]:
+    build = inspected.build
+    torches = ",".join(sorted(map(str, build.torch), reverse=True))  # The lower bound comes first.
+    yield "for", f"torch{torches}, {build.cell.accelerator.title}{_ABI_NOTES[build.cxx11_abi]}"
+    if build.extra:
+        yield "extra", f"[{build.extra}] installs what else it needs"
+    if not any(map(_has_gpu_code, inspected.binaries)):
+        yield "GPU code", "none"
+    yield from _code_rows(inspected.binaries)
+    yield from _gpu_rows(inspected.binaries)
+
+
+def _binary_lines(every_binary: Sequence[Binary], *, everything: bool) -> Iterator[str]:
+    binaries = every_binary
     bare_files = [binary for binary in binaries if not binary.linkage]
     summarizes_bare_files = not everything and len(bare_files) > _MOST_BARE_FILES
     if summarizes_bare_files:
@@ -103,11 +156,11 @@ def _lines(report: InspectReport, *, everything: bool) -> Iterator[str]:
 
     for binary in shown:
         yield f"\n{binary.path}  {units.size(binary.size)}"
-        yield from _indented([*_code_rows([binary]), *_gpu_rows(binary), *_loader_rows(binary)])
+        yield from _indented([*_code_rows([binary]), *_gpu_rows([binary]), *_loader_rows(binary)])
     if summarizes_bare_files:
         yield f"\n{len(bare_files)} files of bare GPU code, such as {bare_files[0].path}"
         yield from _indented(_code_rows(bare_files))
-    if not any(map(_has_gpu_code, report.binaries)):
+    if not any(map(_has_gpu_code, every_binary)):
         yield "\nThe wheel holds no GPU code."
     if len(shown) < len(binaries):
         yield f"\n--all shows {len(binaries) - len(shown)} more binaries, which have no GPU code."
@@ -131,11 +184,11 @@ def _code_rows(binaries: Sequence[Binary]) -> Iterator[_Row]:
         yield title, ", ".join(f"{arch} ({units.size(size)})" for arch, size in sizes.items())
 
 
-def _gpu_rows(binary: Binary) -> Iterator[_Row]:
-    """Yield the GPUs that the binary does and does not run on, and the driver that it needs."""
-    if binary.has_code_elsewhere:
+def _gpu_rows(binaries: Sequence[Binary]) -> Iterator[_Row]:
+    """Yield the GPUs that the binaries do and do not run on, and the driver that they need."""
+    if any(binary.has_code_elsewhere for binary in binaries):
         yield "AMD", "the code is kept elsewhere, in .kpack files"
-    coverages = _coverages(binary)
+    coverages = _coverages(binaries)
     for verdict, title in _VERDICT_TITLES.items():
         names = []
         jit_driver = 0
@@ -151,7 +204,7 @@ def _gpu_rows(binary: Binary) -> Iterator[_Row]:
         if jit_driver:
             text += f"; JIT needs driver {jit_driver}"
         yield title, text
-    floor = driver_floor(binary)
+    floor = max(filter(None, map(driver_floor, binaries)), default=None)
     if floor:
         branch, reason = floor
         yield "driver", f"{branch} or newer, because {reason}"
@@ -193,11 +246,11 @@ def _code_sizes(binaries: Sequence[Binary], kind: Kind) -> dict[Arch, int]:
     return dict(sorted(sizes.items()))
 
 
-def _coverages(binary: Binary) -> dict[Arch, Coverage]:
-    """Return how the binary runs on each known GPU of the vendors that it has code for."""
+def _coverages(binaries: Sequence[Binary]) -> dict[Arch, Coverage]:
+    """Return how the binaries run on each known GPU of the vendors that they have code for."""
     coverages = {}
     for gpu in known_gpus():
-        found = coverage(binary, gpu)
+        found = joint_coverage(binaries, gpu)
         if found:
             coverages[gpu] = found
     return coverages
