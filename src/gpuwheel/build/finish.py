@@ -94,12 +94,14 @@ def _requirements(
         on_torch = requirements.torch_requirement(cell, torch.version, binaries, target)
     if on_torch:
         derived.append(on_torch)
-    if cuda:
-        supplied = _supplied_by_torch(build_env, cuda.version.major)
-        derived += requirements.nvidia_requirements(cuda, binaries, supplied)
-
     configured = [Requirement(template.render(values)) for template in build_env.settings.requires]
     own = metadata.read_requirements(folder)
+    if cuda:
+        supplied = []
+        if any(each.name.lower() == "torch" for each in (*derived, *own, *configured)):
+            supplied = _supplied_by_torch(build_env, cuda.version.major)
+        derived += requirements.nvidia_requirements(cuda, binaries, supplied)
+
     on_numpy = numpy_requirement(build_env, binaries)
     if on_numpy:
         derived.append(on_numpy)
