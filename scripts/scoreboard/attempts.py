@@ -34,6 +34,8 @@ class Trial:
     until: str  # It is "kernels" or "end".
     work: Path  # Each package gets a folder here, for its wheel and its logs.
     build_flags: Sequence[str]
+    # A part lists the build's files, and compiles the dearest first, which kernels usually are.
+    kernels_first: bool
 
     def attempt(self, package: Package) -> Attempt:
         """Try the package with no settings, and then with its listed ones if that has failed."""
@@ -52,6 +54,8 @@ class Trial:
         config, report = folder / "gpuwheel.toml", folder / "reached.json"
         config.write_text(settings, encoding="utf-8")
         arguments = [*self._arguments(package, settings), *self.build_flags]
+        if self.kernels_first:
+            arguments.append("--part=1/1")
         status, built = _run([_WATCHED_BUILD, report, self.until, *arguments], folder, "build")
         reached = json.loads(report.read_bytes())
 
@@ -65,11 +69,19 @@ class Trial:
             error = ""
         elif status == OutOfTime.exit_status:
             error = "it ran out of time"
+        elif status == 0 and self.kernels_first:
+            error = ""
         else:
             (failure, *_) = built.get("failed") or [built]
             error = failure.get("error") or f"gpuwheel ended with status {status}"
         summary = _PLACE.sub("…", error.partition("\n")[0])
-        return Attempt(stage, str(date.today()), summary, used_recipe=reached["recipe"])
+        return Attempt(
+            stage,
+            str(date.today()),
+            summary,
+            used_recipe=reached["recipe"],
+            kernels_first=self.kernels_first,
+        )
 
     def _arguments(self, package: Package, settings: str) -> list[str]:
         listed = self.listed

@@ -67,6 +67,7 @@ class Attempt:
     error: str = ""  # It is empty if the build went as far as it was asked to.
     used_recipe: bool = False
     settings: str = ""  # These are the listed settings, if they were needed.
+    kernels_first: bool = False  # The files were not compiled in the project's own order.
 
 
 @dataclass

@@ -20,6 +20,7 @@ def _parser() -> argparse.ArgumentParser:
     add = parser.add_argument
     add("packages", nargs="*", help="the packages to try (default: all)")
     add("--until", choices=("kernels", "end"), default="kernels", help="(default: kernels)")
+    add("--kernels-first", action="store_true", help="put the host code off, by `--part 1/1`")
     add("--untried", action="store_true", help="skip the packages that have been tried")
     add("--records", type=Path, metavar="WHEELHOUSE", help="only take in its test records")
     add("--table", action="store_true", help="only write the table again")
@@ -42,7 +43,7 @@ def _try_packages(options: argparse.Namespace, listed: PackageList) -> None:
     for flag, value in (("--jobs", options.jobs), ("--time-limit", options.time_limit)):
         if value:
             flags.append(f"{flag}={value}")
-    trial = Trial(listed, options.until, options.work.resolve(), flags)
+    trial = Trial(listed, options.until, options.work.resolve(), flags, options.kernels_first)
 
     for name in names:
         if options.untried and read_results(options.results, listed)[name].attempt:
@@ -58,6 +59,8 @@ def _try_packages(options: argparse.Namespace, listed: PackageList) -> None:
 
 def main() -> None:
     options = _parser().parse_args()
+    if options.kernels_first and options.until == "end":
+        raise SystemExit("--kernels-first makes no wheel, so it cannot go with --until end")
     listed = PackageList.read(options.list)
     if options.records:
         results = read_results(options.results, listed)

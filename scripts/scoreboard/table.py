@@ -47,8 +47,11 @@ def _row(package: Package, result: Result) -> list[str]:
     for gpu, has_passed in sorted(result.gpus.items()):
         gpus.append(_text(gpu) if has_passed else f"failed on {_text(gpu)}")
     notes = [_text(package.note)]
-    if result.attempt and result.attempt.error and not result.was_imported:
-        notes.append(f"Stopped: {_code(result.attempt.error)}")
+    if result.attempt and not result.was_imported:
+        if result.attempt.kernels_first:
+            notes.append("Tried with `--kernels-first`.")
+        if result.attempt.error:
+            notes.append(f"Stopped: {_code(result.attempt.error)}")
     return [
         package.name,
         package.version,

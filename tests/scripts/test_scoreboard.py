@@ -60,6 +60,16 @@ def test_a_package_is_stopped_at_its_first_kernels_or_built_and_imported(scorebo
 
 @pytest.mark.compiler
 @pytest.mark.slow
+def test_kernels_can_come_first_and_the_table_says_so(scoreboard, tmp_path):
+    tiny(tmp_path / "tiny", files={"module.cpp": "#error An hour would pass here."})
+    packages = 'packages.tiny = { version = "1.0", source = "tiny" }'
+    scoreboard(packages, "--kernels-first", "--until=end", status=1)
+    row = scoreboard(packages, "--kernels-first", "--jobs=1")["tiny"]
+    assert row == ["first kernels", "none", "no", "Tried with `--kernels-first`."]
+
+
+@pytest.mark.compiler
+@pytest.mark.slow
 def test_needed_settings_are_shown_and_a_wheel_that_crashes_is_not_built(scoreboard, tmp_path):
     setup = tiny(tmp_path / "picky") / "setup.py"
     setup.write_text(f"import os\nos.environ['PICKY']\n{setup.read_text()}")
