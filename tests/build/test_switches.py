@@ -225,6 +225,21 @@ def test_an_option_reaches_a_cmake_that_setup_py_runs_without_cmake_args(gpuwhee
 
 
 @pytest.mark.slow
+def test_bindings_that_add_their_library_from_another_folder_get_its_switch(gpuwheel):
+    bindings = "cmake_minimum_required(VERSION 3.26)\nproject(bindings CXX)\nadd_subdirectory(../core core)"
+    files = {
+        "setup.py": RUNS_CMAKE.replace('"-B"', '"-S", "bindings", "-B"'),
+        "bindings/CMakeLists.txt": bindings,
+        "core/CMakeLists.txt": CMAKE % USE_CUDA,
+        "core/cpu.cpp": NEVER_COMPILED,
+    }
+    source = saxpy(gpuwheel, files, "setuptools")
+    for name in ("module.cpp", "kernel.cu"):
+        (source / name).rename(source / "core" / name)
+    assert targets(gpuwheel, gpuwheel("build", source, "--json")) == ["90"]
+
+
+@pytest.mark.slow
 def test_a_switch_that_does_not_help_stops_the_build_too(gpuwheel):
     source = saxpy(gpuwheel, {"CMakeLists.txt": CMAKE % 'option(X_CUDA "" OFF)\nenable_language(CUDA)'})
     assert "X_CUDA=ON was not enough" in failure(gpuwheel, source)["fix"]

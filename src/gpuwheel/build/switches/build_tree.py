@@ -54,6 +54,13 @@ class BuildTree:
                 return cls(folder, Path(json.loads(info)["directories"]["source"]).resolve())
         return None
 
+    @property
+    def project_folders(self) -> list[Path]:
+        """Its source folder, and that of each CMake project that it adds, which may lie outside."""
+        cache = text_of(self.folder / "CMakeCache.txt")
+        added = re.findall(r"(?m)^[^\s:]+_SOURCE_DIR:STATIC=(.+)", cache)
+        return [self.source, *(Path(folder).resolve() for folder in added)]
+
     @cached_property
     def plan(self) -> str:
         """The text of its ninja files or makefiles. Those have a rule only where it is used."""

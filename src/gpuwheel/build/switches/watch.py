@@ -132,7 +132,11 @@ class Watch:
             cache = tree.folder / "CMakeCache.txt"
             is_backends = cache.is_file() and b"\nSKBUILD:" in cache.read_bytes()
             return is_backends and tree.source.is_relative_to(top)
-        return any((top / path).is_relative_to(tree.source) for path in self._files.gpu_sources)
+        sources = [top / path for path in self._files.gpu_sources]
+        for folder in tree.project_folders:
+            if any(source.is_relative_to(folder) for source in sources):
+                return True
+        return False
 
     def _note_use_of_toolkit(self, text: str) -> None:
         # The workspace's own path may have any word in it.
