@@ -173,6 +173,34 @@ def test_a_module_that_loads_is_delivered(gpuwheel, tmp_path):
     assert "librt.so.1" in next(b for b in binaries if "kernels" in b["path"])["needed"]
 
 
+BINDINGS = r"""
+rm kernels.abi3.so
+CALLS='extern "C" int of_the_core(); extern "C" int cudaDeviceReset();'
+module bindings "$CALLS" 'of_the_core() + cudaDeviceReset()' -lcudart
+"""
+
+
+def test_bindings_may_take_symbols_from_another_package_of_their_release(gpuwheel):
+    (built,) = build(gpuwheel, BINDINGS, status=0, requires=["demo_core==1.0.0"])["wheels"]
+    (doubt,) = (f["message"] for f in built["findings"] if f["rule"] == "unproven-symbol")
+    assert doubt.endswith("of_the_core\nIt may come from demo-core, which the build does not have")
+
+
+@pytest.mark.parametrize(
+    ("script", "requirement", "faulty"),
+    [
+        (BINDINGS, "demo-core==2.0", "bindings"),
+        (BINDINGS.replace("rm kernels.abi3.so", ""), "demo-core==1.0", "bindings"),
+        (BINDINGS + "module new 'extern \"C\" int PyList_Clear(void*);' 'PyList_Clear(0)'", "demo-core==1.0", "new"),
+    ],
+    ids=["another release", "kernels of its own", "a symbol of Python"],
+)
+@pytest.mark.slow
+def test_such_a_package_excuses_nothing_else(gpuwheel, script, requirement, faulty):
+    (failed,) = build(gpuwheel, script, status=1, requires=[requirement])["failed"]
+    assert faults_by_file(failed).keys() == {faulty}
+
+
 def test_a_library_for_ctypes_fails_too_and_the_rule_can_be_waived(gpuwheel):
     script = "lib libcalled.so 'int absent(); int call() { return absent(); }'"
     script += "\nmodule old_name '' 1 && mv old_name.abi3.so new_name.abi3.so"

@@ -6,7 +6,12 @@ from collections.abc import Iterable, Iterator
 from gpuwheel.checks import symbol_names
 from gpuwheel.checks.init_functions import modules_without_init
 from gpuwheel.checks.rule import grouped, rule, some
-from gpuwheel.checks.symbols import Undefined, missing_versions, undefined_symbols
+from gpuwheel.checks.symbols import (
+    Undefined,
+    companions_that_may_have,
+    missing_versions,
+    undefined_symbols,
+)
 from gpuwheel.checks.wheel_under_check import WheelUnderCheck
 from gpuwheel.core.libraries import cuda_libraries, library_stem
 from gpuwheel.wheels.binary import Binary
@@ -93,6 +98,9 @@ def _cause(checked: WheelUnderCheck, binary: Binary, symbol: str) -> str:
     counterpart = _other_linkage(checked, symbol)
     if counterpart:
         return f'{demangle(counterpart)} is defined, but only one of the two is `extern "C"`'
+    companions = companions_that_may_have(checked, binary, symbol)
+    if companions:
+        return f"It may come from {' or '.join(companions)}, which the build does not have"
     family = symbol_names.family_of(symbol)
     if family == symbol_names.PYTHON and checked.expectations.cell:
         return f"Python {checked.expectations.cell.python} does not have that"

@@ -97,6 +97,20 @@ def missing_versions(checked: WheelUnderCheck) -> Iterator[tuple[Binary, str, st
                 yield binary, version, name
 
 
+def companions_that_may_have(checked: WheelUnderCheck, binary: Binary, symbol: str) -> list[str]:
+    """Return the parts of the wheel's own release that the build lacks, if it may bind to them.
+
+    A project may ship its kernels in one package, which loads them with RTLD_GLOBAL, and its
+    bindings in another. A wheel with kernels of its own has more likely left a source file out.
+    """
+    outside = checked.expectations.libraries
+    if not outside or checked.has_gpu_code:
+        return []
+    if symbol in binary.torch_imports or symbol_names.family_of(symbol) == symbol_names.PYTHON:
+        return []
+    return [name for name in checked.companions if not outside.of_packages([name])]
+
+
 class _Resolver:
     """Looks up the symbols of one wheel's binaries."""
 
@@ -264,6 +278,7 @@ class _Resolver:
             or (wheel.loads_globally and self._names_foreign_libraries)
             or (bool(owners) and self._has_native_loader(besides=[binary, *owners]))
             or self._requirement_may_have(symbol)
+            or bool(not owners and companions_that_may_have(self._checked, binary, symbol))
         )
         return Undefined(binary, symbol, is_certain=not has_doubt)
 

@@ -210,6 +210,16 @@ class WheelUnderCheck:
         return {name for name in self.other_requirements if not name.startswith("nvidia-")}
 
     @cached_property
+    def companions(self) -> list[str]:
+        """The requirements that are pinned to the wheel's own version, as parts of one release."""
+        own = SpecifierSet(f"=={self.wheel.name.version.public}")
+        names = {
+            canonicalize_name(each.name) for each in self.requirements if each.specifier == own
+        }
+        names.discard(canonicalize_name(self.wheel.name.distribution))
+        return sorted(self.possible_suppliers & names)
+
+    @cached_property
     def has_torch(self) -> bool:
         return "torch" in self.required or any(binary.uses_torch for binary in self.binaries)
 
