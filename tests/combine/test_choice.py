@@ -74,6 +74,12 @@ def test_a_wheel_of_cpu_builds_serves_a_torch_for_any_gpu(tmp_path):
     assert site.torch("2.10.0", "12.8").run("import demo; print(demo.which())") == "cpu-torch2.10"
 
 
+def test_a_mock_of_torch_is_not_asked(tmp_path):
+    site = Site(tmp_path / "site").install(combined(tmp_path)).torch("2.10.0+cu128")
+    mocking = "import sys, unittest.mock; sys.modules['torch'] = unittest.mock.MagicMock()"
+    assert site.run(f"{mocking}; import demo; print(demo.which())") == "cu128-torch2.10"
+
+
 def test_a_torch_without_its_usual_files_is_asked(tmp_path):
     site = Site(tmp_path / "site").install(combined(tmp_path)).torch("2.10.0+cu128")
     (site.folder / "torch/lib/libc10.so").unlink()

@@ -67,7 +67,23 @@ def test_a_nested_extension_is_imported(tmp_path, code):
 def test_an_extension_outside_any_package_is_imported(tmp_path, path, name, others):
     code = f"from {name} import which; import {name} as m; assert m.__file__.endswith('{path}{SUFFIX}'); print(which())"
     assert answers(tmp_path, lambda build: {path + SUFFIX: module(build, "fast"), **others}, code) == list(TORCHES)
-    assert (tmp_path / "site packages" / "fast" / "__init__.py").exists() == (name == "fast" and not others)
+    site = tmp_path / "site packages"
+    assert (site / "fast.pyi").exists() == (site / "fast" / "__init__.pyi").exists() == bool(others)
+
+
+def test_threads_that_import_an_extension_at_once_all_get_its_functions(tmp_path):
+    code = """if True:
+        from concurrent.futures import ThreadPoolExecutor
+        import sys, threading
+        sys.setswitchinterval(1e-6)
+        barrier = threading.Barrier(8)
+        def work(_):
+            barrier.wait()
+            import fast
+            return fast.which()
+        print(*set(ThreadPoolExecutor(8).map(work, range(8))))
+    """
+    assert answers(tmp_path, lambda build: {f"fast{SUFFIX}": module(build, "fast")}, code) == list(TORCHES)
 
 
 @pytest.mark.parametrize(
@@ -107,13 +123,15 @@ def test_a_package_loads_a_top_level_extension_as_a_library(tmp_path, finding):
     assert answers(tmp_path, files) == list(TORCHES)
 
 
-def test_an_extension_is_loaded_from_its_file(tmp_path):
+@pytest.mark.parametrize("folder", ["demo/", ""])
+def test_an_extension_is_loaded_from_its_file(tmp_path, folder):
     start = """
         import importlib.util, pathlib
-        spec = importlib.util.spec_from_file_location("_C", next(pathlib.Path(__file__).parent.glob("*.so")))
+        path = min(pathlib.Path(__file__).parents[1].glob("*_C*.so"), default=None)
+        spec = importlib.util.spec_from_file_location("_C", path or next(pathlib.Path(__file__).parent.glob("*.so")))
         answer = importlib.util.module_from_spec(spec).which()
     """
-    found = answers(tmp_path, lambda build: {"demo/__init__.py": start, f"demo/_C{SUFFIX}": module(build)})
+    found = answers(tmp_path, lambda build: {"demo/__init__.py": start, f"{folder}_C{SUFFIX}": module(build)})
     assert found == list(TORCHES)
 
 
@@ -210,6 +228,26 @@ def test_data_files_that_differ_are_chosen(tmp_path, reading):
     start = f"import importlib.resources, json, os, pathlib, pkgutil\nanswer = json.loads({reading})"
     found = answers(tmp_path, lambda build: {"demo/__init__.py": start, "demo/build.json": f'"{build}"'})
     assert found == list(TORCHES)
+
+
+def test_a_class_in_a_file_that_differs_keeps_its_source(tmp_path):
+    code = "import inspect, demo; print(inspect.getsource(demo.Model).split()[-1])"
+    found = answers(tmp_path, lambda build: {"demo/__init__.py": f"class Model: ...  # {build}\n"}, code)
+    assert found == list(TORCHES)
+
+
+@pytest.mark.parametrize("python", [10, 12])
+def test_open_still_behaves_as_itself(tmp_path, python):
+    wheel = combined(tmp_path, lambda build: {"demo/__init__.py": "", "demo/build.txt": build})
+    code = """if True:
+        import io, pathlib, pickle
+        before = open
+        import demo
+        assert open is io.open and open.__qualname__ == "open"
+        assert pickle.loads(pickle.dumps(open)) is open and pickle.loads(pickle.dumps(before)) is before
+        print(pathlib.Path(demo.__file__).with_name("build.txt").read_text())
+    """
+    assert Site(tmp_path / "site").install(wheel).torch().run(code, python=python) == "cu128-torch2.8"
 
 
 def test_a_module_of_other_builds_is_not_found(tmp_path):

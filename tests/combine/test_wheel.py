@@ -8,6 +8,7 @@ from support.binaries import library
 from support.combined import BUILDS, SUFFIX, Site, combine_folder, combined, extension, labelled
 from support.files import write_files, write_wheel
 
+from gpuwheel.core.cell import Accelerator
 from gpuwheel.core.files import sha256_of
 from gpuwheel.ledger.builds import newest_records, read_record
 from gpuwheel.pipeline.combine import combine
@@ -68,8 +69,8 @@ def test_it_does_not_pull_in_two_cuda_majors(tmp_path):
         'pytest; extra == "test"',
         'nvidia-npp-cu12>=12.3; extra == "cu12"',
         'cuda-python<13; extra == "cu12"',
-        'nvidia-npp>=13.0; extra == "cu13"',
         'cuda-python>=13; extra == "cu13"',
+        'nvidia-npp>=13.0; extra == "cu13"',
     ]
     assert read_wheel(tmp_path / NAME).metadata.get_all("Provides-Extra") == ["cu12", "cu13"]
 
@@ -83,13 +84,47 @@ def test_a_library_that_is_missing_names_the_extra(tmp_path):
     assert site.run("import demo", status=1).endswith("Its build cu130-torch2.10 needs the packages of demo[cu13].")
 
 
-def test_requirements_that_contradict_are_refused(tmp_path):
+def test_a_marker_on_torch_and_looser_bounds_are_merged(tmp_path):
+    linux = "sys_platform == 'linux'"
+    labelled(tmp_path, "2.8", "cu128", requires=[f"torch==2.8.0; {linux}", "triton>=3.4"])
+    labelled(tmp_path, "2.9", "cu130", requires=[f"torch==2.9.*; {linux}", "triton>=3.5", "einops"])
+    (made,) = combine(tmp_path, (), lambda event: None).combined
+    torch, *others = read_wheel(made.wheel).requirements
+    assert list(torch.specifier.filter(["2.8.0", "2.8.1", "2.9.1", "2.10.0"])) == ["2.8.0", "2.9.1"]
+    assert list(map(str, others)) == ["triton>=3.4,>=3.5", "einops"]
+    assert made.warnings[0].startswith("it requires triton>=3.4,>=3.5 for every build")
+
+
+@pytest.mark.parametrize(
+    ("files_of", "warning"),
+    [
+        (lambda build: {"demo/__init__.py": "", "demo/a.json": build}, "native code and other programs read a"),
+        (lambda build: {f"other/lib/_C{SUFFIX}": extension("_C", f'"{build}"')}, "no __init__.py runs before other/"),
+        (
+            lambda build: {
+                "demo/__init__.py": "",
+                "demo/kernel.txt": "",
+                "demo/lib.so": library(imports=("dladdr",), exports=(build.replace("-", "_"),)),
+            },
+            "demo/lib.so asks where it lies",
+        ),
+    ],
+)
+def test_what_only_a_test_can_rule_out_gets_a_warning(tmp_path, files_of, warning):
+    combined(tmp_path, files_of)
+    (made,) = combine(tmp_path, (), lambda event: None).combined
+    assert len(made.warnings) == 1
+    assert warning in made.warnings[0]
+
+
+@pytest.mark.parametrize("accelerator", ["cu128", "cu130"])
+def test_requirements_that_contradict_are_refused(tmp_path, accelerator):
     labelled(tmp_path, "2.8", "cu128", requires=["torch", "triton==3.4.0"])
-    labelled(tmp_path, "2.10", "cu128", requires=["torch", "triton==3.6.0"])
+    labelled(tmp_path, "2.10", accelerator, requires=["torch", "triton==3.6.0"])
     assert refusal(tmp_path).splitlines() == [
         "no one version of triton suits every build:",
         "cp312-torch2.8-cu128-linux_x86_64 requires triton==3.4.0",
-        "cp312-torch2.10-cu128-linux_x86_64 requires triton==3.6.0",
+        f"cp312-torch2.10-{accelerator}-linux_x86_64 requires triton==3.6.0",
     ]
 
 
@@ -99,12 +134,19 @@ def test_requirements_that_contradict_are_refused(tmp_path):
         (lambda build: {"demo-1.0.data/scripts/tool": build}, "installed among the environment's scripts"),
         (lambda build: {"demo.pth": f"# {build}"}, "Python reads it before a build is chosen"),
         (
-            lambda build: {"demo/_C.so": extension("_C", f'"{build}"'), "demo/load.py": "ffi.dlopen(path)"},
+            lambda build: {
+                "demo/a.so": library(exports=(build.replace("-", "_"),)),
+                "demo/load.py": "ffi.dlopen(path)",
+            },
             "demo/load.py loads a library from native code",
         ),
         (
             lambda build: {f"demo/lib{build}.so": library(exports=()), "demo/load.py": "CDLL(glob('*.so')[0])"},
-            "demo/load.py lists a folder to find its libraries",
+            "demo/load.py lists a folder to find what to load",
+        ),
+        (
+            lambda build: {f"demo/{build[:5]}.py": "", "demo/load.py": "pkgutil.iter_modules(__path__)"},
+            "the placeholder of demo/cu130.py, which the build cu128-torch2.8 does not have",
         ),
         (
             lambda build: {"demo/_C.so" if "2.8" in build else f"demo/_C{SUFFIX}": extension("_C", '""')},
@@ -122,6 +164,12 @@ def test_a_library_without_python_code_is_refused(tmp_path):
     for torch, accelerator in BUILDS:
         labelled(tmp_path, torch, accelerator, {"libops.so": library(exports=(f"for_{torch[2:]}",))})
     assert "no Python code that could choose a build" in refusal(tmp_path)
+
+
+def test_a_build_that_would_never_be_chosen_is_refused(tmp_path):
+    labelled(tmp_path, "2.8", "cu126")
+    labelled(tmp_path, "2.8", "cu125", torch_build=Accelerator.parse("cu126"))
+    assert refusal(tmp_path).startswith("the builds cu125-torch2.8 and cu126-torch2.8 are for the same torch")
 
 
 def test_wheels_of_different_commits_are_refused(tmp_path):

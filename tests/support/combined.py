@@ -112,9 +112,9 @@ class Site:
         write_files(self.folder, torch_files(*arguments, **options))
         return self
 
-    def run(self, code, status=0):
+    def run(self, code, status=0, python=12):
         """What the code prints, or its last error if it is to fail. No gpuwheel can be imported there."""
-        argv = [TOOLS.python(Python(12)).executable, "-BPs", "-c", code]
-        ran = subprocess.run(argv, env={"PYTHONPATH": str(self.folder)}, capture_output=True, text=True, check=False)
+        argv = [TOOLS.python(Python(python)).executable, "-Bs", "-c", code]
+        ran = subprocess.run(argv, cwd=self.folder, env={}, capture_output=True, text=True, check=False)
         assert ran.returncode == status, ran.stdout + ran.stderr
         return ran.stderr.strip() if status else ran.stdout.strip()

@@ -9,6 +9,9 @@ from gpuwheel.combine.storage import Copy, Storage
 from gpuwheel.wheels.python_source import with_first_statement
 
 _MODULE_FILE = re.compile(r"(?P<name>\w+)(\.py|(\.(abi3t?|cp[\w-]+))?\.(so|pyd))")
+LOADS_BY_PATH = re.compile(
+    rb"CDLL|PyDLL|LoadLibrary|load_library|ExtensionFileLoader|spec_from_file_location|load_dynamic"
+)
 
 _PLACEHOLDER = """\
 This is a placeholder for {path}, which depends on the installed torch.
@@ -78,11 +81,14 @@ class Entries:
     def _write_python_shim(self, path: str, stored: str) -> None:
         """Write the shim, and for editors a stub with the newest build's text."""
         self._write(path, _PYTHON_SHIM, path)
-        stub = self._folder / f"{path}i"
+        self._write_stub(path, stored)
+
+    def _write_stub(self, shim: str, source: str) -> None:
+        stub = self._folder / f"{shim}i"
         if not stub.exists():
-            note = b"\n# This is one build's text of the module, for editors and type checkers.\n"
-            stub.write_bytes((self._folder / stored).read_bytes() + note)
-            self.added.append(f"{path}i")
+            note = f"\n# This is a copy of {source}, for editors and type checkers.\n"
+            stub.write_bytes((self._folder / source).read_bytes() + note.encode())
+            self.added.append(f"{shim}i")
 
     def _write_extension_shim(self, path: str) -> None:
         """Write Python code for an extension that no package's __init__.py runs before.
@@ -90,8 +96,8 @@ class Entries:
         An import takes a package before an extension, and an extension before a .py file.
         """
         module = module_path(path)
-        if module.endswith("/__init__") or (self._folder / f"{module}.pyi").exists():
-            shim = f"{module}.py"  # A package would hide the stub, so the placeholder gives way.
+        if module.endswith("/__init__"):
+            shim = f"{module}.py"  # The extension is the package, so its placeholder gives way.
         else:
             shim = f"{module}/__init__.py"
             self._write(path, _PLACEHOLDER, path)
@@ -100,6 +106,8 @@ class Entries:
         self._write(shim, _EXTENSION_SHIM, path)
         self.added.append(shim)
         self.shims[shim] = path
+        if (self._folder / f"{module}.pyi").exists():  # The shim's package would hide it.
+            self._write_stub(shim, f"{module}.pyi")
 
     def _package_of(self, path: str) -> str:
         """Return the first __init__.py that runs when the file's package is imported, if any."""
@@ -114,16 +122,16 @@ class Entries:
         return all(path in tree for tree in self._storage.trees.values())
 
     def _files_to_hook(self, *, has_data: bool) -> list[str]:
-        """Return the Python files that run first, of the code that may use a stored file."""
-        first_files = {self._package_of(path) for path in self._storage.paths}
-        for tree in self._storage.trees.values():
-            for path, file in tree.items():
-                if file.is_library:
-                    first_files.add(self._package_of(path))
-                is_module = path.endswith(".py") and module_path(path)
-                if is_module and (has_data or file.loads_libraries):
-                    first_files.add(self._package_of(path) or path)
-        return sorted(first_files - {"", *self._storage.paths})
+        """Return each outermost __init__.py, and each other module that may use a stored file."""
+        first_files = set()
+        for path in self._every_path - set(self._storage.paths):
+            if not (path.endswith(".py") and module_path(path)):
+                continue
+            if self._package_of(path):
+                first_files.add(self._package_of(path))
+            elif has_data or LOADS_BY_PATH.search((self._folder / path).read_bytes()):
+                first_files.add(path)
+        return sorted(first_files - set(self._storage.paths))
 
     def _hook(self, path: str) -> None:
         file = self._folder / path

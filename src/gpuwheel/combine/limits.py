@@ -6,13 +6,13 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from gpuwheel.checks.rule import some
-from gpuwheel.combine.entries import module_path
+from gpuwheel.combine.entries import LOADS_BY_PATH, module_path
 from gpuwheel.combine.refusal import CannotCombine
 from gpuwheel.combine.storage import Copy, Storage
 
 _MAKE_SAME = "Make it the same in every build, or publish the labelled wheels to an index."
-_LOADS = re.compile(rb"CDLL|PyDLL|LoadLibrary|load_library|ExtensionFileLoader")
 _LISTS_A_FOLDER = re.compile(rb"\b(?:[ir]?glob|listdir|iterdir|scandir|walk)\(")
+_LISTS_MODULES = re.compile(rb"\b(?:iter_modules|walk_packages)\(")
 # These load a library from native code, which the loader cannot redirect.
 _LOADS_NATIVELY = re.compile(rb"\bffi\w*\.dlopen\(|\b(?:tvm_ffi|runtime)\.load_module\(")
 
@@ -24,24 +24,47 @@ def require_choosable(storage: Storage, folders: Mapping[str, Path]) -> None:
         if reason:
             raise CannotCombine(f"{copy.path} depends on the build, but {reason}", _MAKE_SAME)
 
-    libraries = [copy for copy in storage.copies if storage.file_of(copy).is_library]
     for build, folder in folders.items():
         _require_modules_visible(storage, build)
-        absent = [copy.path for copy in libraries if copy.path not in storage.trees[build]]
         for path, source in _python_files(folder):
-            if libraries and _LOADS_NATIVELY.search(source):
-                raise CannotCombine(
-                    f"{path} loads a library from native code, which would find the placeholder "
-                    f"of {some(copy.path for copy in libraries)}",
-                    "Load it with ctypes, or publish the labelled wheels to an index.",
-                )
-            listed = [each for each in absent if not _is_bundled(each)]
-            if listed and _LOADS.search(source) and _LISTS_A_FOLDER.search(source):
-                raise CannotCombine(
-                    f"{path} lists a folder to find its libraries, so it would find the "
-                    f"placeholder of {some(listed)}, which the build {build} does not have",
-                    "Give the library one name in every build, or leave that build out.",
-                )
+            _require_redirected(storage, path, source)
+            _require_no_listing(storage, build, path, source)
+
+
+def _require_redirected(storage: Storage, path: str, source: bytes) -> None:
+    """Raise if Python code may give a placeholder to a loader that cannot be redirected."""
+    if not _LOADS_NATIVELY.search(source):
+        return
+    libraries = []
+    for copy in storage.copies:
+        binary = storage.file_of(copy).binary
+        if binary and binary.linkage and not binary.is_module and not _is_bundled(copy.path):
+            libraries.append(copy.path)
+    if libraries:
+        raise CannotCombine(
+            f"{path} loads a library from native code, which would find the placeholder "
+            f"of {some(libraries)}",
+            "Load it with ctypes, or publish the labelled wheels to an index.",
+        )
+
+
+def _require_no_listing(storage: Storage, build: str, path: str, source: bytes) -> None:
+    """Raise if Python code may list the placeholder of a file that this build does not have."""
+    lists_libraries = LOADS_BY_PATH.search(source) and _LISTS_A_FOLDER.search(source)
+    lists_modules = _LISTS_MODULES.search(source)
+    listed = []
+    for copy in storage.copies:
+        if copy.path in storage.trees[build] or _is_bundled(copy.path):
+            continue
+        is_library = storage.file_of(copy).is_library
+        if (lists_libraries and is_library) or (lists_modules and module_path(copy.path)):
+            listed.append(copy.path)
+    if listed:
+        raise CannotCombine(
+            f"{path} lists a folder to find what to load, so it would find the placeholder of "
+            f"{some(listed)}, which the build {build} does not have",
+            "Give every build the same file names, or leave that build out.",
+        )
 
 
 def _require_modules_visible(storage: Storage, build: str) -> None:
@@ -98,3 +121,37 @@ def data_files(storage: Storage) -> list[str]:
         if not storage.file_of(copy).is_library and not copy.path.endswith(".py"):
             paths.append(copy.path)
     return list(dict.fromkeys(paths))
+
+
+def file_warnings(storage: Storage, shims: Mapping[str, str]) -> Iterator[str]:
+    """Yield the ways in which the package may miss its files, which only a test can rule out."""
+    data = data_files(storage)
+    if data:
+        yield (
+            "these files depend on the build, and only Python's `open` finds the chosen one, "
+            f"so native code and other programs read a placeholder: {some(data)}"
+        )
+    nested = [path for path in shims.values() if "/" in module_path(path).removesuffix("/__init__")]
+    if nested:
+        yield (
+            f"no __init__.py runs before {some(nested)}, so it can be imported by its name, but "
+            "another package that loads it by its path finds a placeholder"
+        )
+    searching = [copy.path for copy in storage.copies if _may_look_beside_itself(storage, copy)]
+    if searching:
+        yield (
+            f"{some(searching)} asks where it lies, and is now in another folder than the "
+            "package's data files"
+        )
+
+
+def _may_look_beside_itself(storage: Storage, copy: Copy) -> bool:
+    binary = storage.file_of(copy).binary
+    if not (binary and binary.elf and any(each.name == "dladdr" for each in binary.elf.imports)):
+        return False
+    package = copy.path.partition("/")[0]
+    for path, file in storage.trees[copy.builds[0]].items():
+        is_data = not file.is_library and not path.endswith((".py", "/py.typed"))
+        if is_data and path.startswith(f"{package}/"):
+            return True
+    return False

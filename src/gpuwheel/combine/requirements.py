@@ -1,18 +1,21 @@
 """Merges the builds' requirements other than torch, so that none pulls in two CUDA majors."""
 
+import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from packaging.markers import Marker
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from gpuwheel.checks.rule import some
 from gpuwheel.combine.refusal import CannotCombine
 from gpuwheel.core.cell import Cell
 from gpuwheel.ledger.recorded_wheel import RecordedWheel
 
 _Key = tuple[str, str]  # A requirement's name and its marker.
+_OF_A_TOOLKIT = re.compile(r"^(nvidia|amd|hip|nccl|cudnn)|cuda|rocm|-cu\d+$")
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,20 @@ class Merged:
 
     always: Sequence[Requirement]
     by_extra: Mapping[str, Sequence[Requirement]]  # Only the builds of one toolkit have these.
+    narrowed: Sequence[Requirement]  # Some builds would accept more versions of these.
+
+    def warnings(self, project: str) -> Iterator[str]:
+        """Yield what an installer does otherwise than with a labelled wheel."""
+        for extra, needed in self.by_extra.items():
+            yield (
+                f"only the {extra} builds require {some(needed)}, so their users must install "
+                f"{project}[{extra}]"
+            )
+        if self.narrowed:
+            yield (
+                f"it requires {some(self.narrowed)} for every build, although some ask for less. "
+                "An installer replaces a torch that pins another version"
+            )
 
     def lines(self) -> list[Requirement]:
         """Return them all, with the markers that name the extras."""
@@ -44,39 +61,33 @@ def extra_of(cell: Cell) -> str:
 
 
 def merge_requirements(wheels: Sequence[RecordedWheel]) -> Merged:
-    """Keep what the builds of every toolkit require, and move the rest into extras."""
-    by_toolkit = defaultdict(list)
-    for wheel in wheels:
-        by_toolkit[extra_of(wheel.cell)].append(wheel)
-    needs = {extra: _needs_of(of_toolkit) for extra, of_toolkit in by_toolkit.items()}
-
-    always: dict[_Key, Requirement] = {}
+    """Require what any build does, but move a toolkit's own packages into an extra."""
+    toolkits = {extra_of(wheel.cell) for wheel in wheels}
+    always, narrowed = [], []
     by_extra = defaultdict(list)
-    for extra, needed in needs.items():
-        for key, requirement in needed.items():
-            everywhere = [other[key] for other in needs.values() if key in other]
-            common = _narrowed(everywhere) if len(everywhere) == len(needs) else None
-            if common:
-                always[key] = common
-            elif "extra" in key[1]:  # Nobody gets it without asking.
-                always[key] = _narrowed(everywhere) or _refuse(key[0], wheels)
-            else:
-                by_extra[extra].append(requirement)
-    return Merged(list(always.values()), dict(by_extra))
+    for (name, marker), by_toolkit in _requirements_of(wheels).items():
+        found = [requirement for each in by_toolkit.values() for requirement in each]
+        is_same = len(set(found)) == 1
+        is_common = len(toolkits) == 1 or (is_same and len(by_toolkit) == len(toolkits))
+        if _OF_A_TOOLKIT.search(name) and not is_common and "extra" not in marker:
+            for extra, requirements in by_toolkit.items():
+                by_extra[extra].append(_narrowed(requirements) or _refuse(name, wheels))
+            continue
+        always.append(_narrowed(found) or _refuse(name, wheels))
+        if not is_same:
+            narrowed.append(always[-1])
+    return Merged(always, dict(sorted(by_extra.items())), narrowed)
 
 
-def _needs_of(wheels: Sequence[RecordedWheel]) -> dict[_Key, Requirement]:
-    """Return what satisfies all these builds of one toolkit."""
-    found = defaultdict(list)
+def _requirements_of(wheels: Sequence[RecordedWheel]) -> dict[_Key, dict[str, list[Requirement]]]:
+    """Return the requirements by their name and marker, and then by the toolkit that has them."""
+    found: dict[_Key, dict[str, list[Requirement]]] = defaultdict(lambda: defaultdict(list))
     for wheel in wheels:
         for requirement in wheel.wheel.requirements:
-            name = canonicalize_name(requirement.name)
-            if name != "torch" or requirement.marker:
-                found[name, str(requirement.marker or "")].append(requirement)
-    needs: dict[_Key, Requirement] = {}
-    for key, requirements in found.items():
-        needs[key] = _narrowed(requirements) or _refuse(key[0], wheels)
-    return needs
+            name, marker = canonicalize_name(requirement.name), str(requirement.marker or "")
+            if name != "torch" or "extra" in marker:
+                found[name, marker][extra_of(wheel.cell)].append(requirement)
+    return found
 
 
 def _narrowed(requirements: Sequence[Requirement]) -> Requirement | None:

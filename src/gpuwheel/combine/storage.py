@@ -20,7 +20,6 @@ class File:
 
     digest: str
     is_executable: bool
-    loads_libraries: bool  # Whether it is Python code that may load a library by its path.
     binary: Binary | None
 
     @property

@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
+from gpuwheel.checks.wheel_under_check import WheelUnderCheck
 from gpuwheel.combine.refusal import CannotCombine
 from gpuwheel.ledger.recorded_wheel import RecordedWheel
 
@@ -24,9 +25,10 @@ def served_torches(recorded: RecordedWheel) -> SpecifierSet:
     """
     cell = recorded.cell
     assert cell.torch
+    checked = WheelUnderCheck(recorded.wheel)
     required = SpecifierSet()
     for requirement in recorded.wheel.requirements:
-        if canonicalize_name(requirement.name) == "torch" and not requirement.marker:
+        if canonicalize_name(requirement.name) == "torch" and checked.applies(requirement):
             required &= requirement.specifier
     versions = _admitted([required])
 

@@ -1,6 +1,7 @@
 """Writes one combined wheel."""
 
 import calendar
+import itertools
 import os
 import pprint
 import re
@@ -13,10 +14,9 @@ from typing import Any
 
 from packaging.requirements import Requirement
 
-from gpuwheel.checks.rule import some
 from gpuwheel.combine.entries import Entries
 from gpuwheel.combine.groups import Group
-from gpuwheel.combine.limits import data_files, require_choosable
+from gpuwheel.combine.limits import data_files, file_warnings, require_choosable
 from gpuwheel.combine.refusal import CannotCombine
 from gpuwheel.combine.requirements import Merged, extra_of, merge_requirements
 from gpuwheel.combine.storage import File, Storage
@@ -61,6 +61,7 @@ def write_combined(group: Group, scratch: Path, host: Host) -> Written:
     entries.write(has_data=bool(data))
 
     builds = [_build(name, wheel, storage, requirements) for name, wheel in wheels.items()]
+    _require_distinct(builds)
     contents = Contents(package, entries.added, builds)
     project = group.wheels[-1].wheel.metadata["Name"]
     table = {
@@ -74,7 +75,8 @@ def write_combined(group: Group, scratch: Path, host: Host) -> Written:
     _write_metadata(folder, group, contents, requirements)
     path = scratch / str(group.name)
     archive.pack(folder, path, epoch=_epoch(group.wheels))
-    return Written(path, contents, _warnings(project, data, requirements))
+    warnings = [*file_warnings(storage, entries.shims), *requirements.warnings(project)]
+    return Written(path, contents, warnings)
 
 
 def _require_same_project(wheels: Sequence[RecordedWheel]) -> None:
@@ -133,7 +135,7 @@ def _tree(recorded: RecordedWheel) -> dict[str, File]:
         path = _place(member.info.filename)
         if not _is_described_once(path):
             is_executable = bool(member.info.external_attr >> 16 & stat.S_IXUSR)
-            tree[path] = File(member.digest, is_executable, member.loads_libraries, member.binary)
+            tree[path] = File(member.digest, is_executable, member.binary)
     return tree
 
 
@@ -186,6 +188,17 @@ def _build(name: str, recorded: RecordedWheel, storage: Storage, requirements: M
     )
 
 
+def _require_distinct(builds: Sequence[Build]) -> None:
+    """Raise if two builds fit the same torches, since the loader would always take one of them."""
+    for first, second in itertools.combinations(builds, 2):
+        if conditions_of(first) | {"name": ""} == conditions_of(second) | {"name": ""}:
+            raise CannotCombine(
+                f"the builds {first.name} and {second.name} are for the same torch, "
+                f"torch{first.torch} for {torch_build_of(first).title}",
+                "Leave one of them out, with `exclude` or --only.",
+            )
+
+
 def _row(build: Build, storage: Storage) -> dict[str, object]:
     """Return all that the loader needs to know of a build."""
     bounds = sorted(map(str, build.torch), reverse=True)
@@ -216,18 +229,3 @@ def _write_metadata(folder: Path, group: Group, contents: Contents, requirements
 def _epoch(wheels: Sequence[RecordedWheel]) -> int:
     """Return the time that the labelled wheels give their files."""
     return max(calendar.timegm(wheel.wheel.members[0].info.date_time) for wheel in wheels)
-
-
-def _warnings(name: str, data: Sequence[str], requirements: Merged) -> list[str]:
-    warnings = []
-    if data:
-        warnings.append(
-            f"these files depend on the build, and only Python's `open` finds the chosen one, "
-            f"so native code and other programs read a placeholder: {some(data)}"
-        )
-    for extra, needed in requirements.by_extra.items():
-        warnings.append(
-            f"only the {extra} builds require {some(needed)}, so their users must install "
-            f"{name}[{extra}]"
-        )
-    return warnings

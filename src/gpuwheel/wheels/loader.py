@@ -80,7 +80,7 @@ def _has_version(build: "Table", torch: Torch) -> bool:
 
 def _installed_torch() -> "Torch | None":
     """Describe torch. Importing it takes a second, so its files are read if it is not imported."""
-    if "torch" not in sys.modules:
+    if not hasattr(sys.modules.get("torch"), "__version__"):  # A mock of torch lacks that too.
         spec = machinery.PathFinder.find_spec("torch")
         if spec and spec.origin:
             try:
@@ -93,7 +93,7 @@ def _installed_torch() -> "Torch | None":
         if error.name == "torch":
             return None
         raise
-    if not hasattr(torch, "version"):  # A folder named torch is all that is left of it.
+    if not hasattr(torch, "__version__"):  # A folder named torch may be all that is left of it.
         return None
     values = {**vars(torch.version), "__version__": str(torch.__version__)}
     return _torch_of(values, bool(torch._C._GLIBCXX_USE_CXX11_ABI))
@@ -279,15 +279,24 @@ class _Open:
 
     def __init__(self, original: "Callable[..., Any]") -> None:
         self.__wrapped__ = original
-        self.__name__ = "open"
+        self.__name__ = self.__qualname__ = "open"
+        self.__module__ = "builtins"
+        self.__doc__ = original.__doc__
 
     def __call__(self, file: "Any", *arguments: "Any", **options: "Any") -> "Any":
-        return self.__wrapped__(_for_reading(file), *arguments, **options)
+        chosen = _for_reading(file)
+        if chosen is not file:
+            options.pop("opener", None)  # That of Python 3.9's pathlib opens the placeholder.
+        return self.__wrapped__(chosen, *arguments, **options)
+
+    def __reduce__(self) -> str:
+        return "open"
 
 
 def _redirect_open() -> None:
-    builtins.open = _Open(builtins.open)
-    io.open = _Open(io.open)
+    if builtins.open.__module__ == "io":
+        builtins.open.__module__ = "_io"  # pickle must still find the original by its name.
+    builtins.open = io.open = _Open(builtins.open)
     # Python 3.10's pathlib keeps the `open` that it saw first.
     accessor = getattr(sys.modules.get("pathlib"), "_NormalAccessor", None)
     if accessor and sys.version_info[:2] == (3, 10):
@@ -306,7 +315,15 @@ def run(path: str, namespace: "Table") -> None:
     name = namespace.get("__name__", "")
     if _build["files"][path] is None:
         raise ModuleNotFoundError(_absent(path), name=name)
-    exec(machinery.SourceFileLoader(name, _stored(path)).get_code(name) or "", namespace)
+    loader = machinery.SourceFileLoader(name, _stored(path))
+    if b"class " in loader.get_data(loader.path):
+        # `inspect` and TorchScript look for the source of a class in its module's file.
+        import linecache
+
+        lines = linecache.getlines(loader.path)
+        file = namespace.get("__file__", _full(path))
+        linecache.cache[file] = (len(lines), None, lines, file)
+    exec(loader.get_code(name) or "", namespace)
 
 
 def import_extension(path: str, name: str) -> None:
@@ -319,5 +336,8 @@ def import_extension(path: str, name: str) -> None:
     loader = machinery.ExtensionFileLoader(name, origin)
     spec = spec_from_file_location(name, origin, loader=loader)
     assert spec
+    shim = sys.modules[name]
     sys.modules[name] = module = module_from_spec(spec)
     loader.exec_module(module)
+    # Other threads that are waiting for this import already hold the shim.
+    vars(shim).update(vars(module), __spec__=shim.__spec__)
