@@ -48,7 +48,7 @@ def test_pip_and_uv_install_real_packages_beside_each_torch(gpuwheel, tmp_path, 
             archs = "9.0"
             combine = true
             packages = ["torchsort==0.1.10", "torch-spline-conv==1.2.2"]
-            publish = [{{ to = "pypi", url = "{url}", sdist = false }}]
+            publish = [{{ to = "pypi", url = "{url}", index-url = "{url}/simple", sdist = false }}]
         """
         (tmp_path / "gpuwheel.toml").write_text(settings)
         gpuwheel("build")
