@@ -174,6 +174,13 @@ def test_three_packages_of_one_module_of_which_the_last_cannot_load(shop, doctor
     assert shop.findings() == []
 
 
+def test_a_plain_package_is_imported_to_tell_which_copy_works(shop, doctor_env):
+    for name, needed in (("cv_headless", ()), ("cv", ("libGL.so.9",))):
+        shop.offer(name, "4", {"cv2/__init__.py": STRICT, "cv2/_C.so": library(needed=needed)})
+    shop.install("cv-headless", "cv")
+    shop.mend(doctor_env.finding(), "import cv2")
+
+
 def test_a_package_that_shares_an_identical_file_is_restored_after_the_uninstall(shop, doctor_env):
     shop.offer("first", "1", {"both.py": "A = 1"})
     shop.offer("second", "1", {"both.py": "A = 22", "helper.py": "B = 1"})

@@ -11,7 +11,12 @@ from gpuwheel.core.host import Host
 from gpuwheel.core.libraries import cuda_library_of, is_rocm_runtime
 from gpuwheel.doctor import gpus, libraries, loading, skipped
 from gpuwheel.doctor.diagnosis import Diagnosis, Remedy
-from gpuwheel.doctor.examined_package import ExaminedPackage, is_gpu_extension, read_and_import
+from gpuwheel.doctor.examined_package import (
+    RUNTIMES,
+    ExaminedPackage,
+    is_gpu_extension,
+    read_and_import,
+)
 from gpuwheel.doctor.files.blame import Evidence
 from gpuwheel.doctor.files.records import Problem
 from gpuwheel.doctor.files.repairs import diagnosis_of
@@ -77,13 +82,26 @@ def named_package(packages: Mapping[str, InstalledPackage], name: str) -> Instal
     return None
 
 
-def gpu_extensions(packages: Mapping[str, InstalledPackage]) -> list[InstalledPackage]:
-    """Return the packages to examine when the user names none."""
-    extensions = []
+def worth_examining(
+    packages: Mapping[str, InstalledPackage], problems: Sequence[Problem]
+) -> list[InstalledPackage]:
+    """Return the packages to examine when the user names none.
+
+    Those are the GPU extensions, and the packages of which another has overwritten a library.
+    Only an import tells whether that copy works.
+    """
+    overwritten = set()
+    for problem in problems:
+        for fault in problem.faults:
+            if fault.holder and fault.is_library:
+                overwritten.add(fault.package.name)
+    chosen = []
     for name, package in sorted(packages.items()):
-        if name != "torch" and is_gpu_extension(package):
-            extensions.append(package)
-    return extensions
+        if name == "torch" or name.startswith(RUNTIMES):
+            continue
+        if name in overwritten or is_gpu_extension(package):
+            chosen.append(package)
+    return chosen
 
 
 def examine(

@@ -21,7 +21,7 @@ from gpuwheel.wheels.torch_abi import TorchLibraries
 from gpuwheel.wheels.view import Damaged, View
 
 # Packages with these prefixes are examined only through the packages that load them.
-_RUNTIMES = ("nvidia-", "rocm-sdk", "triton", "pytorch-triton")
+RUNTIMES = ("nvidia-", "rocm-sdk", "triton", "pytorch-triton")
 
 
 @dataclass(frozen=True)
@@ -126,7 +126,7 @@ def is_gpu_extension(package: InstalledPackage) -> bool:
 
     This reads only the headers of its files, which is quick. A damaged file could be any of these.
     """
-    if package.name.startswith(_RUNTIMES):
+    if package.name.startswith(RUNTIMES):
         return False
     for name, path in package.libraries.items():
         try:

@@ -13,7 +13,7 @@ from gpuwheel.core.events import Emit, Notice
 from gpuwheel.core.host import cancelling
 from gpuwheel.doctor import examine
 from gpuwheel.doctor.diagnosis import Diagnosis
-from gpuwheel.doctor.files.records import find_problems
+from gpuwheel.doctor.files.records import Problem, find_problems
 from gpuwheel.doctor.inventory import Inventory
 from gpuwheel.doctor.loading import LIBSTDCXX, newest_version
 from gpuwheel.doctor.trace import Load
@@ -66,9 +66,9 @@ def diagnose(options: DoctorOptions, emit: Emit) -> DoctorReport:
         environment = inspect_environment(host, interpreter, ignores_damaged_torch=True)
         environment = _with_assumed_machine(environment, options)
         installed = installed_packages(environment.path)
-        name, chosen = _choose_packages(installed, environment, options)
         inventory = Inventory(environment, installed)
         problems = find_problems(inventory)
+        name, chosen = _choose_packages(inventory, problems, options)
         packages = []
         for report in examine.examine(host, environment, installed, chosen, problems):
             emit(Notice(f"examined {report.package}"))
@@ -93,11 +93,12 @@ def _with_assumed_machine(environment: Environment, options: DoctorOptions) -> E
 
 
 def _choose_packages(
-    installed: Mapping[str, InstalledPackage], environment: Environment, options: DoctorOptions
+    inventory: Inventory, problems: Sequence[Problem], options: DoctorOptions
 ) -> tuple[str | None, list[InstalledPackage]]:
     """Return the name of the package that the user asked about, and the packages to examine."""
+    installed, environment = inventory.packages, inventory.environment
     if options.package is None:
-        return None, examine.gpu_extensions(installed)
+        return None, examine.worth_examining(installed, problems)
     # The name may come with a version, as `pip freeze` lists it.
     given = re.sub(r"==[\w.+*]+$", "", options.package.strip())
     if not requirement_name(given) or re.search(r"[^\w. -]", given):
