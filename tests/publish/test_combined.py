@@ -2,6 +2,7 @@
 
 import json
 import os
+import random
 import shutil
 import sys
 from pathlib import Path
@@ -13,6 +14,7 @@ from support.projects import TOOLS, output_of
 from support.publishing import links, write_sdist
 from uv import find_uv_bin
 
+from gpuwheel.checks import destinations
 from gpuwheel.core.versions import Python
 
 pytestmark = pytest.mark.compiler
@@ -119,6 +121,18 @@ def test_each_admitted_torch_on_pypi_needs_a_build(run, configure):
     build([("2.11", "cu130")])
     run("combine")
     run("publish", "--dry-run")
+
+
+def test_a_wheel_that_is_too_large_is_refused_with_the_weight_of_each_build(run, configure, server, monkeypatch):
+    monkeypatch.setattr(destinations, "_MIB", 100)
+    configure(COMBINE + INDEX + pypi(server))
+    for torch, accelerator in BUILDS:
+        labelled(HOUSE, torch, accelerator, {"demo/__init__.py": "", "demo/data": random.Random(torch).randbytes(9000)})
+    run("combine")
+    (refusal,) = refused(run)
+    assert refusal["gate"] == "limits"
+    assert all(f"{accelerator}-torch{torch}" in refusal["message"] for torch, accelerator in BUILDS)
+    assert names_in("served") == names_in("site") == []
 
 
 @pytest.mark.parametrize("target", [pypi(), INDEX])
