@@ -27,6 +27,29 @@ def test_a_crash_is_pinned_on_its_module(suite_harness):
     assert suite_harness.test("", status=1).json["results"][0]["message"] == "importing pkg._C failed"
 
 
+@pytest.mark.parametrize(
+    ("message", "status"),
+    [("Tried to register an operator (pkg::f) with the same name and overload name multiple times.", 0), ("Other", 1)],
+)
+def test_a_library_that_the_package_has_an_alternative_for_is_loaded_alone(suite_harness, message, status):
+    """As torch does, each library aborts if the other has registered itself in the process."""
+    source = f"""
+        #include <stdio.h>
+        #include <stdlib.h>
+        int PyInit_other(void) {{ return 0; }}
+        __attribute__((constructor)) static void start(void) {{
+            if (getenv("REGISTERED")) {{ fputs("{message}\\n", stderr); abort(); }}
+            setenv("REGISTERED", "1", 1);
+        }}
+    """
+    wheel = suite_harness.wheel()
+    start = "import ctypes, os\nctypes.CDLL(os.path.dirname(__file__) + '/_cuda.so')"
+    files = {"pkg/__init__.py": start, "pkg/_cpu.so": compiled(source), "pkg/_cuda.so": compiled(source)}
+    write_wheel(wheel.parent, wheel.name, files)
+    (result,) = suite_harness.test("", status=status).json["results"]
+    assert result["status"] == ("failed" if status else "passed")
+
+
 def test_the_drivers_stub_lets_a_module_load_without_a_gpu(suite_harness):
     stub = TOOLS.cuda(Release.parse("13.0"), ()).lib / "stubs" / "libcuda.so"
     suite_harness.wheel(start="int cuInit(int); cuInit(0)", flags=(str(stub), "-Wl,-z,now"))

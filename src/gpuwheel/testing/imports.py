@@ -17,6 +17,7 @@ from gpuwheel.toolchain.conda.install import SUBDIRS, install_packages
 # These are the driver's libraries that NVIDIA has stubs of, with their names in libraries.toml.
 _STUBS = {"libcuda.so.1": "driver", "libnvidia-ml.so.1": "nvml"}
 _WITHOUT_STUBS = {"nvcuda.dll", "nvml.dll"}
+_REGISTERED_TWICE = re.compile(r"register an operator .* multiple times|single TORCH_LIBRARY")
 
 
 @dataclass(frozen=True)
@@ -40,13 +41,14 @@ def import_everything(environment: SuiteEnvironment, *, uses_gpu: bool) -> Impor
     groups = _import_groups(wheel, [contents.loader] if contents else [])
     _add_driver_stubs(environment)
     uses_torch = any(binary.uses_torch for binary in wheel.entries)
-    request = {"first": ["torch"] if uses_torch else [], "groups": groups}
+    count = len(groups)
+    first = ["torch"] if uses_torch else []
     # torch brings its own ROCm, and a kernel needs the real one.
     may_stub = environment.cell.accelerator.kind == "rocm" and not (uses_torch or uses_gpu)
-    libraries, stubbed = _load(environment, request, may_stub_rocm=may_stub)
+    libraries, stubbed = _load(environment, first, groups, may_stub_rocm=may_stub)
     if "missing-library" not in environment.recorded_wheel.waivers(environment.settings):
         _refuse_toolkit_libraries(libraries)
-    return Imported(len(groups), stubbed)
+    return Imported(count, stubbed)
 
 
 def _refuse_toolkit_libraries(loaded: Sequence[str]) -> None:
@@ -66,7 +68,7 @@ def _refuse_toolkit_libraries(loaded: Sequence[str]) -> None:
 
 
 def _load(
-    environment: SuiteEnvironment, request: object, *, may_stub_rocm: bool
+    environment: SuiteEnvironment, first: list[str], groups: list[list[str]], *, may_stub_rocm: bool
 ) -> tuple[list[str], list[str]]:
     """Return the libraries that were loaded, and the names of ROCm's that had to be stubbed.
 
@@ -75,6 +77,7 @@ def _load(
     runner = environment.runner
     stubbed: list[str] = []
     while True:
+        request = {"first": first, "groups": groups}
         try:
             answer = runner.ask(
                 environment.python, "imports", request, environment.env, "importing"
@@ -82,11 +85,34 @@ def _load(
             return answer["libraries"], stubbed
         except CommandError as error:
             output = error.output
+        apart = _with_alternative_apart(groups, output)
+        if apart != groups:
+            groups = apart
+            continue
         missing = rocm_stubs.missing_library(environment.tested_wheel, output)
         if not may_stub_rocm or not missing or missing in stubbed:
             raise CommandError(f"importing {_last_import(output)} failed", output)
         rocm_stubs.add_stub(environment, missing)
         stubbed.append(missing)
+
+
+def _with_alternative_apart(groups: list[list[str]], output: str) -> list[list[str]]:
+    """Load a library without its package, if the package has registered the same operators.
+
+    torch-scatter and its like have each operator in one library for the CPU and in another for
+    CUDA. They load one of the two, and torch aborts if the other follows.
+    """
+    if not _REGISTERED_TWICE.search(output):
+        return groups
+    path = f"/{_last_import(output)}"
+    changed = []
+    for group in groups:
+        package = group[0]
+        if group[-1] == path and path.startswith(f"/{package}/"):
+            changed += [[package], group[1:]]
+        else:
+            changed.append(group)
+    return changed
 
 
 def _last_import(output: str) -> str:

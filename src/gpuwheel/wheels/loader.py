@@ -109,8 +109,9 @@ def _torch_in(folder: str) -> Torch:
     if os.name == "nt":
         return _torch_of(values, None)
     with open(os.path.join(folder, "lib", "libc10.so"), "rb") as library:
-        # This is in the name of a function of c10 that takes a std::string of the new ABI.
-        return _torch_of(values, b"_ZN3c106DeviceC1ERKNSt7__cxx11" in library.read())
+        # This is in the name of a function of c10 that takes a std::string of the new ABI. In
+        # PyTorch's wheels, the names are near the end.
+        return _torch_of(values, library.read().rfind(b"_ZN3c106DeviceC1ERKNSt7__cxx11") >= 0)
 
 
 def _torch_of(values: "Table", cxx11_abi: "bool | None") -> Torch:
