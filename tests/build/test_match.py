@@ -12,6 +12,7 @@ pytestmark = pytest.mark.compiler
 
 NGC = "2.8.0a0+5228986c39.nv25.6"
 WIDE = 'torch = ["2.10", "2.11"]\nexclude = [{ python = "3.12" }]\nexpect-cells = 9\nimage = "builder"\n'
+WIDE += "combine = true\n"  # A nightly's or a vendor's torch could not be combined.
 
 
 def cell_of(doctor_env, *flags):

@@ -34,6 +34,7 @@ def matching(
         "exclude": (),
         "only": (),
         "expect_cells": None,
+        "combine": settings.combine and "combine" in flags,
     }
     if torch:
         axes |= _torch_axes(environment, torch)
