@@ -10,6 +10,9 @@ from hypothesis import settings
 from support.cli import Gpuwheel, Ran
 from support.compiler_harness import CompilerHarness
 from support.environments import DoctorEnv
+from support.projects import output_of
+from support.shop import Shop
+from uv import find_uv_bin
 
 from gpuwheel import cli
 from gpuwheel.core import compat
@@ -98,6 +101,18 @@ def run(capsys, monkeypatch):
 @pytest.fixture
 def doctor_env(gpuwheel):
     return DoctorEnv(gpuwheel)
+
+
+@pytest.fixture
+def shop(doctor_env):
+    return Shop(doctor_env)
+
+
+@pytest.fixture(params=["uv", "pip"])
+def any_shop(doctor_env, request):
+    if request.param == "pip":
+        output_of(find_uv_bin(), "pip", "install", "--python", doctor_env.python, "pip")
+    return Shop(doctor_env, request.param)
 
 
 @pytest.fixture

@@ -120,6 +120,21 @@ def test_only_an_extension_that_is_skipped_on_purpose_is_a_warning(doctor_env, s
     assert ("It skips that extension on purpose" in found["message"]) == (severity == "warning")
 
 
+def test_a_library_for_each_torch_whose_name_is_put_together(doctor_env):
+    """As torch-c-dlpack-ext does, it needs none of them beside a new torch."""
+    doctor_env.torch()
+    start = """
+        import ctypes
+        def load(minor, suffix):
+            if minor < 8:
+                ctypes.CDLL(f"{__path__[0]}/libaddon_torch2{minor}.{suffix}")
+        load(8, "so")
+    """
+    files = {f"pkg/libaddon_torch2{minor}.so": extension(OLD_ABI) for minor in (4, 5)}
+    doctor_env.install("pkg", "1.0", {"pkg/__init__.py": start, **files})
+    assert "It skips that extension on purpose" in doctor_env.finding(status=0)["message"]
+
+
 def test_what_torch_prints_is_not_taken_for_the_packages_words(doctor_env):
     doctor_env.torch()
     start = doctor_env.site / "torch/__init__.py"

@@ -17,6 +17,7 @@ from gpuwheel.core.versions import Release
 from gpuwheel.doctor.candidate_contents import open_candidate
 from gpuwheel.doctor.candidates import Candidate, candidates_in
 from gpuwheel.doctor.commands import Installer, install, line
+from gpuwheel.doctor.examine import PackageReport
 from gpuwheel.doctor.misfits import misfit_by_contents, misfit_by_name
 from gpuwheel.doctor.remedies import building
 from gpuwheel.wheels.archive import own_name
@@ -43,13 +44,12 @@ def find_best_wheel(
     name: str,
     environment: Environment,
     installed: InstalledPackage | None,
-    *,
-    is_broken: bool,
+    failing: PackageReport | None,
 ) -> BestWheel:
-    """Search an index for the package `name`. `is_broken` says that the installed copy fails."""
+    """Search an index for the package `name`. `failing` is the installed copy, if that fails."""
     version = installed.version if installed else None
     candidates = candidates_in(index, name, environment)
-    candidate, unknown, misfits = _choose(candidates, environment, version, is_broken=is_broken)
+    candidate, unknown, misfits = _choose(candidates, environment, version, failing)
     if candidate is None:
         remedy = building(environment, name, installed)
         return BestWheel(name, None, unknown, misfits, {"build": remedy.command}, remedy.note)
@@ -63,6 +63,9 @@ def find_best_wheel(
         renamed = Path(candidate.location)
         location = str(renamed.with_name(own_name(renamed)))
         copy_first = line(environment, "cp", candidate.location, location) + " && "
+    if candidate.build and candidate.build.extra:
+        extra = f"[{candidate.build.extra}]"
+        location = location + extra if candidate.is_file else f"{name}{extra} @ {location}"
     commands = {}
     for installer in get_args(Installer):
         command = install(environment, location, replacing=replacing, installer=installer)
@@ -74,18 +77,14 @@ def _choose(
     candidates: Sequence[Candidate],
     environment: Environment,
     installed: Version | None,
-    *,
-    is_broken: bool,
+    failing: PackageReport | None,
 ) -> tuple[Candidate | None, list[str], Counter[str]]:
     """Return the best wheel that fits, what is unknown about it, and why others were rejected."""
     misfits: Counter[str] = Counter()
     fitting = []
     for candidate in candidates:
-        # A wheel that says nothing about its build cannot be told from the installed one.
-        is_unlabelled = not (candidate.label.accelerator or candidate.targets)
-        if is_broken and is_unlabelled and candidate.name.version == installed:
-            misfits["the one that fails"] += 1
-        elif reason := misfit_by_name(candidate, environment):
+        reason = misfit_by_name(candidate, environment)
+        if reason:
             misfits[reason] += 1
         else:
             fitting.append(candidate)
@@ -93,11 +92,13 @@ def _choose(
     fitting.sort(key=lambda candidate: _rank(candidate, environment, installed), reverse=True)
     for unopened in fitting[:_MOST_OPENED]:
         try:
-            candidate, torch_specifier = open_candidate(unopened)
+            candidate, torch_specifier = open_candidate(unopened, environment)
         except (GpuwheelError, OSError):
             misfits["damaged"] += 1
             continue
         reason = misfit_by_contents(candidate, torch_specifier, environment)
+        if not reason and failing and _is_the_same(unopened, candidate, failing):
+            reason = "the one that fails"
         if not reason:
             return candidate, _unverified(candidate, torch_specifier, environment), misfits
         misfits[reason] += 1
@@ -106,13 +107,23 @@ def _choose(
     return None, [], misfits
 
 
+def _is_the_same(unopened: Candidate, opened: Candidate, failing: PackageReport) -> bool:
+    """Whether a candidate may have the very binaries that fail."""
+    if opened.build:
+        return failing.build is not None and failing.build.sha256 == opened.build.sha256
+    # A wheel that says nothing about its build cannot be told from the installed one.
+    is_unlabelled = not (unopened.label.accelerator or unopened.targets)
+    return is_unlabelled and unopened.name.version == failing.package.version
+
+
 def _unverified(
     candidate: Candidate, torch_specifier: SpecifierSet | None, environment: Environment
 ) -> list[str]:
     """Return what neither the index nor the wheel's metadata says about it."""
     unknown = []
     has_no_upper_bound = torch_specifier is not None and "99.0" in torch_specifier
-    if environment.torch and not candidate.label.torch and has_no_upper_bound:
+    names_its_torch = candidate.label.torch or candidate.build
+    if environment.torch and not names_its_torch and has_no_upper_bound:
         unknown.append("which torch, if any, it is built for")
     if candidate.targets is None:
         unknown.append("which GPUs it has code for")

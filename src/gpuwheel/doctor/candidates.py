@@ -21,6 +21,7 @@ from gpuwheel.net.github import github_api
 from gpuwheel.net.http import NotFound, read_page
 from gpuwheel.net.links import links_on
 from gpuwheel.wheels.archive import WheelName, own_name
+from gpuwheel.wheels.combined import Build
 from gpuwheel.wheels.label import Label
 
 _RELEASES = re.compile(
@@ -42,6 +43,8 @@ class Candidate:
     requires_python: str | None = None
     targets: Targets | None = None
     driver: int | None = None  # This is the oldest driver that loads it.
+    is_combined: bool = False  # Only gpuwheel's catalogue tells this before the wheel is opened.
+    build: Build | None = None  # A combined wheel takes this one, which the other fields describe.
 
     @property
     def is_file(self) -> bool:
@@ -165,6 +168,7 @@ def _of_entries(
             yield replace(
                 candidate,
                 label=label,
+                is_combined=entry.accelerator == catalogue.COMBINED,
                 has_sidecar=not entry.url,
                 requires_python=entry.requires_python,
                 targets=Targets.of(map(Arch.parse, entry.archs), map(Arch.parse, entry.ptx)),

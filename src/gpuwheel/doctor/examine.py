@@ -9,7 +9,7 @@ from packaging.utils import canonicalize_name
 from gpuwheel.core.environment import Environment
 from gpuwheel.core.host import Host
 from gpuwheel.core.libraries import cuda_library_of, is_rocm_runtime
-from gpuwheel.doctor import gpus, libraries, loading, skipped
+from gpuwheel.doctor import builds, gpus, libraries, loading, skipped
 from gpuwheel.doctor.diagnosis import Diagnosis, Remedy
 from gpuwheel.doctor.examined_package import (
     RUNTIMES,
@@ -26,6 +26,7 @@ from gpuwheel.doctor.torch import against_torch
 from gpuwheel.doctor.trace import Load
 from gpuwheel.doctor.trial_import import try_importing
 from gpuwheel.doctor.unexplained import unexplained
+from gpuwheel.wheels.combined import Build
 from gpuwheel.wheels.installed import InstalledPackage
 from gpuwheel.wheels.torch_abi import read_torch
 from gpuwheel.wheels.view import Damaged
@@ -48,7 +49,10 @@ _BASIC = (
     *_OF_FILES,
     *("no-torch", "cpu-torch", "other-vendor", "cxx11-abi", "other-torch", "vendor-torch"),
     "no-device-link",
+    "no-build",
 )
+# The installed wheel is right despite an error of these kinds.
+_OF_INSTALLING = (*_OF_FILES, "missing-extra")
 
 
 @dataclass(frozen=True)
@@ -60,11 +64,12 @@ class PackageReport:
     loads: Mapping[str, Load]  # These are the libraries that its import loaded, by file name.
     unjudged: str | None  # This is the reason why a fault may have gone unseen.
     problems: Sequence[Problem]  # These are the problems with files that the diagnoses tell of.
+    build: Build | None = None  # This is the one that was examined, in a combined wheel.
 
     @property
     def needs_another_build(self) -> bool:
         """Whether it has an error that the same wheel would have again."""
-        return any(_is_error(each) and each.kind not in _OF_FILES for each in self.diagnoses)
+        return any(_is_error(each) and each.kind not in _OF_INSTALLING for each in self.diagnoses)
 
     @property
     def has_errors(self) -> bool:
@@ -137,7 +142,9 @@ def examine(
         if examined.is_torch:
             is_torch_damaged = any(diagnosis.kind in _OF_FILES for diagnosis in diagnoses)
         loads = examined.trial.trace.copies()
-        yield PackageReport(package, diagnoses, loads, examined.unjudged, list(found))
+        yield PackageReport(
+            package, diagnoses, loads, examined.unjudged, list(found), examined.build
+        )
 
 
 def _of_files(examined: ExaminedPackage, problems: Sequence[Problem]) -> dict[Problem, Diagnosis]:
@@ -189,7 +196,7 @@ def _why_it_cannot_load(examined: ExaminedPackage) -> list[Diagnosis]:
 
 def _of_loading(examined: ExaminedPackage) -> list[Diagnosis]:
     found = []
-    mismatch = loading.device_link(examined) or against_torch(examined)
+    mismatch = builds.no_build(examined) or loading.device_link(examined) or against_torch(examined)
     if mismatch:
         found.append(mismatch)
         if _is_error(mismatch):

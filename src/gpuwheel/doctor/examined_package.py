@@ -1,7 +1,7 @@
 """Reads an installed package's native files, and records what happens when it is imported."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 
@@ -10,13 +10,17 @@ from packaging.requirements import Requirement
 from gpuwheel.checks.wheel_under_check import Expectations, WheelUnderCheck
 from gpuwheel.core.arch import Arch
 from gpuwheel.core.environment import Environment
+from gpuwheel.core.errors import UsageError
 from gpuwheel.core.host import Host
 from gpuwheel.core.libraries import cuda_library_of, is_rocm_library
+from gpuwheel.doctor.combination import Combination, is_combined, read_combination
 from gpuwheel.doctor.inventory import Inventory
 from gpuwheel.doctor.trace import real_place
 from gpuwheel.doctor.trial_import import TrialImport, try_importing
 from gpuwheel.wheels.binary import Binary, read_binary, read_linkage
+from gpuwheel.wheels.combined import Build
 from gpuwheel.wheels.installed import InstalledPackage, top_level_of
+from gpuwheel.wheels.metadata import with_header
 from gpuwheel.wheels.torch_abi import TorchLibraries
 from gpuwheel.wheels.view import Damaged, View
 
@@ -31,9 +35,20 @@ class ExaminedPackage:
     package: InstalledPackage
     inventory: Inventory
     torch: TorchLibraries | None  # This is the environment's torch.
+    # A combined wheel has only those of the chosen build. Each binary there has its usual path.
     files: Mapping[Path, Binary]
-    damaged: Sequence[PurePosixPath]
+    damaged: Sequence[PurePosixPath]  # These are named as in its RECORD.
     trial: TrialImport
+    unread: str | None = None  # This says why a combined wheel's builds are not known.
+
+    @property
+    def combination(self) -> Combination | None:
+        return self.inventory.combinations.get(self.package.name)
+
+    @property
+    def build(self) -> Build | None:
+        """The build that is loaded, if this is a combined wheel and one fits."""
+        return self.combination.build if self.combination else None
 
     @property
     def environment(self) -> Environment:
@@ -80,6 +95,8 @@ class ExaminedPackage:
     @property
     def unjudged(self) -> str | None:
         """The reason why a fault may have gone unseen, if there is one."""
+        if self.unread:
+            return self.unread
         if self.trial.failed:
             return None if self.has_failed else "torch does not import"
         has_kernels = any(binary.kernels for binary in self.files.values())
@@ -97,7 +114,12 @@ class ExaminedPackage:
             driver=self.environment.driver_branch,
             torch=self.torch,
         )
-        return WheelUnderCheck(self.package.as_wheel(self.binaries), expectations)
+        wheel = self.package.as_wheel(self.binaries)
+        if self.build:  # The whole wheel admits the torches of its other builds too.
+            requires = [*self.build.requires, f"torch{self.build.torch}"]
+            metadata = with_header(wheel.info["METADATA"], "Requires-Dist", requires)
+            wheel = replace(wheel, info={"METADATA": metadata})
+        return WheelUnderCheck(wheel, expectations)
 
     def _relevant_gpus(self) -> list[Arch]:
         """Return the GPUs of the vendors that the package has code for, or else all of them.
@@ -128,6 +150,8 @@ def is_gpu_extension(package: InstalledPackage) -> bool:
     """
     if package.name.startswith(RUNTIMES):
         return False
+    if is_combined(package):
+        return True
     for name, path in package.libraries.items():
         try:
             with path.open("rb") as file:
@@ -163,17 +187,9 @@ def read_and_import(
 ) -> ExaminedPackage:
     """Read the package's native files, and import it in a process of its own."""
     environment = inventory.environment
-    files = {}
-    damaged = []
-    for name, path in _libraries_of(package, environment).items():
-        try:
-            with path.open("rb") as file:
-                binary = read_binary(name, View(file))
-            if binary:
-                files[real_place(path)] = binary
-        except (Damaged, OSError):
-            damaged.append(name)
-
+    if is_combined(package):
+        return _read_and_import_build(host, inventory, torch, package)
+    files, damaged = _read(_libraries_of(package, environment))
     if package.name == "torch":
         trial = try_importing(host, environment, ["torch"])
     else:
@@ -183,6 +199,48 @@ def read_and_import(
             names.insert(0, "torch")
         trial = try_importing(host, environment, names, _loaded_later(files))
     return ExaminedPackage(package, inventory, torch, files, damaged, trial)
+
+
+def _read_and_import_build(
+    host: Host, inventory: Inventory, torch: TorchLibraries | None, package: InstalledPackage
+) -> ExaminedPackage:
+    """Do the same for the build that a combined wheel's loader takes."""
+    environment = inventory.environment
+    first = []
+    if environment.torch or "torch" in inventory.packages:
+        first.append("torch")
+    try:
+        combination = read_combination(package, environment)
+    except UsageError as error:
+        trial = try_importing(host, environment, first + _names_to_import(package, {}))
+        return ExaminedPackage(package, inventory, torch, {}, [], trial, error.message)
+
+    files, unreadable = _read(combination.libraries)
+    stored = combination.stored
+    damaged = [PurePosixPath(stored.get(str(name), name)) for name in unreadable]
+    # A namespace package does not start the loader, which the later loads need.
+    names = [*first, *_names_to_import(package, files), combination.contents.loader]
+    # Only for a placeholder does the loader first load what the stored library needs.
+    at_usual_paths = {package.site / binary.path: binary for binary in files.values()}
+    trial = try_importing(host, environment, names, _loaded_later(at_usual_paths))
+    return ExaminedPackage(package, inventory, torch, files, damaged, trial)
+
+
+def _read(
+    libraries: Mapping[PurePosixPath, Path],
+) -> tuple[dict[Path, Binary], list[PurePosixPath]]:
+    """Return the binaries by their real places, and the names of those that cannot be read."""
+    files = {}
+    damaged = []
+    for name, path in libraries.items():
+        try:
+            with path.open("rb") as file:
+                binary = read_binary(name, View(file))
+            if binary:
+                files[real_place(path)] = binary
+        except (Damaged, OSError):
+            damaged.append(name)
+    return files, damaged
 
 
 def _libraries_of(package: InstalledPackage, environment: Environment) -> dict[PurePosixPath, Path]:

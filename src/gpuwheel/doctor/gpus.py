@@ -12,6 +12,7 @@ from gpuwheel.core.versions import Release
 from gpuwheel.doctor import remedies
 from gpuwheel.doctor.diagnosis import Diagnosis, Remedy
 from gpuwheel.doctor.examined_package import ExaminedPackage
+from gpuwheel.doctor.held_torch import held_torch
 from gpuwheel.doctor.other_torch import torch_for_this_machine
 
 _OLDEST_KNOWN_GPU = 50  # An unknown GPU below this is too old for every toolkit, and not too new.
@@ -70,8 +71,8 @@ def _builds_for(examined: ExaminedPackage, gpu: Arch) -> list[Remedy]:
     torchs_major = examined.torch.cuda_major if examined.torch else None
     uses_torch = any(binary.uses_torch for binary in examined.binaries)
     if uses_torch and majors and torchs_major and torchs_major not in majors:
-        return [torch_for_this_machine(examined.environment)]
-    return [_another_build(examined)]
+        return _another_torch(examined)
+    return _another_build(examined)
 
 
 def _unsupported_kernels(examined: ExaminedPackage) -> Iterator[Diagnosis]:
@@ -112,16 +113,28 @@ def old_driver(examined: ExaminedPackage) -> Iterator[Diagnosis]:
         else:
             why = f"it needs driver {need.branch}, not {driver}, because {need.reason}"
         cause = f"your driver is too old for {examined.package}: {why}\nThat is in {binary.path}"
-        ways = [_another_build(examined), Remedy("Update NVIDIA's driver")]
+        ways = [*_another_build(examined), Remedy("Update NVIDIA's driver")]
         yield Diagnosis("old-driver", cause, ways)
         return
 
 
-def _another_build(examined: ExaminedPackage) -> Remedy:
+def _another_build(examined: ExaminedPackage) -> list[Remedy]:
     """Advise a rebuild of the package, or another torch if the fault lies there."""
     if examined.is_torch or _torch_needs_newer_driver(examined):
-        return torch_for_this_machine(examined.environment)
-    return remedies.rebuilding(examined)
+        return _another_torch(examined)
+    return [remedies.rebuilding(examined), *_torch_of_another_build(examined)]
+
+
+def _another_torch(examined: ExaminedPackage) -> list[Remedy]:
+    return _torch_of_another_build(examined) or [torch_for_this_machine(examined.environment)]
+
+
+def _torch_of_another_build(examined: ExaminedPackage) -> list[Remedy]:
+    """Advise the torch with which a combined wheel takes a build that suits the machine."""
+    if examined.combination is None:
+        return []
+    remedy = held_torch(examined.inventory, examined.combination)
+    return [remedy] if remedy else []
 
 
 def _torch_needs_newer_driver(examined: ExaminedPackage) -> bool:

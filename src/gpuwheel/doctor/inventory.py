@@ -11,6 +11,8 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from gpuwheel.core.environment import Environment
+from gpuwheel.core.errors import UsageError
+from gpuwheel.doctor.combination import Combination, is_combined, read_combination
 from gpuwheel.doctor.trace import real_place
 from gpuwheel.wheels.installed import InstalledPackage
 
@@ -21,6 +23,16 @@ class Inventory:
 
     environment: Environment
     packages: Mapping[str, InstalledPackage]
+
+    @cached_property
+    def combinations(self) -> dict[str, Combination]:
+        """The combined wheels among the packages, as far as their lists of builds can be read."""
+        found = {}
+        for name, package in self.packages.items():
+            if is_combined(package):
+                with suppress(UsageError):  # The report on that package says why.
+                    found[name] = read_combination(package, self.environment)
+        return found
 
     def requirements_of(
         self, package: InstalledPackage, extras: Collection[str] = ()
@@ -45,9 +57,12 @@ class Inventory:
 
     @cached_property
     def _requirements(self) -> dict[str, list[Requirement]]:
-        """Each package's requirements, with those of the extras that other packages ask for."""
+        """Each package's requirements, with the extras that its build or others ask for."""
         requirements = {}
         extras: dict[str, set[str]] = defaultdict(set)
+        for name, combination in self.combinations.items():
+            if combination.build and combination.build.extra:
+                extras[name].add(combination.build.extra)
         for name, package in self.packages.items():
             requirements[name] = self.requirements_of(package)
             for requirement in requirements[name]:

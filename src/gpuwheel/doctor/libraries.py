@@ -18,7 +18,7 @@ from gpuwheel.core.libraries import (
     is_torch_library,
     library_stem,
 )
-from gpuwheel.doctor import remedies
+from gpuwheel.doctor import builds, remedies
 from gpuwheel.doctor.commands import install, line
 from gpuwheel.doctor.diagnosis import Diagnosis, Remedy
 from gpuwheel.doctor.examined_package import ExaminedPackage
@@ -64,15 +64,19 @@ def _missing(examined: ExaminedPackage, name: str) -> Diagnosis:
     if library and not library.pypi:
         return _no_driver(examined, name)
 
+    major = cuda_major_of(name)
+    if not major:
+        major = max((binary.cuda_major or 0 for binary in examined.binaries), default=0)
+    of_an_extra = builds.missing_extra(examined, name, major)
+    if of_an_extra:
+        return of_an_extra
+
     copy = _copy_in(environment, name)
     if copy:
         cause = f"{package} needs {name}, and does not look in {copy.parent}, which has it"
         return Diagnosis("missing-library", cause, [_searching(environment, copy.parent)])
 
     cause = f"{package} needs {name}, which is not installed"
-    major = cuda_major_of(name)
-    if not major:
-        major = max((binary.cuda_major or 0 for binary in examined.binaries), default=0)
     if not library or not major:
         owner = "ROCm" if is_rocm_library(name) else "the system's package that has it"
         return Diagnosis("missing-library", cause, [Remedy(f"Install {owner}")])

@@ -28,6 +28,8 @@ def misfit_by_contents(
     candidate: Candidate, torch_specifier: SpecifierSet | None, environment: Environment
 ) -> str | None:
     """Return the first reason against a wheel that has been opened."""
+    if candidate.is_combined and candidate.build is None:
+        return "without a build for your torch"
     return (
         _by_accelerator(candidate, environment)  # Opening it may have shown its CUDA version.
         or _by_code(candidate, environment)

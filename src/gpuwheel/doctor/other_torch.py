@@ -33,7 +33,7 @@ def its_torch(examined: ExaminedPackage) -> Remedy | None:
     oldest, _ = fitting[0]
     in_series = [(release, build) for release, build in fitting if release.series == oldest.series]
     release, build = max(in_series, key=preference)
-    return _installing(environment, "Install the torch that it was built for", release, build)
+    return installing(environment, "Install the torch that it was built for", release, build)
 
 
 def _fitting_torches(examined: ExaminedPackage) -> Iterator[tuple[Release, Accelerator]]:
@@ -44,7 +44,7 @@ def _fitting_torches(examined: ExaminedPackage) -> Iterator[tuple[Release, Accel
             continue
         if any(ruling_out(binary, release) for binary in examined.binaries):
             continue
-        for build in _builds(examined.environment, release):
+        for build in builds_of(examined.environment, release):
             if _suits_package(examined, release, build):
                 yield release, build
 
@@ -71,7 +71,7 @@ def _suits_package(examined: ExaminedPackage, release: Release, build: Accelerat
     return build.kind == kind
 
 
-def _builds(environment: Environment, release: Release) -> tuple[Accelerator, ...]:
+def builds_of(environment: Environment, release: Release) -> tuple[Accelerator, ...]:
     """Return PyTorch's builds of a release for the environment's platform and Python."""
     facts = compat.torch_facts(Torch(False, release))
     if facts and environment.python in facts.pythons[environment.platform]:
@@ -86,7 +86,7 @@ def _is_on_pypi(environment: Environment, release: Release, build: Accelerator) 
     return facts.is_on_pypi(build, environment.platform, environment.python)
 
 
-def _installing(
+def installing(
     environment: Environment, title: str, release: Release, build: Accelerator
 ) -> Remedy:
     """Return the remedy that installs one build of torch, with conda, from PyPI or with uv."""
@@ -112,7 +112,7 @@ def torch_for_this_machine(environment: Environment, cuda_major: int | None = No
     for release in _releases_to_try(environment):
         build = _best_build(environment, release, cuda_major)
         if build:
-            return _installing(environment, title, release, build)
+            return installing(environment, title, release, build)
     words = ("--torch-backend=auto", "--upgrade-package=torch", "torch")
     return Remedy(title, install(environment, *words, replacing="torch", installer="uv"))
 
@@ -138,9 +138,9 @@ def _best_build(
 ) -> Accelerator | None:
     """Return the build of a release that best suits the machine, other than the installed build."""
     builds = []
-    for build in _builds(environment, release):
+    for build in builds_of(environment, release):
         is_installed = environment.torch and build == environment.torch.build
-        if not is_installed and _suits_machine(environment, build, cuda_major):
+        if not is_installed and suits_machine(environment, build, cuda_major):
             builds.append(build)
     if not builds:
         return None
@@ -151,7 +151,7 @@ def _best_build(
     return (on_pypi or builds)[-1]
 
 
-def _suits_machine(environment: Environment, build: Accelerator, cuda_major: int | None) -> bool:
+def suits_machine(environment: Environment, build: Accelerator, cuda_major: int | None) -> bool:
     """Whether a build of torch works with the machine's GPUs and driver."""
     if not build.version:
         return False

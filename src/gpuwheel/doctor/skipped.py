@@ -17,6 +17,8 @@ from gpuwheel.doctor.trial_import import quoted
 
 _SKIPS = re.compile(r"(?i)\bskip|\bfall(s|ing)? ?back|\bnot loading\b")
 _NATIVE_CODE = re.compile(r"(?i)extension|kernel|librar|\.so\b|\bops\b|cuda|c\+\+|pure.python")
+# This is an f-string that spells the start of a file's name, and leaves its suffix open.
+_NAME_WITH_GAPS = re.compile(r"[\w-]{4,}.*\.\*")
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 
 
@@ -70,7 +72,7 @@ def _its_reasons(examined: ExaminedPackage) -> list[str]:
 def _could_mean(word: str, path: Path, stem: str) -> bool:
     """Whether a module's name, a file's name or a pattern such as _C*.so could mean this file."""
     last = word.rpartition("/")[2]
-    is_file_name = last.endswith((".so", ".pyd", ".dll"))
+    is_file_name = last.endswith((".so", ".pyd", ".dll")) or bool(_NAME_WITH_GAPS.fullmatch(last))
     return word.rpartition(".")[2] == stem or (is_file_name and fnmatchcase(path.name, last))
 
 
@@ -78,7 +80,7 @@ def _words_of_the_import(examined: ExaminedPackage) -> set[str]:
     """Return the strings and the imports of its own modules in the code that its import runs."""
     own = examined.package.top_level
     words: set[str] = set()
-    for file in map(Path, examined.trial.imported):
+    for file in _imported_sources(examined):
         if file.suffix != ".py" or own.isdisjoint((*file.parts[:-1], file.stem)):
             continue
         with suppress(OSError, SyntaxError, ValueError, RecursionError):
@@ -87,10 +89,27 @@ def _words_of_the_import(examined: ExaminedPackage) -> set[str]:
     return words
 
 
+def _imported_sources(examined: ExaminedPackage) -> list[Path]:
+    """Return the files that the import ran. A combined wheel's loader, which names all, is none."""
+    files = list(map(Path, examined.trial.imported))
+    combination = examined.combination
+    if combination is None:
+        return files
+    site = examined.package.site
+    stored = {site / usual: site / file for usual, file in combination.stored.items()}
+    return [stored.get(file, file) for file in files if file != site / combination.loader_file]
+
+
 def _words_of(node: ast.AST, own: set[str]) -> Iterator[str]:
     if isinstance(node, ast.Constant) and isinstance(node.value, str):
         if "." in node.value and " " not in node.value:
             yield node.value
+    elif isinstance(node, ast.JoinedStr):
+        pattern = ""
+        for part in node.values:
+            pattern += str(part.value) if isinstance(part, ast.Constant) else "*"
+        if re.match(r"\w", pattern.rpartition("/")[2]):  # A bare *.so may be for any other file.
+            yield pattern
     elif isinstance(node, ast.Import):
         yield from (alias.name for alias in node.names if alias.name.partition(".")[0] in own)
     elif isinstance(node, ast.ImportFrom):

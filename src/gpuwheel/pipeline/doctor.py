@@ -125,12 +125,12 @@ def _find_best_wheels(
     # This import is slow, because it loads an HTTP client.
     from gpuwheel.doctor.best_wheel import find_best_wheel
 
-    broken = [report.package.name for report in packages if report.needs_another_build]
+    broken = {report.package.name: report for report in packages if report.needs_another_build}
     wanted = [name] if name else [package for package in broken if package != "torch"]
     best_wheels = []
     for package in wanted:
         best = find_best_wheel(
-            index, package, environment, installed.get(package), is_broken=package in broken
+            index, package, environment, installed.get(package), broken.get(package)
         )
         best_wheels.append(best)
     return best_wheels

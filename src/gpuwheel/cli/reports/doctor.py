@@ -31,7 +31,10 @@ def doctor_json(report: DoctorReport) -> dict[str, object]:
     packages = []
     for examined in report.packages:
         name, version = examined.package.name, str(examined.package.version)
-        packages.append({"name": name, "version": version, "unjudged": examined.unjudged})
+        build = examined.build.name if examined.build else None
+        packages.append(
+            {"name": name, "version": version, "build": build, "unjudged": examined.unjudged}
+        )
         findings += [_finding_json(name, diagnosis) for diagnosis in examined.diagnoses]
     findings += [_finding_json(name, diagnosis) for name, diagnosis in report.other_files]
     return {
@@ -79,13 +82,16 @@ def _finding_json(package: str | None, diagnosis: Diagnosis) -> dict[str, object
 
 
 def _best_wheel_json(best: "BestWheel") -> dict[str, object]:
-    name = url = None
+    name = url = build = None
     if best.candidate:
         name, url = str(best.candidate.name), best.candidate.shown
+        if best.candidate.build:
+            build = best.candidate.build.name
     return {
         "package": best.package,
         "wheel": name,
         "url": url,
+        "build": build,
         "unknown": best.unknown,
         "misfits": best.misfits,
         "commands": best.commands,
@@ -164,6 +170,9 @@ def _environment_rows(report: DoctorReport) -> Iterator[tuple[str, str]]:
         yield "libstdc++", f"GLIBCXX {report.glibcxx}, {report.loads[LIBSTDCXX].path}"
     for folder, names in _libraries_by_folder(report.loads).items():
         yield "libraries", f"in {folder}: {', '.join(names)}"
+    for examined in report.packages:
+        if examined.build:
+            yield "combined", f"{examined.package} takes its build {examined.build.name}"
 
 
 def _describe_torch(torch: InstalledTorch, environment: Environment) -> str:
@@ -204,6 +213,8 @@ def _remedy_lines(remedies: Sequence[Remedy]) -> Iterator[str]:
 def _best_wheel_lines(best: "BestWheel") -> Iterator[str]:
     if best.candidate:
         yield f"The wheel that fits is {best.candidate.name}"
+        if best.candidate.build:
+            yield f"It is a combined wheel, which takes its build {best.candidate.build.name} here."
         if best.unknown:
             unknown = ", or ".join(best.unknown)
             yield f"The index does not tell {unknown}, so ask again once it is installed."

@@ -99,6 +99,8 @@ class Evidence:
         """Return the faults of a problem that are certain or very likely to be why it fails."""
         causes = []
         for fault in problem.faults:
+            if fault.is_idle:
+                continue
             if (fault.is_lost and self._was_missed(fault)) or (
                 fault.holder and self._was_replaced(fault, problem)
             ):
@@ -114,6 +116,9 @@ class Evidence:
         if fault.path in self.suspects or name in self._trial.error:
             return True
         if fault.is_library and self._is_named(name):
+            return True
+        combination = self._examined.combination
+        if combination and name == combination.loader_file:  # The import then meets placeholders.
             return True
         if fault.state == "empty":
             is_about_a_name = self._trial.error.startswith(("AttributeError", "NameError"))

@@ -8,7 +8,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Literal
@@ -38,6 +38,7 @@ class Fault:
     entry: RecordEntry
     state: State
     holder: InstalledPackage | None = None  # This is the package whose copy is there instead.
+    is_idle: bool = False  # Only the builds of a combined wheel that are not loaded have the file.
 
     @property
     def path(self) -> Path:
@@ -113,7 +114,15 @@ def find_problems(inventory: Inventory) -> list[Problem]:
                 packages.append(package)
         packages.sort(key=lambda package: (package.name, package.version))
         problems += _problems_in(site, packages)
-    return problems
+    idle = set()
+    for combination in inventory.combinations.values():
+        idle |= combination.idle_files
+    return [_with_idle_marked(problem, idle) for problem in problems]
+
+
+def _with_idle_marked(problem: Problem, idle: set[str]) -> Problem:
+    faults = [replace(fault, is_idle=fault.entry.name in idle) for fault in problem.faults]
+    return replace(problem, faults=faults)
 
 
 @cache

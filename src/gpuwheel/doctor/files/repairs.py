@@ -37,15 +37,19 @@ def diagnosis_of(
     )
     if not any(fault.is_lost for fault in faults):
         remedy = replace(remedy, title=f"Unless you changed that yourself, {_lower(remedy.title)}")
-    return Diagnosis("damaged", "\n".join(_damage(package, faults)), [remedy], severity)
+    lines = list(_damage(package, faults))
+    if all(fault.is_idle for fault in faults):
+        lines.append("That matters only beside another torch, which would get another build")
+    return Diagnosis("damaged", "\n".join(lines), [remedy], severity)
 
 
 def _lower(title: str) -> str:
     return title[0].lower() + title[1:]
 
 
-def _most_telling_first(fault: Fault) -> tuple[bool, bool, int]:
-    return not fault.is_library, not is_code(fault.entry.name), -(fault.entry.size or 0)
+def _most_telling_first(fault: Fault) -> tuple[bool, bool, bool, int]:
+    entry = fault.entry
+    return fault.is_idle, not fault.is_library, not is_code(entry.name), -(entry.size or 0)
 
 
 def _is_unusable(problem: Problem) -> bool:
@@ -56,6 +60,7 @@ def _is_unusable(problem: Problem) -> bool:
             return False
     for package in problem.packages:
         own = [fault for fault in problem.faults if fault.package == package]
+        own = [fault for fault in own if not fault.is_idle]
         lost = [fault for fault in own if fault.is_lost and is_code(fault.entry.name)]
         code = [entry for entry in compared_files(package) if is_code(entry.name)]
         if any(fault.is_library for fault in lost) or (lost and len(lost) == len(code)):
