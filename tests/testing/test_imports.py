@@ -122,6 +122,7 @@ def test_or_only_the_declared_ones_are_linked_from_the_machines_python(suite_har
     python = install(machine := tmp_path_factory.mktemp("machine"), "--no-index", *packages.iterdir())
     before = set(machine.rglob("*.py"))
     assert suite_harness.test(SUITE, "--offline", f"--link-from={python}").json["results"][0]["status"] == "passed"
+    assert suite_harness.test(SUITE, "--offline", f"--link-from={machine}").json["results"][0]["status"] == "passed"
     assert set(machine.rglob("*.py")) == before
     suite_harness.wheel(tags="cp313-cp313").with_name("pkg-1.0+cu130-cp312-cp312-manylinux_2_28_x86_64.whl").unlink()
     assert "is Python 3.12, not 3.13" in suite_harness.test(SUITE, f"--link-from={python}", status=1).stderr

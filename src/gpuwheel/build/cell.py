@@ -210,8 +210,7 @@ class CellBuild:
         require_no_placeholders(wheel)
         expectations = cell_checks.expectations_for(build_env)
         verdicts = {wheel: self._check(build_env, wheel, expectations)}
-        has_no_twin = project.settings.combine or project.settings.matched
-        if for_pypi(build_env.cell, project.settings.publish) and not has_no_twin:
+        if for_pypi(build_env.cell, project.settings.publish) and not project.settings.combine:
             twin = write_twin(wheel, project.epoch)
             if twin:
                 self._wheel = twin

@@ -31,6 +31,7 @@ from gpuwheel.testing.project import chosen_files
 from gpuwheel.testing.reports import tail_of
 from gpuwheel.testing.suite_run import ONLY_IMPORTS, SuiteOutcome, SuiteRun, Testing
 from gpuwheel.testing.suites import run_suite_runs
+from gpuwheel.toolchain.python.inspection import find_interpreter
 from gpuwheel.toolchain.store import ToolStore
 
 _LOG_LINES_SHOWN = 15
@@ -130,7 +131,10 @@ def run_tests(
         tools = ToolStore(tools_dir(), host, lambda title: emit(Notice(f"fetching {title}")))
         # The project is fetched at most once, and only if a suite needs its files.
         project = cache(partial(_fetch_project, request, Path(scratch), tools, host))
-        sources = PackageSources(tools, is_offline, options.find_links, options.link_from)
+        link_from = options.link_from
+        if link_from and Path(link_from).is_dir():  # Any other may be on a remote runner.
+            link_from = str(find_interpreter(link_from, "--link-from"))
+        sources = PackageSources(tools, is_offline, options.find_links, link_from)
         testing = Testing(
             request.settings,
             request.base,
