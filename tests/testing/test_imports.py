@@ -1,5 +1,7 @@
 """The environment that a wheel is tested in."""
 
+import textwrap
+
 import pytest
 from support.binaries import compiled
 from support.files import write_files, write_wheel
@@ -48,6 +50,18 @@ def test_a_library_that_the_package_has_an_alternative_for_is_loaded_alone(suite
     write_wheel(wheel.parent, wheel.name, files)
     (result,) = suite_harness.test("", status=status).json["results"]
     assert result["status"] == ("failed" if status else "passed")
+
+
+def test_a_module_that_its_package_loads_under_another_name_is_not_started_twice(suite_harness):
+    wheel = suite_harness.wheel(start="static int starts; if (starts++) abort()")
+    start = """
+        import importlib.util, sys
+        spec = importlib.util.spec_from_file_location("_C", __path__[0] + "/lib/_C.so")
+        sys.modules["_C"] = importlib.util.module_from_spec(spec)
+    """
+    files = {"pkg/__init__.py": textwrap.dedent(start), "pkg/lib/_C.so": member(wheel, ".so")}
+    write_wheel(wheel.parent, wheel.name, files)
+    assert suite_harness.test("").json["results"][0]["status"] == "passed"
 
 
 def test_the_drivers_stub_lets_a_module_load_without_a_gpu(suite_harness):

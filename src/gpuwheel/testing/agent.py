@@ -12,6 +12,7 @@ import contextlib
 import ctypes
 import fnmatch
 import importlib.metadata
+import importlib.util
 import json
 import os
 import platform
@@ -254,11 +255,33 @@ def _load(names: list[str]) -> None:
         try:
             if "/" in name:
                 ctypes.CDLL(sysconfig.get_path("platlib") + name)
-            else:
+            elif not _was_loaded_by_its_package(name):
                 __import__(name)
         except (ImportError, OSError) as error:
             # A traceback would only show importlib's frames.
             sys.exit(f"{type(error).__name__}: {error}")
+
+
+def _was_loaded_by_its_package(name: str) -> bool:
+    """Import the module's package, and say whether that has loaded its file, under any name.
+
+    A module that is initialised a second time may fail, as pybind11's do.
+    """
+    package = name.rpartition(".")[0]
+    if not package:
+        return False
+    __import__(package)
+    if name in sys.modules:
+        return True
+    spec = importlib.util.find_spec(name)
+    if spec is None or spec.origin is None:
+        return False
+    for module in list(sys.modules.values()):
+        # A lazy module may run code for any attribute that it lacks.
+        file = getattr(module, "__dict__", {}).get("__file__")
+        if isinstance(file, str) and os.path.realpath(file) == os.path.realpath(spec.origin):
+            return True
+    return False
 
 
 if __name__ == "__main__":
