@@ -58,7 +58,7 @@ def test_no_torch(doctor_env):
 def test_the_installed_torch_is_never_advised(doctor_env):
     doctor_env.torch()
     doctor_env.package(extension(NEW_ABI, "_ZN3c107unknownEv"), requires=["torch==2.8.0"])
-    assert not [command for command in doctor_env.finding()["commands"] if command.endswith(" PY torch==2.8.0")]
+    assert doctor_env.finding()["commands"] == [NEWER.format("2.8.0+cu128"), BUILD]
 
 
 def test_the_other_abi(doctor_env):

@@ -33,10 +33,8 @@ def its_torch(examined: ExaminedPackage) -> Remedy | None:
     oldest, _ = fitting[0]
     in_series = [(release, build) for release, build in fitting if release.series == oldest.series]
     release, build = max(in_series, key=preference)
-    if environment.torch and (environment.torch.release, environment.torch.build) == (
-        release,
-        build,
-    ):
+    torch = environment.torch
+    if torch and not torch.is_vendors and (torch.release, torch.build) == (release, build):
         return None  # That is the one with which it fails.
     return installing(environment, "Install the torch that it was built for", release, build)
 
