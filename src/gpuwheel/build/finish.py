@@ -106,7 +106,6 @@ def _requirements(
     if on_numpy:
         derived.append(on_numpy)
         check_numpy_allowed(requirements.merge(own, [], configured), on_numpy, cell.python)
-    merged = requirements.merge(own, derived, configured)
     if torch and on_torch and on_torch.specifier:
-        requirements.check_torch_allowed(merged, torch.version)
-    return merged
+        requirements.check_torch_allowed(requirements.merge(own, [], configured), torch.version)
+    return requirements.merge(own, derived, configured)

@@ -12,6 +12,7 @@ from gpuwheel.core.cell import Cell, Platform
 from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.core.libraries import CudaLibrary, cuda_library_of
 from gpuwheel.core.versions import Release, Torch
+from gpuwheel.matrix.own_torch import REPLACEMENT
 from gpuwheel.settings.model import Settings
 from gpuwheel.settings.targets import for_pypi
 from gpuwheel.toolchain.tools import Cuda
@@ -141,7 +142,7 @@ def check_torch_allowed(requirements: Sequence[Requirement], version: Version) -
             raise GpuwheelError(
                 f"the wheel would require {requirement}, "
                 f"which rules out the torch {version} that it is built for",
-                "Leave this torch out, or replace the project's requirement with `requires`.",
+                f"Leave this torch out, change that requirement, or set {REPLACEMENT}.",
             )
 
 

@@ -12,6 +12,7 @@ from gpuwheel.core.errors import SettingsError, UsageError
 from gpuwheel.core.versions import Python, Release, Torch
 from gpuwheel.matrix.combining import combining_problems, combining_warnings
 from gpuwheel.matrix.labels import check_labels
+from gpuwheel.matrix.own_torch import refused_torch_warnings
 from gpuwheel.matrix.reduce import collapse, cover
 from gpuwheel.matrix.resolve import Skipped, choose_tools, with_targets
 from gpuwheel.settings.model import Settings
@@ -45,7 +46,7 @@ def make_plan(
     if only:  # --arch need not suit the cells that are left out
         cells = with_targets(cells, settings, problems)
     problems += check_labels(cells, settings)
-    warnings = whole.warnings
+    warnings = (*whole.warnings, *refused_torch_warnings(cells, settings, project))
     if settings.combine:
         problems += combining_problems(whole.cells, settings)
         warnings += tuple(combining_warnings(whole.cells))

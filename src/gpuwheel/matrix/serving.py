@@ -1,5 +1,6 @@
 """Applies what a project shows about the Pythons and torches that one of its wheels serves."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -10,10 +11,13 @@ from gpuwheel.sources.project import Project, text_of
 from gpuwheel.sources.stable_abi import StableAbi, find_stable_abi
 
 _TORCH_FIELDS = {"torch", "torch_series", "cell"}
+_CHANGES_TORCH = re.compile(r"(?mi)^-.*\btorch[ (]*[<>=!~]")
 
 
 def after_patches(project: Project, patches: Sequence[Path]) -> Project:
-    """Forget the tag in a setup.py that is patched, since the plan reads the original."""
+    """Forget what the patches may change, since the plan reads the original files."""
+    if project.requires_torch and any(_CHANGES_TORCH.search(text_of(patch)) for patch in patches):
+        project = replace(project, requires_torch=None)
     if project.tag_is_in_setup_py and any("setup.py" in text_of(patch) for patch in patches):
         return replace(project, abi3=False, is_abi_none=False, tag_is_in_setup_py=False)
     return project

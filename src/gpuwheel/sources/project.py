@@ -20,6 +20,7 @@ _BUILD_SCRIPTS = ("setup.py", "CMakeLists.txt", "meson.build")
 _USES_TORCH = re.compile(
     r"(?m)^[^#\n]*(\b(import\s+([\w.]+,\s*)*|from\s+)torch\b|find_package\(\s*Torch\b)"
 )
+_LIMITS_TORCH = re.compile(r"""(?i)["']torch[ (]*[<>=!~]""")
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ class Project:
     mentions_torch: bool = False  # it needs torch, or a build script uses it without saying so
     is_abi_none: bool = False  # its tag is like py3-none, so it serves free-threaded Pythons too
     tag_is_in_setup_py: bool = False
+    requires_torch: "SpecifierSet | None" = None  # the torches that its wheel is installed with
 
 
 def project_folder(root: Path, subdirectory: str) -> Path:
@@ -74,7 +76,25 @@ def read_project(folder: Path) -> Project:
         mentions_torch=needs_torch or any(map(_USES_TORCH.search, scripts)),
         is_abi_none=tag.startswith("py"),
         tag_is_in_setup_py=bool(scripted) and scripted != declared,
+        requires_torch=_required_torch(pyproject, folder),
     )
+
+
+def _required_torch(pyproject: dict[str, Any], folder: Path) -> "SpecifierSet | None":
+    """Return the project's unconditional limits on torch, without builds such as +cu128.
+
+    PKG-INFO is not read, since a script may have computed it from the torch that made the sdist.
+    """
+    requirements = lookup(pyproject, "project", "dependencies")
+    if requirements is None and _LIMITS_TORCH.search(text_of(folder / "setup.py")):
+        requirements = setup_argument(folder, "install_requires")
+    if not isinstance(requirements, list):
+        return None
+    limits = []
+    for text in map(str, requirements):
+        if requirement_name(text) == "torch" and ";" not in text:
+            limits += re.findall(r"[<>=!~]=?\s*\d[\w.*]*", text)
+    return specifier_of(",".join(limits))
 
 
 def setup_argument(folder: Path, keyword: str) -> list[str]:
