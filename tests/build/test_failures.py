@@ -29,6 +29,31 @@ def test_the_first_real_error_is_shown_and_the_other_cell_is_built(gpuwheel):
     assert "second_missing" in Path(failed["log"]).read_text()
     assert "The full log is wheelhouse/logs/cp312-cu128-linux_x86_64.log" in ran.stderr
     assert ran.stderr.count("::group::") == ran.stderr.count("::endgroup::") == 2
+    headline = failed["error"].splitlines()[0]
+    assert f"cp312-cu128-linux_x86_64: failed: {headline}\n" in ran.stderr
+
+
+IGNORES_FAILURES = """
+import os, subprocess
+os.makedirs("CMakeFiles/CMakeScratch", exist_ok=True)
+subprocess.run("nvcc -c ops/broken.cu", shell=True)
+subprocess.run("nvcc -c ops/second_try.cu || nvcc -DFLAG=1 -c ops/second_try.cu", shell=True)
+subprocess.run("nvcc -c ops/probe.cu -o CMakeFiles/CMakeScratch/probe.o", shell=True)
+subprocess.run("nvcc -c tests/broken.cu", shell=True)
+"""
+
+
+def test_kernels_that_the_build_script_has_given_up_on_are_named(gpuwheel):
+    names = ("ops/broken.cu", "ops/second_try.cu", "ops/probe.cu", "tests/broken.cu")
+    kernel = "#ifndef FLAG\n#error no flag\n#endif\n__global__ void k() {}"
+    tiny(gpuwheel.folder, files=dict.fromkeys(names, kernel))
+    with (gpuwheel.folder / "setup.py").open("a") as script:
+        script.write(IGNORES_FAILURES)
+    warning = "compiling ops/broken.cu failed, and the project's build went on without it [ignored-failure]"
+    assert warning in gpuwheel("build").stderr
+    refusal = gpuwheel("build", "--env=TINY_NO_CUDA=1", status=1).stderr
+    assert "the wheel holds no GPU code, because compiling ops/broken.cu failed" in refusal
+    assert "switch" not in refusal
 
 
 def test_a_wheel_without_gpu_code_fails(gpuwheel):

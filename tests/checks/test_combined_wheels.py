@@ -350,3 +350,15 @@ def test_inspect_as_json_adds_the_builds_to_the_stored_binaries(gpuwheel, tmp_pa
         "gfx": [],
     }
     assert gpuwheel("inspect", tmp_path / report["builds"][2]["wheel"], "--json").json["builds"] == []
+
+
+def test_check_warns_of_builds_without_ptx_as_it_does_for_their_own_wheels(gpuwheel, tmp_path, monkeypatch):
+    monkeypatch.setitem(CODE, "cu130", "sm_90")
+    for torch, cuda in BUILDS:
+        module = with_code(CODE[cuda], imports=(NEW_ABI,), exports=("PyInit__C",), needed=("libc10.so",))
+        labelled(tmp_path, torch, cuda, {MODULE: module}, targets=Targets.of([Arch(number=90)], []))
+    path = combine_folder(tmp_path)
+    (finding,) = gpuwheel("check", path, "--json").json["findings"]
+    assert finding["rule"] == "no-ptx"
+    assert finding["message"].startswith("cu130-torch2.11: ")
+    assert found(path) == []  # The build itself does not question the architectures that it was given.

@@ -134,6 +134,7 @@ FAULTS = [
     ("compared-version", "pkg/a.py", Case(version="1.0+cpu", files=lambda: {"pkg/a.py": COMPARES.format("")})),
     ("missing-target", "sm_75 (T4); it has sm_80, PTX 80", Case(code=["sm_80 compute_80"], expectations={"gpus": T4})),
     ("missing-target", "gfx1151", Case({"sections": ((".hip_fatbin", hip_bundle("gfx1100")),)}, expectations={"gpus": [Arch("gfx1151")]})),
+    ("ignored-failure", "compiling src/k.cu failed", Case(code=["sm_90 compute_90"], expectations={"failed_sources": ["src/k.cu"]})),
     ("partial-target", "sm_80 (A100) in 1 of 2", Case(code=["sm_80 compute_80", "sm_90a"])),
     ("no-ptx", "sm_100 (B200)", Case(code=["sm_80 sm_90"])),
     ("single-chip-target", "sm_103 (B300)", Case(code=["sm_100a sm_120"])),

@@ -35,6 +35,12 @@ def test_inspect_as_json_of_a_wheel_as_a_browser_saves_it(gpuwheel, wheel):
     assert binary["needed"] == ["libc10.so", "libcudart.so.12"]
 
 
+def test_without_arguments_the_wheelhouse_is_checked(gpuwheel, wheel):
+    assert "wheelhouse does not exist" in gpuwheel("check", status=2).stderr
+    wheel.parent.rename(wheel.parent.with_name("wheelhouse"))
+    assert gpuwheel("check").stdout == f"{NAME}: 0 errors, 1 warning\n"
+
+
 def test_warnings_pass_and_errors_fail(gpuwheel, wheel):
     assert gpuwheel("check", "dist").stdout == f"{NAME}: 0 errors, 1 warning\n"
     findings = gpuwheel("check", wheel, "--gpu=t4,h100", "--driver=12.4", "--for=pypi", "--json", status=1).json[

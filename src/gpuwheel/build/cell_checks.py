@@ -1,5 +1,6 @@
 """Checks a cell's finished wheel, and explains why it is rejected."""
 
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -39,7 +40,8 @@ def expectations_for(build_env: BuildEnv) -> Expectations:
         expectations = replace(expectations, libraries=CellLibraries(build_env))
     if cell.targets:
         sources = _KernelSources(files_of(build_env.run.project.snapshot))
-        expectations = replace(expectations, kernel_sources=sources)
+        failed = _failed_sources(build_env, sources.files)
+        expectations = replace(expectations, kernel_sources=sources, failed_sources=failed)
     matched = settings.matched
     if matched and matched.gpus and cell.targets:  # Any code that runs on those GPUs will do.
         expectations = replace(
@@ -49,6 +51,19 @@ def expectations_for(build_env: BuildEnv) -> Expectations:
             driver=matched.driver_branch,
         )
     return expectations
+
+
+def _failed_sources(build_env: BuildEnv, files: ProjectFiles) -> list[str]:
+    """Return the project's kernel sources that the build has tried, and never compiled."""
+    results = build_env.session.tally.has_compiled
+    if all(results.values()):
+        return []
+    top = build_env.project / os.path.relpath(files.top, files.folder)
+    failed = []
+    for source in files.kernel_sources():
+        if results.get((top / source).resolve()) is False:
+            failed.append(str(source))
+    return failed
 
 
 def require_verified_cache(build_env: BuildEnv) -> None:

@@ -19,13 +19,18 @@ from gpuwheel.wheels.coverage import driver_floor
     fix="The project built without its GPU code. Look in its build script for the switch that "
     "turns it on, and set it in `environment` or `config-settings`.",
 )
-def no_gpu_code(checked: WheelUnderCheck) -> Iterator[str]:
+def no_gpu_code(checked: WheelUnderCheck) -> Iterator[str | Fault]:
     """The wheel is meant for a GPU, but contains no GPU code. A wheel that only calls the driver or
     a GPU library passes, unless its build has left the project's kernel sources out.
     """
     if checked.has_gpu_code:
         return
     left_out = _kernel_sources_left_out(checked)
+    failed = [source for source in checked.expectations.failed_sources if source in left_out]
+    if failed:
+        message = f"the wheel holds no GPU code, because compiling {some(failed)} failed"
+        yield Fault(message, "The project's build went on without it. The log has the error.")
+        return
     if left_out:
         yield f"the wheel holds no GPU code, although the project has kernels in {left_out[0]}"
         return
@@ -71,6 +76,19 @@ def _needs_a_gpu_library(checked: WheelUnderCheck) -> bool:
 
 
 @rule(
+    "warning",
+    fix="The cell's log has the compiler's error. If the file is optional, waive this rule.",
+)
+def ignored_failure(checked: WheelUnderCheck) -> Iterator[str]:
+    """A file with kernels did not compile, and the project's build script went on without it. Only
+    `build` can see this.
+    """
+    failed = checked.expectations.failed_sources
+    if failed:
+        yield f"compiling {some(failed)} failed, and the project's build went on without it"
+
+
+@rule(
     "error",
     fix="Add the architecture to `archs`. If the project hard-codes its architectures, change them "
     "with its own option, or set `force-archs = true`.",
@@ -109,7 +127,8 @@ def partial_target(checked: WheelUnderCheck) -> Iterator[str]:
 @rule("warning", fix="Add `+PTX` to the newest architecture that has no `a` or `f` suffix.")
 def no_ptx(checked: WheelUnderCheck) -> Iterator[str | Fault]:
     """The wheel has neither machine code nor PTX that runs on the newest GPUs."""
-    if checked.expectations.targets or checked.expectations.gpus:
+    expectations = checked.expectations
+    if expectations.gpus or (expectations.targets and expectations.is_planned):
         return
     built = gpu_support.built_targets(checked)
     if any(not arch.suffix for arch in built.ptx):

@@ -83,7 +83,9 @@ class Expectations:
     gpu_names: Mapping[Arch, str] = field(default_factory=dict)  # These are the user's own models.
     libraries: Libraries | None = None
     kernel_sources: Iterable[str] = ()  # These are the project's. Only a build knows them.
+    failed_sources: Sequence[str] = ()  # These are the kernel sources that did not compile.
     choice: Choice | None = None  # In a combined wheel, `torch` and `clashes` are for this build.
+    is_planned: bool = True  # If not, a cell is only what a combined wheel says of its build.
 
     def title_of(self, gpu: Arch) -> str:
         """Return how a message names a GPU."""

@@ -102,7 +102,9 @@ class Outcomes:
         """Note an outcome, and announce the end of each cell that it settles."""
         self._outcomes[outcome.cell] = outcome
         if isinstance(outcome, Failed):
-            self._announce(outcome.cell, "failed", outcome.log)
+            # The whole error comes with the report, which may be hours away.
+            headline = outcome.error.partition("\n")[0]
+            self._announce(outcome.cell, f"failed: {headline}", outcome.log)
             return
         self._announce(outcome.cell, BUILT, outcome.log)
         for cell in outcome.serves:

@@ -1,7 +1,7 @@
 """Applies the rules to wheels that any tool has built, without running their code."""
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gpuwheel.checks.judge import Verdict, judge, require_rules
@@ -10,6 +10,7 @@ from gpuwheel.checks.wheel_under_check import Expectations, WheelUnderCheck
 from gpuwheel.core.errors import UsageError
 from gpuwheel.core.events import Emit
 from gpuwheel.ledger.waivers import recorded_waivers
+from gpuwheel.pipeline.options import WHEELHOUSE
 from gpuwheel.pipeline.wheel_paths import find_wheels
 from gpuwheel.settings.loader import find_settings_file, load_settings
 from gpuwheel.settings.model import CellSettings, Settings
@@ -21,7 +22,7 @@ from gpuwheel.wheels.wheel import Wheel, read_wheel
 class CheckOptions:
     """Which wheels to check, and what to require of them."""
 
-    wheels: Sequence[Path]  # These are files or folders.
+    wheels: Sequence[Path]  # These are files or folders. Without any, it is wheelhouse/.
     expectations: Expectations  # They hold --gpu, --driver and --for.
     torch: str | None = None  # This is a version or a path.
     waive: Sequence[str] = ()
@@ -70,7 +71,7 @@ def check(
     settings = _load_settings(options)
     checked: list[CheckedWheel] = []
     unreadable: list[UnreadableWheel] = []
-    for path in find_wheels(options.wheels):
+    for path in find_wheels(options.wheels or [WHEELHOUSE]):
         try:
             wheel, cell_settings, recorded = _read(path, settings)
             contents_of(wheel)  # A damaged list of builds makes a wheel unreadable, too.
@@ -82,7 +83,7 @@ def check(
         for of_cell in cell_settings:
             require_rules(of_cell.waive, of_cell.where("waive"))
             waive.update(of_cell.waive)
-        under_check = WheelUnderCheck(wheel, options.expectations)
+        under_check = WheelUnderCheck(wheel, replace(options.expectations, is_planned=False))
         if options.torch is not None:
             # This import is slow, because it loads uv and an HTTP client.
             from gpuwheel.pipeline.named_torch import with_torch

@@ -15,7 +15,7 @@ from gpuwheel.pipeline.options import listed, parsed
 
 
 @click.command("check")
-@click.argument("wheels", nargs=-1, required=True, type=click.Path(path_type=Path))
+@click.argument("wheels", nargs=-1, type=click.Path(path_type=Path))
 @click.option(
     "--gpu",
     multiple=True,
@@ -65,7 +65,7 @@ def command(
 ) -> int:
     """Check any wheel for faults, without running its code.
 
-    WHEELS are wheel files, or folders of them.
+    WHEELS are wheel files, or folders of them [default: wheelhouse/].
     """
     gpus = [parsed("--gpu", parse_gpu, text) for text in listed(gpu)]
     branch = None if driver is None else parsed("--driver", parse_driver, driver)

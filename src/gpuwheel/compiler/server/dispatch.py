@@ -25,6 +25,7 @@ from gpuwheel.compiler.drivers.torch_target import torch_targets
 from gpuwheel.compiler.graph.recipe import OBJECT, Recipe
 from gpuwheel.compiler.graph.steps import StepFailed, StepRunner, WrongReuse
 from gpuwheel.compiler.graph.unit import Unit
+from gpuwheel.compiler.parts.share import PROBE_PATH
 from gpuwheel.compiler.reuse.ways import compile_unit
 from gpuwheel.compiler.server.call import (
     Argument,
@@ -111,7 +112,17 @@ class Dispatcher:
             return Reply(exec=argv, env=self._call.env)
         if reply.status and self._session.share:
             self._session.share.note_failure(_compiled_inputs(arguments), self._call.cwd)
+        self._note_result(arguments, reply)
         return reply
+
+    def _note_result(self, arguments: Sequence[Argument], reply: Reply) -> None:
+        """Tell the session which files have compiled, since a build script may hide a failure."""
+        cwd, paths = self._call.cwd, self._compilers.paths
+        if PROBE_PATH.search(paths.stable_path(_output_of(arguments), cwd)):
+            return
+        for source in _sources_of(arguments):
+            path = Path(os.path.realpath(cwd / source.value))
+            self._session.note_result(path, succeeded=not reply.status)
 
     def _answer(self, arguments: Sequence[Argument]) -> Reply:
         """Run the call in steps if possible, and otherwise whole."""

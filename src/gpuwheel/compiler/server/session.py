@@ -68,6 +68,8 @@ class Tally:
     linked: set[str] = field(default_factory=set)
     # The calls targeted these versions of torch's stable ABI. None stands for the cell's torch.
     torch_targets: set[Release | None] = field(default_factory=set)
+    # For the real path of each file that was compiled, whether any call has succeeded with it.
+    has_compiled: dict[Path, bool] = field(default_factory=dict)
 
 
 class Session:
@@ -115,6 +117,12 @@ class Session:
         with self._lock:
             self.tally.unsplit += 1
         self.emit(StepFinished(self.cell, source, WHOLE_COMPILE, False, reason))
+
+    def note_result(self, source: Path, *, succeeded: bool) -> None:
+        """Note how a compile of `source` has ended. A failure does not undo a success."""
+        with self._lock:
+            had_succeeded = self.tally.has_compiled.get(source, False)
+            self.tally.has_compiled[source] = succeeded or had_succeeded
 
     def report_trimming(self, trimmed: HeadersTrimmed) -> None:
         self.emit(trimmed)
