@@ -21,7 +21,9 @@ def test_a_wheel_is_uploaded_once(run, configure, server, monkeypatch):
     assert installed("uv", f"{server}/simple/") == "1.0"
     assert "other bytes" in run("publish", wheel("other", "1.0", text="x"), status=1).stderr
     monkeypatch.delenv("UV_PUBLISH_TOKEN")
-    assert "there is no token" in run("publish", wheel("next", "1.1"), status=2).stderr
+    refusal = run("publish", wheel("next", "1.1"), status=2).stderr
+    assert "there is no token" in refusal
+    assert "$UV_PUBLISH_USERNAME and $UV_PUBLISH_PASSWORD" in refusal
     assert "would be sent" in run("publish", "next", "--dry-run").stdout
     assert [file.name for file in Path("served").iterdir()] == [path.name]
 
@@ -46,6 +48,8 @@ def test_a_failed_upload_is_explained_without_the_token(run, configure, tmp_path
         ran = run("publish", wheel("in", "1.0"), "--json", status=1)
     assert "did not take demo-1.0" in ran.json["failed"][0]["error"]
     assert "pypi-secret" not in ran.stdout + ran.stderr
+    assert "Error code: 501 Message: Unsupported method" in ran.json["failed"][0]["error"]
+    assert "<" not in ran.json["failed"][0]["error"]
 
 
 def test_a_label_another_cuda_and_a_missing_sdist_are_refused(run, configure):

@@ -1,6 +1,7 @@
 """The target for PyPI and the servers that speak its protocol. uv does the uploads."""
 
 import glob
+import html
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -31,7 +32,7 @@ _FIXES = {
         "PyPI never takes a deleted file's name again. Raise the version or `build-number`."
     ),
     "too large": "Ask PyPI to raise the project's limit, or drop architectures.",
-    "403 forbidden": "Check that the token, or the trusted publisher, is for this project.",
+    "403 forbidden": "Check that the token, password or trusted publisher is for this project.",
 }
 
 
@@ -45,6 +46,15 @@ def default_index(uv: Uv) -> str:
     if not match:
         raise GpuwheelError("uv does not say where PyPI is", "Set `url` and `index-url`.")
     return match[1]
+
+
+def _without_markup(output: str) -> str:
+    """Reduce the HTML page that a server has answered with to the text of its body."""
+    page = re.search(r"(?is)<(?:!doctype )?html.*<body[^>]*>(.*)</body>.*</html>", output)
+    if not page:
+        return output
+    text = html.unescape(re.sub(r"<[^>]*>", " ", page[1]))
+    return output[: page.start()] + " ".join(text.split()) + output[page.end() :]
 
 
 def open_target(table: TargetSettings, context: TargetContext) -> Target:
@@ -126,10 +136,12 @@ class PypiTarget:
     def require_access(self) -> None:
         if self._login or ci_service.identity_provider() or any(map(os.environ.get, _TRUSTED_CI)):
             return
+        variables = f"${self._variable}"
+        if self._settings.url and not self._settings.token_variable:
+            variables += ", or $UV_PUBLISH_USERNAME and $UV_PUBLISH_PASSWORD"
         raise UsageError(
             f"there is no token for {self.title}",
-            f"Set ${self._variable}, "
-            "or use trusted publishing from a CI job with `id-token: write`.",
+            f"Set {variables}, or use trusted publishing from a CI job with `id-token: write`.",
         )
 
     def send(self, artifacts: Sequence[Artifact], sent: Callable[[Artifact], None]) -> None:
@@ -169,7 +181,7 @@ class PypiTarget:
         """Return the error for a failed upload, given what uv printed."""
         _, has_error_line, after = output.partition("error:")
         reason = after if has_error_line else output
-        reason = hide(reason.strip(), [self._secret])
+        reason = hide(_without_markup(reason).strip(), [self._secret])
         message = f"{self.title} did not take {artifact.name}\n{reason}"
         for words, fix in _FIXES.items():
             if words in reason.lower():
