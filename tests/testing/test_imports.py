@@ -64,6 +64,17 @@ def test_a_module_that_its_package_loads_under_another_name_is_not_started_twice
     assert suite_harness.test("").json["results"][0]["status"] == "passed"
 
 
+def test_a_package_that_has_only_libraries_for_ctypes_is_imported(suite_harness):
+    wheel = suite_harness.wheel()
+    start = "import ctypes, os\nctypes.CDLL(os.path.dirname(__file__) + '/ops/libk.so')"
+    aborts = compiled("#include <stdlib.h>\n__attribute__((constructor)) static void start(void) { abort(); }")
+    files = {"pkg/__init__.py": start, "pkg/ops/libk.so": compiled("void k(void) {}"), "pkg/libplugin.so": aborts}
+    write_wheel(wheel.parent, wheel.name, files)
+    assert "native files imported: 1; no kernel ran" in suite_harness.test("").stderr
+    write_wheel(wheel.parent, wheel.name, files | {"pkg/ops/libk.so": aborts})
+    assert suite_harness.test("", status=1).json["results"][0]["message"] == "importing pkg failed"
+
+
 def test_the_drivers_stub_lets_a_module_load_without_a_gpu(suite_harness):
     stub = TOOLS.cuda(Release.parse("13.0"), ()).lib / "stubs" / "libcuda.so"
     suite_harness.wheel(start="int cuInit(int); cuInit(0)", flags=(str(stub), "-Wl,-z,now"))

@@ -42,13 +42,33 @@ def import_everything(environment: SuiteEnvironment, *, uses_gpu: bool) -> Impor
     _add_driver_stubs(environment)
     uses_torch = any(binary.uses_torch for binary in wheel.entries)
     count = len(groups)
+    groups = groups or _packages_with_libraries(wheel)
     first = ["torch"] if uses_torch else []
     # torch brings its own ROCm, and a kernel needs the real one.
     may_stub = environment.cell.accelerator.kind == "rocm" and not (uses_torch or uses_gpu)
     libraries, stubbed = _load(environment, first, groups, may_stub_rocm=may_stub)
     if "missing-library" not in environment.recorded_wheel.waivers(environment.settings):
         _refuse_toolkit_libraries(libraries)
-    return Imported(count, stubbed)
+    return Imported(count or _own_libraries(wheel, libraries), stubbed)
+
+
+def _packages_with_libraries(wheel: WheelUnderCheck) -> list[list[str]]:
+    """Return a group for each package that has libraries, which it may load with ctypes.
+
+    The libraries are left to the package, since some may be plug-ins for other machines.
+    """
+    packages = set()
+    for binary in wheel.binaries:
+        folders = binary.installed.parts[1:-1]
+        if binary.linkage and folders and folders[0].isidentifier():
+            packages.add(folders[0])
+    return [[package] for package in sorted(packages)]
+
+
+def _own_libraries(wheel: WheelUnderCheck, loaded: Sequence[str]) -> int:
+    """Return how many of the loaded libraries are the wheel's."""
+    endings = tuple("/" + "/".join(binary.installed.parts[1:]) for binary in wheel.binaries)
+    return sum(path.endswith(endings) for path in loaded)
 
 
 def _refuse_toolkit_libraries(loaded: Sequence[str]) -> None:
