@@ -1,13 +1,15 @@
 """Finds the cells whose torch the project's own requirement rules out, before they compile."""
 
 from collections.abc import Sequence
-
-from packaging.specifiers import SpecifierSet
+from typing import TYPE_CHECKING
 
 from gpuwheel.core.cell import Cell
 from gpuwheel.core.versions import Torch
 from gpuwheel.settings.model import CellSettings, Settings
 from gpuwheel.sources.project import Project, requirement_name
+
+if TYPE_CHECKING:
+    from packaging.specifiers import SpecifierSet
 
 REPLACEMENT = 'requires = ["torch=={torch_series}.*"]'
 _PATCH_RELEASES = range(10)
@@ -34,7 +36,7 @@ def refused_torch_warnings(
     ]
 
 
-def _allows(allowed: SpecifierSet, torch: Torch) -> bool:
+def _allows(allowed: "SpecifierSet", torch: Torch) -> bool:
     """Whether the requirement allows any version that this torch may stand for."""
     if torch.nightly:
         return True  # Only the download tells its version.
