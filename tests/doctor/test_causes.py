@@ -55,6 +55,17 @@ def test_no_torch(doctor_env):
     assert (found["kind"], found["commands"]) == ("no-torch", ["uv pip install --python PY torch==2.8.0"])
 
 
+@pytest.mark.parametrize(
+    ("requires", "kinds"), [([], []), (["torch; extra == 'torch'"], []), (["torch"], ["no-torch"])]
+)
+@pytest.mark.parametrize("folder", ["pkg", "space/pkg"])
+def test_a_bridge_to_torch_does_not_make_torch_necessary(doctor_env, folder, requires, kinds):
+    bridge = library(imports=("aoti_torch_get_data_ptr",), exports=("PyInit_bridge",))
+    files = {f"{folder}/__init__.py": STRICT, f"{folder}/_C.so": library(), f"{folder}/bridge.so": bridge}
+    doctor_env.install("pkg", "1.0", files, requires)
+    assert [found["kind"] for found in doctor_env.doctor("pkg", "--json", status=len(kinds)).json["findings"]] == kinds
+
+
 def test_the_installed_torch_is_never_advised(doctor_env):
     doctor_env.torch()
     doctor_env.package(extension(NEW_ABI, "_ZN3c107unknownEv"), requires=["torch==2.8.0"])

@@ -77,12 +77,20 @@ class ExaminedPackage:
         opened = [binary for path, binary in self.files.items() if path in self.trial.opened]
         opened_a_library = any(binary.uses_torch and not binary.is_module for binary in opened)
         has_chosen = opened_a_library and not self.trial.failed
+        # It may have a bridge to torch, as cuda-core does, for those who pass it tensors.
+        works_without_torch = opened and not (self.trial.failed or self.environment.torch)
+        is_torch_optional = works_without_torch and not self._requires_torch()
         used = []
         for binary in self.files.values():
             is_loaded = binary in opened or binary is self.plug_in
+            if is_torch_optional and binary.uses_torch and not is_loaded:
+                continue
             if is_loaded or binary.is_module or (binary.uses_torch and not has_chosen):
                 used.append(binary)
         return used
+
+    def _requires_torch(self) -> bool:
+        return self.package.name in self.inventory.requirers("torch")
 
     @cached_property
     def plug_in(self) -> Binary | None:
@@ -264,7 +272,19 @@ def _names_to_import(package: InstalledPackage, files: Mapping[Path, Binary]) ->
             with_binaries.add(top_level_of(binary.path))
     namesake = package.name.replace("-", "_")
     names = [top for top in package.top_level if top in with_binaries or top.lower() == namesake]
-    return sorted(names, key=lambda top: top != namesake)
+    inner = {_package_in_namespace(package, binary) for binary in entries}
+    return [*sorted(names, key=lambda top: top != namesake), *sorted(inner - {""})]
+
+
+def _package_in_namespace(package: InstalledPackage, binary: Binary) -> str:
+    """Return the binary's outermost package if that is in a namespace, as `cuda.core` is."""
+    folders = binary.path.parts[:-1]
+    for depth in range(1, len(folders) + 1):
+        if not folders[depth - 1].isidentifier():
+            break
+        if package.site.joinpath(*folders[:depth], "__init__.py").is_file():
+            return ".".join(folders[:depth]) if depth > 1 else ""
+    return ""
 
 
 def _loaded_later(files: Mapping[Path, Binary]) -> list[str]:
