@@ -232,3 +232,9 @@ def test_what_cannot_go_in_is_left_out_with_the_reason(tmp_path, gpuwheel):
 def test_plan_refuses_a_matrix_that_cannot_be_combined(tmp_path, gpuwheel, flags, problem):
     write_files(tmp_path, {"pyproject.toml": '[project]\nname = "demo"\nversion = "1.0"\n'})
     assert problem in gpuwheel("plan", "--combine", *flags, status=2).stderr
+
+
+def test_a_profile_for_the_nightly_torch_goes_without_combining(tmp_path, gpuwheel):
+    settings = 'torch = "2.11"\ncuda = "13.0"\ncombine = true\n[profiles.nightly]\ntorch = "nightly"\n'
+    write_files(tmp_path, {"pyproject.toml": '[project]\nname = "demo"\nversion = "1.0"\n', "gpuwheel.toml": settings})
+    assert "no combined wheel will hold" in gpuwheel("plan", "--profile=nightly").stderr

@@ -164,6 +164,22 @@ def test_a_wheel_that_lacks_a_planned_build_is_refused(run, configure):
     run("publish", "--torch=2.8,2.10", "--dry-run")
 
 
+def test_without_the_setting_an_index_refuses_a_wheel_that_lacks_a_build_too(run, configure):
+    configure(MATRIX + INDEX)
+    build(BUILDS[:2])
+    run("combine")
+    build(BUILDS[2:])
+    (problem,) = refused(run)
+    assert problem["message"] == f"{NAME} lacks planned cells: cp312-torch2.11-cu130-linux_x86_64"
+
+
+def test_a_select_that_splits_the_matrix_lets_no_partial_wheel_through(run, configure):
+    configure(COMBINE + pypi(more='sdist = false\nselect = { cuda = "12" }'))
+    build(BUILDS[:1])
+    run("combine")
+    assert "`select` leaves out cu130-torch2.11" in run("publish", "--dry-run", status=2).stderr
+
+
 def test_a_wheel_with_an_excluded_build_is_refused(run, configure):
     configure(COMBINE + 'exclude = [{ torch = "2.8" }]\n' + INDEX)
     build()

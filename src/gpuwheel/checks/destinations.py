@@ -42,7 +42,8 @@ def _too_large(checked: WheelUnderCheck, message: str, usual_fix: str) -> str | 
     last = contents.builds[-1]
     glob = f"*-torch{last.cell.torch}-{last.cell.accelerator}-*"
     fix = (
-        "To leave builds out, run `gpuwheel combine` with an `--only` for each that stays. "
+        "To leave builds out, take them out of the matrix, as with `exclude`. "
+        "Then build again, or run `gpuwheel combine` with an `--only` for each that stays. "
         f"`--only '{glob}'` keeps {last.name}."
     )
     return Fault("\n".join(lines), f"{fix}\n{usual_fix}")
@@ -72,8 +73,8 @@ def pypi_size(checked: WheelUnderCheck) -> Iterator[str | Fault]:
 
 @rule(
     "error",
-    fix='Build one variant with `local-version = ""` for PyPI, '
-    "and keep the others on an index of your own.",
+    fix="Send PyPI the combined wheel of `combine = true`, or else one variant, built with "
+    '`local-version = ""`.',
     whole_file=True,
 )
 def pypi_label(checked: WheelUnderCheck) -> Iterator[str]:

@@ -168,7 +168,8 @@ def false_label(checked: WheelUnderCheck) -> Iterator[str]:
 
 @rule(
     "warning",
-    fix='If the comparison fails because of the label, build with `local-version = ""`.',
+    fix='If the comparison fails because of the label, build with `local-version = ""`, '
+    "or ship the combined wheel, which has none.",
     whole_file=True,
 )
 def compared_version(checked: WheelUnderCheck) -> Iterator[str]:

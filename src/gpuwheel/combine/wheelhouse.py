@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
-from gpuwheel.checks.judge import Verdict, how_to_waive, judge
+from gpuwheel.checks.judge import Verdict, judge
 from gpuwheel.checks.rule import Finding
 from gpuwheel.checks.wheel_under_check import WheelUnderCheck
 from gpuwheel.combine.groups import Group
@@ -66,7 +66,7 @@ def _combine(group: Group, scratch: Path, host: Host) -> Combined:
     if verdict.errors:
         message = "\n".join(f"{finding.message} [{finding.rule}]" for finding in verdict.errors)
         fixes = dict.fromkeys(finding.fix for finding in verdict.errors)
-        raise CannotCombine(message, "\n".join([*fixes, how_to_waive(verdict.errors)]))
+        raise CannotCombine(message, "\n".join(fixes))
 
     folder = group.wheels[-1].path.parent
     record = _record(group, sha256_of(written.path), verdict)

@@ -30,13 +30,13 @@ def build_name(cell: Cell) -> str:
 
 def combining_problems(cells: Sequence[Cell], settings: Settings) -> Iterator[UsageError]:
     """Yield what keeps a matrix with `combine = true` from giving any combined wheel."""
-    reasons = [why_not_combined(cell) for cell in cells]
-    if reasons and all(reasons):
-        message = f"{cells[0].id} cannot be combined: {reasons[0]}{settings.where('combine')}"
+    if cells and all(cell.torch is None for cell in cells):
+        message = f"the project cannot be combined: {NO_TORCH}{settings.where('combine')}"
         yield UsageError(message, "Build without `combine`.")
     for cell in cells:
         own = settings.for_cell(cell)
-        if own.local_version is not None and not own.local_version.text:
+        has_no_label = own.local_version is not None and not own.local_version.text
+        if has_no_label and not why_not_combined(cell):
             yield UsageError(
                 f"{cell.id} has no label, so its wheel would have the name of the combined "
                 f"wheel{own.where('local_version')}",

@@ -101,6 +101,7 @@ def assign(
         for wheel in combined:
             if not wheel.recorded_wheel.unselected_builds and _takes_combined(table, wheel):
                 taken.append(wheel)
+                wanted.add(project_version_of(wheel))
         if table.takes_sdist:
             taken += _sdists(taken)
         assignments.append(Assignment(destination, taken, combined=wanted))

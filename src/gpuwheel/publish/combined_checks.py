@@ -39,6 +39,8 @@ class CombinedRelease:
 
         absent = defaultdict(list)
         for combination in combinations:
+            if not self.table.kind.takes_labels:
+                combination.require_all_or_none(self.table)
             if not combination.is_taken_by(self.table):
                 continue
             wheels = self._installed_for(combination)
@@ -75,7 +77,8 @@ def _lacking_builds(wheel: RecordedWheel, combination: Combination) -> Problems:
     if lacking:
         yield (
             f"{wheel.path.name} lacks planned cells: {some(lacking, 8)}",
-            f"Remove it, put their wheels beside the others, and run {_command(wheel)}.",
+            f"Remove it, put their wheels beside the others, and run {_command(wheel)}. "
+            "To ship fewer builds, take the others out of the matrix, as with `exclude`.",
         )
 
 

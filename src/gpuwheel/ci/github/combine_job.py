@@ -19,6 +19,8 @@ def combine_job(context: JobContext, needs: Sequence[str]) -> Data:
     own_steps = [
         *steps.free_disk(ci),
         *steps.install(context.origin),
+        # A self-hosted runner may still have an earlier job's files, and no checkout removes them.
+        steps.script("Start with an empty folder", "rm -rf wheelhouse", {}),
         steps.download("Fetch the wheels", f"wheels-{expression('matrix.wheels')}", "wheelhouse"),
         steps.script("Combine", _COMBINE, {}),
         steps.upload("Keep the combined wheels", f"wheels-{expression('matrix.id')}", "wheelhouse"),

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from gpuwheel.core.cell import Cell, Platform
 from gpuwheel.core.errors import SettingsError, UsageError
-from gpuwheel.matrix.plan import ANOTHER_SHARD, Plan, make_plan
+from gpuwheel.matrix.combining import why_not_combined
+from gpuwheel.matrix.plan import ANOTHER_SHARD, Plan, make_plan, whole_matrix
 from gpuwheel.matrix.replay import replay_plan
 from gpuwheel.matrix.resolve import Skipped
 from gpuwheel.matrix.shards import Shard, sdist_maker
@@ -48,6 +49,10 @@ def with_plan(
         raise problems[0]
     if problems:
         raise SettingsError(problems)
+    if settings.combine and plan.cells and not recorded:
+        # A profile for the nightly torch inherits the setting, and has nothing to combine.
+        can_combine = not all(map(why_not_combined, whole_matrix(settings, request.project)))
+        settings = replace(settings, combine=can_combine)
     return replace(
         request, settings=settings, plan=plan, selection=selection, is_recorded=bool(recorded)
     )
