@@ -40,15 +40,7 @@ _COMMANDS = (
 )
 # This is each command's JSON for a shard with nothing to do.
 _IDLE_JSON: dict[str, dict[str, object]] = {
-    "build": {
-        "wheels": [],
-        "sdist": None,
-        "failed": [],
-        "unfinished": [],
-        "stopped": [],
-        "combined": [],
-        "not_combined": [],
-    },
+    "build": {"wheels": [], "sdist": None, "failed": [], "unfinished": [], "stopped": []},
     "exec": {"runs": []},
     "release": {"build": None, "test": None, "publish": None},
 }

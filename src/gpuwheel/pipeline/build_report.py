@@ -38,6 +38,7 @@ class BuildReport:
     exec_command: Sequence[str]  # `gpuwheel exec`, with this build's source and settings.
     timings: Timings
     timings_page: Path | None = None  # The page that --timings has written.
+    was_to_combine: bool = False
     combining: CombineReport = CombineReport()
 
     @property
@@ -159,6 +160,7 @@ class Outcomes:
             could_use_stable_abi=_could_use_stable_abi(request.settings, built),
             exec_command=_exec_command(request, compiling),
             timings=timings,
+            was_to_combine=request.settings.combine,
         )
 
 

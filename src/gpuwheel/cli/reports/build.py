@@ -143,13 +143,14 @@ def build_json(report: BuildReport) -> dict[str, object]:
     for built in report.built:
         wheels += _wheels_json(report, built)
     sdists = [str(built.sdist.path) for built in report.built if built.sdist]
+    combining = combine_json(report.combining) if report.was_to_combine else {}
     return {
         "wheels": wheels,
         "sdist": sdists[0] if sdists else None,
         "failed": [_failed_json(report, failure) for failure in report.failed],
         "unfinished": [cell.id for cell in report.unfinished],
         "stopped": [_stopped_json(report, cell) for cell in report.unfinished],
-        **combine_json(report.combining),
+        **combining,
         "timings": _timings_json(report),
     }
 
