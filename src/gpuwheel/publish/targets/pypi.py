@@ -50,7 +50,7 @@ def default_index(uv: Uv) -> str:
 
 def _without_markup(output: str) -> str:
     """Reduce the HTML page that a server has answered with to the text of its body."""
-    page = re.search(r"(?is)<(?:!doctype )?html.*<body[^>]*>(.*)</body>.*</html>", output)
+    page = re.search(r"(?is)<(?:!doctype\s+)?html.*<body[^>]*>(.*)</body>.*</html>", output)
     if not page:
         return output
     text = html.unescape(re.sub(r"<[^>]*>", " ", page[1]))
@@ -159,6 +159,7 @@ class PypiTarget:
         env = {
             name: value for name, value in os.environ.items() if not name.startswith("UV_PUBLISH_")
         }
+        env["UV_NO_WRAP"] = "1"  # Its error is searched for words, and for the secret.
         arguments = ["publish", "--no-config"]
         if self._login:
             env["UV_PUBLISH_USERNAME"], env["UV_PUBLISH_PASSWORD"] = self._login
