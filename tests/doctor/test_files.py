@@ -114,7 +114,8 @@ def test_a_package_that_shares_an_identical_file_is_restored_after_the_uninstall
 def test_two_registered_versions_of_one_package(any_shop, doctor_env):
     any_shop.offer("pkg", "2", {"pkg/__init__.py": "from .core import new", "pkg/core.py": "new = 2"})
     any_shop.install("pkg")
-    doctor_env.install("pkg", "1", {"pkg/core.py": "old = 1"})
+    # With the same size, and written in the same second, it would pass for the source of pip's .pyc.
+    doctor_env.install("pkg", "1", {"pkg/core.py": "older = 1"})
     any_shop.mend(doctor_env.finding("pkg"), "import pkg")
     assert [path.name for path in doctor_env.site.glob("pkg-*")] == ["pkg-2.dist-info"]
 
