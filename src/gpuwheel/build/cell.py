@@ -227,7 +227,7 @@ class CellBuild:
         """Return the rules' verdict on a wheel that passes, and raise for one that does not."""
         checked = WheelUnderCheck(read_wheel(wheel), expectations)
         self._verdict = judge(checked, build_env.settings.waive)
-        self._uses_stable_abi = cell_checks.uses_only_stable_abi(checked)
+        self._uses_stable_abi = checked.uses_only_stable_abi
         cell_checks.require_no_errors(build_env, self._verdict)
         self._switches.require_switch_was_tried(checked)
         cell_checks.require_compiled(build_env, checked)

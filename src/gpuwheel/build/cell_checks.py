@@ -102,9 +102,3 @@ def require_compiled(build_env: BuildEnv, wheel: WheelUnderCheck) -> None:
             "Remove old build products from the source, "
             "or set the project's switch that forces a build.",
         )
-
-
-def uses_only_stable_abi(wheel: WheelUnderCheck) -> bool:
-    """Whether the wheel's binaries use torch, but none of its C++ symbols."""
-    users = [binary for binary in wheel.binaries if binary.uses_torch]
-    return bool(users) and not any(binary.torch_cxx_imports for binary in users)

@@ -221,6 +221,12 @@ class WheelUnderCheck:
         names.discard(canonicalize_name(self.wheel.name.distribution))
         return sorted(self.possible_suppliers & names)
 
+    @property
+    def uses_only_stable_abi(self) -> bool:
+        """Whether its binaries use torch, but none of its C++ symbols."""
+        users = [binary for binary in self.binaries if binary.uses_torch]
+        return bool(users) and not any(binary.torch_cxx_imports for binary in users)
+
     @cached_property
     def has_torch(self) -> bool:
         return "torch" in self.required or any(binary.uses_torch for binary in self.binaries)

@@ -33,9 +33,7 @@ def served_torches(recorded: RecordedWheel) -> SpecifierSet:
     versions = _admitted([required])
 
     built_for = [torch.release.parts[:2] for torch in (cell.torch, *cell.also_torches)]
-    users = [binary for binary in recorded.wheel.binaries if binary.uses_torch]
-    uses_stable_abi = users and not any(binary.torch_cxx_imports for binary in users)
-    if not uses_stable_abi:
+    if not checked.uses_only_stable_abi:
         versions = [version for version in versions if version[:2] in built_for]
     elif versions[:1] == _VERSIONS[:1]:
         versions = [version for version in versions if version[:2] >= built_for[0]]

@@ -19,7 +19,7 @@ from gpuwheel.core.files import sha256_of, writing_to
 from gpuwheel.core.versions import Torch
 from gpuwheel.ledger import files
 from gpuwheel.ledger.builds import BuildRecord, read_record
-from gpuwheel.ledger.copies import private_copy
+from gpuwheel.ledger.copies import Changed, private_copy
 from gpuwheel.ledger.foreign import CellGuesser
 from gpuwheel.ledger.runs import RunRecord, Status, read_run
 from gpuwheel.matrix.selection import Selection
@@ -211,6 +211,15 @@ def open_recorded_wheels(paths: Sequence[Path], settings: Settings) -> list[Reco
             cell = guesser.cell_of(WheelUnderCheck(wheel))
         recorded_wheels.append(RecordedWheel(wheel, sha256, metadata, cell, build, runs=()))
     return with_latest_runs(recorded_wheels)
+
+
+def open_built_wheels(sha256s: Mapping[Path, str], settings: Settings) -> list[RecordedWheel]:
+    """Read the wheels among the files that this run has built, and raise if one has changed."""
+    wheels = open_recorded_wheels([path for path in sha256s if path.suffix == ".whl"], settings)
+    for wheel in wheels:
+        if wheel.sha256 != sha256s[wheel.path]:
+            raise Changed(wheel.path, "it was built")
+    return wheels
 
 
 def select_wheels(

@@ -58,16 +58,6 @@ class BuildReport:
         return 1 if self.failed or self.stopped_by or self.combining.refused else 0
 
     @property
-    def wheels(self) -> list[Path]:
-        """Each wheel that was built, followed by its twin if it has one, and then the combined."""
-        wheels = []
-        for built in self.built:
-            wheels.append(built.wheel)
-            if built.twin:
-                wheels.append(built.twin.wheel)
-        return wheels + [combined.wheel for combined in self.combining.combined]
-
-    @property
     def files(self) -> dict[Path, str]:
         """The sha256 of each wheel and sdist that was built."""
         files: dict[Path, str] = {}

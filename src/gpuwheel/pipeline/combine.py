@@ -13,13 +13,13 @@ from gpuwheel.core.events import Emit, Notice
 from gpuwheel.core.files import require_writable
 from gpuwheel.core.host import cancelling
 from gpuwheel.hosts.local import LocalHost
-from gpuwheel.ledger.copies import Changed
-from gpuwheel.ledger.recorded_wheel import open_recorded_wheels
+from gpuwheel.ledger.recorded_wheel import open_built_wheels, open_recorded_wheels
 from gpuwheel.matrix.combining import build_name, why_not_combined
 from gpuwheel.matrix.plan import matches_only
 from gpuwheel.pipeline.fleet.members import globs_by_name
 from gpuwheel.pipeline.options import listed
 from gpuwheel.pipeline.wheel_paths import find_wheels
+from gpuwheel.publish.combined_plan import combinations_of
 from gpuwheel.settings.model import Settings
 
 
@@ -69,10 +69,7 @@ def combine_built(
     sha256s: Mapping[Path, str], matrix: Sequence[Cell], settings: Settings, emit: Emit
 ) -> CombineReport:
     """Combine the wheels of one run, for each Python of which it has built the whole `matrix`."""
-    wheels = open_recorded_wheels(list(sha256s), settings)
-    for wheel in wheels:
-        if wheel.sha256 != sha256s[wheel.path]:
-            raise Changed(wheel.path, "it was built")
+    wheels = open_built_wheels(sha256s, settings)
     whole_groups = []
     for group in groups_of([wheel for wheel in wheels if not why_not_combined(wheel.cell)]):
         lacking = _lacking(group, matrix)
@@ -87,13 +84,11 @@ def combine_built(
 def _lacking(group: Group, matrix: Sequence[Cell]) -> list[str]:
     """Return the ids of the cells that belong in the group, and are not in it."""
     held = {build_name(wheel.cell) for wheel in group.wheels}
-    lacking = []
-    for cell in matrix:
-        is_same_platform = cell.platform is group.wheels[0].cell.platform
-        belongs = is_same_platform and group.python in (cell.python, *cell.also_pythons)
-        if belongs and not why_not_combined(cell) and build_name(cell) not in held:
-            lacking.append(cell.id)
-    return lacking
+    platform = group.wheels[0].cell.platform
+    for combination in combinations_of(matrix):
+        if (combination.python, combination.platform) == (group.python, platform):
+            return [cell.id for cell in combination.cells if build_name(cell) not in held]
+    return []
 
 
 def _combine_groups(groups: Sequence[Group]) -> CombineReport:

@@ -5,8 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from gpuwheel.core.events import Emit, Notice
-from gpuwheel.ledger.copies import Changed
-from gpuwheel.ledger.recorded_wheel import RecordedWheel, open_recorded_wheels, with_latest_runs
+from gpuwheel.ledger.recorded_wheel import open_built_wheels, with_latest_runs
 from gpuwheel.pipeline.build import build_wheels
 from gpuwheel.pipeline.build_report import BuildReport
 from gpuwheel.pipeline.missing import with_index
@@ -15,7 +14,6 @@ from gpuwheel.pipeline.project_build import BuildOptions
 from gpuwheel.pipeline.publish import PublishOptions, PublishReport, publish_wheels, require_access
 from gpuwheel.pipeline.request import open_request
 from gpuwheel.pipeline.test import TestOptions, TestReport, run_tests
-from gpuwheel.settings.model import Settings
 
 StageReport = BuildReport | TestReport | PublishReport
 
@@ -63,7 +61,7 @@ def release(
         if built.exit_status:
             return ReleaseReport(built)
 
-        wheels = open_built_wheels(built, request.settings)
+        wheels = open_built_wheels(built.files, request.settings)
         tested = run_tests(request, wheels, options.testing, emit)
         stage_ended(tested)
         if tested.exit_status and "tests" not in publishing.skip_gate:
@@ -73,12 +71,3 @@ def release(
         published = publish_wheels(request, with_latest_runs(wheels), publishing, emit, built.files)
         stage_ended(published)
         return ReleaseReport(built, tested, published)
-
-
-def open_built_wheels(built: BuildReport, settings: Settings) -> list[RecordedWheel]:
-    """Return only what this run has built, since the folder may still hold other versions."""
-    wheels, sha256s = open_recorded_wheels(built.wheels, settings), built.files
-    for wheel in wheels:
-        if wheel.sha256 != sha256s[wheel.path]:
-            raise Changed(wheel.path, "it was built")
-    return wheels

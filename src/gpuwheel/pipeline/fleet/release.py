@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from gpuwheel.core.events import Emit
-from gpuwheel.ledger.recorded_wheel import with_latest_runs
+from gpuwheel.ledger.recorded_wheel import open_built_wheels, with_latest_runs
 from gpuwheel.pipeline.build_report import BuildReport
 from gpuwheel.pipeline.fleet.build import FleetBuild
 from gpuwheel.pipeline.fleet.members import open_members
@@ -15,7 +15,7 @@ from gpuwheel.pipeline.fleet.schedule import make_schedule
 from gpuwheel.pipeline.missing import with_index
 from gpuwheel.pipeline.options import CellOptions
 from gpuwheel.pipeline.publish import publish_wheels, require_access
-from gpuwheel.pipeline.release import ReleaseOptions, ReleaseReport, open_built_wheels
+from gpuwheel.pipeline.release import ReleaseOptions, ReleaseReport
 from gpuwheel.pipeline.request import BUILDING, Request
 from gpuwheel.pipeline.test import run_tests
 
@@ -61,7 +61,7 @@ def _test_and_publish(
     """Add each stage's report to `result`, up to the first stage that fails."""
     assert result.report
     built = result.report.build
-    wheels = open_built_wheels(built, request.settings)
+    wheels = open_built_wheels(built.files, request.settings)
     tested = run_tests(request, wheels, options.testing, emit)
     result.report = ReleaseReport(built, tested)
     if tested.exit_status and "tests" not in options.publishing.skip_gate:
