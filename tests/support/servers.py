@@ -28,6 +28,11 @@ class _Handler(SimpleHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(part)
 
+    def do_POST(self):
+        # Unless the body is read first, a client that is still sending sees a broken pipe and not the answer.
+        self.rfile.read(int(self.headers["Content-Length"]))
+        self.send_error(501, "Unsupported method")
+
     def _fail(self, fault):
         if fault != "cut":
             self.send_error(fault)
