@@ -67,7 +67,7 @@ def missing_build(checked: WheelUnderCheck) -> Iterator[str]:
 
 def _file_faults(checked: WheelUnderCheck, contents: Contents) -> Iterator[tuple[str, str]]:
     """Yield each fault with the path that has it."""
-    needed = [f"{contents.loader}/__init__.py", *contents.added]
+    needed = list(contents.added)
     usual_paths: list[str] = []
     for build in contents.builds:
         needed += filter(None, build.files.values())

@@ -19,11 +19,11 @@ Each build's file is below {loader}/, and is used in its place once the package 
 """
 _PYTHON_SHIM = """\
 # This file depends on the installed torch. Each build's own is below {loader}/.
-__import__({loader!r}).run({path!r}, globals())
+__import__("{loader}.modules").modules.run({path!r}, globals())
 """
 _EXTENSION_SHIM = """\
 # This extension module depends on the installed torch. Each build's own is below {loader}/.
-__import__({loader!r}).import_extension({path!r}, __name__)
+__import__("{loader}.modules").modules.import_extension({path!r}, __name__)
 """
 _HOOK = "__import__({loader!r})  # This chooses the build for the installed torch.\n"
 

@@ -62,7 +62,7 @@ def write_combined(group: Group, scratch: Path, host: Host) -> Written:
 
     builds = [_build(name, wheel, storage, requirements) for name, wheel in wheels.items()]
     _require_distinct(builds)
-    contents = Contents(package, entries.added, builds)
+    contents = Contents(package, [*_copy_loader(folder, package), *entries.added], builds)
     project = group.wheels[-1].wheel.metadata["Name"]
     table = {
         "name": project,
@@ -71,7 +71,7 @@ def write_combined(group: Group, scratch: Path, host: Host) -> Written:
         "shims": entries.shims,
         "builds": [_row(build, storage) for build in builds],
     }
-    _write_loader(folder / package, table)
+    _start_loader(folder / package, table)
     _write_metadata(folder, group, contents, requirements)
     path = scratch / str(group.name)
     archive.pack(folder, path, epoch=_epoch(group.wheels))
@@ -209,11 +209,22 @@ def _row(build: Build, storage: Storage) -> dict[str, object]:
     return {**conditions_of(build), "title": title, "extra": build.extra, **loading}
 
 
-def _write_loader(package: Path, table: Mapping[str, Any]) -> None:
-    source = Path(loader.__file__).read_text(encoding="utf-8")
+def _copy_loader(folder: Path, package: str) -> list[str]:
+    """Copy the loader's modules into the wheel, and return their paths there."""
+    (folder / package).mkdir(exist_ok=True)
+    paths = []
+    for module in sorted(Path(loader.__file__).parent.glob("*.py")):
+        path = f"{package}/{module.name}"
+        # Reading it as text gives the same line ends on every system.
+        (folder / path).write_bytes(module.read_text(encoding="utf-8").encode())
+        paths.append(path)
+    return paths
+
+
+def _start_loader(package: Path, table: Mapping[str, Any]) -> None:
     call = f"\n\nstart(\n{pprint.pformat(dict(table), width=100, sort_dicts=False)}\n)\n"
-    package.mkdir(exist_ok=True)
-    (package / "__init__.py").write_bytes((source + call).encode())
+    with (package / "__init__.py").open("ab") as file:
+        file.write(call.encode())
 
 
 def _write_metadata(folder: Path, group: Group, contents: Contents, requirements: Merged) -> None:

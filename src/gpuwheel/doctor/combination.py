@@ -20,9 +20,10 @@ class Combination:
     build: Build | None  # It is None if no build fits.
 
     @property
-    def loader_file(self) -> str:
-        """The file that chooses the build, as RECORD names it."""
-        return f"{self.contents.loader}/__init__.py"
+    def loader_files(self) -> list[str]:
+        """The modules that choose and load the build, as RECORD names them."""
+        prefix = f"{self.contents.loader}/"
+        return [path for path in self.contents.added if path.startswith(prefix)]
 
     @property
     def stored(self) -> dict[str, str]:

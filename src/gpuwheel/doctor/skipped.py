@@ -97,7 +97,8 @@ def _imported_sources(examined: ExaminedPackage) -> list[Path]:
         return files
     site = examined.package.site
     stored = {site / usual: site / file for usual, file in combination.stored.items()}
-    return [stored.get(file, file) for file in files if file != site / combination.loader_file]
+    loader = {site / file for file in combination.loader_files}
+    return [stored.get(file, file) for file in files if file not in loader]
 
 
 def _words_of(node: ast.AST, own: set[str]) -> Iterator[str]:

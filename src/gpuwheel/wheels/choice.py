@@ -6,17 +6,17 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from gpuwheel.core.cell import CPU, Accelerator
-from gpuwheel.wheels import loader
 from gpuwheel.wheels.combined import Build, Contents
+from gpuwheel.wheels.loader.choosing import Torch, choose
 
 
 def build_for(
     contents: Contents, version: Version, accelerator: Accelerator, cxx11_abi: bool | None
 ) -> Build | None:
     """Return the build that is loaded beside this torch, if one fits."""
-    torch = loader.Torch(str(version), accelerator.kind, str(accelerator.version or ""), cxx11_abi)
+    torch = Torch(str(version), accelerator.kind, str(accelerator.version or ""), cxx11_abi)
     rows = [conditions_of(build) for build in contents.builds]
-    chosen = loader.choose(rows, torch)
+    chosen = choose(rows, torch)
     return contents.builds[rows.index(chosen)] if chosen else None
 
 

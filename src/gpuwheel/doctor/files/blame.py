@@ -118,7 +118,7 @@ class Evidence:
         if fault.is_library and self._is_named(name):
             return True
         combination = self._examined.combination
-        if combination and name == combination.loader_file:  # The import then meets placeholders.
+        if combination and name in combination.loader_files:  # The import then meets placeholders.
             return True
         if fault.state == "empty":
             is_about_a_name = self._trial.error.startswith(("AttributeError", "NameError"))
