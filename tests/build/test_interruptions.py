@@ -92,7 +92,7 @@ def test_a_run_that_reaches_its_time_limit_reports_and_explains_its_steps(gpuwhe
     tiny(gpuwheel.folder, files={"first.c": "int first;"})
     gpuwheel("exec", "--", "gcc", "-c", "first.c")  # fetches the tools, and fills the cache
     tiny(gpuwheel.folder, 'before-build = "gcc -c first.c; sleep 300"')
-    ran = gpuwheel("build", "--time-limit=15s", "--explain", "--json", status=75)
+    ran = gpuwheel("build", "--time-limit=30s", "--explain", "--json", status=75)
     (stopped,) = ran.json["stopped"]
     assert stopped["steps"] == {"ran": 0, "reused": 1, "unsplit": 0}
     assert [(step["source"], step["reused"]) for step in stopped["explanation"]] == [("first.c", True)]

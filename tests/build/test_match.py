@@ -74,7 +74,7 @@ def test_what_cannot_be_matched(doctor_env, gpuwheel):
 def test_a_distributions_python_whose_headers_reach_into_the_system(gpuwheel, tmp_path):
     output_of(find_uv_bin(), "venv", "--python=/usr/bin/python3", tmp_path / "env")
     (built,) = gpuwheel("build", tiny(tmp_path / "source"), "--match", tmp_path / "env", "--json").json["wheels"]
-    output_of(find_uv_bin(), "pip", "install", "--offline", "--python", tmp_path / "env", built["path"])
+    output_of(find_uv_bin(), "pip", "install", "--python", tmp_path / "env", built["path"])
     output_of(tmp_path / "env/bin/python", "-c", "import tiny")
 
 

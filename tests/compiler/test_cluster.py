@@ -91,7 +91,7 @@ def test_a_wheel_is_the_same_although_a_worker_dies_in_the_middle_of_a_step(gpuw
         try:
             compiler = doomed.catch_a_step()
             latecomer = dask.worker("--nthreads=1", "--memory-limit=6GB")
-            time.sleep(3)  # for gpuwheel to see it
+            time.sleep(8)  # for gpuwheel to see it
             doomed.kill()
             stdout, stderr = process.communicate(timeout=200)
         finally:

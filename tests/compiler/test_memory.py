@@ -8,6 +8,7 @@ from contextlib import ExitStack
 
 import pytest
 from support.files import write_files
+from support.processes import wait_until
 
 from gpuwheel.compiler.cache.history import History, PastRun, StepIdentity
 from gpuwheel.compiler.cache.store import Store
@@ -37,7 +38,7 @@ def run_all(scheduler, costs):
     with ThreadPoolExecutor(len(costs)) as pool, scheduler.admit(Cost(scheduler.here.memory, 1)):
         for number in range(len(costs)):
             pool.submit(step, number)
-        time.sleep(0.3)
+        assert wait_until(lambda: len(scheduler._waiting) == len(costs))
     return order, most
 
 

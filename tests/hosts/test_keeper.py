@@ -11,7 +11,7 @@ import sys
 import psutil
 import pytest
 from filelock import FileLock, Timeout
-from support.processes import all_end, living, started
+from support.processes import all_end, living, started, wait_until
 
 from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.core.host import Command
@@ -37,7 +37,8 @@ WAYS = {
     "a daemon, while no command runs": f"sh({DAEMON!r}); threading.Event().wait()",
     "a daemon of a finished thread": f"threading.Thread(target=sh, args=[{DAEMON!r}]).start(); sh('sleep 300')",
 }
-INSTALL = f"ToolStore(Path('tools'), host).provide('tool', [], lambda _: sh({'exec ' + STUBBORN!r}), 0)"
+INSTALLER = f"sh({'exec ' + STUBBORN!r}, watch=lambda _: Path('watched').touch() or True)"
+INSTALL = f"ToolStore(Path('tools'), host).provide('tool', [], lambda _: {INSTALLER}, 0)"
 
 
 @pytest.fixture
@@ -87,6 +88,7 @@ def test_an_installer_is_gone_by_the_time_that_its_lock_is_free(run, tmp_path, e
     heed_ctrl_c = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n"
     program, installer = run(heed_ctrl_c + INSTALL)
     (lock,) = tmp_path.glob("tools/.*.lock")
+    assert wait_until((tmp_path / "watched").exists)  # The program is now waiting for the installer.
     program.send_signal(ending)
     with FileLock(lock).acquire(timeout=20, poll_interval=0.0001):
         assert living([installer]) == []

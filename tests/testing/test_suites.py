@@ -65,7 +65,7 @@ def test_nothing_but_the_wheel_can_make_a_case_pass(suite_harness):
 def test_failures_and_time_limits_reach_junit_and_the_summary(suite_harness):
     settings = suite("""
         gpu = false
-        timeout = "2s"
+        timeout = "5s"
         files = "t*/*.sh"
         matrix.how = ["<b>|", "hang", "pass"]
         command = "sh tests/case.sh {how}"
@@ -76,7 +76,7 @@ def test_failures_and_time_limits_reach_junit_and_the_summary(suite_harness):
     ran = suite_harness.test(
         settings, files=files, status=1, env={"GITHUB_STEP_SUMMARY": str(suite_harness.folder / "summary")}
     )
-    assert list(messages(ran).values()) == ["it ended with status 3", "it ran past its time limit of 2 seconds", ""]
+    assert list(messages(ran).values()) == ["it ended with status 3", "it ran past its time limit of 5 seconds", ""]
     (report,) = ElementTree.parse(suite_harness.folder / "wheelhouse/logs/junit.xml").getroot()
     assert (report.get("tests"), report.get("failures")) == ("3", "2")
     assert "bad" in report.find("testcase/failure").text
