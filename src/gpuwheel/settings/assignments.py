@@ -23,10 +23,10 @@ def read_assignments(assignments: Iterable[str]) -> dict[str, Any]:
             continue
         if not isinstance(table.get(key), dict):
             table[key] = {}
-        if key == "environment":  # A variable holds text, whatever that looks like.
-            table[key][inner] = text
-        else:
-            table[key][inner] = _value(text.strip())
+        value = _value(text.strip())
+        if key == "environment" and not isinstance(value, str):
+            value = text.strip()  # A variable holds text, even if that looks like a list.
+        table[key][inner] = value
     return table
 
 
