@@ -45,5 +45,11 @@ def test_a_bad_or_ambiguous_name_fails_at_plan_time(plan, text, message):
         plan(text)
 
 
+def test_cells_without_a_label_are_not_told_to_take_one(plan):
+    with pytest.raises(UsageError) as caught:  # A recipe may have removed it, for a reason.
+        plan("torch = [2.9, 2.10]; local-version = ''")
+    assert caught.value.problems[0].fix.startswith("Without a label, only one of them can be built")
+
+
 def test_cells_with_one_name_may_be_built_one_at_a_time(plan):
     assert len(plan("cuda = [12.8, 13.0]; local-version = ''", only=["*cu130*"]).cells) == 1

@@ -40,7 +40,7 @@ def combining_problems(cells: Sequence[Cell], settings: Settings) -> Iterator[Us
             yield UsageError(
                 f"{cell.id} has no label, so its wheel would have the name of the combined "
                 f"wheel{own.where('local_version')}",
-                'Remove `local-version = ""`. The combined wheel has no label anyway.',
+                "Set `combine = false`, or give the cells labels, which the combined wheel drops.",
             )
             return
 

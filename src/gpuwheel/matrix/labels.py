@@ -73,9 +73,12 @@ def check_labels(cells: Sequence[Cell], matrix: Settings) -> list[UsageError]:
 
 
 def _same_name(first: Cell, second: Cell, matrix: Settings) -> UsageError:
-    place = matrix.for_cell(second).where("local_version")
+    own = matrix.for_cell(second)
+    place = own.where("local_version")
     if first.id == second.id:
         fix = f"Toolkits {first.toolkit} and {second.toolkit} have one label. Keep one of them."
+    elif own.local_version is not None and not own.local_version.text:
+        fix = "Without a label, only one of them can be built. Take the other out of the matrix."
     else:
         fix = (
             "Let `local-version` name every axis in which they differ, "
