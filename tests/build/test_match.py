@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 from support.environments import OLD_ABI
+from support.files import write_files
+from support.fleet import cells_of, package
 from support.projects import member, output_of, tiny
 from uv import find_uv_bin
 
@@ -56,6 +58,21 @@ def test_without_torch_the_driver_chooses_the_toolkit(doctor_env, gpuwheel):
     assert "--cuda 13.0" in gpuwheel("plan", "--match", doctor_env.prefix, env=doctor_env.env, status=2).stderr
     doctor_env.with_gpus()
     assert cell_of(doctor_env)["id"] == "cp312-cu130-linux_x86_64"
+
+
+def test_each_package_of_a_fleet_takes_the_torch_only_if_it_uses_one(doctor_env):
+    folder = doctor_env.gpuwheel.folder
+    package(folder, "hidden", files={"csrc/ops.cu": "#include <ATen/ATen.h>"})
+    package(folder, "optional", before="import torch")
+    package(folder, "plain")
+    write_files(folder, {"gpuwheel.toml": 'packages = ["hidden", { source = "optional", torch = [] }, "plain"]'})
+    doctor_env.torch()
+    ran = doctor_env.gpuwheel("plan", "--match", doctor_env.prefix, "--cuda=12.8", "--json", env=doctor_env.env)
+    assert cells_of(ran) == {
+        "hidden": ["cp312-torch2.8.0-cu128"],
+        "optional": ["cp312-cu128"],
+        "plain": ["cp312-cu128"],
+    }
 
 
 def test_what_cannot_be_matched(doctor_env, gpuwheel):

@@ -37,6 +37,19 @@ def test_one_source_is_no_fleet(find):
     assert find("gsplat", files={"gpuwheel.toml": 'packages = ["a", "b"]'}) is None
 
 
+def test_a_fleets_settings_are_not_ignored_in_silence(find):
+    warning = "gpuwheel.toml is not used when packages are named, unless you add --config gpuwheel.toml"
+    for sources in (["a"], ["a", "b"]):
+        find(*sources, files={"gpuwheel.toml": 'packages = ["a", "b"]'})
+        assert find.said == [warning]
+    from_file(find, "a")
+    assert find.said == [warning]
+    for sources, config in (([], None), (["."], None), (["a"], Path("gpuwheel.toml"))):
+        find(*sources, config=config)
+        assert find.said == []
+    assert (find("a", files={"gpuwheel.toml": "packages = ["}), find.said) == (None, [])
+
+
 @pytest.mark.parametrize(
     ("source", "name"),
     [
@@ -46,6 +59,7 @@ def test_one_source_is_no_fleet(find):
         ("git+https://example.org/acme/mamba#egg=mamba_ssm", "mamba-ssm"),
         ("mamba-ssm @ git+https://example.org/acme/mamba", "mamba-ssm"),
         ("https://example.org/files/torch-cluster-1.6.3.tar.gz#sha256=00", "torch-cluster"),
+        ("ops @ https://example.org/files/archive.tar.gz", "ops"),
         ("./declared", "its-name"),
         ("./scripted", "by-setup"),
         ("./silent", "silent"),
@@ -83,6 +97,27 @@ def test_a_requirements_file_is_read_as_people_write_it(find, tmp_path, encoding
     assert find.said == ["the hashes in requirements.txt are not checked"]
 
 
+@pytest.mark.parametrize("line", ["-e ops", "-e ops[dev]", "-e 'ops[dev]'", "-e libs/../ops[dev]", "libs/../ops[a,b]"])
+def test_an_editable_or_a_path_is_the_folder(find, tmp_path, line):
+    package(tmp_path, "ops")
+    (tmp_path / "libs").mkdir()
+    assert from_file(find, line).packages[0].location == Folder(tmp_path / "ops")
+
+
+@pytest.mark.parametrize(
+    ("text", "requirement"),
+    [
+        ("ops", "ops"),
+        ("ops==1.0+cu130torch2.11", "ops==1.0"),
+        ("ops\nOps[dev]==1.5\nops==1.5", "ops==1.5"),
+        ("ops>=1\nops<2", "ops<2,>=1"),
+    ],
+)
+def test_a_name_in_a_requirements_file_is_on_the_index_and_may_be_repeated(find, tmp_path, text, requirement):
+    package(tmp_path, "ops")
+    assert [str(each.location) for each in from_file(find, text).packages] == [requirement]
+
+
 @pytest.mark.parametrize(
     ("line", "flags", "torches"),
     [
@@ -105,6 +140,8 @@ def test_torch_is_built_against_and_never_built(find, line, flags, torches):
         ("-r requirements.txt", "includes itself"),
         ("-r absent.txt", "cannot read absent.txt"),
         ("a\n./absent", r"./absent does not exist \(requirements.txt:2\)"),
+        ("-e absent[dev]", "./absent does not exist"),
+        ("a @ https://example.org/a-1-py3-none-any.whl", "is a wheel, which has no source"),
         ("a ; python_version >> 3", "is not a valid marker"),
         ("a ; os_name ~= 'posix'", "is not a valid marker"),
         ("a --config-settings=b=c", "not support --config-settings"),

@@ -178,6 +178,43 @@ def test_a_need_that_no_cell_fits_is_found_by_the_plan(plan):
     assert entries["plain"]["status"] == 0
 
 
+def test_each_cell_needs_the_version_that_its_markers_choose(gpuwheel, tmp_path):
+    package(tmp_path, "top", needs=["base", "tool; python_version < '3.13'"])
+    package(tmp_path, "base")
+    package(tmp_path, "tool")
+    package(tmp_path / "old", "base", version="0.9")
+    lines = """
+        ./top
+        ./base ; python_full_version >= '3.13.1'
+        ./old/base ; python_full_version < '3.13.1'
+        ./tool
+    """
+    write_files(tmp_path, {"r.txt": lines})
+    ran = gpuwheel("plan", "-r", "r.txt", "--python=3.12,3.13", "--cuda=13.0", "--only=top", "--json")
+    assert cells_of(ran) == {
+        "top": ["cp312-cu130", "cp313-cu130"],
+        "base+": ["cp313-cu130"],
+        "base-2+": ["cp312-cu130"],
+        "tool+": ["cp312-cu130"],
+    }
+
+
+def test_a_need_is_met_by_the_version_that_it_asks_for(plan, tmp_path):
+    package(tmp_path, "top", needs=["plain<1"])
+    package(tmp_path / "old", "plain", version="0.9")
+    settings = MATRIX + 'packages = ["top", "plain", { name = "older", source = "old/plain" }]'
+    assert set(cells_of(plan(settings, "--only=top"))) == {"top", "older+"}
+    entries = by_name(plan(MATRIX + 'packages = ["top", "plain"]', status=1))
+    assert entries["top"]["error"] == "it needs plain: the fleet has 1.0, and not <1"
+
+
+def test_a_folder_of_patches_that_hides_a_package_gets_a_warning(plan, tmp_path):
+    write_files(tmp_path, {"gsplat/fix.patch": ""})
+    said = plan(MATRIX + 'packages = [{ source = "gsplat", patches = "gsplat/fix.patch" }]').stderr
+    assert "the folder gsplat has neither a pyproject.toml nor a setup.py" in said
+    assert "as in gsplat>0" in said
+
+
 def test_a_cycle_is_an_error(plan, tmp_path):
     package(tmp_path, "a", needs=["b"])
     package(tmp_path, "b", files={"setup.py": "setup(setup_requires=['c'])"})

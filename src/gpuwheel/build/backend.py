@@ -18,7 +18,7 @@ from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.core.host import Command, run_checked
 from gpuwheel.core.system import SYSTEM
 from gpuwheel.settings.template import Template
-from gpuwheel.sources.project import requirement_name
+from gpuwheel.sources.project import has_project, requirement_name
 from gpuwheel.sources.uv_sources import UvSources, read_uv_sources
 from gpuwheel.wheels.archive import WheelName
 
@@ -35,7 +35,7 @@ def install_requirements(build_env: BuildEnv) -> None:
     """Install the project's build requirements and the configured ones, but no other torch."""
     project = build_env.project
     requirements = ["ninja", *build_env.cell_tools.requirements]
-    if (project / "pyproject.toml").is_file() or (project / "setup.py").is_file():
+    if has_project(project):
         requirements += _builder(build_env, None).build_system_requires
     if build_env.cell_tools.torch:
         requirements += _TORCH_PROJECTS_ASSUME

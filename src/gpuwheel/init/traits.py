@@ -18,6 +18,7 @@ from gpuwheel.core.libraries import IN_EVERY_TOOLKIT, cuda_libraries
 from gpuwheel.core.tree import is_leftover
 from gpuwheel.core.versions import Python
 from gpuwheel.sources.project import (
+    has_project,
     lookup,
     read_project,
     read_pyproject,
@@ -106,7 +107,7 @@ def read_traits(folder: Path) -> Traits:
 
 
 def _require_python_project(folder: Path) -> None:
-    if (folder / "pyproject.toml").is_file() or (folder / "setup.py").is_file():
+    if has_project(folder):
         return
     inner = [*folder.glob("*/setup.py"), *folder.glob("*/pyproject.toml")]
     if inner:

@@ -82,15 +82,22 @@ def _excluding(settings: Settings, test: Test) -> Settings:
 def holds_anywhere(marker: "Marker", settings: Settings, matched: Environment | None) -> bool:
     """Whether a marker holds for any Python and platform of the matrix, or for that of --match."""
     if matched:
-        return _holds(marker, matched.python, matched.platform)
+        return _holds(marker, matched.python, matched.platform, matched.python_version)
     pairs = itertools.product(pythons_of(settings), platforms_of(settings))
     return any(_holds(marker, python, platform) for python, platform in pairs)
 
 
-def _holds(marker: "Marker", python: Python, platform: Platform) -> bool:
+def holds_for(marker: "Marker", cell: Cell, settings: Settings) -> bool:
+    """Whether a marker holds for a cell of these settings."""
+    if settings.matched:
+        return holds_anywhere(marker, settings, settings.matched)
+    return _holds(marker, cell.python, cell.platform)
+
+
+def _holds(marker: "Marker", python: Python, platform: Platform, full_version: str = "") -> bool:
     environment = {
         "python_version": str(python.release),
-        "python_full_version": f"{python.release}.0",
+        "python_full_version": full_version or f"{python.release}.99",  # A cell has the newest.
         "os_name": "posix",
         "sys_platform": "linux",
         "platform_system": "Linux",

@@ -14,17 +14,16 @@ from gpuwheel.core.versions import Release, Torch
 from gpuwheel.settings.model import Layer, Override, Settings
 from gpuwheel.settings.places import Place
 from gpuwheel.settings.selector import Selector
-from gpuwheel.sources.project import Project
 
 
 def matching(
-    settings: Settings, project: Project, environment: Environment, flags: Collection[str]
+    settings: Settings, environment: Environment, flags: Collection[str], *, uses_torch: bool
 ) -> Settings:
     """Return `settings` with axes that give the one cell for `environment`.
 
     `flags` are the keys that the command line has set. Its toolkit and architectures are kept.
     """
-    torch = _torch_to_match(settings, project, environment)
+    torch = _torch_to_match(environment) if uses_torch else None
     _require_agreement(settings, environment, torch, flags)
     axes: dict[str, Any] = {
         "python": (environment.python,),
@@ -57,12 +56,7 @@ def matching(
     return replace(settings, **axes, overrides=overrides, matched=matched).under(layer)
 
 
-def _torch_to_match(
-    settings: Settings, project: Project, environment: Environment
-) -> InstalledTorch | None:
-    """Return the environment's torch, or None if the project builds without torch."""
-    if not (settings.torch or project.mentions_torch):
-        return None
+def _torch_to_match(environment: Environment) -> InstalledTorch:
     if environment.torch is None:
         raise UsageError(
             f"the project builds against torch, and {environment.executable} has none",

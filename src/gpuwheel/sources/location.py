@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from packaging.requirements import Requirement
 
 _FORMS = "SOURCE is a folder, an sdist, git+URL@REV, or a requirement such as torchsort==0.1.10."
+_FILE_ENDINGS = (".gz", ".zip", ".tgz", ".toml", ".whl")
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,8 @@ def parse_location(text: str, base: Path) -> Location:
     if text.startswith("git+"):
         return _git(text.removeprefix("git+"))
     if text.startswith(("https://", "http://")):
+        if re.search(r"\.whl($|[?#])", text):
+            raise UsageError(f"{text} is a wheel, which has no source to build", _FORMS)
         if not re.search(r"\.(tar\.\w+|tgz|zip)($|[?#])", text):
             raise UsageError(
                 f"{text} is not the address of an sdist", f"For a repository, write git+{text}"
@@ -76,18 +79,30 @@ def parse_location(text: str, base: Path) -> Location:
     return _requirement(text, base)
 
 
+def index_requirement(text: str) -> "Requirement | None":
+    """Return the requirement that `text` is, unless it is a path or has a URL."""
+    requirement = _parse_requirement(text)
+    if requirement is None or requirement.url or text.endswith(_FILE_ENDINGS):
+        return None
+    return requirement
+
+
 def _requirement(text: str, base: Path) -> Location:
+    requirement = _parse_requirement(text)
+    if requirement and requirement.url:
+        return parse_location(requirement.url, base)
+    if requirement is None or text.endswith(_FILE_ENDINGS):
+        raise UsageError(f"{text} does not exist", _FORMS)
+    return requirement
+
+
+def _parse_requirement(text: str) -> "Requirement | None":
     from packaging.requirements import InvalidRequirement, Requirement  # slow to import
 
     try:
-        requirement = Requirement(text)
+        return Requirement(text)
     except InvalidRequirement:
-        requirement = None
-    if requirement is None or text.endswith((".gz", ".zip", ".tgz", ".toml", ".whl")):
-        raise UsageError(f"{text} does not exist", _FORMS)
-    if requirement.url:
-        return parse_location(requirement.url, base)
-    return requirement
+        return None
 
 
 def _git(text: str) -> Git:

@@ -112,6 +112,11 @@ def allows_python(allowed: "SpecifierSet | None", python: Python) -> bool:
     return allowed is None or any(f"{python.release}.{patch}" in allowed for patch in range(30))
 
 
+def has_project(folder: Path) -> bool:
+    """Whether the folder has a file that a build frontend starts from."""
+    return (folder / "pyproject.toml").is_file() or (folder / "setup.py").is_file()
+
+
 def requirement_name(text: str) -> str:
     """Return the normalised name that `text` starts with, or an empty text."""
     match = re.match(r"\s*([A-Za-z0-9][A-Za-z0-9._-]*)\s*($|[\[(<>=!~;@])", str(text))

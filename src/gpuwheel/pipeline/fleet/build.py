@@ -131,16 +131,16 @@ def _needed_wheels(share: Share, builds: Mapping[Share, ProjectBuild]) -> dict[s
     """Return the wheels that each cell needs, by its id, and fail the cells that lack one."""
     build = builds[share]
     wheels: dict[str, list[Path]] = {cell.id: [] for cell in build.cells}
-    for name in share.needs:
-        built = _built_by_cell(name, builds)
-        for cell in build.unsettled(build.cells):
-            fitting = fitting_cell(built, cell)
-            if fitting:
-                wheels[cell.id].append(built[fitting].wheel)
-                continue
-            error = GpuwheelError(f"it needs {name} to build, which has failed")
-            build.job.wheelhouse.start_log(cell)
-            build.add(build.job.wheelhouse.failure(cell, error, 0))
+    built = {name: _built_by_cell(name, builds) for name in set().union(*share.needs.values())}
+    for cell in build.unsettled(build.cells):
+        for name in share.needs[cell.id]:
+            fitting = fitting_cell(built[name], cell)
+            if fitting is None:
+                error = GpuwheelError(f"it needs {name} to build, which has failed")
+                build.job.wheelhouse.start_log(cell)
+                build.add(build.job.wheelhouse.failure(cell, error, 0))
+                break
+            wheels[cell.id].append(built[name][fitting].wheel)
     return wheels
 
 

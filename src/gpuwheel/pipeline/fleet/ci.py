@@ -9,11 +9,12 @@ from gpuwheel.pipeline.fleet.members import open_members
 from gpuwheel.pipeline.fleet.needs import Needs
 from gpuwheel.pipeline.fleet.packages import Fleet, Package
 from gpuwheel.pipeline.fleet.report import FleetReport
-from gpuwheel.pipeline.fleet.schedule import make_schedule
+from gpuwheel.pipeline.fleet.schedule import Share, make_schedule
 from gpuwheel.pipeline.missing import check_pypi_cells
 from gpuwheel.pipeline.options import CellOptions
 from gpuwheel.pipeline.request import BUILDING, Request
 from gpuwheel.settings.model import Settings
+from gpuwheel.settings.selector import stands_for
 
 
 def workflow_settings(fleet: Fleet) -> Settings:
@@ -43,9 +44,18 @@ def fleet_jobs(fleet: Fleet, usual: Settings, emit: Emit) -> tuple[list[Job], in
             planned = PlannedPackage(share.package.name, usual)
             with share.result.catching(share.emit):
                 if share.request and share.cells:
-                    requires = [other.name for other in needs.to_run(share.package)]
+                    requires = _required_by(share, needs)
                     settings = replace(share.request.settings, ci=usual.ci)
                     planned = PlannedPackage(planned.name, settings, share.cells, requires)
             packages.append(planned)
     status = FleetReport([share.result for share in shares]).exit_status
     return plan_fleet_jobs(packages, usual), status
+
+
+def _required_by(share: Share, needs: Needs) -> list[str]:
+    """Name the packages that the test of any of the share's cells installs."""
+    names = []
+    for cell in share.cells:
+        for served in stands_for(cell):
+            names += [other.name for other in needs.to_run(share.package, served)]
+    return list(dict.fromkeys(names))

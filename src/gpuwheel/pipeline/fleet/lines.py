@@ -11,9 +11,10 @@ from gpuwheel.sources.project import requirement_name
 
 if TYPE_CHECKING:
     from packaging.markers import Marker
+    from packaging.requirements import Requirement
 
 _MARKER = re.compile(r"(?P<source>.*?)\s*;\s*(?P<marker>\(*\s*(?:[a-z_.]+|['\"].*)\s*[<>=!~in].*)")
-_PATH_WITH_EXTRAS = re.compile(r"(?P<path>[./~].*?)\[[\w,. -]*\]")
+_PATH_WITH_EXTRAS = re.compile(r"(?P<path>(?:[.~]|[^@:]*/).*?)\[[\w,. -]*\]")
 _PINNED_TORCH = re.compile(r"(?i)torch\s*==\s*(?P<version>[0-9][\w.+]*?)(?:\.\*)?")
 
 
@@ -24,6 +25,7 @@ class Line:
     source: str
     marker: "Marker | None"
     place: str  # It is like "requirements.txt:3".
+    requirement: "Requirement | None" = None  # With this, `source` never means a folder.
 
     @property
     def is_torch(self) -> bool:

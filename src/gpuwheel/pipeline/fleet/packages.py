@@ -35,6 +35,7 @@ class Package:
     location: Location
     place: str  # It says where the package was named.
     is_name_certain: bool = True  # If not, the project may call itself something else.
+    numbered_after: str = ""  # If its `name` is NAME-2, because of its marker, this is NAME.
     versions: "SpecifierSet | None" = None  # A line asks for these, of a table's own source.
     marker: "Marker | None" = None
     table: int | None = None  # This is its index in [[packages]].
@@ -60,6 +61,8 @@ class Fleet:
 
 def find_fleet(options: ProjectOptions, cells: CellOptions, emit: Emit) -> Fleet | None:
     """Return the fleet that the arguments or the settings name, or None for a single project."""
+    if not options.config:
+        _warn_of_unused_fleet(options, emit)
     if len(options.sources) < 2 and not options.requirement:
         path = options.config or _settings_of_folder(options.source or ".")
         if not (path and has_packages(SettingsFile.read(path))):
@@ -71,8 +74,7 @@ def find_fleet(options: ProjectOptions, cells: CellOptions, emit: Emit) -> Fleet
     lines = [parse_line(source, "the command line") for source in options.sources]
     lines = [line for line in lines if not _is_the_fleets_folder(line, options.config, packages)]
     is_chosen = bool(lines or options.requirement)
-    for file in options.requirement:
-        lines += read_requirements(file, emit)
+    lines += read_requirements(options.requirement, emit)
     if is_chosen:
         packages = _asking_for([line for line in lines if not line.is_torch], packages)
     torches = settings.torch
@@ -87,6 +89,21 @@ def find_fleet(options: ProjectOptions, cells: CellOptions, emit: Emit) -> Fleet
             emit(Notice(f"leaving out {line.source} ({line.place}), since torch is never built"))
     packages = [replace(each, torches=torches, torch_lines=torch_lines) for each in packages]
     return Fleet(packages, options, settings)
+
+
+def _warn_of_unused_fleet(options: ProjectOptions, emit: Emit) -> None:
+    """Warn if the arguments name packages, while the current folder has a fleet's settings."""
+    if not (options.sources or options.requirement):
+        return
+    try:
+        path = find_settings_file(Path.cwd())
+        if not (path and has_packages(SettingsFile.read(path))):
+            return
+    except (UsageError, OSError):  # A file that is not used must not stop the command.
+        return
+    if options.requirement or [Path(each).resolve() for each in options.sources] != [Path.cwd()]:
+        text = f"{path.name} is not used when packages are named, unless you add --config"
+        emit(Notice(f"{text} {path.name}", warning=True))
 
 
 def _settings_of_folder(source: str) -> Path | None:
@@ -172,7 +189,7 @@ def _from_table(listed: Package, asked: Package) -> Package:
 
 def _package(line: Line, base: Path) -> Package:
     try:
-        location = parse_location(line.source, base)
+        location = line.requirement or parse_location(line.source, base)
     except UsageError as error:
         raise UsageError(f"{error.message} ({line.place})", error.fix) from None
     name = stated_name(line.source)
@@ -197,7 +214,10 @@ def _with_distinct_names(packages: Sequence[Package]) -> list[Package]:
                 f"{package.name} is named twice ({places})",
                 "To build both, give each a `name` of its own in [[packages]].",
             )
-        names = (f"{package.name}-{number}" for number in itertools.count(2))
-        name = next(name for name in names if name not in distinct) if first else package.name
-        distinct[name] = replace(package, name=name)
+        if first:
+            names = (f"{package.name}-{number}" for number in itertools.count(2))
+            name = next(name for name in names if name not in distinct)
+            distinct[name] = replace(package, name=name, numbered_after=package.name)
+        else:
+            distinct[package.name] = package
     return list(distinct.values())

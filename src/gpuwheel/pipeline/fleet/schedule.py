@@ -1,5 +1,6 @@
 """Works out which cells of which packages a run builds, and in which order."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -8,7 +9,7 @@ from gpuwheel.core.cell import Cell
 from gpuwheel.core.errors import GpuwheelError, UsageError
 from gpuwheel.core.events import Emit
 from gpuwheel.matrix.fleet import fitting_cell
-from gpuwheel.matrix.plan import NoCellMatches, Plan, whole_matrix
+from gpuwheel.matrix.plan import NoCellMatches, Plan
 from gpuwheel.pipeline.fleet.members import Members
 from gpuwheel.pipeline.fleet.needs import Needs, in_stages
 from gpuwheel.pipeline.fleet.packages import Package
@@ -29,7 +30,8 @@ class Share:
     result: PackageReport[Any]
     emit: Emit
     request: Request | None = None
-    needs: Sequence[str] = ()  # These packages are installed for its builds.
+    # These packages are installed for the build of each cell, by the cell's id.
+    needs: dict[str, list[str]] = field(default_factory=dict)
 
     @property
     def cells(self) -> Sequence[Cell]:
@@ -55,15 +57,13 @@ def make_schedule(members: Members, narrow: Narrow, *, in_parts: bool = False) -
     shares = [_selected_share(members, package, narrow) for package in members.selected]
     _require_a_match(shares)
     _refuse_twins(shares)
-    graph = _needs_by_name(members, shares)
-    stages = in_stages(graph)
-    packages = {package.name: package for package in members.fleet.packages}
+    needs = Needs(members)
+    stages = in_stages(_needs_by_name(needs, shares))
     for names in reversed(stages):  # A supporting cell may itself need others.
         for share in [share for share in shares if share.package.name in names]:
-            share.needs = graph[share.package.name]
             with share.result.catching(share.emit):
-                for name in share.needs:
-                    _add_support(members, shares, share, packages[name], in_parts=in_parts)
+                for needed, cells in _supporting_cells(needs, shares, share, in_parts=in_parts):
+                    _add_support(members, shares, needed, cells)
     schedule = Schedule(shares)
     for names in stages:
         schedule.stages.append([share for share in shares if share.package.name in names])
@@ -110,50 +110,69 @@ def _refuse_twins(shares: Sequence[Share]) -> None:
                     raise UsageError(message, "Give one of them its own `local-version`.")
 
 
-def _needs_by_name(members: Members, shares: Sequence[Share]) -> dict[str, list[str]]:
+def _needs_by_name(needs: Needs, shares: Sequence[Share]) -> dict[str, list[str]]:
     """Return what each package with work to do needs, and what those need in turn."""
-    needs = Needs(members)
     graph: dict[str, list[str]] = {}
     for share in shares:
-        waiting = [share.package] if share.cells else []
+        waiting = [(share.package, cell) for cell in share.cells]
+        seen = set()
         with share.result.catching(share.emit):
-            found = {}
             while waiting:
-                package = waiting.pop(0)
-                if package.name not in found:
-                    needed = needs.to_build(package)
-                    found[package.name] = [other.name for other in needed]
-                    waiting += needed
-            graph |= found
+                package, cell = waiting.pop(0)
+                if (package.name, cell) in seen:
+                    continue
+                seen.add((package.name, cell))
+                names = graph.setdefault(package.name, [])
+                for needed in needs.to_build(package, cell):
+                    if needed.name not in names:
+                        names.append(needed.name)
+                    graph.setdefault(needed.name, [])
+                    fitting = needs.cell_beside(needed, cell)
+                    if fitting:
+                        waiting.append((needed, fitting))
     return graph
 
 
-def _add_support(
-    members: Members, shares: list[Share], user: Share, needed: Package, *, in_parts: bool
-) -> None:
-    """Make sure that the run builds a wheel of `needed` for each cell of `user`."""
-    request = members.any_request(needed)
-    own = {share.result.is_supporting: share for share in shares if share.package == needed}
-    planned = own[False].cells if False in own and not in_parts else ()
-    supporting = list(own[True].cells) if True in own else []
-    possible = [*request.plan.cells, *whole_matrix(request.settings, request.project)]
+def _supporting_cells(
+    needs: Needs, shares: Sequence[Share], user: Share, *, in_parts: bool
+) -> list[tuple[Package, list[Cell]]]:
+    """Note what each cell of `user` needs, and return the cells of that which no share builds."""
+    planned: dict[str, list[Cell]] = defaultdict(list)
+    for share in shares:
+        if share.result.is_supporting or not in_parts:
+            planned[share.package.name] += share.cells
+    lacking: dict[str, tuple[Package, list[Cell]]] = {}
     for cell in user.cells:
-        if fitting_cell([*planned, *supporting], cell):
-            continue
-        fitting = fitting_cell(possible, cell)
-        if fitting is None:
-            raise GpuwheelError(
-                f"it needs {needed.name} to build, which has no cell that fits {cell.id}",
-                f"Give {needed.name} that cell, or exclude it for {user.package.name}.",
-            )
-        supporting.append(fitting)
-    if not supporting:
-        return
-    if True not in own:
+        packages = needs.to_build(user.package, cell)
+        user.needs[cell.id] = [needed.name for needed in packages]
+        for needed in packages:
+            if fitting_cell(planned[needed.name], cell):
+                continue
+            fitting = needs.cell_beside(needed, cell)
+            if fitting is None:
+                raise GpuwheelError(
+                    f"it needs {needed.name} to build, which has no cell that fits {cell.id}",
+                    f"Give {needed.name} that cell, or exclude it for {user.package.name}.",
+                )
+            planned[needed.name].append(fitting)
+            _, cells = lacking.setdefault(needed.name, (needed, []))
+            cells.append(fitting)
+    return list(lacking.values())
+
+
+def _add_support(
+    members: Members, shares: list[Share], needed: Package, cells: Sequence[Cell]
+) -> None:
+    """Add cells to the share of `needed` that is only built for other packages."""
+    request = members.any_request(needed)
+    for share in shares:
+        if share.package == needed and share.result.is_supporting:
+            break
+    else:
         result: PackageReport[Any] = PackageReport(
             needed.name, request.project.version, is_supporting=True
         )
-        own[True] = Share(needed, result, members.events.of(needed.name))
-        shares.append(own[True])
+        share = Share(needed, result, members.events.of(needed.name))
+        shares.append(share)
     settings = replace(request.settings, publish=(), combine=False)  # Nobody installs it.
-    own[True].request = replace(request, settings=settings, plan=Plan(tuple(supporting), (), ()))
+    share.request = replace(request, settings=settings, plan=Plan((*share.cells, *cells), (), ()))

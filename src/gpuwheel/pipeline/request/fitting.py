@@ -8,7 +8,7 @@ from gpuwheel.core.environment import Environment
 from gpuwheel.core.events import Emit, Notice
 from gpuwheel.core.host import cancelling
 from gpuwheel.matrix.serving import with_stable_abi
-from gpuwheel.pipeline.fleet.fitting import fit_to_package
+from gpuwheel.pipeline.fleet.fitting import fit_to_package, takes_torch_of
 from gpuwheel.pipeline.options import ProjectOptions
 from gpuwheel.pipeline.recipes import announce_recipe, choose_recipe
 from gpuwheel.pipeline.request.fetching import fetched
@@ -49,7 +49,10 @@ def final_settings(
         from gpuwheel.matrix.match import matching  # It is slow to import.
 
         flags = request.project_options.overridden_keys()
-        settings = matching(settings, project, environment, flags)
+        uses_torch = bool(settings.torch) or project.mentions_torch
+        if request.package:
+            uses_torch = takes_torch_of(environment, settings, request.package, project, folder)
+        settings = matching(settings, environment, flags, uses_torch=uses_torch)
     if folder and (settings.torch or project.mentions_torch):
         settings = with_stable_abi(settings, folder, recorded)
     return settings
