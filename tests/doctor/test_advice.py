@@ -23,7 +23,7 @@ PyMODINIT_FUNC PyInit_old(void) { import_array(); return PyModule_Create(&module
 def test_a_module_for_numpy_1_is_mended_by_the_numpy_that_is_named(doctor_env, tmp_path):
     install = (find_uv_bin(), "pip", "install", "--python", doctor_env.python)
     output_of(*install, f"--target={tmp_path / 'old'}", "numpy<2")
-    output_of(*install, "numpy>=2")
+    output_of(*install, "numpy>=2,<3")
     doctor_env.install("old", "1", {"old.so": compiled(NUMPY_MODULE, f"-I{tmp_path}/old/numpy/core/include")})
     doctor_env.package(extension(needed=()), start="import old")
     found = doctor_env.finding("old")

@@ -20,7 +20,9 @@ from gpuwheel.wheels.installed import installed_packages
 pytestmark = pytest.mark.compiler
 
 UP_TO_2_7 = "_ZN3c104cuda9SetDeviceEa"
-BUILD = "gpuwheel build pkg==1.0 --match PY --out OUT && uv pip install --python PY --reinstall-package=pkg OUT/*.whl"
+BUILD = "gpuwheel build pkg==1.0 --match PY --out OUT --set 'publish=[]'"
+BUILD += " && uv pip install --python PY --reinstall-package=pkg OUT/*.whl"
+BUILD_BESIDE = BUILD + " torch=={}"
 NEWER = "uv pip install --python PY --only-binary=pkg 'pkg>1.0' torch=={}"
 
 
@@ -69,7 +71,7 @@ def test_a_bridge_to_torch_does_not_make_torch_necessary(doctor_env, folder, req
 def test_the_installed_torch_is_never_advised(doctor_env):
     doctor_env.torch()
     doctor_env.package(extension(NEW_ABI, "_ZN3c107unknownEv"), requires=["torch==2.8.0"])
-    assert doctor_env.finding()["commands"] == [NEWER.format("2.8.0+cu128"), BUILD]
+    assert doctor_env.finding()["commands"] == [NEWER.format("2.8.0+cu128"), BUILD_BESIDE.format("2.8.0+cu128")]
 
 
 def test_the_other_abi(doctor_env):
@@ -77,7 +79,11 @@ def test_the_other_abi(doctor_env):
     doctor_env.package(extension(OLD_ABI), requires=["torch>=2.5.1"])
     found = doctor_env.finding()
     assert found["message"] == "pkg 1.0 is built for the old C++ ABI, and your torch 2.8.0+cu128 uses the new one"
-    assert found["commands"] == [NEWER.format("2.8.0+cu128"), BUILD, "uv pip install --python PY torch==2.5.1"]
+    assert found["commands"] == [
+        NEWER.format("2.8.0+cu128"),
+        BUILD_BESIDE.format("2.8.0+cu128"),
+        "uv pip install --python PY torch==2.5.1",
+    ]
 
 
 def test_another_torch(doctor_env):
@@ -90,7 +96,7 @@ def test_another_torch(doctor_env):
     ]
     assert found["commands"] == [
         "uv pip install --python PY --only-binary=pkg pkg torch==2.8.0+cu128",
-        BUILD,
+        BUILD_BESIDE.format("2.8.0+cu128"),
         "uv pip install --python PY torch==2.7.1",
     ]
 
@@ -106,7 +112,7 @@ def test_a_vendors_torch(doctor_env):
     doctor_env.torch("2.8.0a0+5228986c39.nv25.6", "12.9")
     doctor_env.package(extension(NEW_ABI, UP_TO_2_7), version="1.0+cu12torch2.8")
     found = doctor_env.finding()
-    assert (found["kind"], found["commands"]) == ("vendor-torch", [BUILD])
+    assert (found["kind"], found["commands"]) == ("vendor-torch", [BUILD_BESIDE.format("2.8.0a0+5228986c39.nv25.6")])
 
 
 def test_a_cpu_torch(doctor_env):
@@ -132,8 +138,8 @@ def test_the_other_cuda_major(doctor_env):
     assert found["message"] == "pkg 1.0 needs libcudart.so.11.0, of CUDA 11, and your torch 2.11.0+cu130 brings CUDA 13"
     assert found["commands"] == [
         NEWER.format("2.11.0+cu130"),
-        BUILD,
-        "uv pip install --python PY nvidia-cuda-runtime-cu11",
+        BUILD_BESIDE.format("2.11.0+cu130"),
+        "uv pip install --python PY nvidia-cuda-runtime-cu11 torch==2.11.0+cu130",
     ]
 
 
@@ -208,7 +214,7 @@ def test_a_torch_that_is_older_than_the_stable_abi_of_the_package(doctor_env):
     assert doctor_env.finding()["commands"] == [
         "uv pip install --python PY --only-binary=pkg 'pkg<1.0' torch==2.8.0+cu128",
         "uv pip install --python PY 'torch>2.8.0'",
-        BUILD,
+        BUILD_BESIDE.format("2.8.0+cu128"),
     ]
 
 
@@ -231,7 +237,7 @@ def test_each_environment_builds_into_a_folder_of_its_own(doctor_env):
     doctor_env.torch()
     doctor_env.package(extension(OLD_ABI))
     text = doctor_env.doctor().stdout
-    assert "--out wheelhouse/pkg-cp312-torch2.8.0+cu128 && " in text
+    assert "--out wheelhouse/pkg-cp312-torch2.8.0+cu128 " in text
     assert "If it has none, or another pkg, give a folder or git+URL@TAG." in text
 
 
@@ -299,7 +305,7 @@ def test_torch_itself_has_no_code_for_the_gpu(doctor_env, gpu, build):
 
 
 def test_for_another_machine_a_torch_is_named_and_not_left_to_uv(doctor_env):
-    doctor_env.torch("2.5.1+cu124", "12.4", code=extension(code="sm_80 sm_90"))
+    doctor_env.torch("2.5.1+cu124", "12.4", (OLD_ABI,), code=extension(code="sm_80 sm_90"))
     assert doctor_env.finding("--gpu=RTX 5090")["commands"][0].endswith("--torch-backend=cu128 torch==2.7.1")
 
 
@@ -344,8 +350,8 @@ def test_a_package_that_dies_leaves_the_next_one_examined(doctor_env, start, kin
     first, second = doctor_env.doctor("--json").json["findings"]
     assert (first["kind"], second["package"]) == (kind, "zebra")
     assert said in first["message"]
-    commands = [fix["command"].rpartition(" ")[2] for fix in first["fixes"]]
-    assert commands == (["'einops>=0.7'"] if kind == "import-error" else [])
+    commands = [fix["command"].rpartition("python' ")[2] for fix in first["fixes"]]
+    assert commands == (["'einops>=0.7' torch==2.8.0+cu128"] if kind == "import-error" else [])
 
 
 def test_a_requirement_that_is_absent_keeps_its_extras_and_loses_its_marker(doctor_env):

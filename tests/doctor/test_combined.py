@@ -2,7 +2,6 @@
 
 import json
 import shutil
-from functools import partial
 
 import pytest
 from support import combined
@@ -14,7 +13,7 @@ from support.servers import serving
 
 from gpuwheel.core.arch import Targets
 
-pytestmark = pytest.mark.compiler
+pytestmark = [pytest.mark.compiler, pytest.mark.usefixtures("in_process")]
 
 NAME = f"demo-1.0-{TAGS}.whl"
 STORED = "_demo_builds/{}/demo/_C.so"
@@ -33,15 +32,6 @@ def torch_wheel(version, cuda, abi=NEW_ABI):
     files["torch/__init__.py"] += '    ctypes.CDLL(os.path.dirname(__file__) + "/lib/libc10.so")\n'
     files["torch/lib/libc10.so"] = library(exports=(abi, symbol_of(version)), flags=("-Wl,-soname,libc10.so",))
     return files
-
-
-@pytest.fixture
-def doctor_env(doctor_env, run, monkeypatch):
-    """Its doctor runs in this process, which is quicker."""
-    for name, value in doctor_env.env.items():
-        monkeypatch.setenv(name, value)
-    doctor_env.doctor = partial(run, "doctor", "--interpreter", doctor_env.prefix, status=1)
-    return doctor_env
 
 
 @pytest.fixture

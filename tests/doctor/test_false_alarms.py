@@ -3,8 +3,9 @@
 import shutil
 
 import pytest
-from support.binaries import library
+from support.binaries import DRIVER, compiled, library
 from support.environments import NEW_ABI, OLD_ABI, STRICT, extension, named
+from support.files import write_files
 
 pytestmark = pytest.mark.compiler
 
@@ -62,3 +63,28 @@ def test_a_login_node_need_not_have_the_driver(doctor_env):
     doctor_env.package(extension(needed=("libcuda.so.99",)), start=STRICT)
     assert doctor_env.finding()["kind"] == "no-driver"
     assert doctor_env.finding("--gpu=A100", "--driver=570", status=0)["severity"] == "warning"
+
+
+@pytest.mark.parametrize(("cuda", "kinds"), [(13000, []), (12020, ["old-driver"])])
+@pytest.mark.usefixtures("in_process")
+def test_cuda_compat_makes_an_old_driver_do(doctor_env, tmp_path, cuda, kinds):
+    source = DRIVER.replace("580.1", "535.183.01") + f"int cuDriverGetVersion(int* v) {{ *v = {cuda}; return 0; }}"
+    folder = write_files(tmp_path / "compat", dict.fromkeys(("libcuda.so.1", "libnvidia-ml.so.1"), compiled(source)))
+    doctor_env.env["LD_LIBRARY_PATH"] = str(folder)
+    code = extension(NEW_ABI, code="sm_89", needed=("libc10.so", "libcudart.so.13"))
+    doctor_env.torch("2.9.0a0+145a3a7bda.nv25.10", "13.0", code=code)
+    report = doctor_env.doctor("--json", status=len(kinds)).json
+    assert ([found["kind"] for found in report["findings"]], report["environment"]["driver"]) == (kinds, "535.183.01")
+
+
+@pytest.mark.parametrize(("major", "folder"), [(12, "curand"), (13, "cu13")])
+@pytest.mark.usefixtures("in_process")
+def test_a_library_with_one_name_in_two_cudas(doctor_env, major, folder):
+    name, runtime = "libcurand.so.10", f"libcudart.so.{major}"
+    for each in ("curand", "cu13"):
+        doctor_env.install(f"nvidia_{each}", "10", {f"nvidia/{each}/lib/{name}": named(name)})
+    doctor_env.install("runtime", "1", {f"runtime/{runtime}": named(runtime)})
+    doctor_env.package(extension(needed=(runtime, name), rpath=f"$ORIGIN/../runtime:$ORIGIN/../nvidia/{folder}/lib"))
+    assert findings(doctor_env, "pkg") == []
+    doctor_env.package(extension(needed=(runtime, name), rpath="$ORIGIN/../runtime"), start=STRICT)
+    assert doctor_env.finding("pkg")["commands"][0].endswith(f"/nvidia/{folder}/lib'")

@@ -189,3 +189,30 @@ def test_harmless_differences_are_not_reported(shop, doctor_env):
     for name in ("condas", "older"):
         shutil.rmtree(site / name)
     assert shop.findings() == []
+
+
+@pytest.mark.parametrize("leftover", ["2.7.1+cu128", "2.9.0+cu128"])
+@pytest.mark.usefixtures("in_process")
+def test_only_the_leftover_metadata_of_another_torch_is_removed(shop, doctor_env, leftover):
+    doctor_env.torch(leftover, symbols=(NEW_ABI, "more" * 99))
+    doctor_env.torch()
+    report = doctor_env.doctor("--json", status=0).json
+    assert report["packages"][0]["version"] == "2.8.0+cu128"
+    ((fix,),) = (found["fixes"] for found in report["findings"])
+    shop.run(fix["command"])
+    assert [path.name for path in doctor_env.site.glob("torch-*")] == ["torch-2.8.0+cu128.dist-info"]
+    assert (shop.works("import torch"), shop.findings()) == (True, [])
+
+
+@pytest.mark.usefixtures("in_process")
+def test_nothing_is_removed_before_its_replacement_has_been_found(shop, doctor_env):
+    doctor_env.install("private", "1", {"both.py": "A = 1"})
+    doctor_env.install("labelled", "1+cu128", {"both.py": "A = 22"})
+    (found,) = shop.findings()
+    keeps_labelled, keeps_private = found["fixes"]
+    assert keeps_labelled["title"].endswith("install labelled 1+cu128 again, from where it came")
+    assert keeps_labelled["command"] == ""
+    shop.folder.mkdir()
+    with pytest.raises(AssertionError, match="private"):
+        shop.run(keeps_private["command"])
+    assert shop.works("import both")

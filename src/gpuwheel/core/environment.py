@@ -31,7 +31,7 @@ class Driver:
     """The NVIDIA driver of a machine."""
 
     version: str
-    branch: int | None
+    branch: int | None  # that of its libcuda, which cuda-compat makes newer than `version`
     fault: str = ""  # why it does not start
 
 
@@ -72,6 +72,8 @@ class Environment:
     driver: Driver | None
     gpus: Sequence[Gpu]
     is_supposed: bool = False  # --gpu or --driver has replaced the machine's own
+    is_externally_managed: bool = False  # installers refuse to change it, as with Debian's Python
+    user_site: Path | None = None  # where `pip install --user` puts packages
 
     @property
     def is_conda(self) -> bool:

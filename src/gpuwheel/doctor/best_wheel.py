@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import get_args
 
@@ -16,7 +16,8 @@ from gpuwheel.core.gpus import driver_for
 from gpuwheel.core.versions import Release
 from gpuwheel.doctor.candidate_contents import open_candidate
 from gpuwheel.doctor.candidates import Candidate, candidates_in
-from gpuwheel.doctor.commands import Installer, install, line
+from gpuwheel.doctor.commands import Installer, install, line, with_obstacles
+from gpuwheel.doctor.diagnosis import Remedy
 from gpuwheel.doctor.examine import PackageReport
 from gpuwheel.doctor.misfits import misfit_by_contents, misfit_by_name
 from gpuwheel.doctor.remedies import building
@@ -51,7 +52,7 @@ def find_best_wheel(
     candidates = candidates_in(index, name, environment)
     candidate, unknown, misfits = _choose(candidates, environment, version, failing)
     if candidate is None:
-        remedy = building(environment, name, installed)
+        remedy = with_obstacles(environment, name, building(environment, name, installed))
         return BestWheel(name, None, unknown, misfits, {"build": remedy.command}, remedy.note)
 
     replacing = ""
@@ -66,11 +67,14 @@ def find_best_wheel(
     if candidate.build and candidate.build.extra:
         extra = f"[{candidate.build.extra}]"
         location = location + extra if candidate.is_file else f"{name}{extra} @ {location}"
+    if name == "torch":  # The commands must not pin the one that they replace.
+        environment = replace(environment, torch=None)
     commands = {}
     for installer in get_args(Installer):
         command = install(environment, location, replacing=replacing, installer=installer)
         commands[installer] = copy_first + command
-    return BestWheel(name, candidate, unknown, misfits, commands)
+    note = with_obstacles(environment, name, Remedy("", commands["uv"])).note
+    return BestWheel(name, candidate, unknown, misfits, commands, note)
 
 
 def _choose(

@@ -85,8 +85,7 @@ def _another_release(
         title, wanted = "Try an older release", f"{package.name}<{package.version}"
     else:
         title, wanted = "Try a newer release", f"{package.name}>{package.version}"
-    words = (f"--only-binary={package.name}", wanted, f"torch=={torch.listed_version}")
-    yield Remedy(title, install(inventory.environment, *words))
+    yield Remedy(title, install(inventory.environment, f"--only-binary={package.name}", wanted))
 
 
 def missing_extra(examined: ExaminedPackage, library: str, major: int) -> Diagnosis | None:

@@ -4,12 +4,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from packaging.utils import canonicalize_name
-
 from gpuwheel.core.environment import Environment
 from gpuwheel.core.host import Host
 from gpuwheel.core.libraries import cuda_library_of, is_rocm_runtime
 from gpuwheel.doctor import builds, gpus, libraries, loading, skipped
+from gpuwheel.doctor.commands import with_obstacles
 from gpuwheel.doctor.diagnosis import Diagnosis, Remedy
 from gpuwheel.doctor.examined_package import (
     RUNTIMES,
@@ -76,17 +75,6 @@ class PackageReport:
         return any(map(_is_error, self.diagnoses))
 
 
-def named_package(packages: Mapping[str, InstalledPackage], name: str) -> InstalledPackage | None:
-    """Return the package that is installed under this name, or else the one imported under it."""
-    if canonicalize_name(name) in packages:
-        return packages[canonicalize_name(name)]
-    top_level = name.partition(".")[0]
-    for package in packages.values():
-        if top_level in package.top_level:
-            return package
-    return None
-
-
 def worth_examining(
     packages: Mapping[str, InstalledPackage], problems: Sequence[Problem]
 ) -> list[InstalledPackage]:
@@ -115,10 +103,11 @@ def examine(
     packages: Mapping[str, InstalledPackage],
     chosen: Sequence[InstalledPackage],
     problems: Sequence[Problem] = (),
+    asked: str = "",
 ) -> Iterator[PackageReport]:
     """Yield a report on torch, since the other packages depend on it, and on each of `chosen`.
 
-    `problems` are those of the environment's files.
+    `problems` are those of the environment's files, and `asked` is the name that the user gave.
     """
     inventory = Inventory(environment, packages)
     torch = None
@@ -131,7 +120,7 @@ def examine(
         others = [package for package in chosen if package != packages["torch"]]
         in_order = [packages["torch"], *others]
     for package in in_order:
-        examined = read_and_import(host, inventory, torch, package)
+        examined = read_and_import(host, inventory, torch, package, asked)
         if is_torch_damaged and examined.trial.failed == "torch":
             # The symbols that torch has lost would be blamed on the package.
             found: dict[Problem, Diagnosis] = {}
@@ -141,10 +130,16 @@ def examine(
             diagnoses = _diagnoses(examined, problems, found)
         if examined.is_torch:
             is_torch_damaged = any(diagnosis.kind in _OF_FILES for diagnosis in diagnoses)
+        diagnoses = [_for_installer(environment, package.name, each) for each in diagnoses]
         loads = examined.trial.trace.copies()
         yield PackageReport(
             package, diagnoses, loads, examined.unjudged, list(found), examined.build
         )
+
+
+def _for_installer(environment: Environment, name: str, diagnosis: Diagnosis) -> Diagnosis:
+    remedies = [with_obstacles(environment, name, remedy) for remedy in diagnosis.remedies]
+    return replace(diagnosis, remedies=remedies)
 
 
 def _of_files(examined: ExaminedPackage, problems: Sequence[Problem]) -> dict[Problem, Diagnosis]:
@@ -238,7 +233,8 @@ def other_files(
             continue
         diagnosis = diagnosis_of(problem, inventory)
         if diagnosis:
-            yield problem.faults[0].package.name, diagnosis
+            name = problem.faults[0].package.name
+            yield name, _for_installer(inventory.environment, name, diagnosis)
 
 
 def machine_faults(environment: Environment, loads: Mapping[str, Load]) -> Iterator[Diagnosis]:

@@ -15,11 +15,12 @@ from gpuwheel.core.host import Host
 from gpuwheel.core.libraries import cuda_library_of, is_rocm_library
 from gpuwheel.doctor.combination import Combination, is_combined, read_combination
 from gpuwheel.doctor.inventory import Inventory
+from gpuwheel.doctor.modules import has_module, is_entry, names_to_import, without_superseded
 from gpuwheel.doctor.trace import real_place
 from gpuwheel.doctor.trial_import import TrialImport, try_importing
 from gpuwheel.wheels.binary import Binary, read_binary, read_linkage
 from gpuwheel.wheels.combined import Build
-from gpuwheel.wheels.installed import InstalledPackage, top_level_of
+from gpuwheel.wheels.installed import InstalledPackage
 from gpuwheel.wheels.metadata import with_header
 from gpuwheel.wheels.torch_abi import TorchLibraries
 from gpuwheel.wheels.view import Damaged, View
@@ -39,7 +40,7 @@ class ExaminedPackage:
     files: Mapping[Path, Binary]
     damaged: Sequence[PurePosixPath]  # These are named as in its RECORD.
     trial: TrialImport
-    unread: str | None = None  # This says why a combined wheel's builds are not known.
+    gap: str | None = None  # This says what could not be read or imported.
 
     @property
     def combination(self) -> Combination | None:
@@ -96,15 +97,15 @@ class ExaminedPackage:
     def plug_in(self) -> Binary | None:
         """The only file with GPU code, if it is loaded after the import, as in ONNX Runtime."""
         path = _only_gpu_code(self.files)
-        if path is None or path in self.trial.opened or _is_entry(self.files[path]):
+        if path is None or path in self.trial.opened or is_entry(self.files[path]):
             return None
         return self.files[path]
 
     @property
     def unjudged(self) -> str | None:
         """The reason why a fault may have gone unseen, if there is one."""
-        if self.unread:
-            return self.unread
+        if self.gap:
+            return self.gap
         if self.trial.failed:
             return None if self.has_failed else "torch does not import"
         has_kernels = any(binary.kernels for binary in self.files.values())
@@ -179,11 +180,6 @@ def _vendor_of(arch: Arch) -> str:
     return "amd" if arch.gfx else "nvidia"
 
 
-def _is_entry(binary: Binary) -> bool:
-    """Whether the binary is of a kind that a package certainly loads."""
-    return binary.is_module or binary.uses_torch
-
-
 def _only_gpu_code(files: Mapping[Path, Binary]) -> Path | None:
     """Return the file with GPU code, if there is only one. Among several, a package chooses."""
     paths = [path for path, binary in files.items() if binary.kernels]
@@ -191,26 +187,41 @@ def _only_gpu_code(files: Mapping[Path, Binary]) -> Path | None:
 
 
 def read_and_import(
-    host: Host, inventory: Inventory, torch: TorchLibraries | None, package: InstalledPackage
+    host: Host,
+    inventory: Inventory,
+    torch: TorchLibraries | None,
+    package: InstalledPackage,
+    asked: str = "",
 ) -> ExaminedPackage:
-    """Read the package's native files, and import it in a process of its own."""
+    """Read the package's native files, and import it in a process of its own.
+
+    `asked` is the name that the user gave, which is imported too if it is one of its modules.
+    """
     environment = inventory.environment
     if is_combined(package):
-        return _read_and_import_build(host, inventory, torch, package)
+        return _read_and_import_build(host, inventory, torch, package, asked)
     files, damaged = _read(_libraries_of(package, environment))
     if package.name == "torch":
-        trial = try_importing(host, environment, ["torch"])
-    else:
-        names = _names_to_import(package, files)
-        has_torch = environment.torch or "torch" in inventory.packages
-        if has_torch and any(binary.uses_torch for binary in files.values()):
-            names.insert(0, "torch")
-        trial = try_importing(host, environment, names, _loaded_later(files))
-    return ExaminedPackage(package, inventory, torch, files, damaged, trial)
+        names = ["torch"]
+        if asked.startswith("torch.") and has_module(package, asked):
+            names.append(asked)
+        trial = try_importing(host, environment, names)
+        return ExaminedPackage(package, inventory, torch, files, damaged, trial)
+    names = names_to_import(package, files.values(), asked)
+    gap = None if names else "doctor found no module of it to import"
+    has_torch = environment.torch or "torch" in inventory.packages
+    if has_torch and any(binary.uses_torch for binary in files.values()):
+        names.insert(0, "torch")
+    trial = try_importing(host, environment, names, _loaded_later(files))
+    return ExaminedPackage(package, inventory, torch, files, damaged, trial, gap)
 
 
 def _read_and_import_build(
-    host: Host, inventory: Inventory, torch: TorchLibraries | None, package: InstalledPackage
+    host: Host,
+    inventory: Inventory,
+    torch: TorchLibraries | None,
+    package: InstalledPackage,
+    asked: str,
 ) -> ExaminedPackage:
     """Do the same for the build that a combined wheel's loader takes."""
     environment = inventory.environment
@@ -220,14 +231,14 @@ def _read_and_import_build(
     try:
         combination = read_combination(package, environment)
     except UsageError as error:
-        trial = try_importing(host, environment, first + _names_to_import(package, {}))
+        trial = try_importing(host, environment, first + names_to_import(package, [], asked))
         return ExaminedPackage(package, inventory, torch, {}, [], trial, error.message)
 
     files, unreadable = _read(combination.libraries)
     stored = combination.stored
     damaged = [PurePosixPath(stored.get(str(name), name)) for name in unreadable]
     # A namespace package does not start the loader, which the later loads need.
-    names = [*first, *_names_to_import(package, files), combination.contents.loader]
+    names = [*first, *names_to_import(package, files.values(), asked), combination.contents.loader]
     # Only for a placeholder does the loader first load what the stored library needs.
     at_usual_paths = {package.site / binary.path: binary for binary in files.values()}
     trial = try_importing(host, environment, names, _loaded_later(at_usual_paths))
@@ -253,7 +264,7 @@ def _read(
 
 def _libraries_of(package: InstalledPackage, environment: Environment) -> dict[PurePosixPath, Path]:
     if package.name != "torch" or not environment.torch:
-        return package.libraries
+        return without_superseded(package.libraries, environment.python)
     # torch's RECORD may not list its libraries, since conda keeps them in another package.
     libraries = {}
     for path in environment.torch.site.glob("torch/lib/*torch*.*"):
@@ -262,36 +273,11 @@ def _libraries_of(package: InstalledPackage, environment: Environment) -> dict[P
     return libraries
 
 
-def _names_to_import(package: InstalledPackage, files: Mapping[Path, Binary]) -> list[str]:
-    """Return the top-level modules that a user would import, the package's namesake first."""
-    entries = [binary for binary in files.values() if _is_entry(binary)]
-    with_binaries = set()
-    for binary in entries or files.values():
-        is_in_a_folder = len(binary.path.parts) > 1
-        if binary.is_module or is_in_a_folder:
-            with_binaries.add(top_level_of(binary.path))
-    namesake = package.name.replace("-", "_")
-    names = [top for top in package.top_level if top in with_binaries or top.lower() == namesake]
-    inner = {_package_in_namespace(package, binary) for binary in entries}
-    return [*sorted(names, key=lambda top: top != namesake), *sorted(inner - {""})]
-
-
-def _package_in_namespace(package: InstalledPackage, binary: Binary) -> str:
-    """Return the binary's outermost package if that is in a namespace, as `cuda.core` is."""
-    folders = binary.path.parts[:-1]
-    for depth in range(1, len(folders) + 1):
-        if not folders[depth - 1].isidentifier():
-            break
-        if package.site.joinpath(*folders[:depth], "__init__.py").is_file():
-            return ".".join(folders[:depth]) if depth > 1 else ""
-    return ""
-
-
 def _loaded_later(files: Mapping[Path, Binary]) -> list[str]:
     """Return the modules and library paths that the package may load only once it is used."""
     later = []
     for path, binary in files.items():
-        if not _is_entry(binary) or not (binary.kernels or binary.uses_torch):
+        if not is_entry(binary) or not (binary.kernels or binary.uses_torch):
             continue
         if binary.is_module:
             stem = binary.path.name.partition(".")[0]
@@ -299,6 +285,6 @@ def _loaded_later(files: Mapping[Path, Binary]) -> list[str]:
         else:
             later.append(str(path))
     gpu_file = _only_gpu_code(files)
-    if gpu_file and not _is_entry(files[gpu_file]):
+    if gpu_file and not is_entry(files[gpu_file]):
         later.append(str(gpu_file))
     return later

@@ -13,7 +13,7 @@ from gpuwheel.doctor import remedies
 from gpuwheel.doctor.diagnosis import Diagnosis, Remedy
 from gpuwheel.doctor.examined_package import ExaminedPackage
 from gpuwheel.doctor.held_torch import held_torch
-from gpuwheel.doctor.other_torch import torch_for_this_machine
+from gpuwheel.doctor.other_torch import torch_for_this_machine, vendor_first
 
 _OLDEST_KNOWN_GPU = 50  # An unknown GPU below this is too old for every toolkit, and not too new.
 
@@ -126,7 +126,9 @@ def _another_build(examined: ExaminedPackage) -> list[Remedy]:
 
 
 def _another_torch(examined: ExaminedPackage) -> list[Remedy]:
-    return _torch_of_another_build(examined) or [torch_for_this_machine(examined.environment)]
+    environment = examined.environment
+    (remedy,) = _torch_of_another_build(examined) or [torch_for_this_machine(environment)]
+    return vendor_first(environment, remedy)
 
 
 def _torch_of_another_build(examined: ExaminedPackage) -> list[Remedy]:

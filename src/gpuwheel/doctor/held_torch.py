@@ -58,7 +58,8 @@ def held_torch(inventory: Inventory, combination: Combination) -> Remedy | None:
     title = f"Install the torch for its build {best.build.name}"
     remedy = other_torch.installing(environment, title, best.release, best.accelerator)
     if best.build.extra:
-        extra = install(environment, f"{package.name}[{best.build.extra}]=={package.version}")
+        wanted = f"{package.name}[{best.build.extra}]=={package.version}"
+        extra = install(environment, wanted, f"torch=={best.release}")
         remedy = replace(remedy, command=f"{remedy.command} && {extra}")
     objections = _objections(inventory, combination, best)
     if objections:

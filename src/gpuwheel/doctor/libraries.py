@@ -71,10 +71,11 @@ def _missing(examined: ExaminedPackage, name: str) -> Diagnosis:
     if of_an_extra:
         return of_an_extra
 
-    copy = _copy_in(environment, name)
-    if copy:
-        cause = f"{package} needs {name}, and does not look in {copy.parent}, which has it"
-        return Diagnosis("missing-library", cause, [_searching(environment, copy.parent)])
+    copies = _own_copies(examined, name)
+    if copies:
+        folder = copies[0].parent
+        cause = f"{package} needs {name}, and does not look in {folder}, which has it"
+        return Diagnosis("missing-library", cause, [_searching(environment, folder)])
 
     cause = f"{package} needs {name}, which is not installed"
     if not library or not major:
@@ -142,17 +143,25 @@ def _pinned(examined: ExaminedPackage, wanted: str) -> str:
     return wanted
 
 
-def _copy_in(environment: Environment, name: str) -> Path | None:
-    """Return the environment's own copy of a library, from NVIDIA's packages or from conda."""
+def _own_copies(examined: ExaminedPackage, name: str) -> list[Path]:
+    """Return the copies of a library in NVIDIA's or conda's packages, the most suitable first.
+
+    A library such as libcurand.so.10 has one name in CUDA 12 and 13. From 13 on, it is in cuNN/.
+    """
+    environment = examined.environment
     folders: list[Path] = []
     for site in environment.path:
         folders += site.glob("nvidia/*/lib")
     if environment.is_conda:
         folders.append(environment.prefix / "lib")
-    for folder in folders:
-        if (folder / name).is_file():
-            return real_place(folder / name)
-    return None
+    majors = {f"cu{binary.cuda_major}" for binary in examined.binaries}
+
+    def preference(folder: Path) -> tuple[bool, bool]:
+        component = folder.parent.name
+        return component not in majors, bool(re.fullmatch(r"cu\d+", component))
+
+    folders.sort(key=preference)
+    return [real_place(folder / name) for folder in folders if (folder / name).is_file()]
 
 
 def _search_path() -> list[str]:
@@ -204,7 +213,9 @@ def _shadowing_copies(examined: ExaminedPackage) -> dict[Path, list[tuple[Load, 
         is_bundled = examined.binary_at(str(load.path))
         if not is_loaded_by_package or is_bundled:
             continue
-        own = _copy_in(examined.environment, name)
-        if own and not load.path.samefile(own):
-            by_folder.setdefault(load.path.parent, []).append((load, own))
+        own = _own_copies(examined, name)
+        if not own or any(map(load.path.samefile, own)):
+            continue
+        if examined.inventory.owner_of(str(load.path)) is None:
+            by_folder.setdefault(load.path.parent, []).append((load, own[0]))
     return by_folder

@@ -14,13 +14,13 @@ from gpuwheel.doctor import remedies
 from gpuwheel.doctor.commands import conda_install, line, uv
 from gpuwheel.doctor.diagnosis import Diagnosis, Remedy
 from gpuwheel.doctor.examined_package import ExaminedPackage
+from gpuwheel.doctor.modules import python_of
 from gpuwheel.doctor.trial_import import UNDEFINED_SYMBOL
 from gpuwheel.wheels.elf import read_elf
 
 LIBSTDCXX = "libstdc++.so.6"
 _REFUSES_EXECUTABLE_STACKS = Release((2, 41))
 _GLIBC_OF_BUILDS = Release((2, 28))
-_ONE_PYTHON = re.compile(r"\.(?:cpython-|cp)3(\d+t?)m?-")
 
 
 def newest_version(library: Path, family: str) -> Release | None:
@@ -76,8 +76,7 @@ def other_python(examined: ExaminedPackage) -> Iterator[Diagnosis]:
     built_for = set()
     for binary in examined.binaries:
         if binary.is_module:
-            match = _ONE_PYTHON.search(binary.path.name)
-            built_for.add(f"3.{match[1]}" if match else python)
+            built_for.add(python_of(binary.path) or python)
     if not built_for or python in built_for:
         return
     cause = f"{package} is built for Python {some(sorted(built_for))}, and you have {python}"

@@ -11,6 +11,7 @@ from gpuwheel.checks.rule import Severity, some
 from gpuwheel.doctor.commands import conda_install, install
 from gpuwheel.doctor.diagnosis import Diagnosis, Remedy
 from gpuwheel.doctor.examined_package import ExaminedPackage
+from gpuwheel.doctor.other_torch import beside_torch
 from gpuwheel.doctor.remedies import is_from_an_index
 from gpuwheel.wheels.binary import Binary, read_binary
 from gpuwheel.wheels.installed import InstalledPackage
@@ -95,9 +96,7 @@ def _diagnosis(
     if use.major == 1 and is_from_an_index(package) and package.name != "torch":
         words = [f"--only-binary={package.name}", f"{package.name}>{package.version}"]
         words.append(f"numpy=={numpy.version}")
-        if examined.environment.torch:
-            words.append(f"torch=={examined.environment.torch.listed_version}")
-        ways.append(Remedy("Try a newer release", install(examined.environment, *words)))
+        ways.append(beside_torch(examined.environment, "Try a newer release", *words))
     elif use.major == 1 and package.name != "torch":
         ways.append(Remedy("Change its build requirements to numpy>=2 and pybind11>=2.12"))
     return Diagnosis("other-numpy", "\n".join(lines), ways, severity)

@@ -1,16 +1,23 @@
-"""Remedies that install another torch: the one that a package needs, or one for the machine."""
+"""Remedies that install another torch, or a package whose build has to match that of torch."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from gpuwheel.core import compat
 from gpuwheel.core.cell import Accelerator, Platform
 from gpuwheel.core.environment import Environment
 from gpuwheel.core.gpus import driver_for
+from gpuwheel.core.libraries import cuda_library_of, is_rocm_library, library_stem
 from gpuwheel.core.versions import Release, Torch
 from gpuwheel.doctor.commands import conda_install, install
 from gpuwheel.doctor.diagnosis import Remedy
 from gpuwheel.doctor.examined_package import ExaminedPackage
+from gpuwheel.sources.project import requirement_name
+from gpuwheel.wheels.binary import Binary
 from gpuwheel.wheels.torch_abi import ruling_out
+
+# PyTorch publishes these for each build of torch. PyPI has them for only one.
+COMPANIONS = ("torchvision", "torchaudio")
 
 
 def its_torch(examined: ExaminedPackage) -> Remedy | None:
@@ -26,14 +33,21 @@ def its_torch(examined: ExaminedPackage) -> Remedy | None:
     if not fitting:
         return None
 
-    def preference(torch: tuple[Release, Accelerator]) -> tuple[bool, bool, Release]:
-        release, build = torch
-        return build == checked.label.accelerator, _is_on_pypi(environment, release, build), release
+    torch = environment.torch
+
+    def preference(candidate: tuple[Release, Accelerator]) -> tuple[object, ...]:
+        release, build = candidate
+        return (
+            suits_machine(environment, build, None),
+            build == checked.label.accelerator,
+            _is_on_pypi(environment, release, build),
+            torch is not None and build == torch.build,
+            release,
+        )
 
     oldest, _ = fitting[0]
     in_series = [(release, build) for release, build in fitting if release.series == oldest.series]
     release, build = max(in_series, key=preference)
-    torch = environment.torch
     if torch and not torch.is_vendors and (torch.release, torch.build) == (release, build):
         return None  # That is the one with which it fails.
     return installing(environment, "Install the torch that it was built for", release, build)
@@ -55,23 +69,45 @@ def _fitting_torches(examined: ExaminedPackage) -> Iterator[tuple[Release, Accel
 def _suits_package(examined: ExaminedPackage, release: Release, build: Accelerator) -> bool:
     """Whether the package allows this torch, and shares its vendor, CUDA major and C++ ABI."""
     facts = compat.torch_facts(Torch(False, release))
-    if not facts or not build.version:
+    if not facts or build.kind != _kind_needed(examined):
         return False
     specifier = examined.checked.torch_specifier
     if specifier and f"{release}+{build}" not in specifier:
         return False
-    kind = "cuda"
     for binary in examined.binaries:
         if not binary.uses_torch:
             continue
-        if binary.cuda_major not in (None, build.version.major):
+        if build.version and binary.cuda_major not in (None, build.version.major):
             return False
         torchs_abi = facts.cxx11_abi(build, examined.environment.platform)
         if binary.torch_cxx11_abi not in (None, torchs_abi):
             return False
-        if any(image.arch.gfx for image in binary.images):
-            kind = "rocm"
-    return build.kind == kind
+    return True
+
+
+def _kind_needed(examined: ExaminedPackage) -> str:
+    """Return "cuda", "rocm" or "cpu". A package without GPU code leaves the user's choice alone."""
+    for binary in examined.binaries:
+        if not binary.uses_torch:
+            continue
+        kind = kind_linked(binary)
+        if kind:
+            return kind
+        if binary.images:
+            return "rocm" if binary.images[0].arch.gfx else "cuda"
+    torch = examined.environment.torch
+    build = torch.build if torch else examined.checked.label.accelerator
+    return build.kind if build else "cuda"
+
+
+def kind_linked(binary: Binary) -> str | None:
+    """Return "rocm" or "cuda" if the binary links such a library, or torch's wrapper for one."""
+    stems = set(map(library_stem, binary.needed))
+    if stems & {"libc10_hip", "libtorch_hip"} or any(map(is_rocm_library, binary.needed)):
+        return "rocm"
+    if stems & {"libc10_cuda", "libtorch_cuda"} or any(map(cuda_library_of, binary.needed)):
+        return "cuda"
+    return None
 
 
 def builds_of(environment: Environment, release: Release) -> tuple[Accelerator, ...]:
@@ -93,9 +129,12 @@ def installing(
     environment: Environment, title: str, release: Release, build: Accelerator
 ) -> Remedy:
     """Return the remedy that installs one build of torch, with conda, from PyPI or with uv."""
-    if environment.torch and environment.torch.is_condas and build.kind == "cuda" and build.version:
-        specs = (f"pytorch-gpu={release}", f"cuda-version={build.version.major}")
-        return Remedy(title, conda_install(environment, *specs))
+    if environment.torch and environment.torch.is_condas:
+        if build.kind == "cpu":
+            return Remedy(title, conda_install(environment, f"pytorch-cpu={release}"))
+        if build.kind == "cuda" and build.version:
+            specs = (f"pytorch-gpu={release}", f"cuda-version={build.version.major}")
+            return Remedy(title, conda_install(environment, *specs))
     replacing = ""
     if environment.torch and environment.torch.release == release:
         replacing = "torch"
@@ -104,6 +143,65 @@ def installing(
     # Unlike pip, uv knows where PyTorch's index is.
     words = (f"--torch-backend={build}", f"torch=={release}")
     return Remedy(title, install(environment, *words, replacing=replacing, installer="uv"))
+
+
+def _has_pypis_build(environment: Environment) -> bool:
+    """Whether the installed torch is the build that PyPI has, wherever it came from."""
+    torch = environment.torch
+    if torch is None or torch.is_vendors or torch.version.is_prerelease:
+        return False
+    return not torch.listed_version.local or _is_on_pypi(environment, torch.release, torch.build)
+
+
+def _backend(environment: Environment) -> Accelerator | None:
+    """Return the installed build of torch, if uv's --torch-backend leads to its index."""
+    torch = environment.torch
+    if torch is None or torch.is_vendors or torch.version.is_prerelease:
+        return None
+    is_named_so = torch.version.local == str(torch.build)
+    if is_named_so and torch.build in builds_of(environment, torch.release):
+        return torch.build
+    return None
+
+
+def beside_torch(environment: Environment, title: str, *words: str) -> Remedy:
+    """Advise installing `words`. Of torchvision and the like, it takes the build for this torch."""
+    has_companion = any(requirement_name(word) in COMPANIONS for word in words)
+    if not has_companion or not environment.torch or _has_pypis_build(environment):
+        return Remedy(title, install(environment, *words))
+    backend = _backend(environment)
+    if backend is None:
+        return Remedy(f"{title}, from where your torch came")
+    return Remedy(title, install(environment, f"--torch-backend={backend}", *words, installer="uv"))
+
+
+def newer_torch(environment: Environment, installed: Release) -> Remedy:
+    """Advise a later torch for the same GPUs."""
+    title = "Update torch"
+    wanted = f"torch>{installed}"
+    releases = compat.torch_releases()
+    newest = releases[-1]
+    for build in builds_of(environment, newest):
+        is_usable = _is_on_pypi(environment, newest, build) and suits_machine(
+            environment, build, None
+        )
+        if is_usable and _has_pypis_build(environment):
+            return Remedy(title, install(environment, wanted))
+    backend = _backend(environment)
+    if any(later > installed and backend in builds_of(environment, later) for later in releases):
+        words = (f"--torch-backend={backend}", wanted)
+        return Remedy(title, install(environment, *words, installer="uv"))
+    return Remedy(f"{title}, in a build for this machine")
+
+
+def vendor_first(environment: Environment, remedy: Remedy) -> list[Remedy]:
+    """Put the vendor of the installed torch, if it has one, before a remedy that replaces it."""
+    torch = environment.torch
+    if torch is None or not torch.is_vendors or remedy.command.startswith("conda "):
+        return [remedy]
+    own = Remedy("Get another build of torch from where yours came, such as another image")
+    note = f"That replaces your vendor's build of torch. {remedy.note}"
+    return [own, replace(remedy, note=note.strip())]
 
 
 def torch_for_this_machine(environment: Environment, cuda_major: int | None = None) -> Remedy:

@@ -8,9 +8,11 @@ from gpuwheel.core.environment import Environment, InstalledTorch
 from gpuwheel.doctor.commands import install, install_alone, line, usual_installer, uv
 from gpuwheel.doctor.diagnosis import Remedy
 from gpuwheel.doctor.examined_package import ExaminedPackage
-from gpuwheel.doctor.other_torch import its_torch
+from gpuwheel.doctor.other_torch import COMPANIONS, beside_torch, its_torch, newer_torch
 from gpuwheel.matrix.match import toolkit_for
 from gpuwheel.wheels.installed import InstalledPackage
+
+_LABEL_OF_PYTORCH = re.compile(r"cpu|cu\d+|rocm[\d.]+")
 
 
 def building(environment: Environment, name: str, installed: InstalledPackage | None) -> Remedy:
@@ -23,11 +25,17 @@ def building(environment: Environment, name: str, installed: InstalledPackage | 
             "That builds your package index's sdist. "
             f"If it has none, or another {name}, give a folder or git+URL@TAG."
         )
+    elif installed and installed.is_editable:
+        note = (
+            "That replaces the editable install with a wheel, which your edits will not reach. "
+            "To keep it editable, compile it again in its folder instead."
+        )
     out = f"wheelhouse/{name}-{environment.python.tag}"
     if environment.torch:
         out += f"-torch{environment.torch.version}"
     words = (source, "--match", environment.executable, *_supposed(environment), "--out", out)
-    build = line(environment, "gpuwheel", "build", *words)
+    # For a project that publishes to PyPI, the folder would also get a twin of the wheel.
+    build = line(environment, "gpuwheel", "build", *words, "--set", "publish=[]")
     then = install(environment, wheels_in=out, replacing=name if installed else "")
     return Remedy("Build it for this environment", f"{build} && {then}", note)
 
@@ -85,15 +93,22 @@ def reinstalling(
     note = ""
     label = package.version.local
     if label and not source:
-        is_of_pytorch = package.name == "torch" and re.fullmatch(r"cpu|cu\d+|rocm[\d.]+", label)
-        if is_of_pytorch and usual_installer(environment) == "uv":
+        if _is_from_pytorch(package) and usual_installer(environment) == "uv":
             words.insert(0, f"--torch-backend={label}")
         else:
             note = f"Add the --index-url or --find-links that {package} came from."
     elif package.is_unrepaired and not (source or "").endswith(".whl"):
         note = f"That may compile {package.name}, so add the flags that you installed it with."
-    command = install_alone(environment, *words, avoids_cache=avoids_cache)
+    command = install_alone(environment, package.name, *words, avoids_cache=avoids_cache)
     return Remedy("Install it again", command, note)
+
+
+def _is_from_pytorch(package: InstalledPackage) -> bool:
+    """Whether it is a release from one of PyTorch's own indexes."""
+    if package.name not in ("torch", *COMPANIONS) or package.origin:
+        return False
+    has_label = _LABEL_OF_PYTORCH.fullmatch(package.version.local or "")
+    return bool(has_label) and not package.version.is_prerelease
 
 
 def is_from_an_index(package: InstalledPackage) -> bool:
@@ -107,21 +122,20 @@ def _another_release(
 ) -> Iterator[Remedy]:
     """Advise another release of the package, if an index may have one for this torch."""
     package = examined.package
+    if not is_from_an_index(package) and not _is_from_pytorch(package):
+        return  # A package of that name in the index may be a stranger's.
     specifier = examined.checked.torch_specifier
     if specifier and not specifier.contains(torch.version):
         # Each release may pin one torch, as those of torchvision do.
         title = "Install the release that goes with your torch"
         wanted = package.name
-    elif not is_from_an_index(package):
-        return
     elif needs_newer:
         title = "Try an older release"
-        wanted = f"{package.name}<{package.version}"
+        wanted = f"{package.name}<{package.version.public}"
     else:
         title = "Try a newer release"
-        wanted = f"{package.name}>{package.version}"
-    words = (f"--only-binary={package.name}", wanted, f"torch=={torch.listed_version}")
-    yield Remedy(title, install(examined.environment, *words))
+        wanted = f"{package.name}>{package.version.public}"
+    yield beside_torch(examined.environment, title, f"--only-binary={package.name}", wanted)
 
 
 def for_this_torch(examined: ExaminedPackage, *, needs_newer: bool = False) -> Iterator[Remedy]:
@@ -134,7 +148,7 @@ def for_this_torch(examined: ExaminedPackage, *, needs_newer: bool = False) -> I
     if torch and not torch.is_vendors and not examined.checked.label.torch:
         yield from _another_release(examined, torch, needs_newer=needs_newer)
         if needs_newer:
-            yield Remedy("Update torch", install(environment, f"torch>{torch.release}"))
+            yield newer_torch(environment, torch.release)
     yield from rebuilding_or_its_torch(examined)
 
 

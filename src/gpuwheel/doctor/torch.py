@@ -5,12 +5,11 @@ import re
 from gpuwheel.checks.torch import missing_symbols
 from gpuwheel.core import compat
 from gpuwheel.core.environment import InstalledTorch
-from gpuwheel.core.libraries import cuda_library_of, is_rocm_library, library_stem
 from gpuwheel.doctor import remedies
 from gpuwheel.doctor.commands import install
 from gpuwheel.doctor.diagnosis import Diagnosis, Remedy
 from gpuwheel.doctor.examined_package import ExaminedPackage
-from gpuwheel.doctor.other_torch import its_torch, torch_for_this_machine
+from gpuwheel.doctor.other_torch import its_torch, kind_linked, torch_for_this_machine, vendor_first
 from gpuwheel.wheels.binary import Binary
 from gpuwheel.wheels.demangle import demangle
 from gpuwheel.wheels.torch_abi import ruling_out
@@ -47,23 +46,14 @@ def _idle_gpus(examined: ExaminedPackage) -> Diagnosis | None:
     if not (torch and gpus and torch.build.kind == "cpu"):
         return None
     cause = f"{torch} is built for the CPU only, so it cannot use your {gpus[0].name}"
-    return Diagnosis("cpu-torch", cause, [torch_for_this_machine(examined.environment)], "warning")
-
-
-def _kind_of(binary: Binary) -> str | None:
-    """Return "rocm" or "cuda" if the binary links such a library, or torch's wrapper for one."""
-    stems = set(map(library_stem, binary.needed))
-    if stems & {"libc10_hip", "libtorch_hip"} or any(map(is_rocm_library, binary.needed)):
-        return "rocm"
-    if stems & {"libc10_cuda", "libtorch_cuda"} or any(map(cuda_library_of, binary.needed)):
-        return "cuda"
-    return None
+    ways = vendor_first(examined.environment, torch_for_this_machine(examined.environment))
+    return Diagnosis("cpu-torch", cause, ways, "warning")
 
 
 def _other_accelerator(
     examined: ExaminedPackage, torch: InstalledTorch, users: list[Binary]
 ) -> Diagnosis | None:
-    kinds = {_kind_of(binary) for binary in users} - {None}
+    kinds = {kind_linked(binary) for binary in users} - {None}
     if not kinds or torch.build.kind in kinds:
         return None
     wanted = "CUDA" if "cuda" in kinds else "ROCm"
@@ -74,7 +64,7 @@ def _other_accelerator(
     major = max(binary.cuda_major or 0 for binary in users) or None
     remedy = its_torch(examined) or torch_for_this_machine(examined.environment, major)
     cause = f"{built_for}, and your {torch} for the CPU only"
-    return Diagnosis("cpu-torch", cause, [remedy])
+    return Diagnosis("cpu-torch", cause, vendor_first(examined.environment, remedy))
 
 
 def _other_abi(

@@ -58,10 +58,12 @@ def try_importing(
         folder = Path(scratch.name)
         has_time = until(SECONDS)
         tracing = {"LD_DEBUG": "libs,files", "LD_DEBUG_OUTPUT": str(folder / "loader")}
+        # Unlike PYTHONPYCACHEPREFIX, this lets Python read the bytecode that is there.
+        read_only = {"PYTHONDONTWRITEBYTECODE": "1"}
         command = Command(
             [environment.executable, "-", json.dumps({"names": names, "apart": apart})],
             folder,
-            os.environ | _absolute_paths() | tracing,
+            os.environ | _absolute_paths() | tracing | read_only,
             stdin=Path(__file__).with_name("importer.py"),
             watch=has_time,
         )

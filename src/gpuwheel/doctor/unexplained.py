@@ -1,20 +1,25 @@
 """Diagnoses a failed import from its error, when the package's binaries show no cause."""
 
+import re
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
 
+from packaging.utils import canonicalize_name
+
 from gpuwheel.checks.rule import some
 from gpuwheel.doctor import remedies
-from gpuwheel.doctor.commands import install
 from gpuwheel.doctor.diagnosis import Diagnosis, Remedy
 from gpuwheel.doctor.examined_package import ExaminedPackage
 from gpuwheel.doctor.files.blame import Evidence
 from gpuwheel.doctor.files.records import Problem
 from gpuwheel.doctor.files.repairs import diagnosis_of
+from gpuwheel.doctor.modules import suggests
+from gpuwheel.doctor.other_torch import beside_torch
 from gpuwheel.doctor.trial_import import NO_MODULE, quoted
 
 _OF_PYTHON_ITSELF = sys.stdlib_module_names | {"distutils", "imp"}
+_NO_METADATA = re.compile(r"PackageNotFoundError: (?:No package metadata was found for )?([\w.-]+)")
 
 
 def unexplained(examined: ExaminedPackage, problems: Sequence[Problem]) -> Diagnosis:
@@ -43,17 +48,23 @@ def _absent_module(examined: ExaminedPackage) -> Diagnosis | None:
             start = folder / top / "__init__.py"
             if start.is_file() and start.stat().st_size:
                 return None
-    elif "PackageNotFoundError" not in error:
+    match = match or _NO_METADATA.search(error)
+    if not match:
         return None
 
+    missing = match[1]
     absent = inventory.absent_requirements(examined.package.name)
-    if absent:
-        command = install(examined.environment, *map(str, absent))
-        remedy = Remedy("Install what it requires", command)
-    elif match:  # No command is given, since a package of that name may be a stranger's.
-        remedy = Remedy(f"Install the package that has {match[1]}")
-    else:
-        return None
+    wanted = [each for each in absent if canonicalize_name(each.name) == canonicalize_name(missing)]
+    wanted = wanted or [each for each in absent if suggests(each.name, missing)]
+    if wanted:
+        remedy = beside_torch(examined.environment, "Install what it requires", *map(str, wanted))
+    else:  # No command is given, since a package of that name may be a stranger's.
+        remedy = Remedy(f"Install the package that has {missing}")
+        if absent:
+            note = (
+                f"It lacks {some(absent)}, but doctor does not know whether {missing} is in there."
+            )
+            remedy = replace(remedy, note=note)
     return Diagnosis("import-error", examined.failure, [remedy])
 
 
@@ -73,10 +84,14 @@ def _unmet_requirement(examined: ExaminedPackage, evidence: Evidence) -> Diagnos
             cause = (
                 f"{inventory.packages[requirer]} requires {wanted}, and you have {owner.version}"
             )
-            remedy = Remedy("Install that version", install(examined.environment, wanted))
+            remedy = beside_torch(examined.environment, "Install that version", wanted)
+            notes = []
             others = [name for name in requirers if name != requirer and requirers[name]]
             if others:
-                remedy = replace(remedy, note=f"Its version also matters to {some(others)}.")
+                notes.append(f"Its version also matters to {some(others)}.")
+            if owner.name in inventory.requirers("torch"):
+                notes.append("The installer refuses if that version needs another torch.")
+            remedy = replace(remedy, note=" ".join(notes))
             return Diagnosis("wrong-version", f"{cause}\n{examined.failure}", [remedy])
     return None
 

@@ -19,6 +19,7 @@ import json
 import os
 import platform
 import re
+import site
 import sysconfig
 from pathlib import Path
 from typing import Any
@@ -46,6 +47,7 @@ def python() -> dict[str, Any]:
     series = f"{sys.version_info.major}.{sys.version_info.minor}"
     if sysconfig.get_config_var("Py_GIL_DISABLED"):
         series += "t"
+    marker = Path(sysconfig.get_path("stdlib"), "EXTERNALLY-MANAGED")
     return {
         "executable": sys.executable,
         "implementation": platform.python_implementation(),
@@ -56,6 +58,8 @@ def python() -> dict[str, Any]:
         "include": sysconfig.get_path("include"),
         "path": sys.path,
         "has_pip": importlib.util.find_spec("pip") is not None,
+        "is_externally_managed": sys.prefix == sys.base_prefix and marker.is_file(),
+        "user_site": site.getusersitepackages() if site.ENABLE_USER_SITE else None,
         "glibc": glibc,
         "torch": torch.origin if torch else None,
     }

@@ -16,6 +16,7 @@ from gpuwheel.doctor.diagnosis import Diagnosis
 from gpuwheel.doctor.files.records import Problem, find_problems
 from gpuwheel.doctor.inventory import Inventory
 from gpuwheel.doctor.loading import LIBSTDCXX, newest_version
+from gpuwheel.doctor.modules import named_package
 from gpuwheel.doctor.trace import Load
 from gpuwheel.hosts.local import LocalHost
 from gpuwheel.settings.kinds import unknown
@@ -68,9 +69,10 @@ def diagnose(options: DoctorOptions, emit: Emit) -> DoctorReport:
         installed = installed_packages(environment.path)
         inventory = Inventory(environment, installed)
         problems = find_problems(inventory)
-        name, chosen = _choose_packages(inventory, problems, options)
+        given = _given_name(options)
+        name, chosen = _choose_packages(inventory, problems, given, options)
         packages = []
-        for report in examine.examine(host, environment, installed, chosen, problems):
+        for report in examine.examine(host, environment, installed, chosen, problems, given):
             emit(Notice(f"examined {report.package}"))
             packages.append(report)
         loads = examine.loaded_libraries(host, environment, packages)
@@ -92,18 +94,25 @@ def _with_assumed_machine(environment: Environment, options: DoctorOptions) -> E
     return environment
 
 
-def _choose_packages(
-    inventory: Inventory, problems: Sequence[Problem], options: DoctorOptions
-) -> tuple[str | None, list[InstalledPackage]]:
-    """Return the name of the package that the user asked about, and the packages to examine."""
-    installed, environment = inventory.packages, inventory.environment
+def _given_name(options: DoctorOptions) -> str:
+    """Return the name of the package or module that the user asked about, or "" if none."""
     if options.package is None:
-        return None, examine.worth_examining(installed, problems)
+        return ""
     # The name may come with a version, as `pip freeze` lists it.
     given = re.sub(r"==[\w.+*]+$", "", options.package.strip())
     if not requirement_name(given) or re.search(r"[^\w. -]", given):
         raise UsageError(f"{given!r} is not the name of a package")
-    package = examine.named_package(installed, given)
+    return given
+
+
+def _choose_packages(
+    inventory: Inventory, problems: Sequence[Problem], given: str, options: DoctorOptions
+) -> tuple[str | None, list[InstalledPackage]]:
+    """Return the name of the package that the user asked about, and the packages to examine."""
+    installed, environment = inventory.packages, inventory.environment
+    if not given:
+        return None, examine.worth_examining(installed, problems)
+    package = named_package(installed, given)
     if package:
         return package.name, [package]
     if options.index is not None:

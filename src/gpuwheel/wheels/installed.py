@@ -24,6 +24,9 @@ from gpuwheel.wheels.archive import WheelName
 from gpuwheel.wheels.binary import LIBRARY_NAME, Binary
 from gpuwheel.wheels.wheel import Member, Wheel
 
+# Many wheels put such folders into site-packages by mistake, and slim images delete them.
+NEVER_IMPORTED = {"benchmarks", "doc", "docs", "examples", "scripts", "test", "tests"}
+
 
 class RecordEntry(NamedTuple):
     """One line of a RECORD. An installer may leave out the hash and the size."""
@@ -87,7 +90,12 @@ class InstalledPackage:
     @property
     def is_editable(self) -> bool:
         info = self.origin.get("dir_info")
-        return isinstance(info, dict) and info.get("editable") is True
+        return self._is_developed or (isinstance(info, dict) and info.get("editable") is True)
+
+    @property
+    def _is_developed(self) -> bool:
+        """Whether it is the .egg-info folder that `setup.py develop` leaves among the sources."""
+        return not self._text("METADATA") and not self.site.name.endswith("-packages")
 
     @property
     def site(self) -> Path:
@@ -97,9 +105,7 @@ class InstalledPackage:
     @cached_property
     def source_folder(self) -> Path | None:
         """The folder that it was installed from, if there was one and it still exists."""
-        is_in_site_packages = self.site.name.endswith("-packages")
-        if not self._text("METADATA") and not is_in_site_packages:
-            # `setup.py develop` leaves an .egg-info folder among the sources.
+        if self._is_developed:
             return self.site.parent if self.site.name == "src" else self.site
         if "dir_info" not in self.origin or self.installer == "conda":
             return None
@@ -130,33 +136,60 @@ class InstalledPackage:
         return entries
 
     @cached_property
-    def _files(self) -> dict[PurePosixPath, Path]:
+    def files(self) -> dict[PurePosixPath, Path]:
         """Its files, by the names that they would have in a wheel."""
         names = [entry.name for entry in self.record]
         files = {}
         for name in names:
             if not name.startswith(("..", "/")):
                 files[PurePosixPath(name)] = self.site / name
-        points_to_sources = self.is_editable and any(name.endswith(".pth") for name in names)
-        if points_to_sources or not names:
+        has_pth = any(name.endswith(".pth") for name in names)
+        has_code = any(name.endswith(".py") or LIBRARY_NAME.fullmatch(name) for name in names)
+        if not names or (has_pth and (self.is_editable or not has_code)):
             files |= self._unrecorded_files()
         return files
 
     def _unrecorded_files(self) -> dict[PurePosixPath, Path]:
-        """Find the files of the modules in top_level.txt, for a package whose RECORD lacks them."""
+        """Find the files that its RECORD lacks, through its top_level.txt and its .pth files."""
         root = self.source_folder or self.site
+        listed = self._text("top_level.txt").split()
+        tops_by_folder = {root: listed, root / "src": listed}
+        for folder in self._added_folders():
+            tops_by_folder[folder] = listed or [self.name.replace("-", "_"), *_tops_in(folder)]
         files = {}
-        for top in self._text("top_level.txt").split():
-            for folder in (root, root / "src"):
+        for folder, tops in tops_by_folder.items():
+            for top in set(tops):
                 for path in _below(folder, top):
                     files[PurePosixPath(path.relative_to(folder).as_posix())] = path
         return files
+
+    def _added_folders(self) -> Iterator[Path]:
+        """Yield the folders that its .pth files put on Python's path."""
+        for entry in self.record:
+            if not entry.name.endswith(".pth") or "/" in entry.name:
+                continue
+            with suppress(OSError, ValueError):
+                for line in (self.site / entry.name).read_text("utf-8").splitlines():
+                    folder = self.site / line.rstrip()
+                    is_a_path = not line.startswith(("#", "import ", "import\t"))
+                    if is_a_path and folder != self.site and folder.is_dir():
+                        yield folder
+
+    def count_stale_entries(self) -> int:
+        """Count the files that are missing, or have another size than its RECORD says."""
+        count = 0
+        for entry in self.record:
+            try:
+                count += entry.size not in (None, (self.site / entry.name).stat().st_size)
+            except (OSError, ValueError):
+                count += 1
+        return count
 
     @property
     def libraries(self) -> dict[PurePosixPath, Path]:
         """Its shared libraries and extension modules, by the names they would have in a wheel."""
         libraries = {}
-        for name, path in self._files.items():
+        for name, path in self.files.items():
             if LIBRARY_NAME.fullmatch(name.name) and path.is_file():
                 libraries[name] = path
         return libraries
@@ -164,7 +197,7 @@ class InstalledPackage:
     @cached_property
     def top_level(self) -> set[str]:
         """The names that can be imported from it."""
-        names = set(map(top_level_of, self._files))
+        names = set(map(top_level_of, self.files))
         return {name for name in names if name.isidentifier() and name != "__pycache__"}
 
     def as_wheel(self, binaries: Iterable[Binary]) -> Wheel:
@@ -195,6 +228,15 @@ def _path_of(url: str) -> Path:
     return Path(url2pathname(urlsplit(url).path))
 
 
+def _tops_in(folder: Path) -> set[str]:
+    """Return the packages and extension modules in a folder, which may be a project's root."""
+    tops = {start.parent.name for start in folder.glob("*/__init__.py")}
+    for file in folder.glob("*.*"):
+        if LIBRARY_NAME.fullmatch(file.name):
+            tops.add(file.name.partition(".")[0])
+    return tops - NEVER_IMPORTED
+
+
 def _below(folder: Path, top: str) -> Iterator[Path]:
     """Yield the files of the module or package `top` in a folder."""
     if not top.isidentifier():
@@ -209,10 +251,13 @@ def installed_packages(path: Sequence[Path]) -> dict[str, InstalledPackage]:
     """Return the packages in the folders of `path`, by their normalised names.
 
     A package is left out if one in an earlier folder hides it, or if its metadata is unusable.
+    Of two versions in one folder, the one whose files are there counts.
     """
     packages: dict[str, InstalledPackage] = {}
     for package in registered_packages(path):
-        packages.setdefault(package.name, package)
+        first = packages.setdefault(package.name, package)
+        if first is not package and first.site == package.site:
+            packages[package.name] = min(first, package, key=InstalledPackage.count_stale_entries)
     return packages
 
 

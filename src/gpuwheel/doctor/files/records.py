@@ -17,7 +17,12 @@ from gpuwheel.core.environment import Environment
 from gpuwheel.doctor.inventory import Inventory
 from gpuwheel.doctor.trace import real_place
 from gpuwheel.wheels.binary import LIBRARY_NAME, read_linkage
-from gpuwheel.wheels.installed import InstalledPackage, RecordEntry, registered_packages
+from gpuwheel.wheels.installed import (
+    NEVER_IMPORTED,
+    InstalledPackage,
+    RecordEntry,
+    registered_packages,
+)
 from gpuwheel.wheels.view import Damaged, View
 
 State = Literal["missing", "empty", "cut short", "changed", "overwritten"]
@@ -25,8 +30,6 @@ _Claim = tuple[InstalledPackage, RecordEntry]
 
 # These strip, patch and split a package after its RECORD was written.
 _REPACKAGERS = ("conda", "debian", "dpkg", "rpm")
-# Many wheels put such folders into site-packages by mistake, and slim images delete them.
-_NEVER_IMPORTED = {"benchmarks", "doc", "docs", "examples", "scripts", "test", "tests"}
 _RECORD_IN_JSON = re.compile(r"(?<=site-packages/)[^/]+\.dist-info/RECORD")
 
 
@@ -86,7 +89,7 @@ def is_stray(name: str) -> bool:
     *folders, file = name.split("/")
     if not folders:
         return not file.endswith((".py", ".pth")) and not LIBRARY_NAME.fullmatch(file)
-    return not _NEVER_IMPORTED.isdisjoint(folders)
+    return not NEVER_IMPORTED.isdisjoint(folders)
 
 
 def is_code(name: str) -> bool:

@@ -1,10 +1,12 @@
 """Describes a problem with installed files, and gives the commands that repair it."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from gpuwheel.checks.rule import Severity, some
-from gpuwheel.doctor.commands import uninstall
+from gpuwheel.doctor.commands import line, uninstall
 from gpuwheel.doctor.diagnosis import Diagnosis, Remedy
 from gpuwheel.doctor.examined_package import is_gpu_extension
 from gpuwheel.doctor.files.records import Fault, Problem, compared_files, is_code
@@ -113,10 +115,34 @@ def _clash(problem: Problem, faults: Sequence[Fault], inventory: Inventory) -> s
     return "\n".join(lines)
 
 
+def _leftover_folders(problem: Problem) -> list[Path]:
+    """Return the .dist-info folders of versions that another one has replaced in all but those."""
+    replaced = {fault.package for fault in problem.faults}
+    intact = set(problem.packages) - replaced
+    if len(intact) != 1 or len({package.name for package in problem.packages}) != 1:
+        return []
+    present = {entry.name for entry in intact.pop().record}
+    folders = []
+    for package in replaced:
+        for entry in compared_files(package):
+            is_own = entry.name not in present and is_code(entry.name)
+            if is_own and (package.site / entry.name).exists():
+                return []  # Only an uninstall removes that file, which may still be imported.
+        for entry in package.record:
+            if re.fullmatch(r"[^/]+\.dist-info/RECORD", entry.name) and entry.name not in present:
+                folders.append((package.site / entry.name).parent)
+    return sorted(folders)
+
+
 def _ways_to_keep_one(
     problem: Problem, inventory: Inventory, causes: Sequence[Fault]
 ) -> Iterator[Remedy]:
     """Yield a remedy for each package whose files could be the ones to stay, the best first."""
+    leftovers = [] if causes else _leftover_folders(problem)
+    if leftovers:
+        command = line(inventory.environment, "rm", "-r", *leftovers)
+        yield Remedy("Remove what is left of the other version", command)
+        return
     of_torch = inventory.needed_by("torch")
     candidates = [package for package in problem.packages if package.name in of_torch]
     candidates = candidates or list(problem.packages)
@@ -142,6 +168,7 @@ def _keeping(kept: InstalledPackage, problem: Problem, inventory: Inventory) -> 
     """Advise removing the other claimants that nothing requires, and installing `kept` again.
 
     An installer that removes one claimant deletes the shared files, so `kept` must come last.
+    It is also installed first, so that nothing is removed if the index does not have it.
     """
     environment = inventory.environment
     others = [package for package in problem.packages if package != kept]
@@ -161,16 +188,18 @@ def _keeping(kept: InstalledPackage, problem: Problem, inventory: Inventory) -> 
         steps.append(reinstalling(environment, package, avoids_cache=_is_altered(problem, package)))
     title = f"Put back the files of {kept}"
     commands = [step.command for step in steps]
+    note = " ".join(dict.fromkeys(step.note for step in steps if step.note))
     if removed:
         title = f"Remove {some(removed)}, and install {kept} again"
+    # A note means that the command does not work as it is.
+    if not all(commands) or (removed and note):
+        return Remedy(f"{title}, from where it came")
+    if removed:
         names = [package.name for package in removed]
         if kept.name in names:
             names.append(kept.name)
-        commands.insert(0, uninstall(environment, *names))
-    if not all(commands):
-        return Remedy(f"{title}, from where it came")
-    notes = dict.fromkeys(step.note for step in steps if step.note)
-    return Remedy(title, " && ".join(commands), " ".join(notes))
+        commands = [*commands, uninstall(environment, *names), *commands]
+    return Remedy(title, " && ".join(commands), note)
 
 
 def _bystanders(

@@ -89,13 +89,16 @@ def inspect_environment(
         torch=torch,
         driver=_driver(devices["driver"]),
         gpus=list(map(Gpu.from_json, devices["gpus"])),
+        is_externally_managed=found["is_externally_managed"],
+        user_site=Path(found["user_site"]) if found["user_site"] else None,
     )
 
 
 def _probe(host: Host, interpreter: Path, action: str) -> dict[str, Any]:
     """Run hosts/probe.py in `interpreter`, and return the last JSON object that it prints."""
     script = resources.files("gpuwheel.hosts").joinpath("probe.py").read_bytes()
-    command = Command([interpreter, "-", action], stdin=script, watch=until(_TIMEOUT_SECONDS))
+    # Without -B, the modules that .pth files import would leave bytecode in the environment.
+    command = Command([interpreter, "-B", "-", action], stdin=script, watch=until(_TIMEOUT_SECONDS))
     result = host.run(command)
     for line in reversed(result.stdout.splitlines()):
         with suppress(ValueError):
@@ -112,11 +115,15 @@ def _probe(host: Host, interpreter: Path, action: str) -> dict[str, Any]:
 def _driver(found: dict[str, Any] | None) -> Driver | None:
     if not found:
         return None
-    with suppress(ValueError):
-        return Driver(found["version"], parse_driver(found["version"]), found["fault"])
-    # The driver did not tell its version, so infer it from the CUDA version that it supports.
-    branch = driver_for(Release(tuple(found["cuda"]))) if found["cuda"] else None
-    return Driver(str(branch or "of an unknown version"), branch, found["fault"])
+    of_libcuda = driver_for(Release(tuple(found["cuda"]))) if found["cuda"] else None
+    try:
+        branch = parse_driver(found["version"])
+    except ValueError:  # The driver did not tell its version.
+        return Driver(str(of_libcuda or "of an unknown version"), of_libcuda, found["fault"])
+    # With cuda-compat, as in NVIDIA's containers, a newer libcuda runs on an older kernel module.
+    if of_libcuda and not found["fault"]:
+        branch = max(branch, of_libcuda)
+    return Driver(found["version"], branch, found["fault"])
 
 
 def _installed_torch(site: Path, platform: Platform) -> InstalledTorch | None:
