@@ -161,7 +161,7 @@ def test_pips_settings_choose_the_index(tmp_path, site, environ, files, variable
     assert installed(tmp_path, wanted, environ) == expected
 
 
-@pytest.mark.parametrize("status", [None, 503])
+@pytest.mark.parametrize("status", [None, 410, 429, 503])
 def test_only_the_extra_index_that_is_down_is_passed_over(tmp_path, site, environ, status):
     warnings = []
     with socket.socket() as closed, serving(tmp_path) as failing:
@@ -173,6 +173,27 @@ def test_only_the_extra_index_that_is_down_is_passed_over(tmp_path, site, enviro
         adopt_synonyms(environ)
         assert installed(tmp_path, "a", environ, warn=warnings.append) == "a==3"
     assert warnings == [f"going on without {down} of pip's settings, which does not answer"]
+
+
+@pytest.mark.parametrize("status", [401, 403, 404, 503])
+def test_only_the_page_of_links_that_is_gone_is_passed_over(tmp_path, site, environ, status):
+    warnings = []
+    with serving(tmp_path) as failing:
+        failing.faults += [status] * 20
+        down = f"127.0.0.1:{failing.server_port}/old"
+        links = f"find-links = {site}/private/a/ http://user:secret@{down}/"
+        write_files(tmp_path, {USER: MIRROR.format(site=site) + links})
+        adopt_synonyms(environ)
+        assert installed(tmp_path, "a", environ, warn=warnings.append) == "a==3"
+    assert warnings == [f"going on without {down} of pip's settings, which does not answer"]
+
+
+def test_a_listed_file_that_is_refused_is_not_taken_from_another_index(tmp_path, site, environ):
+    write_files(tmp_path, {"site/links/index.html": '<a href="a-9-py3-none-any.whl">a</a>'})
+    write_files(tmp_path, {USER: MIRROR.format(site=site) + f"find-links = {site}/links/"})
+    adopt_synonyms(environ)
+    with pytest.raises(GpuwheelError, match="installing the build requirements"):
+        installed(tmp_path, "a", environ)
 
 
 def test_the_certificate_in_pip_conf_is_added_to_the_usual_ones(tmp_path, environ):

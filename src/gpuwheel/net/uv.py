@@ -187,9 +187,19 @@ def _address_in(option: str) -> str:
 
 def _is_down(option: str, error: NoNetwork | CommandError) -> bool:
     address = _address_in(option)
-    if not address or not (isinstance(error, NoNetwork) or "server error" in error.output):
+    if not address:
         return False
-    return is_offline() or re.search(rf"[/@]{re.escape(address)}[/`)\s]", error.output) is not None
+    # Only the list of files counts here. Like pip, this does not pass over a file that is refused.
+    page = re.escape(address)
+    if option.startswith("--find-links"):
+        refusal = rf"Failed to read `--find-links` URL: \S*[/@]{page}/?\s"
+    else:
+        refusal = rf"client error .* for url \(\S*[/@]{page}/[\w.-]+/\)"
+    if re.search(refusal, f"{error.output}\n"):
+        return True
+    if not (isinstance(error, NoNetwork) or "server error" in error.output):
+        return False
+    return is_offline() or re.search(rf"[/@]{page}[/`)\s]", error.output) is not None
 
 
 def _can_enter_home() -> bool:
