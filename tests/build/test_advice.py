@@ -21,6 +21,7 @@ TOOLS = [
     "torch/ATen/cuda/CUDAGeneratorImpl.h",
     "site/numpy/__init__.py",
     "site/setuptools/__init__.py",
+    "site/cmake/__init__.py",
     "machine/zlib.h",
     "machine/acme.h",
 ]
@@ -84,6 +85,8 @@ def test_a_missing_header(advice, include, files, expected):
         ("helpers", {"helpers.py": ""}, 'PYTHONPATH = "{project}"', ""),
         ("pkg", {"src/pkg/__init__.py": ""}, 'PYTHONPATH = "{project}/src"', ""),
         ("pkg._C", {"pkg/__init__.py": ""}, "the project's own pkg._C", ""),
+        ("cmake.extension", {"cmake/extension.py": ""}, 'PYTHONPATH = "{project}"', ""),
+        ("cmake.gone", {"cmake/extension.py": ""}, "has cmake, but in a version without", ""),
         ("cutlass", SUBMODULE, "git submodule update", ""),
         ("imp", {}, "Python 3.12 removed", ""),
         ("torch.utils.ffi", {}, "another version of torch", ""),
@@ -129,6 +132,22 @@ def test_the_advice_makes_the_build_succeed(gpuwheel):
         name, value = re.search(r'environment = { (\w+) = "(.*)" }', failed["fix"]).groups()
         flags.append(f"--env={name}={value}")
     gpuwheel("build", project, *flags)
+
+
+@pytest.mark.compiler
+@pytest.mark.parametrize("is_on_path", [True, False])
+def test_pypis_cmake_and_a_projects_own_cmake_package_both_work(gpuwheel, is_on_path):
+    files = {
+        "CMakeLists.txt": "",
+        "cmake/extension.py": "import subprocess; subprocess.check_call(['cmake', '-E', 'true'])",
+    }
+    start = "import sys; sys.path.insert(0, '.')"
+    settings = ""
+    if is_on_path:
+        files["cmake/__init__.py"], start, settings = "", "", 'environment.PYTHONPATH = "{project}"'
+    project = tiny(gpuwheel.folder / "project", settings, files)
+    write_files(project, {"setup.py": f"{start}\nimport cmake.extension\n{(project / 'setup.py').read_text()}"})
+    assert len(gpuwheel("build", project, "--json").json["wheels"]) == 1
 
 
 REMOVED = {

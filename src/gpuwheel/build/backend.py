@@ -12,6 +12,7 @@ import build
 import pyproject_hooks
 
 from gpuwheel.build.build_env import BuildEnv
+from gpuwheel.build.own_cmake import make_way_for_own_cmake
 from gpuwheel.build.recorded_steps import UV_SOURCES, may_take
 from gpuwheel.build.setup_requires import may_require_more
 from gpuwheel.core.errors import GpuwheelError
@@ -42,6 +43,7 @@ def install_requirements(build_env: BuildEnv) -> None:
     if (project / "CMakeLists.txt").is_file():
         requirements.append("cmake")  # The machine's own may be too old for the toolkit.
     _install(build_env, requirements, with_configured=True)
+    make_way_for_own_cmake(build_env)
 
 
 def build_distribution(build_env: BuildEnv, kind: Literal["wheel", "sdist"], log: Path) -> Path:

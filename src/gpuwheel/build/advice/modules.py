@@ -34,11 +34,7 @@ def why_no_module(name: str, scene: Scene) -> str:
             return scene.about_submodule(folder)
     own = _own_module(name, scene)
     if own:
-        path = scene.as_template(own.parent)
-        return (
-            f"{scene.shown(own)} is the project's own, but a PEP 517 build does not import from "
-            f'its folder. Add that: environment = {{ PYTHONPATH = "{path}" }}'
-        )
+        return _add_folder_of(own, scene)
     if requirement_name(name) in _declared_packages(scene.project):
         return _add(name, requirement_name(name))
     advice = (
@@ -57,9 +53,21 @@ def _add(name: str, package: str) -> str:
     return f'The build imports {name} without declaring it. Add it: build-requires = ["{package}"]'
 
 
+def _add_folder_of(own: Path, scene: Scene) -> str:
+    path = scene.as_template(own.parent)
+    return (
+        f"{scene.shown(own)} is the project's own, but a PEP 517 build does not import from "
+        f'its folder. Add that: environment = {{ PYTHONPATH = "{path}" }}'
+    )
+
+
 def _why_no_submodule(name: str, scene: Scene) -> str:
     """Python names a dotted module only if it has found the package above it."""
-    top = name.partition(".")[0]
+    top, *below = name.split(".")
+    own = _own_module(top, scene)
+    if own and (own.joinpath(*below).is_dir() or own.joinpath(*below).with_suffix(".py").is_file()):
+        # An installed package of the same name was found instead.
+        return _add_folder_of(own, scene)
     if top == "torch":
         return f"This torch has no {name}, so the project is written for another version of torch."
     if name == "numpy.distutils":
@@ -70,7 +78,7 @@ def _why_no_submodule(name: str, scene: Scene) -> str:
             f"The build has {package or top}, but in a version without {name}. "
             "Ask for the version that the project was written for in `build-requires`."
         )
-    if _own_module(top, scene):
+    if own:
         return (
             f"The build imports the project's own {name}, which is not in the source. If the build "
             "itself makes that module, change the import with `patches`."
