@@ -51,6 +51,17 @@ FETCHED = {
     'CMake Error at x.cmake:1:\n  Could not find a package configuration file provided by "cudnn"': "",
     "-- Linking CUDA::cublas\nerror: the flux capacitor was not found": "",
     "ld: cannot find -lprofiler": "",
+    # These miss a Python package, or name the library only as the reason for something else.
+    "ModuleNotFoundError: No module named 'cudnn'": "",
+    "ModuleNotFoundError: No module named 'nvidia.nccl'": "",
+    "importlib.metadata.PackageNotFoundError: No package metadata was found for nvtx": "",
+    "ImportError: the Python package nvtx is required": "",
+    "FileNotFoundError: [Errno 2] No such file or directory: 'nccl_ops.cu'": "",
+    "RuntimeError: CUDA 12.4 or newer is required to build the NCCL backend": "",
+    "RuntimeError: To build with NCCL, MPI is required": "",
+    "RuntimeError: cuDNN is required to build the NCCL backend": "cudnn",
+    "RuntimeError: Could not find the headers for NCCL": "nccl",
+    "FileNotFoundError: [Errno 2] No such file or directory: 'libcudnn.so'": "cudnn",
 }
 
 

@@ -10,6 +10,7 @@ from gpuwheel.build.advice.modules import why_no_module
 from gpuwheel.build.advice.scene import Scene
 from gpuwheel.build.advice.sources import why_no_source
 from gpuwheel.build.errors_in_log import SHOWN_LINES, errors_in, plain_output
+from gpuwheel.build.survived import without_survived_errors
 from gpuwheel.core.compat import read_data
 from gpuwheel.core.torch_removed import removed_api_in
 
@@ -27,10 +28,9 @@ def diagnose(output: str, scene: Scene | None = None) -> FailureCause:
 
     With a `scene`, what the build did not find is looked for there.
     """
-    output = plain_output(output)
-    error = errors_in(output)[0]
+    error = errors_in(without_survived_errors(output))[0]
     excerpt = "\n".join(line[:400] for line in error.splitlines()[:SHOWN_LINES]).strip()
-    return FailureCause(excerpt, _known_fix(error, output, scene))
+    return FailureCause(excerpt, _known_fix(error, plain_output(output), scene))
 
 
 def _known_fix(error: str, output: str, scene: Scene | None) -> str:

@@ -19,14 +19,21 @@ _ERRORS = (
     # This is a Python exception, or the failure of `python -m`.
     r"^[\w.]*(?:Error|Exception): |^\S*python\S*: No module named",
     # This is anything else that calls itself an error.
-    r"(?i)^\s*(?:\w+: )?(?:error|fatal)\b|^\s*\u00d7",
+    r"^\s*(?:\w+: )?(?i:error|fatal)\b|^\s*\u00d7",
 )
+COMPILER_ERROR = re.compile(_ERRORS[0], re.MULTILINE)
+TOOL_ERROR = re.compile("|".join(_ERRORS[:3]), re.MULTILINE)
+_ANY_ERROR = re.compile("|".join(_ERRORS))
 SHOWN_LINES = 5
 
 
 def plain_output(output: str) -> str:
     """Return `output` without colour codes, and without the commands that gpuwheel has logged."""
     return re.sub(r"\x1b\[[0-9;]*[mK]", "", LOGGED_COMMAND.sub("", output)).strip()
+
+
+def is_error(line: str) -> bool:
+    return bool(_ANY_ERROR.search(line))
 
 
 def errors_in(output: str) -> list[str]:

@@ -15,6 +15,7 @@ from gpuwheel.build.build_env import BuildEnv
 from gpuwheel.build.errors_in_log import errors_in, plain_output
 from gpuwheel.build.needs.uses import CODE_SUFFIXES
 from gpuwheel.build.remedies.remedies import Remedies
+from gpuwheel.build.survived import without_survived_errors
 from gpuwheel.core.libraries import (
     CudaLibrary,
     library_linked_as,
@@ -41,8 +42,18 @@ _MISSING_LIBRARY = re.compile(
 )
 # A build system or a script says in words of its own that something is not there.
 _NOT_FOUND = re.compile(
-    r"(?i)not\s+(be\s+)?found|(not|n't|unable\s+to|failed\s+to)\s+(find|locate)|NOTFOUND|required"
-    r"|non-existent|no\s+target"
+    r"(?i)not\s+(be\s+)?found|(not|n't|unable\s+to|failed\s+to)\s+(find|locate)|required"
+    r"|non-existent|no\s+target|(?-i:NOTFOUND)|NotFoundError.*(\blib\w+\.(so|a)|\.h)\b"
+    r"|NotFoundError: (?!\[Errno)"
+)
+# A Python package may be named after a library, as nvtx is, and the library does not bring it.
+_WANTS_A_MODULE = re.compile(
+    r"(?i)(Module|Package|Distribution)NotFound|No module named|python\s+(package|module|binding)"
+)
+# This says what something else is needed for, as in "MPI is required to build the NCCL backend".
+_PURPOSE = re.compile(
+    r"(?i:\b(?:required|needed)\s+(?:to|for|by|when|if|with|in))\b(?:[^.,;:(\n]|\n(?!\n))*"
+    r"|\b(?:To|For) [^.,;:]*,(?=[^,]*required)"
 )
 # The downloaded libraries bring no files for CMake's find_package or for pkg-config.
 _WANTS_A_PACKAGE_FILE = re.compile(r"package\s+configuration\s+file|tried pkg-?config")
@@ -83,7 +94,7 @@ class FailedTry:
         if not tools.cuda:
             return None
         return cls(
-            output=plain_output(output),
+            output=output,
             settings=build_env.settings,
             files=SourceFiles(build_env.run.project.snapshot.root),
             cuda=tools.cuda,
@@ -101,18 +112,24 @@ class FailedTry:
 
     def remedy_for_no_gpu_code(self) -> Remedy | None:
         """Fetch what CMake has missed, if the project found CUDA and then went on without it."""
-        if not re.search(r"(?m)^-- (Found CUDA|The CUDA compiler identification)", self.output):
+        output = plain_output(self.output)
+        if not re.search(r"(?m)^-- (Found CUDA|The CUDA compiler identification)", output):
             return None
-        names = re.findall(r"(?m)^-- Could NOT find (\w+)", self.output)
+        names = re.findall(r"(?m)^-- Could NOT find (\w+)", output)
         return self._supply(map(library_linked_as, names))
 
     @cached_property
+    def _failure(self) -> str:
+        """The output without the probes that the project can do without."""
+        return without_survived_errors(self.output)
+
+    @cached_property
     def _errors(self) -> list[str]:
-        return errors_in(self.output)
+        return errors_in(self._failure)
 
     @cached_property
     def _headers(self) -> list[str]:
-        return ["".join(groups) for groups in _MISSING_HEADER.findall(self.output)]
+        return ["".join(groups) for groups in _MISSING_HEADER.findall(self._failure)]
 
     @property
     def _can_download(self) -> bool:
@@ -130,7 +147,7 @@ class FailedTry:
         return False
 
     def _libraries(self) -> Remedy | None:
-        names = {"".join(groups) for groups in _MISSING_LIBRARY.findall(self.output)}
+        names = {"".join(groups) for groups in _MISSING_LIBRARY.findall(self._failure)}
         for error in self._errors:
             names |= self._named_by_error(error)
         libraries = [*map(library_linked_as, names), *map(library_with_header, self._headers)]
@@ -158,11 +175,13 @@ class FailedTry:
             return set()
         if not _NOT_FOUND.search(error) or _WANTS_A_PACKAGE_FILE.search(error):
             return set()
+        if _WANTS_A_MODULE.search(error):
+            return set()
         if _COMPILER_ERROR.match(error) and "#error" not in error:
             return set()
         # A path, as that of the script itself, may be named after any library.
         message = re.sub(r"\S*/\S*|\S+:\d+\S*", "", error)
-        words = re.findall(r"(?i)(?:lib)?([a-z0-9]+)", message)
+        words = re.findall(r"(?i)(?:lib)?([a-z0-9]+)", _PURPOSE.sub("", message))
         return set(filter(library_linked_as, words))
 
     def _lacks_static_library(self, name: str) -> bool:
@@ -172,7 +191,7 @@ class FailedTry:
         if any(self.cuda.lib.glob(f"lib{name}_static.a")) or any(self.cuda.lib.glob("*.lib")):
             return False
         spelling = re.compile(rf"(?i){name}(lt)?_static")
-        if spelling.search(self.output):
+        if spelling.search(self._failure):
             return shared_can_stand_in(name, self.files)
         # CMake does not say which file it has looked for. If the shared one was there, not that.
         if not any(self.cuda.lib.glob(f"lib{name}.so")):

@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 from gpuwheel.build.build_env import BuildEnv
+from gpuwheel.build.survived import has_machine_failed
 from gpuwheel.build.switches.files import ProjectFiles
 from gpuwheel.core.system import SYSTEM
 from gpuwheel.toolchain.python.startup import SHOW_GPUS_IN
@@ -39,7 +40,9 @@ def find_probe(files: ProjectFiles) -> str:
 
 
 def failed_for_want_of_a_gpu(output: str) -> bool:
-    return bool(_FOUND_NO_GPU.search(output))
+    """Whether the lack of a GPU may have stopped the build. A script may also go on without one."""
+    ends = [match.end() for match in _FOUND_NO_GPU.finditer(output)]
+    return bool(ends) and not has_machine_failed(output[ends[-1] :])
 
 
 def show_gpus(build_env: BuildEnv) -> tuple[dict[str, str], list[str]]:
