@@ -16,6 +16,9 @@ from gpuwheel.sources.location import parse_location
 KERNEL = "__global__ void k() {}"
 SCIKIT_BUILD = 'build-system.build-backend = "scikit_build_core.build"\n'
 USE_CUDA = 'option(USE_CUDA "" OFF)\n'
+EXPERIMENT = 'option(USE_CUDA "(EXPERIMENTAL)" OFF)\noption(USE_GPU "" OFF)\n'
+GUARD = 'option({0} "" OFF)\nif({0})\nset(A 1)\nenable_language(CUDA)\nendif()'
+HAS_FLAG = 'def has_flag(flag, name): return flag in sys.argv or os.environ.get(name, "0") == "1"\n'
 
 
 def chosen(folder, toolkit="cuda", users=None):
@@ -53,6 +56,10 @@ CASES = {
     "comments": (cmake(f"# {USE_CUDA}#[[\n{USE_CUDA}]]"), ""),
     "details": (cmake('option(BUILD_CUDA_TESTS "")\noption(USE_STATIC_CUDA "")\noption(TEST_CUDA "")'), ""),
     "a deprecated one": (cmake(USE_CUDA + 'option(OLD_CUDA "Deprecated" OFF)'), "cmake:USE_CUDA=ON"),
+    "an experimental one": (cmake(EXPERIMENT + 'option(USE_CUDA_LTO "" OFF)'), "cmake:USE_CUDA=ON"),
+    "an experimental one with a rival": (cmake(EXPERIMENT + GUARD.format("USE_CUDA_GP")), ""),
+    "an experimental one with tests": (cmake(EXPERIMENT + GUARD.format("CUDA_TESTS")), "cmake:USE_CUDA=ON"),
+    "a finished one with a rival": (cmake(USE_CUDA + GUARD.format("USE_CUDA_GP")), "cmake:USE_CUDA=ON"),
     "OpenCL": (cmake('option(USE_GPU "Use OpenCL" OFF)'), ""),
     "two alike": (cmake('option(A_USE_CUDA "")\noption(B_USE_CUDA "")'), ""),
     "two side by side": (cmake("", **{"a/CMakeLists.txt": USE_CUDA, "b/c/CMakeLists.txt": 'option(B_CUDA "")'}), ""),
@@ -78,6 +85,12 @@ CASES = {
     "skipped by default": (setup('os.getenv("SKIP_CUDA_BUILD", "1") == "1"'), "variable:SKIP_CUDA_BUILD=0"),
     "gpuwheel always sets it": (setup('os.getenv("FORCE_CUDA", "0") == "1"'), ""),
     "an imported getter": (setup('from tools.env import flag\nflag("USE_CUDA")', **{"tools/env.py": "def flag(name): return os.getenv(name)"}), "variable:USE_CUDA=1"),
+    "a getter's second parameter": (setup(HAS_FLAG + 'has_flag("--cuda", "X_CUDA_EXT")'), "variable:X_CUDA_EXT=1"),
+    "a getter's keyword": (setup(HAS_FLAG + 'has_flag(name="X_CUDA", flag="USE_CUDA")'), "variable:X_CUDA=1"),
+    "a getter that defaults to on": (setup('def f(a, b): return os.getenv(b, "1")\nf("--cuda", "USE_CUDA")'), ""),
+    "a method": (setup('def flag(self, name): return os.getenv(name)\nenv.flag("USE_CUDA")'), "variable:USE_CUDA=1"),
+    "a dictionary's method": (setup('def get(self, name): return os.getenv(name)\n{}.get("USE_CUDA")'), ""),
+    "one for the C++ half": (setup(HAS_FLAG + 'has_flag("", "X_CPP_EXT"), has_flag("", "X_CUDA_EXT"), has_flag("", "X_ALL_CONTRIB_EXT")'), "variable:X_CUDA_EXT=1 variable:X_CPP_EXT=1"),
     "a module that is not imported": (setup("", **{"other.py": 'os.getenv("USE_CUDA")'}), ""),
     "a backend of its own": ({"pyproject.toml": 'build-system = { build-backend = "b", backend-path = ["x"] }', "x/b.py": 'os.getenv("USE_CUDA")'}, "variable:USE_CUDA=1"),
     "two that belong together": (setup('os.getenv("X_BUILD_OPS")\nos.getenv("X_DEVICE") == "cuda"'), "variable:X_DEVICE=cuda variable:X_BUILD_OPS=1"),
@@ -162,7 +175,7 @@ PUBLISHED = {
     "stable-diffusion-cpp-python==0.4.7": ("cmake:SD_CUDA=ON", "cmake:SD_HIPBLAS=ON", GGML),
     "chatglm-cpp==0.4.2": ("cmake:GGML_CUDA=ON", "cmake:GGML_HIPBLAS=ON", []),
     "ctransformers==0.2.27": ("cmake:CT_CUBLAS=ON", "cmake:CT_HIPBLAS=ON", []),
-    "gpboost==1.8.0": ("cmake:USE_CUDA=ON", "", []),
+    "gpboost==1.8.0": ("", "", []),
     "deepspeed==0.19.8": ("variable:DS_ACCELERATOR=cuda variable:DS_BUILD_OPS=1", "variable:DS_BUILD_OPS=1", []),
     "colossalai==0.5.0": ("variable:BUILD_EXT=1", "variable:BUILD_EXT=1", []),
     "horovod==0.28.1": ("variable:HOROVOD_GPU=CUDA", "variable:HOROVOD_GPU=ROCM", []),

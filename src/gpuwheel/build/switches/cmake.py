@@ -12,6 +12,7 @@ from gpuwheel.build.switches.switch import (
     Kind,
     Role,
     Switch,
+    has_another_purpose,
     meaning_of,
     role_by_description,
     selects_toolkit,
@@ -69,11 +70,13 @@ def cmake_switches(files: ProjectFiles, toolkit: str) -> list[Switch]:
 
 
 def _declared(path: PurePosixPath, script: CMakeScript, toolkit: str) -> Iterator[Switch]:
+    rivals = _rivals_of_an_experiment(script, toolkit)
     for option in options_in(script):
         meaning = meaning_of(option.name, toolkit)
         if not meaning or meaning.role is Role.EXTENSIONS:
             continue
-        role = role_by_description(meaning.role, option.description)
+        role = min(meaning.role, rivals.get(option.name, Role.DETAIL))
+        role = role_by_description(role, option.description)
         if any(meaning_of(name, toolkit) for name in re.findall(r"\w+", option.depends_on)):
             role = Role.DETAIL
         is_true = option.default.lower() in TRUE_WORDS
@@ -81,6 +84,21 @@ def _declared(path: PurePosixPath, script: CMakeScript, toolkit: str) -> Iterato
             yield Switch("cmake", option.name, "ON", path, role, is_on=is_true)
         elif is_true:
             yield Switch("cmake", option.name, "OFF", path, role)
+
+
+def _rivals_of_an_experiment(script: CMakeScript, toolkit: str) -> dict[str, Role]:
+    """Return the role of an experimental option for each one that also enables the GPU language."""
+    roles = []
+    for option in options_in(script):
+        meaning = meaning_of(option.name, toolkit)
+        if meaning and "experimental" in option.description.lower():
+            roles.append(meaning.role)
+    if not roles:
+        return {}
+    language = "CUDA" if toolkit == "cuda" else "HIP"
+    guard = rf"(?m)^(?:else)?if\((\w+)\)\n(?:(?!endif|else).*\n)*?enable_language\({language}\b"
+    names = re.findall(guard, script.text)
+    return {name: min(roles) for name in names if not has_another_purpose(name)}
 
 
 def _choices(

@@ -3,7 +3,7 @@
 import ast
 import os
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
@@ -34,9 +34,17 @@ class _Read:
     compared_with: tuple[str, ...] = ()
 
 
+@dataclass(frozen=True)
+class _Getter:
+    """A function of the project that reads the variable which one of its parameters names."""
+
+    position: int  # A parameter that takes only a keyword comes after the others.
+    read: _Read  # This is named after the parameter.
+
+
 def variable_switches(files: ProjectFiles, toolkit: str) -> Iterator[Switch]:
     """Yield the environment variables that may turn the GPU code on."""
-    getters: set[str] = set()
+    getters: dict[str, _Getter] = {}
     for script in files.scripts:
         getters.update(_own_getters(script))
     reads = [(files.folder / "pyproject.toml", read) for read in _reads_of_pyproject(files)]
@@ -105,22 +113,25 @@ def _reads_of_pyproject(files: ProjectFiles) -> Iterator[_Read]:
                     yield _Read(name, compared_with=(str(wanted).strip("^$"),))
 
 
-def _own_getters(script: Script) -> Iterator[str]:
-    """Yield the script's functions that read the variable which their first parameter names."""
+def _own_getters(script: Script) -> Iterator[tuple[str, _Getter]]:
     for function in ast.walk(script.tree):
-        if isinstance(function, ast.FunctionDef) and function.args.args:
-            parameter = function.args.args[0].arg
-            for node in ast.walk(function):
-                key = _key_of(node, ())
-                if isinstance(key, ast.Name) and key.id == parameter:
-                    yield function.name
+        # A method such as `get` could not be told from that of any dictionary.
+        if not isinstance(function, ast.FunctionDef) or hasattr(dict, function.name):
+            continue
+        arguments = [*function.args.posonlyargs, *function.args.args, *function.args.kwonlyargs]
+        parameters = [each.arg for each in arguments if each.arg not in ("self", "cls")]
+        nodes = list(ast.walk(function))
+        for node in nodes:
+            key = _key_of(node)
+            if isinstance(key, ast.Name) and key.id in parameters:
+                read = _read_at(node, key.id, 0, nodes)
+                yield function.name, _Getter(parameters.index(key.id), read)
+                break
 
 
-def _key_of(node: ast.AST, getters: Collection[str]) -> ast.expr | None:
-    """Return the expression that names the variable, if `node` reads one."""
+def _key_of(node: ast.AST) -> ast.expr | None:
+    """Return the expression that names the variable, if `node` itself reads one."""
     match node:
-        case ast.Call(ast.Name(called) | ast.Attribute(_, called), [key, *_]) if called in getters:
-            return key
         case ast.Call(ast.Name() | ast.Attribute() as function, [key, *_]):
             if _GETTER.fullmatch(_dotted(function)):
                 return key
@@ -138,17 +149,34 @@ def _dotted(node: ast.AST) -> str:
     return ""
 
 
-def _reads_of_script(script: Script, getters: Collection[str]) -> Iterator[_Read]:
+def _reads_of_script(script: Script, getters: Mapping[str, _Getter]) -> Iterator[_Read]:
     nodes = list(ast.walk(script.tree))
     for node in nodes:
-        key = _key_of(node, getters)
-        if not isinstance(key, ast.Constant) or not isinstance(key.value, str):
-            continue
-        defaults = []
-        if isinstance(node, ast.Call):
-            for argument in (*node.args[1:], *node.keywords):
-                defaults += _constants_in(argument)
-        yield _Read(key.value, "".join(defaults[:1]), tuple(_compared_with(node, nodes)))
+        match node, _key_of(node):
+            case _, ast.Constant(str(name)):
+                yield _read_at(node, name, 0, nodes)
+            case ast.Call(ast.Name(called) | ast.Attribute(_, called)) as call, _:
+                if called in getters:
+                    yield from _reads_through(getters[called], call, nodes)
+
+
+def _reads_through(getter: _Getter, call: ast.Call, nodes: list[ast.AST]) -> Iterator[_Read]:
+    keys = call.args[getter.position : getter.position + 1]
+    keys += [keyword.value for keyword in call.keywords if keyword.arg == getter.read.name]
+    for key in keys:
+        if isinstance(key, ast.Constant) and isinstance(key.value, str):
+            read = _read_at(call, key.value, getter.position, nodes)
+            compared_with = read.compared_with or getter.read.compared_with
+            yield _Read(read.name, read.default or getter.read.default, compared_with)
+
+
+def _read_at(node: ast.AST, name: str, position: int, nodes: list[ast.AST]) -> _Read:
+    """Describe the read at `node`. In a call, the default comes after the name's `position`."""
+    defaults = []
+    if isinstance(node, ast.Call):
+        for argument in (*node.args[position + 1 :], *node.keywords):
+            defaults += [text for text in _constants_in(argument) if text != name]
+    return _Read(name, "".join(defaults[:1]), tuple(_compared_with(node, nodes)))
 
 
 def _compared_with(read: ast.AST, nodes: list[ast.AST]) -> Iterator[str]:

@@ -108,11 +108,18 @@ def meaning_of(name: str, toolkit: str) -> Meaning | None:
 
 
 def _meaning_without_a_gpu(words: list[str]) -> Meaning | None:
-    if len(words) < 2 or words[-1] not in _COMPILED_PARTS or words[-2] not in _VERBS:
+    if len(words) < 2 or words.pop() not in _COMPILED_PARTS:
         return None
-    if not _names_a_project(words[:-2]):
+    # A project may have a switch for its C++ extensions, which those for the GPU do not turn on.
+    is_for_host_code = words[-1] in ("CPP", "CXX")
+    if is_for_host_code:
+        words.pop()
+    has_verb = bool(words) and words[-1] in _VERBS
+    if has_verb:
+        words.pop()
+    if not (has_verb or is_for_host_code) or not _names_a_project(words):
         return None
-    return Meaning(Role.EXTENSIONS, has_verb=True)
+    return Meaning(Role.EXTENSIONS, has_verb=has_verb)
 
 
 def _names_a_project(words: list[str]) -> bool:
@@ -122,12 +129,17 @@ def _names_a_project(words: list[str]) -> bool:
     return not any(map(_OTHER_PURPOSE.fullmatch, words))
 
 
+def has_another_purpose(name: str) -> bool:
+    """Whether the name is about tests, debugging or the like."""
+    return any(map(_OTHER_PURPOSE.fullmatch, words_of(name)))
+
+
 def selects_toolkit(name: str, value: str, toolkit: str) -> bool:
     """Whether NAME=value seems to choose the cell's toolkit among several backends."""
     words = words_of(name)
     if not words or not _CHOOSES_A_BACKEND.fullmatch(words[-1]):
         return False
-    if any(map(_OTHER_PURPOSE.fullmatch, words)):
+    if has_another_purpose(name):
         return False
     return _ROLES[toolkit].get(value.upper()) is Role.TOOLKIT
 
