@@ -12,7 +12,7 @@ from support.binaries import library, with_code
 from support.files import write_files, write_wheel
 
 from gpuwheel.build.cell_checks import NoGpuCode, require_compiled
-from gpuwheel.build.switches import wrapper
+from gpuwheel.build.switches import memory, wrapper
 from gpuwheel.build.switches.build_tree import BuildTree, holds_kernels, libraries_in
 from gpuwheel.build.switches.files import ProjectFiles
 from gpuwheel.build.switches.leftovers import require_no_placeholders
@@ -117,6 +117,27 @@ def test_a_wheel_that_only_calls_the_driver_gets_its_switch_first(tmp_path, head
     assert search.changes.variables == {"USE_CUDA": "1"}
     with nullcontext() if is_enough else pytest.raises(NoGpuCode):
         search.require_switch_was_tried(wheel)
+
+
+@pytest.mark.parametrize(
+    ("settings", "has_gpu", "is_recalled"),
+    [
+        ({}, False, True),
+        ({}, True, False),
+        ({"toolchain": "system"}, False, False),
+        ({"before_build": [Template("make")]}, False, False),
+    ],
+)
+def test_no_switch_is_recalled_where_its_cause_is_out_of_sight(tmp_path, monkeypatch, settings, has_gpu, is_recalled):
+    monkeypatch.setattr(memory, "_GPU_DEVICES", [tmp_path if has_gpu else tmp_path / "absent"])
+    project = SimpleNamespace(settings=SimpleNamespace(for_cell=lambda _: CellSettings(**settings)))
+    note = {"changes": {"variables": {"USE_CUDA": "1"}}, "turned_on": ["USE_CUDA=1"], "tools": "same"}
+    cell = SimpleNamespace(platform=Platform.LINUX_X86_64)
+    search = search_in(write_files(tmp_path, READS_SWITCHES))
+    memory.SwitchMemory(SimpleNamespace(run=SimpleNamespace(project=project), cell=cell, read=lambda _: note)).recall(
+        search
+    )
+    assert bool(search.changes.variables) == bool(search.turned_on) == is_recalled
 
 
 def test_only_a_wheel_with_gpu_code_needs_a_compile_that_was_seen():

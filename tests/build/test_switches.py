@@ -1,13 +1,15 @@
 """A project whose GPU code is off by default gets its switch, or fails before it is compiled."""
 
 import json
+import os
 import shutil
 from pathlib import Path
 
 import pytest
-from support.files import write_files
+from support.files import write_files, write_wheel
 from support.projects import PROJECTS, member, tiny
 
+from gpuwheel.build.switches.memory import _GPU_DEVICES
 from gpuwheel.ledger.builds import read_record
 
 pytestmark = pytest.mark.compiler
@@ -89,6 +91,42 @@ def test_a_cmake_option_in_a_subfolder_is_turned_on(gpuwheel):
     assert "looking for GPU code" not in ran.stderr
     assert targets(gpuwheel, ran) == ["90"]
     assert recorded_switches(ran) == ["USE_CUDA=ON"]
+
+
+ASKS_TWICE = 'subprocess.check_output(["nvidia-smi", "-L"]) and os.getenv("TINY_USE_CUDA") == "1"'
+
+without_a_gpu = pytest.mark.skipif(any(map(Path.exists, _GPU_DEVICES)), reason="nothing is remembered beside a GPU")
+
+
+@without_a_gpu
+def test_switches_are_remembered_while_nothing_has_changed(gpuwheel, tmp_path):
+    def build(*flags):
+        ran = gpuwheel("build", source, "--json", *flags, env={"PATH": f"{programs}:{os.environ['PATH']}"})
+        assert recorded_switches(ran) == ["TINY_USE_CUDA=1"]
+        return ran.json["wheels"][0]["sha256"], ran.stderr
+
+    programs = write_files(tmp_path / "programs", {"old": ""})
+    source = tiny_if(gpuwheel, ASKS_TWICE, "import subprocess")
+    first, said = build()
+    assert said.count("trying again") == 2
+    again, said = build()
+    assert (again, "trying again" in said, "looking for GPU code" in said) == (first, False, False)
+    assert "building with TINY_USE_CUDA=1 (setup.py) and a GPU shown" in said
+    write_files(programs, {"new": ""})
+    assert "as the last build had to" not in build()[1]
+
+
+@without_a_gpu
+def test_a_remembered_switch_is_dropped_if_new_requirements_do_without_it(gpuwheel, tmp_path):
+    condition = 'os.getenv("TINY_USE_CUDA") == "1" or version("only-here") == "2"'
+    settings = 'build-requires = ["only-here"]'
+    env = {"UV_FIND_LINKS": str(tmp_path / "links")}
+    source = tiny_if(gpuwheel, condition, "from importlib.metadata import version", settings=settings)
+    write_wheel(tmp_path / "links", "only_here-1-py3-none-any.whl")
+    assert recorded_switches(gpuwheel("build", source, "--json", env=env)) == ["TINY_USE_CUDA=1"]
+    write_wheel(tmp_path / "links", "only_here-2-py3-none-any.whl")
+    ran = gpuwheel("build", source, "--json", env=env)
+    assert ("tools have changed" in ran.stderr, recorded_switches(ran)) == (True, None)
 
 
 def test_an_open_choice_stops_the_build_and_is_listed(gpuwheel):

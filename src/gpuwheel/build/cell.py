@@ -24,6 +24,7 @@ from gpuwheel.build.remedies.remedies import Remedies
 from gpuwheel.build.remedies.start import first_remedies
 from gpuwheel.build.run import Run
 from gpuwheel.build.switches.leftovers import require_no_placeholders
+from gpuwheel.build.switches.memory import StaleSwitches, SwitchMemory
 from gpuwheel.build.switches.search import SwitchSearch
 from gpuwheel.build.wheelhouse import Built, BuiltSdist, CellOutcome, Failed, Twin, Wheelhouse
 from gpuwheel.build.workspace import Workspace, held_folder
@@ -68,7 +69,8 @@ class CellBuild:
         self._remedies = Remedies()
         self._memory = RemedyMemory(run, cell, locked)
         self._build_env: BuildEnv | None = None  # That of the latest try, once it has its tools.
-        self._switches = SwitchSearch(run, cell, run.project.settings.for_cell(cell))
+        self._switches = self._new_search()
+        self._switch_memory = SwitchMemory(self._memory)
         self._started = time.monotonic()
         self._verdict = Verdict((), ())
         self._wheel: Path | None = None  # The latest form of the wheel in the workspace.
@@ -107,6 +109,8 @@ class CellBuild:
             outcome = self._try_with_switches()
             if self._remedies != first:
                 self._memory.note(self._remedies, have_helped=True)
+            if isinstance(outcome, Built):
+                self._switch_memory.note(self._switches)
             return outcome
         except (GpuwheelError, OSError) as error:
             source = self._run.project.snapshot.root_in(self._workspace.source)
@@ -118,12 +122,21 @@ class CellBuild:
             for path in self._half_delivered:
                 path.unlink(missing_ok=True)
 
+    def _new_search(self) -> SwitchSearch:
+        return SwitchSearch(self._run, self._cell, self._run.project.settings.for_cell(self._cell))
+
     def _try_with_switches(self) -> Built | CompiledPart | None:
         """Build, and start again if the project turns out to need a switch for its GPU code."""
         self._switches.restore_instructions(self._locked)
+        if not self._part:
+            self._switch_memory.recall(self._switches)
         while True:
             try:
                 return self._try_with_remedies()
+            except StaleSwitches as stale:
+                self._run.machine.emit(Notice(stale.message, self._cell.id))
+                self._switches = self._new_search()
+                self._switches.restore_instructions(self._locked)
             except GpuwheelError as error:
                 if not self._switches.remedies(error):
                     raise
@@ -182,7 +195,12 @@ class CellBuild:
     def _attempt(self) -> Built | None:
         cell = self._cell
         with self._prepared(COMPILING) as build_env:
-            raw = self._switches.build_wheel(build_env, self._log)
+            try:
+                raw = self._switches.build_wheel(build_env, self._log)
+            except CommandError:
+                self._switch_memory.require_same_tools(build_env)
+                raise
+            self._switch_memory.require_same_tools(build_env)
             self._wheel = raw
             # An abi3 or py3-none wheel also serves later Pythons, which then need no wheel.
             name = WheelName.parse(raw.name)

@@ -11,6 +11,7 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from gpuwheel.build import variables
 from gpuwheel.build.needs.uses import CODE_SUFFIXES
@@ -37,31 +38,38 @@ class RemedyMemory:
     locked: Mapping[str, Sequence[str]]
 
     def recall(self) -> Remedies:
-        runner = self.run.machine.coordinator.runner
-        entry = runner.store.get_local(self._key()) if runner.mode == "reuse" else None
-        if entry is None:
-            return Remedies()
-        note = json.loads(entry.messages)
-        remedies = Remedies.from_json(note["remedies"])
-        if note["source"] != self._source_digest(with_all_code=note["all_code"]):
-            return Remedies()
-        return remedies
+        note = self.read("remedies")
+        return Remedies.from_json(note["remedies"]) if note else Remedies()
 
     def note(self, remedies: Remedies, *, have_helped: bool) -> None:
         """Remember the remedies of the next try, or of one that has succeeded."""
         # Any line of code may need a newer library, or be the true cause of the failure.
         all_code = bool(remedies.newest) or not have_helped
-        source = self._source_digest(with_all_code=all_code)
-        note = {"remedies": remedies.to_json(), "source": source, "all_code": all_code}
-        store = self.run.machine.coordinator.runner.store
-        store.put_local(self._key(), CacheEntry(messages=json.dumps(note)))
+        self.write("remedies", {"remedies": remedies.to_json()}, with_all_code=all_code)
 
-    def _key(self) -> str:
+    def read(self, topic: str) -> dict[str, Any] | None:
+        """Return the note on `topic`, unless the settings or the source have changed since."""
+        runner = self.run.machine.coordinator.runner
+        entry = runner.store.get_local(self._key(topic)) if runner.mode == "reuse" else None
+        if entry is None:
+            return None
+        note: dict[str, Any] = json.loads(entry.messages)
+        if note["source"] != self._source_digest(with_all_code=note["all_code"]):
+            return None
+        return note
+
+    def write(self, topic: str, note: Mapping[str, Any], *, with_all_code: bool) -> None:
+        source = self._source_digest(with_all_code=with_all_code)
+        text = json.dumps({**note, "source": source, "all_code": with_all_code})
+        store = self.run.machine.coordinator.runner.store
+        store.put_local(self._key(topic), CacheEntry(messages=text))
+
+    def _key(self, topic: str) -> str:
         project = self.run.project
         settings = project.settings.for_cell(self.cell)
         values = [repr(getattr(settings, key.attribute)) for key in keys_of(CellSettings).values()]
         return digest_of(
-            "remedies",
+            topic,
             importlib.metadata.version("gpuwheel"),
             project.metadata.name,
             project.snapshot.subdirectory,

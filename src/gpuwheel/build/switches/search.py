@@ -66,6 +66,8 @@ class SwitchSearch:
         self._has_doubts = False
         self._is_settled = False  # A trial has found no fault with the current changes.
         self.changes = Changes()
+        self.has_searched = False  # It has needed a trial or another try.
+        self.has_judged_a_wheel = False  # Any line of code may have decided that.
 
     @cached_property
     def _switches(self) -> list[Switch]:
@@ -95,6 +97,19 @@ class SwitchSearch:
                 "SOURCE_DATE_EPOCH is set; the wheel needs a CPU that has them"
             )
 
+    def resume(self, changes: Changes, turned_on: Sequence[str]) -> None:
+        """Start with what an earlier search has found, and tell the user."""
+        self.turned_on = [switch for switch in self._clear_switches() if str(switch) in turned_on]
+        phrases = [f"{switch} ({switch.file})" for switch in self.turned_on]
+        phrases += [argument for argument in self._ignored_arguments() if argument in changes.cmake]
+        if changes.shows_gpus:
+            phrases.append("a GPU shown for each of the cell's architectures")
+        self.changes = changes
+        self._is_settled = True
+        if phrases:
+            text = f"building with {' and '.join(phrases)}, as the last build had to"
+            self._emit(Notice(text, self._cell.id))
+
     def applied_to(self, build_env: BuildEnv) -> BuildEnv:
         self.changes.write(build_env.workspace.root / CHANGES_FILE)
         if self._has_restored_instructions:
@@ -114,6 +129,7 @@ class SwitchSearch:
             self._is_settled = True
         if self._is_settled or not (self._has_doubts or self._is_suspect(is_watched=is_watched)):
             return
+        self.has_searched = True
         with prepare("looking for GPU code") as build_env:
             if trial.makes_no_gpu_code(build_env, self._files, log):
                 raise _ForeseenNoGpuCode
@@ -163,6 +179,7 @@ class SwitchSearch:
 
         If there is no GPU code and nothing is left to try, it raises an error with the switches.
         """
+        self.has_searched = True
         if isinstance(error, _Doubt):
             self._has_doubts = True
             return True
@@ -171,6 +188,8 @@ class SwitchSearch:
             return is_gpu_wanted and self._show_gpus("the build asks for a GPU")
         if not isinstance(error, NoGpuCode):
             return False
+        if not isinstance(error, _ForeseenNoGpuCode):
+            self.has_judged_a_wheel = True
         if self._pass_arguments_on() or self._turn_on_switches():
             return True
         if self._probe and self._show_gpus(f"{self._probe} asks for a GPU"):
