@@ -50,7 +50,22 @@ def test_only_the_requirement_with_the_missing_module_is_installed_and_torch_sta
     two_torches.offer("helper_python", "1", {"helper.py": ""}, ["torch"])
     two_torches.offer("helper_python", "2", {"helper.py": ""}, ["torch==2.9.0"])
     doctor_env.package(library(), start="import helper", requires=["opencv-python", "helper-python"])
-    two_torches.mend(doctor_env.finding("pkg"), f"import pkg; {HAS_OLD_TORCH}")
+    found = doctor_env.finding("pkg")
+    assert found["fixes"][0]["note"] == "It also lacks opencv-python, and may need more next."
+    two_torches.mend(found, f"import pkg; {HAS_OLD_TORCH}")
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "right", "later"),
+    [("torchaudio", "2.7.1", "2.8.0", "2.11.0"), ("torchvision", "0.22.1", "0.23.0", "0.24.0")],
+)
+def test_a_later_release_that_pins_no_torch_is_not_the_one_for_this_torch(
+    two_torches, doctor_env, name, old, right, later
+):
+    two_torches.offer(name, right, {f"{name}/__init__.py": "fits = True"}, ["torch==2.8.0"])
+    two_torches.offer(name, later, {f"{name}/__init__.py": "raise ImportError"})
+    install_without_gpu_code(doctor_env, name, old, "_ZN3c104goneEv", ["torch==2.7.1"])
+    two_torches.mend(doctor_env.finding(name), f"from {name} import fits; {HAS_OLD_TORCH}")
 
 
 @pytest.mark.parametrize(
@@ -97,7 +112,7 @@ def test_torchvision_and_a_newer_torch_are_of_the_installed_build(doctor_env, to
     if flag is None:
         assert (release, update) == ("", "")
     else:
-        assert release == f"{UV} {flag}--only-binary=torchvision torchvision torch=={torch}"
+        assert release == f"{UV} {flag}--only-binary=torchvision 'torchvision<0.24' torch=={torch}"
         assert update == f"{UV} {flag}'torch>2.8.0'"
 
 

@@ -81,3 +81,23 @@ def test_bytecode_is_read_and_never_written(doctor_env, monkeypatch):
     before = set(doctor_env.prefix.rglob("*"))
     assert "no licence" in doctor_env.finding("pkg")["message"]
     assert set(doctor_env.prefix.rglob("*")) == before
+
+
+WRAPS = "try:\n    import pkg\nexcept Exception as error:\n    raise RuntimeError('no backend') from error"
+
+
+@pytest.mark.parametrize("start", ["import pkg", WRAPS])
+def test_the_extension_in_which_a_package_fails_is_examined_too(doctor_env, start):
+    doctor_env.torch()
+    doctor_env.package(extension(OLD_ABI), start="raise RuntimeError('operator pkg::nms does not exist')")
+    doctor_env.install("models", "1", {"models/__init__.py": start})
+    outer, inner = doctor_env.doctor("models", "--json").json["findings"]
+    assert outer["message"].startswith("`import models` fails in pkg 1.0, which does not import by itself")
+    assert (outer["fixes"], inner["package"], inner["kind"]) == ([], "pkg", "cxx11-abi")
+
+
+def test_an_extension_that_imports_by_itself_is_not_blamed(doctor_env):
+    doctor_env.torch()
+    doctor_env.package(extension(NEW_ABI), start=f"def check(): {FAILS}")
+    doctor_env.install("models", "1", {"models/__init__.py": "import pkg; pkg.check()"})
+    assert "doctor does not know the cause" in doctor_env.finding("models")["message"]

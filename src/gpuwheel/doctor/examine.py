@@ -3,12 +3,14 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cache
 
 from gpuwheel.core.environment import Environment
 from gpuwheel.core.host import Host
 from gpuwheel.core.libraries import cuda_library_of, is_rocm_runtime
 from gpuwheel.doctor import builds, gpus, libraries, loading, skipped
 from gpuwheel.doctor.commands import with_obstacles
+from gpuwheel.doctor.dependencies import because_of, failing_extension
 from gpuwheel.doctor.diagnosis import Diagnosis, Remedy
 from gpuwheel.doctor.examined_package import (
     RUNTIMES,
@@ -24,7 +26,7 @@ from gpuwheel.doctor.numpy import other_numpy
 from gpuwheel.doctor.torch import against_torch
 from gpuwheel.doctor.trace import Load
 from gpuwheel.doctor.trial_import import try_importing
-from gpuwheel.doctor.unexplained import unexplained
+from gpuwheel.doctor.unexplained import unexplained, unknown_cause
 from gpuwheel.wheels.combined import Build
 from gpuwheel.wheels.installed import InstalledPackage
 from gpuwheel.wheels.torch_abi import read_torch
@@ -107,6 +109,7 @@ def examine(
 ) -> Iterator[PackageReport]:
     """Yield a report on torch, since the other packages depend on it, and on each of `chosen`.
 
+    If one of them fails only because an extension that it imports does, a report on that follows.
     `problems` are those of the environment's files, and `asked` is the name that the user gave.
     """
     inventory = Inventory(environment, packages)
@@ -114,13 +117,18 @@ def examine(
     if environment.torch:
         with suppress(Damaged, OSError):  # The report on torch names the file.
             torch = read_torch(environment.torch.site)
+
+    @cache
+    def imported(name: str) -> ExaminedPackage:
+        return read_and_import(host, inventory, torch, packages[name], asked)
+
     in_order = list(chosen)
     is_torch_damaged = False
     if "torch" in packages:
         others = [package for package in chosen if package != packages["torch"]]
         in_order = [packages["torch"], *others]
     for package in in_order:
-        examined = read_and_import(host, inventory, torch, package, asked)
+        examined = imported(package.name)
         if is_torch_damaged and examined.trial.failed == "torch":
             # The symbols that torch has lost would be blamed on the package.
             found: dict[Problem, Diagnosis] = {}
@@ -128,6 +136,12 @@ def examine(
         else:
             found = _of_files(examined, problems)
             diagnoses = _diagnoses(examined, problems, found)
+        is_unexplained = examined.has_failed and unknown_cause(examined) in diagnoses
+        culprit = failing_extension(examined, imported) if is_unexplained else None
+        if culprit:
+            diagnoses[diagnoses.index(unknown_cause(examined))] = because_of(examined, culprit)
+            if culprit.package not in in_order:
+                in_order.append(culprit.package)
         if examined.is_torch:
             is_torch_damaged = any(diagnosis.kind in _OF_FILES for diagnosis in diagnoses)
         diagnoses = [_for_installer(environment, package.name, each) for each in diagnoses]

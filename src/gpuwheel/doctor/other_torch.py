@@ -164,6 +164,20 @@ def _backend(environment: Environment) -> Accelerator | None:
     return None
 
 
+def release_for(name: str, torch: Release) -> str:
+    """Return a requirement that leaves out the releases of a package that came after `torch`.
+
+    Those are known only for PyTorch's own packages. torchaudio 2.11 requires no version of torch,
+    so an installer would take it for any, though it does not load with an older one.
+    """
+    major, minor = torch.parts[:2]
+    if name == "torchaudio" and major == 2:
+        return f"{name}<2.{minor + 1}"
+    if name == "torchvision" and major == 2:
+        return f"{name}<0.{minor + 16}"  # 0.15 came with torch 2.0.
+    return name
+
+
 def beside_torch(environment: Environment, title: str, *words: str) -> Remedy:
     """Advise installing `words`. Of torchvision and the like, it takes the build for this torch."""
     has_companion = any(requirement_name(word) in COMPANIONS for word in words)

@@ -8,7 +8,13 @@ from gpuwheel.core.environment import Environment, InstalledTorch
 from gpuwheel.doctor.commands import install, install_alone, line, usual_installer, uv
 from gpuwheel.doctor.diagnosis import Remedy
 from gpuwheel.doctor.examined_package import ExaminedPackage
-from gpuwheel.doctor.other_torch import COMPANIONS, beside_torch, its_torch, newer_torch
+from gpuwheel.doctor.other_torch import (
+    COMPANIONS,
+    beside_torch,
+    its_torch,
+    newer_torch,
+    release_for,
+)
 from gpuwheel.matrix.match import toolkit_for
 from gpuwheel.wheels.installed import InstalledPackage
 
@@ -128,7 +134,7 @@ def _another_release(
     if specifier and not specifier.contains(torch.version):
         # Each release may pin one torch, as those of torchvision do.
         title = "Install the release that goes with your torch"
-        wanted = package.name
+        wanted = release_for(package.name, torch.release)
     elif needs_newer:
         title = "Try an older release"
         wanted = f"{package.name}<{package.version.public}"

@@ -30,7 +30,7 @@ def unexplained(examined: ExaminedPackage, problems: Sequence[Problem]) -> Diagn
         or _unmet_requirement(examined, evidence)
         or _altered_file(examined, evidence, problems)
         or _crash_in_an_extension(examined)
-        or _unknown(examined)
+        or unknown_cause(examined)
     )
 
 
@@ -58,6 +58,9 @@ def _absent_module(examined: ExaminedPackage) -> Diagnosis | None:
     wanted = wanted or [each for each in absent if suggests(each.name, missing)]
     if wanted:
         remedy = beside_torch(examined.environment, "Install what it requires", *map(str, wanted))
+        others = [each for each in absent if each not in wanted]
+        if others:
+            remedy = replace(remedy, note=f"It also lacks {some(others)}, and may need more next.")
     else:  # No command is given, since a package of that name may be a stranger's.
         remedy = Remedy(f"Install the package that has {missing}")
         if absent:
@@ -125,7 +128,8 @@ def _crash_in_an_extension(examined: ExaminedPackage) -> Diagnosis | None:
     return Diagnosis("crash", cause, list(remedies.for_this_torch(examined)))
 
 
-def _unknown(examined: ExaminedPackage) -> Diagnosis:
+def unknown_cause(examined: ExaminedPackage) -> Diagnosis:
+    """Say that the cause of a failed import is not known, and quote the package."""
     trial = examined.trial
     lines = [f"`import {trial.failed}` fails, and doctor does not know the cause"]
     if trial.output:
