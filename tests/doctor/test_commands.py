@@ -57,7 +57,7 @@ def test_only_the_requirement_with_the_missing_module_is_installed_and_torch_sta
 
 @pytest.mark.parametrize(
     ("name", "old", "right", "later"),
-    [("torchaudio", "2.7.1", "2.8.0", "2.11.0"), ("torchvision", "0.22.1", "0.23.0", "0.24.0")],
+    [("torchaudio", "2.7.1", "2.8.0", "2.8.1"), ("torchvision", "0.22.1", "0.23.0", "0.24.0")],
 )
 def test_a_later_release_that_pins_no_torch_is_not_the_one_for_this_torch(
     two_torches, doctor_env, name, old, right, later
@@ -65,7 +65,17 @@ def test_a_later_release_that_pins_no_torch_is_not_the_one_for_this_torch(
     two_torches.offer(name, right, {f"{name}/__init__.py": "fits = True"}, ["torch==2.8.0"])
     two_torches.offer(name, later, {f"{name}/__init__.py": "raise ImportError"})
     install_without_gpu_code(doctor_env, name, old, "_ZN3c104goneEv", ["torch==2.7.1"])
-    two_torches.mend(doctor_env.finding(name), f"from {name} import fits; {HAS_OLD_TORCH}")
+    found = doctor_env.finding(name)
+    assert "gpuwheel build" not in " ".join(found["commands"])
+    two_torches.mend(found, f"from {name} import fits; {HAS_OLD_TORCH}")
+
+
+@pytest.mark.parametrize(("torch", "wanted"), [("2.11.0", "<=2.11.0"), ("2.12.0", "<2.11.1")])
+def test_a_torchaudio_that_needs_a_newer_torch_without_saying_so(doctor_env, torch, wanted):
+    install_torch(doctor_env, f"{torch}+cu130")
+    install_without_gpu_code(doctor_env, "torchaudio", "2.11.1", "aoti_torch_newer")
+    first, *_ = doctor_env.finding()["commands"]
+    assert first == f"{UV} --only-binary=torchaudio 'torchaudio{wanted}' torch=={torch}+cu130"
 
 
 @pytest.mark.parametrize(
@@ -112,7 +122,7 @@ def test_torchvision_and_a_newer_torch_are_of_the_installed_build(doctor_env, to
     if flag is None:
         assert (release, update) == ("", "")
     else:
-        assert release == f"{UV} {flag}--only-binary=torchvision 'torchvision<0.24' torch=={torch}"
+        assert release == f"{UV} {flag}--only-binary=torchvision 'torchvision<=0.23.0' torch=={torch}"
         assert update == f"{UV} {flag}'torch>2.8.0'"
 
 

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from packaging.version import Version
+
 from gpuwheel.core import compat
 from gpuwheel.core.cell import Accelerator, Platform
 from gpuwheel.core.environment import Environment
@@ -164,18 +166,14 @@ def _backend(environment: Environment) -> Accelerator | None:
     return None
 
 
-def release_for(name: str, torch: Release) -> str:
-    """Return a requirement that leaves out the releases of a package that came after `torch`.
-
-    Those are known only for PyTorch's own packages. torchaudio 2.11 requires no version of torch,
-    so an installer would take it for any, though it does not load with an older one.
-    """
-    major, minor = torch.parts[:2]
-    if name == "torchaudio" and major == 2:
-        return f"{name}<2.{minor + 1}"
-    if name == "torchvision" and major == 2:
-        return f"{name}<0.{minor + 16}"  # 0.15 came with torch 2.0.
-    return name
+def released_with(name: str, torch: Release) -> Version | None:
+    """Return the version that torchvision or torchaudio had when this torch came out."""
+    major, minor, patch = (*torch.parts, 0)[:3]
+    if name not in COMPANIONS or major != 2 or minor == 0:  # Until 2.1, their numbers differed.
+        return None
+    if name == "torchvision":
+        return Version(f"0.{minor + 15}.{patch}")
+    return Version(f"2.{minor}.{patch}")
 
 
 def beside_torch(environment: Environment, title: str, *words: str) -> Remedy:

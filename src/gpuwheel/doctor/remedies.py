@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterator
 
+from packaging.version import Version
+
 from gpuwheel.core import compat
 from gpuwheel.core.environment import Environment, InstalledTorch
 from gpuwheel.doctor.commands import install, install_alone, line, usual_installer, uv
@@ -13,12 +15,13 @@ from gpuwheel.doctor.other_torch import (
     beside_torch,
     its_torch,
     newer_torch,
-    release_for,
+    released_with,
 )
 from gpuwheel.matrix.match import toolkit_for
 from gpuwheel.wheels.installed import InstalledPackage
 
 _LABEL_OF_PYTORCH = re.compile(r"cpu|cu\d+|rocm[\d.]+")
+_FOR_YOUR_TORCH = "Install the release that goes with your torch"
 
 
 def building(environment: Environment, name: str, installed: InstalledPackage | None) -> Remedy:
@@ -119,7 +122,9 @@ def _is_from_pytorch(package: InstalledPackage) -> bool:
 
 def is_from_an_index(package: InstalledPackage) -> bool:
     """Whether it came as a wheel from an index, which may have other releases of it."""
-    is_local = package.origin or package.version.local or package.is_unrepaired
+    # Some of PyTorch's own wheels on PyPI have a plain linux tag inside.
+    is_built_here = package.is_unrepaired and package.name not in COMPANIONS
+    is_local = package.origin or package.version.local or is_built_here
     return not is_local and package.installer != "conda"
 
 
@@ -133,8 +138,8 @@ def _another_release(
     specifier = examined.checked.torch_specifier
     if specifier and not specifier.contains(torch.version):
         # Each release may pin one torch, as those of torchvision do.
-        title = "Install the release that goes with your torch"
-        wanted = release_for(package.name, torch.release)
+        title = _FOR_YOUR_TORCH
+        wanted = package.name
     elif needs_newer:
         title = "Try an older release"
         wanted = f"{package.name}<{package.version.public}"
@@ -142,6 +147,23 @@ def _another_release(
         title = "Try a newer release"
         wanted = f"{package.name}>{package.version.public}"
     yield beside_torch(examined.environment, title, f"--only-binary={package.name}", wanted)
+
+
+def _matching_companion(examined: ExaminedPackage, torch: InstalledTorch) -> Remedy | None:
+    """Advise the torchvision or torchaudio that came with this torch.
+
+    Their later releases may require no version of torch, and yet not load with an older one.
+    """
+    package = examined.package
+    version = released_with(package.name, torch.release)
+    if version is None or not (is_from_an_index(package) or _is_from_pytorch(package)):
+        return None
+    specifier = examined.checked.torch_specifier
+    allows_torch = specifier is None or specifier.contains(torch.version)
+    if allows_torch and Version(package.version.public) <= version:
+        return None  # An installer would keep the one that is there.
+    words = (f"--only-binary={package.name}", f"{package.name}<={version}")
+    return beside_torch(examined.environment, _FOR_YOUR_TORCH, *words)
 
 
 def for_this_torch(examined: ExaminedPackage, *, needs_newer: bool = False) -> Iterator[Remedy]:
@@ -152,6 +174,10 @@ def for_this_torch(examined: ExaminedPackage, *, needs_newer: bool = False) -> I
     environment = examined.environment
     torch = environment.torch
     if torch and not torch.is_vendors and not examined.checked.label.torch:
+        companion = _matching_companion(examined, torch)
+        if companion:  # It has no sdist, so no build is advised.
+            yield from filter(None, [companion, its_torch(examined)])
+            return
         yield from _another_release(examined, torch, needs_newer=needs_newer)
         if needs_newer:
             yield newer_torch(environment, torch.release)
