@@ -77,7 +77,7 @@ class InstalledPackage:
 
     @property
     def is_unrepaired(self) -> bool:
-        """Whether it has a plain linux tag, as a local build does. PyPI takes no such wheel."""
+        """Whether it has a plain linux tag, as a local build does, and a few renamed wheels."""
         return self.tag.rpartition("-")[2].startswith("linux_")
 
     @cached_property
