@@ -173,6 +173,9 @@ class SuiteEnvironment:
         """Install exactly the bytes whose sha256 the test record will name."""
         self._put_wheel(self.recorded_wheel, self.cell)
         self._offer(self._requirements)
+        # uv would link equal files to one, and the loader would then take two libraries for one.
+        as_pip_does = ["--no-deps", "--link-mode=copy", self.wheel.as_uri()]
+        self._uv(["pip", "install", "--python", self.python, *as_pip_does], "installing the wheel")
         self._install([], "installing the wheel")
 
     def install(self, requirements: Sequence[str]) -> None:
