@@ -72,6 +72,13 @@ def test_a_package_that_cannot_be_planned_gets_a_job_that_fails_but_no_new_workf
         workflow(settings)
 
 
+def test_no_workflow_is_written_for_a_package_whose_test_could_not_install_it(gpuwheel, tmp_path):
+    package(tmp_path, "base")
+    package(tmp_path, "top", requires=["base>=2"])
+    write_files(tmp_path, {"gpuwheel.toml": MATRIX + 'packages = ["top", "base"]'})
+    assert "top: it needs base: the fleet has 1.0, and not >=2" in gpuwheel("ci", "github", status=2).stderr
+
+
 @pytest.mark.compiler
 @pytest.mark.network
 def test_a_run_publishes_every_package_that_has_passed(gpuwheel, tmp_path):
@@ -81,7 +88,7 @@ def test_a_run_publishes_every_package_that_has_passed(gpuwheel, tmp_path):
     package(repository, "base")
     package(repository, "top", needs=["base"], requires=["base"], before="import base")
     package(repository, "unbuilt", before="raise SystemExit(1)")
-    package(repository, "unloadable", requires=["base>=2"])
+    package(repository, "unloadable", files={"module.c": "void* PyInit_unloadable(void) { return 0; }"})
     settings = f"""
         packages = ["top", "base", "unbuilt", "unloadable"]
         publish = [{{ to = "index", url = "{tmp_path / "index"}" }}]
