@@ -44,9 +44,12 @@ def test_another_torch_is_mended_by_the_release_that_goes_with_it(gpuwheel, tmp_
     assert is_mended_by(gpuwheel, python, "torchvision", found["fixes"][0]["command"])
 
 
-def test_an_abort_on_import(gpuwheel, tmp_path):
-    python = install(tmp_path / "env", "torch==2.9.0", "numpy", "torchao==0.13.0")
+def test_an_abort_on_import_is_an_error_and_a_skipped_extension_a_warning(gpuwheel, tmp_path):
+    python = install(tmp_path / "env", "torch==2.9.0", "numpy", "torchao==0.12.0")
     assert finding(gpuwheel, python, "torchao")["kind"] in ("crash", "other-torch")
+    add(python, "torchao==0.13.0")
+    (found,) = gpuwheel("doctor", "torchao", "--interpreter", python, "--json").json["findings"]
+    assert (found["kind"], found["severity"]) == ("other-torch", "warning")
 
 
 def test_the_other_cuda_major(gpuwheel, tmp_path):
