@@ -176,7 +176,10 @@ def for_this_torch(examined: ExaminedPackage, *, needs_newer: bool = False) -> I
     if torch and not torch.is_vendors and not examined.checked.label.torch:
         companion = _matching_companion(examined, torch)
         if companion:  # It has no sdist, so no build is advised.
-            yield from filter(None, [companion, its_torch(examined)])
+            yield companion
+            other_torch = its_torch(examined)
+            if other_torch:
+                yield other_torch
             return
         yield from _another_release(examined, torch, needs_newer=needs_newer)
         if needs_newer:
